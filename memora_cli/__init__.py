@@ -1,0 +1,3 @@
+"""Long-term memory for AI agents, in one SQLite file."""
+
+__version__ = "0.1.0"

@@ -1,0 +1,1 @@
+"""Hooks, the MCP server, and connecting both to coding agents."""

@@ -1,0 +1,1 @@
+"""Compiling the request for a model."""

@@ -1,0 +1,1 @@
+"""Analytics, diagnosis, lint and evaluation."""

@@ -1,0 +1,118 @@
+"""The plain data that every layer shares."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+MAX_TEXT_BYTES = 1_000_000
+"""The most that one memory or prompt may hold."""
+
+LIST_FIELDS = ("tags", "facts", "topics", "terms", "participants")
+TIME_FIELDS = ("event_at", "expires_at", "created_at", "updated_at")
+
+Progress = Callable[[str, int, int | None], None]
+"""Told what is being done, how much of it is done, and the total where that is known."""
+
+
+def no_progress(task: str, done: int, total: int | None) -> None:
+    """The `Progress` of a caller who isn't watching."""
+
+
+def utc_now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)
+
+
+def iso(moment: datetime) -> str:
+    """The one spelling of a time in the store and in JSON. It sorts as text."""
+    return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
+
+
+class MemoryType(StrEnum):
+    FACT = "FACT"
+    DECISION = "DECISION"
+    PREFERENCE = "PREFERENCE"
+    TASK_PROGRESS = "TASK_PROGRESS"
+    REFERENCE = "REFERENCE"
+
+
+class Status(StrEnum):
+    ACTIVE = "active"
+    ARCHIVED = "archived"
+    SUPPRESSED = "suppressed"
+
+
+class Collection(StrEnum):
+    """Knowledge and derived summaries are indexed and recalled like memories, but kept apart."""
+
+    MEMORIES = "memories"
+    PROJECTIONS = "projections"
+    DOCUMENTS = "documents"
+    FACTS = "facts"
+
+
+class Scope(NamedTuple):
+    """Whom a memory is for, or who is asking."""
+
+    agent: str | None = None
+    user: str | None = None
+    project: str | None = None
+
+    def sees(self, owner: "Scope") -> bool:
+        """A part that the owner sets must match; a part that it leaves unset matches everyone."""
+        return all(theirs in (None, mine) for mine, theirs in zip(self, owner, strict=True))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{part} {value}" for part, value in self._asdict().items() if value) or "global"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Memory:
+    """One decision, fact or preference. The id, URI and dates are filled in when it is stored."""
+
+    id: str = ""
+    uri: str = ""
+    content: str
+    title: str | None = None
+    type: MemoryType = MemoryType.FACT
+    tags: tuple[str, ...] = ()
+    facts: tuple[str, ...] = ()
+    topics: tuple[str, ...] = ()
+    trigger: str | None = None
+    terms: tuple[str, ...] = ()
+    priority: int = 2
+    status: Status = Status.ACTIVE
+    agent: str | None = None
+    user: str | None = None
+    project: str | None = None
+    conversation: str | None = None
+    participants: tuple[str, ...] = ()
+    event_at: datetime | None = None
+    expires_at: datetime | None = None
+    created_at: datetime | None = None
+    updated_at: datetime | None = None
+    collection: Collection = Collection.MEMORIES
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.agent, self.user, self.project)
+
+    def to_json(self) -> dict[str, Any]:
+        """The memory as `get`, `list` and `export` print it."""
+        record = {name: getattr(self, name) for name in FIELDS}
+        record |= {name: list(record[name]) for name in LIST_FIELDS}
+        record |= {name: iso(record[name]) for name in TIME_FIELDS if record[name]}
+        return record | {"type": self.type.value, "status": self.status.value}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Memory":
+        """The inverse of `to_json`, for records that memora itself wrote."""
+        values = dict(record, type=MemoryType(record["type"]), status=Status(record["status"]))
+        values |= {name: tuple(record[name]) for name in LIST_FIELDS}
+        values |= {name: datetime.fromisoformat(record[name]) for name in TIME_FIELDS if record[name]}
+        return cls(**values)
+
+
+FIELDS = tuple(field.name for field in fields(Memory) if field.name != "collection")
+"""The fields of a memory in files and JSON, in their order."""

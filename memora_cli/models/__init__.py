@@ -1,0 +1,1 @@
+"""The embedder, reranker and LLM, and the worker that keeps them warm."""

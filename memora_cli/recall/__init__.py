@@ -1,0 +1,1 @@
+"""A prompt becomes the few memories that help, or nothing."""

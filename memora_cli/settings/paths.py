@@ -1,0 +1,35 @@
+"""Where memora keeps its files."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+StrPath = str | os.PathLike[str]
+
+
+class Paths(NamedTuple):
+    home: Path
+    db: Path
+    config: Path
+    cache: Path
+    """Models, shared by all homes."""
+
+
+def locate(home: StrPath | None = None, db: StrPath | None = None, config: StrPath | None = None) -> Paths:
+    """Arguments first, then MEMORA_HOME and MEMORA_CACHE, then the platform's folders."""
+    folder = _absolute(home or os.environ.get("MEMORA_HOME") or _platform_folder("data"))
+    cache = _absolute(os.environ.get("MEMORA_CACHE") or _platform_folder("cache"))
+    return Paths(
+        folder, _absolute(db or folder / "memora.db"), _absolute(config or folder / "config.toml"), cache
+    )
+
+
+def _absolute(path: StrPath) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def _platform_folder(kind: str) -> str:
+    import platformdirs
+
+    find = platformdirs.user_data_dir if kind == "data" else platformdirs.user_cache_dir
+    return find("memora", appauthor=False)

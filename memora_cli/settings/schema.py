@@ -1,0 +1,78 @@
+"""Every setting, in one typed tree."""
+
+from collections.abc import Mapping
+
+from memora_cli.errors import SettingsError
+from memora_cli.settings.context import Context, Knowledge
+from memora_cli.settings.fields import Section, Table, Value
+from memora_cli.settings.learning import Evolution, Extraction, TopicSegmentation
+from memora_cli.settings.models import CostControl, Embedding, Llm, Worker
+from memora_cli.settings.recall import PRESETS, Engine, Graph, Log, Recall, Reranker, Scope
+
+
+class Settings(Section):
+    """The settings in force: `settings.recall.display.style`, or `settings["recall.display.style"]`."""
+
+    scope = Table(Scope)
+    recall = Table(Recall)
+    recall_engine = Table(Engine)
+    reranker = Table(Reranker)
+    graph_memory = Table(Graph)
+    log = Table(Log)
+    embedding = Table(Embedding)
+    worker = Table(Worker)
+    llm = Table(Llm)
+    cost_control = Table(CostControl)
+    extraction = Table(Extraction)
+    topic_segmentation = Table(TopicSegmentation)
+    memory_evolution = Table(Evolution)
+    context = Table(Context)
+    knowledge = Table(Knowledge)
+
+    def __getitem__(self, key: str) -> Value:
+        default: Value = KEYS[known(key)].default
+        return self._values.get(key, default)
+
+    def changed(self, values: Mapping[str, object]) -> "Settings":
+        """A copy with some values replaced, each of them checked."""
+        settings = Settings({**self._values, **{key: parse(key, raw) for key, raw in values.items()}})
+        _check_hybrid_range(settings.recall_engine)
+        return settings
+
+
+KEYS = dict(Settings.walk())
+
+
+def known(key: str) -> str:
+    """The key itself, or an error that suggests what was meant."""
+    if key in KEYS:
+        return key
+    from difflib import get_close_matches
+
+    last = key.rpartition(".")[2]
+    near = get_close_matches(key, KEYS, n=1, cutoff=0.85) or [
+        name for name in KEYS if name.endswith(f".{last}")
+    ]
+    near = near or get_close_matches(key, KEYS, n=1) or [name for name in KEYS if last and last in name]
+    hint = f"Did you mean {near[0]}?" if near else "`memora config list` shows them all."
+    raise SettingsError(f"there is no setting {key}. {hint}")
+
+
+def parse(key: str, raw: object) -> Value:
+    if key.endswith(".api_key_env") and raw and not str(raw).isidentifier():
+        # Most likely the key itself, so it must not be repeated in the message.
+        raise SettingsError(f"{key} takes the name of an environment variable, such as OPENAI_API_KEY.")
+    return KEYS[known(key)].parse(key, raw)
+
+
+def _check_hybrid_range(engine: Engine) -> None:
+    low, base, high = presets = (
+        engine.injection_hybrid_min_preset,
+        engine.injection_hybrid_base_preset,
+        engine.injection_hybrid_max_preset,
+    )
+    if list(presets) != sorted(presets, key=PRESETS.index):
+        raise SettingsError(
+            "recall_engine.injection_hybrid_min_preset, _base_preset and _max_preset must keep "
+            f"min ≤ base ≤ max, not {low}, {base}, {high}. `memora tier set TIER --auto` sets all three."
+        )

@@ -1,0 +1,107 @@
+"""The one tokeniser, for indexing and for asking."""
+
+import re
+import unicodedata
+import warnings
+from collections.abc import Iterator
+from functools import cache, lru_cache
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from py_rust_stemmers import SnowballStemmer
+
+from memora_cli.text.stopwords import STOPWORDS
+
+HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
+JOINERS = "_-./@+#"
+"""The punctuation that can be part of an identifier, and so of a token."""
+
+_HAN = re.compile(f"[{HAN}]")
+_WORD = rf"[^\W_{HAN}]+"
+_RUN = re.compile(rf"(?P<han>[{HAN}]+)|@?{_WORD}(?:(?:_+|[-./@]){_WORD})*(?:\+\+|#(?!\w))?")
+_PART = re.compile(rf"{_WORD}(?:\+\+|#)?")
+_CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
+_CONTRACTION = re.compile(r"(?<=[a-z])['’](?:s|t|d|m|re|ve|ll)\b", re.IGNORECASE)
+_LONGEST_TOKEN = 80
+_stem = lru_cache(maxsize=20_000)(SnowballStemmer("english").stem_word)
+
+
+class Analysis(NamedTuple):
+    """A text as the index sees it."""
+
+    words: list[str]
+    """Stems, Chinese words and whole identifiers, in order, without stop words."""
+    grams: list[str]
+    """Han characters and pairs, which still match where two texts were segmented differently."""
+    phrase: str
+    """Every stem and Han character with spaces between, for finding a term inside a prompt."""
+    spelled: dict[str, str]
+    """How the text spelled a word, where that differs from its token."""
+
+
+def has_han(text: str) -> bool:
+    return _HAN.search(text) is not None
+
+
+def is_identifier(token: str) -> bool:
+    """Whether a token names one particular thing, such as `dec-0054`, `v1.2` or `c++`."""
+    has_digit = any(char.isdigit() for char in token)
+    mixed = has_digit and not token.isdigit() and len(token) > 3
+    return mixed or any(char in "_./@+#" for char in token)
+
+
+def analyse(text: str) -> Analysis:
+    """Fold case, width and Traditional characters, then segment. Han text loads jieba, which is slow."""
+    text = _CONTRACTION.sub("", unicodedata.normalize("NFKC", text))
+    if has_han(text):
+        text = _simplifier().convert(text.replace("\0", " "))
+    words: list[str] = []
+    grams: list[str] = []
+    units: list[str] = []
+    spelled: dict[str, str] = {}
+    for match in _RUN.finditer(text):
+        run = match.group()
+        if match["han"]:
+            words += (word for word in _segmenter().cut_for_search(run) if word not in STOPWORDS)
+            grams += [*run, *map("".join, pairwise(run))]
+            units += run
+            continue
+        units += (_stem(part) for part in _PART.findall(run.casefold()))
+        for token, spelling in _latin_tokens(run[:_LONGEST_TOKEN]):
+            words.append(token)
+            if token != spelling:
+                spelled.setdefault(token, spelling)
+    return Analysis(words, grams, " ".join(units), spelled)
+
+
+def _latin_tokens(run: str) -> Iterator[tuple[str, str]]:
+    """An identifier whole, then the words it is made of, each with its spelling."""
+    parts = _PART.findall(run)
+    if len(parts) > 1:
+        yield run.casefold(), run
+    for part in parts:
+        humps = _CAMEL_HUMP.split(part)
+        for word in [part, *humps] if len(humps) > 1 else humps:
+            if (folded := word.casefold()) not in STOPWORDS:
+                yield _stem(folded), word
+
+
+@cache
+def _simplifier() -> Any:
+    import opencc
+
+    return opencc.OpenCC("t2s")
+
+
+@cache
+def _segmenter() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # jieba's escapes and imports predate current Pythons
+        import jieba
+
+    # Reading the dictionary directly is as quick as jieba's own cache, which it
+    # would keep in the shared temp folder and announce on stderr.
+    segmenter = jieba.Tokenizer()
+    segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
+    segmenter.initialized = True
+    return segmenter
