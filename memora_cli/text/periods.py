@@ -169,7 +169,7 @@ _RULES: tuple[tuple[tuple[str, ...], str, Callable[[dict[str, str], datetime], _
 
 
 def find_period(text: str, now: datetime) -> Period | None:
-    """The most exact period that a text names. Days begin at midnight in the zone of `now`, weeks on Monday."""
+    """The most exact period that a text names. Days are those of the zone of `now`; Monday starts a week."""
     lowered = text.lower()
     for telltales, pattern, span in _RULES:
         if not any(telltale in lowered for telltale in telltales):
