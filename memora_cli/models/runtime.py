@@ -1,0 +1,177 @@
+"""Running a prepared model in this process."""
+
+import os
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from memora_cli.errors import ModelError
+from memora_cli.models.deadline import Check, native_step
+from memora_cli.models.prepared import Prepared, Role, pull_command
+from memora_cli.models.vocabulary import Tokenizer, Tokens
+
+# Left alone, ONNX Runtime reports to its makers over the network.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+Array = NDArray[Any]
+
+_BATCH_TOKENS = 512  # larger batches are no quicker on a CPU, and take more memory
+_TEXTS_AT_ONCE = 64
+
+
+class Engine:
+    """A loaded model. Threads may share it."""
+
+    def __init__(self, model: Prepared) -> None:
+        self.model = model
+        # Queries have a lane of their own, so they never queue behind an import.
+        self._lanes = {True: threading.Lock(), False: threading.Lock()}
+
+    def embed(self, texts: Sequence[str], query: bool, check: Check) -> list[bytes]:
+        prefix = self.model.query_prefix if query else self.model.passage_prefix
+        rows = self._rows([prefix + text for text in texts], None, query, check)
+        return [(row / (np.linalg.norm(row) or 1)).astype("<f4").tobytes() for row in rows]
+
+    def rerank(self, query: str, texts: Sequence[str], check: Check) -> list[float]:
+        return [float(row[-1]) for row in self._rows(texts, query, True, check)]
+
+    def _rows(self, texts: Sequence[str], after: str | None, query: bool, check: Check) -> list[Array]:
+        rows: dict[int, Array] = {}
+        try:
+            for places, batch in self._batches(texts, after):
+                with self._lanes[query], native_step():
+                    check()
+                    rows.update(zip(places, self._run(batch, query).astype(np.float32), strict=True))
+        except ModelError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors share no base of their own
+            raise _broken(self.model, "run", error) from error
+        return [rows[place] for place in range(len(texts))]
+
+    def _batches(self, texts: Sequence[str], after: str | None) -> Iterator[tuple[list[int], Any]]:
+        """The model's inputs, each with the places of its texts."""
+        raise NotImplementedError
+
+    def _run(self, batch: Any, query: bool) -> Array:
+        """One row for each text."""
+        raise NotImplementedError
+
+
+class _Onnx(Engine):
+    """A graph run on ONNX Runtime directly, which spares the half second of importing fastembed."""
+
+    def __init__(self, model: Prepared) -> None:
+        super().__init__(model)
+        with native_step():
+            import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.enable_mem_pattern = False  # it would keep a plan for every shape of batch
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with native_step():
+            graph = str(Path(model.folder, model.graph))
+            self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._output = self._session.get_outputs()[0].name
+        self._tokenizer = Tokenizer(Path(model.folder), model.max_tokens)
+
+    def _batches(self, texts: Sequence[str], after: str | None) -> Iterator[tuple[list[int], Any]]:
+        tokens: list[Tokens] = []
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            tokens += self._tokenizer.encode(texts[start : start + _TEXTS_AT_ONCE], after=after)
+        # Quantised graphs scale by the whole batch, which would make a vector depend on its neighbours.
+        alone = Path(self.model.graph).name != "model.onnx"
+        for places in _by_length([len(each.ids) for each in tokens], 0 if alone else _BATCH_TOKENS):
+            yield places, [tokens[place] for place in places]
+
+    def _run(self, batch: list[Tokens], query: bool) -> Array:
+        ids, types, mask = np.zeros((3, len(batch), max(len(each.ids) for each in batch)), np.int64)
+        for row, each in enumerate(batch):
+            size = len(each.ids)
+            ids[row, :size], types[row, :size], mask[row, :size] = each.ids, each.types, 1
+        known = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
+        states: Array = self._session.run([self._output], {name: known[name] for name in self._inputs})[0]
+        if states.ndim == 2:
+            return states
+        if self.model.pooling == "mean":
+            return np.asarray((states * mask[:, :, None]).sum(axis=1))  # its length is set later
+        place = mask.sum(axis=1) - 1 if self.model.pooling == "last" else 0
+        return np.asarray(states[np.arange(len(batch)), place])
+
+
+def _by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
+    """Batches of places whose texts are of like length, so that little is padding."""
+    batch: list[int] = []
+    for place in sorted(range(len(lengths)), key=lengths.__getitem__):
+        padded = lengths[place] * len(batch)
+        padding = padded - sum(lengths[each] for each in batch)
+        if batch and (padded + lengths[place] > budget or padding > budget // 16):
+            yield batch
+            batch = []
+        batch.append(place)
+    if batch:
+        yield batch
+
+
+class _Fastembed(Engine):
+    """One of fastembed's own models. Many are quantised, so texts go one at a time."""
+
+    def __init__(self, model: Prepared) -> None:
+        super().__init__(model)
+        with native_step(), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # it announces changes since its earlier versions
+            self._model = _fastembed(model.role)(
+                model.name, cache_dir=model.folder, specific_model_path=model.folder, local_files_only=True
+            )
+
+    def _batches(self, texts: Sequence[str], after: str | None) -> Iterator[tuple[list[int], Any]]:
+        limit = self.model.max_tokens * 4
+        return (([place], (after, text[:limit])) for place, text in enumerate(texts))
+
+    def _run(self, batch: tuple[str | None, str], query: bool) -> Array:
+        after, text = batch
+        if after is not None:
+            return np.array([list(self._model.rerank(after, [text]))])
+        return np.array(list((self._model.query_embed if query else self._model.passage_embed)([text])))
+
+
+def _fastembed(role: Role) -> Any:
+    from fastembed import TextEmbedding
+    from fastembed.rerank.cross_encoder import TextCrossEncoder
+
+    return TextEmbedding if role == "embedder" else TextCrossEncoder
+
+
+def fastembed_description(name: str, role: Role) -> dict[str, Any] | None:
+    described: list[dict[str, Any]] = _fastembed(role).list_supported_models()
+    return next((each for each in described if each["model"].lower() == name.lower()), None)
+
+
+def load(model: Prepared) -> Engine:
+    try:
+        return _Fastembed(model) if model.pooling == "fastembed" else _Onnx(model)
+    except ModelError:
+        raise
+    except Exception as error:
+        raise _broken(model, "load", error) from error
+
+
+def try_out(model: Prepared) -> None:
+    """Raise unless the model loads and answers as its role requires."""
+    reranks = model.role == "reranker"
+    [row] = load(model)._rows(["A first try."], "Does it run?" if reranks else None, False, lambda: None)
+    if not np.isfinite(row).all() or (row.size == 1) != reranks:
+        raise ValueError(f"it does not give {'one score' if reranks else 'a vector'} for a text")
+
+
+def _broken(model: Prepared, verb: str, error: Exception) -> ModelError:
+    command = pull_command(model.role)
+    return ModelError(
+        f"could not {verb} {model.name}: {str(error).rstrip('.')}. `{command}` checks and repairs it."
+    )

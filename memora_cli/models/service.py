@@ -1,0 +1,244 @@
+"""The one door to the models, wherever they run. It is on every recall's path, so it imports little."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from memora_cli.errors import ModelError
+from memora_cli.memory import Progress, no_progress
+from memora_cli.models import local, prepared
+from memora_cli.models.deadline import Deadline
+from memora_cli.models.prepared import Prepared, Role
+from memora_cli.settings.schema import Settings
+from memora_cli.text.tokens import Analysis, analyse, has_han
+
+if TYPE_CHECKING:
+    from memora_cli.models.client import Client
+    from memora_cli.models.remote import RemoteEmbedder
+
+T = TypeVar("T")
+
+_TEXTS_PER_JOB = 256
+_RETRY_SECONDS = 120.0
+"""How long a failed download, or a worker that could not be had, is left alone."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    name: str
+    role: Role
+    ready: bool
+    size_bytes: int
+    path: Path | None
+    """None for a model behind an endpoint."""
+    configured: bool
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerStatus:
+    pid: int
+    memory_bytes: int = 0
+    idle_seconds: float = 0.0
+    uptime_seconds: float = 0.0
+    models: Sequence[str] = ()
+    responsive: bool = True
+    """Of a worker that does not answer, only the pid is known."""
+
+
+class Models:
+    """The embedder, the cross-encoder and the Chinese segmenter: in the worker if possible, else here.
+
+    When `patient`, downloading and loading never count against a timeout. When not, nothing is
+    downloaded and a timeout is kept on the wall clock. Threads may share an instance.
+    """
+
+    def __init__(
+        self, settings: Settings, cache: Path, *, patient: bool = True, progress: Progress = no_progress
+    ) -> None:
+        self._settings = settings
+        self._provider = settings.embedding.provider
+        self._cache = cache
+        self._patient = patient
+        self._progress = progress
+        self._names: dict[Role, str] = {
+            "embedder": prepared.canonical(settings.embedding.model),
+            "reranker": prepared.canonical(settings.reranker.model),
+        }
+        self._fetching = threading.Lock()
+        self._failures: dict[Role, tuple[float, str]] = {}
+        self._shun_worker_until = 0.0
+
+    def fingerprint(self) -> str:
+        """Equal only for embedders whose vectors can be compared."""
+        return self._remote.fingerprint if self._provider == "openai" else self._model("embedder").fingerprint
+
+    def embed(
+        self, texts: Sequence[str], *, query: bool = False, timeout: float | None = None
+    ) -> list[bytes]:
+        """A unit vector of little-endian float32 for each text."""
+        if self._provider == "openai":
+            return _once_each(texts, lambda unique: self._remote.embed(unique, query, timeout))
+        job = {"do": "embed", "model": self._model("embedder")._asdict(), "query": query}
+        vectors = _once_each(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
+        return [bytes.fromhex(vector) for vector in vectors]
+
+    def rerank(self, query: str, texts: Sequence[str], *, timeout: float | None = None) -> list[float]:
+        """The cross-encoder's logit for each text. It is never downloaded unasked."""
+        job = {"do": "rerank", "model": self._model("reranker")._asdict(), "query": _encodable(query)}
+        return _once_each(texts, lambda unique: self._run(job, unique, timeout, "the cross-encoder"))
+
+    def analyse(self, texts: Sequence[str], *, timeout: float | None = None) -> list[Analysis]:
+        han = list(dict.fromkeys(filter(has_han, texts)))
+        answers = self._run({"do": "analyse", "han": True}, han, timeout, "the Chinese segmenter")
+        segmented = dict(zip(han, answers, strict=True))
+        return [Analysis(*segmented[text]) if text in segmented else analyse(text) for text in texts]
+
+    def load(self, *, han: bool = False) -> None:
+        """When patient, wait until the embedder is loaded, and with `han` the segmenter too."""
+        model = None
+        try:
+            self.fingerprint()
+            model = self._model("embedder")._asdict() if self._provider == "local" else None
+        finally:  # recall goes on from words alone when there is no embedder
+            if self._patient and (model or han):
+                self._dispatch({"model": model, "han": han}, [{"do": "load"}], None, "the embedder")
+
+    def warm(self) -> None:
+        """Have the worker start and load, without waiting for it."""
+        if self._settings.worker.enabled and self._worker:
+            model = prepared.find(self._folder("embedder")) if self._provider == "local" else None
+            self._worker.tell({"do": "load", "model": model and model._asdict(), "han": True})
+
+    def pull(self, *, reranker: bool = False) -> ModelInfo:
+        """Download and prepare a model, or check every byte of it and repair it."""
+        role: Role = "reranker" if reranker else "embedder"
+        if role == "embedder" and self._provider != "local":
+            self.embed(["Is anyone there?"])
+            return self._info(role)
+        if not prepared.find(self._folder(role), verify=True):
+            self._fetch(role)
+        return self._info(role)
+
+    def installed(self) -> list[ModelInfo]:
+        """The configured models, downloaded or not, then the others in the cache."""
+        roles = [role for role in self._names if role == "reranker" or self._provider != "none"]
+        configured = [self._info(role) for role in roles]
+        taken = {info.path for info in configured}
+        others = [model for model in prepared.everything(self._cache) if Path(model.folder) not in taken]
+        return configured + [_describe(m.name, m.role, Path(m.folder), configured=False) for m in others]
+
+    def worker_status(self) -> WorkerStatus | None:
+        status = self._worker.status() if self._worker else None
+        return WorkerStatus(**status) if status else None
+
+    def unload(self) -> bool:
+        """Stop every worker on this cache, also those of models no longer configured. Whether any ran."""
+        from memora_cli.models import client
+
+        return client.SUPPORTED and client.stop_all(self._cache)
+
+    def close(self) -> None:
+        """Forget past failures. No connection outlives its call, and loaded models are shared."""
+        self._failures.clear()
+        self._shun_worker_until = 0.0
+
+    @cached_property
+    def _remote(self) -> "RemoteEmbedder":
+        from memora_cli.models.remote import RemoteEmbedder
+
+        return RemoteEmbedder(self._settings.embedding)
+
+    @cached_property
+    def _worker(self) -> "Client | None":
+        from memora_cli.models import client
+
+        if not client.SUPPORTED:
+            return None
+        return client.Client(self._cache, self._names["embedder"], self._settings.worker.idle_seconds)
+
+    def _folder(self, role: Role) -> Path:
+        return prepared.folder_for(self._cache, self._names[role], role)
+
+    def _info(self, role: Role) -> ModelInfo:
+        if role == "embedder" and self._provider == "openai":
+            embedding = self._settings.embedding
+            return ModelInfo(embedding.model, role, bool(embedding.base_url), 0, None, configured=True)
+        return _describe(self._names[role], role, self._folder(role), configured=True)
+
+    def _model(self, role: Role) -> Prepared:
+        name, folder = self._names[role], self._folder(role)
+        if role == "embedder" and self._provider == "none":
+            raise ModelError('there is no embedder, because embedding.provider is "none".')
+        if model := prepared.find(folder):
+            return model
+        if not self._patient or (role == "reranker" and not prepared.is_local(name)):
+            state = "is damaged or outdated" if folder.exists() else "is not downloaded yet"
+            raise ModelError(f"the {role} {name} {state}. Run `{prepared.pull_command(role)}`.")
+        with self._fetching:
+            retry_at, failure = self._failures.get(role, (0.0, ""))
+            if time.monotonic() < retry_at:
+                raise ModelError(failure)
+            return prepared.find(folder) or self._fetch(role)
+
+    def _fetch(self, role: Role) -> Prepared:
+        from memora_cli.models.prepare import prepare
+
+        try:
+            return prepare(self._cache, self._names[role], role, self._progress)
+        except ModelError as error:
+            self._failures[role] = time.monotonic() + _RETRY_SECONDS, str(error)
+            raise
+
+    def _run(self, job: local.Job, texts: Sequence[str], timeout: float | None, who: str) -> list[Any]:
+        parts = [{"texts": texts[n : n + _TEXTS_PER_JOB]} for n in range(0, len(texts), _TEXTS_PER_JOB)]
+        return [row for answer in self._dispatch(job, parts, timeout, who) for row in answer]
+
+    def _dispatch(self, job: local.Job, parts: list[local.Job], timeout: float | None, who: str) -> list[Any]:
+        """The answer to each part of a job. What the worker fails to do is done here."""
+        answers: list[Any] = []
+        begun = Deadline(timeout, who)
+
+        def finish(ask: Callable[[local.Job, Deadline], Any]) -> None:
+            deadline = begun
+            if self._patient and timeout is not None:
+                ask(job | {"do": "load"}, Deadline(None, who))
+                deadline = Deadline(timeout, who)
+            for part in parts[len(answers) :]:
+                answers.append(ask(job | part, deadline))
+
+        wanted = parts and self._settings.worker.enabled and time.monotonic() >= self._shun_worker_until
+        if wanted and self._worker:
+            from memora_cli.models.client import Unavailable
+
+            try:
+                finish(self._worker.ask)
+            except Unavailable:
+                self._shun_worker_until = time.monotonic() + _RETRY_SECONDS
+        if len(answers) < len(parts):
+            finish(_serve_here)
+        return answers
+
+
+def _serve_here(job: local.Job, deadline: Deadline) -> Any:
+    return deadline.run(lambda: local.serve(job, deadline.left))
+
+
+def _once_each(texts: Sequence[str], work: Callable[[list[str]], list[T]]) -> list[T]:
+    """Do the work for each distinct text, shortest first, and answer in the caller's order."""
+    unique = sorted(dict.fromkeys(texts), key=len)
+    answers = dict(zip(unique, work([_encodable(text) for text in unique]), strict=True))
+    return [answers[text] for text in texts]
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode()  # a lone surrogate can arrive by argument or JSON
+
+
+def _describe(name: str, role: Role, folder: Path, *, configured: bool) -> ModelInfo:
+    model = prepared.find(folder)
+    size = sum(file[0] for file in model.files.values()) if model else 0
+    return ModelInfo(name, role, model is not None, size, folder, configured)
