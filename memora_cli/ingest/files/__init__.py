@@ -1,0 +1,1 @@
+"""The file formats that memories are read from and written to."""

@@ -1,0 +1,93 @@
+"""Following the graph from the best matches to memories that the prompt doesn't name."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from memora_cli.recall.bonuses import bonuses, final
+from memora_cli.recall.query import Query
+from memora_cli.recall.result import Candidate, Hit, Hits
+from memora_cli.recall.turn import Turn
+from memora_cli.store import graph, memories
+
+MOST_SHARED = 12
+"""A term, topic or participant that more memories share says nothing about any two of them."""
+
+NEIGHBOUR_WEIGHT = 0.7
+_CHAIN_INTENTS = ("relationship", "temporal")
+_SEED_RELEVANCE = 0.5
+_FIRST_SEEDS, _LATER_SEEDS = 3, 2
+_SHARED_NAME_STRENGTH = 0.7
+"""Sharing a name brings a memory near the top; it takes a link, or a chain, to make it show."""
+
+
+class Reached(NamedTuple):
+    memory_id: str
+    evidence: float
+    """The first memory's relevance, times the strength of each edge since."""
+    path: tuple[str, ...]
+    """The first memory's URI, then each edge."""
+
+
+def expand(turn: Turn, query: Query, candidates: Sequence[Candidate]) -> Hits:
+    """What the best matches lend to their neighbours, each with the path that led there."""
+    settings, engine = turn.settings.graph_memory, turn.settings.recall_engine
+    if not settings.enabled:
+        return {}
+    seeds = [Reached(one.id, one.relevance, (one.uri,)) for one in candidates if one.relevance >= _SEED_RELEVANCE]
+    seeds = seeds[:_FIRST_SEEDS]
+    plain_kinds = ("link", "backlink", "term", "participant")
+    hop_weights = [NEIGHBOUR_WEIGHT, settings.second_hop_weight][: settings.expansion_hops]
+    lent = list(_walk(turn, seeds, "graph", hop_weights, (*plain_kinds, "topic")))
+    if query.intent in _CHAIN_INTENTS:
+        kinds = plain_kinds * engine.chain_graph_expansion_enabled + ("topic",) * engine.chain_topic_expansion_enabled
+        decays = [engine.chain_hop_decay**hop for hop in range(1, engine.max_chain_hops + 1)]
+        lent += _walk(turn, seeds, "chain", decays, kinds)
+    hits: Hits = {}
+    for memory_id, hit in sorted(lent, key=lambda pair: -pair[1].score):
+        hits.setdefault(memory_id, hit)
+    return hits
+
+
+def lend(turn: Turn, candidates: Sequence[Candidate], hits: Hits) -> list[Candidate]:
+    """Raise each reached memory to what it was lent, adding those that no stage found."""
+    known = {candidate.id: candidate for candidate in candidates}
+    for memory in memories.by_ids(turn.workspace.db, hits.keys() - known.keys()).values():
+        parts = bonuses(memory, turn.settings.recall, turn.request.now)
+        known[memory.id] = Candidate(memory.id, memory.uri, final(0, parts), 0, parts, {}, memory=memory)
+    for memory_id in hits.keys() & known.keys():
+        own, hit = known[memory_id], hits[memory_id]
+        gain = max(0, hit.score - own.relevance)
+        parts = {**own.parts, "expanded": gain}
+        known[memory_id] = replace(
+            own,
+            relevance=own.relevance + gain,
+            score=final(own.relevance + gain, parts),
+            parts=parts,
+            hits={**own.hits, "expanded": hit},
+        )
+    return list(known.values())
+
+
+def _walk(
+    turn: Turn, seeds: Sequence[Reached], view: str, hop_weights: Sequence[float], kinds: Sequence[str]
+) -> Iterator[tuple[str, Hit]]:
+    visited = {seed.memory_id for seed in seeds}
+    for weight in hop_weights:
+        reached = [
+            Reached(edge.memory_id, seed.evidence * _strength(edge, view), (*seed.path, f"{edge.kind} {edge.label}"))
+            for seed in seeds
+            for edge in graph.edges(turn.workspace.db, seed.memory_id, turn.request.only, MOST_SHARED)
+            if edge.kind in kinds and edge.memory_id not in visited
+        ]
+        reached.sort(key=lambda one: -one.evidence)
+        yield from ((one.memory_id, Hit(one.evidence * weight, view, (" → ".join(one.path),))) for one in reached)
+        visited.update(one.memory_id for one in reached)
+        seeds = reached[:_LATER_SEEDS]
+
+
+def _strength(edge: graph.Edge, view: str) -> float:
+    if edge.kind in ("link", "backlink"):
+        return 1.0
+    return (1.0 if view == "chain" else _SHARED_NAME_STRENGTH) / math.log2(edge.shared_by)

@@ -1,0 +1,69 @@
+"""Storing a recall's result, and bringing it back."""
+
+import json
+from dataclasses import replace
+from datetime import timedelta
+
+from memora_cli.errors import StoreError
+from memora_cli.memory import iso
+from memora_cli.recall.result import Candidate, Reading, Recall
+from memora_cli.store import log
+from memora_cli.store.database import Database
+from memora_cli.text.safe import plain
+from memora_cli.workspace import Workspace
+
+_PROMPT_CHARS = 4000
+
+
+def record(workspace: Workspace, recall: Recall, session: str | None = None) -> Recall:
+    """Log a recall. If that fails it is returned all the same, with a notice."""
+    settings = workspace.settings.log
+    prompt = _shortened(recall.prompt) if settings.keep_prompts else None
+    kept = [one for one in recall.candidates if one.rank <= settings.max_candidates or one.status == "shown"]
+    stored = replace(recall, prompt="", block="", candidates=tuple(replace(one, text="") for one in kept))
+    if not settings.keep_prompts:
+        reading = Reading(intent=recall.reading.intent)
+        stored = replace(stored, reading=reading, candidates=tuple(map(_without_cues, stored.candidates)))
+    row = log.Logged(
+        recall.query_id,
+        iso(recall.at),
+        workspace.channel,
+        session,
+        *recall.scope,
+        preset=recall.preset,
+        outcome=recall.outcome,
+        elapsed_ms=recall.elapsed_ms,
+        llm_calls=recall.llm_calls,
+        merged=len(recall.candidates),
+        shown=len(recall.shown),
+        prompt=prompt,
+    )
+    shown = [log.Shown(one.id, one.uri, one.score) for one in recall.shown]
+    trace = json.dumps(plain(stored), ensure_ascii=False, separators=(",", ":"))
+    try:
+        log.append(workspace.db, row, trace, shown, recall.at - timedelta(days=settings.retention_days))
+    except StoreError as error:
+        return replace(recall, notices=(*recall.notices, f"This recall was not logged: {error}"))
+    return recall
+
+
+def replay(db: Database, name: str) -> Recall:
+    """A logged recall as it was, with its uses since. `name` is a query id, the start of one, or `last`."""
+    row = log.find(db, name)
+    recall = Recall.from_json(json.loads(log.trace(db, row.query_id)))
+    used = {one.memory_id for one in log.shown(db, row.query_id) if one.used_at}
+    candidates = tuple(replace(one, status="used") if one.id in used else one for one in recall.candidates)
+    remarks = recall.remarks
+    if row.merged > len(candidates):
+        remarks += (f"The log keeps {len(candidates)} of {row.merged} candidates (log.max_candidates).",)
+    return replace(recall, prompt=row.prompt or "", candidates=candidates, remarks=remarks)
+
+
+def _shortened(prompt: str) -> str:
+    """A very long prompt keeps its start and end, as recall itself does."""
+    half = _PROMPT_CHARS // 2
+    return prompt if len(prompt) <= _PROMPT_CHARS else f"{prompt[:half]} … {prompt[-half:]}"
+
+
+def _without_cues(candidate: Candidate) -> Candidate:
+    return replace(candidate, hits={stage: hit._replace(cues=()) for stage, hit in candidate.hits.items()})

@@ -1,0 +1,167 @@
+"""What recall returns. The trace is this result, and the recall log is this result stored."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from memora_cli.memory import Memory, Scope
+
+STAGES = ("exact", "glossary", "semantic", "lexical", "expanded")
+"""The stages that find candidates, in the order that a trace shows them."""
+
+
+class Hit(NamedTuple):
+    """What one stage found out about one memory."""
+
+    score: float
+    """On the stage's own scale: a trace's Pre."""
+    view: str = ""
+    cues: tuple[str, ...] = ()
+    passage: str = ""
+    """The text that matched, which an excerpt should keep. It is never logged."""
+
+
+Hits = dict[str, Hit]
+"""A stage's findings by memory id, best first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    id: str
+    uri: str
+    score: float
+    relevance: float
+    """The score without its bonuses."""
+    parts: Mapping[str, float]
+    """What each signal and bonus contributed."""
+    hits: Mapping[str, Hit]
+    cosine: float | None = None
+    rank: int = 0
+    status: str = "withheld"
+    """`shown`, `withheld` or, in a replay, `used`."""
+    reason: str | None = None
+    """Why it is withheld: `threshold`, `similarity`, `top_k`, `known`, `cap` or `budget`."""
+    detail: str | None = None
+    """The reason in words, with its figures."""
+    text: str = ""
+    """As much of the memory as the block holds."""
+    memory: Memory | None = field(default=None, repr=False)
+    """None in a replay, which must not depend on what the store holds today."""
+
+    @property
+    def cues(self) -> tuple[str, ...]:
+        """The words that matched."""
+        found = (cue for stage in STAGES if stage in self.hits for cue in self.hits[stage].cues)
+        return tuple({cue.casefold(): cue for cue in found}.values())
+
+    @property
+    def source(self) -> Memory:
+        """The memory, for steps of a live recall."""
+        assert self.memory is not None
+        return self.memory
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "id": self.id,
+            "uri": self.uri,
+            "score": round(self.score, 4),
+            "rank": self.rank,
+            "status": self.status,
+            "reason": self.reason,
+            "detail": self.detail,
+            "cues": list(self.cues),
+            "relevance": round(self.relevance, 4),
+            "cosine": self.cosine and round(self.cosine, 4),
+            "parts": {name: round(value, 4) for name, value in self.parts.items()},
+            "stages": {
+                stage: {"score": round(hit.score, 4), "view": hit.view, "cues": list(hit.cues)}
+                for stage, hit in self.hits.items()
+            },
+        }
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Candidate":
+        hits = {stage: Hit(hit["score"], hit["view"], tuple(hit["cues"])) for stage, hit in record["stages"].items()}
+        return cls(hits=hits, **{name: value for name, value in record.items() if name not in ("stages", "cues")})
+
+
+class Reading(NamedTuple):
+    """How the prompt was understood."""
+
+    windows: tuple[str, ...] = ()
+    """The texts searched for: parts of the prompt, recent turns and rewrites."""
+    words: tuple[str, ...] = ()
+    intent: str = "lookup"
+    period: str | None = None
+
+
+class Routing(NamedTuple):
+    """How much this recall may inject, and why."""
+
+    mode: str
+    configured: str
+    recommended: str
+    resolved: str
+    reasons: tuple[str, ...]
+    budget_chars: int
+    max_items: int
+    body_chars: int
+    metadata_chars: int
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Recall:
+    query_id: str
+    prompt: str
+    scope: Scope
+    at: datetime
+    reading: Reading
+    routing: Routing
+    threshold: float
+    candidates: tuple[Candidate, ...] = ()
+    """The whole merged ranking in its final order."""
+    block: str = ""
+    """The text for a model. Empty when nothing shows."""
+    budget_used: int = 0
+    outcome: str = "complete"
+    """`degraded` without the embedder or some vectors; `skipped` past the deadline."""
+    reranker: str | None = None
+    """The steps that ran, which a downgrade makes differ from the setting."""
+    downgrades: tuple[str, ...] = ()
+    """Each step that did less than the settings ask, with its reason."""
+    remarks: tuple[str, ...] = ()
+    """What else a trace should say."""
+    notices: tuple[str, ...] = ()
+    llm_calls: int = 0
+    timings: Mapping[str, float] = field(default_factory=dict)
+    elapsed_ms: float = 0.0
+
+    @property
+    def preset(self) -> str:
+        return self.routing.resolved
+
+    @property
+    def shown(self) -> tuple[Candidate, ...]:
+        return tuple(candidate for candidate in self.candidates if candidate.status != "withheld")
+
+    def to_json(self) -> dict[str, Any]:
+        shown = [{"id": one.id, "uri": one.uri, "score": round(one.score, 4), "text": one.text} for one in self.shown]
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        head = {"query_id": self.query_id, "prompt": self.prompt, "preset": self.preset, "shown": shown}
+        return head | fields | {"selected": len(shown)}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, Any]) -> "Recall":
+        def tuples(values: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+
+        values = tuples({name: record[name] for name in cls.__dataclass_fields__})
+        values |= {
+            "scope": Scope(**record["scope"]),
+            "at": datetime.fromisoformat(record["at"]),
+            "reading": Reading(**tuples(record["reading"])),
+            "routing": Routing(**tuples(record["routing"])),
+            "candidates": tuple(map(Candidate.from_json, record["candidates"])),
+        }
+        return cls(**values)

@@ -1,0 +1,93 @@
+"""Choosing the preset: how many memories a prompt may get, and in how much detail."""
+
+from typing import NamedTuple
+
+from memora_cli.recall.intent import HISTORY_INTENTS
+from memora_cli.recall.request import Request
+from memora_cli.recall.result import Routing
+from memora_cli.settings.recall import PRESETS as RANKED
+from memora_cli.settings.recall import Engine
+from memora_cli.settings.schema import Settings
+
+
+class Preset(NamedTuple):
+    budget_chars: int
+    max_items: int
+    body_chars: int
+    metadata_chars: int
+    ceiling_chars: int
+    """The most that an override can make of the budget."""
+
+
+PRESETS = {
+    "tool_first": Preset(0, 0, 0, 0, 0),
+    "low_cost": Preset(800, 2, 180, 0, 1200),
+    "balanced": Preset(1200, 4, 300, 180, 2400),
+    "quality": Preset(2400, 6, 800, 300, 10_000),
+}
+
+_UNKNOWN_HEADROOM = 13_000
+_RELIABLE_SCORE = 0.30
+
+
+def leaves_it_to_the_tool(settings: Settings, request: Request, intent: str) -> bool:
+    """Whether, before any search, the preset is known to be tool_first."""
+    engine = settings.recall_engine
+    return engine.injection_routing_mode != "auto" and not route(settings, request, intent, None).max_items
+
+
+def route(settings: Settings, request: Request, intent: str, confidence: float | None) -> Routing:
+    """`confidence` is the best score, or None where there is none to rely on."""
+    engine = settings.recall_engine
+    mode = engine.injection_routing_mode
+    configured = {
+        "manual": engine.injection_manual_preset,
+        "auto": engine.injection_auto_fallback_preset,
+        "hybrid": engine.injection_hybrid_base_preset,
+    }[mode]
+    name, reasons = configured, []
+    if mode != "manual":
+        name, reason = _recommend(request, intent, confidence, configured)
+        reasons.append(reason)
+    recommended = name
+    if mode == "hybrid":
+        bounds = engine.injection_hybrid_min_preset, engine.injection_hybrid_max_preset
+        name = sorted([*bounds, name], key=RANKED.index)[1]
+        if name != recommended:
+            reasons.append(f"{recommended} is outside the hybrid range, so {name}")
+    overridable = name != "tool_first"
+    if name == "tool_first" and not request.tools:
+        name = "low_cost"
+        reasons.append("tool_first needs the memory tool (--tools), so low_cost")
+    preset = _overridden(PRESETS[name], engine) if overridable else PRESETS[name]
+    budget = preset.budget_chars
+    if request.headroom is not None and request.headroom < budget:
+        budget = max(0, request.headroom)
+        reasons.append(f"the budget is cut to the headroom of {budget} characters")
+    items = min(preset.max_items, settings.recall.display.max_display_items or preset.max_items)
+    return Routing(
+        mode, configured, recommended, name, tuple(reasons), budget, items, preset.body_chars, preset.metadata_chars
+    )
+
+
+def _recommend(request: Request, intent: str, confidence: float | None, fallback: str) -> tuple[str, str]:
+    headroom = _UNKNOWN_HEADROOM if request.headroom is None else request.headroom
+    if intent in HISTORY_INTENTS and headroom >= PRESETS["quality"].budget_chars:
+        return "quality", f"a {intent} question, with room to spare"
+    if headroom < PRESETS["balanced"].budget_chars:
+        return "low_cost", f"only {headroom} characters of headroom"
+    if confidence is None:
+        return fallback, "no score to rely on"
+    if confidence >= _RELIABLE_SCORE:
+        return "balanced", f"a reliable match ({confidence:.2f})"
+    return "tool_first" if request.tools else "low_cost", f"no reliable match ({confidence:.2f})"
+
+
+def _overridden(preset: Preset, engine: Engine) -> Preset:
+    if not engine.injection_preset_overrides_enabled:
+        return preset
+    return preset._replace(
+        budget_chars=min(engine.injection_budget_chars or preset.budget_chars, preset.ceiling_chars),
+        max_items=engine.injection_max_items or preset.max_items,
+        body_chars=engine.injection_body_chars or preset.body_chars,
+    )

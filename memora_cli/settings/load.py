@@ -1,0 +1,97 @@
+"""Reading settings from the file, the environment and flags."""
+
+import codecs
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memora_cli.errors import SettingsError
+from memora_cli.settings.fields import Value
+from memora_cli.settings.schema import KEYS, Settings, known, parse
+
+ENV_PREFIX = "MEMORA_"
+
+
+class Loaded(NamedTuple):
+    settings: Settings
+    sources: dict[str, str]
+    """Where each value that isn't a default came from: the file, a variable's name, or --set."""
+    problems: list[str]
+    """Values that could not be used. Everything else is in `settings` all the same."""
+    notices: list[str]
+
+
+def load(path: Path, overrides: Mapping[str, object] | None = None) -> Loaded:
+    values: dict[str, Value] = {"worker.enabled": False} if os.environ.get("CI") else {}
+    sources = dict.fromkeys(values, "CI")
+    problems: list[str] = []
+    notices: list[str] = []
+    try:
+        in_file = read_values(path)
+    except SettingsError as error:
+        in_file = {}
+        problems.append(str(error))
+    given = [("file", key, raw) for key, raw in in_file.items()]
+    given += _from_environment()
+    given += [("--set", known(key), raw) for key, raw in (overrides or {}).items()]
+    for source, key, raw in given:
+        try:
+            values[key] = parse(key, raw)
+            sources[key] = source
+        except SettingsError as error:
+            where = path if source == "file" else source
+            if key not in KEYS:  # perhaps a later version's, so no reason to stop
+                notices.append(f"{where}: {error}")
+            else:
+                fix = f" Run `memora config set {key} VALUE`." if source == "file" else ""
+                problems.append(f"{where}: {error}{fix}")
+    settings = Settings(values)
+    try:
+        settings.changed({})
+    except SettingsError as error:
+        problems.append(str(error))
+    return Loaded(settings, sources, problems, notices)
+
+
+def read_text(path: Path) -> str:
+    """The file's text, however an editor saved it, or nothing where there is no file."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise SettingsError(f"cannot read {path}: {error.strerror}. Check --config and MEMORA_HOME.") from None
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "gb18030", "cp1252"):
+        try:
+            return data.decode(encoding).replace("\r\n", "\n")
+        except UnicodeDecodeError:
+            continue
+    raise SettingsError(f"{path} is not text. Save it as UTF-8, or remove it.")
+
+
+def read_values(path: Path) -> dict[str, Any]:
+    """What the file says, by dotted key, unchecked."""
+    if not (text := read_text(path)):
+        return {}
+    import tomllib
+
+    try:
+        return dict(_flatten(tomllib.loads(text)))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}. Run `memora config edit`.") from None
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in table.items():
+        if isinstance(value, dict) and prefix + name not in KEYS:
+            yield from _flatten(value, f"{prefix}{name}.")
+        else:
+            yield prefix + name, value
+
+
+def _from_environment() -> Iterator[tuple[str, str, str]]:
+    for name, raw in os.environ.items():
+        if name.startswith(ENV_PREFIX) and "__" in name:
+            yield name, name.removeprefix(ENV_PREFIX).lower().replace("__", "."), raw

@@ -1,0 +1,94 @@
+"""The recall log: writing it, and reading single recalls back."""
+
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from memora_cli.errors import Conflict, NotFound
+from memora_cli.memory import iso, utc_now
+from memora_cli.store.database import Database, json_list
+
+_PRUNED_AT_ONCE = 200
+_WAIT_MS = 400
+"""A recall would rather go unlogged than wait longer for another writer."""
+
+
+class Logged(NamedTuple):
+    """One row of `recalls`."""
+
+    query_id: str
+    at: str
+    channel: str
+    session: str | None
+    agent: str | None
+    user: str | None
+    project: str | None
+    preset: str
+    outcome: str
+    elapsed_ms: float
+    llm_calls: int
+    merged: int
+    shown: int
+    prompt: str | None
+
+
+class Shown(NamedTuple):
+    memory_id: str
+    uri: str
+    score: float
+    used_at: str | None = None
+
+
+COLUMNS = ", ".join(Logged._fields)
+_KEY = "(SELECT key FROM recalls WHERE query_id = ?)"
+
+
+def append(db: Database, recall: Logged, trace: str, shown: Sequence[Shown], keep_since: datetime) -> None:
+    """Log a recall, and drop a few of those that have outlived the retention."""
+    with db.write(wait_ms=_WAIT_MS):
+        key = db.value(f"INSERT INTO recalls ({COLUMNS}) VALUES ({', '.join('?' * len(recall))}) RETURNING key", recall)
+        db.run("INSERT INTO traces VALUES (?, ?)", (key, trace))
+        db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?)", [(key, *row) for row in shown])
+        for table in ("recalls", "changes"):
+            db.run(
+                f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < ? LIMIT ?)",
+                (iso(keep_since), _PRUNED_AT_ONCE),
+            )
+
+
+def find(db: Database, name: str) -> Logged:
+    """The recall that a query id, the start of one, or `last` means."""
+    if name == "last":
+        rows = db.rows(f"SELECT {COLUMNS} FROM recalls ORDER BY key DESC LIMIT 1")
+    else:
+        rows = db.rows(f"SELECT {COLUMNS} FROM recalls WHERE query_id BETWEEN ?1 AND ?1 || '~' LIMIT 5", (name,))
+    if not rows or not name:
+        raise NotFound(f"no logged recall has the query id {name!r}. `memora analytics queries` lists them.")
+    if len(rows) > 1:
+        raise Conflict(f"several query ids start with {name}: {', '.join(row[0] for row in rows)}. Give more of it.")
+    return Logged(*rows[0])
+
+
+def trace(db: Database, query_id: str) -> str:
+    return str(db.value(f"SELECT trace FROM traces WHERE recall = {_KEY}", (query_id,)))
+
+
+def shown(db: Database, query_id: str) -> list[Shown]:
+    sql = f"SELECT memory_id, uri, score, used_at FROM shown WHERE recall = {_KEY} ORDER BY score DESC"
+    return [Shown(*row) for row in db.rows(sql, (query_id,))]
+
+
+def mark_used(db: Database, query_id: str, memory_ids: Iterable[str]) -> int:
+    """Count a use of those memories that the recall showed, once each. Returns how many are new."""
+    with db.write():
+        return db.run(
+            f"""UPDATE shown SET used_at = ? WHERE recall = {_KEY} AND used_at IS NULL
+            AND memory_id IN (SELECT value FROM json_each(?))""",
+            (iso(utc_now()), query_id, json_list(memory_ids)),
+        )
+
+
+def recent_prompts(db: Database, session: str, limit: int) -> list[str]:
+    """A session's last prompts, oldest first."""
+    sql = "SELECT prompt FROM recalls WHERE session = ? AND prompt IS NOT NULL ORDER BY key DESC LIMIT ?"
+    return [prompt for (prompt,) in reversed(db.rows(sql, (session, limit)))]

@@ -1,0 +1,119 @@
+"""Reading and writing the rows of memories. Writes belong inside `ingest.writer`'s transaction."""
+
+import json
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from typing import Any
+
+from memora_cli.errors import Conflict, NotFound
+from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, iso, utc_now
+from memora_cli.store.database import Database, Parameters, Row, json_list
+from memora_cli.store.filters import Filter
+
+_COLUMNS = (*FIELDS, "collection")
+_SELECT = f"SELECT {', '.join(f'm.{column}' for column in _COLUMNS)} FROM memories AS m"
+_IN_SCOPE = "m.agent IS ? AND m.user IS ? AND m.project IS ? AND m.collection = ?"
+_ORDERS = {
+    "newest": "m.created_at DESC, m.key DESC",
+    "uri": "m.uri, m.project, m.agent, m.user",
+    "priority": "m.priority, m.updated_at DESC, m.uri",
+}
+
+
+def digest(text: str) -> bytes:
+    return blake2b(text.encode(), digest_size=12).digest()
+
+
+def by_id(db: Database, memory_id: str) -> Memory | None:
+    return _first(db, "m.id = ?", (memory_id,))
+
+
+def by_ids(db: Database, ids: Iterable[str]) -> dict[str, Memory]:
+    found = where(db, "m.id IN (SELECT value FROM json_each(?))", (json_list(ids),))
+    return {memory.id: memory for memory in found}
+
+
+def by_uri(db: Database, uri: str, scope: Scope, collection: Collection = Collection.MEMORIES) -> Memory | None:
+    """The memory that has this URI in exactly this scope."""
+    return _first(db, f"m.uri = ? AND {_IN_SCOPE}", (uri, *scope, collection.value))
+
+
+def by_content(db: Database, text: str, scope: Scope, collection: Collection = Collection.MEMORIES) -> Memory | None:
+    """The oldest memory that has this content in exactly this scope."""
+    return _first(db, f"m.digest = ? AND {_IN_SCOPE} ORDER BY m.key", (digest(text), *scope, collection.value))
+
+
+def resolve(db: Database, name: str, asker: Scope, collection: Collection = Collection.MEMORIES) -> Memory:
+    """The memory that an id or URI means: the most specific that the asker sees, else the only one."""
+    named = where(db, "(m.id = ?1 OR m.uri = ?1) AND m.collection = ?2", (name, collection.value))
+    if not named:
+        raise NotFound(f"no memory has the id or URI {name}. `memora search WORDS` finds memories by their text.")
+    if visible := [memory for memory in named if asker.sees(memory.scope)]:
+        fewest_unset = min(memory.scope.count(None) for memory in visible)
+        named = [memory for memory in visible if memory.scope.count(None) == fewest_unset]
+    if len(named) > 1:
+        choices = ", ".join(f"{memory.id} ({memory.scope})" for memory in named)
+        raise Conflict(f"{name} means {len(named)} memories. Give the id of one: {choices}.")
+    return named[0]
+
+
+def matching(db: Database, only: Filter, *, order: str = "newest", limit: int = 0) -> Iterator[Memory]:
+    """Stream what the filter lets through. A limit of 0 means all."""
+    condition, parameters = only.sql()
+    sql = f"{_SELECT} WHERE {condition} ORDER BY {_ORDERS[order]} LIMIT :limit"
+    return map(_memory, db.stream(sql, parameters | {"limit": limit or -1}))
+
+
+def count(db: Database, only: Filter) -> int:
+    condition, parameters = only.sql()
+    return int(db.value(f"SELECT count(*) FROM memories AS m WHERE {condition}", parameters))
+
+
+def ids(db: Database) -> list[str]:
+    """Of every collection, oldest first."""
+    return [memory_id for (memory_id,) in db.rows("SELECT id FROM memories ORDER BY key")]
+
+
+def where(db: Database, condition: str, parameters: Parameters) -> list[Memory]:
+    """For the store's other modules: the memories for which a condition on `m` holds."""
+    return [_memory(row) for row in db.rows(f"{_SELECT} WHERE {condition}", parameters)]
+
+
+def put(db: Database, memory: Memory, *, channel: str, action: str) -> int:
+    """Insert or replace a memory, record this state as its next version, and return its key."""
+    record = memory.to_json()
+    values = record | {name: json_list(record[name]) for name in LIST_FIELDS}
+    values |= {"collection": memory.collection.value, "digest": digest(memory.content)}
+    key: int = db.value(
+        f"""INSERT INTO memories ({", ".join(values)}) VALUES ({", ".join(f":{name}" for name in values)})
+        ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = :{name}" for name in values)} RETURNING key""",
+        values,
+    )
+    number = db.value(
+        """INSERT INTO versions SELECT ?1, ifnull(max(number), 0) + 1, ?2, ?3, ?4, ?5
+        FROM versions WHERE memory = ?1 RETURNING number""",
+        (key, iso(utc_now()), channel, action, json.dumps(record, ensure_ascii=False)),
+    )
+    _count_change(db, memory, channel, "created" if number == 1 else "updated")
+    return key
+
+
+def remove(db: Database, memory: Memory, *, channel: str) -> None:
+    """Delete a memory's row, and with it its versions, links and index entries."""
+    if db.run("DELETE FROM memories WHERE id = ?", (memory.id,)):
+        _count_change(db, memory, channel, "deleted")
+
+
+def _count_change(db: Database, memory: Memory, channel: str, kind: str) -> None:
+    if memory.collection is Collection.MEMORIES:
+        db.run("INSERT INTO changes VALUES (?, ?, ?, ?, ?)", (iso(utc_now()), channel, kind, memory.agent, memory.project))
+
+
+def _first(db: Database, condition: str, parameters: Parameters) -> Memory | None:
+    return next(iter(where(db, f"{condition} LIMIT 1", parameters)), None)
+
+
+def _memory(row: Row) -> Memory:
+    record: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True))
+    record |= {name: json.loads(record[name]) for name in LIST_FIELDS}
+    return Memory.from_json(record | {"collection": Collection(record["collection"])})

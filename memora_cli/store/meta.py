@@ -1,0 +1,16 @@
+"""Single values that describe the store."""
+
+from typing import Any
+
+from memora_cli.store.database import Database
+
+
+def get(db: Database, name: str) -> Any:
+    return db.value("SELECT value FROM meta WHERE name = ?", (name,))
+
+
+def put(db: Database, name: str, value: str | int | bytes | None) -> None:
+    if value is None:
+        db.run("DELETE FROM meta WHERE name = ?", (name,))
+    else:
+        db.run("INSERT OR REPLACE INTO meta VALUES (?, ?)", (name, value))

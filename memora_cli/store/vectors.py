@@ -1,0 +1,70 @@
+"""The vectors of views, and the record of which model made them."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from memora_cli.store import meta
+from memora_cli.store.database import Database, json_list
+from memora_cli.store.memories import digest
+
+
+class Embedder(NamedTuple):
+    name: str
+    fingerprint: str
+
+
+def embedder(db: Database) -> Embedder | None:
+    """The model behind the store's vectors, or None while it has no vector."""
+    if not db.value("SELECT 1 FROM views WHERE vector IS NOT NULL LIMIT 1"):
+        return None
+    return Embedder(meta.get(db, "embedder.name"), meta.get(db, "embedder.fingerprint"))
+
+
+def claim(db: Database, model: Embedder) -> bool:
+    """Inside a transaction: whether this model's vectors may be stored. The first to ask may."""
+    if current := embedder(db):
+        return current.fingerprint == model.fingerprint
+    meta.put(db, "embedder.name", model.name)
+    meta.put(db, "embedder.fingerprint", model.fingerprint)
+    return True
+
+
+def clear(db: Database) -> None:
+    db.run("UPDATE views SET vector = NULL WHERE vector IS NOT NULL")
+
+
+def known(db: Database, texts: Iterable[str]) -> dict[str, bytes]:
+    """The vectors that the store already has for any of these texts."""
+    sql = "SELECT vector FROM views WHERE digest = ? AND vector IS NOT NULL LIMIT 1"
+    return {text: vector for text in texts if (vector := db.value(sql, (digest(text),)))}
+
+
+def count(db: Database) -> int:
+    """How many views there are, with or without a vector."""
+    return int(db.value("SELECT count(*) FROM views"))
+
+
+def count_pending(db: Database) -> int:
+    return int(db.value("SELECT count(*) FROM views WHERE vector IS NULL"))
+
+
+def pending(db: Database, limit: int) -> list[str]:
+    return [text for (text,) in db.rows("SELECT text FROM views WHERE vector IS NULL LIMIT ?", (limit,))]
+
+
+def fill(db: Database, vectors: Mapping[str, bytes]) -> None:
+    db.run_many(
+        "UPDATE views INDEXED BY views_by_digest SET vector = ? WHERE digest = ? AND vector IS NULL",
+        [(vector, digest(text)) for text, vector in vectors.items()],
+    )
+
+
+def gists(db: Database, memory_ids: Iterable[str]) -> dict[str, bytes]:
+    """The vector that stands for each memory as a whole."""
+    return dict(
+        db.rows(
+            """SELECT m.id, v.vector FROM memories AS m JOIN views AS v ON v.memory = m.key
+            WHERE m.id IN (SELECT value FROM json_each(?)) AND v.kind = 'gist' AND v.vector IS NOT NULL""",
+            (json_list(memory_ids),),
+        )
+    )

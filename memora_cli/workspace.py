@@ -1,0 +1,73 @@
+"""The settings, store and models that every feature works with."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from memora_cli.errors import ModelError, SettingsError
+from memora_cli.memory import Progress, Scope
+from memora_cli.models.service import Models
+from memora_cli.settings.load import Loaded
+from memora_cli.settings.paths import Paths
+from memora_cli.settings.project import project_of
+from memora_cli.settings.schema import Settings
+from memora_cli.store import vectors
+from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
+
+
+@dataclass
+class Workspace:
+    """Each part is opened on first use, so a broken one fails only the commands that need it."""
+
+    paths: Paths
+    loaded: Loaded
+    channel: str
+    """Who is calling, as analytics and history will name it."""
+    folder: Path
+    """Where the caller works, which decides the current project."""
+    patient: bool
+    """Whether to wait for downloads, loading and locks. A hook doesn't."""
+    notify: Callable[[str], None]
+    progress: Progress
+
+    @property
+    def settings(self) -> Settings:
+        if self.loaded.problems:
+            raise SettingsError("\n".join(self.loaded.problems))
+        return self.loaded.settings
+
+    @cached_property
+    def db(self) -> Database:
+        wait_ms = BUSY_TIMEOUT_MS if self.patient else self.settings.recall.safety.timeout_ms // 4
+        return Database(self.paths.db, busy_timeout_ms=wait_ms)
+
+    @cached_property
+    def models(self) -> Models:
+        return Models(self.settings, self.paths.cache, patient=self.patient, progress=self.progress)
+
+    def scope(self, agent: str | None = None, user: str | None = None, project: str | None = None) -> Scope:
+        """Who is asking: what is given, else the settings, else the current git repository."""
+        default = self.settings.scope
+        return Scope(
+            agent or default.agent or None,
+            user or default.user or None,
+            project or default.project or project_of(self.folder),
+        )
+
+    def embedder(self) -> vectors.Embedder:
+        """The configured embedder. ModelError where there is none, or the store's vectors are another's."""
+        configured = vectors.Embedder(self.settings.embedding.model, self.models.fingerprint())
+        stored = vectors.embedder(self.db)
+        if stored and stored.fingerprint != configured.fingerprint:
+            made_by = "another build of it" if stored.name == configured.name else stored.name
+            raise ModelError(
+                f"the embedding model is {configured.name}, but the store's vectors were made by {made_by}. "
+                "Run `memora reindex`."
+            )
+        return configured
+
+    def close(self) -> None:
+        for name in ("db", "models"):
+            if part := vars(self).pop(name, None):
+                part.close()
