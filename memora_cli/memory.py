@@ -108,7 +108,9 @@ class Memory:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Memory":
         """The inverse of `to_json`, for records that memora itself wrote."""
-        values = dict(record, type=MemoryType(record["type"]), status=Status(record["status"]))
+        values: dict[str, Any] = dict(
+            record, type=MemoryType(record["type"]), status=Status(record["status"])
+        )
         values |= {name: tuple(record[name]) for name in LIST_FIELDS}
         values |= {name: datetime.fromisoformat(record[name]) for name in TIME_FIELDS if record[name]}
         return cls(**values)

@@ -60,11 +60,7 @@ class Workspace:
         configured = vectors.Embedder(self.settings.embedding.model, self.models.fingerprint())
         stored = vectors.embedder(self.db)
         if stored and stored.fingerprint != configured.fingerprint:
-            made_by = "another build of it" if stored.name == configured.name else stored.name
-            raise ModelError(
-                f"the embedding model is {configured.name}, but the store's vectors were made by {made_by}. "
-                "Run `memora reindex`."
-            )
+            raise ModelError(f"{stored.unlike(configured.name)}. Run `memora reindex`.")
         return configured
 
     def close(self) -> None:

@@ -1,1 +1,210 @@
-"""The public Python API. It wires and delegates."""
+"""`Memora`, the public Python API. It wires and delegates, and each part is imported on first use."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from memora_cli.memory import Memory, Progress, no_progress
+from memora_cli.settings.load import load
+from memora_cli.settings.paths import Paths, StrPath, locate
+from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.api.analytics import Analytics
+    from memora_cli.api.backups import Backups
+    from memora_cli.api.config import Config
+    from memora_cli.api.context import Context
+    from memora_cli.api.conversations import Conversations
+    from memora_cli.api.diagnosis import Diagnosis
+    from memora_cli.api.files import Files
+    from memora_cli.api.graph import Graph
+    from memora_cli.api.knowledge import Knowledge
+    from memora_cli.api.learning import Learning
+    from memora_cli.api.memories import Memories
+    from memora_cli.api.upkeep import Upkeep
+    from memora_cli.recall.result import Recall
+
+
+class Memora:
+    """One store with its settings and models. Use it from one thread at a time.
+
+        with Memora() as memora:
+            memora.add("We use pnpm, not npm.", type="DECISION")
+            print(memora.recall("install the dependencies").block)
+
+    `settings` overrides the file by dotted key. `channel` names the caller in history and analytics.
+    `folder` decides the current project. Notices go to `notify`, or else collect in `notices`.
+    A caller that is not `patient` never waits for a download, and keeps recall's deadline strictly.
+    """
+
+    def __init__(
+        self,
+        home: StrPath | None = None,
+        *,
+        db: StrPath | None = None,
+        config: StrPath | None = None,
+        settings: Mapping[str, object] | None = None,
+        channel: str = "api",
+        folder: StrPath | None = None,
+        patient: bool = True,
+        notify: Callable[[str], None] | None = None,
+        progress: Progress = no_progress,
+    ) -> None:
+        self.notices: list[str] = []
+        paths = locate(home, db, config)
+        self.workspace = Workspace(
+            paths,
+            load(paths.config, settings),
+            channel,
+            Path(folder or os.curdir),
+            patient,
+            notify or self.notices.append,
+            progress,
+        )
+        for notice in self.workspace.loaded.notices:
+            self.workspace.notify(notice)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.workspace.close()
+
+    @property
+    def paths(self) -> Paths:
+        return self.workspace.paths
+
+    def add(self, content: str, **fields: Any) -> Memory:
+        """Store a memory. It takes any field of `Memory`, and the options of `memories.add`."""
+        return self.memories.add(content, **fields)
+
+    def get(self, name: str, **options: Any) -> Memory:
+        """The memory that an id or URI means. It takes the options of `memories.get`."""
+        return self.memories.get(name, **options)
+
+    def recall(
+        self,
+        prompt: str,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        from_conversation: str | None = None,
+        types: Sequence[str] = (),
+        as_of: datetime | str | None = None,
+        session: str | None = None,
+        tools: bool = False,
+        headroom: int | None = None,
+        top_k: int | None = None,
+        known: Sequence[str] = (),
+        log: bool = True,
+    ) -> "Recall":
+        """The few memories that help with a prompt, and the reason for every verdict.
+
+        `tools` says that the caller's model has the memory tool, `headroom` how many characters its
+        context has room for, and `known` the ids of memories that it already has.
+        """
+        from memora_cli.api.recalling import clock_of, recall, types_of
+        from memora_cli.recall.request import Request
+
+        request = Request(
+            prompt,
+            self.workspace.scope(agent, user, project),
+            clock_of(as_of),
+            session=session,
+            conversation=from_conversation,
+            types=types_of(types),
+            tools=tools,
+            headroom=headroom,
+            top_k=top_k,
+            known=frozenset(known),
+        )
+        return recall(self.workspace, request, log=log)
+
+    def trace(self, prompt: str, **options: Any) -> "Recall":
+        """The same recall, left out of the log and so out of analytics."""
+        return self.recall(prompt, **options, log=False)
+
+    def replay(self, query_id: str) -> "Recall":
+        """A logged recall as it was, by its query id, the start of one, or `last`."""
+        from memora_cli.recall.log import replay
+
+        return replay(self.workspace.db, query_id)
+
+    @cached_property
+    def memories(self) -> "Memories":
+        from memora_cli.api.memories import Memories
+
+        return Memories(self.workspace)
+
+    @cached_property
+    def files(self) -> "Files":
+        from memora_cli.api.files import Files
+
+        return Files(self.workspace)
+
+    @cached_property
+    def backups(self) -> "Backups":
+        from memora_cli.api.backups import Backups
+
+        return Backups(self.workspace)
+
+    @cached_property
+    def graph(self) -> "Graph":
+        from memora_cli.api.graph import Graph
+
+        return Graph(self.workspace)
+
+    @cached_property
+    def analytics(self) -> "Analytics":
+        from memora_cli.api.analytics import Analytics
+
+        return Analytics(self.workspace)
+
+    @cached_property
+    def diagnosis(self) -> "Diagnosis":
+        from memora_cli.api.diagnosis import Diagnosis
+
+        return Diagnosis(self.workspace)
+
+    @cached_property
+    def conversations(self) -> "Conversations":
+        from memora_cli.api.conversations import Conversations
+
+        return Conversations(self.workspace)
+
+    @cached_property
+    def learning(self) -> "Learning":
+        from memora_cli.api.learning import Learning
+
+        return Learning(self.workspace)
+
+    @cached_property
+    def context(self) -> "Context":
+        from memora_cli.api.context import Context
+
+        return Context(self.workspace)
+
+    @cached_property
+    def knowledge(self) -> "Knowledge":
+        from memora_cli.api.knowledge import Knowledge
+
+        return Knowledge(self.workspace)
+
+    @cached_property
+    def config(self) -> "Config":
+        from memora_cli.api.config import Config
+
+        return Config(self.workspace)
+
+    @cached_property
+    def upkeep(self) -> "Upkeep":
+        from memora_cli.api.upkeep import Upkeep
+
+        return Upkeep(self.workspace)

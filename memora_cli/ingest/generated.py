@@ -25,9 +25,18 @@ def generate_views(workspace: Workspace, memories: Sequence[Memory]) -> dict[str
     generated = {}
     try:
         for memory in memories:
-            note = {"title": memory.title, "content": memory.content[:_CONTENT_CHARS], "trigger": memory.trigger}
-            messages = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": dump_json(note)}]
-            generated[memory.id] = _views(llm.complete(messages, model=workspace.settings.llm.view_model or None))
+            note = {
+                "title": memory.title,
+                "content": memory.content[:_CONTENT_CHARS],
+                "trigger": memory.trigger,
+            }
+            messages = [
+                {"role": "system", "content": _INSTRUCTIONS},
+                {"role": "user", "content": dump_json(note)},
+            ]
+            generated[memory.id] = _views(
+                llm.complete(messages, model=workspace.settings.llm.view_model or None)
+            )
     except ModelError as error:
         workspace.notify(f"Stored with rule-based views only: {error}")
     return generated

@@ -1,9 +1,10 @@
 """Building index entries and vectors. All the slow work happens here, outside any transaction."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
-from memora_cli.errors import ModelError
+from memora_cli.errors import ModelError, StoreError
 from memora_cli.ingest.views import entry_of, texts_to_analyse
 from memora_cli.memory import Memory
 from memora_cli.store import index, memories, vectors
@@ -12,6 +13,8 @@ from memora_cli.workspace import Workspace
 
 BATCH = 256
 """Enough texts to group by length, and few enough that the transaction after them is short."""
+
+_CATCH_UP_WAIT_MS = 400
 
 
 class Prepared(NamedTuple):
@@ -48,20 +51,15 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> Prepared:
     return Prepared(entries, found, embedder)
 
 
-def fill_vectors(workspace: Workspace) -> int:
-    """Embed the views that lack a vector, and return how many did. Each batch lands by itself."""
+def catch_up(workspace: Workspace) -> None:
+    """Fill in one batch of the vectors that are missing, if an embedder is at hand by now."""
     db = workspace.db
-    total = vectors.count_pending(db)
-    while texts := vectors.pending(db, BATCH):
+    with suppress(ModelError, StoreError):  # recall says what is still missing
         embedder = workspace.embedder()
-        workspace.progress("Embedding", max(0, total - vectors.count_pending(db)), total)
-        found = _embed(workspace, texts)
-        with db.write():
+        found = _embed(workspace, vectors.pending(db, BATCH))
+        with db.write(wait_ms=_CATCH_UP_WAIT_MS):
             if vectors.claim(db, embedder):
                 vectors.fill(db, found)
-    if total:
-        workspace.progress("Embedding", total, total)
-    return total
 
 
 def reindex(workspace: Workspace) -> int:
@@ -71,7 +69,11 @@ def reindex(workspace: Workspace) -> int:
     """
     db = workspace.db
     has_embedder = workspace.settings.embedding.provider != "none"
-    if has_embedder and (stored := vectors.embedder(db)) and stored.fingerprint != workspace.models.fingerprint():
+    if (
+        has_embedder
+        and (stored := vectors.embedder(db))
+        and stored.fingerprint != workspace.models.fingerprint()
+    ):
         workspace.models.embed(["ready"])  # the old vectors go only once the new model is known to work
         with db.write():
             vectors.clear(db)

@@ -24,5 +24,7 @@ def slug(text: str, columns: int = _SLUG_COLUMNS) -> str:
 
 def made_uri(memory: Memory, digits: int = 4) -> str:
     """The same text gets the same URI in every store, and its digest keeps it apart from similar ones."""
-    path = "_".join(filter(None, [slug(memory.title or memory.content), digest(memory.content).hex()[:digits]]))
+    path = "_".join(
+        filter(None, [slug(memory.title or memory.content), digest(memory.content).hex()[:digits]])
+    )
     return f"{_DOMAINS[memory.type]}://{path}"

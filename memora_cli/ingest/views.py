@@ -29,13 +29,17 @@ def entry_of(memory: Memory, analysed: Mapping[str, Analysis], generated: Sequen
     whole = analysed[_searchable(memory)]
     labels = {"term": memory.terms, "topic": memory.topics, "participant": memory.participants}
     nodes = [Node(kind, analysed[label].phrase, label) for kind in labels for label in labels[kind]]
-    return Entry([*views_of(memory), *generated], whole.words, whole.grams, [node for node in nodes if node.name])
+    return Entry(
+        [*views_of(memory), *generated], whole.words, whole.grams, [node for node in nodes if node.name]
+    )
 
 
 def _searchable(memory: Memory) -> str:
     path = memory.uri.partition("://")[2]
     parts = [memory.title, memory.content, *_new_facts(memory), memory.trigger, path]
-    return "\n".join(filter(None, [*parts, *memory.terms, *memory.topics, *memory.tags, *memory.participants]))
+    return "\n".join(
+        filter(None, [*parts, *memory.terms, *memory.topics, *memory.tags, *memory.participants])
+    )
 
 
 def _new_facts(memory: Memory) -> list[str]:

@@ -64,7 +64,9 @@ def write(
             if not all(_still_applies(db, change) for change in real):
                 continue
             for change in real:
-                memories.put(db, change.after, channel=workspace.channel, action=change.action or change.outcome)
+                memories.put(
+                    db, change.after, channel=workspace.channel, action=change.action or change.outcome
+                )
             prepared.store(db, prepared.entries)
             if also:
                 also(changes)
@@ -97,17 +99,23 @@ def plan_add(db: Database, fields: Fields, collection: Collection = Collection.M
             "or choose another URI."
         )
     lists = {name: tuple(dict.fromkeys(getattr(known, name) + getattr(new, name))) for name in LIST_FIELDS}
-    return Change(known, replace(known, **fields | lists | {"id": known.id, "uri": known.uri}))
+    merged: Fields = fields | lists | {"id": known.id, "uri": known.uri}
+    return Change(known, replace(known, **merged))
 
 
 def update(
-    workspace: Workspace, memory: Memory, fields: Mapping[str, object], *, action: str = "", keep_secrets: bool = False
+    workspace: Workspace,
+    memory: Memory,
+    fields: Mapping[str, object],
+    *,
+    action: str = "",
+    keep_secrets: bool = False,
 ) -> Change:
     """Replace some fields of a stored memory, and leave the others as they are by then."""
 
     def plan(cleaned: Fields) -> list[Change]:
         current = memories.resolve(workspace.db, memory.id, memory.scope, memory.collection)
-        return [Change(current, replace(current, **cleaned | {"id": current.id}), action)]
+        return [Change(current, replace(replace(current, **cleaned), id=current.id), action)]
 
     return write(workspace, [fields], plan, keep_secrets=keep_secrets)[0]
 
@@ -122,7 +130,9 @@ def _without_secrets(workspace: Workspace, records: Sequence[Fields]) -> list[Fi
         kinds.update(found)
         return text
 
-    cleaned = [fields | {name: clean(fields[name]) for name in _REDACTED if name in fields} for fields in records]
+    cleaned = [
+        fields | {name: clean(fields[name]) for name in _REDACTED if name in fields} for fields in records
+    ]
     if kinds:
         workspace.notify(f"Redacted before storing: {', '.join(sorted(kinds))}. --keep-secrets keeps them.")
     return cleaned
@@ -147,7 +157,9 @@ def _completed(db: Database, changes: Sequence[Change]) -> list[Change]:
             )
             taken.add((after.uri, after.scope))
             if before and (holder := _other_holder(db, after)):
-                raise Conflict(f"{after.uri} is taken by memory {holder.id} ({holder.scope}). Choose another URI.")
+                raise Conflict(
+                    f"{after.uri} is taken by memory {holder.id} ({holder.scope}). Choose another URI."
+                )
         completed.append(change._replace(after=after))
     return completed
 

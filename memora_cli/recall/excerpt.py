@@ -22,11 +22,13 @@ def excerpt(text: str, limit: int, candidate: Candidate) -> str:
 
 
 def by_match(pieces: Sequence[str], candidate: Candidate) -> list[int]:
-    """Positions from best to worst: those with cues, then those nearest to the best, what follows it first."""
+    """Positions from best to worst: those with cues, then by nearness to the best one."""
     cues = [cue.casefold() for cue in candidate.cues]
     folded = [piece.casefold() for piece in pieces]
     # An inflected cue still starts like the word in the text. One that is everywhere tells little.
-    holders = [{at for at, piece in enumerate(folded) if cue[: max(4, len(cue) - 3)] in piece} for cue in cues]
+    holders = [
+        {at for at, piece in enumerate(folded) if cue[: max(4, len(cue) - 3)] in piece} for cue in cues
+    ]
     passage = candidate.hits["semantic"].passage if "semantic" in candidate.hits else ""
     merits = [
         sum(1 / len(held) for held in holders if at in held) + 0.5 * (piece.strip() in passage)

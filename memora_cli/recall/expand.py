@@ -35,13 +35,18 @@ def expand(turn: Turn, query: Query, candidates: Sequence[Candidate]) -> Hits:
     settings, engine = turn.settings.graph_memory, turn.settings.recall_engine
     if not settings.enabled:
         return {}
-    seeds = [Reached(one.id, one.relevance, (one.uri,)) for one in candidates if one.relevance >= _SEED_RELEVANCE]
+    seeds = [
+        Reached(one.id, one.relevance, (one.uri,)) for one in candidates if one.relevance >= _SEED_RELEVANCE
+    ]
     seeds = seeds[:_FIRST_SEEDS]
     plain_kinds = ("link", "backlink", "term", "participant")
     hop_weights = [NEIGHBOUR_WEIGHT, settings.second_hop_weight][: settings.expansion_hops]
     lent = list(_walk(turn, seeds, "graph", hop_weights, (*plain_kinds, "topic")))
     if query.intent in _CHAIN_INTENTS:
-        kinds = plain_kinds * engine.chain_graph_expansion_enabled + ("topic",) * engine.chain_topic_expansion_enabled
+        kinds = (
+            plain_kinds * engine.chain_graph_expansion_enabled
+            + ("topic",) * engine.chain_topic_expansion_enabled
+        )
         decays = [engine.chain_hop_decay**hop for hop in range(1, engine.max_chain_hops + 1)]
         lent += _walk(turn, seeds, "chain", decays, kinds)
     hits: Hits = {}
@@ -76,13 +81,19 @@ def _walk(
     visited = {seed.memory_id for seed in seeds}
     for weight in hop_weights:
         reached = [
-            Reached(edge.memory_id, seed.evidence * _strength(edge, view), (*seed.path, f"{edge.kind} {edge.label}"))
+            Reached(
+                edge.memory_id,
+                seed.evidence * _strength(edge, view),
+                (*seed.path, f"{edge.kind} {edge.label}"),
+            )
             for seed in seeds
             for edge in graph.edges(turn.workspace.db, seed.memory_id, turn.request.only, MOST_SHARED)
             if edge.kind in kinds and edge.memory_id not in visited
         ]
         reached.sort(key=lambda one: -one.evidence)
-        yield from ((one.memory_id, Hit(one.evidence * weight, view, (" → ".join(one.path),))) for one in reached)
+        yield from (
+            (one.memory_id, Hit(one.evidence * weight, view, (" → ".join(one.path),))) for one in reached
+        )
         visited.update(one.memory_id for one in reached)
         seeds = reached[:_LATER_SEEDS]
 

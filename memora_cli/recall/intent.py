@@ -6,14 +6,17 @@ HISTORY_INTENTS = ("relationship", "temporal", "preference", "contextual")
 """Prompts that ask about the past. Anything else is a `lookup`."""
 
 _REFERS_BACK = (
-    r"\b(?:(?:that|this|the (?:same|other|last|previous)) (?:one|thing)|as before|like before|what about (?:it|that))\b"
+    r"\b(?:(?:that|this|the (?:same|other|last|previous)) (?:one|thing)"
+    r"|as before|like before|what about (?:it|that))\b"
     "|上次那|刚才那|之前那|刚刚那|那个呢|同样的|还是那|老样子|那件事"
 )
 _POINTS = r"\b(?:it|that|those|them)\b|那个|这个|它"
 _SHORT_PROMPT = 8
 _WORDING = {
     "contextual": _REFERS_BACK,
-    "relationship": r"\b(?:who|whom|whose|related to|relationship|depends? on|connected to)\b|谁|关系|有关|依赖",
+    "relationship": (
+        r"\b(?:who|whom|whose|related to|relationship|depends? on|connected to)\b|谁|关系|有关|依赖"
+    ),
     "temporal": (
         r"\b(?:when (?:did|was|were|had|has)|how long ago|last time|previously|earlier|back then|used to)\b"
         "|什么时候|何时|哪天|多久以前|上次|上回|以前|当时|曾经|(?:^|我们?|你)之前"

@@ -47,11 +47,15 @@ def merge(turn: Turn, query: Query, found: Mapping[str, Hits]) -> list[Candidate
         relevance = MAX_RELEVANCE / (1 + math.exp(-odds))
         parts |= bonuses(memory, turn.settings.recall, turn.request.now)
         score = final(relevance, parts)
-        candidates.append(Candidate(memory.id, memory.uri, score, relevance, parts, hits, cosine, memory=memory))
+        candidates.append(
+            Candidate(memory.id, memory.uri, score, relevance, parts, hits, cosine, memory=memory)
+        )
     return in_order(candidates, found, turn.settings)
 
 
-def in_order(candidates: Sequence[Candidate], found: Mapping[str, Hits], settings: Settings) -> list[Candidate]:
+def in_order(
+    candidates: Sequence[Candidate], found: Mapping[str, Hits], settings: Settings
+) -> list[Candidate]:
     """By score or, under `rrf`, by the stages' ranks. Ties go to priority, then URI."""
     fused = dict.fromkeys((candidate.id for candidate in candidates), 0.0)
     if settings.recall.fusion.strategy == "rrf":

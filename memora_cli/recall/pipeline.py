@@ -55,7 +55,9 @@ def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Rec
             result = _answer(turn, result)
         except (TimeoutError, ModelLate):
             turn.outcome = "skipped"
-            turn.notices.append(f"Recall was skipped: it passed recall.safety.timeout_ms ({safety.timeout_ms}).")
+            turn.notices.append(
+                f"Recall was skipped: it passed recall.safety.timeout_ms ({safety.timeout_ms})."
+            )
     return replace(
         result,
         outcome=turn.outcome,
@@ -72,7 +74,9 @@ def _answer(turn: Turn, result: Recall) -> Recall:
     with turn.clock.step("rerank"):
         candidates, reranker = rerank(turn, query, candidates)
     with turn.clock.step("select"):
-        confidence = max(one.score for one in candidates) if candidates and turn.outcome == "complete" else None
+        confidence = (
+            max(one.score for one in candidates) if candidates and turn.outcome == "complete" else None
+        )
         routing = route(turn.settings, turn.request, query.intent, confidence)
         candidates, block = select(candidates, routing, turn.settings, turn.request, result.query_id)
     return replace(
@@ -130,7 +134,9 @@ def _load_models(turn: Turn) -> bool:
                 workspace.models.analyse(["中文"])  # loads jieba
             return False
     if waiting := vectors.count_pending(workspace.db):
-        turn.degrade(f"{count(waiting, 'view')} of memories still lack a vector. `memora reindex` fills them in.")
+        turn.degrade(
+            f"{count(waiting, 'view')} of memories still lack a vector. `memora reindex` fills them in."
+        )
     return True
 
 

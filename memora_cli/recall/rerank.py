@@ -19,7 +19,7 @@ Step = Callable[[Turn, Query, list[Candidate]], list[Candidate]]
 _MMR_BALANCE = 0.7
 _MMR_PICKS = 20
 _DISTINCT_COSINE = 0.9
-"""Texts on one subject reach this and still say different things. Only beyond it do they repeat each other."""
+"""Texts on one subject reach this and still say different things. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
 _CROSS_ENCODER_WEIGHT = 0.3
 _CROSS_ENCODER_CHARS = 600
@@ -54,12 +54,16 @@ def _mmr(turn: Turn, candidates: list[Candidate]) -> list[Candidate]:
     threshold = turn.settings.recall.display.min_display_score
     waiting = [one for one in candidates if one.score >= threshold]
     # Under rrf the order isn't the scores' own, and it is the order that must be weighed.
-    merit = dict(zip((one.id for one in waiting), sorted((one.score for one in waiting), reverse=True), strict=True))
+    merit = dict(
+        zip((one.id for one in waiting), sorted((one.score for one in waiting), reverse=True), strict=True)
+    )
     gists = {key: array("f", vector) for key, vector in vectors.gists(turn.workspace.db, merit).items()}
     repeats = dict.fromkeys(merit, 0.0)
     chosen: list[Candidate] = []
     while len(waiting) > 1 and len(chosen) < _MMR_PICKS:
-        pick = max(waiting, key=lambda one: _MMR_BALANCE * merit[one.id] - (1 - _MMR_BALANCE) * repeats[one.id])
+        pick = max(
+            waiting, key=lambda one: _MMR_BALANCE * merit[one.id] - (1 - _MMR_BALANCE) * repeats[one.id]
+        )
         chosen.append(pick)
         waiting = [one for one in waiting if one is not pick]
         for other in waiting:
@@ -81,7 +85,10 @@ def _by_cross_encoder(turn: Turn, query: Query, candidates: list[Candidate]) -> 
     timeout = turn.own_budget(turn.settings.reranker.timeout_ms)
     logits = turn.workspace.models.rerank(_asked(query), texts, timeout=timeout)
     # Alone, the cross-encoder ranks worse than the stages do; blended with them, better.
-    blended = [_odds(one.score) + _CROSS_ENCODER_WEIGHT * logit for one, logit in zip(candidates, logits, strict=True)]
+    blended = [
+        _odds(one.score) + _CROSS_ENCODER_WEIGHT * logit
+        for one, logit in zip(candidates, logits, strict=True)
+    ]
     return _reordered(candidates, blended)
 
 
@@ -127,5 +134,9 @@ def _is_rating(value: object) -> bool:
     return isinstance(value, int | float) and 0 <= value <= 10
 
 
-_STEPS: dict[str, Step] = {"embedding_similarity": _by_cosine, "cross_encoder": _by_cross_encoder, "llm": _by_llm}
+_STEPS: dict[str, Step] = {
+    "embedding_similarity": _by_cosine,
+    "cross_encoder": _by_cross_encoder,
+    "llm": _by_llm,
+}
 _STRATEGIES = {"mmr": (), "hybrid": ("cross_encoder", "llm")} | {name: (name,) for name in _STEPS}

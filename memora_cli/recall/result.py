@@ -52,8 +52,13 @@ class Candidate:
     @property
     def cues(self) -> tuple[str, ...]:
         """The words that matched."""
-        found = (cue for stage in STAGES if stage in self.hits for cue in self.hits[stage].cues)
+        found = (cue for stage in STAGES[:-1] if stage in self.hits for cue in self.hits[stage].cues)
         return tuple({cue.casefold(): cue for cue in found}.values())
+
+    @property
+    def lead(self) -> Hit | None:
+        """The finding of the stage that contributed most."""
+        return self.hits[max(self.hits, key=lambda stage: self.parts.get(stage, 0))] if self.hits else None
 
     @property
     def source(self) -> Memory:
@@ -82,8 +87,13 @@ class Candidate:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Candidate":
-        hits = {stage: Hit(hit["score"], hit["view"], tuple(hit["cues"])) for stage, hit in record["stages"].items()}
-        return cls(hits=hits, **{name: value for name, value in record.items() if name not in ("stages", "cues")})
+        hits = {
+            stage: Hit(hit["score"], hit["view"], tuple(hit["cues"]))
+            for stage, hit in record["stages"].items()
+        }
+        return cls(
+            hits=hits, **{name: value for name, value in record.items() if name not in ("stages", "cues")}
+        )
 
 
 class Reading(NamedTuple):
@@ -146,7 +156,10 @@ class Recall:
         return tuple(candidate for candidate in self.candidates if candidate.status != "withheld")
 
     def to_json(self) -> dict[str, Any]:
-        shown = [{"id": one.id, "uri": one.uri, "score": round(one.score, 4), "text": one.text} for one in self.shown]
+        shown = [
+            {"id": one.id, "uri": one.uri, "score": round(one.score, 4), "text": one.text}
+            for one in self.shown
+        ]
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         head = {"query_id": self.query_id, "prompt": self.prompt, "preset": self.preset, "shown": shown}
         return head | fields | {"selected": len(shown)}
@@ -154,7 +167,9 @@ class Recall:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Recall":
         def tuples(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {name: tuple(value) if isinstance(value, list) else value for name, value in values.items()}
+            return {
+                name: tuple(value) if isinstance(value, list) else value for name, value in values.items()
+            }
 
         values = tuples({name: record[name] for name in cls.__dataclass_fields__})
         values |= {

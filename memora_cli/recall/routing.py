@@ -66,7 +66,15 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
         reasons.append(f"the budget is cut to the headroom of {budget} characters")
     items = min(preset.max_items, settings.recall.display.max_display_items or preset.max_items)
     return Routing(
-        mode, configured, recommended, name, tuple(reasons), budget, items, preset.body_chars, preset.metadata_chars
+        mode,
+        configured,
+        recommended,
+        name,
+        tuple(reasons),
+        budget,
+        items,
+        preset.body_chars,
+        preset.metadata_chars,
     )
 
 

@@ -37,10 +37,14 @@ def select(
         reason, detail = objection or (None, None)
         judged.append(replace(candidate, rank=rank, reason=reason, detail=detail))
     shown = dict(zip((one.id for one in chosen), texts, strict=True))
-    return [replace(one, status="shown", text=shown[one.id]) if one.id in shown else one for one in judged], text
+    return [
+        replace(one, status="shown", text=shown[one.id]) if one.id in shown else one for one in judged
+    ], text
 
 
-def fit(chosen: Sequence[Candidate], routing: Routing, query_id: str, style: str) -> tuple[list[str], str] | None:
+def fit(
+    chosen: Sequence[Candidate], routing: Routing, query_id: str, style: str
+) -> tuple[list[str], str] | None:
     """The fullest texts whose block keeps to the budget, and that block."""
     for share in _SHARES:
         texts = [block.text_of(one, routing, share) for one in chosen]
@@ -55,7 +59,10 @@ def _objection(
 ) -> tuple[str, str] | None:
     threshold, floor = settings.recall.display.min_display_score, settings.recall.similarity
     if candidate.score < threshold:
-        return "threshold", f"{max(0.01, threshold - candidate.score):.2f} below the threshold of {threshold:.2f}"
+        return (
+            "threshold",
+            f"{max(0.01, threshold - candidate.score):.2f} below the threshold of {threshold:.2f}",
+        )
     if floor.enabled and candidate.cosine is not None and candidate.cosine < floor.threshold:
         return "similarity", f"its cosine of {candidate.cosine:.2f} is below {floor.threshold:.2f}"
     if rank > top_k:

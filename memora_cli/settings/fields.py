@@ -98,3 +98,8 @@ class Key(_Member, Generic[T]):
         if not low <= number <= high:
             raise ValueError(raw)
         return number
+
+
+def spelled(value: Value) -> str:
+    """A value as people write it on a command line."""
+    return str(value).lower() if isinstance(value, bool) else str(value)

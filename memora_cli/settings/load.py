@@ -61,7 +61,9 @@ def read_text(path: Path) -> str:
     except FileNotFoundError:
         return ""
     except OSError as error:
-        raise SettingsError(f"cannot read {path}: {error.strerror}. Check --config and MEMORA_HOME.") from None
+        raise SettingsError(
+            f"cannot read {path}: {error.strerror}. Check --config and MEMORA_HOME."
+        ) from None
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "gb18030", "cp1252"):
         try:

@@ -81,7 +81,11 @@ class Difference(NamedTuple):
 
 
 def differences(settings: Settings, tier: Tier) -> list[Difference]:
-    return [Difference(key, settings[key], value) for key, value in tier.values().items() if settings[key] != value]
+    return [
+        Difference(key, settings[key], value)
+        for key, value in tier.values().items()
+        if settings[key] != value
+    ]
 
 
 def nearest(settings: Settings) -> Tier:

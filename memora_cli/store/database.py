@@ -50,11 +50,11 @@ class Database:
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[Row]:
         with self.explained():
-            return self.connection.execute(sql, parameters).fetchall()  # type: ignore[arg-type]
+            return self.connection.execute(sql, parameters).fetchall()
 
     def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[Row]:
         with self.explained():
-            yield from self.connection.execute(sql, parameters)  # type: ignore[arg-type]
+            yield from self.connection.execute(sql, parameters)
 
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
         """The first column of the first row, or None."""
@@ -68,7 +68,7 @@ class Database:
 
     def run_many(self, sql: str, rows: Iterable[Parameters]) -> None:
         with self.explained():
-            self.connection.executemany(sql, rows)  # type: ignore[arg-type]
+            self.connection.executemany(sql, rows)
 
     @contextmanager
     def write(self, *, wait_ms: int | None = None) -> Iterator[None]:

@@ -38,7 +38,11 @@ class Filter(NamedTuple):
 
         for column, value in self.asker._asdict().items() if self.asker else ():
             require(f"(m.{column} IS NULL OR m.{column} = {{}})", value)
-        for column, allowed in ("status", self.statuses), ("type", self.types), ("collection", self.collections):
+        for column, allowed in (
+            ("status", self.statuses),
+            ("type", self.types),
+            ("collection", self.collections),
+        ):
             if allowed:
                 require(f"m.{column} IN ({', '.join(['{}'] * len(allowed))})", *map(str, allowed))
         optional = {

@@ -45,6 +45,6 @@ def put(db: Database, memory_id: str, entry: Entry, vectors: Mapping[str, bytes]
         [(node.name, node.kind, key, node.label) for node in entry.nodes],
     )
     db.run(
-        "INSERT OR REPLACE INTO words (rowid, words, grams) VALUES (?, ?, ?)",
+        "INSERT OR REPLACE INTO words (rowid, tokens, grams) VALUES (?, ?, ?)",
         (key, " ".join(entry.words), " ".join(entry.grams)),
     )

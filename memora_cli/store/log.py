@@ -46,7 +46,9 @@ _KEY = "(SELECT key FROM recalls WHERE query_id = ?)"
 def append(db: Database, recall: Logged, trace: str, shown: Sequence[Shown], keep_since: datetime) -> None:
     """Log a recall, and drop a few of those that have outlived the retention."""
     with db.write(wait_ms=_WAIT_MS):
-        key = db.value(f"INSERT INTO recalls ({COLUMNS}) VALUES ({', '.join('?' * len(recall))}) RETURNING key", recall)
+        key = db.value(
+            f"INSERT INTO recalls ({COLUMNS}) VALUES ({', '.join('?' * len(recall))}) RETURNING key", recall
+        )
         db.run("INSERT INTO traces VALUES (?, ?)", (key, trace))
         db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?)", [(key, *row) for row in shown])
         for table in ("recalls", "changes"):
@@ -61,11 +63,15 @@ def find(db: Database, name: str) -> Logged:
     if name == "last":
         rows = db.rows(f"SELECT {COLUMNS} FROM recalls ORDER BY key DESC LIMIT 1")
     else:
-        rows = db.rows(f"SELECT {COLUMNS} FROM recalls WHERE query_id BETWEEN ?1 AND ?1 || '~' LIMIT 5", (name,))
+        rows = db.rows(
+            f"SELECT {COLUMNS} FROM recalls WHERE query_id BETWEEN ?1 AND ?1 || '~' LIMIT 5", (name,)
+        )
     if not rows or not name:
         raise NotFound(f"no logged recall has the query id {name!r}. `memora analytics queries` lists them.")
     if len(rows) > 1:
-        raise Conflict(f"several query ids start with {name}: {', '.join(row[0] for row in rows)}. Give more of it.")
+        raise Conflict(
+            f"several query ids start with {name}: {', '.join(row[0] for row in rows)}. Give more of it."
+        )
     return Logged(*rows[0])
 
 

@@ -33,21 +33,29 @@ def by_ids(db: Database, ids: Iterable[str]) -> dict[str, Memory]:
     return {memory.id: memory for memory in found}
 
 
-def by_uri(db: Database, uri: str, scope: Scope, collection: Collection = Collection.MEMORIES) -> Memory | None:
+def by_uri(
+    db: Database, uri: str, scope: Scope, collection: Collection = Collection.MEMORIES
+) -> Memory | None:
     """The memory that has this URI in exactly this scope."""
     return _first(db, f"m.uri = ? AND {_IN_SCOPE}", (uri, *scope, collection.value))
 
 
-def by_content(db: Database, text: str, scope: Scope, collection: Collection = Collection.MEMORIES) -> Memory | None:
+def by_content(
+    db: Database, text: str, scope: Scope, collection: Collection = Collection.MEMORIES
+) -> Memory | None:
     """The oldest memory that has this content in exactly this scope."""
-    return _first(db, f"m.digest = ? AND {_IN_SCOPE} ORDER BY m.key", (digest(text), *scope, collection.value))
+    return _first(
+        db, f"m.digest = ? AND {_IN_SCOPE} ORDER BY m.key", (digest(text), *scope, collection.value)
+    )
 
 
 def resolve(db: Database, name: str, asker: Scope, collection: Collection = Collection.MEMORIES) -> Memory:
     """The memory that an id or URI means: the most specific that the asker sees, else the only one."""
     named = where(db, "(m.id = ?1 OR m.uri = ?1) AND m.collection = ?2", (name, collection.value))
     if not named:
-        raise NotFound(f"no memory has the id or URI {name}. `memora search WORDS` finds memories by their text.")
+        raise NotFound(
+            f"no memory has the id or URI {name}. `memora search WORDS` finds memories by their text."
+        )
     if visible := [memory for memory in named if asker.sees(memory.scope)]:
         fewest_unset = min(memory.scope.count(None) for memory in visible)
         named = [memory for memory in visible if memory.scope.count(None) == fewest_unset]
@@ -106,7 +114,10 @@ def remove(db: Database, memory: Memory, *, channel: str) -> None:
 
 def _count_change(db: Database, memory: Memory, channel: str, kind: str) -> None:
     if memory.collection is Collection.MEMORIES:
-        db.run("INSERT INTO changes VALUES (?, ?, ?, ?, ?)", (iso(utc_now()), channel, kind, memory.agent, memory.project))
+        db.run(
+            "INSERT INTO changes VALUES (?, ?, ?, ?, ?)",
+            (iso(utc_now()), channel, kind, memory.agent, memory.project),
+        )
 
 
 def _first(db: Database, condition: str, parameters: Parameters) -> Memory | None:

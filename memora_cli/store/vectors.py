@@ -12,6 +12,11 @@ class Embedder(NamedTuple):
     name: str
     fingerprint: str
 
+    def unlike(self, configured: str) -> str:
+        """What to say when the store's vectors are this model's and the configured one is another."""
+        made_by = "another build of it" if self.name == configured else self.name
+        return f"the embedding model is {configured}, but the store's vectors were made by {made_by}"
+
 
 def embedder(db: Database) -> Embedder | None:
     """The model behind the store's vectors, or None while it has no vector."""

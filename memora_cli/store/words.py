@@ -21,7 +21,7 @@ def search(db: Database, tokens: Iterable[str], only: Filter, limit: int) -> lis
         return []
     condition, parameters = only.sql()
     rows = db.rows(
-        f"""SELECT best.id, best.score, words.words, words.grams FROM (
+        f"""SELECT best.id, best.score, words.tokens, words.grams FROM (
             SELECT m.key, m.id, -bm25(words, 1.0, 0.3) AS score
             FROM words CROSS JOIN memories AS m ON m.key = words.rowid
             WHERE words MATCH :expression AND {condition} ORDER BY score DESC, m.key LIMIT :limit

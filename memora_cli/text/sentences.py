@@ -13,7 +13,9 @@ def sentences(text: str, longest: int | None = None) -> list[str]:
     A sentence of more than `longest` characters is cut at a pause.
     """
     ends = [match.end() for match in _END.finditer(text)]
-    pieces = [text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True) if start < end]
+    pieces = [
+        text[start:end] for start, end in zip([0, *ends], [*ends, len(text)], strict=True) if start < end
+    ]
     return [part for piece in pieces for part in _at_pauses(piece, longest)] if longest else pieces
 
 

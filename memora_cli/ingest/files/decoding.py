@@ -26,7 +26,7 @@ _NOT_TEXT = {
 
 
 def decoded(file: IO[bytes], name: str, encoding: str | None, notify: Notify) -> IO[str]:
-    """The text of a seekable file, with plain line ends and no byte-order mark. All of it is known to decode."""
+    """The text of a seekable file, with plain line ends and no byte-order mark. All of it decodes."""
     if encoding:
         _require(file, name, _known(encoding))
     else:

@@ -14,7 +14,7 @@ CREATE INDEX views_by_digest ON views (digest);
 CREATE INDEX views_pending ON views (key) WHERE vector IS NULL;
 
 -- Tokens of memora's own tokeniser with spaces between. The rowid is the memory's key.
-CREATE VIRTUAL TABLE words USING fts5 (words, grams, tokenize = "ascii tokenchars '_-./@+#'");
+CREATE VIRTUAL TABLE words USING fts5 (tokens, grams, tokenize = "ascii tokenchars '_-./@+#'");
 INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
 CREATE VIRTUAL TABLE vocabulary USING fts5vocab (words, row);
 CREATE TRIGGER forget_words AFTER DELETE ON memories BEGIN

@@ -1,0 +1,25 @@
+"""The entry point. A hook runs before every prompt, so it goes around Typer and Rich."""
+
+import io
+import sys
+
+
+def main() -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whatever the locale or code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    arguments = sys.argv[1:]
+    try:
+        if arguments[:1] == ["hook"] and "--help" not in arguments:
+            from memora_cli.agents import hook
+
+            return hook.main(arguments[1:])
+        from memora_cli.cli import app
+
+        return app.main(arguments)
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

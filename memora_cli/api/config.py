@@ -1,0 +1,131 @@
+"""Reading and changing settings, one by one or as a tier."""
+
+import builtins
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from memora_cli.settings import tiers
+from memora_cli.settings.fields import Value
+from memora_cli.settings.load import load
+from memora_cli.settings.schema import KEYS, Settings, known, parse
+from memora_cli.settings.tiers import Difference, Tier
+from memora_cli.workspace import Workspace
+
+
+class Setting(NamedTuple):
+    key: str
+    value: Value
+    default: Value
+    source: str
+    """`default`, `file`, a variable's name, or `--set`."""
+    help: str
+
+
+class Changed(NamedTuple):
+    key: str
+    before: Value
+    after: Value
+
+
+class TierChange(NamedTuple):
+    before: str
+    tier: str
+    settings: builtins.list[Changed]
+    """Every key that a tier sets, changed or not."""
+    dry_run: bool
+    advice: builtins.list[str]
+
+
+class TierReport(NamedTuple):
+    tier: str
+    auto: bool
+    lean: bool
+    exact: bool
+    """False where `tier` is only the nearest one."""
+    differences: builtins.list[Difference]
+    warnings: builtins.list[str]
+
+
+class Config:
+    """A bad value in the file doesn't stop any of this, since this is how it gets mended."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    @property
+    def problems(self) -> builtins.list[str]:
+        return self._workspace.loaded.problems
+
+    def get(self, key: str) -> Value:
+        return self._settings[key]
+
+    def list(self, prefix: str = "") -> builtins.list[Setting]:
+        keys = [key for key in KEYS if key.startswith(prefix)] or [known(prefix)]
+        sources = self._workspace.loaded.sources
+        return [
+            Setting(key, self.get(key), KEYS[key].default, sources.get(key, "default"), KEYS[key].help)
+            for key in keys
+        ]
+
+    def set(self, key: str, value: object) -> Changed:
+        return self._write({key: parse(key, value)})[0]
+
+    def unset(self, key: str) -> Changed:
+        """Remove a key from the file, so that its default holds."""
+        return self._write({known(key): None})[0]
+
+    def tier(self) -> TierReport:
+        tier = tiers.nearest(self._settings)
+        differences = tiers.differences(self._settings, tier)
+        return TierReport(*tier, not differences, differences, tiers.traps(self._settings))
+
+    def tiers(self) -> dict[str, dict[str, Value]]:
+        """What each tier sets."""
+        return {name: Tier(name).values() for name in tiers.TIERS}
+
+    def set_tier(
+        self, name: str, *, auto: bool = False, lean: bool = False, dry_run: bool = False
+    ) -> TierChange:
+        tier, before = Tier.named(name, auto=auto, lean=lean), tiers.nearest(self._settings)
+        label = f"near {before}" if tiers.differences(self._settings, before) else str(before)
+        advice = self._advice(self._settings.changed(tier.values()))
+        return TierChange(label, str(tier), self._write(tier.values(), dry_run=dry_run), dry_run, advice)
+
+    @property
+    def _settings(self) -> Settings:
+        return self._workspace.loaded.settings
+
+    def _write(self, values: Mapping[str, Value | None], *, dry_run: bool = False) -> builtins.list[Changed]:
+        from memora_cli.settings.file import write_values
+
+        workspace, loaded = self._workspace, self._workspace.loaded
+        after = {key: KEYS[key].default if value is None else value for key, value in values.items()}
+        if any("injection_hybrid_" in key for key in after):
+            self._settings.changed(after)  # refuses a range that is out of order
+        changes = [Changed(key, self.get(key), value) for key, value in after.items()]
+        for key, value in after.items():
+            if (source := loaded.sources.get(key, "file")) not in ("file", "CI") and self.get(key) != value:
+                workspace.notify(
+                    f"{source} overrides the file, so {key} stays {self.get(key)} while it is given."
+                )
+        if not dry_run:
+            write_values(workspace.paths.config, values)
+            overrides = {key: self.get(key) for key, source in loaded.sources.items() if source == "--set"}
+            workspace.close()
+            workspace.loaded = load(workspace.paths.config, overrides)
+        return changes
+
+    def _advice(self, settings: Settings) -> builtins.list[str]:
+        if settings.reranker.strategy != "hybrid":
+            return []
+        from memora_cli.models.service import Models
+
+        advice = []
+        models = Models(settings, self._workspace.paths.cache).installed()
+        if not any(model.role == "reranker" and model.configured and model.ready for model in models):
+            advice.append(
+                "`memora model pull --reranker` fetches the local reranker that this tier blends in."
+            )
+        if not (settings.llm.base_url and settings.llm.model):
+            advice.append("No LLM is configured, so no call is made. llm.base_url and llm.model add one.")
+        return advice

@@ -1,0 +1,74 @@
+"""Links between memories, and what surrounds one."""
+
+from typing import NamedTuple
+
+from memora_cli.errors import InputError
+from memora_cli.memory import Memory, Status
+from memora_cli.recall.expand import MOST_SHARED
+from memora_cli.store import graph, memories
+from memora_cli.store.filters import Filter
+from memora_cli.workspace import Workspace
+
+_VISIBLE = Filter(statuses=(Status.ACTIVE, Status.ARCHIVED))
+
+
+class Link(NamedTuple):
+    source: str
+    target: str
+    kind: str | None
+    changed: bool
+
+
+class Branch(NamedTuple):
+    id: str
+    uri: str
+    status: Status
+    via: list[str]
+    """The links, terms, topics and participants that lead here from the branch above."""
+    branches: list["Branch"]
+
+
+class Graph:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def link(self, source: str, target: str, kind: str = "related") -> Link:
+        """Tie two memories, so that a strong match on one brings the other near."""
+        one, other = self._pair(source, target)
+        if not kind.replace("-", "_").isidentifier():
+            raise InputError(f"a link's kind is one word, such as related or depends_on, not {kind!r}.")
+        with self._workspace.db.write():
+            return Link(one.uri, other.uri, kind, graph.link(self._workspace.db, one.id, other.id, kind))
+
+    def unlink(self, source: str, target: str) -> Link:
+        one, other = self._pair(source, target)
+        with self._workspace.db.write():
+            return Link(one.uri, other.uri, None, graph.unlink(self._workspace.db, one.id, other.id))
+
+    def show(self, name: str, hops: int = 2) -> Branch:
+        """The memories within some hops of one, each at its shortest distance."""
+        db, memory = self._workspace.db, self._resolve(name)
+        root = Branch(memory.id, memory.uri, memory.status, [], [])
+        placed, level = {root.id}, [root]
+        for _ in range(hops):
+            for branch in level:
+                ways: dict[str, list[str]] = {}
+                for edge in graph.edges(db, branch.id, _VISIBLE, MOST_SHARED):
+                    if edge.memory_id not in placed:
+                        ways.setdefault(edge.memory_id, []).append(f"{edge.kind} {edge.label}")
+                found = memories.by_ids(db, ways)
+                branch.branches.extend(
+                    Branch(key, found[key].uri, found[key].status, ways[key], []) for key in ways
+                )
+                placed.update(ways)
+            level = [child for branch in level for child in branch.branches]
+        return root
+
+    def _pair(self, source: str, target: str) -> tuple[Memory, Memory]:
+        one, other = self._resolve(source), self._resolve(target)
+        if one.id == other.id:
+            raise InputError(f"{one.uri} cannot be linked to itself. Name two memories.")
+        return one, other
+
+    def _resolve(self, name: str) -> Memory:
+        return memories.resolve(self._workspace.db, name, self._workspace.scope())

@@ -1,0 +1,41 @@
+"""From a caller's arguments to a recall, and into the log."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from memora_cli.errors import InputError
+from memora_cli.memory import MemoryType
+from memora_cli.recall import pipeline
+from memora_cli.recall.request import Request
+from memora_cli.recall.result import Recall
+from memora_cli.store import vectors
+from memora_cli.workspace import Workspace
+
+
+def recall(workspace: Workspace, request: Request, *, log: bool) -> Recall:
+    if workspace.patient and vectors.count_pending(workspace.db):
+        from memora_cli.ingest.indexing import catch_up
+
+        catch_up(workspace)
+    result = pipeline.run(workspace, request)
+    if not log:
+        return result
+    from memora_cli.recall.log import record
+
+    return record(workspace, result, request.session)
+
+
+def clock_of(as_of: datetime | str | None) -> datetime:
+    """The present in the local zone, where "yesterday" is meant, or the time given."""
+    if isinstance(as_of, str):
+        from memora_cli.text.dates import parse_time
+
+        return parse_time(as_of)
+    return as_of if as_of and as_of.tzinfo else (as_of or datetime.now()).astimezone()  # noqa: DTZ005
+
+
+def types_of(names: Sequence[str]) -> tuple[MemoryType, ...]:
+    try:
+        return tuple(MemoryType(name.strip().upper().replace("-", "_")) for name in names)
+    except ValueError:
+        raise InputError(f"a type is one of {', '.join(MemoryType)}, not {', '.join(names)}.") from None

@@ -1,0 +1,30 @@
+"""The health of the store, its indexes and the models."""
+
+from memora_cli.ingest import indexing
+from memora_cli.insight.health import Health, examine
+from memora_cli.models.service import ModelInfo
+from memora_cli.workspace import Workspace
+
+
+class Upkeep:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def status(self, *, check: bool = False) -> Health:
+        """What is there, and what to do about anything wrong. `check` reads the whole store."""
+        return examine(self._workspace, check=check)
+
+    def reindex(self) -> int:
+        """Derive views, vectors, words and graph again. Returns the number of memories."""
+        return indexing.reindex(self._workspace)
+
+    def pull_model(self, *, reranker: bool = False) -> ModelInfo:
+        """Download and prepare the embedder or the reranker, or verify and repair it."""
+        return self._workspace.models.pull(reranker=reranker)
+
+    def list_models(self) -> list[ModelInfo]:
+        return self._workspace.models.installed()
+
+    def unload_models(self) -> bool:
+        """Stop the worker. Returns whether one was running."""
+        return self._workspace.models.unload()

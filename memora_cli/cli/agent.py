@@ -1,0 +1,5 @@
+"""`memora agent`."""
+
+import typer
+
+app = typer.Typer()

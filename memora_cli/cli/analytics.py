@@ -1,0 +1,5 @@
+"""`memora analytics`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,122 @@
+"""The `memora` command: which module holds each subcommand, and how errors end."""
+
+import os
+import sys
+from collections.abc import Iterator, MutableMapping, Sequence
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from memora_cli.cli import shared, terminal
+from memora_cli.errors import MemoraError
+from memora_cli.version import __version__
+
+PANELS = {
+    "Recall": "add recall trace why use tier",
+    "Measure": "analytics eval lint",
+    "Memories": "get list search update archive suppress activate delete history rollback graph "
+    "review evolve",
+    "Agents": "agent hook mcp conversation context knowledge ask",
+    "Store": "import export backup restore reindex status config model",
+}
+_PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names.split()}
+_SHARED_MODULES = {
+    "browse": "get list search",
+    "manage": "update archive suppress activate delete",
+    "history": "history rollback",
+    "files": "import export",
+    "backup": "backup restore",
+    "analytics": "use",
+    "evaluate": "eval",
+    "review": "evolve",
+    "agent": "hook mcp",
+    "status": "reindex",
+}
+"""Any other command is in the module of its own name."""
+
+
+class _Commands(MutableMapping[str, Any]):
+    """Subcommands, each imported when it is asked for: building all of them takes longer than a recall."""
+
+    def __init__(self) -> None:
+        self._built: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        panel = _PANEL_OF[name]
+        if name not in self._built:
+            module = next(
+                (module for module, names in _SHARED_MODULES.items() if name in names.split()), name
+            )
+            self._built |= typer.main.get_group(import_module(f"memora_cli.cli.{module}").app).commands
+        command = self._built[name]
+        command.rich_help_panel = panel
+        return shared.with_shared_options(command)
+
+    def __setitem__(self, name: str, command: Any) -> None:
+        self._built[name] = command
+
+    def __delitem__(self, name: str) -> None:
+        del self._built[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_PANEL_OF)
+
+    def __len__(self) -> int:
+        return len(_PANEL_OF)
+
+
+class _Root(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.commands = _Commands()
+
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except BrokenPipeError:  # the reader has what it wanted, as with `| head`
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"memora {__version__}")
+        raise typer.Exit
+
+
+app = typer.Typer(cls=_Root, no_args_is_help=True, context_settings={"help_option_names": ["--help", "-h"]})
+
+
+@app.callback()
+def memora(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Long-term memory for AI agents: the few memories that help with a prompt, or none.
+
+    Example: memora add "We use pnpm, not npm." && memora recall "npm or pnpm?"
+    """
+
+
+def root() -> Any:
+    return shared.with_shared_options(typer.main.get_command(app), below=False)
+
+
+def main(arguments: Sequence[str]) -> int:
+    try:
+        root().main(arguments, prog_name="memora", obj=shared.Invocation(), windows_expand_args=False)
+    except SystemExit as leaving:
+        return int(leaving.code or 0)
+    except MemoraError as error:
+        terminal.complain("failed" if error.exit_code == 1 else "error", str(error))
+        return error.exit_code
+    except OSError as error:
+        terminal.complain("error", f"{error.filename or 'output'}: {error.strerror or error}.")
+        return MemoraError.exit_code
+    return 0

@@ -1,0 +1,5 @@
+"""`memora ask`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`memora backup`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`memora context`."""
+
+import typer
+
+app = typer.Typer()

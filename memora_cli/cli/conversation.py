@@ -1,0 +1,5 @@
+"""`memora conversation`."""
+
+import typer
+
+app = typer.Typer()

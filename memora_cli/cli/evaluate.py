@@ -1,0 +1,5 @@
+"""`memora evaluate`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`memora files`."""
+
+import typer
+
+app = typer.Typer()

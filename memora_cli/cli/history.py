@@ -1,0 +1,5 @@
+"""`memora history`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`memora knowledge`."""
+
+import typer
+
+app = typer.Typer()

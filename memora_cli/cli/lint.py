@@ -1,0 +1,5 @@
+"""`memora lint`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,5 @@
+"""`memora manage`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,134 @@
+"""`memora recall`."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options, terminal
+from memora_cli.cli.shared import open_memora, text_or_stdin, wants_json
+from memora_cli.cli.terminal import Column
+from memora_cli.errors import CheckFailed, InputError, ModelError
+from memora_cli.text.safe import dump_json, one_line
+
+if TYPE_CHECKING:
+    from memora_cli.recall.result import Recall
+
+app = typer.Typer()
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    BLOCK = "block"
+    POINTERS = "pointers"
+
+
+@app.command()
+def recall(
+    ctx: typer.Context,
+    prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
+    format: Annotated[Format, Option(help="A table, the text for a model, or only pointers.")] = Format.TABLE,
+    batch: Annotated[
+        str | None, Option(help='Read {"prompt": …} lines and print a JSON line for each.', metavar="FILE")
+    ] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    from_conversation: options.FromConversation = None,
+    types: options.Types = None,
+    as_of: options.AsOf = None,
+    session: options.Session = None,
+    tools: options.Tools = False,
+    headroom: options.Headroom = None,
+    channel: options.Channel = "cli",
+    no_log: Annotated[bool, Option("--no-log", help="Leave it out of the log and analytics.")] = False,
+    expect: Annotated[
+        list[str] | None, Option(help="Exit 1 unless this memory shows.", metavar="URI")
+    ] = None,
+    fail_empty: Annotated[bool, Option("--fail-empty", help="Exit 1 if nothing shows.")] = False,
+    require_model: options.RequireModel = False,
+) -> None:
+    """Show the few memories that help with a prompt, or nothing.
+
+    Example: memora recall "how do we retry refund callbacks?"
+    """
+    if (prompt is None) == (batch is None):
+        raise InputError('give either a prompt or --batch FILE, as in: memora recall "how do we deploy?"')
+    if batch is not None:
+        from memora_cli.ingest.files.prompts import read_prompts
+
+        prompts = read_prompts(batch, terminal.notice)
+    else:
+        prompts = [text_or_stdin(prompt or "")]
+    failures = []
+    with open_memora(ctx, channel) as memora:
+        for text in prompts:
+            result = memora.recall(
+                text,
+                agent=agent,
+                user=user,
+                project=project,
+                from_conversation=from_conversation,
+                types=types or (),
+                as_of=as_of,
+                session=session,
+                tools=tools,
+                headroom=headroom,
+                log=not no_log,
+            )
+            if require_model or expect or fail_empty:
+                require_whole(result)
+            for notice in result.notices:
+                memora.workspace.notify(notice)
+            if batch is not None or wants_json(ctx):
+                print(dump_json(result), flush=True)
+            else:
+                _print(result, format)
+            failures += _failures(result, expect or (), fail_empty)
+    if failures:
+        raise CheckFailed("\n".join(failures))
+
+
+def require_whole(result: "Recall") -> None:
+    """A check must never judge half a pipeline."""
+    if result.outcome != "complete":
+        raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
+
+
+def why_nothing(result: "Recall") -> str:
+    if result.preset == "tool_first":
+        return "Nothing shown: tool_first leaves recall to the model's memory tool."
+    if not result.candidates:
+        return "Nothing shown: no memory was found."
+    miss = result.candidates[0]
+    return f"Nothing shown. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
+
+
+def _print(result: "Recall", format: Format) -> None:
+    from memora_cli.recall.block import pointer
+
+    if format is Format.BLOCK:
+        print(result.block, end="\n" if result.block else "")
+    elif format is Format.POINTERS:
+        print("".join(f"{pointer(one)}\n" for one in result.shown), end="")
+    elif result.shown:
+        terminal.table(
+            [Column("Score", right=True), Column("Memory", share=1)],
+            [((f"{one.score:.2f}", "green"), [(one.uri, "bold"), "\n", one.text]) for one in result.shown],
+        )
+        terminal.say((f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", "dim"))
+    else:
+        terminal.paragraph((why_nothing(result), "dim"))
+
+
+def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list[str]:
+    asked = f'"{one_line(result.prompt, 60)}"'
+    failures = [f"nothing shows for {asked}."] if fail_empty and not result.shown else []
+    for name in expect:
+        named = [one for one in result.candidates if name in (one.id, one.uri)]
+        if not any(one.status == "shown" for one in named):
+            cause = named[0].detail if named else "no stage found it"
+            failures.append(f"{name} does not show for {asked}: {cause}. `memora why` proposes a fix.")
+    return failures

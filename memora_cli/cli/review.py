@@ -1,0 +1,5 @@
+"""`memora review`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,122 @@
+"""What every command does alike: the options it accepts anywhere, opening memora, and answering."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from memora_cli.cli import terminal
+from memora_cli.errors import InputError
+from memora_cli.memory import MAX_TEXT_BYTES
+from memora_cli.text.safe import dump_json, printable
+
+if TYPE_CHECKING:
+    from memora_cli.api import Memora
+
+T = TypeVar("T")
+
+
+class Invocation:
+    """The shared options, wherever on the command line they stood."""
+
+    def __init__(self) -> None:
+        self.json = False
+        self.db: Path | None = None
+        self.config: Path | None = None
+        self.settings: dict[str, str] = {}
+
+
+def with_shared_options(command: Any, *, below: bool = True) -> Any:
+    command.params += [option for option in _shared_options() if option not in command.params]
+    for subcommand in getattr(command, "commands", {}).values() if below else ():
+        with_shared_options(subcommand)
+    return command
+
+
+@contextmanager
+def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Iterator["Memora"]:
+    from memora_cli.api import Memora
+
+    given: Invocation = ctx.obj
+    with terminal.Reporter() as reporter:
+        places: dict[str, Any] = {"db": given.db, "config": given.config, "settings": given.settings}
+        with Memora(
+            **places, channel=channel, notify=reporter.notify, progress=reporter.progress, **options
+        ) as memora:
+            yield memora
+
+
+def wants_json(ctx: typer.Context) -> bool:
+    return bool(ctx.obj.json)
+
+
+def show(ctx: typer.Context, value: T, render: Callable[[T], object]) -> None:
+    """Print a result: as one line of JSON under --json, else for a person."""
+    if wants_json(ctx):
+        print(dump_json(value))
+    else:
+        render(value)
+
+
+def text_or_stdin(argument: str) -> str:
+    """The argument itself, or standard input where it is `-`."""
+    if argument != "-":
+        return argument
+    from io import BytesIO
+
+    from memora_cli.ingest.files.decoding import decoded
+
+    data = sys.stdin.buffer.read(4 * MAX_TEXT_BYTES + 1)
+    if len(data) > 4 * MAX_TEXT_BYTES:
+        raise InputError("standard input is over the limit of 1 MB. Give a part of it.")
+    return decoded(BytesIO(data), "standard input", None, terminal.notice).read().strip()
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Go on only with --yes, or with a yes from someone at the terminal."""
+    if yes:
+        return
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+        raise InputError(f"{question} There is no terminal to ask at, so pass --yes. Nothing was changed.")
+    if not typer.confirm(printable(question), err=True):
+        raise InputError("cancelled. Nothing was changed.")
+
+
+def _keep(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> None:
+    if not value or ctx.obj is None:
+        return
+    if param.name != "settings":
+        setattr(ctx.obj, str(param.name), value)
+        return
+    for assignment in value:
+        key, equals, text = assignment.partition("=")
+        if not equals:
+            raise InputError(f"--set takes KEY=VALUE, such as recall_engine.top_k=8, not {assignment!r}.")
+        ctx.obj.settings[key.strip()] = text
+
+
+@cache
+def _shared_options() -> list[Any]:
+    def option(flag: str, help: str, **more: Any) -> Any:
+        return typer.Option(
+            flag, help=help, callback=_keep, expose_value=False, rich_help_panel="Anywhere", **more
+        )
+
+    holder = typer.Typer(add_completion=False)
+
+    @holder.command()
+    def options(
+        json: Annotated[bool, option("--json", "Print JSON.")] = False,
+        db: Annotated[Path | None, option("--db", "Use this store.", metavar="FILE")] = None,
+        config: Annotated[Path | None, option("--config", "Use these settings.", metavar="FILE")] = None,
+        settings: Annotated[
+            list[str] | None, option("--set", "Override a setting.", metavar="KEY=VALUE")
+        ] = None,
+    ) -> None:
+        """Never run: Typer makes options only from a function."""
+
+    return list(typer.main.get_command(holder).params)

@@ -1,0 +1,77 @@
+"""`memora status` and `reindex`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from memora_cli.cli import terminal
+from memora_cli.cli.model import state
+from memora_cli.cli.shared import open_memora, show
+from memora_cli.errors import StoreError
+from memora_cli.text.safe import count
+
+if TYPE_CHECKING:
+    from memora_cli.insight.health import Health
+
+app = typer.Typer()
+
+
+@app.command()
+def status(
+    ctx: typer.Context,
+    check: Annotated[bool, typer.Option("--check", help="Verify the file and its indexes.")] = False,
+) -> None:
+    """Show paths, counts and models, and what to do about anything wrong.
+
+    Example: memora status --check
+    """
+    with open_memora(ctx) as memora:
+        health = memora.upkeep.status(check=check)
+    show(ctx, health, _print)
+    if not health.store_readable:
+        raise StoreError(health.problems[-1])
+
+
+@app.command()
+def reindex(ctx: typer.Context) -> None:
+    """Rebuild views, vectors, words and graph. Run again, it resumes.
+
+    Example: memora reindex
+    """
+    with open_memora(ctx) as memora:
+        done = memora.upkeep.reindex()
+    show(ctx, {"memories": done}, lambda _: terminal.say(f"Reindexed {count(done, 'memory')}."))
+
+
+def _print(health: "Health") -> None:
+    by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
+    worker = health.worker
+    terminal.pairs(
+        [
+            ("Version", health.version),
+            (
+                "Store",
+                f"{health.db} ({terminal.size(health.size_bytes) if health.db.exists() else 'not made yet'})",
+            ),
+            ("Settings", str(health.config)),
+            ("Cache", str(health.cache)),
+            ("Project", health.project),
+            ("Memories", by_status or "none yet"),
+            (
+                "Index",
+                f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector",
+            ),
+            ("Tier", health.tier),
+            *((model.role.title(), f"{model.name} ({state(model)})") for model in health.models),
+            ("LLM", health.llm or "none"),
+            (
+                "Worker",
+                f"pid {worker.pid}, {terminal.size(worker.memory_bytes)}" if worker else "not running",
+            ),
+        ]
+    )
+    terminal.say()
+    for problem in health.problems:
+        terminal.paragraph(("problem: ", "yellow"), problem)
+    if not health.problems:
+        terminal.say(("Nothing is wrong.", "green"))

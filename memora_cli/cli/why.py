@@ -1,0 +1,5 @@
+"""`memora why`."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,33 @@
+"""A settings file that explains every key and changes none."""
+
+import json
+from itertools import groupby
+from textwrap import wrap
+
+from memora_cli.settings.schema import KEYS
+
+_HEAD = """\
+# memora's settings, each at its default. Remove the # from a line to change it,
+# or run `memora config set KEY VALUE`. `memora config path` says where the file belongs.
+"""
+
+
+def example() -> str:
+    lines = [_HEAD]
+    by_table = sorted(KEYS, key=lambda key: _TABLES.index(_table(key)))
+    for table, keys in groupby(by_table, _table):
+        lines.append(f"[{table}]")
+        for dotted in keys:
+            key = KEYS[dotted]
+            allowed = f" Takes {key.allowed}." if key.choices or key.between else ""
+            lines += wrap(key.help + allowed, 96, initial_indent="## ", subsequent_indent="## ")
+            lines.append(f"# {key.name} = {json.dumps(key.default, ensure_ascii=False)}")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _table(key: str) -> str:
+    return key.rpartition(".")[0]
+
+
+_TABLES = list(dict.fromkeys(map(_table, KEYS)))
