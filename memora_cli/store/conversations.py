@@ -1,0 +1,217 @@
+"""Conversations and their messages."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from memora_cli.errors import NotFound
+from memora_cli.memory import Scope, iso, utc_now
+from memora_cli.store.database import Database, Parameters, Row, json_list
+from memora_cli.text.secrets import redact
+
+
+class Scene(StrEnum):
+    DIRECT = "direct"
+    GROUP = "group"
+
+
+class Role(StrEnum):
+    USER = "user"
+    ASSISTANT = "assistant"
+    TOOL = "tool"
+
+
+class Conversation(NamedTuple):
+    id: str
+    agent: str | None = None
+    user: str | None = None
+    project: str | None = None
+    scene: Scene = Scene.DIRECT
+    token_limit: int | None = None
+    """A budget for its compiled context, where that is less than the model's window."""
+
+    @property
+    def scope(self) -> Scope:
+        return Scope(self.agent, self.user, self.project)
+
+
+class Message(NamedTuple):
+    """The number and a missing time are filled in when it is stored."""
+
+    role: Role
+    content: str
+    speaker: str | None = None
+    at: datetime | None = None
+    tool_calls: tuple[Mapping[str, Any], ...] = ()
+    """An assistant's calls, in OpenAI's form."""
+    tool_call_id: str | None = None
+    """The call that a tool's result answers."""
+    number: int = 0
+
+    @property
+    def spoken(self) -> bool:
+        """Whether it says something to a person, as opposed to working a tool."""
+        return self.role is not Role.TOOL and not self.tool_calls and bool(self.content.strip())
+
+
+class Overview(NamedTuple):
+    conversation: Conversation
+    messages: int
+    pending: int
+    updated_at: datetime | None
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"messages": self.messages, "pending": self.pending, "updated_at": self.updated_at}
+        return self.conversation._asdict() | counts
+
+
+_COLUMNS = ", ".join(f"c.{name}" for name in Conversation._fields)
+_MESSAGES = f"""SELECT {", ".join(f"m.{name}" for name in Message._fields)}
+    FROM messages AS m JOIN conversations AS c ON c.key = m.conversation"""
+_SPOKEN = "m.role != 'tool' AND m.tool_calls IS NULL AND m.content != ''"
+
+
+def find(db: Database, conversation_id: str) -> Conversation | None:
+    rows = db.rows(f"SELECT {_COLUMNS} FROM conversations AS c WHERE id = ?", (conversation_id,))
+    return _conversation(rows[0]) if rows else None
+
+
+def get(db: Database, conversation_id: str) -> Conversation:
+    if found := find(db, conversation_id):
+        return found
+    raise NotFound(f"there is no conversation {conversation_id}. `memora conversation list` shows them.")
+
+
+def overviews(db: Database, owner: Scope, scene: Scene | None = None, limit: int = 0) -> list[Overview]:
+    """The conversations that carry each part set here, the latest first. A limit of 0 means all."""
+    rows = db.rows(
+        f"""SELECT {_COLUMNS}, count(m.key), ifnull(sum(m.pending), 0), max(m.at)
+        FROM conversations AS c LEFT JOIN messages AS m ON m.conversation = c.key
+        WHERE (?1 IS NULL OR c.agent = ?1) AND (?2 IS NULL OR c.user = ?2)
+            AND (?3 IS NULL OR c.project = ?3) AND (?4 IS NULL OR c.scene = ?4)
+        GROUP BY c.key ORDER BY max(m.at) DESC, max(m.key) DESC LIMIT ?5""",
+        (*owner, scene and scene.value, limit or -1),
+    )
+    return [
+        Overview(_conversation(tuple(row)), messages, pending, at and datetime.fromisoformat(at))
+        for *row, messages, pending, at in rows
+    ]
+
+
+def append(db: Database, conversation: Conversation, new: Sequence[Message]) -> list[Message]:
+    """Store messages without their secrets, and return them as stored.
+
+    A conversation is created as given. One that exists keeps its owner and scene, and takes a new limit.
+    """
+    cleaned = [_cleaned(message) for message in new]
+    with db.write():
+        key = db.value(
+            """INSERT INTO conversations VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
+            DO UPDATE SET token_limit = ifnull(excluded.token_limit, token_limit) RETURNING key""",
+            (conversation.id, *conversation.scope, str(conversation.scene), conversation.token_limit),
+        )
+        last = db.value("SELECT ifnull(max(number), 0) FROM messages WHERE conversation = ?", (key,))
+        stored = [message._replace(number=number) for number, message in enumerate(cleaned, last + 1)]
+        db.run_many(
+            "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            [(key, *_row(message)) for message in stored],
+        )
+    return stored
+
+
+def storable(text: str) -> str:
+    """A message's text as the store will hold it."""
+    return redact(text.encode(errors="replace").decode().replace("\0", " ")).text
+
+
+def remove(db: Database, conversation_id: str) -> None:
+    db.run("DELETE FROM conversations WHERE id = ?", (conversation_id,))
+
+
+def messages(db: Database, conversation_id: str) -> list[Message]:
+    return _messages(db, "c.id = ? ORDER BY m.number", (conversation_id,))
+
+
+def message(db: Database, conversation_id: str, number: int) -> Message | None:
+    return next(iter(_messages(db, "c.id = ? AND m.number = ?", (conversation_id, number))), None)
+
+
+def last_turns(db: Database, conversation_id: str, turns: int, *, tools: bool = True) -> list[Message]:
+    """The latest turns, oldest first. A turn is a user's message and all that follows until the next."""
+    if turns <= 0:
+        return []
+    return _messages(
+        db,
+        f"""c.id = ?1 AND {"TRUE" if tools else _SPOKEN} AND m.number >= ifnull((
+            SELECT number FROM messages WHERE conversation = c.key AND role = 'user'
+            ORDER BY number DESC LIMIT 1 OFFSET ?2
+        ), 0) ORDER BY m.number""",
+        (conversation_id, turns - 1),
+    )
+
+
+def elsewhere(db: Database, here: Conversation, limit: int, since: datetime | None = None) -> list[Message]:
+    """What was last said with the same agent in the other scene, oldest first.
+
+    Only conversations within this one's scope count, so one user's never reach another's.
+    """
+    found = _messages(
+        db,
+        f"""c.scene != ? AND c.agent IS ? AND (c.user IS NULL OR c.user = ?)
+        AND (c.project IS NULL OR c.project = ?) AND m.at >= ? AND {_SPOKEN}
+        ORDER BY m.at DESC, m.key DESC LIMIT ?""",
+        (str(here.scene), *here.scope, iso(since) if since else "", limit),
+    )
+    return found[::-1]
+
+
+def pending(db: Database, conversation_id: str) -> list[Message]:
+    """What was said and extraction has not read yet."""
+    return _messages(db, "c.id = ? AND m.pending ORDER BY m.number", (conversation_id,))
+
+
+def mark_read(db: Database, conversation_id: str, numbers: Sequence[int]) -> int:
+    """Return how many of these messages were still pending."""
+    return db.run(
+        """UPDATE messages SET pending = FALSE WHERE pending AND number IN (SELECT value FROM json_each(?))
+        AND conversation = (SELECT key FROM conversations WHERE id = ?)""",
+        (json_list(numbers), conversation_id),
+    )
+
+
+def _cleaned(message: Message) -> Message:
+    return message._replace(
+        role=Role(message.role),
+        content=storable(message.content),
+        speaker=message.speaker and storable(message.speaker),
+        at=message.at or utc_now(),
+        tool_calls=tuple(_storable_call(call) for call in message.tool_calls),
+    )
+
+
+def _storable_call(part: Any) -> Any:
+    if isinstance(part, Mapping):
+        return {name: value if name == "id" else _storable_call(value) for name, value in part.items()}
+    return storable(part) if isinstance(part, str) else part
+
+
+def _row(message: Message) -> Row:
+    role, content, speaker, at, calls, call_id, number = message
+    calls_json = json.dumps(calls) if calls else None
+    return (number, message.spoken, role.value, at and iso(at), speaker, call_id, calls_json, content)
+
+
+def _messages(db: Database, condition: str, parameters: Parameters) -> list[Message]:
+    return [
+        Message(
+            Role(role), content, speaker, datetime.fromisoformat(at), tuple(json.loads(calls or "[]")), *rest
+        )
+        for role, content, speaker, at, calls, *rest in db.rows(f"{_MESSAGES} WHERE {condition}", parameters)
+    ]
+
+
+def _conversation(row: Row) -> Conversation:
+    conversation = Conversation(*row)
+    return conversation._replace(scene=Scene(conversation.scene))
