@@ -18,7 +18,7 @@ from memora_cli.workspace import Workspace
 Fields = dict[str, Any]
 """Some of a memory's fields, checked by `clean_fields`."""
 
-_REDACTED = ("content", "title", "trigger", *LIST_FIELDS)
+_REDACTED = ("uri", "content", "title", "trigger", "project", *LIST_FIELDS)
 _TRIES = 20
 
 
@@ -53,7 +53,9 @@ def write(
     db = workspace.db
     cleaned = [clean_fields(record) for record in records]
     if not keep_secrets:
-        cleaned = _without_secrets(workspace, cleaned)
+        kinds: set[str] = set()
+        cleaned = [without_secrets(fields, kinds) for fields in cleaned]
+        report_secrets(workspace, kinds)
     for _ in range(_TRIES):
         changes = _completed(db, [change for fields in cleaned for change in plan(fields)])
         real = [change for change in changes if change.outcome != "unchanged"]
@@ -120,22 +122,22 @@ def update(
     return write(workspace, [fields], plan, keep_secrets=keep_secrets)[0]
 
 
-def _without_secrets(workspace: Workspace, records: Sequence[Fields]) -> list[Fields]:
-    kinds: set[str] = set()
+def without_secrets(fields: Fields, kinds: set[str]) -> Fields:
+    """The kinds of credential that were taken out are added to `kinds`."""
 
     def clean(value: Any) -> Any:
         if not isinstance(value, str):
-            return value and tuple(map(clean, value))
+            return value and tuple(dict.fromkeys(map(clean, value)))
         text, found = redact(value)
         kinds.update(found)
         return text
 
-    cleaned = [
-        fields | {name: clean(fields[name]) for name in _REDACTED if name in fields} for fields in records
-    ]
+    return fields | {name: clean(fields[name]) for name in _REDACTED if name in fields}
+
+
+def report_secrets(workspace: Workspace, kinds: set[str]) -> None:
     if kinds:
         workspace.notify(f"Redacted before storing: {', '.join(sorted(kinds))}. --keep-secrets keeps them.")
-    return cleaned
 
 
 def _completed(db: Database, changes: Sequence[Change]) -> list[Change]:

@@ -7,6 +7,7 @@ from typing import Any
 
 from memora_cli.errors import Conflict, NotFound
 from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, iso, utc_now
+from memora_cli.store import versions
 from memora_cli.store.database import Database, Parameters, Row, json_list
 from memora_cli.store.filters import Filter
 
@@ -47,6 +48,12 @@ def by_content(
     return _first(
         db, f"m.digest = ? AND {_IN_SCOPE} ORDER BY m.key", (digest(text), *scope, collection.value)
     )
+
+
+def suppressed_with(db: Database, text: str, scope: Scope) -> Memory | None:
+    """A suppressed memory that has this content in exactly this scope."""
+    condition = f"m.digest = ? AND {_IN_SCOPE} AND m.status = 'suppressed'"
+    return _first(db, condition, (digest(text), *scope, Collection.MEMORIES.value))
 
 
 def resolve(db: Database, name: str, asker: Scope, collection: Collection = Collection.MEMORIES) -> Memory:
@@ -97,11 +104,7 @@ def put(db: Database, memory: Memory, *, channel: str, action: str) -> int:
         ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = :{name}" for name in values)} RETURNING key""",
         values,
     )
-    number = db.value(
-        """INSERT INTO versions SELECT ?1, ifnull(max(number), 0) + 1, ?2, ?3, ?4, ?5
-        FROM versions WHERE memory = ?1 RETURNING number""",
-        (key, iso(utc_now()), channel, action, json.dumps(record, ensure_ascii=False)),
-    )
+    number = versions.append(db, memory, channel=channel, action=action)
     _count_change(db, memory, channel, "created" if number == 1 else "updated")
     return key
 

@@ -6,6 +6,7 @@ from typing import IO, Any
 
 from memora_cli.ingest.files import json_records, markdown_export, tables
 from memora_cli.ingest.files.records import Format, Record
+from memora_cli.store.memories import digest
 from memora_cli.text.safe import dump_json
 
 _PEEK = 8192
@@ -31,8 +32,8 @@ def format_of(text: IO[str], named: Format | None) -> Format:
     return Format.MARKDOWN if re.search(r"(?m)^(?:#+|[-*]) ", head) else Format.JSONL
 
 
-def read(text: IO[str], kind: Format, name: str) -> Iterator[Record]:
-    """`name` stands for a Markdown file in the URIs of its memories."""
+def read(text: IO[str], kind: Format, name: str | None) -> Iterator[Record]:
+    """`name` stands for a Markdown file in the URIs of its memories. Without one, its text does."""
     if kind is Format.JSONL:
         return json_records.read_lines(text)
     if kind is Format.JSON:
@@ -43,7 +44,7 @@ def read(text: IO[str], kind: Format, name: str) -> Iterator[Record]:
         return markdown_export.read_export(whole)
     from memora_cli.ingest.files.markdown import read_markdown
 
-    return read_markdown(whole, name)
+    return read_markdown(whole, name or f"pasted_{digest(whole).hex()[:4]}")
 
 
 def write(records: Iterable[Mapping[str, Any]], kind: Format, out: IO[str]) -> None:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from memora_cli.memory import FIELDS
+from memora_cli.memory import FIELDS, Scope
 
 REVISIONS = "revisions"
 """The one key that an export adds to a memory's fields: a digest of each state that it has had."""
@@ -47,6 +47,19 @@ SUFFIXES = {f".{kind}": kind for kind in Format} | {
     ".md": Format.MARKDOWN,
     ".mdc": Format.MARKDOWN,
 }
+
+
+class Options(NamedTuple):
+    """How to import. `Files.import_file` explains each."""
+
+    format: Format | None
+    encoding: str | None
+    scope: Scope
+    unscoped: bool
+    prune: bool
+    dry_run: bool
+    skip_invalid: bool
+    keep_secrets: bool
 
 
 class Record(NamedTuple):

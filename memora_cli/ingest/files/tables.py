@@ -62,7 +62,7 @@ def write_table(records: Iterable[Mapping[str, Any]], out: IO[str], delimiter: s
     columns = (*FIELDS, REVISIONS)
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([_guarded(_flat(name, record[name])) for name in columns] for record in records)
+    writer.writerows([guarded(_flat(name, record[name])) for name in columns] for record in records)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -92,7 +92,7 @@ def _flat(name: str, value: object) -> str:
     return joined if _items(name, joined) == value else dump_json(value)
 
 
-def _guarded(text: str) -> str:
+def guarded(text: str) -> str:
     """A cell that neither a spreadsheet nor a terminal acts on, and that `_unguarded` gives back."""
     if printable(text) != text:
         return "'" + dump_json(text)

@@ -61,3 +61,22 @@ CREATE TABLE links (
     PRIMARY KEY (source, target, kind)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX links_by_target ON links (target);
+
+-- A digest of each state that a memory has had, here or in a store that it was imported from.
+-- Exports carry them, so that an import can tell which side changed.
+CREATE TABLE revisions (
+    memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+    revision TEXT NOT NULL,
+    PRIMARY KEY (memory, revision)
+) STRICT, WITHOUT ROWID;
+
+-- The files that a memory was imported from, and into which scope. `name` stands for the file in URIs.
+CREATE TABLE origins (
+    scope TEXT NOT NULL,
+    path TEXT NOT NULL,
+    memory INTEGER NOT NULL REFERENCES memories ON DELETE CASCADE,
+    name TEXT NOT NULL,
+    PRIMARY KEY (scope, path, memory)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX origins_by_memory ON origins (memory);
+CREATE INDEX origins_by_name ON origins (name, scope);

@@ -1,0 +1,53 @@
+"""Importing and exporting memories."""
+
+import os
+from typing import TYPE_CHECKING
+
+from memora_cli.errors import InputError
+from memora_cli.ingest.files.records import SUFFIXES, Format, Options
+from memora_cli.memory import Scope
+from memora_cli.settings.paths import StrPath
+from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.ingest.files.importing import Imported
+
+
+class Files:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def import_file(
+        self,
+        *paths: StrPath,
+        format: str | None = None,
+        encoding: str | None = None,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        unscoped: bool = False,
+        prune: bool = False,
+        dry_run: bool = False,
+        skip_invalid: bool = False,
+        keep_secrets: bool = False,
+    ) -> "Imported":
+        """Read files, folders of Markdown or `-` for standard input. All is checked before any is stored.
+
+        `agent`, `user` and `project` go to the memories that name none. Markdown in a git repository
+        belongs to that project unless `unscoped`. `prune` archives what has left the files.
+        """
+        from memora_cli.ingest.files.importing import import_files
+
+        if unscoped and project:
+            raise InputError("--global leaves the project unset, so it cannot go with one. Give one of them.")
+        scope = Scope(agent, user, project)
+        options = Options(
+            _format(format), encoding, scope, unscoped, prune, dry_run, skip_invalid, keep_secrets
+        )
+        return import_files(self._workspace, [os.fspath(path) for path in paths], options)
+
+
+def _format(name: str | None) -> Format | None:
+    if name and f".{name.lower()}" not in SUFFIXES:
+        raise InputError(f"a format is one of {', '.join(Format)}, not {name!r}.")
+    return SUFFIXES[f".{name.lower()}"] if name else None

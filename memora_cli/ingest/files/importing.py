@@ -1,0 +1,191 @@
+"""Importing files: check all of them, then write in short transactions."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from memora_cli.errors import InputError
+from memora_cli.ingest import writer
+from memora_cli.ingest.fields import clean_fields
+from memora_cli.ingest.files import merging, sources
+from memora_cli.ingest.files.checking import Checker, identity
+from memora_cli.ingest.files.merging import Merge
+from memora_cli.ingest.files.records import Options
+from memora_cli.ingest.files.sources import Source
+from memora_cli.ingest.indexing import BATCH
+from memora_cli.ingest.uris import made_uri
+from memora_cli.ingest.writer import Change, Fields
+from memora_cli.memory import Status
+from memora_cli.store import memories, origins, versions
+from memora_cli.store.staging import Staged, Staging
+from memora_cli.workspace import Workspace
+
+_BATCH_CHARS = 500_000
+_PROBLEMS_NAMED = 10
+_CHANGES_NAMED = 200
+
+
+class Changed(NamedTuple):
+    uri: str
+    outcome: str
+
+
+class Clash(NamedTuple):
+    """A memory that both the store and the file had changed. Its history holds both versions."""
+
+    id: str
+    uri: str
+    kept: str
+    """`store` or `file`: whose version is the later, and so the current one."""
+
+
+@dataclass(kw_only=True)
+class Imported:
+    """How many records had each outcome."""
+
+    dry_run: bool
+    created: int = 0
+    updated: int = 0
+    unchanged: int = 0
+    outdated: int = 0
+    """The store has a later version than the export."""
+    suppressed: int = 0
+    archived: int = 0
+    invalid: int = 0
+    conflicts: list[Clash] = field(default_factory=list)
+    changes: list[Changed] = field(default_factory=list)
+    """The first 200 memories that were created, updated or archived."""
+
+    def add(self, change: Change, outcome: str) -> None:
+        memory = change.after
+        if outcome == "conflict":
+            self.conflicts.append(
+                Clash(memory.id, memory.uri, "store" if memory == change.before else "file")
+            )
+            return
+        setattr(self, outcome, getattr(self, outcome) + 1)
+        if memory != change.before and len(self.changes) < _CHANGES_NAMED:
+            self.changes.append(Changed(memory.uri or made_uri(memory), outcome))
+
+
+def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -> Imported:
+    if options.prune and sources.STDIN in paths:
+        raise InputError("--prune compares a file with its last import, so it cannot read standard input.")
+    report = Imported(dry_run=options.dry_run)
+    with closing(Staging()) as staging:
+        checker = Checker(workspace, staging, options)
+        report.invalid = _check(workspace, checker, paths, options)
+        checker.report()
+        done, total = 0, len(staging)
+        for batch in _batches(workspace, staging):
+            workspace.progress("Importing", done, total)
+            outcomes = (
+                _try(workspace, batch) if options.dry_run else _store(workspace, batch, checker.sources)
+            )
+            for change, outcome in outcomes:
+                report.add(change, outcome)
+            if options.prune:
+                staging.meet(change.after.id for change, _ in outcomes)
+            done += len(batch)
+        if options.prune and report.invalid:
+            workspace.notify("Nothing was pruned, since a skipped row may be a memory that should stay.")
+        elif options.prune:
+            for change in _prune(workspace, paths, options, staging):
+                report.add(change, "archived")
+    return report
+
+
+def _check(workspace: Workspace, checker: Checker, paths: Sequence[str], options: Options) -> int:
+    """Returns the number of bad rows, if they are to be skipped."""
+    taken: set[str] = set()
+    named, bad = [], 0
+    for file in dict.fromkeys(file for path in paths for file in sources.files_at(path)):
+        for problem in checker.check(sources.source_at(workspace.db, file, options, taken)):
+            bad += 1
+            if bad <= _PROBLEMS_NAMED:
+                named.append(problem)
+    if bad > len(named):
+        named.append(f"There are {bad - len(named):,} more like these.")
+    if bad and not (options.skip_invalid and checker.staged):
+        advice = " --skip-invalid imports the rest." if checker.staged else ""
+        raise InputError("\n".join(named) + ("\n" if bad > 1 else " ") + f"Nothing was imported.{advice}")
+    for problem in named:
+        workspace.notify(f"Skipped: {problem}")
+    return bad
+
+
+def _batches(workspace: Workspace, staged: Iterable[Staged]) -> Iterator[list[Staged]]:
+    """No two records of a batch mean the same memory, and a move lands before what follows it."""
+    batch: list[Staged] = []
+    meant: set[str] = set()
+    chars = 0
+    for one in staged:
+        ours = merging.target(workspace.db, clean_fields(one.fields))
+        is_full = len(batch) >= BATCH or chars > _BATCH_CHARS
+        if batch and (is_full or batch[-1].moves or (ours and ours.id in meant)):
+            yield batch
+            batch, meant, chars = [], set(), 0
+        batch.append(one)
+        meant.update([ours.id] if ours else [])
+        chars += len(one.fields.get("content", ""))
+    if batch:
+        yield batch
+
+
+def _try(workspace: Workspace, batch: Sequence[Staged]) -> list[tuple[Change, str]]:
+    return [merging.merge(workspace.db, clean_fields(one.fields), one.revisions)[:2] for one in batch]
+
+
+def _store(
+    workspace: Workspace, batch: Sequence[Staged], files: Sequence[Source]
+) -> list[tuple[Change, str]]:
+    db = workspace.db
+    revisions = {one.identity: one.revisions for one in batch}
+    merges: dict[str, Merge] = {}
+
+    def plan(fields: Fields) -> list[Change]:
+        key = identity(fields)
+        merges[key] = merging.merge(db, fields, revisions[key])
+        return [merges[key].change]
+
+    def also(changes: Sequence[Change]) -> None:
+        for one, change in zip(batch, changes, strict=True):
+            _remember_their_side(workspace, merges[one.identity]._replace(change=change), one.revisions)
+            if origin := files[one.source].origin:
+                origins.record(db, origin, change.after.id)
+
+    changes = writer.write(workspace, [one.fields for one in batch], plan, keep_secrets=True, also=also)
+    return [(change, merges[one.identity].outcome) for one, change in zip(batch, changes, strict=True)]
+
+
+def _remember_their_side(workspace: Workspace, merge: Merge, revisions: Sequence[str]) -> None:
+    db, channel = workspace.db, workspace.channel
+    change, outcome, theirs = merge
+    if theirs is None:
+        return
+    versions.learn(db, change.after.id, [*revisions, versions.revision(theirs)])
+    if outcome == "conflict" and change.after == change.before == memories.by_id(db, theirs.id):
+        versions.append(db, theirs, channel=channel, action="imported, in conflict")
+        versions.append(db, change.after, channel=channel, action="kept over a conflict")
+
+
+def _prune(
+    workspace: Workspace, paths: Sequence[str], options: Options, staging: Staging
+) -> Iterator[Change]:
+    db = workspace.db
+    earlier = (key for path in paths for key in origins.active_from(db, sources.place_of(path, options)))
+    gone = list(dict.fromkeys(key for key in earlier if not staging.has_met(key)))
+
+    def plan(fields: Fields) -> list[Change]:
+        memory = memories.by_id(db, fields["id"])
+        if memory is None or memory.status is not Status.ACTIVE:
+            return []
+        return [Change(memory, replace(memory, status=Status.ARCHIVED), merging.PRUNED)]
+
+    for start in range(0, len(gone), BATCH):
+        records = [{"id": key} for key in gone[start : start + BATCH]]
+        if options.dry_run:
+            yield from (change for fields in records for change in plan(fields))
+        else:
+            yield from writer.write(workspace, records, plan)
