@@ -1,5 +1,206 @@
-"""`memora analytics`."""
+"""`memora use` and `memora analytics`."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options, terminal
+from memora_cli.cli.charts import figure
+from memora_cli.cli.report import HOW_TO_FILL, print_queries, print_report, print_tallies
+from memora_cli.cli.shared import open_memora, show, wants_json
+from memora_cli.errors import InputError
+from memora_cli.text.safe import dump_json
+
+if TYPE_CHECKING:
+    from memora_cli.insight.analytics import Report
+    from memora_cli.insight.cases import Case
+    from memora_cli.insight.stats import Stats
+    from memora_cli.insight.uses import Use
+    from memora_cli.store.usage import Past
 
 app = typer.Typer()
+analytics = typer.Typer()
+app.add_typer(analytics, name="analytics")
+
+Days = Annotated[int | None, Option("--days", min=1, help="Only the last N days.", metavar="N")]
+Channel = Annotated[str | None, Option("--channel", help="The runtime that called.", metavar="NAME")]
+Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
+
+_DAYS = 14
+_PAGE = 20
+_OUTCOMES = {
+    "counted": "Counted a use of {}",
+    "already_counted": "Already counted: {}",
+    "not_shown": "Not counted: that recall did not show {}",
+}
+
+
+@app.command()
+def use(
+    ctx: typer.Context,
+    query_id: Annotated[str, Argument(help="The recall: its id, the start of it, or last.")],
+    uris: Annotated[list[str], Argument(help="The URIs or ids of the memories that helped.")],
+) -> None:
+    """Report that memories which a recall showed were of use.
+
+    Example: memora use last project://pay/refund_callback
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.analytics.use(query_id, *uris), _print_uses)
+
+
+@analytics.callback(invoke_without_command=True)
+def overview(
+    ctx: typer.Context,
+    days: Annotated[
+        int | None, Option(min=1, help="Only the last N days.", metavar="N", show_default=str(_DAYS))
+    ] = None,
+    channel: Channel = None,
+    agent: options.Agent = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    compare: Annotated[bool, Option("--compare", help="Set the period before beside it.")] = False,
+    csv: Csv = False,
+) -> None:
+    """See what recall showed and what was used, and what to change.
+
+    Example: memora analytics --days 7 --compare
+    """
+    if ctx.invoked_subcommand:
+        if any((days, channel, agent, project, here, compare, csv)):
+            name = ctx.invoked_subcommand
+            raise InputError(f"put the options after {name}, as in: memora analytics {name} --days 7")
+        return
+    _one_format(json=wants_json(ctx), csv=csv)
+    project = options.chosen_project(project, here)
+    with open_memora(ctx) as memora:
+        report = memora.analytics.report(
+            days or _DAYS, channel=channel, agent=agent, project=project, compare=compare
+        )
+    show(ctx, report, _channels_as_csv if csv else print_report)
+
+
+@analytics.command()
+def queries(
+    ctx: typer.Context,
+    days: Days = None,
+    channel: Channel = None,
+    agent: options.Agent = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    limit: Annotated[
+        int | None,
+        Option(
+            min=0, help="At most this many. 0 means all.", metavar="N", show_default=f"{_PAGE}, or all cases"
+        ),
+    ] = None,
+    page: Annotated[int, Option(min=1, help="Which page, the newest being 1.", metavar="N")] = 1,
+    as_cases: Annotated[bool, Option("--as-cases", help="Print logged use as cases for eval.")] = False,
+    csv: Csv = False,
+) -> None:
+    """List past recalls, newest first.
+
+    Example: memora analytics queries --channel codex --page 2
+    """
+    _one_format(json=wants_json(ctx) and not as_cases, csv=csv, as_cases=as_cases)
+    asked = {"channel": channel, "agent": agent, "project": options.chosen_project(project, here)}
+    size = limit if limit is not None else 0 if as_cases else _PAGE
+    with open_memora(ctx) as memora:
+        if as_cases:
+            cases = memora.analytics.cases(days, **asked)
+            step = size or len(cases)
+            _print_cases(cases[(page - 1) * step : page * step])
+        else:
+            found = memora.analytics.queries(days, **asked, limit=size, page=page)
+            show(ctx, found, _queries_as_csv if csv else lambda found: _print_page(found, size, page))
+
+
+@analytics.command()
+def stats(ctx: typer.Context, days: Days = None, agent: options.Agent = None) -> None:
+    """Count memories by type and status, and see which are used most.
+
+    Example: memora analytics stats --days 30
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.analytics.stats(days, agent=agent), _print_stats)
+
+
+def _one_format(**formats: bool) -> None:
+    flags = [f"--{name.replace('_', '-')}" for name, wanted in formats.items() if wanted]
+    if len(flags) > 1:
+        raise InputError(f"{' and '.join(flags)} each choose what is printed. Give one of them.")
+
+
+def _print_uses(uses: Sequence["Use"]) -> None:
+    for one in uses:
+        terminal.say(_OUTCOMES[one.outcome].format(one.uri))
+
+
+def _print_page(found: Sequence["Past"], size: int, page: int) -> None:
+    if not found:
+        terminal.paragraph(
+            f"There is no page {page}." if page > 1 else f"No recall was logged. {HOW_TO_FILL}"
+        )
+        return
+    print_queries(found)
+    older = f"Older: --page {page + 1}. " if len(found) == size else ""
+    terminal.say((f"{older}Replay one: memora trace --query-id {found[0].query_id[:8]}", "dim"))
+
+
+def _print_cases(cases: Sequence["Case"]) -> None:
+    for case in cases:
+        print(dump_json(case))
+    if not cases:
+        terminal.notice("There is no case: one takes a logged prompt and a use (`memora use`).")
+
+
+def _print_stats(stats: "Stats") -> None:
+    def counts(by_name: dict[str, int]) -> str:
+        return ", ".join(f"{name.lower()} {number:,}" for name, number in by_name.items() if number)
+
+    since, until = stats.date_range
+    effectiveness = figure(stats.retrieval_effectiveness, ".2f")
+    terminal.pairs(
+        [
+            ("Memories", figure(stats.total)),
+            ("By type", counts(stats.by_type)),
+            ("By status", counts(stats.by_status)),
+            ("Date range", since and f"{since[:10]} to {until[:10]}"),
+            ("Created", since and figure(stats.created)),
+            ("Effectiveness", f"{effectiveness} ({stats.used:,} used of {stats.shown:,} shown)"),
+        ]
+    )
+    if stats.most_used:
+        terminal.heading("Most used")
+        print_tallies(stats.most_used)
+
+
+def _channels_as_csv(report: "Report") -> None:
+    from memora_cli.insight.analytics import Channel
+    from memora_cli.memory import iso
+
+    rows = [
+        (*channel, *(end and iso(end) for end in (figures.since, figures.until)))
+        for figures in filter(None, (report, report.previous))
+        for channel in figures.channels
+    ]
+    _print_csv((*Channel._fields, "since", "until"), rows)
+
+
+def _queries_as_csv(found: Sequence["Past"]) -> None:
+    from memora_cli.store.usage import Past
+
+    _print_csv(Past._fields, found)
+
+
+def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    import csv
+
+    from memora_cli.ingest.files.tables import guarded
+
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(header)
+    writer.writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)

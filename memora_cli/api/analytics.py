@@ -1,0 +1,98 @@
+"""Recording use, and reading the recall log."""
+
+from dataclasses import replace
+from datetime import timedelta
+from typing import TYPE_CHECKING
+
+from memora_cli.errors import InputError
+from memora_cli.insight import uses
+from memora_cli.memory import utc_now
+from memora_cli.store import usage
+from memora_cli.store.usage import Past, Period
+from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.insight.analytics import Report
+    from memora_cli.insight.cases import Case
+    from memora_cli.insight.stats import Stats
+
+_MOST_DAYS = 36_500
+
+
+class Analytics:
+    """`days` counts back from now, and None means the whole log. The filters are about who recalled."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def use(self, query_id: str, *uris: str) -> list[uses.Use]:
+        """Report that memories helped. Only those that this recall showed count, once each."""
+        return uses.record(self._workspace.db, query_id, uris)
+
+    def report(
+        self,
+        days: int = 14,
+        *,
+        channel: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        compare: bool = False,
+    ) -> "Report":
+        """A period's figures and the advice that follows. `compare` adds those of the period before."""
+        from memora_cli.insight.advice import advise
+        from memora_cli.insight.analytics import report
+
+        period = _period(days, channel, agent, project)
+        previous = None
+        if compare and period.since:
+            previous = period._replace(since=period.since - timedelta(days=days), until=period.since)
+            if 2 * days > (kept := self._workspace.settings.log.retention_days):
+                self._workspace.notify(
+                    f"The log keeps {kept} days (log.retention_days), so the period before is incomplete."
+                )
+        found = report(self._workspace, period, previous)
+        return replace(found, advice=advise(self._workspace, period, found))
+
+    def queries(
+        self,
+        days: int | None = None,
+        *,
+        channel: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+        limit: int = 20,
+        page: int = 1,
+    ) -> list[Past]:
+        """A page of past recalls, newest first. A limit of 0 puts them all on the first page."""
+        if limit < 0 or page < 1 or limit * page >= 2**63:
+            raise InputError(f"there is no page {page} of {limit} recalls each. Pages count from 1.")
+        if not limit and page > 1:
+            return []
+        period = _period(days, channel, agent, project)
+        return usage.past(self._workspace.db, period, limit, (page - 1) * limit)
+
+    def cases(
+        self,
+        days: int | None = None,
+        *,
+        channel: str | None = None,
+        agent: str | None = None,
+        project: str | None = None,
+    ) -> list["Case"]:
+        """Logged use as cases for `diagnosis.evaluate`."""
+        from memora_cli.insight.cases import from_uses
+
+        return from_uses(self._workspace.db, _period(days, channel, agent, project))
+
+    def stats(self, days: int | None = None, *, agent: str | None = None) -> "Stats":
+        from memora_cli.insight.stats import stats
+
+        return stats(self._workspace.db, _period(days, None, agent, None))
+
+
+def _period(days: int | None, channel: str | None, agent: str | None, project: str | None) -> Period:
+    if days is not None and not 1 <= days <= _MOST_DAYS:
+        raise InputError(f"a period is from 1 to {_MOST_DAYS:,} days, not {days}.")
+    now = utc_now()
+    since = now - timedelta(days=days) if days else None
+    return Period(since, now, channel or None, agent or None, project or None)

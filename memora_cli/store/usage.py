@@ -1,0 +1,194 @@
+"""Figures over many logged recalls."""
+
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from memora_cli.memory import Scope, iso
+from memora_cli.store.database import Database, Row, json_list
+
+
+class Period(NamedTuple):
+    """Which recalls a figure is about. A condition that is left unset holds for all."""
+
+    since: datetime | None = None
+    until: datetime | None = None
+    channel: str | None = None
+    agent: str | None = None
+    project: str | None = None
+
+    def sql(self) -> tuple[str, dict[str, Any]]:
+        """A condition on `recalls AS r` or `changes AS r`, and its named parameters."""
+        tests = {"since": "r.at >", "until": "r.at <="}
+        given = {name: value for name, value in self._asdict().items() if value is not None}
+        conditions = [f"{tests.get(name, f'r.{name} =')} :{name}" for name in given]
+        values = {name: iso(value) if name in tests else value for name, value in given.items()}
+        return " AND ".join(conditions) or "TRUE", values
+
+
+class Load(NamedTuple):
+    queries: int
+    merged: int
+    skipped: int
+    degraded: int
+    llm_calls: int
+    latency_p50_ms: float | None
+    latency_p95_ms: float | None
+
+
+class Scores(NamedTuple):
+    """What one channel was shown."""
+
+    shown: int = 0
+    used: int = 0
+    used_p25: float | None = None
+    unused_p75: float | None = None
+
+
+class Day(NamedTuple):
+    date: str
+    queries: int
+    shown: int
+    used: int
+
+
+class Tally(NamedTuple):
+    """How often one memory was shown and used."""
+
+    id: str
+    uri: str
+    shown: int
+    used: int
+
+
+class Past(NamedTuple):
+    """One logged recall, in brief."""
+
+    query_id: str
+    at: str
+    channel: str
+    agent: str | None
+    user: str | None
+    project: str | None
+    preset: str
+    outcome: str
+    elapsed_ms: float
+    merged: int
+    shown: int
+    used: int
+    prompt: str | None
+
+
+_SHOWN = "recalls AS r CROSS JOIN shown AS s ON s.recall = r.key"
+_USED = "(SELECT count(*) FROM shown WHERE recall = r.key AND used_at IS NOT NULL)"
+_IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
+
+
+def load(db: Database, period: Period) -> Load:
+    sql = """SELECT count(*), ifnull(sum(merged), 0), count(*) FILTER (WHERE outcome = 'skipped'),
+        count(*) FILTER (WHERE outcome = 'degraded'), ifnull(sum(llm_calls), 0),
+        round(percentile(elapsed_ms, 50), 1), round(percentile(elapsed_ms, 95), 1)
+        FROM recalls AS r WHERE {}"""
+    return Load(*_rows(db, sql, period)[0])
+
+
+def queries(db: Database, period: Period) -> list[tuple[str, str, int]]:
+    """The number of recalls for each channel and preset."""
+    return _rows(db, "SELECT channel, preset, count(*) FROM recalls AS r WHERE {} GROUP BY 1, 2", period)
+
+
+def changes(db: Database, period: Period) -> dict[tuple[str, str], int]:
+    """By channel and kind: created, updated or deleted."""
+    sql = "SELECT channel, kind, count(*) FROM changes AS r WHERE {} GROUP BY 1, 2"
+    return {(channel, kind): number for channel, kind, number in _rows(db, sql, period)}
+
+
+def scores(db: Database, period: Period) -> dict[str, Scores]:
+    """By channel. SQLite's `percentile` interpolates linearly."""
+    sql = f"""SELECT r.channel, count(*), count(s.used_at),
+        percentile(s.score, 25) FILTER (WHERE s.used_at IS NOT NULL),
+        percentile(s.score, 75) FILTER (WHERE s.used_at IS NULL)
+        FROM {_SHOWN} WHERE {{}} GROUP BY r.channel"""
+    return {channel: Scores(*figures) for channel, *figures in _rows(db, sql, period)}
+
+
+def measured(db: Database) -> list[str]:
+    """The channels that have reported a use at any time. Only there does a lack of use mean anything."""
+    sql = """SELECT DISTINCT r.channel FROM shown AS s CROSS JOIN recalls AS r ON r.key = s.recall
+        WHERE s.used_at IS NOT NULL"""
+    return [channel for (channel,) in db.rows(sql)]
+
+
+def days(db: Database, period: Period) -> list[Day]:
+    """The local days that had a recall."""
+    sql = f"""SELECT date(r.at, 'localtime'), count(*), sum(r.shown), sum({_USED})
+        FROM recalls AS r WHERE {{}} GROUP BY 1 ORDER BY 1"""
+    return [Day(*row) for row in _rows(db, sql, period)]
+
+
+def spread(db: Database, period: Period, channels: Iterable[str], steps: int) -> dict[int, tuple[int, int]]:
+    """The used and the ignored in each of `steps` equal bands of score, by the band's number."""
+    sql = f"""SELECT min(CAST(s.score * :steps + 1e-9 AS INTEGER), :steps - 1),
+        count(s.used_at), sum(s.used_at IS NULL) FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1"""
+    rows = _rows(db, sql, period, steps=steps, channels=json_list(channels))
+    return {band: (used, ignored) for band, used, ignored in rows}
+
+
+def tallies(db: Database, period: Period, channels: Iterable[str]) -> list[Tally]:
+    """For each memory that still exists."""
+    sql = f"""SELECT m.id, m.uri, t.shown, t.used FROM (
+            SELECT s.memory_id, count(*) AS shown, count(s.used_at) AS used
+            FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1
+        ) AS t CROSS JOIN memories AS m ON m.id = t.memory_id"""
+    return [Tally(*row) for row in _rows(db, sql, period, channels=json_list(channels))]
+
+
+def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int]:
+    """For each memory that has had no use since its last change, how often it has shown since."""
+    sql = f"""SELECT m.id, count(*) FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
+        WHERE {_IN_CHANNELS} AND r.at >= m.updated_at GROUP BY m.key HAVING count(s.used_at) = 0"""
+    return dict(db.rows(sql, {"channels": json_list(channels)}))
+
+
+def never_shown(db: Database, period: Period, now: datetime) -> list[tuple[str, str]]:
+    """The id and URI of the memories that could have shown and didn't, most important and oldest first."""
+    sql = f"""SELECT m.id, m.uri FROM memories AS m
+        WHERE m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
+        AND ifnull(m.agent = :asker, TRUE) AND ifnull(m.project = :place, TRUE)
+        AND m.id NOT IN (SELECT s.memory_id FROM {_SHOWN} WHERE {{}})
+        ORDER BY m.priority, m.created_at, m.key"""
+    return _rows(db, sql, period, now=iso(now), asker=period.agent, place=period.project)
+
+
+def earliest(db: Database, period: Period) -> str | None:
+    first: str | None = _rows(db, "SELECT min(r.at) FROM recalls AS r WHERE {}", period)[0][0]
+    return first
+
+
+def last_to_show(db: Database, period: Period) -> str | None:
+    """The query id of the newest recall that showed something."""
+    sql = "SELECT query_id FROM recalls AS r WHERE {} AND shown ORDER BY r.at DESC, r.key DESC LIMIT 1"
+    return next((query_id for (query_id,) in _rows(db, sql, period)), None)
+
+
+def past(db: Database, period: Period, limit: int, offset: int = 0) -> list[Past]:
+    """Newest first. A limit of 0 means all."""
+    columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in Past._fields)
+    sql = f"""SELECT {columns} FROM recalls AS r WHERE {{}}
+        ORDER BY r.at DESC, r.key DESC LIMIT :limit OFFSET :offset"""
+    return [Past(*row) for row in _rows(db, sql, period, limit=limit or -1, offset=offset)]
+
+
+def uses(db: Database, period: Period) -> Iterator[tuple[str, Scope, str]]:
+    """The prompt and scope of each use, newest first, with the URI that the memory has today."""
+    sql = f"""SELECT r.prompt, r.agent, r.user, r.project, m.uri
+        FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
+        WHERE {{}} AND s.used_at IS NOT NULL AND r.prompt IS NOT NULL
+        ORDER BY r.at DESC, r.key DESC, s.score DESC"""
+    return ((prompt, Scope(*scope), uri) for prompt, *scope, uri in _rows(db, sql, period))
+
+
+def _rows(db: Database, sql: str, period: Period, **more: Any) -> list[Row]:
+    """Run a query whose `{}` stands for the period's condition."""
+    condition, parameters = period.sql()
+    return db.rows(sql.format(condition), parameters | more)
