@@ -1,8 +1,10 @@
 """Importing and exporting memories."""
 
 import os
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Unpack
 
+from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError
 from memora_cli.ingest.files.records import SUFFIXES, Format, Options
 from memora_cli.memory import Scope
@@ -45,6 +47,27 @@ class Files:
             _format(format), encoding, scope, unscoped, prune, dry_run, skip_invalid, keep_secrets
         )
         return import_files(self._workspace, [os.fspath(path) for path in paths], options)
+
+    def export(
+        self,
+        target: StrPath | IO[str],
+        *,
+        format: str | None = None,
+        force: bool = False,
+        **where: Unpack[Where],
+    ) -> int:
+        """Write to a file or a text stream in the order of URIs, and return the number of memories.
+
+        A file that is not an earlier export is replaced only by `force`.
+        """
+        from memora_cli.ingest.files import exporting
+
+        db, only = self._workspace.db, filter_of(self._workspace, where)
+        if not isinstance(target, str | os.PathLike):
+            return exporting.to_stream(db, only, _format(format) or Format.JSONL, target)
+        path = Path(target).expanduser()
+        kind = _format(format) or SUFFIXES.get(path.suffix.lower(), Format.JSONL)
+        return exporting.to_file(db, only, kind, path, force=force)
 
 
 def _format(name: str | None) -> Format | None:

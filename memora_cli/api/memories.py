@@ -1,30 +1,59 @@
-"""Adding, reading and changing memories."""
+"""Adding, finding, changing and deleting memories."""
 
 import builtins
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple, Unpack
 
-from memora_cli.ingest import writer
-from memora_cli.memory import Memory
-from memora_cli.store import log, memories
-from memora_cli.store.filters import Filter
+from memora_cli.api.selection import Where, filter_of
+from memora_cli.errors import InputError, NotFound, StoreError
+from memora_cli.ingest import editing, writer
+from memora_cli.memory import Memory, Status
+from memora_cli.store import log, memories, versions
+from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
+
+_VERY_SIMILAR = 0.47
+
+
+class Added(NamedTuple):
+    memory: Memory
+    outcome: str
+    """`created`, or `updated` or `unchanged` for a text that was known."""
+    superseded: Memory | None
+    similar: Memory | None
+    """An active memory so like the new one that it may be out of date now."""
+
+
+class Deleted(NamedTuple):
+    deleted: builtins.list[dict[str, str]]
+    """The id and URI of each."""
+    backup: Path | None
 
 
 class Memories:
+    """Wherever a method takes a name, that is an id or a URI."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    def add(self, content: str, *, keep_secrets: bool = False, **fields: Any) -> Memory:
-        """Store a memory. The same text twice in a scope, with no URI given, is one memory."""
-        db = self._workspace.db
-        record = {"content": content, **fields}
-        [change] = writer.write(
-            self._workspace,
-            [record],
-            lambda cleaned: [writer.plan_add(db, cleaned)],
-            keep_secrets=keep_secrets,
-        )
-        return change.after
+    def add(
+        self, content: str, *, supersedes: str | None = None, keep_secrets: bool = False, **fields: Any
+    ) -> Memory:
+        """Store a memory. The same text twice in a scope, with no URI given, is one memory.
+
+        The memory that it `supersedes` is archived and linked to it.
+        """
+        return self._add(content, supersedes, keep_secrets, fields)[0].after
+
+    def remember(
+        self, content: str, *, supersedes: str | None = None, keep_secrets: bool = False, **fields: Any
+    ) -> Added:
+        """Like `add`, and says what came of it."""
+        change, *old = self._add(content, supersedes, keep_secrets, fields)
+        similar = self._similar(change.after) if change.before is None else None
+        return Added(change.after, change.outcome, old[0].after if old else None, similar)
 
     def get(
         self,
@@ -39,8 +68,93 @@ class Memories:
         db = self._workspace.db
         memory = memories.resolve(db, name, self._workspace.scope(agent, user, project))
         if query_id:
-            log.mark_used(db, log.find(db, query_id).query_id, [memory.id])
+            try:
+                log.mark_used(db, log.find(db, query_id).query_id, [memory.id])
+            except (NotFound, StoreError) as error:
+                self._workspace.notify(f"The use was not recorded: {error}")
         return memory
 
-    def list(self, *, limit: int = 0) -> builtins.list[Memory]:
-        return list(memories.matching(self._workspace.db, Filter(), limit=limit))
+    def list(self, *, limit: int = 0, **where: Unpack[Where]) -> builtins.list[Memory]:
+        """Newest first, of every scope and status unless filtered. A limit of 0 means all."""
+        return list(memories.matching(self._workspace.db, filter_of(self._workspace, where), limit=limit))
+
+    def count(self, **where: Unpack[Where]) -> int:
+        return memories.count(self._workspace.db, filter_of(self._workspace, where))
+
+    def search(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> builtins.list[Memory]:
+        """Best first, by words and meaning. Archived memories are found, and suppressed ones never."""
+        from memora_cli.recall.search import search
+
+        only = filter_of(self._workspace, where)
+        if Status.SUPPRESSED in only.statuses:
+            raise InputError("suppressed memories are never searched. Use `memora list --status suppressed`.")
+        statuses = only.statuses or (Status.ACTIVE, Status.ARCHIVED)
+        return search(self._workspace, query, only._replace(statuses=statuses), limit)
+
+    def update(
+        self,
+        name: str,
+        *,
+        add_terms: Sequence[str] = (),
+        remove_terms: Sequence[str] = (),
+        add_tags: Sequence[str] = (),
+        remove_tags: Sequence[str] = (),
+        keep_secrets: bool = False,
+        **fields: Any,
+    ) -> Memory:
+        """Replace the given fields, as a new version. None or an empty value clears one."""
+        added, removed = {"terms": add_terms, "tags": add_tags}, {"terms": remove_terms, "tags": remove_tags}
+        return editing.update(
+            self._workspace, self.get(name), fields, added, removed, keep_secrets=keep_secrets
+        )
+
+    def set_status(self, name: str, status: Status | str) -> Memory:
+        return self.update(name, status=status)
+
+    def history(self, name: str) -> builtins.list[Version]:
+        """Oldest first. The last version is the present one."""
+        return versions.history(self._workspace.db, self.get(name).id)
+
+    def rollback(self, name: str, version: int | None = None) -> Memory:
+        """Make an earlier version the present one, by default the one before it. No version is lost."""
+        return editing.roll_back(self._workspace, self.get(name), version)
+
+    def delete(self, *names: str, backup: bool = True) -> Deleted:
+        """Erase memories for good, with their history. More than one are backed up first, unless declined."""
+        from memora_cli.api.backups import Backups
+        from memora_cli.store import erasing
+
+        doomed = list({memory.id: memory for memory in map(self.get, names)}.values())
+        saved = Backups(self._workspace).before("delete") if backup and len(doomed) > 1 else None
+        if doomed:
+            erasing.erase(self._workspace.db, doomed, channel=self._workspace.channel)
+            self._sweep()
+        return Deleted([{"id": memory.id, "uri": memory.uri} for memory in doomed], saved)
+
+    def _add(
+        self, content: str, supersedes: str | None, keep_secrets: bool, fields: dict[str, Any]
+    ) -> builtins.list[writer.Change]:
+        scope = {part: fields.get(part) for part in ("agent", "user", "project")}
+        old = self.get(supersedes, **scope) if supersedes else None
+        return editing.add(self._workspace, {"content": content, **fields}, old, keep_secrets=keep_secrets)
+
+    def _similar(self, memory: Memory) -> Memory | None:
+        from memora_cli.recall.likeness import similar
+
+        # A global memory will be recalled beside those of the project that the caller is in.
+        seen_from: dict[str, Any] = self._workspace.scope(*memory.scope)._asdict()
+        found = similar(self._workspace, replace(memory, **seen_from), 1)
+        return found[0].memory if found and found[0].likeness >= _VERY_SIMILAR else None
+
+    def _sweep(self) -> None:
+        from memora_cli.store.erasing import sweep
+
+        try:
+            if not sweep(self._workspace.db):
+                self._workspace.notify(
+                    "Another process is reading the store. The text leaves the disk when that one closes it."
+                )
+        except StoreError as error:
+            self._workspace.notify(
+                f"Pieces of the text may stay in unused space until the next delete: {error}"
+            )

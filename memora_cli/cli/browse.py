@@ -1,13 +1,24 @@
 """`memora get`, `list` and `search`."""
 
-from typing import Annotated
+from collections.abc import Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
-from memora_cli.cli.shared import open_memora, show
+from memora_cli.cli import fields, options, terminal
+from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
+from memora_cli.cli.terminal import Part
+from memora_cli.memory import Memory, Status, utc_now
+from memora_cli.text.safe import one_line, printable
+
+if TYPE_CHECKING:
+    pass
 
 app = typer.Typer()
+
+_TREE_DEPTH = 8
 
 
 @app.command()
@@ -15,23 +26,159 @@ def get(
     ctx: typer.Context,
     uri: options.Uri,
     query_id: Annotated[
-        str | None, typer.Option(help="The recall that showed it, to count this as a use.")
+        str | None, Option(help="The recall that showed it, to count this as a use.", metavar="ID")
     ] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
 ) -> None:
-    """Print one memory.
+    """Print one memory with all its fields.
 
     Example: memora get project://pay/refund_callback
     """
     with open_memora(ctx) as memora:
-        show(ctx, memora.get(uri, query_id=query_id), lambda memory: terminal.say(memory.content))
+        show(ctx, memora.get(uri, query_id=query_id, agent=agent, user=user, project=project), _print_memory)
 
 
 @app.command("list")
-def list_memories(ctx: typer.Context, limit: options.Limit = 50) -> None:
+def list_memories(
+    ctx: typer.Context,
+    types: options.Types = None,
+    statuses: fields.WithStatus = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    conversation: fields.WithConversation = None,
+    domain: fields.WithDomain = None,
+    tag: fields.WithTag = None,
+    days: fields.WithinDays = None,
+    tree: Annotated[bool, Option("--tree", help="Draw the URIs as a tree.")] = False,
+    limit: options.Limit = 50,
+) -> None:
     """List memories, newest first.
 
-    Example: memora list --limit 10
+    Example: memora list --type decision --days 30
+    """
+    where = fields.filters(ctx.params)
+    with open_memora(ctx) as memora:
+        found, total = memora.memories.list(limit=limit, **where), memora.memories.count(**where)
+    if not found and not wants_json(ctx):
+        terminal.notice(
+            "No memory passes these filters." if where else "There are no memories yet. Try `memora add`."
+        )
+    show(ctx, found, _print_tree if tree else _print_list)
+    if total > len(found):
+        terminal.notice(f"These are the newest {len(found):,} of {total:,}. --limit 0 lists all.")
+
+
+@app.command()
+def search(
+    ctx: typer.Context,
+    query: Annotated[str, Argument(help="What to look for, or - to read it from standard input.")],
+    types: options.Types = None,
+    statuses: fields.WithStatus = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    conversation: fields.WithConversation = None,
+    domain: fields.WithDomain = None,
+    tag: fields.WithTag = None,
+    days: fields.WithinDays = None,
+    limit: options.Limit = 10,
+) -> None:
+    """Find memories by words and meaning, in every scope, archived ones included.
+
+    Example: memora search "refund callback" --status archived
     """
     with open_memora(ctx) as memora:
-        found = memora.memories.list(limit=limit)
-    show(ctx, found, lambda found: terminal.table(["URI"], [[memory.uri] for memory in found]))
+        found = memora.memories.search(text_or_stdin(query), limit=limit, **fields.filters(ctx.params))
+    if not found and not wants_json(ctx):
+        terminal.notice("No memory matches.")
+    show(ctx, found, _print_list)
+
+
+def _print_memory(memory: Memory) -> None:
+    terminal.say((memory.uri, "bold cyan"))
+    if memory.title:
+        terminal.say((memory.title, "bold"))
+    terminal.say("\n", memory.content, "\n")
+    terminal.pairs(
+        [
+            ("Type", memory.type),
+            ("Status", _state(memory)),
+            ("Priority", str(memory.priority)),
+            ("Scope", str(memory.scope)),
+            ("Trigger", memory.trigger),
+            ("Terms", ", ".join(memory.terms)),
+            ("Tags", ", ".join(memory.tags)),
+            ("Topics", ", ".join(memory.topics)),
+            ("Facts", "\n".join(memory.facts)),
+            ("Conversation", memory.conversation),
+            ("Participants", ", ".join(memory.participants)),
+            ("Happened", _moment(memory.event_at)),
+            ("Expires", _moment(memory.expires_at)),
+            ("Created", _moment(memory.created_at)),
+            ("Updated", _moment(memory.updated_at) if memory.updated_at != memory.created_at else None),
+            ("Id", memory.id),
+        ]
+    )
+
+
+def _print_list(found: Sequence[Memory]) -> None:
+    """Two lines a memory, since a table would break its URI, which is there to be copied."""
+    from rich.cells import cell_len, set_cell_size
+
+    room = max(20, terminal.console().width - 2)
+    lines: list[Part] = []
+    for memory in found:
+        gist = printable(one_line(": ".join(filter(None, [memory.title, memory.content[: 4 * room]]))))
+        gist = gist if cell_len(gist) <= room else set_cell_size(gist, room - 1).rstrip() + "…"
+        remarks = [f"{memory.created_at:%Y-%m-%d}", *_remarks(memory)]
+        lines += [
+            "\n" * bool(lines),
+            (memory.uri, "bold cyan"),
+            (f"  {' · '.join(remarks)}", "dim"),
+            f"\n  {gist}",
+        ]
+    if lines:
+        terminal.say(*lines)
+
+
+def _print_tree(found: Sequence[Memory]) -> None:
+    from rich.tree import Tree
+
+    branches: dict[tuple[str, ...], Tree] = {}
+    for memory in sorted(found, key=_path):
+        path = _path(memory)
+        for depth in range(1, len(path) + 1):
+            is_leaf = depth == len(path)
+            if is_leaf or path[:depth] not in branches:
+                remarks = f"  {' · '.join([memory.type.lower(), *_remarks(memory)])}" * is_leaf
+                label = terminal.text([(path[depth - 1], "" if is_leaf else "bold cyan"), (remarks, "dim")])
+                branches[path[:depth]] = branches[path[: depth - 1]].add(label) if depth > 1 else Tree(label)
+    for path, branch in branches.items():
+        if len(path) == 1:
+            terminal.draw(branch)
+
+
+def _path(memory: Memory) -> tuple[str, ...]:
+    domain, _, path = memory.uri.partition("://")
+    return (f"{domain}://", *path.split("/", _TREE_DEPTH))
+
+
+def _remarks(memory: Memory) -> list[str]:
+    """What sets it apart from an active, global memory."""
+    return [
+        remark for remark in (_state(memory), str(memory.scope)) if remark not in (Status.ACTIVE, "global")
+    ]
+
+
+def _state(memory: Memory) -> str:
+    has_expired = memory.expires_at is not None and memory.expires_at <= utc_now()
+    return "expired" if has_expired and memory.status is Status.ACTIVE else memory.status
+
+
+def _moment(moment: datetime | None) -> str | None:
+    return f"{moment:%Y-%m-%d %H:%M} UTC".removesuffix(" 00:00 UTC") if moment else None

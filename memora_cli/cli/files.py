@@ -1,11 +1,12 @@
 """`memora import` and `export`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import fields, options, terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.text.safe import count
 
@@ -66,6 +67,38 @@ def import_files(
             keep_secrets=keep_secrets,
         )
     show(ctx, report, _print_import)
+
+
+@app.command()
+def export(
+    ctx: typer.Context,
+    path: Annotated[str, Argument(help="The file to write, or - for standard output.")] = "-",
+    format: Format = None,
+    types: options.Types = None,
+    statuses: fields.WithStatus = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    conversation: fields.WithConversation = None,
+    domain: fields.WithDomain = None,
+    tag: fields.WithTag = None,
+    days: fields.WithinDays = None,
+    force: Annotated[bool, Option("--force", help="Replace the file even if it isn't an export.")] = False,
+) -> None:
+    """Write memories as JSON Lines, JSON, CSV, TSV or Markdown, in an order that diffs well.
+
+    Example: memora export team-memory.jsonl --here
+    """
+    with open_memora(ctx) as memora:
+        target = sys.stdout if path == "-" else path
+        written = memora.files.export(target, format=format, force=force, **fields.filters(ctx.params))
+    if path != "-":
+        show(
+            ctx,
+            {"path": path, "memories": written},
+            lambda _: terminal.say(f"Exported {count(written, 'memory')} to {path}"),
+        )
 
 
 def _print_import(report: "Imported") -> None:

@@ -1,5 +1,168 @@
-"""`memora manage`."""
+"""`memora update`, `archive`, `suppress`, `activate` and `delete`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
+
+from memora_cli.cli import fields, options, terminal
+from memora_cli.cli.history import print_change
+from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.errors import InputError, MemoraError
+from memora_cli.memory import Memory, Status
+from memora_cli.text.safe import count
+
+if TYPE_CHECKING:
+    from memora_cli.api import Memora
+    from memora_cli.api.memories import Deleted
 
 app = typer.Typer()
+
+_MEANINGS = {
+    Status.ACTIVE: "it can be recalled",
+    Status.ARCHIVED: "search finds it, and recall doesn't",
+    Status.SUPPRESSED: "neither search nor recall finds it",
+}
+_LIST_EDITS = ("add_terms", "remove_terms", "add_tags", "remove_tags")
+
+
+@app.command()
+def update(
+    ctx: typer.Context,
+    name: Annotated[str, Argument(help="A memory's URI or id.", metavar="URI")],
+    text: Annotated[str | None, Argument(help="Its new text, or - to read it from standard input.")] = None,
+    content: Annotated[str | None, Option(help="The same as TEXT.", metavar="TEXT")] = None,
+    uri: fields.Uri = None,
+    title: fields.Title = None,
+    type: fields.Type = None,
+    trigger: fields.Trigger = None,
+    terms: fields.Terms = None,
+    tags: fields.Tags = None,
+    priority: fields.Priority = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    facts: fields.Facts = None,
+    topics: fields.Topics = None,
+    conversation: fields.Conversation = None,
+    participants: fields.Participants = None,
+    event_at: fields.EventAt = None,
+    expires_at: fields.Expires = None,
+    add_terms: Annotated[
+        list[str] | None, Option("--add-term", help="One more term.", metavar="WORD")
+    ] = None,
+    remove_terms: Annotated[
+        list[str] | None, Option("--remove-term", help="One term fewer.", metavar="WORD")
+    ] = None,
+    add_tags: Annotated[list[str] | None, Option("--add-tag", help="One more tag.", metavar="TAG")] = None,
+    remove_tags: Annotated[
+        list[str] | None, Option("--remove-tag", help="One tag fewer.", metavar="TAG")
+    ] = None,
+    edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR.")] = False,
+    keep_secrets: options.KeepSecrets = False,
+    channel: options.Channel = "cli",
+) -> None:
+    """Change a memory, as a new version. A flag replaces its field, and an empty value clears it.
+
+    Example: memora update team://ci/cache --priority 1 --add-term ccache
+    """
+    changes = fields.given(ctx.params) | {key: ctx.params[key] for key in _LIST_EDITS if ctx.params[key]}
+    if text is not None and content is not None:
+        raise InputError("the new text is given twice. Give TEXT or --content.")
+    if (new_text := content if text is None else text) is not None:
+        changes["content"] = text_or_stdin(new_text)
+    if bool(changes) == edit:
+        raise InputError("say what to change: give a new text or flags such as --title, or else --edit.")
+    with open_memora(ctx, channel) as memora:
+        before = memora.get(name)
+        if edit:
+            after = _update_in_editor(memora, before, keep_secrets)
+        else:
+            after = memora.memories.update(before.id, keep_secrets=keep_secrets, **changes)
+    show(ctx, after, lambda after: print_change("Updated", before, after))
+
+
+@app.command()
+def archive(ctx: typer.Context, uri: options.Uri, channel: options.Channel = "cli") -> None:
+    """Keep a memory out of recall, but searchable.
+
+    Example: memora archive project://pay/old_gateway
+    """
+    _set_status(ctx, uri, Status.ARCHIVED, channel)
+
+
+@app.command()
+def suppress(ctx: typer.Context, uri: options.Uri, channel: options.Channel = "cli") -> None:
+    """Keep a memory out of recall and search, even if it is imported or learned again.
+
+    Example: memora suppress user://wrong_guess
+    """
+    _set_status(ctx, uri, Status.SUPPRESSED, channel)
+
+
+@app.command()
+def activate(ctx: typer.Context, uri: options.Uri, channel: options.Channel = "cli") -> None:
+    """Bring back an archived or suppressed memory.
+
+    Example: memora activate project://pay/old_gateway
+    """
+    _set_status(ctx, uri, Status.ACTIVE, channel)
+
+
+@app.command()
+def delete(
+    ctx: typer.Context,
+    uris: Annotated[list[str], Argument(help="The URI or id of each memory.")],
+    backup: Annotated[bool, Option(help="Back up first, when there are several.")] = True,
+    yes: options.Yes = False,
+    channel: options.Channel = "cli",
+) -> None:
+    """Erase memories for good, with their history and their traces in the log.
+
+    Example: memora delete user://home_address --yes
+    """
+    with open_memora(ctx, channel) as memora:
+        doomed = {memory.id: memory.uri for memory in map(memora.get, uris)}
+        what = count(len(doomed), "memory") if len(doomed) > 1 else next(iter(doomed.values()))
+        confirm(f"Delete {what} for good?", yes=yes)
+        done = memora.memories.delete(*doomed, backup=backup)
+    show(ctx, done, _print_deleted)
+    terminal.notice("Backups and exports made before now still hold the text.")
+
+
+def _set_status(ctx: typer.Context, uri: str, status: Status, channel: str) -> None:
+    with open_memora(ctx, channel) as memora:
+        memory = memora.memories.set_status(uri, status)
+    show(
+        ctx, memory, lambda memory: terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
+    )
+
+
+def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> Memory:
+    from shutil import rmtree
+    from tempfile import mkdtemp
+
+    from memora_cli.cli.editor import edit_file
+    from memora_cli.ingest.files.form import changes_in, form_of
+
+    draft, form = Path(mkdtemp(prefix="memora-"), "memory.md"), form_of(memory).encode()
+    draft.write_bytes(form)
+    try:
+        edit_file(draft)
+        after = memora.memories.update(memory.id, keep_secrets=keep_secrets, **changes_in(draft, memory))
+    except MemoraError as error:
+        if draft.exists() and draft.read_bytes() != form:
+            raise type(error)(f"{error} Nothing was changed. Your edit is in {draft}.") from None
+        rmtree(draft.parent)
+        raise
+    rmtree(draft.parent)
+    return after
+
+
+def _print_deleted(done: "Deleted") -> None:
+    for memory in done.deleted:
+        terminal.say("Deleted ", (memory["uri"], "bold"))
+    if done.backup:
+        terminal.say(f"They were backed up first, to {done.backup}")

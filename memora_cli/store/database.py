@@ -1,33 +1,23 @@
-"""The connection to one store: opening it, transactions, and errors in plain words."""
+"""An open store: its queries and transactions."""
 
 import json
-import os
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
-from importlib.machinery import PathFinder
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any
 
 import apsw
 
 from memora_cli.errors import StoreError
-from memora_cli.store.migrations import APPLICATION_ID, MIGRATIONS, migrate
+from memora_cli.store.connection import connect, explained, version_of
+from memora_cli.store.drafts import create_private
+from memora_cli.store.migrations import MIGRATIONS, migrate
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Row = tuple[Any, ...]
 
 BUSY_TIMEOUT_MS = 30_000
-
-_ADVICE: dict[type[apsw.Error], str] = {
-    apsw.BusyError: "is busy: another process holds its write lock. Try again when that one is done",
-    apsw.CantOpenError: "cannot be opened. Check the path and its permissions",
-    apsw.CorruptError: "is damaged. `memora restore PATH` brings back a backup",
-    apsw.FullError: "cannot grow: the disk is full. Free some space and try again",
-    apsw.IOError: "cannot be read or written. Check the disk and its free space",
-    apsw.NotADBError: "is not a memora store. Name another file with --db, or `memora restore PATH`",
-    apsw.ReadOnlyError: "is read-only. Check its permissions",
-}
 
 
 class Database:
@@ -36,9 +26,10 @@ class Database:
     def __init__(self, path: Path, *, busy_timeout_ms: int = BUSY_TIMEOUT_MS) -> None:
         self.path = path
         self._busy_timeout_ms = busy_timeout_ms
-        _create_private(path)
+        create_private(path)
+        self._opened_file = self._file_id()
         with self.explained():
-            self.connection = apsw.Connection(str(path))
+            self.connection = connect(path, busy_timeout_ms)
             try:
                 self._prepare()
             except BaseException:
@@ -76,15 +67,35 @@ class Database:
         if self.connection.in_transaction:
             yield
             return
-        self.connection.set_busy_timeout(self._busy_timeout_ms if wait_ms is None else wait_ms)
         try:
-            self.run("BEGIN IMMEDIATE")
+            with self.waiting(self._busy_timeout_ms if wait_ms is None else wait_ms):
+                self.run("BEGIN IMMEDIATE")
+            if self._file_id() != self._opened_file:  # SQLite would write to the old file, for nobody to read
+                raise StoreError(f"{self.path} was replaced or removed while it was open. Start again.")
             yield
             self.run("COMMIT")
         finally:
-            self.connection.set_busy_timeout(self._busy_timeout_ms)
             if self.connection.in_transaction:
                 self.run("ROLLBACK")
+
+    @contextmanager
+    def read(self) -> Iterator[None]:
+        """Several queries see the store as it is at one moment. No writer waits for this."""
+        self.run("BEGIN")
+        try:
+            yield
+        finally:
+            if self.connection.in_transaction:
+                self.run("ROLLBACK")
+
+    @contextmanager
+    def waiting(self, wait_ms: int) -> Iterator[None]:
+        """Wait only so long for other processes' locks."""
+        self.connection.set_busy_timeout(wait_ms)
+        try:
+            yield
+        finally:
+            self.connection.set_busy_timeout(self._busy_timeout_ms)
 
     @contextmanager
     def until(self, deadline: float) -> Iterator[None]:
@@ -95,42 +106,27 @@ class Database:
         finally:
             self.connection.set_progress_handler(None)
 
-    @contextmanager
-    def explained(self) -> Iterator[None]:
+    def explained(self) -> AbstractContextManager[None]:
         """Turn SQLite's errors into ours."""
-        try:
-            yield
-        except apsw.InterruptError:
-            raise TimeoutError from None
-        except apsw.Error as error:
-            advice = _ADVICE.get(type(error), f"failed: {error}. Run `memora status --check`")
-            raise StoreError(f"{self.path} {advice}.") from error
+        return explained(self.path)
 
     def _prepare(self) -> None:
-        self.connection.set_busy_timeout(self._busy_timeout_ms)
-        version = self._version()
-        self.connection.enable_load_extension(True)
-        self.connection.load_extension(_sqlite_vec())
-        self.connection.enable_load_extension(False)
+        version = version_of(self.connection, self.path)
         self.rows("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
         if version < len(MIGRATIONS):
             self._use_wal()
             with self.write():
+                if 0 < version_of(self.connection, self.path) < len(MIGRATIONS):  # unless another was first
+                    self._back_up()
                 migrate(self.connection)
 
-    def _version(self) -> int:
-        """Read before anything is written, so that a file we must refuse stays untouched."""
-        [(application, version, tables)] = self.rows(
-            "SELECT *, (SELECT count(*) FROM sqlite_schema) FROM pragma_application_id, pragma_user_version"
-        )
-        if application != APPLICATION_ID and (application or version or tables):
-            raise apsw.NotADBError
-        if version > len(MIGRATIONS):
-            raise StoreError(
-                f"{self.path} was written by a newer memora (format {version}; this one reads up to "
-                f"{len(MIGRATIONS)}). It is untouched. Upgrade memora to open it."
-            )
-        return int(version)
+    def _back_up(self) -> None:
+        from memora_cli.store import snapshots
+
+        snapshots.take(self.path, snapshots.dated(self.path, snapshots.folder_of(self.path), "migration"))
+
+    def _file_id(self) -> int | None:
+        return self.path.stat().st_ino if self.path.exists() else None
 
     def _use_wal(self) -> None:
         # SQLite doesn't wait for the lock that this needs, and others may be creating the store too.
@@ -149,21 +145,3 @@ class Database:
 def json_list(values: Iterable[Any]) -> str:
     """A list as one parameter, for `IN (SELECT value FROM json_each(?))`."""
     return json.dumps(list(values), ensure_ascii=False)
-
-
-def _create_private(path: Path) -> None:
-    """SQLite would make the file readable by all. Its WAL takes the same permissions."""
-    try:
-        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with suppress(FileExistsError):
-            os.close(os.open(path, os.O_CREAT | os.O_EXCL, 0o600))
-    except OSError as error:
-        raise StoreError(f"cannot create {path}: {error.strerror}. Check MEMORA_HOME and --db.") from None
-
-
-def _sqlite_vec() -> str:
-    """Locate the extension without importing its package, which imports NumPy."""
-    spec = PathFinder.find_spec("sqlite_vec")
-    if spec is None or spec.origin is None:
-        raise StoreError("the sqlite-vec package is missing. Install memora again.")
-    return str(Path(spec.origin).with_name("vec0"))

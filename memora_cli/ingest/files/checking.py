@@ -9,7 +9,7 @@ from memora_cli.ingest import writer
 from memora_cli.ingest.fields import clean_fields, unknown_field
 from memora_cli.ingest.files import formats, merging, sources
 from memora_cli.ingest.files.decoding import decoded
-from memora_cli.ingest.files.records import REVISIONS, Format, Options, Record, split_list
+from memora_cli.ingest.files.records import REVISIONS, Format, Options, Record, split_list, with_lists
 from memora_cli.ingest.files.sources import Source
 from memora_cli.ingest.writer import Fields
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
@@ -96,10 +96,7 @@ class Checker:
             if len(self._unknown) < _MOST_UNKNOWN:
                 self._unknown.add(name)
                 self._workspace.notify(f"Left out of {self.sources[-1].label}: {unknown_field(name)}")
-        known = {name: value for name, value in given.items() if name in FIELDS}
-        known |= {
-            name: split_list(name, known[name]) for name in LIST_FIELDS if isinstance(known.get(name), str)
-        }
+        known = with_lists({name: value for name, value in given.items() if name in FIELDS})
         known |= {part: value for part, value in scope._asdict().items() if value and not known.get(part)}
         fields = {
             name: value for name, value in clean_fields(known).items() if value or name not in _MADE_IF_EMPTY

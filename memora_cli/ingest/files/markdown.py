@@ -8,10 +8,10 @@ from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.ingest.fields import clean_fields
-from memora_cli.ingest.files.records import Record, by_field, split_list
+from memora_cli.ingest.files.records import Record, by_field
 from memora_cli.ingest.files.sections import Section, sections, topics
 from memora_cli.ingest.uris import slug
-from memora_cli.memory import FIELDS, LIST_FIELDS, MemoryType, Status
+from memora_cli.memory import FIELDS, MemoryType, Status
 from memora_cli.text.dates import parse_time
 from memora_cli.text.secrets import redact
 
@@ -70,8 +70,7 @@ def _front_matter(source: str) -> dict[str, Any]:
             clean_fields({name: given[name]})
         except InputError:
             del given[name]
-    typed = {name: split_list(name, given[name]) for name in LIST_FIELDS if isinstance(given.get(name), str)}
-    return {name: value for name, value in (given | typed).items() if name not in ("id", "content")}
+    return {name: value for name, value in given.items() if name not in ("id", "content")}
 
 
 def _heading(section: Section) -> str:

@@ -6,7 +6,7 @@ from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from memora_cli.memory import FIELDS, Scope
+from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
 
 REVISIONS = "revisions"
 """The one key that an export adds to a memory's fields: a digest of each state that it has had."""
@@ -83,6 +83,12 @@ def by_field(given: Mapping[str, Any]) -> dict[str, Any]:
         name = field_named(key) or key
         named[key if name in named or name in given else name] = value
     return named
+
+
+def with_lists(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Split each list that was typed as one text."""
+    typed = (name for name in LIST_FIELDS if isinstance(given.get(name), str))
+    return {**given, **{name: split_list(name, given[name]) for name in typed}}
 
 
 def split_list(name: str, text: str) -> list[str]:

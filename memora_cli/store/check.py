@@ -1,0 +1,60 @@
+"""Verifying a whole store: its pages, and that what is derived agrees with the memories."""
+
+import json
+
+from memora_cli.errors import StoreError
+from memora_cli.store import memories
+from memora_cli.store.database import Database
+from memora_cli.store.filters import Filter
+from memora_cli.text.safe import count
+
+_REINDEX = "Run `memora reindex`."
+_RESTORE = "`memora export` saves what can still be read, and `memora restore PATH` brings back a backup."
+
+_DISAGREEMENTS = {
+    ("memory", "missing from the word index", _REINDEX): """
+        SELECT count(*) FROM memories WHERE key NOT IN (SELECT rowid FROM words)""",
+    ("memory", "without a view", _REINDEX): """
+        SELECT count(*) FROM memories WHERE key NOT IN (SELECT memory FROM views WHERE kind = 'gist')""",
+    ("entry", "in the word index for no memory", _RESTORE): """
+        SELECT count(*) FROM words WHERE rowid NOT IN (SELECT key FROM memories)""",
+    ("vector", "of another length than the rest", _RESTORE): """
+        SELECT sum(n) - max(n) FROM (
+            SELECT count(*) AS n FROM views WHERE vector IS NOT NULL GROUP BY length(vector))""",
+    ("row", "left behind by a deleted one", _RESTORE): "SELECT count(*) FROM pragma_foreign_key_check",
+}
+
+
+def faults(db: Database) -> list[str]:
+    """What is wrong, each with its remedy. It reads everything and writes nothing."""
+    try:
+        with db.read():
+            damage = [line for (line,) in db.rows("PRAGMA integrity_check(3)") if line != "ok"]
+            if damage:
+                return [f"the file is damaged: {' '.join('; '.join(damage).split())}. {_RESTORE}"]
+            found = {fault: db.value(sql) for fault, sql in _DISAGREEMENTS.items()} | _changed_outside(db)
+    except StoreError as error:
+        return [str(error)]
+    return [f"{count(n, noun)} {what}. {remedy}" for (noun, what, remedy), n in found.items() if n]
+
+
+def _changed_outside(db: Database) -> dict[tuple[str, str, str], int]:
+    """A memory's row, its last version and its views were written together, so they say the same."""
+    unversioned = stale = 0
+    for memory in memories.matching(db, Filter(collections=()), order="uri"):
+        [(record, gist)] = db.rows(
+            """SELECT (SELECT record FROM versions WHERE memory = m.key ORDER BY number DESC LIMIT 1),
+                (SELECT text FROM views WHERE memory = m.key AND kind = 'gist')
+            FROM memories AS m WHERE m.id = ?""",
+            (memory.id,),
+        )
+        unversioned += json.loads(record or "null") != memory.to_json()
+        stale += gist is not None and _squeezed(memory.content)[:20] not in _squeezed(gist)
+    return {
+        ("memory", "unlike the last version in its history", _RESTORE): unversioned,
+        ("memory", "indexed under another text", _REINDEX): stale,
+    }
+
+
+def _squeezed(text: str) -> str:
+    return "".join(text.split())

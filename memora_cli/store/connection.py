@@ -1,0 +1,98 @@
+"""Opening a store's file, knowing it for ours, and saying in plain words why it failed."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.machinery import PathFinder
+from pathlib import Path
+
+import apsw
+
+from memora_cli.errors import StoreError
+from memora_cli.store.migrations import APPLICATION_ID, MIGRATIONS
+
+DAMAGE = (apsw.CorruptError, apsw.NotADBError)
+
+_ADVICE: dict[type[apsw.Error], str] = {
+    apsw.BusyError: "is busy: another process holds its write lock. Try again when that one is done",
+    apsw.CantOpenError: "cannot be opened. Check the path and its permissions",
+    apsw.CorruptError: "is damaged. `memora restore PATH` brings back a backup",
+    apsw.FullError: "cannot grow: the disk is full. Free some space and try again",
+    apsw.IOError: "cannot be read or written. Check the disk and its free space",
+    apsw.NotADBError: "is not a memora store. Name another file with --db, or `memora restore PATH`",
+    apsw.ReadOnlyError: "is read-only. Check its permissions",
+}
+
+
+def connect(path: Path, busy_timeout_ms: int = 30_000) -> apsw.Connection:
+    """A connection to a file that exists."""
+    path = path.resolve()
+    address = path.as_uri()
+    if not beside(path, "wal").exists() and not all(os.access(one, os.W_OK) for one in (path, path.parent)):
+        # Reading would make a WAL, which a read-only folder forbids and a read-only file would be stuck with.
+        address += "?immutable=1"
+    connection = apsw.Connection(address, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
+    connection.set_busy_timeout(busy_timeout_ms)
+    connection.enable_load_extension(True)
+    connection.load_extension(_sqlite_vec())
+    connection.enable_load_extension(False)
+    return connection
+
+
+def beside(path: Path, kind: str) -> Path:
+    """The `wal`, `shm` or `journal` file that SQLite keeps next to a database."""
+    return Path(f"{path.resolve()}-{kind}")
+
+
+def is_part_of(store: Path, path: Path) -> bool:
+    return path.resolve() in (store.resolve(), beside(store, "wal"), beside(store, "shm"))
+
+
+def version_of(connection: apsw.Connection, path: Path) -> int:
+    """0 for an empty file. Ask before writing anything, so that a file we must refuse stays untouched."""
+    application, version, tables, page_size = connection.execute(
+        """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema), page_size
+        FROM pragma_application_id, pragma_user_version, pragma_page_size"""
+    ).get
+    if application != APPLICATION_ID and (application or version or tables):
+        raise StoreError(f"{path} is another program's database. It is untouched. Name a memora store.")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{path} was written by a newer memora (format {version}; this one reads up to "
+            f"{len(MIGRATIONS)}). It is untouched. Upgrade memora to open it."
+        )
+    if _is_cut(path, page_size):
+        raise apsw.CorruptError if version else apsw.NotADBError
+    return int(version)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turn SQLite's errors into ours."""
+    try:
+        yield
+    except apsw.InterruptError:
+        raise TimeoutError from None
+    except apsw.Error as error:
+        advice = _ADVICE.get(type(error), f"failed: {error}. Run `memora status --check`")
+        raise StoreError(f"{path} {advice}.") from error
+
+
+def _is_cut(path: Path, page_size: int) -> bool:
+    """SQLite misses a cut inside the last page. While someone writes, a part of a page means nothing."""
+    size = path.stat().st_size
+    if size % page_size == 0:
+        return False
+    for log in (beside(path, "wal"), beside(path, "journal")):
+        with suppress(FileNotFoundError):
+            if log.stat().st_size:
+                return False
+    return path.stat().st_size == size
+
+
+def _sqlite_vec() -> str:
+    """Locate the extension without importing its package, which imports NumPy."""
+    spec = PathFinder.find_spec("sqlite_vec")
+    if spec is None or spec.origin is None:
+        raise StoreError("the sqlite-vec package is missing. Install memora again.")
+    return str(Path(spec.origin).with_name("vec0"))

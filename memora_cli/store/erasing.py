@@ -1,0 +1,110 @@
+"""Taking a deleted memory's text out of the recall log and out of the file's unused space."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from memora_cli.memory import Memory
+from memora_cli.store import memories, versions
+from memora_cli.store.database import Database, json_list
+
+_KEY_CHARS = 4
+_TELLING_BYTES = 12
+"""A shorter sentence, such as "Yes.", gives nothing away."""
+_READER_WAIT_MS = 3000
+
+
+class Passages:
+    """Tells whether a text quotes any of many, in one pass over it."""
+
+    def __init__(self, passages: Iterable[str]) -> None:
+        self._lengths: dict[str, set[int]] = {}
+        self._all = {folded for passage in passages if len(folded := _folded(passage)) >= _KEY_CHARS}
+        for passage in self._all:
+            self._lengths.setdefault(passage[:_KEY_CHARS], set()).add(len(passage))
+
+    def found_in(self, text: str) -> bool:
+        text = _folded(text)
+        return any(
+            text[start : start + length] in self._all
+            for start in range(len(text))
+            for length in self._lengths.get(text[start : start + _KEY_CHARS], ())
+        )
+
+
+def erase(db: Database, doomed: Sequence[Memory], *, channel: str) -> None:
+    """Delete memories with all their versions, and what the log knows of their text."""
+    with db.write():
+        states = [version.memory for memory in doomed for version in versions.history(db, memory.id)]
+        for memory in doomed:
+            memories.remove(db, memory, channel=channel)
+        _scrub_log(db, {memory.id for memory in doomed}, states)
+
+
+def sweep(db: Database) -> bool:
+    """Rewrite the file and empty its WAL. Returns False if a reader kept the old pages in use.
+
+    `secure_delete` clears freed space, but not the stale copies that moving a row between pages leaves.
+    """
+    db.rows("VACUUM")
+    with db.waiting(_READER_WAIT_MS):
+        return not db.value("PRAGMA wal_checkpoint(TRUNCATE)")
+
+
+def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
+    passages = Passages(passage for state in states for passage in _passages(state))
+    prompts = db.stream("SELECT key, prompt FROM recalls WHERE prompt IS NOT NULL")
+    quoting = {key for key, prompt in prompts if passages.found_in(prompt)}
+    traces = db.stream("SELECT recall, trace FROM traces")
+    naming = {key for key, trace in traces if not ids.isdisjoint(re.findall(r'"id": ?"([^"]+)"', trace))}
+    for key in quoting | naming:
+        trace = json.loads(db.value("SELECT trace FROM traces WHERE recall = ?", (key,)))
+        if key in quoting or _was_asked_for(trace["candidates"], ids):
+            db.run("UPDATE recalls SET prompt = NULL WHERE key = ?", (key,))
+            trace["reading"] = {"intent": trace["reading"]["intent"]}
+            trace["candidates"] = list(map(_without_cues, trace["candidates"]))
+        trace["candidates"] = [_without_cues(one) if one["id"] in ids else one for one in trace["candidates"]]
+        uris = {one["uri"]: f"deleted://{one['id']}" for one in trace["candidates"] if one["id"] in ids}
+        scrubbed = json.dumps(_renamed(trace, uris), ensure_ascii=False, separators=(",", ":"))
+        db.run("UPDATE traces SET trace = ? WHERE recall = ?", (scrubbed, key))
+    db.run(
+        """UPDATE shown SET uri = 'deleted://' || memory_id
+        WHERE memory_id IN (SELECT value FROM json_each(?))""",
+        (json_list(ids),),
+    )
+
+
+def _passages(memory: Memory) -> list[str]:
+    text = "\n".join([memory.content, memory.title or "", *memory.facts])
+    sentences = re.split(r"[\n。！？；]|[.!?;](?:\s|$)", text)
+    return [memory.uri, memory.content, *(one for one in sentences if len(one.encode()) >= _TELLING_BYTES)]
+
+
+def _was_asked_for(candidates: Sequence[Mapping[str, Any]], ids: set[str]) -> bool:
+    """The prompt brought up a deleted memory, or has a word that only deleted ones matched."""
+    elsewhere = {cue for one in candidates if one["id"] not in ids for cue in one["cues"]}
+    deleted = (one for one in candidates if one["id"] in ids)
+    return any(one["status"] != "withheld" or not elsewhere.issuperset(one["cues"]) for one in deleted)
+
+
+def _without_cues(candidate: Mapping[str, Any]) -> dict[str, Any]:
+    stages = {stage: hit | {"cues": []} for stage, hit in candidate["stages"].items()}
+    return {**candidate, "cues": [], "stages": stages}
+
+
+def _renamed(value: Any, uris: Mapping[str, str]) -> Any:
+    """A neighbour's cue or reason may name the memory too."""
+    if isinstance(value, dict):
+        return {name: _renamed(item, uris) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_renamed(item, uris) for item in value]
+    if isinstance(value, str) and "://" in value:
+        return re.sub(
+            r"\S+", lambda word: uris.get(word[0]) or uris.get(word[0].strip("().,:;"), word[0]), value
+        )
+    return value
+
+
+def _folded(text: str) -> str:
+    return " ".join(text.casefold().split())
