@@ -50,8 +50,9 @@ class Analytics:
                 self._workspace.notify(
                     f"The log keeps {kept} days (log.retention_days), so the period before is incomplete."
                 )
-        found = report(self._workspace, period, previous)
-        return replace(found, advice=advise(self._workspace, period, found))
+        with self._workspace.db.read():
+            found = report(self._workspace, period, previous)
+            return replace(found, advice=advise(self._workspace, period, found))
 
     def queries(
         self,
@@ -87,7 +88,8 @@ class Analytics:
     def stats(self, days: int | None = None, *, agent: str | None = None) -> "Stats":
         from memora_cli.insight.stats import stats
 
-        return stats(self._workspace.db, _period(days, None, agent, None))
+        with self._workspace.db.read():
+            return stats(self._workspace.db, _period(days, None, agent, None))
 
 
 def _period(days: int | None, channel: str | None, agent: str | None, project: str | None) -> Period:

@@ -18,7 +18,16 @@ HOW_TO_FILL = (
     "When a shown memory helps, `memora use QUERY_ID URI` counts it."
 )
 
-_CHANNEL_COLUMNS = ["Shown", "Used", "Created", "Updated", "Deleted", "Used\np25", "Unused\np75", "Separation"]
+_CHANNEL_COLUMNS = [
+    "Shown",
+    "Used",
+    "Created",
+    "Updated",
+    "Deleted",
+    "Used\np25",
+    "Unused\np75",
+    "Separation",
+]
 _SPARKLINE_CELLS = 45
 _BAR_CELLS = 24
 
@@ -130,7 +139,7 @@ def _days(report: "Report") -> None:
     days = (report.until.astimezone().date() - first).days + 1
     step = -(-days // _SPARKLINE_CELLS)
     terminal.heading("By day" if step == 1 else f"By {step} days", "oldest first")
-    rows = []
+    rows: list[tuple[str, Cell]] = []
     for name in ("queries", "shown", "used"):
         cells = [0] * -(-days // step)
         for day in report.daily:

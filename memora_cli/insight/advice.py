@@ -5,9 +5,7 @@ Memories come before settings, since most trouble with recall lies in how a memo
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 
-from memora_cli.errors import NotFound
 from memora_cli.insight.analytics import MIN_SHOWN, Advice, Band, Report
 from memora_cli.insight.commands import command, name_of, why_command
 from memora_cli.memory import Status
@@ -35,7 +33,11 @@ _NOISE_CUT = 0.25
 
 def advise(workspace: Workspace, period: Period, report: Report) -> tuple[Advice, ...]:
     db = workspace.db
-    recent = list(_replays(db, period))
+    recent = [
+        replay(db, past.query_id)
+        for past in usage.past(db, period, _REPLAYED)
+        if past.prompt and past.merged and past.outcome == "complete"
+    ]
     return (
         *_health(report, workspace.settings.recall.safety.timeout_ms),
         *_wiring(db, period, report),
@@ -45,13 +47,6 @@ def advise(workspace: Workspace, period: Period, report: Report) -> tuple[Advice
         *_never_shown(db, report),
         *_noise(report),
     )
-
-
-def _replays(db: Database, period: Period) -> Iterator[Recall]:
-    for past in usage.past(db, period, _REPLAYED):
-        if past.prompt and past.merged and past.outcome == "complete":
-            with suppress(NotFound):  # another process has just pruned it
-                yield replay(db, past.query_id)
 
 
 def _health(report: Report, timeout_ms: int) -> Iterator[Advice]:

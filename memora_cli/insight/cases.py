@@ -1,13 +1,18 @@
 """Cases for evaluation: a prompt, and the memories that it should bring."""
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from memora_cli.errors import InputError
+from memora_cli.ingest.files.prompts import read_prompt_records
 from memora_cli.memory import Scope
-from memora_cli.store import usage
+from memora_cli.settings.paths import StrPath
+from memora_cli.store import census, memories, usage
 from memora_cli.store.database import Database
 from memora_cli.store.usage import Period
+from memora_cli.text.safe import count
+from memora_cli.workspace import Workspace
 
 
 class Case(NamedTuple):
@@ -18,12 +23,43 @@ class Case(NamedTuple):
     """What may show without being expected."""
     scope: Scope = Scope()
 
+    def asked_by(self, default: Scope) -> Scope:
+        return Scope(*(own or given for own, given in zip(self.scope, default, strict=True)))
+
     def to_json(self) -> dict[str, Any]:
         """A line of a file of cases."""
         optional = {"allow": self.allow, **self.scope._asdict()}
         return {"prompt": self.prompt, "expect": self.expect} | {
             name: value for name, value in optional.items() if value
         }
+
+
+Cases = StrPath | Iterable[Case | Mapping[str, Any]]
+"""A file of JSON Lines, or the cases themselves."""
+
+
+def load(workspace: Workspace, source: Cases) -> list[Case]:
+    """With URIs in place of ids, and a notice of any expected memory that doesn't exist."""
+    if isinstance(source, str | os.PathLike):
+        records = read_prompt_records(os.fspath(source), workspace.notify)
+        cases = [case_of(record, where) for where, record in records]
+    else:
+        cases = [
+            case if isinstance(case, Case) else case_of(case, f"case {number}")
+            for number, case in enumerate(source, 1)
+        ]
+    if not cases:
+        raise InputError("there are no cases. `memora analytics queries --as-cases` makes some from use.")
+    db = workspace.db
+    by_id = memories.by_ids(db, {name for case in cases for name in case.expect + case.allow})
+
+    def uris(names: Iterable[str]) -> tuple[str, ...]:
+        return tuple(by_id[name].uri if name in by_id else name for name in names)
+
+    cases = [case._replace(expect=uris(case.expect), allow=uris(case.allow)) for case in cases]
+    if unknown := sorted({uri for case in cases for uri in case.expect if not census.holders(db, uri)}):
+        workspace.notify(f"The store lacks {count(len(unknown), 'expected memory')}, such as {unknown[0]}.")
+    return cases
 
 
 def case_of(record: Mapping[str, Any], where: str) -> Case:

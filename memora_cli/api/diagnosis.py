@@ -1,0 +1,119 @@
+"""Finding out why recall is off, and what to change."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memora_cli.api.recalling import clock_of
+from memora_cli.ingest.indexing import catch_up
+from memora_cli.insight.cases import Cases, load
+from memora_cli.memory import Scope, Status, utc_now
+from memora_cli.recall.request import Request
+from memora_cli.settings.paths import StrPath
+from memora_cli.store import memories, vectors
+from memora_cli.store.filters import Filter
+from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.insight.evaluation import Evaluation
+    from memora_cli.insight.lint import Findings
+    from memora_cli.insight.why import Explanation
+
+
+class Diagnosis:
+    """None of the recalls made here is logged."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def why(
+        self,
+        prompt: str,
+        uri: str,
+        *,
+        apply: bool = False,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        as_of: datetime | str | None = None,
+        headroom: int | None = None,
+    ) -> "Explanation":
+        """Where a memory stops for a prompt, and what would make it show. `apply` makes the edit."""
+        from memora_cli.insight.why import explain, fix
+
+        workspace = self._workspace
+        request = Request(prompt, workspace.scope(agent, user, project), clock_of(as_of), headroom=headroom)
+        memory = memories.resolve(workspace.db, uri, request.scope)
+        self._catch_up()
+        return (fix if apply else explain)(workspace, request, memory)
+
+    def evaluate(
+        self,
+        cases: Cases,
+        *,
+        k: int = 10,
+        minimums: Mapping[str, float] | None = None,
+        baseline: StrPath | None = None,
+        save: StrPath | None = None,
+        junit: StrPath | None = None,
+        tiers: bool = False,
+        sweep: bool = False,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        as_of: datetime | str | None = None,
+    ) -> "Evaluation":
+        """Measure recall on a file of cases, or on the cases themselves.
+
+        An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
+        """
+        from memora_cli.insight import baseline as baselines
+        from memora_cli.insight import evaluation, reports
+        from memora_cli.insight.figures import figures
+
+        workspace = self._workspace
+        wanted = evaluation.checked_minimums(minimums or {}, k)
+        earlier = baselines.read(Path(baseline)) if baseline else None
+        reports.check_places(save, junit)
+        now, asker = clock_of(as_of), workspace.scope(agent, user, project)
+        asked = [(case, Request(case.prompt, case.asked_by(asker), now)) for case in load(workspace, cases)]
+        self._catch_up()
+        runs = evaluation.run(workspace, asked)
+        outcomes = evaluation.outcomes_of(runs)
+        measured = figures(outcomes, k)
+        result = evaluation.Evaluation(
+            figures=measured,
+            checks=evaluation.checks(measured, wanted),
+            baseline=baselines.compare(earlier, outcomes) if earlier else None,
+            tiers=evaluation.by_tier(workspace, runs, k) if tiers else None,
+            sweep=evaluation.sweep(workspace, runs, k) if sweep else None,
+            outcomes=outcomes,
+        )
+        reports.write(result, save, junit)
+        return result
+
+    def lint(
+        self,
+        *uris: str,
+        rules: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+    ) -> "Findings":
+        """Check how the named memories are written, or else all active ones that carry the scope given."""
+        from memora_cli.insight.lint import lint
+
+        workspace = self._workspace
+        if uris:
+            asker = workspace.scope(agent, user, project)
+            chosen = list(dict.fromkeys(memories.resolve(workspace.db, uri, asker) for uri in uris))
+        else:
+            only = Filter(owner=Scope(agent, user, project), statuses=(Status.ACTIVE,), valid_at=utc_now())
+            chosen = list(memories.matching(workspace.db, only, order="uri"))
+        return lint(workspace, chosen, rules, ignore)
+
+    def _catch_up(self) -> None:
+        if vectors.count_pending(self._workspace.db):
+            catch_up(self._workspace)
