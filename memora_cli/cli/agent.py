@@ -1,5 +1,159 @@
-"""`memora agent`."""
+"""`memora agent`, `hook` and `mcp`."""
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options, terminal
+from memora_cli.cli.shared import Invocation, open_memora, show
+from memora_cli.errors import InputError
+from memora_cli.text.safe import dump_json
+
+if TYPE_CHECKING:
+    from datetime import datetime
+
+    from memora_cli.agents.connect import Wiring
+    from memora_cli.agents.overview import Connection, Overview
 
 app = typer.Typer()
+agent = typer.Typer(
+    no_args_is_help=True,
+    help="Give a coding agent memory on every prompt.\n\nExample: memora agent connect claude-code",
+)
+app.add_typer(agent, name="agent")
+
+_AGENT_HELP = "claude-code or codex."
+Here = Annotated[bool, Option("--here", help="For the current project only, in personal settings.")]
+_PLANNED = {"created": "would create", "updated": "would update", "removed": "would remove"}
+
+
+@agent.command()
+def connect(
+    ctx: typer.Context,
+    name: Annotated[str | None, Argument(help=_AGENT_HELP, metavar="AGENT")] = None,
+    here: Here = False,
+    dry_run: options.DryRun = False,
+    snippet: Annotated[
+        bool, Option("--print", help="Only print MCP settings, for any other client.")
+    ] = False,
+) -> None:
+    """Install the hooks and the MCP server in an agent's settings.
+
+    Example: memora agent connect claude-code
+    """
+    from memora_cli.agents import connect, launch
+
+    with open_memora(ctx, patient=False) as memora:
+        if snippet:
+            entry = launch.server_entry(memora.paths, name or "mcp")
+            print(dump_json({"mcpServers": {connect.SERVER: entry}}, indent=2))
+        elif name:
+            wiring = connect.connect(memora.workspace, name, here=here, dry_run=dry_run)
+            show(ctx, wiring, lambda _: _print_wiring(wiring, "Connected", "is already connected"))
+        else:
+            raise InputError("name the agent, claude-code or codex, or pass --print for any other client.")
+
+
+@agent.command()
+def disconnect(
+    ctx: typer.Context,
+    name: Annotated[str, Argument(help=_AGENT_HELP, metavar="AGENT")],
+    here: Here = False,
+    dry_run: options.DryRun = False,
+) -> None:
+    """Take memora out of an agent's settings. The memories stay.
+
+    Example: memora agent disconnect codex --here
+    """
+    from memora_cli.agents import connect
+
+    with open_memora(ctx) as memora:
+        wiring = connect.disconnect(memora.workspace, name, here=here, dry_run=dry_run)
+    show(ctx, wiring, lambda _: _print_wiring(wiring, "Disconnected", "has nothing to remove"))
+
+
+@agent.command()
+def status(ctx: typer.Context) -> None:
+    """Show what is connected, when each channel last recalled, and the last hook error.
+
+    Example: memora agent status
+    """
+    from memora_cli.agents.overview import overview
+
+    with open_memora(ctx) as memora:
+        show(ctx, overview(memora.workspace), _print_overview)
+
+
+@app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
+def hook(
+    ctx: typer.Context,
+    event: Annotated[str, Argument(help="prompt, start or stop.", show_default=False)] = "",
+    channel: options.Channel = "hook",
+    tools: options.Tools = False,
+) -> None:
+    """Answer an agent's event, given as JSON on standard input. It always exits 0.
+
+    Example: echo '{"prompt": "npm or pnpm?"}' | memora hook prompt
+    """
+    from memora_cli.agents import hook
+
+    # Only `memora --db FILE hook …` and the like come this way: the entry point takes the usual form.
+    given: Invocation = ctx.obj
+    flags = [f"--{name}={path}" for name, path in (("db", given.db), ("config", given.config)) if path]
+    flags += [f"--set={key}={value}" for key, value in given.settings.items()]
+    hook.main([event, f"--channel={channel}", *flags, *["--tools"] * tools, *ctx.args])
+
+
+@app.command()
+def mcp(ctx: typer.Context, channel: options.Channel = "mcp") -> None:
+    """Serve the memory tools to an MCP client over standard input and output.
+
+    Example: memora mcp --channel cursor
+    """
+    from memora_cli.agents.server import serve
+    from memora_cli.agents.tools import Tools
+
+    given: Invocation = ctx.obj
+    serve(Tools(channel, given.db, given.config, given.settings))
+
+
+def rows(overview: "Overview") -> list[tuple[str, terminal.Cell | None]]:
+    """The agents' lines of a status."""
+    fault = overview.last_error
+    recalls = [f"{channel} at {_local(at)}" for channel, at in overview.last_recalls.items()]
+    return [
+        ("Agents", "\n".join(map(_describe, overview.connections)) or "none connected"),
+        ("Last recall", "\n".join(recalls)),
+        ("Hook error", fault and f"{_local(fault.at)}, {fault.channel}, {fault.command}: {fault.message}"),
+    ]
+
+
+def _describe(connection: "Connection") -> str:
+    parts = [f"hooks ({', '.join(connection.hooks)})"] * bool(connection.hooks) + ["MCP"] * connection.mcp
+    return f"{connection.agent} {'here' if connection.project else 'everywhere'}: {' and '.join(parts)}"
+
+
+def _local(moment: "datetime") -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+
+
+def _print_overview(overview: "Overview") -> None:
+    terminal.pairs(rows(overview))
+    for problem in overview.problems:
+        terminal.paragraph(("problem: ", "yellow"), problem)
+
+
+def _print_wiring(wiring: "Wiring", done: str, nothing_to_do: str) -> None:
+    if all(file.outcome == "unchanged" for file in wiring.files):
+        terminal.say((wiring.agent, "bold"), f" {nothing_to_do}.")
+    elif wiring.dry_run:
+        terminal.say("A dry run. Nothing was changed.")
+    else:
+        terminal.say(f"{done} ", (wiring.agent, "bold"), ".")
+    for file in wiring.files:
+        outcome = _PLANNED.get(file.outcome, file.outcome) if wiring.dry_run else file.outcome
+        terminal.say((f"  {file.holds:<12}", "dim"), f"{outcome} {file.path}")
+    if wiring.to_do:
+        terminal.heading("Left to do")
+        terminal.table(["", terminal.Column("", share=1)], [("  -", step) for step in wiring.to_do], gap=1)

@@ -1,0 +1,95 @@
+"""Slow work that an agent must not wait for. It runs as ordinary `memora` commands, one at a time.
+
+Run as a module, this is the detached process that waits for its turn and notes a failure.
+"""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memora_cli.agents import faults
+from memora_cli.errors import ModelError
+
+if TYPE_CHECKING:
+    from memora_cli.workspace import Workspace
+
+MEMORA = (sys.executable, "-P", "-m", "memora_cli")
+"""-P, so that nothing is imported from the folder that an agent works in."""
+
+_REST_SECONDS = 300
+"""Before the same repair is tried again. Offline, every prompt would otherwise start a download."""
+
+
+def lacks_model(workspace: "Workspace") -> bool:
+    """Whether the embedder has yet to be downloaded. A patient workspace would download it here."""
+    if workspace.loaded.problems or workspace.settings.embedding.provider != "local":
+        return False
+    with suppress(ModelError):
+        return not workspace.models.fingerprint()
+    return True
+
+
+def mend(workspace: "Workspace", settings: Mapping[str, str]) -> None:
+    """Start fetching the embedder, or filling in vectors, if either is needed."""
+    from memora_cli.store import vectors
+
+    if lacks_model(workspace):
+        command = ["model", "pull"]
+    elif vectors.count_pending(workspace.db) and _can_embed(workspace):
+        command = ["reindex", "--missing"]
+    else:
+        return
+    stamp = faults.made_folder(workspace.paths.db) / f"{command[0]}.started"
+    if not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > _REST_SECONDS:
+        stamp.touch()
+        start(workspace, command, settings)
+
+
+def start(
+    workspace: "Workspace", command: Sequence[str], settings: Mapping[str, str], stdin: str = ""
+) -> None:
+    """The process holds none of our pipes, so the agent doesn't wait for it."""
+    import subprocess
+    import tempfile
+    import threading
+
+    paths = workspace.paths
+    shared = ["--config", str(paths.config), *(f"--set={key}={value}" for key, value in settings.items())]
+    with tempfile.TemporaryFile() as text:  # writing to a pipe could block
+        text.write(stdin.encode())
+        text.seek(0)
+        process = subprocess.Popen(
+            [*MEMORA[:-1], __name__, str(paths.db), workspace.channel, *command, *shared],
+            stdin=text,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd=workspace.folder if workspace.folder.is_dir() else None,
+            start_new_session=True,
+        )
+    threading.Thread(target=process.wait, daemon=True).start()  # the MCP server leaves no zombie
+
+
+def _can_embed(workspace: "Workspace") -> bool:
+    """Not where the store's vectors are another model's: to replace them is the user's decision."""
+    with suppress(ModelError):
+        return bool(workspace.embedder())
+    return False
+
+
+def _run_in_turn(db: str, channel: str, *command: str) -> None:
+    import subprocess
+
+    from filelock import FileLock, Timeout
+
+    with suppress(Timeout), FileLock(faults.made_folder(Path(db)) / "lock", timeout=_REST_SECONDS):
+        done = subprocess.run([*MEMORA, *command, "--db", db], capture_output=True, check=False)
+        if done.returncode:
+            said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix("error: ")
+            faults.record(Path(db), channel, " ".join(command[:2]), said or f"exit code {done.returncode}.")
+
+
+if __name__ == "__main__":
+    _run_in_turn(*sys.argv[1:])

@@ -1,0 +1,70 @@
+"""What is connected, and whether it works."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from memora_cli.agents import faults, hosts, launch
+from memora_cli.agents.connect import SERVER, our_hooks, project_root
+from memora_cli.agents.documents import Document
+from memora_cli.agents.event import EVENTS
+from memora_cli.errors import InputError, MemoraError
+from memora_cli.store import sessions
+from memora_cli.workspace import Workspace
+
+
+class Connection(NamedTuple):
+    agent: str
+    project: Path | None
+    """None where it holds for every project."""
+    hooks: list[str]
+    mcp: bool
+
+
+class Overview(NamedTuple):
+    connections: list[Connection]
+    last_recalls: dict[str, datetime]
+    """By channel."""
+    last_error: faults.Fault | None
+    problems: list[str]
+    """Each with its remedy. An error that a later recall has outlived is no problem."""
+
+
+def overview(workspace: Workspace) -> Overview:
+    """It raises nothing, since it is wanted most when something is broken."""
+    result = Overview([], {}, faults.last(workspace.paths.db), [])
+    for host in _hosts(workspace):
+        try:
+            _examine(host, result)
+        except InputError as error:
+            result.problems.append(str(error).removesuffix(" and try again. Nothing was changed.") + ".")
+    with suppress(MemoraError):
+        if workspace.paths.db.exists():
+            result.last_recalls.update(sessions.last_recalls(workspace.db))
+    if (fault := result.last_error) and result.last_recalls.get(fault.channel, fault.at) <= fault.at:
+        result.problems.append(f"`memora {fault.command}` failed for {fault.channel}: {fault.message}")
+    return result._replace(problems=list(dict.fromkeys(result.problems)))
+
+
+def _hosts(workspace: Workspace) -> Iterator[hosts.Host]:
+    for agent in hosts.AGENTS:
+        everywhere, here = hosts.host(agent), hosts.host(agent, project_root(workspace))
+        yield everywhere
+        if here.hooks_file != everywhere.hooks_file:  # as it is for Codex in the home folder
+            yield here
+
+
+def _examine(host: hosts.Host, result: Overview) -> None:
+    document = Document(host.hooks_file)
+    hooks = {hook: found[0] for hook, event in EVENTS.items() if (found := our_hooks(document, event))}
+    server = Document(host.servers_file).find((*host.servers_keys, SERVER))
+    if hooks or server:
+        result.connections.append(Connection(host.name, host.root, list(hooks), bool(server)))
+    programs = {server.get("command"), *(launch.hook_program(hook["command"]) for hook in hooks.values())}
+    again = f"memora agent connect {host.name}{' --here' if host.root else ''}"
+    for program in programs - {None}:
+        if not shutil.which(str(program)):
+            result.problems.append(f"{host.name} runs {program}, which is gone. Run `{again}`.")

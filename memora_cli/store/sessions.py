@@ -1,0 +1,52 @@
+"""What agents' sessions have been given, and when each channel last recalled."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from memora_cli.memory import Memory, iso, utc_now
+from memora_cli.store.database import Database
+from memora_cli.store.memories import digest
+
+
+class Showing(NamedTuple):
+    query_id: str
+    memory_id: str
+    uri: str
+
+
+def known(db: Database, session: str) -> list[str]:
+    """The ids of the memories whose present content the session has."""
+    sql = """SELECT m.id FROM given JOIN memories AS m ON m.key = given.memory AND m.digest = given.digest
+        WHERE session = ?"""
+    return [memory_id for (memory_id,) in db.rows(sql, (session,))]
+
+
+def give(db: Database, session: str, memories: Sequence[Memory]) -> None:
+    if memories:
+        with db.write():
+            db.run_many(
+                "INSERT OR REPLACE INTO given SELECT ?, key, ?, ? FROM memories WHERE id = ?",
+                [(session, digest(memory.content), iso(utc_now()), memory.id) for memory in memories],
+            )
+
+
+def forget(db: Database, session: str, keep_since: datetime) -> None:
+    """Start a session afresh, and drop what has outlived the retention."""
+    with db.write():
+        db.run("DELETE FROM given WHERE session = ? OR at < ?", (session, iso(keep_since)))
+
+
+def showings(db: Database, session: str) -> list[Showing]:
+    """Each memory that the session's recalls showed, with the last recall that did."""
+    sql = """SELECT query_id, memory_id, uri, max(recalls.key) FROM recalls JOIN shown ON recall = recalls.key
+        WHERE session = ? GROUP BY memory_id"""
+    return [Showing(*row[:3]) for row in db.rows(sql, (session,))]
+
+
+def last_recalls(db: Database) -> dict[str, datetime]:
+    """By channel, the latest first."""
+    rows = db.rows(
+        "SELECT channel, max(at) AS last FROM recalls GROUP BY channel ORDER BY last DESC, channel"
+    )
+    return {channel: datetime.fromisoformat(at) for channel, at in rows}
