@@ -1,5 +1,252 @@
 """`memora conversation`."""
 
+import shlex
+import sys
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options, terminal
+from memora_cli.cli.review import print_find
+from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.cli.terminal import Column
+from memora_cli.errors import InputError, ProviderError
+from memora_cli.text.safe import count, one_line
+
+if TYPE_CHECKING:
+    from memora_cli.api.conversations import Added, Deleted, Record
+    from memora_cli.ingest.extraction import Extraction
+    from memora_cli.store.conversations import Message, Overview
+    from memora_cli.store.finds import Find
 
 app = typer.Typer()
+conversation = typer.Typer(
+    no_args_is_help=True,
+    help="Store conversations, and learn from them.\n\nExample: memora conversation import session.jsonl",
+)
+app.add_typer(conversation, name="conversation")
+
+Id = Annotated[str, Argument(help="The conversation's id.", metavar="ID")]
+Scene = Annotated[str | None, Option("--scene", help="The scene: direct or group.", metavar="SCENE")]
+
+_TOOL_CHARS = 160
+
+
+@conversation.command()
+def add(
+    ctx: typer.Context,
+    name: Id,
+    text: Annotated[str | None, Argument(help="The message, or - to read it from standard input.")] = None,
+    role: Annotated[str, Option("--role", help="Who says it: user or assistant.", metavar="ROLE")] = "user",
+    speaker: Annotated[str | None, Option(help="The speaker's name, in a group.", metavar="NAME")] = None,
+    at: Annotated[str | None, Option(help="When it was said, if not now.", metavar="DATE")] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    scene: Scene = None,
+    token_limit: Annotated[
+        int | None, Option(help="The most tokens for its compiled context.", metavar="N")
+    ] = None,
+) -> None:
+    """Add a message to a conversation, which is created if it is new.
+
+    Example: memora conversation add standup "We decided to ship on Tuesdays."
+    """
+    with open_memora(ctx) as memora:
+        added = memora.conversations.add(
+            name,
+            text and text_or_stdin(text),
+            role=role,
+            speaker=speaker,
+            at=at,
+            agent=agent,
+            user=user,
+            project=project,
+            scene=scene,
+            token_limit=token_limit,
+        )
+    show(ctx, added, _print_added)
+
+
+@conversation.command("import")
+def import_(
+    ctx: typer.Context,
+    file: Annotated[str, Argument(help="The file, or - for standard input.")],
+    name: Annotated[str | None, Option("--conversation", help="The conversation.", metavar="ID")] = None,
+    last_reply: Annotated[
+        str | None,
+        Option(help="The assistant's last message, if the file may lack it; - reads it.", metavar="TEXT"),
+    ] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    scene: Scene = None,
+) -> None:
+    """Add what is new in OpenAI-style messages, or a Claude Code or Codex transcript.
+
+    Example: memora conversation import session.jsonl --conversation refunds
+    """
+    if file == last_reply == "-":
+        raise InputError("standard input can give the messages or the last reply, not both.")
+    with open_memora(ctx) as memora:
+        added = memora.conversations.import_(
+            sys.stdin.buffer if file == "-" else file,
+            name,
+            last_reply=last_reply and text_or_stdin(last_reply),
+            agent=agent,
+            user=user,
+            project=project,
+            scene=scene,
+        )
+    show(ctx, added, _print_added)
+
+
+@conversation.command("list")
+def list_(
+    ctx: typer.Context,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    scene: Scene = None,
+    limit: options.Limit = 20,
+) -> None:
+    """List conversations, the latest first.
+
+    Example: memora conversation list --scene group
+    """
+    project = options.chosen_project(project, here)
+    with open_memora(ctx) as memora:
+        found = memora.conversations.list(agent=agent, user=user, project=project, scene=scene, limit=limit)
+    show(ctx, found, _print_list)
+
+
+@conversation.command("show")
+def show_(ctx: typer.Context, name: Id, limit: options.Limit = 0) -> None:
+    """Print a conversation's latest messages, and the memories that rest on each.
+
+    Example: memora conversation show standup --limit 10
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.conversations.show(name, limit=limit), _print_record)
+
+
+@conversation.command()
+def delete(ctx: typer.Context, name: Id, yes: options.Yes = False) -> None:
+    """Delete a conversation for good. The memories that came from it stay.
+
+    Example: memora conversation delete standup --yes
+    """
+    with open_memora(ctx) as memora:
+        messages = memora.conversations.show(name).messages
+        confirm(f"Delete {name} with its {count(len(messages), 'message')}?", yes=yes)
+        show(ctx, memora.conversations.delete(name), _print_deleted)
+
+
+@conversation.command()
+def extract(ctx: typer.Context, name: Id, dry_run: options.DryRun = False) -> None:
+    """Turn the messages that have not been read yet into memories.
+
+    Example: memora conversation extract standup --dry-run
+    """
+    with open_memora(ctx) as memora:
+        done = memora.conversations.extract(name, dry_run=dry_run)
+    show(ctx, done, _print_extraction)
+    if done.error:
+        raise ProviderError(
+            f"{done.error} Still pending: {count(done.pending, 'message')}. Extract again later."
+        )
+
+
+def _print_added(added: "Added") -> None:
+    if not (added.added or added.known or added.skipped):
+        terminal.say(f"Added no message to {added.conversation}.")
+        return
+    others = [f"{added.known:,} already there"] * bool(added.known)
+    others += [f"{count(added.skipped, 'other entry')} skipped"] * bool(added.skipped)
+    terminal.say(
+        f"Added {count(added.added, 'message')} to {added.conversation}",
+        f" ({', '.join(others)})." if others else ".",
+    )
+    if added.extraction:
+        _print_extraction(added.extraction)
+
+
+def _print_list(found: list["Overview"]) -> None:
+    if not found:
+        terminal.say("No conversations. `memora conversation import FILE` reads one.")
+        return
+    terminal.table(
+        [
+            Column("Conversation", share=4),
+            "Scene",
+            Column("Scope", share=1),
+            Column("Messages", right=True),
+            Column("Pending", right=True),
+            "Latest",
+        ],
+        [
+            (
+                (one.id, "bold"),
+                one.scene,
+                str(one.scope),
+                f"{messages:,}",
+                f"{pending:,}",
+                f"{at.astimezone():%Y-%m-%d}" if at else "",
+            )
+            for one, messages, pending, at in found
+        ],
+        gap=1,
+    )
+
+
+def _print_record(record: "Record") -> None:
+    one = record.conversation
+    limit = f", at most {one.token_limit:,} tokens" if one.token_limit else ""
+    terminal.heading(one.id, f"{one.scene}, {one.scope}{limit}", first=True)
+    for message in record.messages:
+        when = f"  {message.at.astimezone():%Y-%m-%d %H:%M}" if message.at else ""
+        terminal.say(
+            "\n", (f"{message.number} ", "dim"), (message.speaker or message.role, "bold"), (when, "dim")
+        )
+        terminal.paragraph(_body(message), indent=2)
+        for uri in record.memories.get(message.number, ()):
+            terminal.say((f"  → {uri}", "green"))
+
+
+def _body(message: "Message") -> str:
+    if message.tool_call_id:
+        return one_line(message.content, _TOOL_CHARS)
+    calls = [f"calls {call.get('function', {}).get('name', 'a tool')}" for call in message.tool_calls]
+    return "\n".join(filter(None, [message.content, *calls]))
+
+
+def _print_deleted(deleted: "Deleted") -> None:
+    terminal.say(f"Deleted {deleted.conversation} with {count(deleted.messages, 'message')}.")
+    if deleted.memories_kept:
+        command = shlex.join(["memora", "list", "--from-conversation", deleted.conversation])
+        terminal.say(f"Kept {count(deleted.memories_kept, 'memory')}: {command}")
+
+
+def _print_extraction(done: "Extraction") -> None:
+    if not done.read:
+        if not done.error:
+            terminal.say(f"Extracted 0 memories: {done.conversation} has no unread message.")
+        return
+    how = f"in {count(done.llm_calls, 'LLM call')}" if done.llm_calls else "by rules"
+    verb = "Would extract" if done.dry_run else "Extracted"
+    terminal.say(f"{verb} {count(len(done.memories), 'memory')} from {count(done.read, 'message')} {how}.")
+    _print_finds(done.memories)
+    if done.waiting:
+        terminal.heading(f"{len(done.waiting):,} for review", "" if done.dry_run else "memora review")
+        _print_finds(done.waiting)
+    if known := dict.fromkeys(find.target.uri for find in done.known if find.target):
+        terminal.say("")
+        terminal.pairs([("Already known", "\n".join(known))])
+
+
+def _print_finds(found: list["Find"]) -> None:
+    for find in found:
+        terminal.say("")
+        print_find(find, find.memory.uri or find.memory.type.lower())

@@ -27,20 +27,25 @@ def opened(
     given = clean_fields({"conversation": conversation_id, "agent": agent, "user": user, "project": project})
     if not (name := given.pop("conversation")):
         raise InputError("a conversation needs an id. Give any name, such as standup.")
-    if scene not in (None, *Scene):
-        raise InputError(f"a scene is direct or group, not {quoted(scene)}.")
+    scene = scene_of(scene)
     if token_limit is not None and not 0 < token_limit <= MAX_TOKEN_LIMIT:
         raise InputError(f"a token limit is from 1 to {MAX_TOKEN_LIMIT:,}, not {token_limit}.")
     if (stored := conversations.find(workspace.db, name)) is None:
         scope = workspace.scope(**given)
         if scene == Scene.GROUP:  # a group is nobody's in particular, unless told so
             scope = scope._replace(user=given["user"])
-        return Conversation(name, *scope, Scene(scene or Scene.DIRECT), token_limit)
+        return Conversation(name, *scope, scene or Scene.DIRECT, token_limit)
     for part, value in (given | {"scene": scene}).items():
         if value and value != (own := getattr(stored, part)):
             has = f"the {part} {own}" if own else f"no {part}"
             raise Conflict(f"conversation {name} has {has}, not {value}. Leave that out, or use another id.")
     return stored._replace(token_limit=token_limit or stored.token_limit)
+
+
+def scene_of(name: str | None) -> Scene | None:
+    if name not in (None, *Scene):
+        raise InputError(f"a scene is direct or group, not {quoted(name)}.")
+    return Scene(name) if name else None
 
 
 def append_new(db: Database, conversation: Conversation, messages: Sequence[Message]) -> list[Message]:

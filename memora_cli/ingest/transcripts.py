@@ -71,7 +71,9 @@ def _parsed(text: str) -> Any:
 
 def _message(entry: Any) -> Message | None:
     match entry:
-        case {"type": "event_msg", "payload": {"type": str(kind), "message": content}} if kind in _CODEX_ROLES:
+        case {"type": "event_msg", "payload": {"type": str(kind), "message": content}} if (
+            kind in _CODEX_ROLES
+        ):
             role = _CODEX_ROLES[kind]
         case {"type": "user" | "assistant" as kind, "message": {"content": content}}:
             role = Role(kind)

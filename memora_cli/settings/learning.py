@@ -9,20 +9,41 @@ class Extraction(Section):
     auto = Key(False, "Extract without being asked, every few turns.")
     every_turns = Key(4, "The turns between two automatic extractions.", between=(1, 1000))
     capture_turns = Key(False, "Have an agent's stop hook store each turn as a conversation.")
+    max_memories = Key(5, "The most memories that one LLM call may yield.", between=(1, 50))
+    max_input_tokens = Key(
+        6000, "The tokens of messages in one LLM call. More are read in rounds.", between=(200, 1_000_000)
+    )
+    persona_interpretation = Key(
+        False, "Have the LLM say what a shared memory means to each agent with a persona. An extra call."
+    )
 
 
 class TopicSegmentation(Section):
-    """How a conversation is divided into topics."""
+    """How a conversation is divided into topics for the LLM."""
 
-    strategy = Key("a_b_hybrid", "The method.", choices=("a", "b", "c", "strategy_d", "a_b_hybrid"))
+    strategy = Key(
+        "a_b_hybrid",
+        "a: the LLM divides as it extracts. b: its facts are clustered. c: the messages are cut where the "
+        "subject changes. strategy_d: an extra call finds the cuts. a_b_hybrid: a, then b if needed.",
+        choices=("a", "b", "c", "strategy_d", "a_b_hybrid"),
+    )
+    threshold = Key(
+        0.2,
+        "Facts or turns that are less alike than this are on different topics. 0 is unrelated, 1 identical.",
+        between=(0, 1),
+    )
 
 
 class Evolution(Section):
     """Relations and summaries derived from memories."""
 
-    enabled = Key(False, "Derive them.")
+    enabled = Key(False, "Allow `memora evolve`. The mode must be set too.")
     mode = Key(
         "disabled",
         "readonly shows in the trace what would change; active lets accepted ones take part in recall.",
         choices=("disabled", "readonly", "active"),
     )
+
+    @property
+    def on(self) -> bool:
+        return self.enabled and self.mode != "disabled"

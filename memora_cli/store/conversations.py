@@ -126,8 +126,12 @@ def storable(text: str) -> str:
     return redact(text.encode(errors="replace").decode().replace("\0", " ")).text
 
 
-def remove(db: Database, conversation_id: str) -> None:
-    db.run("DELETE FROM conversations WHERE id = ?", (conversation_id,))
+def remove(db: Database, conversation_id: str) -> int:
+    """Return how many messages went with it."""
+    key = db.value("SELECT key FROM conversations WHERE id = ?", (conversation_id,))
+    removed = db.run("DELETE FROM messages WHERE conversation = ?", (key,))
+    db.run("DELETE FROM conversations WHERE key = ?", (key,))
+    return removed
 
 
 def messages(db: Database, conversation_id: str) -> list[Message]:
@@ -150,6 +154,12 @@ def last_turns(db: Database, conversation_id: str, turns: int, *, tools: bool = 
         ), 0) ORDER BY m.number""",
         (conversation_id, turns - 1),
     )
+
+
+def before(db: Database, conversation_id: str, number: int, limit: int) -> list[Message]:
+    """What was said just before a message, oldest first."""
+    condition = f"c.id = ? AND m.number < ? AND {_SPOKEN} ORDER BY m.number DESC LIMIT ?"
+    return _messages(db, condition, (conversation_id, number, limit))[::-1]
 
 
 def elsewhere(db: Database, here: Conversation, limit: int, since: datetime | None = None) -> list[Message]:

@@ -1,0 +1,132 @@
+"""Judging what memora is unsure of, and deriving relations and summaries."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from memora_cli.errors import Conflict, NotFound
+from memora_cli.ingest import writer
+from memora_cli.memory import Status
+from memora_cli.store import conversations, evolution, finds
+from memora_cli.store.conversations import Message
+from memora_cli.store.evolution import Projection, Relation, State
+from memora_cli.store.finds import Action, Find
+from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.ingest.evolution import Evolved
+
+Item = Find | Relation | Projection
+
+
+class Held(NamedTuple):
+    """A find that waits, with the messages to judge it by."""
+
+    find: Find
+    evidence: list[Message]
+
+    def to_json(self) -> dict[str, Any]:
+        return self.find.to_json() | {"evidence": self.evidence}
+
+
+class Review(NamedTuple):
+    finds: list[Held]
+    relations: list[Relation]
+
+
+class Verdict(NamedTuple):
+    id: str
+    kind: str
+    """`find`, `relation` or `projection`."""
+    outcome: str
+    """`accepted` or `rejected`; for a find that was accepted, its action."""
+    uris: list[str]
+    """The memories concerned, the newer first."""
+
+
+class Learning:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def review(self) -> Review:
+        """What waits for a person, oldest first. None of it takes part in recall."""
+        db = self._workspace.db
+        held = []
+        for find in finds.waiting(db):
+            cited = (
+                conversations.message(db, find.memory.conversation or "", number) for number in find.messages
+            )
+            held.append(Held(find, list(filter(None, cited))))
+        return Review(held, evolution.relations(db, State.WAITING))
+
+    def accept(self, *ids: str, everything: bool = False, keep_both: bool = False) -> list[Verdict]:
+        """Accept by id, or by the start of one. With `keep_both`, a find replaces no memory."""
+        return [self._accept(item, keep_both) for item in self._chosen(ids, everything)]
+
+    def reject(self, *ids: str, everything: bool = False) -> list[Verdict]:
+        """Reject by id. That also withdraws a relation or a summary which was accepted."""
+        return [self._reject(item) for item in self._chosen(ids, everything)]
+
+    def evolve(self, *, everything: bool = False) -> "Evolved":
+        """Derive relations and summaries. Returns the new ones or, with `everything`, all that stand."""
+        from memora_cli.ingest.evolution import evolve
+
+        db, new = self._workspace.db, evolve(self._workspace)
+        if not everything:
+            return new
+        standing = [one for one in evolution.projections(db) if one.memory.status is Status.ACTIVE]
+        return new._replace(
+            relations=evolution.relations(db, State.ACCEPTED, State.WAITING), projections=standing
+        )
+
+    def _chosen(self, ids: Sequence[str], everything: bool) -> list[Item]:
+        db = self._workspace.db
+        if everything:
+            return [*finds.waiting(db), *evolution.relations(db, State.WAITING)]
+        items: list[Item] = [*finds.waiting(db), *evolution.relations(db, *State), *evolution.projections(db)]
+        chosen = {}
+        for name in ids:
+            matching = [item for item in items if name and _id(item).startswith(name)]
+            if not matching:
+                raise NotFound(f"nothing to review has the id {name}. `memora review` lists what waits.")
+            if len(matching) > 1:
+                raise Conflict(f"{name} starts {len(matching)} ids. Give more of it.")
+            chosen[_id(matching[0])] = matching[0]
+        return list(chosen.values())
+
+    def _accept(self, item: Item, keep_both: bool) -> Verdict:
+        if not isinstance(item, Find):
+            return self._settle(item, State.ACCEPTED)
+        from memora_cli.ingest.extraction.keeping import keep
+        from memora_cli.ingest.extraction.reconcile import approved
+
+        find = approved(
+            self._workspace.db, item._replace(action=Action.ADD, target=None) if keep_both else item
+        )
+        [kept] = keep(self._workspace, [find], "accepted", partial(self._release, item))
+        uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
+        return Verdict(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
+
+    def _reject(self, item: Item) -> Verdict:
+        if not isinstance(item, Find):
+            return self._settle(item, State.REJECTED)
+        with self._workspace.db.write():
+            self._release(item)
+        return Verdict(item.memory.id, "find", State.REJECTED, [])
+
+    def _settle(self, item: Relation | Projection, state: State) -> Verdict:
+        if isinstance(item, Relation):
+            with self._workspace.db.write():
+                evolution.settle(self._workspace.db, item, state)
+            return Verdict(item.id, "relation", state, [item.source.uri, item.target.uri])
+        status = Status.ACTIVE if state is State.ACCEPTED else Status.SUPPRESSED
+        writer.update(self._workspace, item.memory, {"status": status})
+        return Verdict(item.memory.id, "projection", state, [item.memory.uri])
+
+    def _release(self, find: Find) -> None:
+        if not finds.release(self._workspace.db, find.memory.id):
+            raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
+
+
+def _id(item: Item) -> str:
+    return item.id if isinstance(item, Relation) else item.memory.id

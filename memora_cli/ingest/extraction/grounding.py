@@ -1,0 +1,53 @@
+"""Checking that the messages say what the LLM claims they do."""
+
+import re
+from collections.abc import Sequence
+
+from memora_cli.ingest.extraction.gauge import gauge, word_gauge
+from memora_cli.store.conversations import Message, Role
+from memora_cli.store.finds import Action, Find
+from memora_cli.text.safe import one_line
+from memora_cli.text.sentences import sentences
+from memora_cli.workspace import Workspace
+
+_SUPPORTED = 0.35
+_MOST_PASSAGES = 12
+_DATE = r"\d{4}(?:-\d\d){1,2}|(?:\d{4} ?年 ?)?\d\d? ?月(?: ?\d\d? ?[日号])?|(?<!\d)(?:19|20)\d\d(?!\d)"
+
+
+def checked(workspace: Workspace, find: Find, messages: Sequence[Message]) -> Find:
+    """The find, with a doubt if the messages that it cites don't bear it out."""
+    if find.action is Action.NOTHING:
+        return find
+    cited = [message for message in messages if message.number in find.messages]
+    if not any(message.role is Role.USER for message in cited):
+        return find._replace(doubt="it rests on nothing that a user said")
+    evidence = [message.content for message in cited]
+    if find.target:
+        evidence += [find.target.content, *find.target.facts]
+    missing = unsupported(workspace, [find.memory.content, *find.memory.facts], evidence)
+    return find._replace(doubt=f'its messages don\'t say "{one_line(missing, 80)}"') if missing else find
+
+
+def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[str]) -> str | None:
+    """The first number or sentence that the evidence lacks. Dates don't count, as they are worked out."""
+    given = set(_numbers(" ".join(evidence)))
+    invented = (number for number in _numbers(re.sub(_DATE, " ", " ".join(texts))) if number not in given)
+    statements = [one.strip() for text in texts for one in sentences(text)]
+    return next(invented, None) or _unlike(workspace, statements, evidence)
+
+
+def _numbers(text: str) -> list[str]:
+    return re.findall(r"\d+(?:\.\d+)*", re.sub(r"(?<=\d),(?=\d{3})", "", text))
+
+
+def _unlike(workspace: Workspace, statements: Sequence[str], evidence: Sequence[str]) -> str | None:
+    passages = [one.strip() for text in evidence for one in sentences(text, 300) if one.strip()]
+    by_words = word_gauge(workspace, [*statements, *passages])
+    for statement in dict.fromkeys(statements):
+        closest = sorted(passages, key=lambda passage: -by_words(statement, passage))[:_MOST_PASSAGES]
+        together = " ".join(closest)
+        alike = gauge(workspace, [statement, together, *closest])
+        if max(alike(statement, passage) for passage in (together, *closest)) < _SUPPORTED:
+            return statement
+    return None

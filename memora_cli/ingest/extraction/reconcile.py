@@ -1,0 +1,133 @@
+"""Setting finds against what is already remembered: add, update, supersede or nothing."""
+
+from collections.abc import Sequence
+
+from memora_cli.errors import ModelError
+from memora_cli.ingest.claims import Stance, claims_of, stance
+from memora_cli.ingest.extraction.drafts import said_at
+from memora_cli.ingest.extraction.gauge import word_gauge
+from memora_cli.memory import Collection, Memory, Scope, Status, utc_now
+from memora_cli.models.gate import Gate
+from memora_cli.recall import pipeline
+from memora_cli.recall.likeness import Similar, similar_to_vector
+from memora_cli.recall.request import Request
+from memora_cli.settings.models import CostControl
+from memora_cli.store import finds, memories
+from memora_cli.store.conversations import Message, Role
+from memora_cli.store.database import Database
+from memora_cli.store.filters import Filter
+from memora_cli.store.finds import Action, Find
+from memora_cli.workspace import Workspace
+
+_NEAREST = 5
+_MOST_KNOWN = 15
+_WORTH_KNOWING = 0.25
+_QUERY_CHARS = 600
+
+
+def known_for(workspace: Workspace, scope: Scope, messages: Sequence[Message]) -> list[Memory]:
+    """The memories that these messages may repeat or change, for the LLM to compare with."""
+    texts = [message.content[:_QUERY_CHARS] for message in messages if message.role is Role.USER]
+    near = [
+        one for text in texts for one in _nearby(workspace, text, scope) if one.likeness >= _WORTH_KNOWING
+    ]
+    near.sort(key=lambda one: -one.likeness)
+    return list({one.memory.id: one.memory for one in near if one.memory.status is Status.ACTIVE}.values())[
+        :_MOST_KNOWN
+    ]
+
+
+def reconciled(
+    workspace: Workspace, found: Sequence[Find], messages: Sequence[Message], earlier: Sequence[Find]
+) -> list[Find]:
+    """Each find with its action, and with a doubt where that action needs a person's word.
+
+    A find that repeats an earlier one is left out, unless it removes the doubt about that one.
+    """
+    settled: list[Find] = []
+    for find in found:
+        find = _against_store(workspace, find)
+        others = [one for one in (*settled, *earlier) if find.doubt or not one.doubt]
+        if find.action is not Action.NOTHING and _repeats(workspace, find, others):
+            continue
+        if find.action in (Action.UPDATE, Action.SUPERSEDE) and not find.doubt:
+            find = find._replace(doubt=_objection(workspace.db, find, messages, settled))
+        settled.append(find)
+    return settled
+
+
+def approved(db: Database, find: Find) -> Find:
+    """A find that a person has accepted, set against the store as it is by now."""
+    twin = memories.by_content(db, find.memory.content, find.memory.scope)
+    if twin and twin.status is Status.ACTIVE:
+        return find._replace(action=Action.NOTHING, target=twin, doubt=None)
+    target = find.target and memories.by_id(db, find.target.id)
+    if target and target.status is Status.ACTIVE:
+        return find._replace(target=target, doubt=None)
+    return Find(find.memory, find.messages)
+
+
+def _against_store(workspace: Workspace, find: Find) -> Find:
+    """The wording has the last word on a repetition, and the LLM on everything that it named a target for."""
+    memory = find.memory
+    twin = memories.by_content(workspace.db, memory.content, memory.scope)
+    if twin and twin.status is not Status.ARCHIVED:
+        return find._replace(action=Action.NOTHING, target=twin, doubt=None)
+    if find.target:
+        return find
+    near = _nearby(workspace, memory.content, memory.scope)
+    new, *olds = claims_of(workspace, [memory.content, *(one.memory.content for one in near)])
+    stances = [(one.memory, stance(new, old, one.likeness)) for one, old in zip(near, olds, strict=True)]
+    for other, how in stances:
+        if how is Stance.REPEATS:
+            return find._replace(action=Action.NOTHING, target=other, doubt=None)
+    for other, how in stances:
+        if how is Stance.EXTENDS and other.status is Status.SUPPRESSED:
+            return find._replace(doubt=find.doubt or f"it repeats {other.uri}, which is suppressed")
+        if how is Stance.EXTENDS:
+            return find._replace(action=Action.UPDATE, target=other)
+        if how and other.status is Status.ACTIVE:
+            doubt = find.doubt or "it seems to contradict a memory"
+            return find._replace(action=Action.SUPERSEDE, target=other, doubt=doubt)
+    return find
+
+
+def _repeats(workspace: Workspace, find: Find, others: Sequence[Find]) -> bool:
+    texts = [one.memory.content for one in others if one.memory.scope == find.memory.scope]
+    new, *olds = claims_of(workspace, [find.memory.content, *texts])
+    return any(stance(new, old, 0) is Stance.REPEATS for old in olds)
+
+
+def _objection(db: Database, find: Find, messages: Sequence[Message], settled: Sequence[Find]) -> str | None:
+    target = find.target
+    assert target
+    if not finds.only_extracted(db, target.id):
+        return "it would replace a memory that a person wrote or approved"
+    if target.scope != find.memory.scope:
+        return f"it would replace a memory of a wider scope ({target.scope})"
+    cited = [message for message in messages if message.number in find.messages]
+    if (last := finds.last_said(db, target.id)) and last > said_at(cited):
+        return "it would replace a memory that was said later"
+    if any(one.target and one.target.id == target.id and one.action is not Action.NOTHING for one in settled):
+        return "another find replaces the same memory"
+    return None
+
+
+def _nearby(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
+    """Suppressed memories are among them, so that what a person ruled out doesn't come back."""
+    try:
+        workspace.embedder()
+        [vector] = workspace.models.embed([text])
+    except ModelError:
+        return _nearby_in_words(workspace, text, scope)
+    only = Filter(asker=scope, statuses=(Status.ACTIVE, Status.SUPPRESSED), valid_at=utc_now())
+    return similar_to_vector(workspace, vector, only, _NEAREST)
+
+
+def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
+    no_extra_calls = Gate(CostControl())
+    candidates = pipeline.run(workspace, Request(text, scope, utc_now()), no_extra_calls).candidates
+    found = memories.by_ids(workspace.db, [one.id for one in candidates[:_NEAREST]]).values()
+    alike = word_gauge(workspace, [text, *(memory.content for memory in found)])
+    near = [Similar(one, alike(text, one.content)) for one in found if one.collection is Collection.MEMORIES]
+    return sorted(near, key=lambda one: -one.likeness)

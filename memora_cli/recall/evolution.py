@@ -1,0 +1,140 @@
+"""The part that derived things play in recall: relations, projections and persona readings."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from typing import NamedTuple
+
+from memora_cli.memory import Collection, Memory
+from memora_cli.recall.bonuses import final
+from memora_cli.recall.expand import NEIGHBOUR_WEIGHT, lend
+from memora_cli.recall.merge import MAX_RELEVANCE
+from memora_cli.recall.result import Candidate, Hit, Hits
+from memora_cli.recall.turn import Turn
+from memora_cli.store import evolution
+from memora_cli.store.evolution import Kind, Relation
+
+Search = Callable[[Turn], list[Candidate]]
+"""The stages and the merge for this recall's query, within the collections of a turn's request."""
+
+_PERSONA_BOOST = 1.2
+
+
+class Shift(NamedTuple):
+    """A candidate as evolution adds or scores it."""
+
+    candidate: Candidate
+    reason: str
+
+
+def with_derived(
+    turn: Turn, candidates: list[Candidate], search: Search
+) -> tuple[list[Candidate], tuple[str, ...]]:
+    """The candidates, and remarks for the trace."""
+    settings, agent = turn.settings, turn.request.scope.agent
+    if settings.extraction.persona_interpretation and agent:
+        candidates = _placed(candidates, _read_by(turn, agent, candidates))
+    if not settings.memory_evolution.on or Collection.MEMORIES not in turn.request.collections:
+        return candidates, ()
+    threshold = settings.recall.display.min_display_score
+    matches = {one.id: one for one in candidates if one.score >= threshold}
+    with turn.clock.step("evolution"):
+        shifts = [*_by_relations(turn, candidates, matches), *_projections(turn, matches, search)]
+    active = settings.memory_evolution.mode == "active"
+    remarks = tuple(
+        _remark(shift, threshold, active)
+        for shift in shifts
+        if (shift.candidate.score >= threshold) != (shift.candidate.id in matches)
+    )
+    if active:
+        return _placed(candidates, [shift.candidate for shift in shifts]), remarks
+    return candidates, remarks or ("Evolution (readonly) would move nothing across the threshold.",)
+
+
+def _read_by(turn: Turn, agent: str, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """A memory that means something to this agent counts for more, and comes with that meaning."""
+    readings = evolution.readings(turn.workspace.db, agent, [one.id for one in candidates])
+    return [
+        replace(
+            _rescored(one, "persona", max(one.relevance, min(MAX_RELEVANCE, one.relevance * _PERSONA_BOOST))),
+            memory=replace(one.source, content=f"{one.source.content}\nFor {agent}: {readings[one.id]}"),
+        )
+        for one in candidates
+        if one.id in readings
+    ]
+
+
+def _by_relations(
+    turn: Turn, candidates: Sequence[Candidate], matches: Mapping[str, Candidate]
+) -> list[Shift]:
+    """A match lends to its relatives, and a superseded memory gives way to the latest that replaced it."""
+    db, only = turn.workspace.db, turn.request.only
+    own = {one.id: one.relevance for one in candidates}
+    lent: Hits = {}
+    for relation in evolution.in_force(db, matches, only):
+        strength = 1.0 if relation.kind.disputes else NEIGHBOUR_WEIGHT * relation.confidence
+        for start, end in ((relation.target, relation.source), (relation.source, relation.target)):
+            if start.id in matches:
+                reached, score = _latest(turn, end).id, matches[start.id].relevance * strength
+                if score > max(own.get(reached, 0), lent.get(reached, Hit(0)).score):
+                    lent[reached] = Hit(score, "evolution", (f"{start.uri} → {relation.kind}",))
+    raised = [Shift(one, lent[one.id].cues[0]) for one in lend(turn, candidates, lent) if one.id in lent]
+    successors = _successors(evolution.in_force(db, own, only))
+    return raised + [
+        Shift(_rescored(one, "superseded", 0), f"superseded by {successors[one.id].uri}")
+        for one in candidates
+        if one.id in successors
+    ]
+
+
+def _successors(relations: Sequence[Relation]) -> dict[str, Memory]:
+    return {one.target.id: one.source for one in relations if one.kind is Kind.SUPERSEDES}
+
+
+def _latest(turn: Turn, memory: Memory) -> Memory:
+    seen = set()
+    while memory.id not in seen:
+        seen.add(memory.id)
+        relations = evolution.in_force(turn.workspace.db, [memory.id], turn.request.only)
+        memory = _successors(relations).get(memory.id, memory)
+    return memory
+
+
+def _projections(turn: Turn, matches: Mapping[str, Candidate], search: Search) -> Iterator[Shift]:
+    """A summary stays out where the prompt is about one of its sources alone, which says it better."""
+    if not evolution.has_projections(turn.workspace.db):
+        return
+    among_summaries = copy(turn)
+    among_summaries.request = turn.request._replace(collections=(Collection.PROJECTIONS,))
+    found = {one.id: one for one in search(among_summaries)}
+    for memory, sources in evolution.projections(turn.workspace.db, found):
+        matching = [matches[name] for name in sources if name in matches]
+        if len(matching) != 1 or matching[0].relevance < found[memory.id].relevance:
+            yield Shift(found[memory.id], f"a summary of {len(sources)} memories")
+
+
+def _rescored(candidate: Candidate, part: str, relevance: float) -> Candidate:
+    parts = {**candidate.parts, part: relevance - candidate.relevance}
+    return replace(candidate, relevance=relevance, score=final(relevance, parts), parts=parts)
+
+
+def _placed(candidates: Sequence[Candidate], changed: Sequence[Candidate]) -> list[Candidate]:
+    """Only the changed ones move, since the order of the others may come from rank fusion."""
+    moved = {one.id for one in changed}
+    ranking = [one for one in candidates if one.id not in moved]
+    for one in changed:
+        ranking.insert(
+            next((at for at, other in enumerate(ranking) if other.score < one.score), len(ranking)), one
+        )
+    return ranking
+
+
+def _remark(shift: Shift, threshold: float, active: bool) -> str:
+    candidate = shift.candidate
+    if candidate.score >= threshold:
+        change = (
+            f"{'brought' if active else '(readonly) would bring'} in {candidate.uri} at {candidate.score:.2f}"
+        )
+    else:
+        change = f"{'held' if active else '(readonly) would hold'} back {candidate.uri}"
+    return f"Evolution {change}: {shift.reason}."

@@ -1,0 +1,177 @@
+"""What is derived from memories: relations, the sources of projections, and persona readings."""
+
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from memora_cli.memory import Memory
+from memora_cli.store import memories
+from memora_cli.store.database import Database, Parameters, json_list
+from memora_cli.store.filters import Filter
+
+_KEY = "(SELECT key FROM memories WHERE id = {})"
+_KEYS = "(SELECT key FROM memories WHERE id IN (SELECT value FROM json_each({})))"
+
+
+class Kind(StrEnum):
+    RELATED = "related"
+    SUPPORTS = "supports"
+    SAME_EPISODE = "same_episode"
+    UPDATES = "updates"
+    CONTRADICTS = "contradicts"
+    SUPERSEDES = "supersedes"
+
+    @property
+    def disputes(self) -> bool:
+        """Whether it puts the older memory in question, which only a person may do."""
+        return self in (Kind.UPDATES, Kind.CONTRADICTS, Kind.SUPERSEDES)
+
+
+class State(StrEnum):
+    WAITING = "waiting"
+    ACCEPTED = "accepted"
+    REJECTED = "rejected"
+
+
+class Relation(NamedTuple):
+    """What a newer memory, the source, does to an older one."""
+
+    id: str
+    source: Memory
+    target: Memory
+    kind: Kind
+    confidence: float
+    state: State
+
+
+class Projection(NamedTuple):
+    memory: Memory
+    sources: list[str]
+    """The ids of the memories that it sums up."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.memory.to_json() | {"sources": self.sources}
+
+
+def unexamined(db: Database) -> list[str]:
+    """The ids of the active memories whose relations have not been looked for, oldest first."""
+    rows = db.rows(
+        """SELECT id FROM memories WHERE collection = 'memories' AND status = 'active'
+        AND key NOT IN examined ORDER BY key"""
+    )
+    return [memory_id for (memory_id,) in rows]
+
+
+def mark_examined(db: Database, memory_ids: Iterable[str]) -> None:
+    db.run(f"INSERT OR IGNORE INTO examined SELECT * FROM {_KEYS.format('?')}", (json_list(memory_ids),))
+
+
+def ages(db: Database, memory_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
+    """What sorts memories from the oldest to the newest, also those of the same second."""
+    rows = db.rows(
+        f"SELECT id, ifnull(event_at, created_at), key FROM memories WHERE key IN {_KEYS.format('?')}",
+        (json_list(memory_ids),),
+    )
+    return {memory_id: (at, key) for memory_id, at, key in rows}
+
+
+def relate(db: Database, relation: Relation) -> bool:
+    """Whether the relation is new."""
+    name, source, target, kind, confidence, state = relation
+    sql = f"INSERT OR IGNORE INTO relations VALUES (NULL, ?, {_KEY.format('?')}, {_KEY.format('?')}, ?, ?, ?)"
+    return db.run(sql, (name, source.id, target.id, kind.value, confidence, state.value)) > 0
+
+
+def settle(db: Database, relation: Relation, state: State) -> None:
+    """Record a person's verdict. The projections that it may make wrong go, to be derived again."""
+    db.run("UPDATE relations SET state = ? WHERE id = ?", (state.value, relation.id))
+    forget_projections_of(db, [relation.source.id, relation.target.id])
+
+
+def relations(db: Database, *states: State) -> list[Relation]:
+    return _relations(db, "r.state IN (SELECT value FROM json_each(?))", (json_list(states),))
+
+
+def relations_of(db: Database, memory_ids: Iterable[str]) -> list[Relation]:
+    """Those in any state that have one of these memories at either end."""
+    keys = _KEYS.format("?1")
+    return _relations(db, f"r.source IN {keys} OR r.target IN {keys}", (json_list(memory_ids),))
+
+
+def in_force(db: Database, memory_ids: Iterable[str], only: Filter) -> list[Relation]:
+    """The accepted relations of these memories, where the filter lets both ends through."""
+    keys = _KEYS.format(":ids")
+    condition, parameters = only.sql()
+    return _relations(
+        db,
+        f"""(r.source IN {keys} OR r.target IN {keys}) AND r.state = 'accepted'
+        AND (SELECT count(*) FROM memories AS m WHERE m.key IN (r.source, r.target) AND {condition}) = 2""",
+        parameters | {"ids": json_list(memory_ids)},
+    )
+
+
+def cite(db: Database, projection: Projection) -> None:
+    db.run(
+        f"INSERT OR IGNORE INTO citations SELECT {_KEY.format('?')}, * FROM {_KEYS.format('?')}",
+        (projection.memory.id, json_list(projection.sources)),
+    )
+
+
+def projections(db: Database, ids: Iterable[str] | None = None) -> list[Projection]:
+    """Those with these ids, or all. The rejected ones are suppressed."""
+    sources: dict[str, list[str]] = {}
+    for projection, source in db.rows(
+        f"""SELECT p.id, s.id FROM citations AS c
+        JOIN memories AS p ON p.key = c.projection JOIN memories AS s ON s.key = c.source
+        {"" if ids is None else f"WHERE c.projection IN {_KEYS.format('?')}"} ORDER BY p.key, s.key""",
+        () if ids is None else (json_list(ids),),
+    ):
+        sources.setdefault(projection, []).append(source)
+    found = memories.by_ids(db, sources)
+    return [Projection(found[name], cited) for name, cited in sources.items() if name in found]
+
+
+def has_projections(db: Database) -> bool:
+    return bool(db.value("SELECT 1 FROM citations LIMIT 1"))
+
+
+def forget_projections_of(db: Database, source_ids: Sequence[str]) -> None:
+    db.run(
+        f"""DELETE FROM memories WHERE status = 'active'
+        AND key IN (SELECT projection FROM citations WHERE source IN {_KEYS.format("?")})""",
+        (json_list(source_ids),),
+    )
+
+
+def put_reading(db: Database, memory: Memory, agent: str, text: str) -> None:
+    """Nothing is stored if the memory has changed since it was read."""
+    db.run(
+        """INSERT OR REPLACE INTO readings SELECT key, ?, ? FROM memories
+        WHERE id = ? AND content = ? AND status = 'active'""",
+        (agent, text, memory.id, memory.content),
+    )
+
+
+def readings(db: Database, agent: str, memory_ids: Iterable[str]) -> dict[str, str]:
+    return dict(
+        db.rows(
+            """SELECT id, text FROM memories JOIN readings ON readings.memory = memories.key
+            WHERE readings.agent = ? AND id IN (SELECT value FROM json_each(?))""",
+            (agent, json_list(memory_ids)),
+        )
+    )
+
+
+def _relations(db: Database, condition: str, parameters: Parameters) -> list[Relation]:
+    rows = db.rows(
+        f"""SELECT r.id, s.id, t.id, r.kind, r.confidence, r.state FROM relations AS r
+        JOIN memories AS s ON s.key = r.source JOIN memories AS t ON t.key = r.target
+        WHERE {condition} ORDER BY r.key""",
+        parameters,
+    )
+    found = memories.by_ids(db, {end for row in rows for end in row[1:3]})
+    return [
+        Relation(name, found[source], found[target], Kind(kind), confidence, State(state))
+        for name, source, target, kind, confidence, state in rows
+        if source in found and target in found
+    ]
