@@ -52,7 +52,7 @@ class Document:
         tables = [self.data]
         for key in keys:
             if key not in tables[-1]:
-                tables[-1][key] = {}
+                tables[-1][key] = self._new_table(keys[0])
             tables.append(tables[-1][key])
         yield tables[-1]
         for parent, key in reversed(list(zip(tables, keys, strict=False))):
@@ -62,11 +62,14 @@ class Document:
     @property
     def outcome(self) -> str:
         """What saving does to the file: `unchanged`, `created`, `updated` or `removed`."""
-        if self.data == self._parse():
+        if _plain(self.data) == _plain(self._parse()):
             return "unchanged"
         if not self.path.exists():
             return "created"
-        is_empty = not (self._dump().strip() if self._is_toml else self.data)
+        text = self._dump()
+        if self._is_toml and _plain(tomlkit.parse(text)) != _plain(self.data):
+            raise self.refusal("is laid out so that an edit would change other settings")
+        is_empty = not (text.strip() if self._is_toml else self.data)
         return "removed" if is_empty and not self.path.is_symlink() else "updated"
 
     def save(self) -> None:
@@ -77,6 +80,11 @@ class Document:
             keeps_crlf = b"\r\n" in self._raw and os.linesep == "\n"
             self.path.parent.mkdir(parents=True, exist_ok=True)
             replace_text(self.path, text.replace("\n", "\r\n") if keeps_crlf else text)
+
+    def _new_table(self, top: str) -> Table:
+        """Among dotted keys, a table with a header would swallow the keys that follow it."""
+        is_dotted = self._is_toml and re.search(rf"(?m)^\s*{re.escape(top)}\s*\.", self._text)
+        return tomlkit.inline_table() if is_dotted else {}
 
     def _parse(self) -> Table:
         parsed: Table = tomlkit.parse(self._text) if self._is_toml else json.loads(self._text.strip() or "{}")
@@ -91,3 +99,8 @@ class Document:
             text = text.encode(errors="backslashreplace").decode()  # JavaScript writes lone surrogates
         ending = self._text[len(self._text.rstrip("\n")) :] if self._text.strip() else "\n"
         return text.rstrip("\n") + ending
+
+
+def _plain(table: Table) -> Table:
+    """tomlkit's own tables don't compare reliably."""
+    return table.unwrap() if isinstance(table, tomlkit.TOMLDocument) else table

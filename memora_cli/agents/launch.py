@@ -20,9 +20,9 @@ def hook_command(paths: Paths, hook: str, channel: str) -> str:
 
 def server_entry(paths: Paths, channel: str) -> dict[str, Any]:
     """The MCP server in the form that most clients take. They hand it few of the shell's variables."""
-    command, *arguments = [*_program(), "mcp", "--channel", channel, *_places(paths)]
+    words = [*_program(), "mcp", "--channel", channel, *_places(paths)]
     cache = {"env": {"MEMORA_CACHE": str(paths.cache)}} if _any_set("MEMORA_CACHE", "XDG_CACHE_HOME") else {}
-    return {"command": command, "args": arguments} | cache
+    return {"command": words[0], "args": words[1:]} | cache
 
 
 def hook_program(command: object) -> str | None:

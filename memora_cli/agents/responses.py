@@ -1,7 +1,6 @@
 """What each hook does with its event."""
 
 import json
-import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from memora_cli.agents import background
 from memora_cli.agents.event import EVENTS, Call, Event
 from memora_cli.api import Memora
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
-from memora_cli.recall.block import without_blocks
+from memora_cli.recall.citations import cited
 from memora_cli.store import log, sessions
 
 _RECALL_SHARE = 0.9
@@ -97,15 +96,6 @@ class Hook:
         if text:
             output = {"hookEventName": EVENTS[self.call.hook], "additionalContext": text}
             print(json.dumps({"hookSpecificOutput": output}), file=self.stdout, flush=True)
-
-
-def cited(reply: str, uris: Sequence[str]) -> set[str]:
-    """Those URIs that stand in a reply whole, not as the start or end of a longer one."""
-    if not uris:
-        return set()
-    longest_first = "|".join(map(re.escape, sorted(uris, key=len, reverse=True)))
-    # Only ASCII continues a URI, since Chinese prose runs on without a space.
-    return set(re.findall(rf"(?a)(?<![^\W_])({longest_first})(?![-_./]*[^\W_])", without_blocks(reply)))
 
 
 def _ends_of(prompt: str) -> str:

@@ -71,17 +71,16 @@ class Endpoint:
             if url.scheme not in ("http", "https") or not url.host:
                 raise httpx.InvalidURL(self.name)
             url = url.copy_with(path=url.path.rstrip("/").removesuffix(path) + path)
-            # A proxy from the environment could not reach a server on this machine.
-            with httpx.Client(verify=_certificates(), trust_env=url.host not in _LOOPBACK) as client:
+            with _client(url) as client:
                 yield self._send(client, url, json.dumps(body).encode(), deadline)
-        except httpx.InvalidURL:
+        except (httpx.InvalidURL, UnicodeError):
             raise ProviderError(
                 f"{self._section}.base_url must be an address such as http://localhost:11434/v1, "
                 f"not {self.name!r}."
             ) from None
         except httpx.TimeoutException:
             raise deadline.late() from None
-        except (httpx.HTTPError, ImportError) as error:  # a SOCKS proxy needs a package that may be absent
+        except httpx.HTTPError as error:
             raise ProviderError(f"the connection to {self.name} failed: {self._tidy(error)}.") from None
 
     def fault(self, detail: object, status: int | None = None) -> ProviderError:
@@ -162,6 +161,19 @@ def loads(text: str | bytes) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError):
         return None
+
+
+def _client(url: "httpx.URL") -> "httpx.Client":
+    import httpx
+
+    try:
+        # A proxy from the environment could not reach a server on this machine.
+        return httpx.Client(verify=_certificates(), trust_env=url.host not in _LOOPBACK)
+    except (httpx.InvalidURL, ValueError, ImportError):  # their words could repeat a proxy's password
+        raise ProviderError(
+            "the proxy cannot be used. Check HTTPS_PROXY, ALL_PROXY and NO_PROXY; "
+            "a socks5:// proxy needs the socksio package."
+        ) from None
 
 
 def _read(response: "httpx.Response", deadline: Deadline) -> bytes:

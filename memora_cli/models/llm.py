@@ -26,6 +26,8 @@ __all__ = ["ContextOverflow", "Llm", "Reply", "ToolCall", "parse_json"]
 Message = Mapping[str, Any]
 
 _PATH = "/chat/completions"
+_OPAQUE = ("id", "tool_call_id", "image_url", "extra_content")
+"""Ids, images and signatures, which may look like secrets and are useless once changed."""
 
 
 class Llm:
@@ -91,7 +93,7 @@ class Llm:
 def _events(response: "httpx.Response") -> Iterator[bytes]:
     """The data of each server-sent event, or the whole body from a server that does not stream."""
     if "json" in response.headers.get("content-type", ""):
-        yield response.read()
+        yield from (response.read(), b"[DONE]")
         return
     rest = b""
     for chunk in response.iter_bytes():  # not iter_lines, which also breaks at U+2028 inside a string
@@ -105,7 +107,5 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, str):
         return redact(value).text
     if isinstance(value, Mapping):
-        return {
-            key: part if key in ("id", "tool_call_id") else _redacted(part) for key, part in value.items()
-        }
+        return {key: part if key in _OPAQUE else _redacted(part) for key, part in value.items()}
     return [_redacted(part) for part in value] if isinstance(value, list | tuple) else value

@@ -43,7 +43,8 @@ def loaded() -> list[str]:
 def _engine(model: Prepared) -> "Engine":
     with _loading[model.role]:
         engine = _engines.get(model.folder)
-        if engine is None or engine.model.fingerprint != model.fingerprint:
+        # A repaired model has its old fingerprint, but the engine has the damaged files mapped.
+        if engine is None or engine.model != model:
             with native_step():
                 from memora_cli.models import runtime
 

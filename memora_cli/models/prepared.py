@@ -86,8 +86,9 @@ def find(folder: Path, *, verify: bool = False) -> Prepared | None:
     except (OSError, LookupError, TypeError, AttributeError):
         return None
     if files != model.files:  # the cache was copied or restored: spare the next caller the reading
+        model = model._replace(files=files)
         with suppress(OSError):
-            model._replace(files=files).save(folder)
+            model.save(folder)
     return model
 
 

@@ -15,20 +15,26 @@ class ToolCall(NamedTuple):
     name: str
     arguments: str
     """JSON as the model wrote it, which may be faulty: read it with `parse_json`."""
+    extra_content: Any = None
+    """A signature that some providers want back with the call."""
 
 
 class Reply(NamedTuple):
     text: str
     tool_calls: tuple[ToolCall, ...] = ()
     finish_reason: str | None = None
+    reasoning: str = ""
+    """What came as `reasoning_content`. Providers that send it want it back with the tool calls."""
 
     def message(self) -> dict[str, Any]:
         """The assistant's message, to go into the next request."""
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            | ({"extra_content": call.extra_content} if call.extra_content else {})
             for call in self.tool_calls
         ]
-        return {"role": "assistant", "content": self.text} | ({"tool_calls": calls} if calls else {})
+        extras = {"tool_calls": calls, "reasoning_content": self.reasoning} if calls else {}
+        return {"role": "assistant", "content": self.text} | {key: it for key, it in extras.items() if it}
 
 
 class Assembly:
@@ -37,6 +43,7 @@ class Assembly:
     def __init__(self, on_text: Callable[[str], None]) -> None:
         self._on_text = on_text
         self._held = ""
+        self._reasoning = ""
         self._said: list[str] = []
         self._calls: dict[Any, ToolCall] = {}
         self.finish_reason: str | None = None
@@ -47,6 +54,8 @@ class Assembly:
         delta = _table(choice.get("delta") or choice.get("message"))
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         self._add_text(text_of(delta))
+        if isinstance(reasoning := delta.get("reasoning_content"), str):
+            self._reasoning += reasoning
         calls = delta.get("tool_calls")
         for call in calls if isinstance(calls, list) else ():
             self._add_call(_table(call))
@@ -55,7 +64,8 @@ class Assembly:
         if not self._said:
             self._say(strip_reasoning(self._held))
         calls = (call._replace(id=call.id or f"call_{n}") for n, call in enumerate(self._calls.values()))
-        return Reply("".join(self._said), tuple(call for call in calls if call.name), self.finish_reason)
+        named = tuple(call for call in calls if call.name)
+        return Reply("".join(self._said), named, self.finish_reason, self._reasoning)
 
     def _add_text(self, text: str) -> None:
         if not self._said:
@@ -83,6 +93,7 @@ class Assembly:
             call.id or str(part.get("id") or ""),
             call.name or str(function.get("name") or ""),
             call.arguments + (arguments if isinstance(arguments, str) else json.dumps(arguments)),
+            call.extra_content or part.get("extra_content"),
         )
 
 

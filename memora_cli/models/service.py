@@ -45,6 +45,8 @@ class WorkerStatus:
     idle_seconds: float = 0.0
     uptime_seconds: float = 0.0
     models: Sequence[str] = ()
+    jobs: int = 0
+    """Those in hand just now."""
     responsive: bool = True
     """Of a worker that does not answer, only the pid is known."""
 

@@ -13,6 +13,10 @@ from memora_cli.memory import Progress
 from memora_cli.settings.models import DEFAULT_EMBEDDER
 from memora_cli.settings.recall import DEFAULT_RERANKER
 
+# The hub's client reads these as it is imported, which fastembed may do before we do.
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
 REVISIONS = {
     DEFAULT_EMBEDDER: "d0638e6c9b1f30388df3fd3187951b547c422883",
     DEFAULT_RERANKER: "1427fd652930e4ba29e8149678df786c240d8825",
@@ -57,8 +61,6 @@ class Repository(Folder):
 
     def __init__(self, name: str, path: Path, progress: Progress) -> None:
         super().__init__(path)
-        os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-        os.environ.setdefault("HF_HUB_VERBOSITY", "error")
         self._name = name
         self._progress = progress
         info = self._describe()

@@ -61,7 +61,6 @@ class Worker:
 
     def _retire(self) -> None:
         """Make way for a successor. Jobs in hand are still finished."""
-
         if self._retiring.acquire(blocking=False):
             if self._is_reachable():
                 self._address.unlink(missing_ok=True)
@@ -113,6 +112,7 @@ class Worker:
             "idle_seconds": round(now - self._last_job, 1),
             "uptime_seconds": round(now - self._started, 1),
             "models": local.loaded(),
+            "jobs": len(self._callers) - 1,
         }
 
 

@@ -8,6 +8,9 @@ from memora_cli.memory import Memory, iso, utc_now
 from memora_cli.store.database import Database
 from memora_cli.store.memories import digest
 
+_WAIT_MS = 200
+"""A hook would rather give a memory twice than wait longer for another writer."""
+
 
 class Showing(NamedTuple):
     query_id: str
@@ -24,7 +27,7 @@ def known(db: Database, session: str) -> list[str]:
 
 def give(db: Database, session: str, memories: Sequence[Memory]) -> None:
     if memories:
-        with db.write():
+        with db.write(wait_ms=_WAIT_MS):
             db.run_many(
                 "INSERT OR REPLACE INTO given SELECT ?, key, ?, ? FROM memories WHERE id = ?",
                 [(session, digest(memory.content), iso(utc_now()), memory.id) for memory in memories],
@@ -33,7 +36,7 @@ def give(db: Database, session: str, memories: Sequence[Memory]) -> None:
 
 def forget(db: Database, session: str, keep_since: datetime) -> None:
     """Start a session afresh, and drop what has outlived the retention."""
-    with db.write():
+    with db.write(wait_ms=_WAIT_MS):
         db.run("DELETE FROM given WHERE session = ? OR at < ?", (session, iso(keep_since)))
 
 
