@@ -1,5 +1,229 @@
 """`memora knowledge`."""
 
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options, terminal
+from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.cli.terminal import Column, Part
+from memora_cli.errors import InputError
+from memora_cli.memory import Scope, iso
+from memora_cli.text.safe import count
+
+if TYPE_CHECKING:
+    from memora_cli.api import Memora
+    from memora_cli.api.knowledge import Added, Document, Fact
 
 app = typer.Typer()
+knowledge = typer.Typer(
+    no_args_is_help=True,
+    help="Keep documents and facts, apart from memories.\n\nExample: memora knowledge doc add handbook.md",
+)
+doc = typer.Typer(
+    no_args_is_help=True,
+    help="Text and Markdown files, in passages, with summaries.\n\nExample: memora knowledge doc list",
+)
+fact = typer.Typer(
+    no_args_is_help=True, help="Statements that hold for a time.\n\nExample: memora knowledge fact list"
+)
+app.add_typer(knowledge, name="knowledge")
+knowledge.add_typer(doc, name="doc")
+knowledge.add_typer(fact, name="fact")
+
+Name = Annotated[str, Argument(help="Its URI or id.")]
+NewUri = Annotated[str | None, Option("--uri", help="Its address, as domain://path.")]
+
+_STATE_STYLES = {"valid": "green", "upcoming": "yellow", "expired": "dim"}
+
+
+@doc.command("add")
+def add_documents(
+    ctx: typer.Context,
+    files: Annotated[list[Path], Argument(help="Text or Markdown files.")],
+    uri: NewUri = None,
+    title: Annotated[str | None, Option(help="A short title.")] = None,
+    summary: Annotated[str | None, Option(help="What it covers. The default is its opening.")] = None,
+    summarize: Annotated[bool, Option("--summarize", help="Have the LLM write the summary.")] = False,
+    encoding: Annotated[str | None, Option(help="The files' encoding, if the guess is wrong.")] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+) -> None:
+    """Store documents. Adding a file again replaces it.
+
+    Example: memora knowledge doc add docs/refunds.md
+    """
+    if len(files) > 1 and (uri or title or summary):
+        raise InputError("--uri, --title and --summary describe one document. Give one file with them.")
+    project = options.chosen_project(project, here)
+    added: list[Added] = []
+    with open_memora(ctx) as memora:
+        try:
+            for file in files:
+                added.append(
+                    memora.knowledge.add_document(
+                        file,
+                        uri=uri,
+                        title=title,
+                        summary=summary,
+                        summarize=summarize,
+                        encoding=encoding,
+                        agent=agent,
+                        user=user,
+                        project=project,
+                    )
+                )
+        finally:
+            if added:  # those before a faulty file are stored
+                show(ctx, added, _print_added)
+        _mention_if_off(memora, "documents")
+
+
+@doc.command("list")
+def list_documents(
+    ctx: typer.Context,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+) -> None:
+    """List the documents with their summaries.
+
+    Example: memora knowledge doc list
+    """
+    project = options.chosen_project(project, here)
+    with open_memora(ctx) as memora:
+        show(ctx, memora.knowledge.documents(agent=agent, user=user, project=project), _print_documents)
+
+
+@doc.command("remove")
+def remove_document(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
+    """Delete a document and its passages for good.
+
+    Example: memora knowledge doc remove doc://docs/refunds --yes
+    """
+    with open_memora(ctx) as memora:
+        found = memora.knowledge.document(name)
+        confirm(f"Delete {found.uri} and its {count(found.passages, 'passage')}?", yes=yes)
+        show(ctx, memora.knowledge.remove_document(found.id), _print_removed)
+
+
+@fact.command("add")
+def add_fact(
+    ctx: typer.Context,
+    text: Annotated[str, Argument(help="The fact, or - to read it from standard input.")],
+    valid_from: Annotated[str | None, Option(help="When it starts to hold.", metavar="DATE")] = None,
+    expires: Annotated[
+        str | None, Option(help="When it stops being recalled: a date, or a span like 30d.")
+    ] = None,
+    uri: NewUri = None,
+    term: Annotated[list[str] | None, Option(help="A word that people type for it.")] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+) -> None:
+    """Store a fact. Adding its text or URI again changes it.
+
+    Example: memora knowledge fact add "Shipping is free over 50 euros." --expires 90d
+    """
+    with open_memora(ctx) as memora:
+        added = memora.knowledge.add_fact(
+            text_or_stdin(text),
+            valid_from=valid_from,
+            expires=expires,
+            uri=uri,
+            terms=term,
+            agent=agent,
+            user=user,
+            project=options.chosen_project(project, here),
+        )
+        show(ctx, added, lambda one: terminal.say("Stored ", (one.uri, "bold"), f" ({one.state})"))
+        _mention_if_off(memora, "facts")
+
+
+@fact.command("list")
+def list_facts(
+    ctx: typer.Context,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+) -> None:
+    """List the facts, and whether each holds now.
+
+    Example: memora knowledge fact list
+    """
+    project = options.chosen_project(project, here)
+    with open_memora(ctx) as memora:
+        show(ctx, memora.knowledge.facts(agent=agent, user=user, project=project), _print_facts)
+
+
+@fact.command("remove")
+def remove_fact(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
+    """Delete a fact for good.
+
+    Example: memora knowledge fact remove fact://shop/shipping --yes
+    """
+    with open_memora(ctx) as memora:
+        found = memora.knowledge.fact(name)
+        confirm(f"Delete {found.uri}?", yes=yes)
+        show(ctx, memora.knowledge.remove_fact(found.id), _print_removed)
+
+
+def _mention_if_off(memora: "Memora", kind: str) -> None:
+    if not memora.workspace.settings[key := f"knowledge.{kind}.auto_recall"]:
+        terminal.notice(f"Compiled requests leave {kind} out until `memora config set {key} true`.")
+
+
+def _print_added(added: list["Added"]) -> None:
+    verbs = {"created": "Stored", "updated": "Replaced", "unchanged": "Already stored:"}
+    for document, outcome in added:
+        terminal.say(
+            f"{verbs[outcome]} ", (document.uri, "bold"), f" ({count(document.passages, 'passage')})"
+        )
+
+
+def _print_removed(removed: "Document | Fact") -> None:
+    terminal.say("Deleted ", (removed.uri, "bold"))
+
+
+def _print_documents(found: list["Document"]) -> None:
+    if not found:
+        terminal.say(("No documents. `memora knowledge doc add FILE` stores one.", "dim"))
+        return
+    terminal.table(
+        [Column("Passages", right=True), Column("Document", share=1)],
+        [(str(one.passages), [*_named(one.uri, one.scope), f"{one.title}: {one.summary}"]) for one in found],
+    )
+
+
+def _print_facts(found: list["Fact"]) -> None:
+    if not found:
+        terminal.say(("No facts. `memora knowledge fact add TEXT` stores one.", "dim"))
+        return
+    terminal.table(
+        ["State", "From", "Expires", Column("Fact", share=1)],
+        [
+            (
+                (one.state, _STATE_STYLES[one.state]),
+                _when(one.valid_from),
+                _when(one.expires_at),
+                [*_named(one.uri, one.scope), one.content],
+            )
+            for one in found
+        ],
+    )
+
+
+def _named(uri: str, scope: Scope) -> list[Part]:
+    return [(uri, "bold"), (f"  {scope}" if any(scope) else "", "dim"), "\n"]
+
+
+def _when(moment: datetime | None) -> str:
+    return iso(moment).removesuffix("T00:00:00Z").replace("T", "\n") if moment else ""

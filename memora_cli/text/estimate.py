@@ -12,7 +12,7 @@ _PIECE = (
 _COST = {
     # kind of piece: (tokens for the piece, tokens for each of its UTF-8 bytes)
     "noise": (1.0, 0.8),
-    "word": (0.65, 0.14),
+    "word": (0.7, 0.145),
     "capitals": (0.7, 0.35),
     "digits": (1.0, 0.4),
     "marks": (0.6, 0.45),

@@ -1,0 +1,192 @@
+"""`memora context framework`."""
+
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options, terminal
+from memora_cli.cli.requests import print_messages, version_name
+from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.cli.terminal import Column
+from memora_cli.cli.turn_options import Scene
+from memora_cli.errors import Conflict, MemoraError
+from memora_cli.text.safe import printable
+
+if TYPE_CHECKING:
+    from memora_cli.api.frameworks import Frameworks, Listed
+    from memora_cli.context.arrange import Compiled
+    from memora_cli.store.frameworks import Edition
+
+framework = typer.Typer(
+    no_args_is_help=True,
+    help="Change the rules and the order of a request's parts.\n\nExample: memora context framework edit",
+)
+
+Version = Annotated[
+    int | None,
+    Argument(min=0, help="A version, or 0 for the built-in one. Without one, the draft or what is in force."),
+]
+
+_STATE_STYLES = {"draft": "yellow", "active": "green", "replaced": "dim"}
+
+
+@framework.command()
+def edit(
+    ctx: typer.Context,
+    file: Annotated[
+        str | None, Option(help="Take the draft from here, or - for standard input.", metavar="FILE")
+    ] = None,
+    agent: options.Agent = None,
+    scene: Scene = None,
+) -> None:
+    """Change the draft in your editor. It has no effect until it is published.
+
+    Example: memora context framework edit --agent mia
+    """
+    from memora_cli.ingest.files.whole import read_text
+
+    with open_memora(ctx) as memora:
+        frameworks = memora.context.frameworks
+        if file is None:
+            draft = _in_editor(frameworks, agent, scene)
+        else:
+            source = text_or_stdin(file) if file == "-" else read_text(Path(file), terminal.notice)
+            draft = frameworks.edit(source, agent=agent, scene=scene)
+    show(ctx, draft, _print_draft)
+
+
+@framework.command("show")
+def show_source(
+    ctx: typer.Context, version: Version = None, agent: options.Agent = None, scene: Scene = None
+) -> None:
+    """Print a framework's TOML.
+
+    Example: memora context framework show 0 > framework.toml
+    """
+    with open_memora(ctx) as memora:
+        edition = memora.context.frameworks.get(version, agent=agent, scene=scene)
+    show(ctx, edition, lambda one: print(printable(one.source).rstrip("\n")))
+
+
+@framework.command()
+def preview(
+    ctx: typer.Context, version: Version = None, agent: options.Agent = None, scene: Scene = None
+) -> None:
+    """Show the messages that a framework makes of sample data.
+
+    Example: memora context framework preview --scene group
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.context.frameworks.preview(version, agent=agent, scene=scene), _print_sample)
+
+
+@framework.command()
+def publish(ctx: typer.Context, agent: options.Agent = None, scene: Scene = None) -> None:
+    """Check the draft, and put it in force as a new version.
+
+    Example: memora context framework publish --agent mia
+    """
+    with open_memora(ctx) as memora:
+        published = memora.context.frameworks.publish(agent=agent, scene=scene)
+    show(ctx, published, lambda one: terminal.say(f"Published version {one.version} for {one.target}"))
+
+
+@framework.command("list")
+def list_frameworks(ctx: typer.Context) -> None:
+    """List the drafts and the published versions.
+
+    Example: memora context framework list
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.context.frameworks.list(), _print_list)
+
+
+@framework.command()
+def restore(
+    ctx: typer.Context,
+    version: Annotated[int, Argument(min=0, help="A version, or 0 for the built-in one.")],
+    agent: options.Agent = None,
+    scene: Scene = None,
+    yes: options.Yes = False,
+) -> None:
+    """Replace the draft with a copy of an earlier version.
+
+    Example: memora context framework restore 0
+    """
+    with open_memora(ctx) as memora:
+        try:
+            draft = memora.context.frameworks.restore(version, agent=agent, scene=scene)
+        except Conflict as unpublished:
+            confirm(f"{unpublished} Replace it?", yes=yes)
+            draft = memora.context.frameworks.restore(version, agent=agent, scene=scene, discard=True)
+    show(ctx, draft, _print_draft)
+
+
+@framework.command()
+def remove(
+    ctx: typer.Context, agent: options.Agent = None, scene: Scene = None, yes: options.Yes = False
+) -> None:
+    """Delete a framework with its versions, so that the more general one applies.
+
+    Example: memora context framework remove --agent mia --yes
+    """
+    confirm("Delete this framework's draft and all its versions?", yes=yes)
+    with open_memora(ctx) as memora:
+        instead = memora.context.frameworks.remove(agent=agent, scene=scene)
+    show(ctx, instead, lambda one: terminal.say(f"Deleted. In force instead: {version_name(one.version)}"))
+
+
+def _in_editor(frameworks: "Frameworks", agent: str | None, scene: str | None) -> "Edition":
+    """The file stays where the edit could not be saved."""
+    from tempfile import mkstemp
+
+    from memora_cli.cli.editor import edit_file
+    from memora_cli.ingest.files.whole import read_text
+
+    current = frameworks.get(agent=agent, scene=scene)
+    descriptor, name = mkstemp(".toml", "memora-framework-")
+    os.close(descriptor)
+    path = Path(name)
+    path.write_text(current.source, "utf-8")
+    try:
+        edit_file(path)
+        draft = frameworks.edit(read_text(path, terminal.notice), agent=agent, scene=scene, since=current)
+    except MemoraError as error:
+        if path.exists() and path.read_text("utf-8", "replace") != current.source:
+            raise type(error)(f"{error} Your text is in {path}, which --file takes.") from None
+        path.unlink(missing_ok=True)
+        raise
+    path.unlink()
+    return draft
+
+
+def _print_draft(draft: "Edition") -> None:
+    flags = [word for part, name in draft.target._asdict().items() if name for word in (f"--{part}", name)]
+    command = shlex.join(["memora", "context", "framework", "publish", *flags])
+    terminal.say(f"Saved the draft for {draft.target}")
+    terminal.say((f"`{command}` puts it in force.", "dim"))
+
+
+def _print_sample(compiled: "Compiled") -> None:
+    print_messages(compiled.messages)
+    version, tokens = compiled.manifest.framework_version, compiled.manifest.tokens
+    terminal.say((f"\n{version_name(version).capitalize()} with sample data: about {tokens:,} tokens", "dim"))
+
+
+def _print_list(listed: list["Listed"]) -> None:
+    terminal.table(
+        [Column("Version", right=True), "State", Column("For", share=1), "Saved"],
+        [
+            (
+                "" if edition.version is None else str(edition.version),
+                (state, _STATE_STYLES[state]),
+                str(edition.target),
+                f"{edition.at.astimezone():%Y-%m-%d %H:%M}" if edition.at else "built in",
+            )
+            for edition, state in listed
+        ],
+    )

@@ -1,0 +1,196 @@
+"""One whole turn with the configured LLM: compile, answer, serve tools, store and learn."""
+
+import re
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from memora_cli.context import manifest, recalled, references, tools
+from memora_cli.context.arrange import Compiled, arrange, recall_of
+from memora_cli.context.budget import Budget, TooLarge
+from memora_cli.context.gather import Gathered, Inputs, gather
+from memora_cli.context.manifest import Manifest
+from memora_cli.context.regions import Priority, Region
+from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
+from memora_cli.ingest.extraction import Extraction, extract_if_due
+from memora_cli.models.gate import Gate
+from memora_cli.models.llm import ContextOverflow, Llm, Reply, ToolCall, parse_json
+from memora_cli.recall.citations import cited
+from memora_cli.recall.request import Request
+from memora_cli.recall.result import Recall
+from memora_cli.store import conversations, log
+from memora_cli.store.conversations import Message, Role
+from memora_cli.workspace import Workspace
+
+_SHARE_AFTER_OVERFLOW = 0.8
+_UNSTORED = 10**9
+"""Numbers this turn's exchanges after every stored message, until they are stored themselves."""
+
+
+class Answer(NamedTuple):
+    text: str
+    conversation: str
+    tool_calls: int
+    extra_llm_calls: int
+    """Of the turn's allowance. The answer's own calls are not counted."""
+    extraction: Extraction | None
+    manifest: Manifest
+    """Of the last request."""
+
+
+class Served(NamedTuple):
+    sent: str
+    stored: str
+    """What the conversation keeps. It has no memory's text, which would outlive a delete there."""
+
+
+def ask(workspace: Workspace, inputs: Inputs, on_text: Callable[[str], None]) -> Answer:
+    """Nothing of the turn is stored unless the answer is complete."""
+    llm = Llm(workspace.settings.llm)
+    if not llm.configured:
+        raise SettingsError(
+            "ask needs an LLM. Set llm.base_url and llm.model with `memora config set`, "
+            "or send the output of `memora context compile` yourself."
+        )
+    gate = Gate(workspace.settings.cost_control)
+    turn = _Turn(workspace, gather(workspace, inputs, gate), gate, llm, on_text)
+    reply, compiled = turn.answer()
+    conversations.append(workspace.db, inputs.conversation, turn.messages)
+    manifest.store(workspace, compiled.manifest)
+    turn.mark_cited(reply.text)
+    extraction = extract_if_due(workspace, inputs.conversation.id, gate)
+    calls = sum(len(message.tool_calls) for message in turn.messages)
+    return Answer(reply.text, inputs.conversation.id, calls, gate.used, extraction, compiled.manifest)
+
+
+class _Turn:
+    def __init__(
+        self, workspace: Workspace, gathered: Gathered, gate: Gate, llm: Llm, on_text: Callable[[str], None]
+    ) -> None:
+        self._workspace = workspace
+        self._gathered = gathered
+        self._gate = gate
+        self._llm = llm
+        self._on_text = on_text
+        self._recalls: list[Recall] = []
+        asked = gathered.window.asked
+        if names := ", ".join(region.source for region in gathered.inputs.attachments):
+            asked = asked._replace(content=f"{asked.content}\n\n(attached: {names})")
+        self.messages = [] if asked.number else [asked]
+        """What the conversation gains."""
+        if recall := recall_of(gathered):
+            self._log(recall, gathered.inputs.conversation.id)
+
+    def answer(self) -> tuple[Reply, Compiled]:
+        """After the last round that is allowed, the model gets no tools and so has to answer."""
+        for rounds_left in range(self._gathered.settings.context.max_tool_rounds, -1, -1):
+            reply, compiled = self._send(with_tools=rounds_left > 0)
+            if not (reply.tool_calls and rounds_left):
+                break
+            self._serve(reply)
+        if reply.finish_reason == "length":
+            self._workspace.notify("The answer was cut off at its limit. context.output_tokens raises it.")
+        if not reply.text.strip():
+            raise ProviderError("the LLM gave no answer. The turn was not stored; try again.")
+        self.messages.append(Message(Role.ASSISTANT, reply.text, self._gathered.inputs.conversation.agent))
+        return reply, compiled
+
+    def mark_cited(self, answer: str) -> None:
+        for recall in self._recalls:
+            uris = cited(answer, [one.uri for one in recall.shown])
+            if used := [one.id for one in recall.shown if one.uri in uris]:
+                log.mark_used(self._workspace.db, recall.query_id, used)
+
+    def _send(self, *, with_tools: bool) -> tuple[Reply, Compiled]:
+        """A request that the provider finds too long is sent again under a smaller budget."""
+        gathered = self._gathered
+        compiled = arrange(gathered)
+        while True:
+            try:
+                reply = self._llm.stream(
+                    compiled.messages,
+                    tools=compiled.tools if with_tools else (),
+                    on_text=self._on_text,
+                    max_tokens=gathered.settings.context.output_tokens or None,
+                )
+            except ContextOverflow as overflow:
+                advice = "Check context.window_tokens and context.output_tokens."
+                gathered.budget = Budget(int(compiled.manifest.tokens * _SHARE_AFTER_OVERFLOW), "overflow")
+                try:
+                    compiled = arrange(gathered)
+                except TooLarge:
+                    raise ProviderError(f"{overflow} Nothing more can be left out. {advice}") from None
+                self._workspace.notify(f"The provider found the request too long, so less is sent. {advice}")
+            except ProviderError as error:
+                if compiled.tools and re.search("(?i)support.*tool|tool.*support", str(error)):
+                    raise ProviderError(f"{error} Set context.supports_tools to false.") from None
+                raise
+            else:
+                return reply, compiled
+
+    def _serve(self, reply: Reply) -> None:
+        """Answer the calls, and make them the exchange that the next request must hold."""
+        gathered, calls = self._gathered, reply.tool_calls
+        if reply.text:
+            self._on_text("\n\n")
+        room = gathered.budget.tokens // (4 + len(calls))
+        served = [(call.id, self._result(call, room)) for call in calls]
+        message = reply.message()
+        results = [{"role": "tool", "tool_call_id": call_id, "content": one.sent} for call_id, one in served]
+        gathered.regions = [replace(one, required=False) if one.number else one for one in gathered.regions]
+        gathered.regions.append(
+            Region(
+                "this_turn",
+                ", ".join(call.name if gathered.offers(call.name) else "unknown tool" for call in calls),
+                Priority.THIS_TURN,
+                messages=(message, *results),
+                required=True,
+                number=_UNSTORED + len(self.messages),
+            )
+        )
+        agent = gathered.inputs.conversation.agent
+        self.messages.append(Message(Role.ASSISTANT, reply.text, agent, None, tuple(message["tool_calls"])))
+        self.messages += [Message(Role.TOOL, one.stored, tool_call_id=call_id) for call_id, one in served]
+
+    def _result(self, call: ToolCall, room: int) -> Served:
+        """A faulty call is answered with what is wrong, so that the model can mend it."""
+        parsed = parse_json(call.arguments)
+        arguments = parsed if isinstance(parsed, dict) else {}
+        try:
+            if call.name == tools.RECALL:
+                return self._recall(arguments.get("query"), room)
+            if call.name == tools.READ:
+                return self._read(arguments, room)
+            raise InputError(f"there is no tool {call.name}.")
+        except MemoraError as error:
+            return Served(f"Error: {error}", f"Error: {error}")
+
+    def _recall(self, query: object, room: int) -> Served:
+        if not isinstance(query, str) or not query.strip():
+            raise InputError("query must be the words to look for.")
+        workspace, inputs = self._workspace, self._gathered.inputs
+        request = Request(
+            query, inputs.conversation.scope, inputs.now, headroom=recalled.headroom(query, room)
+        )
+        blank = Region("memories", "recall", Priority.MEMORIES)
+        found = recalled.memories(
+            workspace, recalled.search(workspace, request, self._gate), request, blank, room
+        )
+        assert found.recall is not None
+        self._log(found.recall, None)
+        if found.region.omission:
+            nothing = f"No memory: {found.region.omission[1]}."
+            return Served(nothing, nothing)
+        ids = " ".join(hit.id for hit in found.hits)
+        return Served(found.region.text, f"Recalled {ids}. Their text is not kept here; recall again for it.")
+
+    def _read(self, arguments: dict[str, Any], room: int) -> Served:
+        offset, limit = arguments.get("offset") or 0, arguments.get("limit") or references.PAGE_CHARS
+        if not (isinstance(offset, int) and isinstance(limit, int)):
+            raise InputError("offset and limit must be whole numbers.")
+        conversation, reference = self._gathered.inputs.conversation, str(arguments.get("reference"))
+        page = references.read(self._workspace.db, conversation.id, reference, offset, limit).within(room)
+        return Served(page.for_model(), page.for_model())
+
+    def _log(self, recall: Recall, session: str | None) -> None:
+        self._recalls.append(recalled.log(self._workspace, recall, session))

@@ -1,0 +1,212 @@
+"""Collecting every region that a request might hold. This is the only step that reads the store."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from functools import partial
+from typing import NamedTuple
+
+from memora_cli.context import framework, history, provider, recalled, tools
+from memora_cli.context.budget import EMPTY, Budget, budget_of, room_for
+from memora_cli.context.framework import Block, Framework
+from memora_cli.context.recalled import Found
+from memora_cli.context.regions import Json, Priority, Region, content_key, material
+from memora_cli.errors import MemoraError
+from memora_cli.ingest.indexing import catch_up
+from memora_cli.memory import Collection
+from memora_cli.models.gate import Gate
+from memora_cli.recall.block import without_blocks
+from memora_cli.recall.request import Request
+from memora_cli.settings.context import Direct, Group
+from memora_cli.settings.schema import Settings
+from memora_cli.store import conversations, personas, vectors
+from memora_cli.store.conversations import Conversation, Message, Scene
+from memora_cli.store.frameworks import Edition, Target
+from memora_cli.workspace import Workspace
+
+
+class Inputs(NamedTuple):
+    """What the caller gives for one turn."""
+
+    conversation: Conversation
+    """With an empty id where the request belongs to none."""
+    asked: Message | None
+    now: datetime
+    attachments: Sequence[Region] = ()
+    extras: Sequence[Region] = ()
+    state: Mapping[str, str] = {}
+    own_tools: Sequence[Json] = ()
+    memory_tools: bool = False
+    """Whether the caller serves memora's tools."""
+
+
+@dataclass
+class Gathered:
+    """The regions of a turn, under the framework version that it began with."""
+
+    settings: Settings
+    inputs: Inputs
+    framework: Framework
+    budget: Budget
+    window: history.Window
+    regions: list[Region] = field(default_factory=list)
+    found: dict[str, Found] = field(default_factory=dict)
+    """What each kind of recall brought, by its region's name."""
+
+    def block(self, region: str) -> Block | None:
+        return next((block for block in self.framework.blocks if block.region == region), None)
+
+    def place(self, region: Region, slot: str | None = None) -> Region:
+        """The region at its place in the framework, or left out where it has none."""
+        if block := self.block(slot or region.name):
+            return replace(region, block=block)
+        return replace(region, omission=(EMPTY, "the framework has no block for it"))
+
+    def room(self, priority: int) -> int:
+        return room_for(priority, self.regions, self.budget, self.inputs.now)
+
+    def offers(self, tool: str) -> bool:
+        return any(tools.name_of(one) == tool for region in self.regions for one in region.tools)
+
+
+def gather(workspace: Workspace, inputs: Inputs, gate: Gate) -> Gathered:
+    db, settings, conversation = workspace.db, workspace.settings, inputs.conversation
+    edition = framework.in_force(db, Target(conversation.agent, conversation.scene))
+    scene = _scene_settings(settings, conversation)
+    window = history.window_of(db, conversation, inputs.asked, scene.recent_turns)
+    since = inputs.now - timedelta(hours=settings.context.other_scene_hours)
+    elsewhere = conversations.elsewhere(db, conversation, scene.other_scene_messages, since)
+    gathered = begin(settings, inputs, edition, window, personas.applying(db, conversation.scope), elsewhere)
+    _recall(workspace, gathered, gate)
+    return gathered
+
+
+def begin(
+    settings: Settings,
+    inputs: Inputs,
+    edition: Edition,
+    window: history.Window,
+    known: Sequence[personas.Persona],
+    elsewhere: Sequence[Message],
+) -> Gathered:
+    """All the regions that need no recall."""
+    conversation, can_call = inputs.conversation, settings.context.supports_tools
+    variables = {
+        "agent": conversation.agent or "an assistant",
+        "user": conversation.user or "the user",
+        "scene": str(conversation.scene),
+        "conversation": conversation.id,
+        "date": f"{inputs.now:%Y-%m-%d}",
+    }
+    budget = budget_of(settings.context, conversation)
+    window = history.with_references(window, settings.context, budget.tokens)
+    pinned = framework.for_scene(edition, conversation.scene, variables)
+    gathered = Gathered(settings, inputs, pinned, budget, window)
+    asked = history.spoken(window.asked, conversation)
+    state = "\n".join(f"{name}: {value}" for name, value in inputs.state.items())
+    clock = f"{inputs.now:%A} {inputs.now.isoformat(' ', 'minutes')}"
+    other = history.other_scene(elsewhere, conversation.scene)
+    placed = [
+        Region("input", "prompt", Priority.INPUT, asked, required=True),
+        _persona("agent_persona", [one for one in known if one.user is None]),
+        _persona("user_persona", [one for one in known if one.user is not None]),
+        Region("state", "caller", Priority.STATE, material("state", state)),
+        Region("time", "clock", Priority.STATE, material("time", clock)),
+        Region("other_scene", "conversations", Priority.OTHER_SCENE, other),
+        *inputs.extras,
+    ]
+    block = gathered.block("history")
+    turns = history.turn_regions(window, conversation, block, tools=can_call) if block else []
+    gathered.regions = [
+        *(
+            Region(one.name, "framework", Priority.RULES, one.text, block=one, required=True)
+            for one in pinned.blocks
+            if not one.region
+        ),
+        *(gathered.place(one, "input") for one in inputs.attachments),
+        *map(gathered.place, placed),
+        *_tools(gathered),
+        *(turns or [gathered.place(Region("history", "conversation", Priority.LATEST_TURNS))]),
+        *history.exchange_regions(window, conversation, tools=can_call),
+    ]
+    return gathered
+
+
+def _scene_settings(settings: Settings, conversation: Conversation) -> Direct | Group:
+    return settings.context.group if conversation.scene is Scene.GROUP else settings.context.direct
+
+
+def _persona(name: str, parts: Sequence[personas.Persona]) -> Region:
+    text = "\n\n".join(part.text for part in parts)
+    source = ", ".join(part.subject for part in parts) or "personas"
+    return Region(name, source, Priority.PERSONA, text, keys=(content_key(text),))
+
+
+def _tools(gathered: Gathered) -> list[Region]:
+    """A region for each tool. The caller's definition wins over one of ours with its name."""
+    inputs, window = gathered.inputs, gathered.window
+    offered = list(inputs.own_tools)
+    if inputs.memory_tools:
+        has_past = window.turns or window.since or window.is_cut
+        offered += [tools.RECALL_TOOL, tools.READ_TOOL] if has_past else [tools.RECALL_TOOL]
+    regions = [
+        Region(
+            "tool", tools.name_of(tool), Priority.TOOLS, tools=(tool,), keys=(f"tool {tools.name_of(tool)}",)
+        )
+        for tool in offered
+    ]
+    if gathered.settings.context.supports_tools:
+        return regions
+    return [replace(one, tools=(), omission=(EMPTY, "context.supports_tools is off")) for one in regions]
+
+
+def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
+    """In order of priority, so that each kind knows its room and memories have first call on the gate."""
+    db, settings, inputs = workspace.db, gathered.settings, gathered.inputs
+    conversation, prompt = inputs.conversation, without_blocks(gathered.window.asked.content)
+    request = Request(prompt, conversation.scope, inputs.now, session=conversation.id or None)
+
+    def memories(blank: Region, room: int) -> Found:
+        if workspace.patient and vectors.count_pending(db):
+            catch_up(workspace)
+        asked = request._replace(
+            tools=gathered.offers(tools.RECALL), headroom=recalled.headroom(prompt, room)
+        )
+        return recalled.memories(workspace, recalled.search(workspace, asked, gate), asked, blank, room)
+
+    def knowledge(blank: Region, room: int) -> Found:
+        asked = request._replace(
+            collections=(Collection(blank.name),), headroom=recalled.headroom(prompt, room)
+        )
+        return recalled.knowledge(db, recalled.search(workspace, asked, gate), blank, room)
+
+    add = partial(_add, workspace, gathered)
+    overhead = provider.overhead(provider.delivery_of(settings))
+    switch = f"context.{conversation.scene}.auto_recall"
+    add(Region("memories", "recall", Priority.MEMORIES, overhead=overhead), switch, memories)
+    _, hits, recall = gathered.found["memories"]
+    mode = settings.context.timeline
+    injects = recall and recall.routing.max_items
+    if injects and (mode == "always" or (mode == "with_hits" and any(hit.event_at for hit in hits))):
+        blank = Region("timeline", "events", Priority.TIMELINE, overhead=overhead)
+        add(blank, switch, partial(recalled.events, db, hits, request))
+    for name, priority in (("facts", Priority.FACTS), ("documents", Priority.DOCUMENTS)):
+        add(gathered.place(Region(name, "knowledge", priority)), f"knowledge.{name}.auto_recall", knowledge)
+
+
+def _add(
+    workspace: Workspace, gathered: Gathered, blank: Region, switch: str, find: Callable[[Region, int], Found]
+) -> None:
+    """A recall that fails leaves its region out, and the request goes on without it."""
+    found = Found(blank)
+    if not gathered.settings[switch]:
+        found = Found(replace(blank, omission=(EMPTY, f"{switch} is off")))
+    elif not blank.omission:
+        room = gathered.room(blank.priority)
+        try:
+            found = find(blank, room)
+        except MemoraError as error:
+            workspace.notify(f"The request has no {blank.name}, since recall failed: {error}")
+            found = Found(replace(blank, omission=(EMPTY, "recall failed")))
+    gathered.found[blank.name] = found
+    gathered.regions.append(found.region)

@@ -1,0 +1,156 @@
+"""The conversation so far as regions, in a form that every provider accepts."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from memora_cli.context import references
+from memora_cli.context.framework import Block
+from memora_cli.context.regions import Json, Priority, Region, material
+from memora_cli.errors import InputError
+from memora_cli.recall.block import without_blocks
+from memora_cli.settings.context import Context
+from memora_cli.store import conversations
+from memora_cli.store.conversations import Conversation, Message, Role, Scene, storable
+from memora_cli.store.database import Database
+from memora_cli.text.estimate import estimate_tokens
+from memora_cli.text.safe import one_line
+
+_LATEST_TURNS = 2
+_OTHER_SCENE_CHARS = 500
+_NO_RESULT = "No result was recorded."
+
+
+class Window(NamedTuple):
+    turns: list[list[Message]]
+    """The turns before this one, oldest first."""
+    asked: Message
+    """The user's message that this turn answers. It has a number if it is stored already."""
+    since: list[Message]
+    """What has followed it: tool calls and their results."""
+    is_cut: bool
+    """Whether the conversation has turns before these."""
+    referenced: bool = False
+    """Whether a tool result was replaced by a reference."""
+
+
+def window_of(db: Database, conversation: Conversation, asked: Message | None, recent_turns: int) -> Window:
+    """Without a prompt, or with the one that is stored and not yet answered, the last turn goes on."""
+    stored = conversations.last_turns(db, conversation.id, recent_turns + 2)
+    turns = _grouped(stored, lambda message: message.role is Role.USER)
+    last = turns[-1] if turns and turns[-1][0].role is Role.USER else []
+    since: list[Message] = []
+    if last and (asked is None or _still_asks(last, asked)):
+        asked, *since = turns.pop()
+    if asked is None:
+        raise InputError("there is no prompt, and no stored turn to go on with. Give a prompt.")
+    kept = turns[max(0, len(turns) - recent_turns) :]
+    return Window(kept, asked, since, len(kept) < len(turns))
+
+
+def with_references(window: Window, settings: Context, budget: int) -> Window:
+    def shortened(message: Message) -> Message:
+        too_large = message.role is Role.TOOL and (
+            len(message.content) > settings.max_tool_result_chars
+            or estimate_tokens(message.content) > budget // 4
+        )
+        return message._replace(content=references.excerpt(message, budget // 10)) if too_large else message
+
+    turns, since = [list(map(shortened, turn)) for turn in window.turns], list(map(shortened, window.since))
+    referenced = (turns, since) != (window.turns, window.since)
+    return window._replace(turns=turns, since=since, referenced=referenced)
+
+
+def turn_regions(window: Window, conversation: Conversation, block: Block, *, tools: bool) -> list[Region]:
+    """A region for each earlier turn, so that a tool call leaves together with its result."""
+    return [
+        Region(
+            "history",
+            _numbers(turn),
+            Priority.LATEST_TURNS if at >= len(window.turns) - _LATEST_TURNS else Priority.OLDER_TURNS,
+            messages=_sendable(turn, conversation, tools),
+            block=block,
+            number=turn[0].number,
+        )
+        for at, turn in enumerate(window.turns)
+    ]
+
+
+def exchange_regions(window: Window, conversation: Conversation, *, tools: bool) -> list[Region]:
+    """A region for each tool call of this turn with its results. The model is waiting for the last."""
+    exchanges = _exchanges(window.since)
+    return [
+        Region(
+            "this_turn",
+            _numbers(exchange),
+            Priority.THIS_TURN,
+            messages=_sendable(exchange, conversation, tools),
+            required=exchange is exchanges[-1],
+            number=exchange[0].number,
+        )
+        for exchange in exchanges
+    ]
+
+
+def spoken(message: Message, conversation: Conversation) -> str:
+    """In a group, a message starts with its speaker's name."""
+    named = conversation.scene is Scene.GROUP and message.speaker
+    return f"{message.speaker}: {message.content}" if named else message.content
+
+
+def other_scene(messages: Sequence[Message], scene: Scene) -> str:
+    said = (one_line(without_blocks(references.line(one)), _OTHER_SCENE_CHARS) for one in messages)
+    lines = [f"- {one.at:%Y-%m-%d %H:%M} UTC, {text}" for one, text in zip(messages, said, strict=True)]
+    other = "a direct conversation" if scene is Scene.GROUP else "a group conversation"
+    return material("other_scene", "\n".join(lines), f"what was said lately in {other}")
+
+
+def _still_asks(turn: Sequence[Message], asked: Message) -> bool:
+    same = turn[0].content == storable(asked.content) and asked.speaker in (None, turn[0].speaker)
+    return same and not (turn[-1].role is Role.ASSISTANT and turn[-1].spoken)
+
+
+def _grouped(messages: Sequence[Message], begins: Callable[[Message], bool]) -> list[list[Message]]:
+    groups: list[list[Message]] = []
+    for message in messages:
+        if begins(message) or not groups:
+            groups.append([])
+        groups[-1].append(message)
+    return groups
+
+
+def _exchanges(messages: Sequence[Message]) -> list[list[Message]]:
+    return _grouped(messages, lambda message: message.role is not Role.TOOL)
+
+
+def _numbers(messages: Sequence[Message]) -> str:
+    first, last = messages[0].number, messages[-1].number
+    return f"message {first}" if first == last else f"messages {first}–{last}"
+
+
+def _sendable(messages: Sequence[Message], conversation: Conversation, tools: bool) -> tuple[Json, ...]:
+    """Providers refuse a call without a result, and a result without a call."""
+    sendable: list[Json] = []
+    for exchange in _exchanges(messages):
+        head, results = exchange[0], [one for one in exchange if one.role is Role.TOOL]
+        if head.tool_calls and tools:
+            sendable.append(
+                {"role": "assistant", "content": head.content, "tool_calls": list(head.tool_calls)}
+            )
+            for call in head.tool_calls:
+                result = next((one for one in results if one.tool_call_id == call["id"]), None)
+                results = [one for one in results if one is not result]
+                content = result.content if result else _NO_RESULT
+                sendable.append({"role": "tool", "tool_call_id": call["id"], "content": content})
+        elif head.role is not Role.TOOL and head.content.strip():
+            sendable.append(_plain(head, conversation))
+        if text := material("tool_result", "\n\n".join(one.content for one in results)):
+            sendable.append({"role": "user", "content": text})
+    return tuple(sendable)
+
+
+def _plain(message: Message, conversation: Conversation) -> Json:
+    """In a group, another agent's words are not this one's own."""
+    another = conversation.scene is Scene.GROUP and conversation.agent and message.speaker
+    if message.role is Role.ASSISTANT and not (another and message.speaker != conversation.agent):
+        return {"role": "assistant", "content": message.content}
+    return {"role": "user", "content": spoken(message, conversation)}

@@ -1,0 +1,171 @@
+"""Memories, events, facts and documents as regions, each cut to the room that is left for it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from datetime import datetime
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from memora_cli.context.budget import EMPTY, OVER
+from memora_cli.context.regions import Region, material
+from memora_cli.memory import Memory, iso
+from memora_cli.models.gate import Gate
+from memora_cli.recall import block, pipeline
+from memora_cli.recall.excerpt import excerpt
+from memora_cli.recall.log import record
+from memora_cli.recall.request import Request
+from memora_cli.recall.result import Candidate, Recall
+from memora_cli.recall.select import select
+from memora_cli.store import documents, timeline
+from memora_cli.store.database import Database
+from memora_cli.text.estimate import estimate_tokens
+from memora_cli.text.safe import one_line
+from memora_cli.workspace import Workspace
+
+T = TypeVar("T")
+
+_DENSITY_SAMPLE = 2000
+_LEAST_TOKENS_PER_CHAR = 0.4
+"""What a block of English memories comes to, with its URIs and dates."""
+
+_EVENT_CHARS = 180
+_PASSAGE_SHARE = 4
+"""A passage may be this many times as long as the preset lets a memory be."""
+
+
+class Found(NamedTuple):
+    region: Region
+    hits: tuple[Memory, ...] = ()
+    recall: Recall | None = None
+
+
+def headroom(prompt: str, room: int) -> int:
+    """Routing counts characters. Memories are taken to be in the prompt's script until they are known."""
+    sample = prompt[:_DENSITY_SAMPLE]
+    return int(max(room, 0) / max(_LEAST_TOKENS_PER_CHAR, estimate_tokens(sample) / max(len(sample), 1)))
+
+
+def search(workspace: Workspace, request: Request, gate: Gate) -> Recall:
+    recall = pipeline.run(workspace, request, gate)
+    for notice in recall.notices:
+        workspace.notify(notice)
+    return recall
+
+
+def log(workspace: Workspace, recall: Recall, session: str | None) -> Recall:
+    logged = record(workspace, recall, session)
+    for notice in logged.notices[len(recall.notices) :]:
+        workspace.notify(notice)
+    return logged
+
+
+def memories(workspace: Workspace, recall: Recall, request: Request, blank: Region, room: int) -> Found:
+    """Selection runs again under a smaller budget until the block fits, so the log tells the truth."""
+    # A compiled request has no tool that opens a pointer.
+    settings = workspace.settings.changed({"recall.display.style": "bodies"})
+    unjudged = [replace(one, status="withheld", text="") for one in recall.candidates]
+    routing = recall.routing
+    while True:
+        candidates, text = select(unjudged, routing, settings, request, recall.query_id)
+        region = replace(blank, text=text)
+        if not text or region.tokens <= room:
+            break
+        routing = routing._replace(budget_chars=min(len(text) * room // region.tokens, len(text) - 1))
+    if routing != recall.routing:
+        routing = routing._replace(reasons=(*routing.reasons, f"the block is cut to {room} tokens"))
+    recall = replace(recall, candidates=tuple(candidates), routing=routing, block=text, budget_used=len(text))
+    hits = tuple(one.source for one in recall.shown)
+    return Found(_sourced(region, hits) if hits else _without(blank, recall, room), hits, recall)
+
+
+def events(db: Database, hits: Sequence[Memory], request: Request, blank: Region, room: int) -> Found:
+    """The latest event, and the one directly before each hit."""
+    latest = timeline.last(db, request.only, request.now)
+    roles = {latest.id: (latest, "the latest event")} if latest else {}
+    for hit in hits:
+        if hit.event_at and (earlier := timeline.before(db, request.only, hit)):
+            roles.setdefault(earlier.id, (earlier, f"just before {hit.uri}"))
+    known = {hit.id for hit in hits}
+    wanted = [event for event, _ in roles.values() if event.id not in known]
+
+    def render(kept: Sequence[Memory]) -> str:
+        lines = [
+            f"- {one.uri} ({one.event_at:%Y-%m-%d}, {roles[one.id][1]}): "
+            + one_line(one.content, _EVENT_CHARS)
+            for one in sorted(kept, key=lambda one: one.event_at or request.now)
+        ]
+        return material("timeline", "\n".join(lines))
+
+    region, kept = _as_many_as_fit(wanted, render, blank, room)
+    return Found(_sourced(region, kept), tuple(kept))
+
+
+def knowledge(db: Database, recall: Recall, blank: Region, room: int) -> Found:
+    """The facts or the documents that a recall showed."""
+    if not recall.shown:
+        return Found(_without(blank, recall, room))
+
+    def render(passage_chars: int, kept: Sequence[Candidate]) -> str:
+        entries = map(_fact, kept) if blank.name == "facts" else _documents(db, kept, passage_chars)
+        return material(blank.name, "\n".join(entries))
+
+    # A passage is best whole, as an excerpt tears its lists and code. Where none fits, one is cut.
+    for passage_chars in (_PASSAGE_SHARE * recall.routing.body_chars, recall.routing.body_chars):
+        region, kept = _as_many_as_fit(recall.shown, partial(render, passage_chars), blank, room)
+        if kept:
+            break
+    hits = tuple(one.source for one in kept)
+    return Found(_sourced(region, hits), hits)
+
+
+def _fact(candidate: Candidate) -> str:
+    fact = candidate.source
+    dates = {"from": fact.event_at, "expires": fact.expires_at}
+    validity = ", ".join(f"{word} {_day(moment)}" for word, moment in dates.items() if moment)
+    return block.inert(f"- {fact.uri}{f' ({validity})' if validity else ''}: {candidate.text}")
+
+
+def _day(moment: datetime) -> str:
+    return iso(moment).removesuffix("T00:00:00Z")
+
+
+def _documents(db: Database, hits: Sequence[Candidate], passage_chars: int) -> list[str]:
+    """Each document's summary, with its passages under it."""
+    entries: dict[str, str] = {}
+    for hit in hits:
+        row = hit.source
+        head = documents.head_of(db, row) or row
+        entries.setdefault(head.id, f"- {head.uri} ({head.title}): {head.content}")
+        if row.id != head.id:
+            entries[head.id] += f"\nFrom {row.title}:\n{excerpt(row.content, passage_chars, hit)}"
+    return [entry.replace("\n", "\n  ") for entry in entries.values()]
+
+
+def _as_many_as_fit(
+    items: Sequence[T], render: Callable[[Sequence[T]], str], blank: Region, room: int
+) -> tuple[Region, Sequence[T]]:
+    for number in range(len(items), 0, -1):
+        if (region := replace(blank, text=render(items[:number]))).tokens <= room:
+            return region, items[:number]
+    return replace(blank, omission=_no_room(room)) if items else blank, ()
+
+
+def _sourced(region: Region, hits: Sequence[Memory]) -> Region:
+    """By id, since a URI is made from a memory's own words and a manifest outlives a delete."""
+    return replace(region, source=" ".join(hit.id for hit in hits)) if hits else region
+
+
+def _without(blank: Region, recall: Recall, room: int) -> Region:
+    """A region for a recall that showed nothing, with the reason."""
+    if any(one.reason == "budget" for one in recall.candidates):
+        return replace(blank, omission=_no_room(room))
+    reason = "nothing matched well enough"
+    if recall.outcome == "skipped":
+        reason = "recall passed its deadline"
+    elif recall.preset == "tool_first":
+        reason = "tool_first leaves it to the memory tool"
+    return replace(blank, omission=(EMPTY, reason))
+
+
+def _no_room(room: int) -> tuple[str, str]:
+    return OVER, f"{room:,} tokens were left"

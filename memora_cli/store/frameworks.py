@@ -1,0 +1,101 @@
+"""Prompt frameworks: one draft and the latest releases for each agent and scene."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from memora_cli.memory import iso, utc_now
+from memora_cli.store.database import Database, Row
+
+KEPT_RELEASES = 30
+
+_RELEASES = "SELECT version, agent, scene, at, source FROM frameworks"
+_DRAFTS = "SELECT NULL, agent, scene, at, source FROM framework_drafts"
+_OF_TARGET = "agent = ifnull(?1, '') AND scene = ifnull(?2, '')"
+
+
+class Target(NamedTuple):
+    """Whom a framework is for. A part left unset means any."""
+
+    agent: str | None = None
+    scene: str | None = None
+
+    def __str__(self) -> str:
+        return ", ".join(f"{part} {name}" for part, name in self._asdict().items() if name) or "everyone"
+
+
+class Edition(NamedTuple):
+    version: int | None
+    """None for a draft, and 0 for the built-in default."""
+    agent: str | None
+    scene: str | None
+    at: datetime | None
+    source: str
+
+    @property
+    def target(self) -> Target:
+        return Target(self.agent, self.scene)
+
+
+def editions(db: Database) -> list[Edition]:
+    """The drafts, then the releases from the newest."""
+    rows = db.rows(f"{_DRAFTS} ORDER BY at DESC") + db.rows(f"{_RELEASES} ORDER BY version DESC")
+    return list(map(_edition, rows))
+
+
+def draft(db: Database, target: Target) -> Edition | None:
+    return _first(db.rows(f"{_DRAFTS} WHERE {_OF_TARGET}", target))
+
+
+def release(db: Database, version: int) -> Edition | None:
+    return _first(db.rows(f"{_RELEASES} WHERE version = ?", (str(version),)))  # as text, any size binds
+
+
+def in_force(db: Database, target: Target) -> Edition | None:
+    """The newest release for the agent in this scene, else for the agent, the scene, or everyone."""
+    sql = f"""{_RELEASES} WHERE agent IN ('', ?) AND scene IN ('', ?)
+        ORDER BY agent = '', scene = '', version DESC LIMIT 1"""
+    return _first(db.rows(sql, target))
+
+
+def put_draft(db: Database, target: Target, source: str) -> Edition:
+    now = utc_now()
+    db.run(
+        "REPLACE INTO framework_drafts VALUES (ifnull(?, ''), ifnull(?, ''), ?, ?)",
+        (*target, iso(now), source),
+    )
+    return Edition(None, *target, now, source)
+
+
+def publish(db: Database, target: Target, source: str) -> Edition:
+    """Add a release in the draft's place. Call it inside a transaction."""
+    now = utc_now()
+    version = db.value(
+        "INSERT INTO frameworks VALUES (NULL, ifnull(?, ''), ifnull(?, ''), ?, ?) RETURNING version",
+        (*target, iso(now), source),
+    )
+    db.run(f"DELETE FROM framework_drafts WHERE {_OF_TARGET}", target)
+    db.run(
+        f"""DELETE FROM frameworks WHERE version IN (
+            SELECT version FROM frameworks WHERE {_OF_TARGET} ORDER BY version DESC LIMIT -1 OFFSET ?3
+        )""",
+        (*target, KEPT_RELEASES),
+    )
+    return Edition(version, *target, now, source)
+
+
+def remove(db: Database, target: Target) -> int:
+    """Delete a target's draft and releases, and return how many there were."""
+    with db.write():
+        return sum(
+            db.run(f"DELETE FROM {table} WHERE {_OF_TARGET}", target)
+            for table in ("frameworks", "framework_drafts")
+        )
+
+
+def _first(rows: list[Row]) -> Edition | None:
+    return _edition(rows[0]) if rows else None
+
+
+def _edition(row: Row) -> Edition:
+    version, agent, scene, at, source = row
+    return Edition(version, agent or None, scene or None, datetime.fromisoformat(at), source)

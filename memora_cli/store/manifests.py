@@ -1,0 +1,41 @@
+"""The manifests of compiled requests, as JSON."""
+
+from datetime import datetime
+
+from memora_cli.errors import Conflict, NotFound
+from memora_cli.memory import iso
+from memora_cli.store.database import Database
+
+_PRUNED_AT_ONCE = 200
+_WAIT_MS = 400
+"""A request would rather go unrecorded than wait longer for another writer."""
+
+
+def append(db: Database, manifest_id: str, at: datetime, manifest: str, keep_since: datetime) -> None:
+    """Store a manifest, and drop a few of those that have outlived the retention."""
+    with db.write(wait_ms=_WAIT_MS):
+        db.run("INSERT INTO manifests VALUES (NULL, ?, ?, ?)", (manifest_id, iso(at), manifest))
+        db.run(
+            "DELETE FROM manifests WHERE key IN (SELECT key FROM manifests WHERE at < ? LIMIT ?)",
+            (iso(keep_since), _PRUNED_AT_ONCE),
+        )
+
+
+def latest(db: Database, limit: int) -> list[str]:
+    """Newest first. A limit of 0 means all."""
+    rows = db.rows("SELECT manifest FROM manifests ORDER BY key DESC LIMIT ?", (limit or -1,))
+    return [manifest for (manifest,) in rows]
+
+
+def find(db: Database, name: str) -> str:
+    """The manifest that an id, the start of one, or `last` means."""
+    if name == "last":
+        found = latest(db, 1)
+    else:
+        rows = db.rows("SELECT manifest FROM manifests WHERE id BETWEEN ?1 AND ?1 || '~' LIMIT 2", (name,))
+        found = [manifest for (manifest,) in rows]
+    if not found or not name:
+        raise NotFound(f"no manifest has the id {name!r}. `memora context manifest` lists them.")
+    if len(found) > 1:
+        raise Conflict(f"several manifest ids start with {name}. Give more of it.")
+    return found[0]

@@ -1,0 +1,48 @@
+"""Who an agent is, and who it is talking with."""
+
+from typing import NamedTuple
+
+from memora_cli.memory import Scope
+from memora_cli.store.database import Database
+
+ANY = "*"
+
+
+class Persona(NamedTuple):
+    agent: str | None
+    user: str | None
+    """None for an agent's own persona. With an agent too, the user as that agent knows them."""
+    text: str
+
+    @property
+    def subject(self) -> str:
+        names = {"user": self.user, "agent": self.agent}
+        return " for ".join(
+            f"any {kind}" if name == ANY else f"{kind} {name}" for kind, name in names.items() if name
+        )
+
+
+def every(db: Database) -> list[Persona]:
+    """Agents first, and the general before the particular."""
+    rows = db.rows(
+        "SELECT * FROM personas ORDER BY user != '', user != ?1, user, agent NOT IN ('', ?1), agent", (ANY,)
+    )
+    return [Persona(agent or None, user or None, text) for agent, user, text in rows]
+
+
+def applying(db: Database, scope: Scope) -> list[Persona]:
+    return [
+        persona
+        for persona in every(db)
+        if persona.agent in (None, ANY, scope.agent) and persona.user in (None, ANY, scope.user)
+    ]
+
+
+def put(db: Database, persona: Persona) -> None:
+    db.run("REPLACE INTO personas VALUES (ifnull(?, ''), ifnull(?, ''), ?)", persona)
+
+
+def remove(db: Database, agent: str | None, user: str | None) -> Persona | None:
+    sql = "DELETE FROM personas WHERE agent = ifnull(?, '') AND user = ifnull(?, '') RETURNING text"
+    text = db.value(sql, (agent, user))
+    return None if text is None else Persona(agent, user, text)
