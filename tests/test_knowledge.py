@@ -35,7 +35,7 @@ def test_a_document_is_recalled_with_its_summary_only_once_that_is_on(cli, handb
     assert "三十天" not in text_of(cli.json("context", "compile", prompt, *FACTS))
     request = cli.json("context", "compile", prompt, *DOCUMENTS)
     sent = text_of(request, "user")
-    assert "doc://handbook (Office handbook): How the Lisbon office works" in sent
+    assert "doc://handbook.md (Office handbook): How the Lisbon office works" in sent
     assert "三十天" in sent and "Bicycles" not in sent and request["manifest"]["hits"]["documents"] == 1
     assert "Lisbon" not in text_of(cli.json("context", "compile", "Sort a list in Rust", *DOCUMENTS))
 
@@ -111,14 +111,14 @@ class TestKeeping:
         cli("knowledge", "doc", "add", "a/README.txt", "b/README.txt")
         listed = cli.json("knowledge", "doc", "list")
         assert [(one["uri"], one["passages"]) for one in listed] == [
-            ("doc://a/readme", 3),
-            ("doc://b/readme", 3),
+            ("doc://a/README.txt", 3),
+            ("doc://b/README.txt", 3),
         ]
 
     def test_removing_asks_first_and_leaves_nothing(self, cli, memora, handbook):
         handbook()
         fact = cli.json("knowledge", "fact", "add", "The lift is slow.")
-        for kind, name in (("doc", "doc://handbook"), ("fact", fact["id"])):
+        for kind, name in (("doc", "doc://handbook.md"), ("fact", fact["id"])):
             assert "--yes" in cli("knowledge", kind, "remove", name, code=2).err
             cli("knowledge", kind, "remove", name, "--yes")
             assert f"knowledge {kind} list" in cli("knowledge", kind, "remove", name, "--yes", code=2).err

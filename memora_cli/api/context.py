@@ -15,10 +15,11 @@ from memora_cli.context.manifest import Manifest
 from memora_cli.context.references import Page
 from memora_cli.errors import InputError
 from memora_cli.ingest.conversations import opened
+from memora_cli.ingest.fields import clean_fields
 from memora_cli.models.gate import Gate
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, manifests
-from memora_cli.store.conversations import Message, Role, Scene
+from memora_cli.store.conversations import Conversation, Message, Role, Scene
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -122,7 +123,7 @@ class Context:
         workspace, notify = self._workspace, self._workspace.notify
         if prompt is not None and not prompt.strip():
             raise InputError("the prompt is empty. Give the user's message.")
-        held = opened(workspace, _fresh_id() if conversation is None else conversation, **owner)
+        held = self._opened(_fresh_id() if conversation is None else conversation, **owner)
         if held.scene is Scene.GROUP:
             speaker = speaker or held.user
         text = prompt and prompt.encode(errors="replace").decode()
@@ -137,6 +138,13 @@ class Context:
             own_tools=[one for given in own_tools for one in supplied.tool_definitions(_path(given), notify)],
             memory_tools=tools,
         )
+
+    def _opened(self, name: str, *, agent: str | None = None, **owner: Any) -> Conversation:
+        """Any agent may take a turn in a group, or in a conversation that names none."""
+        held = opened(self._workspace, name, **owner)
+        if agent and (held.scene is Scene.GROUP or not held.agent):
+            return held._replace(agent=clean_fields({"agent": agent})["agent"])
+        return opened(self._workspace, name, agent=agent, **owner)
 
 
 def _fresh_id() -> str:

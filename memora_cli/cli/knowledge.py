@@ -105,7 +105,7 @@ def list_documents(
 def remove_document(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
     """Delete a document and its passages for good.
 
-    Example: memora knowledge doc remove doc://docs/refunds --yes
+    Example: memora knowledge doc remove doc://docs/refunds.md --yes
     """
     with open_memora(ctx) as memora:
         found = memora.knowledge.document(name)

@@ -16,7 +16,7 @@ from memora_cli.store.personas import Persona
 _MEMORY = "- decision://deploys (decision, 2025-03-04): We deploy on Tuesdays, never on Fridays."
 _KNOWLEDGE = {
     "facts": (Priority.FACTS, "- fact://freeze (expires 2030-01-01): Deploys need two approvals."),
-    "documents": (Priority.DOCUMENTS, "- doc://releasing (Releasing): How to tag, build and roll back."),
+    "documents": (Priority.DOCUMENTS, "- doc://releasing.md (Releasing): How to tag, build and roll back."),
 }
 
 

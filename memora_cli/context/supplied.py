@@ -4,6 +4,7 @@ import base64
 import json
 import re
 from collections.abc import Mapping
+from hashlib import blake2b
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,6 @@ from memora_cli.errors import InputError
 from memora_cli.ingest.fields import quoted
 from memora_cli.ingest.files.records import Notify
 from memora_cli.ingest.files.whole import as_text, read_bytes, read_text
-from memora_cli.store.memories import digest
 from memora_cli.text.dates import parse_time
 from memora_cli.text.safe import one_line
 
@@ -32,7 +32,8 @@ def attachment(path: Path, notify: Notify, *, images: bool) -> Region:
     """A text goes in whole, an image as media if the model takes it, and anything else by name."""
     data = read_bytes(path, _MOST_ATTACHED_BYTES)
 
-    def region(text: str, key: str = digest(data.hex()).hex(), media: tuple[str, ...] = ()) -> Region:
+    def region(text: str, key: str = "", media: tuple[str, ...] = ()) -> Region:
+        key = key or blake2b(data).hexdigest()
         marked = material("attachment", text, path.name)
         return Region("attachment", path.name, Priority.INPUT, marked, media, required=True, keys=(key,))
 

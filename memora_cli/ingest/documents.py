@@ -9,7 +9,6 @@ from typing import NamedTuple
 from memora_cli.errors import InputError, ModelError
 from memora_cli.ingest import writer
 from memora_cli.ingest.files.sections import TOPIC_CHARS, sections, topics
-from memora_cli.ingest.uris import slug
 from memora_cli.memory import Collection, Memory, MemoryType, Scope
 from memora_cli.store import documents, memories
 from memora_cli.text.safe import one_line
@@ -18,7 +17,6 @@ from memora_cli.workspace import Workspace
 
 _SUMMARY_CHARS = 300
 _TITLE_CHARS = 120
-_SLUG_COLUMNS = 60
 _LLM_READS_CHARS = 12_000
 _FRONT_MATTER = r"\A\s*---[ \t]*\n[\w-]+ ?:.*\n(?:.*\n)*?---[ \t]*\n"
 _SENTENCE_END = r"[。！？]|\D[.!?](?:\s|$)"
@@ -38,7 +36,7 @@ def uri_of(path: Path) -> str:
     """A file is named by its path from the working folder, so that two READMEs stay two documents."""
     path, here = path.resolve(), Path.cwd().resolve()
     folders = path.parent.relative_to(here).parts if path.is_relative_to(here) else (path.parent.name,)
-    return "doc://" + "/".join(slug(part, _SLUG_COLUMNS) or "_" for part in (*folders, path.stem))
+    return "doc://" + re.sub(rf"[\s{documents.PASSAGE}]+", "_", "/".join(filter(None, [*folders, path.name])))
 
 
 def split(text: str, *, markdown: bool) -> list[Passage]:
