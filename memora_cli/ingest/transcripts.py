@@ -15,6 +15,7 @@ from memora_cli.recall.block import without_blocks
 from memora_cli.store.conversations import Message, Role
 from memora_cli.text.dates import parse_time
 
+_TELLTALES = {"role", "message", "payload", "sessionId"}
 _NOT_SAID = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage")
 _CODEX_ROLES = {"user_message": Role.USER, "agent_message": Role.ASSISTANT}
 _WRAPPER = re.compile(
@@ -36,7 +37,7 @@ class Transcript(NamedTuple):
 
 def read(text: str, name: str) -> Transcript:
     entries = list(_entries(text))
-    if entries and not any(isinstance(entry, dict) and {"role", "type"} & entry.keys() for entry in entries):
+    if entries and not any(isinstance(entry, dict) and _TELLTALES & entry.keys() for entry in entries):
         raise InputError(
             f'{name} holds no conversation. Give JSON messages like {{"role": "user", "content": "…"}}, '
             "or a Claude Code or Codex transcript. `memora import` is for memories."
