@@ -48,7 +48,7 @@ def test_each_dropped_region_has_its_reason(cli):
         "small": "selected",
     }
     assert "It still fits." in text_of(request, "user") and "menu" not in text_of(request)
-    assert "huge (budget_exceeded)" in cli(*arguments).err
+    assert "huge (over budget)" in cli(*arguments).err
 
 
 def test_a_required_region_goes_before_a_higher_priority(memora):

@@ -29,7 +29,7 @@ def version_name(version: int | None) -> str:
 def summary(manifest: "Manifest") -> str:
     """One line that says how full a request is, and what it lacks."""
     dropped = {
-        f"{one.source if one.name in ('extra', 'tool') else one.name} ({one.verdict})": None
+        f"{one.source if one.name in ('extra', 'tool') else one.name} ({_in_words(one.verdict)})": None
         for one in manifest.regions
         if one.verdict not in ("selected", "empty")
     }
@@ -143,6 +143,10 @@ def _folded(entries: Sequence["Entry"]) -> list["Entry"]:
     return rows
 
 
+def _in_words(verdict: str) -> str:
+    return "over budget" if verdict == "budget_exceeded" else verdict
+
+
 def _row(entry: "Entry") -> list[Cell]:
     if entry.verdict == "empty":
         source: Cell = (entry.detail or "", "dim")
@@ -152,6 +156,6 @@ def _row(entry: "Entry") -> list[Cell]:
         entry.name,
         "required" if entry.required else str(entry.priority),
         f"{entry.tokens:,}" if entry.tokens else "",
-        (entry.verdict, _VERDICT_STYLES.get(entry.verdict, "yellow")),
+        (_in_words(entry.verdict), _VERDICT_STYLES.get(entry.verdict, "yellow")),
         source,
     ]
