@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Unpack
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
 from memora_cli.ingest import editing, writer
-from memora_cli.memory import Memory, Status
+from memora_cli.memory import Collection, Memory, Status
 from memora_cli.store import log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
@@ -65,8 +65,11 @@ class Memories:
         project: str | None = None,
     ) -> Memory:
         """The memory that an id or URI means. The id of a recall that showed it records a use."""
-        db = self._workspace.db
-        memory = memories.resolve(db, name, self._workspace.scope(agent, user, project))
+        db, scope = self._workspace.db, self._workspace.scope(agent, user, project)
+        try:
+            memory = memories.resolve(db, name, scope)
+        except NotFound:  # recall may have shown a derived summary, which can be read but not changed
+            memory = memories.resolve(db, name, scope, Collection.PROJECTIONS)
         if query_id:
             try:
                 log.mark_used(db, log.find(db, query_id).query_id, [memory.id])
@@ -105,7 +108,7 @@ class Memories:
         """Replace the given fields, as a new version. None or an empty value clears one."""
         added, removed = {"terms": add_terms, "tags": add_tags}, {"terms": remove_terms, "tags": remove_tags}
         return editing.update(
-            self._workspace, self.get(name), fields, added, removed, keep_secrets=keep_secrets
+            self._workspace, self._resolve(name), fields, added, removed, keep_secrets=keep_secrets
         )
 
     def set_status(self, name: str, status: Status | str) -> Memory:
@@ -113,29 +116,32 @@ class Memories:
 
     def history(self, name: str) -> builtins.list[Version]:
         """Oldest first. The last version is the present one."""
-        return versions.history(self._workspace.db, self.get(name).id)
+        return versions.history(self._workspace.db, self._resolve(name).id)
 
     def rollback(self, name: str, version: int | None = None) -> Memory:
         """Make an earlier version the present one, by default the one before it. No version is lost."""
-        return editing.roll_back(self._workspace, self.get(name), version)
+        return editing.roll_back(self._workspace, self._resolve(name), version)
 
     def delete(self, *names: str, backup: bool = True) -> Deleted:
         """Erase memories for good, with their history. More than one are backed up first, unless declined."""
         from memora_cli.api.backups import Backups
         from memora_cli.store import erasing
 
-        doomed = list({memory.id: memory for memory in map(self.get, names)}.values())
+        doomed = list({memory.id: memory for memory in map(self._resolve, names)}.values())
         saved = Backups(self._workspace).before("delete") if backup and len(doomed) > 1 else None
         if doomed:
             erasing.erase(self._workspace.db, doomed, channel=self._workspace.channel)
             self._sweep()
         return Deleted([{"id": memory.id, "uri": memory.uri} for memory in doomed], saved)
 
+    def _resolve(self, name: str, **scope: str | None) -> Memory:
+        return memories.resolve(self._workspace.db, name, self._workspace.scope(**scope))
+
     def _add(
         self, content: str, supersedes: str | None, keep_secrets: bool, fields: dict[str, Any]
     ) -> builtins.list[writer.Change]:
         scope = {part: fields.get(part) for part in ("agent", "user", "project")}
-        old = self.get(supersedes, **scope) if supersedes else None
+        old = self._resolve(supersedes, **scope) if supersedes else None
         return editing.add(self._workspace, {"content": content, **fields}, old, keep_secrets=keep_secrets)
 
     def _similar(self, memory: Memory) -> Memory | None:

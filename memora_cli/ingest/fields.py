@@ -75,8 +75,8 @@ def _text(name: str, value: object) -> str:
             f"{name} holds a NUL character, so it is binary data or UTF-16. Give it as UTF-8 text."
         )
     try:
-        text.encode()
-    except UnicodeEncodeError:
+        text = text.encode(errors="surrogateescape").decode()  # UTF-8 arguments in an ASCII locale
+    except UnicodeError:
         raise InputError(f"{name} holds bytes that are not valid Unicode. Give it as UTF-8 text.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
 
@@ -118,8 +118,8 @@ def _choice(kind: type[StrEnum], name: str, value: object) -> StrEnum:
 
 
 def _priority(name: str, value: object) -> int:
-    # A spreadsheet writes 2 as 2.0 or 2,00.
-    whole = re.fullmatch(r"([+-]?\d{1,18})(?:[.,]0{1,2})?", str(value).strip())
+    # A spreadsheet writes 2 as 2.0, 2,00 or 2.00E+00.
+    whole = re.fullmatch(r"([+-]?\d{1,18})(?:[.,]0{1,2}|(?:[.,]0+)?[eE]\+?0+)?", str(value).strip())
     if not whole:
         raise InputError(f"priority must be a whole number, not {quoted(value)}.")
     if not 0 <= int(whole[1]) <= MAX_PRIORITY:

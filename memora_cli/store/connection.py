@@ -8,7 +8,7 @@ from pathlib import Path
 
 import apsw
 
-from memora_cli.errors import StoreError
+from memora_cli.errors import InputError, StoreError
 from memora_cli.store.migrations import APPLICATION_ID, MIGRATIONS
 
 DAMAGE = (apsw.CorruptError, apsw.NotADBError)
@@ -73,6 +73,10 @@ def explained(path: Path) -> Iterator[None]:
         yield
     except apsw.InterruptError:
         raise TimeoutError from None
+    except UnicodeEncodeError:
+        raise InputError(
+            "an argument holds bytes that are not valid Unicode. Give it as UTF-8 text."
+        ) from None
     except apsw.Error as error:
         advice = _ADVICE.get(type(error), f"failed: {error}. Run `memora status --check`")
         raise StoreError(f"{path} {advice}.") from error

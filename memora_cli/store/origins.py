@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from memora_cli.memory import Status
 from memora_cli.store.database import Database
 
 
@@ -33,11 +34,12 @@ def paths_named(db: Database, scope: str, name: str) -> list[str]:
     return [path for (path,) in db.rows(sql, (scope, name))]
 
 
-def active_from(db: Database, place: Origin) -> Iterator[str]:
-    """The ids of the active memories that came from a file, or from any file below a folder."""
+def ids_from(db: Database, place: Origin, status: Status | None = None) -> Iterator[str]:
+    """The ids of the memories that came from a file, or from any file below a folder."""
     rows = db.stream(
         """SELECT DISTINCT m.id FROM origins AS o JOIN memories AS m ON m.key = o.memory
-        WHERE o.scope = ?1 AND (o.path = ?2 OR instr(o.path, ?2 || '/') = 1) AND m.status = 'active'""",
-        (place.scope, place.path),
+        WHERE o.scope = ?1 AND o.path >= ?2 AND o.path < ?2 || '0'
+        AND (o.path = ?2 OR instr(o.path, ?2 || '/') = 1) AND m.status = ifnull(?3, m.status)""",
+        (place.scope, place.path, status and status.value),
     )
     return (memory_id for (memory_id,) in rows)

@@ -8,6 +8,7 @@ import apsw
 
 from memora_cli.errors import StoreError
 from memora_cli.store.database import Row
+from memora_cli.store.memories import digest
 
 
 class Staged(NamedTuple):
@@ -26,7 +27,8 @@ class Staging:
         self._connection = apsw.Connection("")  # private, and removed even if the process is killed
         self._rows(
             """PRAGMA journal_mode = OFF; BEGIN;
-            CREATE TABLE records (identity TEXT UNIQUE, id TEXT UNIQUE, moves INTEGER, staged TEXT);
+            CREATE TABLE records (identity UNIQUE, id UNIQUE, digest, moves, staged);
+            CREATE INDEX records_by_digest ON records (digest);
             CREATE TABLE met (id TEXT PRIMARY KEY) WITHOUT ROWID"""
         )
 
@@ -46,12 +48,21 @@ class Staging:
         rows = self._rows("SELECT staged FROM records WHERE identity = ?", identity)
         return Staged(*json.loads(rows[0][0])) if rows else None
 
+    def with_content(self, text: str) -> list[Staged]:
+        rows = self._rows("SELECT staged FROM records WHERE digest = ? ORDER BY rowid", digest(text))
+        return [Staged(*json.loads(staged)) for (staged,) in rows]
+
     def has_id(self, memory_id: str) -> bool:
         return bool(self._rows("SELECT 1 FROM records WHERE id = ?", memory_id))
 
     def put(self, staged: Staged) -> None:
-        row = (staged.identity, staged.fields.get("id"), staged.moves, json.dumps(staged, ensure_ascii=False))
-        self._rows("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", *row)
+        keys = (staged.identity, staged.fields.get("id"), digest(staged.fields.get("content", "")))
+        self._rows(
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)",
+            *keys,
+            staged.moves,
+            json.dumps(staged, ensure_ascii=False),
+        )
 
     def meet(self, memory_ids: Iterable[str]) -> None:
         """Note the stored memories that the records turned out to mean."""

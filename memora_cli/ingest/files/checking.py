@@ -13,17 +13,21 @@ from memora_cli.ingest.files.records import REVISIONS, Format, Options, Record, 
 from memora_cli.ingest.files.sources import Source
 from memora_cli.ingest.writer import Fields
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
-from memora_cli.store.memories import digest
+from memora_cli.store import memories, origins
+from memora_cli.store.origins import Origin
 from memora_cli.store.staging import Staged, Staging
 from memora_cli.text.safe import plain
 from memora_cli.workspace import Workspace
 
 _MADE_IF_EMPTY = ("id", "uri", "created_at", "updated_at")
+_ADDRESS = {"uri", *Scope._fields}
 _MOST_UNKNOWN = 10
 
 
 def identity(fields: Fields) -> str:
-    what = fields.get("uri") or (digest(fields["content"]).hex() if "content" in fields else fields.get("id"))
+    what = fields.get("uri") or (
+        memories.digest(fields["content"]).hex() if "content" in fields else fields.get("id")
+    )
     return json.dumps([what, *merging.scope_of(fields)])
 
 
@@ -71,6 +75,8 @@ class Checker:
                         self._projects.add(source.project)
                         scope = scope._replace(project=source.project)
                     yield record, scope
+        if kind is Format.MARKDOWN and source.origin:
+            self._follow_moves(source.origin)
 
     def _stage(self, record: Record, scope: Scope) -> None:
         if record.problem:
@@ -86,10 +92,31 @@ class Checker:
         )
         if ours is None and "content" not in fields:
             raise InputError('there is no content. A memory needs at least {"content": "…"}.')
-        moves = ours is not None and (ours.uri, ours.scope) != (fields.get("uri"), merging.scope_of(fields))
+        moves = ours is not None and any(
+            fields[name] != getattr(ours, name) for name in fields.keys() & _ADDRESS
+        )
         revisions = _revisions(record.fields.get(REVISIONS))
         self._staging.put(Staged(key, len(self.sources) - 1, record.line, plain(fields), revisions, moves))
         self.staged += 1
+
+    def _follow_moves(self, origin: Origin) -> None:
+        """A text under a new URI, as after its heading was reworded, is the memory that it was before."""
+        db = self._workspace.db
+        for memory_id in origins.ids_from(db, origin):
+            memory = memories.by_id(db, memory_id)
+            if (
+                memory is None
+                or self._staging.get(identity(memory.to_json()))
+                or self._staging.has_id(memory_id)
+            ):
+                continue
+            for one in self._staging.with_content(memory.content):
+                is_same_place = (
+                    one.source == len(self.sources) - 1 and merging.scope_of(one.fields) == memory.scope
+                )
+                if is_same_place and "id" not in one.fields and not merging.target(db, one.fields):
+                    self._staging.put(one._replace(fields=one.fields | {"id": memory_id}, moves=True))
+                    break
 
     def _fields(self, given: Mapping[str, Any], scope: Scope) -> Fields:
         for name in given.keys() - {*FIELDS, REVISIONS} - self._unknown:
@@ -97,7 +124,10 @@ class Checker:
                 self._unknown.add(name)
                 self._workspace.notify(f"Left out of {self.sources[-1].label}: {unknown_field(name)}")
         known = with_lists({name: value for name, value in given.items() if name in FIELDS})
-        known |= {part: value for part, value in scope._asdict().items() if value and not known.get(part)}
+        if narrowed := {
+            part: value for part, value in scope._asdict().items() if value and not known.get(part)
+        }:
+            known |= narrowed | {"id": None}  # a copy for that scope, which leaves the original where it is
         fields = {
             name: value for name, value in clean_fields(known).items() if value or name not in _MADE_IF_EMPTY
         }

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
 from memora_cli.ingest.files import json_records, markdown_export, tables
-from memora_cli.ingest.files.records import Format, Record
+from memora_cli.ingest.files.records import FENCE, Format, Record
 from memora_cli.store.memories import digest
 from memora_cli.text.safe import dump_json
 
@@ -15,7 +15,7 @@ _PEEK = 8192
 def format_of(text: IO[str], named: Format | None) -> Format:
     """The format that the name gives, else the text. JSON and JSON Lines go by each other's names."""
     start = text.tell()
-    head = text.read(_PEEK).lstrip()
+    head = re.sub(f"^{FENCE.pattern}\n(?=[\\[{{])", "", text.read(_PEEK).lstrip())
     text.seek(start)
     if named in (Format.CSV, Format.TSV, Format.MARKDOWN):
         return named

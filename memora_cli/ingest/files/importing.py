@@ -19,6 +19,7 @@ from memora_cli.ingest.writer import Change, Fields
 from memora_cli.memory import Status
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.staging import Staged, Staging
+from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
 
 _BATCH_CHARS = 500_000
@@ -85,14 +86,18 @@ def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -
             )
             for change, outcome in outcomes:
                 report.add(change, outcome)
-            if options.prune:
-                staging.meet(change.after.id for change, _ in outcomes)
+            staging.meet(change.after.id for change, _ in outcomes)
             done += len(batch)
-        if options.prune and report.invalid:
+        gone = _gone(workspace, paths, options, staging)
+        if gone and options.prune and report.invalid:
             workspace.notify("Nothing was pruned, since a skipped row may be a memory that should stay.")
         elif options.prune:
-            for change in _prune(workspace, paths, options, staging):
+            for change in _archive(workspace, gone, dry_run=options.dry_run):
                 report.add(change, "archived")
+        elif gone and not report.invalid:
+            workspace.notify(
+                f"--prune would archive {count(len(gone), 'memory')} that left since an earlier import."
+            )
     return report
 
 
@@ -170,12 +175,15 @@ def _remember_their_side(workspace: Workspace, merge: Merge, revisions: Sequence
         versions.append(db, change.after, channel=channel, action="kept over a conflict")
 
 
-def _prune(
-    workspace: Workspace, paths: Sequence[str], options: Options, staging: Staging
-) -> Iterator[Change]:
+def _gone(workspace: Workspace, paths: Sequence[str], options: Options, staging: Staging) -> list[str]:
+    """The ids of the active memories that came from these paths before, and didn't this time."""
+    places = (sources.place_of(path, options) for path in paths if path != sources.STDIN)
+    earlier = (key for place in places for key in origins.ids_from(workspace.db, place, Status.ACTIVE))
+    return list(dict.fromkeys(key for key in earlier if not staging.has_met(key)))
+
+
+def _archive(workspace: Workspace, gone: Sequence[str], *, dry_run: bool) -> Iterator[Change]:
     db = workspace.db
-    earlier = (key for path in paths for key in origins.active_from(db, sources.place_of(path, options)))
-    gone = list(dict.fromkeys(key for key in earlier if not staging.has_met(key)))
 
     def plan(fields: Fields) -> list[Change]:
         memory = memories.by_id(db, fields["id"])
@@ -185,7 +193,7 @@ def _prune(
 
     for start in range(0, len(gone), BATCH):
         records = [{"id": key} for key in gone[start : start + BATCH]]
-        if options.dry_run:
+        if dry_run:
             yield from (change for fields in records for change in plan(fields))
         else:
             yield from writer.write(workspace, records, plan)

@@ -7,7 +7,7 @@ from itertools import accumulate, count
 from typing import IO
 
 from memora_cli.ingest.fields import quoted
-from memora_cli.ingest.files.records import Record, by_field
+from memora_cli.ingest.files.records import FENCE, Record, by_field
 from memora_cli.memory import MAX_TEXT_BYTES
 
 MAX_DEPTH = 64
@@ -24,13 +24,14 @@ def read_lines(text: IO[str]) -> Iterator[Record]:
             yield Record(number, problem="a memory holds at most 1 MB, and this line is longer. Split it.")
             while line and not line.endswith("\n"):
                 line = text.readline(_LONGEST_LINE)
-        elif line := line.lstrip("\ufeff").strip():  # joining files leaves their marks inside
+        # Joining files leaves their byte-order marks inside.
+        elif (line := line.lstrip("\ufeff").strip()) and not FENCE.fullmatch(line):
             yield _line(number, line)
 
 
 def read_document(text: IO[str]) -> Iterator[Record]:
     """An array of objects, or objects one after another. Reading ends at the first syntax error."""
-    document = text.read()
+    document = re.sub(f"(?m)^{FENCE.pattern}$", "", text.read())
     if _too_deep(document):
         yield Record(1, problem=_TOO_DEEP)
         return

@@ -11,6 +11,9 @@ from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
 REVISIONS = "revisions"
 """The one key that an export adds to a memory's fields: a digest of each state that it has had."""
 
+FENCE = re.compile(r"```[a-z]*")
+"""A line above or below data that was copied from a chat."""
+
 Notify = Callable[[str], None]
 
 _ALIASES = {

@@ -106,9 +106,8 @@ def _name(file: Path, *, is_scoped: bool) -> str:
         parts = [*([] if is_scoped else [repository]), *file.relative_to(root).parts]
     else:
         parts = [file.parent.name, file.name]
-    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", "_", _storable("/".join(filter(None, parts)))).removesuffix(
-        ".md"
-    )
+    name = re.sub(r"(?i)\.md$", "", "/".join(filter(None, parts)))
+    return re.sub(r"[\s\x00-\x1f\x7f-\x9f]+", "_", _storable(name))
 
 
 def _may_exist(path: str) -> bool:

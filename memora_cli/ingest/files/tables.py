@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
 
-from memora_cli.ingest.files.records import REVISIONS, Record, by_field, field_named, split_list
+from memora_cli.ingest.files.records import FENCE, REVISIONS, Record, by_field, field_named, split_list
 from memora_cli.memory import FIELDS, LIST_FIELDS
 from memora_cli.text.safe import dump_json, printable
 
@@ -43,7 +43,8 @@ def read_table(text: IO[str]) -> Iterator[Record]:
             advice = 'Put the whole cell in quotes, and write a quote inside it as "".'
             yield Record(line, problem=f"a quote is not closed, or text follows it. {advice}")
             continue
-        if any(row) and [field_named(cell) for cell in row] != names:
+        is_header_again = [field_named(cell) for cell in row] == names
+        if any(row) and not is_header_again and not FENCE.fullmatch("".join(row)):
             yield _record(line, header, row, delimiter)
 
 

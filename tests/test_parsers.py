@@ -1,0 +1,96 @@
+"""Properties of the readers: what was written comes back, and no input is a crash."""
+
+import io
+from contextlib import suppress
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memora_cli import InputError, Memory
+from memora_cli.ingest.fields import clean_fields
+from memora_cli.ingest.files import formats
+from memora_cli.ingest.files.decoding import decoded
+from memora_cli.ingest.files.form import changes_in, form_of
+from memora_cli.ingest.files.records import Format
+from memora_cli.memory import FIELDS
+
+SYNTAX = [
+    *"\"',;|\t\n =+-@[]{}:#<>\\\x1b\x85\u2028\ufeff中a1",
+    "```",
+    "---\n",
+    "## ",
+    "<!-- memora ",
+    "-->",
+    "content",
+    "\n\n",
+    "<rule>\n",
+]
+ANYTHING = st.lists(
+    st.sampled_from(SYNTAX) | st.characters(codec="utf-8", exclude_characters="\0"), max_size=25
+).map("".join)
+TEXT = ANYTHING.filter(str.strip)
+MEMORIES = st.fixed_dictionaries(
+    {
+        "content": TEXT,
+        "title": ANYTHING,
+        "tags": st.lists(ANYTHING, max_size=2),
+        "facts": st.lists(ANYTHING, max_size=2),
+    }
+).map(lambda fields: Memory(id="1", uri="n://a", **clean_fields(fields)))
+
+
+def read(data, kind=None):
+    text = decoded(io.BytesIO(data), "file", None, lambda notice: None)
+    return list(formats.read(text, formats.format_of(text, kind), "file"))
+
+
+@pytest.mark.parametrize("kind", Format)
+@given(memories=st.lists(MEMORIES, min_size=1, max_size=2))
+def test_what_is_written_is_read_back(kind, memories):
+    out = io.StringIO(newline="")
+    formats.write([memory.to_json() | {"revisions": ["a"]} for memory in memories], kind, out)
+    records = read(out.getvalue().encode(), kind)
+    assert [
+        Memory(**clean_fields({name: one.fields[name] for name in FIELDS})) for one in records
+    ] == memories
+    assert "\x1b" not in out.getvalue()
+
+
+@given(memory=MEMORIES)
+def test_an_unedited_form_changes_nothing(tmp_path_factory, memory):
+    form = tmp_path_factory.getbasetemp() / "form.md"
+    form.write_bytes(form_of(memory).encode())
+    assert changes_in(form, memory) == {}
+
+
+@pytest.mark.parametrize("kind", [*Format, None])
+@given(
+    start=st.sampled_from([b"", b"content,tags\n", b"---\ntags:", b'[{"content":']),
+    data=ANYTHING.map(str.encode) | st.binary(),
+)
+def test_any_bytes_give_records_or_an_explanation(kind, start, data):
+    with suppress(InputError):
+        for record in read(start + data, kind):
+            assert record.line >= 1
+            assert not (record.problem and record.fields)
+            clean_fields(record.fields)
+
+
+@given(st.lists(st.sampled_from(["# {}", "## {}", "{}", "- {}", "```\n# {}\n```", "{} " * 300]), max_size=12))
+def test_markdown_loses_no_text_and_gives_no_uri_twice(shapes):
+    blocks = [
+        shape.replace("{}", f"w{number % 2 if shape[0] == '#' else number}")
+        for number, shape in enumerate(shapes)
+    ]
+    records = [record.fields for record in read("\n\n".join(blocks).encode(), Format.MARKDOWN)]
+    assert len({fields["uri"] for fields in records}) == len(records)
+    for block in blocks:
+        assert block[0] == "#" or any(block.strip() in fields["content"] for fields in records)
+
+
+@given(
+    st.text("汉字编码测试退款 abc\n", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+)
+def test_unicode_text_is_decoded_as_it_was(text, encoding):
+    assert decoded(io.BytesIO(text.encode(encoding)), "file", None, pytest.fail).read() == text

@@ -1,0 +1,85 @@
+"""Whatever a memory holds, and wherever it is printed, it stays text."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.usefixtures("no_embedder")
+
+MEMORA = [sys.executable, "-m", "memora_cli"]
+URI = "n://[red]"
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        f"get {URI}",
+        "list",
+        "list --tree",
+        "search marker",
+        f"history {URI}",
+        f"update {URI} new",
+        f"archive {URI}",
+        f"delete {URI} --yes",
+        "recall marker",
+        "recall marker --format block",
+        "trace marker",
+        "list --json",
+        "export",
+        "export --format csv",
+        "export --format markdown",
+    ],
+)
+def test_markup_and_escapes_are_printed_and_not_obeyed(cli, memora, command):
+    hostile = "[/red][red] \x1b[2J\x1b]0;title\x07\x9b marker"
+    memora.add(hostile, uri=URI, title=hostile, terms=["marker", hostile], tags=[hostile])
+    done = cli(*command.split())
+    assert "[red]" in done.out
+    assert not set("\x1b\x07\x9b") & set(done.out + done.err)
+
+
+@pytest.mark.parametrize(
+    "locale",
+    [
+        {"LC_ALL": "C"},
+        {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
+        {"PYTHONIOENCODING": "cp437"},
+    ],
+)
+def test_chinese_works_in_any_locale(memora, locale):
+    memora.add("退款要先验签", uri="n://a")
+    done = subprocess.run([*MEMORA, "add", "退款要先验签"], capture_output=True, env=os.environ | locale)
+    assert done.stdout == b"Known already: n://a\n"
+    done = subprocess.run([*MEMORA, "list"], capture_output=True, env=os.environ | locale)
+    assert "退款要先验签" in done.stdout.decode()
+
+
+def test_bytes_that_are_not_text_are_refused(cli):
+    for command in ("add", "get"):
+        assert "UTF-8" in cli(command, "caf\udce9", code=2).err
+
+
+@pytest.mark.parametrize("command", ["export", "get n://long"])
+def test_a_closed_pipe_ends_quietly(memora, command):
+    memora.add("line\n" * 30_000, uri="n://long")
+    with subprocess.Popen(
+        [*MEMORA, *command.split()], stdout=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as process:
+        process.stdout.read(1)
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal")
+def test_ctrl_c_ends_quietly(memora):
+    def as_at_a_terminal():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*MEMORA, "import", "-"], **pipes, preexec_fn=as_at_a_terminal) as process:
+        process.stdin.write(b"\n" * 1_000_000)  # more than a pipe holds, so it is reading by now
+        process.send_signal(signal.SIGINT)
+        assert (process.communicate()[1].strip(), process.returncode) == (b"", 130)
