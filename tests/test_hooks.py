@@ -2,6 +2,7 @@ import json
 import os
 import re
 import subprocess
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ from llm_server import Slow
 from model_fixtures import MEMORA, eventually, models_of
 
 from memora_cli.agents.briefing import GUIDE
+from memora_cli.memory import iso, utc_now
 from memora_cli.recall.citations import cited
 
 REFUNDS = "project://pay/refunds"
@@ -161,6 +163,13 @@ def test_stop_counts_a_cited_memory_as_used_and_prints_nothing(hook, memora, ref
     assert used(memora, block) == [REFUNDS]
 
 
+def test_stop_also_counts_what_the_agents_tool_recalled_in_this_turn(hook, cli, memora, refunds):
+    hook("prompt", prompt="ok")
+    blocks = [cli.json("recall", QUESTION, "--channel", channel)["block"] for channel in ("codex", "other")]
+    hook("stop", last_assistant_message=f"见{REFUNDS}。")
+    assert [used(memora, block) for block in blocks] == [[REFUNDS], []]
+
+
 @pytest.mark.parametrize(
     ("reply", "expected"),
     [
@@ -229,20 +238,23 @@ def test_a_home_that_cannot_be_made_exits_zero(hook, home):
     assert hook("prompt", prompt=QUESTION) == ""
 
 
-def test_an_error_stops_being_a_problem_once_the_channel_recalls_again(no_embedder, hook, cli, home):
+@pytest.mark.parametrize(("hours", "recalls", "is_problem"), [(1, 0, True), (1, 1, False), (25, 0, False)])
+def test_an_error_is_a_problem_for_a_day_or_until_the_channel_recalls(
+    no_embedder, hook, cli, home, hours, recalls, is_problem
+):
     hook("prompt")
-    file = home / "memora.db.hooks" / "last-error.json"
-    file.write_text(json.dumps(json.loads(file.read_text()) | {"at": "2020-01-01T00:00:00Z"}))
-    assert cli.json("agent", "status")["problems"]
-    hook("prompt", prompt=QUESTION)
+    file, at = home / "memora.db.hooks" / "last-error.json", iso(utc_now() - timedelta(hours=hours))
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"at": at}))
+    if recalls:
+        hook("prompt", prompt=QUESTION)
     status = cli.json("agent", "status")
-    assert (status["problems"], status["last_error"]["at"]) == ([], "2020-01-01T00:00:00Z")
+    assert (bool(status["problems"]), status["last_error"]["at"]) == (is_problem, at)
+    assert cli("agent", "status").text.count("not a JSON object") == 1
 
 
-def test_a_locked_store_still_gives_the_block(no_embedder, cli, memora, refunds):
-    event = json.dumps({"prompt": REFUNDS, "session_id": "s1"})
+def test_a_locked_store_still_gives_the_block(no_embedder, hook, cli, memora, refunds):
     with memora.workspace.db.write():
-        assert RULE in run_hook("prompt", input=event).stdout
+        assert RULE in hook("prompt", prompt=REFUNDS)
     assert "busy" in last_error(cli)["message"]
 
 

@@ -112,6 +112,7 @@ def test_retries_are_bounded_in_number_and_in_time(llm, pauses):
     [
         (Fault(401, "bad key key-of-the-test\x1b[2J"), ProviderError, "llm.api_key_env"),
         (Fault(404), ProviderError, "llm.base_url and llm.model"),
+        (Fault(501, "not supported"), ProviderError, "not supported"),
         (OVERFLOW, ContextOverflow, "context length"),
         (Fault(500, "the request exceeds the available context size"), ContextOverflow, "context size"),
     ],

@@ -1,9 +1,9 @@
 """What is connected, and whether it works."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from memora_cli.agents.connect import SERVER, our_hooks, project_root
 from memora_cli.agents.documents import Document
 from memora_cli.agents.event import EVENTS
 from memora_cli.errors import InputError, MemoraError
+from memora_cli.memory import utc_now
 from memora_cli.store import sessions
 from memora_cli.workspace import Workspace
 
@@ -30,7 +31,7 @@ class Overview(NamedTuple):
     """By channel."""
     last_error: faults.Fault | None
     problems: list[str]
-    """Each with its remedy. An error that a later recall has outlived is no problem."""
+    """Each with its remedy. The last error is one for a day, or until its channel recalls again."""
 
 
 def overview(workspace: Workspace) -> Overview:
@@ -44,9 +45,14 @@ def overview(workspace: Workspace) -> Overview:
     with suppress(MemoraError):
         if workspace.paths.db.exists():
             result.last_recalls.update(sessions.last_recalls(workspace.db))
-    if (fault := result.last_error) and result.last_recalls.get(fault.channel, fault.at) <= fault.at:
+    if (fault := result.last_error) and _is_current(fault, result.last_recalls):
         result.problems.append(f"`memora {fault.command}` failed for {fault.channel}: {fault.message}")
     return result._replace(problems=list(dict.fromkeys(result.problems)))
+
+
+def _is_current(fault: faults.Fault, last_recalls: Mapping[str, datetime]) -> bool:
+    has_recalled_since = last_recalls.get(fault.channel, fault.at) > fault.at
+    return not has_recalled_since and utc_now() - fault.at < timedelta(days=1)
 
 
 def _hosts(workspace: Workspace) -> Iterator[hosts.Host]:

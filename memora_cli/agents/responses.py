@@ -79,7 +79,7 @@ class Hook:
             command += ["--last-reply", "-"] if event.reply else []
             background.start(workspace, command, self.call.settings, stdin=event.reply)
         if "://" in event.reply:
-            showings = sessions.showings(workspace.db, event.session)
+            showings = sessions.showings(workspace.db, event.session, workspace.channel)
             uris = cited(event.reply, [showing.uri for showing in showings])
             for showing in showings:
                 if showing.uri in uris:

@@ -120,12 +120,16 @@ def mcp(ctx: typer.Context, channel: options.Channel = "mcp") -> None:
 
 def rows(overview: "Overview") -> list[tuple[str, terminal.Cell | None]]:
     """The agents' lines of a status."""
-    fault = overview.last_error
+    error = None
+    if fault := overview.last_error:
+        said_below = any(fault.message in problem for problem in overview.problems)
+        error = f"{_local(fault.at)}, {fault.channel}, {fault.command}"
+        error += "" if said_below else f": {fault.message}"
     recalls = [f"{channel} at {_local(at)}" for channel, at in overview.last_recalls.items()]
     return [
         ("Agents", "\n".join(map(_describe, overview.connections)) or "none connected"),
         ("Last recall", "\n".join(recalls)),
-        ("Hook error", fault and f"{_local(fault.at)}, {fault.channel}, {fault.command}: {fault.message}"),
+        ("Hook error", error),
     ]
 
 

@@ -133,7 +133,8 @@ class Endpoint:
             return response
         content = _read(response, deadline)
         fault = self.fault(loads(content) or content.decode(errors="replace"), status)
-        if (status in (408, 409, 429) or status >= 500) and not isinstance(fault, ContextOverflow):
+        may_pass = status in (408, 409, 429) or (status >= 500 and status != 501)  # 501: not implemented
+        if may_pass and not isinstance(fault, ContextOverflow):
             raise _Transient(str(fault), _retry_after(response.headers.get("retry-after", "")))
         raise fault
 

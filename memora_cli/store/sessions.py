@@ -40,11 +40,17 @@ def forget(db: Database, session: str, keep_since: datetime) -> None:
         db.run("DELETE FROM given WHERE session = ? OR at < ?", (session, iso(keep_since)))
 
 
-def showings(db: Database, session: str) -> list[Showing]:
-    """Each memory that the session's recalls showed, with the last recall that did."""
-    sql = """SELECT query_id, memory_id, uri, max(recalls.key) FROM recalls JOIN shown ON recall = recalls.key
-        WHERE session = ? GROUP BY memory_id"""
-    return [Showing(*row[:3]) for row in db.rows(sql, (session,))]
+def showings(db: Database, session: str, channel: str) -> list[Showing]:
+    """Each memory that the session was shown, with the last recall that showed it.
+
+    A tool call names no session, so those on the channel since the session's last prompt count as its own.
+    """
+    sql = """SELECT query_id, memory_id, uri, max(key) FROM (
+            SELECT key, query_id FROM recalls WHERE session = ?1
+            UNION ALL SELECT key, query_id FROM recalls
+            WHERE key > (SELECT max(key) FROM recalls WHERE session = ?1) AND session IS NULL AND channel = ?2
+        ) JOIN shown ON recall = key GROUP BY memory_id"""
+    return [Showing(*row[:3]) for row in db.rows(sql, (session, channel))]
 
 
 def last_recalls(db: Database) -> dict[str, datetime]:
