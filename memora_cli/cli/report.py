@@ -163,8 +163,7 @@ def _histogram(report: "Report") -> None:
         ]
         for band in reversed(bands)
     ]
-    # The line goes under the band that holds the threshold, whose scores can be above it.
-    above = sum(band.score > report.threshold - 0.0499 for band in bands)
+    above = sum(band.reaches(report.threshold) for band in bands)
     rows.insert(above, [(f"{report.threshold:.2f} ", "bold"), "", ("── threshold ──", "bold"), "", ""])
     terminal.heading("Scores", "on channels that report use")
     terminal.table(["Score", Column("Used", right=True), "", Column("Ignored", right=True), ""], rows, gap=1)
@@ -186,4 +185,7 @@ def _advice(report: "Report") -> None:
         terminal.table(["", Column("", share=1)], [(f"{number}.", advice.text)], gap=1)
         terminal.say("   ", (advice.command, "bold"))
     if not report.advice:
-        terminal.say("Nothing in these figures calls for a change.")
+        judged = any(channel.status == "measured" for channel in report.channels)
+        terminal.say(
+            f"Nothing calls for a change{'' if judged else ', but there are too few uses to judge noise'}."
+        )

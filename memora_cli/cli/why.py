@@ -19,7 +19,7 @@ app = typer.Typer()
 _HEADINGS = {
     "edit": ("Edit the memory", "--apply makes this edit"),
     "scope": ("Ask in its scope", ""),
-    "setting": ("Or change a setting", "only if right memories keep stopping here"),
+    "setting": ("Change a setting", "only if right memories keep stopping here"),
 }
 _CUES = 8
 

@@ -6,7 +6,7 @@ Memories come before settings, since most trouble with recall lies in how a memo
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memora_cli.insight.analytics import MIN_SHOWN, Advice, Band, Report
+from memora_cli.insight.analytics import MIN_SHOWN, MIN_USED, Advice, Band, Report
 from memora_cli.insight.commands import command, name_of, why_command
 from memora_cli.memory import Status
 from memora_cli.recall.log import replay
@@ -45,7 +45,7 @@ def advise(workspace: Workspace, period: Period, report: Report) -> tuple[Advice
         *_near_miss(db, recent),
         *_chinese(recent),
         *_never_shown(db, report),
-        *_noise(report),
+        *(list(_low_separation(report)) or _low_use(report)),
     )
 
 
@@ -131,46 +131,47 @@ def _never_shown(db: Database, report: Report) -> Iterator[Advice]:
         yield Advice("never_shown", text, command("lint", name_of(db, *first)))
 
 
-def _noise(report: Report) -> Iterator[Advice]:
-    """A higher threshold is advised only where the log shows that it would cut noise and spare uses."""
+def _low_separation(report: Report) -> Iterator[Advice]:
     blurred = [
-        channel
+        f"{channel.channel} ({channel.separation:+.2f})"
         for channel in report.channels
         if channel.separation is not None and channel.separation < _CLEAR_SEPARATION
     ]
     if blurred:
-        names = ", ".join(f"{channel.channel} ({channel.separation:+.2f})" for channel in blurred)
         text = (
-            f"Scores don't tell used memories from ignored ones on {names}. "
+            f"Scores don't tell used memories from ignored ones on {', '.join(blurred)}. "
             "Don't lower the threshold: make the memories more specific, then look again."
         )
         yield Advice("low_separation", text, command("lint"))
-    used = sum(band.used for band in report.histogram)
-    shown = used + sum(band.ignored for band in report.histogram)
+
+
+def _low_use(report: Report) -> Iterator[Advice]:
+    """Of what would still show today, so that advice once taken is not repeated."""
+    bands = [band for band in report.histogram if band.reaches(report.threshold)]
+    used = sum(band.used for band in bands)
+    shown = used + sum(band.ignored for band in bands)
     if shown < _ENOUGH or used >= _LOW_USE * shown:
         return
-    text = f"Channels that report use had {used:,} of {shown:,} shown memories used. "
-    if not blurred and (higher := _higher_threshold(report.histogram, report.threshold)):
-        threshold, uses, noise = higher
+    text = f"Only {used:,} of {shown:,} shown memories were used. "
+    if cut := _noise_below_uses(bands):
+        threshold = f"{cut.score:.2f}"
         text += (
-            f"A threshold of {threshold:.2f} would have withheld {noise:,} ignored and {uses:,} used ones."
+            f"A threshold of {threshold} would have withheld {cut.ignored:,} ignored and {cut.used:,} used."
         )
-        setting = "recall.display.min_display_score", f"{threshold:.2f}"
-        yield Advice("low_use", text, command("config", "set", *setting))
-    elif not blurred:
+        yield Advice("low_use", text, command("config", "set", "recall.display.min_display_score", threshold))
+    else:
         text += "Make their triggers more specific, so that fewer unrelated prompts match."
         yield Advice("low_use", text, command("lint"))
 
 
-def _higher_threshold(histogram: Sequence[Band], current: float) -> tuple[float, int, int] | None:
-    """The highest that keeps nearly every use, with the used and ignored memories below it."""
-    used, ignored = sum(band.used for band in histogram), sum(band.ignored for band in histogram)
-    best = None
-    uses = noise = 0
-    for band in histogram:
-        if used < _REPEATED or uses > (1 - _USES_KEPT) * used:
-            break
-        if noise >= _NOISE_CUT * ignored and (best is None or noise > best[2]):
-            best = band.score, uses, noise
-        uses, noise = uses + band.used, noise + band.ignored
-    return best if best and best[0] > current else None
+def _noise_below_uses(bands: Sequence[Band]) -> Band | None:
+    """The lowest threshold that cuts the most noise and keeps nearly every use, with what lies below it."""
+    used, ignored = sum(band.used for band in bands), sum(band.ignored for band in bands)
+    cuts = [
+        Band(band.score, sum(one.used for one in bands[:at]), sum(one.ignored for one in bands[:at]))
+        for at, band in enumerate(bands)
+    ]
+    safe = [
+        cut for cut in cuts if used - cut.used >= _USES_KEPT * used and cut.ignored >= _NOISE_CUT * ignored
+    ]
+    return max(safe, key=lambda cut: cut.ignored) if safe and used >= MIN_USED else None

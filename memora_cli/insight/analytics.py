@@ -44,6 +44,10 @@ class Band(NamedTuple):
     used: int
     ignored: int
 
+    def reaches(self, threshold: float) -> bool:
+        """Whether a score in this band can show."""
+        return round(self.score + 1 / BANDS, 6) > threshold
+
 
 class Unshown(NamedTuple):
     id: str

@@ -55,7 +55,8 @@ def _phrases(text: str, analysis: Analysis) -> list[tuple[str, tuple[str, ...]]]
         (word, (token,)) for word, token in whole if len(word) >= (2 if has_han(word) else 3)
     ]
     for (word, token), (following, its_token) in pairwise(whole):
-        if match := re.search(f"{re.escape(word)}[ -]?{re.escape(following)}", text):
+        match = re.search(f"{re.escape(word)}[ -]?{re.escape(following)}", text)
+        if match and min(len(word), len(following)) > 1:  # a lone character is mostly a particle
             phrases.append((match.group(), (token, its_token)))
     return [(term, tokens) for term, tokens in phrases if any(map(str.isalpha, term))]
 

@@ -146,7 +146,8 @@ def tallies(db: Database, period: Period, channels: Iterable[str]) -> list[Tally
 def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int]:
     """For each memory that has had no use since its last change, how often it has shown since."""
     sql = f"""SELECT m.id, count(*) FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
-        WHERE {_IN_CHANNELS} AND r.at >= m.updated_at GROUP BY m.key HAVING count(s.used_at) = 0"""
+        WHERE {_IN_CHANNELS} AND (r.at > m.updated_at OR m.updated_at = m.created_at)
+        GROUP BY m.key HAVING count(s.used_at) = 0"""
     return dict(db.rows(sql, {"channels": json_list(channels)}))
 
 

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import combinations
+from itertools import chain, combinations
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError
@@ -17,7 +17,7 @@ from memora_cli.workspace import Workspace
 
 _SENTENCES_READ = 12
 _FEWEST_WORDS = 2
-_RELATED = 0.2
+_RELATED = 0.14
 _RELATED_AFTER_ASIDE = 0.35
 _ASIDE = re.compile(
     r"(?:also|btw|by the way|separately|unrelated|on another note|besides)\b|另外|此外|顺便|还有|对了", re.I
@@ -32,6 +32,7 @@ _SAME = 0.95
 _SHARED_WORDS = 0.4
 """Long texts on one subject come close in meaning too, so a duplicate must also share words."""
 _ROWS_AT_ONCE = 256
+_NEAREST = 10
 
 
 class _Sentence(NamedTuple):
@@ -42,7 +43,7 @@ class _Sentence(NamedTuple):
 def several_topics(subject: Subject) -> Iterator[Problem]:
     """Sentences fall into groups that no word, no back-reference and no likeness ties together."""
     workspace = subject.workspace
-    has_embedder = _has_embedder(workspace)
+    has_embedder = bool(subject.checked) and _has_embedder(workspace)
     for done, memory in enumerate(subject.checked):
         workspace.progress("Reading memories", done, len(subject.checked))
         groups = _by_words(workspace, memory.content)
@@ -58,7 +59,7 @@ def near_duplicates(subject: Subject) -> Iterator[Problem]:
     """Of two that one caller can be shown together. The finding is on the older."""
     workspace = subject.workspace
     reported = set()
-    for one, other, alike in [*_same_words(subject), *_close_in_meaning(subject)]:
+    for one, other, alike in chain(_same_words(subject), _close_in_meaning(subject)):
         older, newer = sorted((one, other), key=lambda memory: (memory.updated_at, memory.uri, memory.id))
         if older.id in reported or not (one.scope.sees(other.scope) or other.scope.sees(one.scope)):
             continue
@@ -151,9 +152,12 @@ def _close_in_meaning(subject: Subject) -> Iterator[tuple[Memory, Memory, float]
         workspace.progress("Comparing memories", start, len(wanted))
         rows = wanted[start : start + _ROWS_AT_ONCE]
         alike = zero + (one - zero) * (matrix[rows] @ matrix.T)  # likeness is linear in the cosine
-        for row, column in zip(*np.nonzero(alike >= _ALIKE), strict=True):
-            if rows[row] != column:
-                yield embedded[rows[row]], embedded[column], float(alike[row, column])
+        for at, row in zip(rows, alike, strict=True):
+            close = np.flatnonzero(row >= _ALIKE)
+            nearest = close[np.argsort(-row[close])][:_NEAREST]
+            yield from (
+                (embedded[at], embedded[other], float(row[other])) for other in nearest if other != at
+            )
 
 
 def _shared_words(workspace: Workspace, one: Memory, other: Memory) -> float:
