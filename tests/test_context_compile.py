@@ -130,6 +130,17 @@ def test_without_a_prompt_the_turn_goes_on_after_its_tool_results(memora, compil
         assert text_of(request).count("what is in it?") == 1
 
 
+def test_an_agent_gives_its_tool_results_through_the_conversation(cli, compiled):
+    call = {"id": "w1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    exchange = [
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "w1", "content": "晴"},
+    ]
+    cli("conversation", "add", "c", "Will it rain?")
+    cli("conversation", "import", "-", "--conversation", "c", stdin=json.dumps(exchange))
+    assert compiled("--conversation", "c")["messages"][-2:] == exchange
+
+
 def test_a_prompt_that_was_answered_before_starts_a_new_turn(memora, compiled):
     store(memora, "c", *chat(1))
     assert text_of(compiled("question 1.", "--conversation", "c")).count("question 1.") == 2
@@ -160,6 +171,13 @@ def test_a_huge_tool_result_becomes_a_reference_that_pages_give_back_whole(cli, 
         offset = page["next_offset"]
     assert "".join(pages) == log and len(pages) > 5
     assert "no reference" in cli("context", "read", "tool-result:3", "--conversation", "other", code=2).err
+
+
+def test_results_that_are_too_large_only_together_become_references(memora, compiled):
+    calls, results = zip(*(tool_use(f"t{n}", "word " * 700) for n in range(6)), strict=True)
+    together = Message(Role.ASSISTANT, "", tool_calls=tuple(one.tool_calls[0] for one in calls))
+    store(memora, "c", Message(Role.USER, "read them"), together, *results)
+    assert text_of(compiled("--conversation", "c", "--token-limit", 4000), "tool").count("from offset") == 6
 
 
 def test_the_manifest_is_stored_and_drawn(cli, memora, compiled):

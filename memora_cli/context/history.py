@@ -48,14 +48,25 @@ def window_of(db: Database, conversation: Conversation, asked: Message | None, r
 
 
 def with_references(window: Window, settings: Context, budget: int) -> Window:
-    def shortened(message: Message) -> Message:
-        too_large = message.role is Role.TOOL and (
-            len(message.content) > settings.max_tool_result_chars
-            or estimate_tokens(message.content) > budget // 4
-        )
-        return message._replace(content=references.excerpt(message, budget // 10)) if too_large else message
+    """The results of calls made together share their room, since they go in together."""
 
-    turns, since = [list(map(shortened, turn)) for turn in window.turns], list(map(shortened, window.since))
+    def shortened(result: Message, tokens: int) -> Message:
+        fits = (
+            len(result.content) <= settings.max_tool_result_chars
+            and estimate_tokens(result.content) <= tokens
+        )
+        return result if fits else result._replace(content=references.excerpt(result, tokens // 2))
+
+    def of(messages: Sequence[Message]) -> list[Message]:
+        return [
+            shortened(message, budget // max(4, 2 * (len(exchange) - 1)))
+            if message.role is Role.TOOL
+            else message
+            for exchange in _exchanges(messages)
+            for message in exchange
+        ]
+
+    turns, since = list(map(of, window.turns)), of(window.since)
     referenced = (turns, since) != (window.turns, window.since)
     return window._replace(turns=turns, since=since, referenced=referenced)
 
