@@ -151,6 +151,19 @@ def test_openai_messages_are_read_in_each_usual_form(cli, data):
     assert said(cli, "chat") == [("user", "你好"), ("assistant", "Hi.")]
 
 
+def test_tool_exchanges_are_kept_when_asked_for(cli):
+    for name in ("1", "2", "2"):
+        call = {"id": name, "function": {"name": "clock", "arguments": "{}"}}
+        exchange = [
+            {"role": "assistant", "tool_calls": [call]},
+            {"role": "tool", "tool_call_id": name, "content": "9:00"},
+        ]
+        cli("conversation", "import", "-", "--conversation", "c", "--keep-tools", stdin=json.dumps(exchange))
+    [listed] = cli.json("conversation", "list")
+    assert (listed["messages"], listed["pending"]) == (4, 0)
+    assert "calls clock" in cli("conversation", "show", "c").out
+
+
 def test_a_file_without_a_conversation_is_refused(cli, tmp_path):
     file = lines(tmp_path / "notes.jsonl", {"content": "a memory", "type": "FACT"}, "plain text")
     assert "holds no conversation" in cli("conversation", "import", file, code=2).err

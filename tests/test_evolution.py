@@ -50,8 +50,8 @@ def test_disabled_evolution_derives_nothing(cli, outage, off):
         ("用户喜欢喝咖啡。", "用户不喜欢喝咖啡。", [("contradicts", "waiting")]),
         (OLD, "The order service uses PostgreSQL because it needs transactions.", [("supports", "accepted")]),
         (
-            "Refund callbacks must be idempotent.",
-            "退款回调必须幂等，因为网关会重试。",
+            OLD,
+            "订单服务的数据库是 PostgreSQL。",
             [("related", "accepted")],
         ),
         (OLD, "My cat is allergic to chicken.", []),
@@ -66,6 +66,13 @@ def test_rules_relate_a_newer_memory_to_an_older_one(cli, older, newer, expected
     assert all(one["source"]["content"] == newer for one in relations)
     assert cli.json("list") == before
     assert cli.json("evolve", READONLY)["examined"] == 0
+
+
+def test_a_denial_somewhere_in_a_long_text_disputes_nothing(cli):
+    notes = "Builds run on Linux, macOS and Windows runners, upload wheels, sign tags, post release notes, "
+    cli("add", notes + "cache compilers between nightly jobs, and publish the documentation site.")
+    cli("add", notes + "and cache compilers between nightly jobs. Forks do not publish the site.")
+    assert [one["kind"] for one in cli.json("evolve", ACTIVE)["relations"]] == ["related"]
 
 
 def test_a_replacement_counts_only_when_accepted_and_active(cli, moved):
@@ -172,14 +179,15 @@ def test_the_llm_judges_pairs_and_only_sure_harmless_ones_are_accepted(
     assert len(json.loads(llm.requests[0].messages[1]["content"])) == 1
 
 
-def test_an_accepted_update_comes_along_with_the_memory_it_updates(cli, memora, llm):
+def test_an_accepted_update_comes_along_with_the_memory_it_updates(no_embedder, cli, memora, llm):
     memora.add("Invoices are sent by fax.", uri="a://old", topics=["billing"])
     memora.add("会计部门改用电子邮件。", uri="a://new", topics=["billing"])
     llm.reply(verdict("updates", 0.9))
     cli("evolve", ACTIVE)
     cli("review", "accept", "--all")
-    assert cli.shown("fax invoices") == ["a://old"]
-    assert sorted(cli.shown("fax invoices", ACTIVE)) == ["a://new", "a://old"]
+    no_graph = "--set=graph_memory.enabled=false"
+    assert cli.shown("fax invoices", no_graph) == ["a://old"]
+    assert sorted(cli.shown("fax invoices", no_graph, ACTIVE)) == ["a://new", "a://old"]
 
 
 @pytest.mark.parametrize(

@@ -127,12 +127,11 @@ def learn(cli, llm):
         (flags("a_b_hybrid", 9), 1),
         (flags("c", 9), 3),
         (flags("c", 1), 2),
-        (flags("c", 0), 1),
         (flags("strategy_d", 9), 4),
         (flags("strategy_d", 2), 3),
         (flags("strategy_d", 1), 2),
         (flags("strategy_d", 0), 1),
-        (flags("strategy_d", 9, "low_cost"), 1),
+        (flags("c", 9, "low_cost"), 1),
         (flags("strategy_d", 9, "balanced"), 1),
         (flags("strategy_d", 9, "balanced", cost_control__allow_llm_topic_strategy_d=True), 4),
     ],
@@ -176,7 +175,7 @@ def test_hybrid_splits_a_memory_in_which_the_llm_mixed_topics(talk, llm):
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
-def test_batches_run_no_more_at_once_than_allowed(talk, llm, parallel):
+def test_batches_run_no_more_at_once_than_allowed(talk, llm, parallel, no_embedder):
     together = threading.Barrier(parallel, timeout=20)
 
     def waits(request):
@@ -191,14 +190,14 @@ def test_batches_run_no_more_at_once_than_allowed(talk, llm, parallel):
 @pytest.mark.parametrize(
     "failure", [Fault(500), "Error: quota exceeded", {"error": "busy"}, ["Rate limit reached"], ""]
 )
-def test_a_failed_call_leaves_its_messages_pending_and_no_memory(talk, cli, llm, failure):
+def test_a_failed_call_leaves_its_messages_pending_and_no_memory(talk, cli, llm, failure, no_embedder):
     llm.reply(failure)
     assert talk(*flags("a"), code=3)["pending"] == 12
     assert cli.json("list") == cli.json("review")["finds"] == []
     assert talk()["count"] == 3
 
 
-def test_only_the_failed_batch_stays_pending(talk, llm):
+def test_only_the_failed_batch_stays_pending(talk, llm, no_embedder):
     llm.default = lambda request: (
         Fault() if '"known"' in request.messages[1]["content"] and 5 in numbers(request) else model(request)
     )
@@ -208,23 +207,23 @@ def test_only_the_failed_batch_stays_pending(talk, llm):
     assert [one["messages"] for one in talk()["memories"]] == [[5, 7]]
 
 
-def test_a_failed_division_falls_back_to_one_batch(talk, llm):
+def test_a_failed_division_falls_back_to_one_batch(talk, llm, no_embedder):
     llm.reply("no idea")
     assert (talk(*flags("strategy_d", 9))["count"], llm.calls) == (3, 2)
 
 
-def test_a_long_conversation_is_read_in_rounds(talk, llm):
+def test_a_long_conversation_is_read_in_rounds(talk, llm, no_embedder):
     llm.default = {"memories": []}
     assert talk(*flags("a", extraction__max_input_tokens=200))["pending"] == 0
     assert llm.calls > 1
     assert [number for request in llm.requests for number in numbers(request)] == list(range(1, 13))
 
 
-def test_no_more_memories_are_kept_than_the_setting_allows(talk):
+def test_no_more_memories_are_kept_than_the_setting_allows(talk, no_embedder):
     assert talk(*flags("a", extraction__max_memories=2))["count"] == 2
 
 
-def test_two_extractions_at_once_store_the_memories_once(talk, memora, llm):
+def test_two_extractions_at_once_store_the_memories_once(talk, memora, llm, no_embedder):
     def rival_is_quicker(request):
         with Memora() as rival:
             rival.conversations.extract("c")
@@ -236,7 +235,7 @@ def test_two_extractions_at_once_store_the_memories_once(talk, memora, llm):
     assert memora.memories.count() == 3
 
 
-def test_a_failure_during_automatic_extraction_is_only_a_notice(talk, cli, llm):
+def test_a_failure_during_automatic_extraction_is_only_a_notice(talk, cli, llm, no_embedder):
     llm.reply(Fault())
     done = cli("conversation", "add", "c", "bye", *flags("a", extraction__auto=True))
     assert "13 messages could not be read" in done.err
@@ -310,11 +309,24 @@ def test_replacing_what_a_person_wrote_waits_for_review(learn, cli, how, status)
     )
 
 
-def test_a_find_whose_target_was_deleted_is_simply_added(learn, cli):
+@pytest.mark.parametrize(("action", "left"), [("supersede", ["add"]), ("update", [])])
+def test_a_deleted_memorys_text_does_not_live_on_in_a_find(learn, cli, action, left):
     cli("add", "The order service uses PostgreSQL.", "--uri", "db://orders")
-    learn("The order service uses PostgreSQL with two replicas.", action="update", about="PostgreSQL")
+    assert learn("The order service uses PostgreSQL 16.", action=action, about="PostgreSQL")["waiting"]
     cli("delete", "db://orders", "--yes")
-    assert cli("review", "accept", "--all").out.startswith("Added")
+    assert [one["outcome"] for one in cli.json("review", "accept", "--all")] == left
+
+
+def test_what_rests_only_on_messages_read_before_is_not_found_again(learn):
+    learn("The order service uses PostgreSQL.")
+    done = learn("Thanks.", "PostgreSQL is the order database.", messages=[1])
+    assert done["memories"] == done["waiting"] == []
+
+
+def test_extraction_works_without_an_embedder_and_reading_again_adds_nothing(talk, no_embedder):
+    assert talk()["count"] == 3
+    again = talk("--again")
+    assert (again["read"], again["count"], len(again["known"])) == (12, 0, 3)
 
 
 def test_an_old_transcript_does_not_overrule_a_newer_memory(learn):

@@ -96,6 +96,7 @@ class Conversations:
         conversation: str | None = None,
         *,
         last_reply: str | None = None,
+        keep_tools: bool = False,
         agent: str | None = None,
         user: str | None = None,
         project: str | None = None,
@@ -105,13 +106,16 @@ class Conversations:
 
         The conversation's id defaults to the transcript's session, and else to the file's name.
         `last_reply` is the assistant's latest message, for a transcript that may not hold it yet.
+        `keep_tools` keeps the tool calls and results of OpenAI-style messages, for a compiled context.
         """
         workspace = self._workspace
         path, data = (
             (Path(file), _bytes_of(Path(file))) if isinstance(file, str | PathLike) else (None, file.read())
         )
         name = str(path or "standard input")
-        transcript = transcripts.read(decoded(BytesIO(data), name, None, workspace.notify).read(), name)
+        transcript = transcripts.read(
+            decoded(BytesIO(data), name, None, workspace.notify).read(), name, tools=keep_tools
+        )
         if not (conversation := conversation or transcript.session or (path.stem if path else None)):
             raise InputError("these messages name no conversation. Give its id with --conversation.")
         is_new = conversations.find(workspace.db, conversation) is None
@@ -153,11 +157,14 @@ class Conversations:
             self._workspace.notify("Another process is reading the store, so pieces stay on disk for now.")
         return Deleted(conversation, messages, memories.count(db, Filter(conversation=conversation)))
 
-    def extract(self, conversation: str, *, dry_run: bool = False) -> "Extraction":
-        """Turn the pending messages into memories. If an LLM call failed, the result's `error` says why."""
+    def extract(self, conversation: str, *, dry_run: bool = False, again: bool = False) -> "Extraction":
+        """Turn the pending messages, or all of them `again`, into memories.
+
+        If an LLM call failed, the result's `error` says why.
+        """
         from memora_cli.ingest.extraction import extract
 
-        return extract(self._workspace, conversation, dry_run=dry_run)
+        return extract(self._workspace, conversation, dry_run=dry_run, again=again)
 
     def _extract_if_due(self, conversation: str) -> "Extraction | None":
         if not self._workspace.settings.extraction.auto:

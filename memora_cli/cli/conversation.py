@@ -10,7 +10,6 @@ from typer import Argument, Option
 from memora_cli.cli import options, terminal
 from memora_cli.cli.review import print_find
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
-from memora_cli.cli.terminal import Column
 from memora_cli.errors import InputError, ProviderError
 from memora_cli.text.safe import count, one_line
 
@@ -78,6 +77,9 @@ def import_(
         str | None,
         Option(help="The assistant's last message, if the file may lack it; - reads it.", metavar="TEXT"),
     ] = None,
+    keep_tools: Annotated[
+        bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")
+    ] = False,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
@@ -94,6 +96,7 @@ def import_(
             sys.stdin.buffer if file == "-" else file,
             name,
             last_reply=last_reply and text_or_stdin(last_reply),
+            keep_tools=keep_tools,
             agent=agent,
             user=user,
             project=project,
@@ -145,13 +148,18 @@ def delete(ctx: typer.Context, name: Id, yes: options.Yes = False) -> None:
 
 
 @conversation.command()
-def extract(ctx: typer.Context, name: Id, dry_run: options.DryRun = False) -> None:
+def extract(
+    ctx: typer.Context,
+    name: Id,
+    dry_run: options.DryRun = False,
+    again: Annotated[bool, Option("--again", help="Also the messages that were read before.")] = False,
+) -> None:
     """Turn the messages that have not been read yet into memories.
 
     Example: memora conversation extract standup --dry-run
     """
     with open_memora(ctx) as memora:
-        done = memora.conversations.extract(name, dry_run=dry_run)
+        done = memora.conversations.extract(name, dry_run=dry_run, again=again)
     show(ctx, done, _print_extraction)
     if done.error:
         raise ProviderError(
@@ -160,9 +168,6 @@ def extract(ctx: typer.Context, name: Id, dry_run: options.DryRun = False) -> No
 
 
 def _print_added(added: "Added") -> None:
-    if not (added.added or added.known or added.skipped):
-        terminal.say(f"Added no message to {added.conversation}.")
-        return
     others = [f"{added.known:,} already there"] * bool(added.known)
     others += [f"{count(added.skipped, 'other entry')} skipped"] * bool(added.skipped)
     terminal.say(
@@ -177,28 +182,13 @@ def _print_list(found: list["Overview"]) -> None:
     if not found:
         terminal.say("No conversations. `memora conversation import FILE` reads one.")
         return
-    terminal.table(
-        [
-            Column("Conversation", share=4),
-            "Scene",
-            Column("Scope", share=1),
-            Column("Messages", right=True),
-            Column("Pending", right=True),
-            "Latest",
-        ],
-        [
-            (
-                (one.id, "bold"),
-                one.scene,
-                str(one.scope),
-                f"{messages:,}",
-                f"{pending:,}",
-                f"{at.astimezone():%Y-%m-%d}" if at else "",
-            )
-            for one, messages, pending, at in found
-        ],
-        gap=1,
-    )
+    for one, messages, pending, at in found:
+        terminal.say((one.id, "bold"), (f"  {at.astimezone():%Y-%m-%d %H:%M}" if at else "", "dim"))
+        terminal.paragraph(
+            f"{count(messages, 'message')}, {pending:,} pending",
+            (f"  {one.scene}, {one.scope}", "dim"),
+            indent=2,
+        )
 
 
 def _print_record(record: "Record") -> None:
@@ -237,16 +227,18 @@ def _print_extraction(done: "Extraction") -> None:
     how = f"in {count(done.llm_calls, 'LLM call')}" if done.llm_calls else "by rules"
     verb = "Would extract" if done.dry_run else "Extracted"
     terminal.say(f"{verb} {count(len(done.memories), 'memory')} from {count(done.read, 'message')} {how}.")
-    _print_finds(done.memories)
+    _print_finds(done.memories, done.dry_run)
     if done.waiting:
-        terminal.heading(f"{len(done.waiting):,} for review", "" if done.dry_run else "memora review")
-        _print_finds(done.waiting)
+        terminal.heading(
+            f"{len(done.waiting):,} for review", "" if done.dry_run else "memora review accept ID"
+        )
+        _print_finds(done.waiting, done.dry_run)
     if known := dict.fromkeys(find.target.uri for find in done.known if find.target):
         terminal.say("")
         terminal.pairs([("Already known", "\n".join(known))])
 
 
-def _print_finds(found: list["Find"]) -> None:
+def _print_finds(found: list["Find"], dry_run: bool) -> None:
     for find in found:
         terminal.say("")
-        print_find(find, find.memory.uri or find.memory.type.lower())
+        print_find(find, "" if dry_run else find.memory.uri or find.memory.id)

@@ -105,7 +105,11 @@ def evolve(
 
 def print_find(find: "Find", name: str, evidence: Sequence["Message"] = ()) -> None:
     where = f"{find.memory.conversation} #{', '.join(map(str, find.messages))}" if find.messages else ""
-    terminal.say((name, "bold"), (f"  {find.action}", "cyan"), (f"  {where}".rstrip(), "dim"))
+    terminal.say(
+        (name and f"{name}  ", "bold"),
+        (f"{find.action} {find.memory.type.lower()}", "cyan"),
+        (f"  {where}".rstrip(), "dim"),
+    )
     terminal.paragraph(find.memory.content, indent=2)
     rows: list[tuple[str, Cell | None]] = [("  replaces", _quoted(find.target) if find.target else None)]
     rows += [

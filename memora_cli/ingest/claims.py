@@ -14,6 +14,9 @@ from memora_cli.workspace import Workspace
 SAME_SUBJECT = 0.6
 NEARLY_THE_SAME = 0.8
 
+_ONE_STATEMENT = 20
+"""In more words than this, a "not" or a "now" is as likely to be about something else."""
+
 _CLAUSE_END = r"[,;!?，；。！？\n]|\.(?!\w)|\bbut\b|而是|但是"
 _DENIAL = (
     r"\b(?:no longer|not|no|never|cannot|without|avoid|stop(?:ped)?|instead of|rather than|\w+n['’]t)\b"
@@ -65,6 +68,8 @@ def stance(new: Claim, old: Claim, likeness: float) -> Stance | None:
         return Stance.REPEATS
     if _says_all_of(new, old) and not new.tells_of_change:
         return Stance.EXTENDS if likeness >= SAME_SUBJECT else None
+    if max(len(new.words), len(old.words)) > _ONE_STATEMENT:
+        return None
     added, dropped = set(new.words) - set(old.words), set(old.words) - set(new.words)
     kept = 1 - len(dropped) / len(set(old.words))
     if likeness < (SAME_SUBJECT if kept >= 0.6 else NEARLY_THE_SAME):

@@ -56,13 +56,18 @@ def append_new(db: Database, conversation: Conversation, messages: Sequence[Mess
     ]
     with db.write():
         stored = conversations.messages(db, conversation.id)
-        unmatched = Counter((one.role, one.speaker, one.content) for one in stored)
+        unmatched = Counter(map(_identity, stored))
         latest = max((one.at for one in stored if one.at), default=None)
         new = []
         for message in cleaned:
-            key = (message.role, message.speaker, message.content)
+            key = _identity(message)
             if unmatched[key] and not (message.at and latest and message.at > latest):
                 unmatched[key] -= 1
             else:
                 new.append(message)
         return conversations.append(db, conversation, new)
+
+
+def _identity(message: Message) -> tuple[str | None, ...]:
+    calls = (call.get("id") for call in message.tool_calls)
+    return (message.role, message.speaker, message.content, message.tool_call_id, *calls)

@@ -35,14 +35,14 @@ class Transcript(NamedTuple):
     """Where the agent worked."""
 
 
-def read(text: str, name: str) -> Transcript:
+def read(text: str, name: str, *, tools: bool = False) -> Transcript:
     entries = list(_entries(text))
     if entries and not any(isinstance(entry, dict) and _TELLTALES & entry.keys() for entry in entries):
         raise InputError(
             f'{name} holds no conversation. Give JSON messages like {{"role": "user", "content": "…"}}, '
             "or a Claude Code or Codex transcript. `memora import` is for memories."
         )
-    messages = [message for entry in entries if (message := _message(entry))]
+    messages = [message for entry in entries if (message := (tools and _tool_use(entry)) or _message(entry))]
     session, folder = next(filter(None, map(_origin, entries)), (None, None))
     return Transcript(messages, len(entries) - len(messages), session, folder)
 
@@ -86,6 +86,24 @@ def _message(entry: Any) -> Message | None:
         return None
     speaker = entry.get("name") or entry.get("speaker")
     return Message(role, text, speaker if isinstance(speaker, str) else None, _time(entry))
+
+
+def _tool_use(entry: Any) -> Message | None:
+    match entry:
+        case {"role": "tool", "tool_call_id": str(call_id), "content": content}:
+            return Message(Role.TOOL, _text(content), at=_time(entry), tool_call_id=call_id)
+        case {"role": "assistant", "tool_calls": list(given)} if calls := tuple(
+            filter(None, map(_call, given))
+        ):
+            return Message(Role.ASSISTANT, _text(entry.get("content")), at=_time(entry), tool_calls=calls)
+    return None
+
+
+def _call(entry: Any) -> dict[str, Any] | None:
+    match entry:
+        case {"id": str(call_id), "function": {"name": str(name), "arguments": str(arguments)}}:
+            return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+    return None
 
 
 def _text(content: Any) -> str:

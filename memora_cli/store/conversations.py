@@ -53,7 +53,7 @@ class Message(NamedTuple):
     @property
     def spoken(self) -> bool:
         """Whether it says something to a person, as opposed to working a tool."""
-        return self.role is not Role.TOOL and not self.tool_calls and bool(self.content.strip())
+        return self.role is not Role.TOOL and not self.tool_calls and bool(self.content)
 
 
 class Overview(NamedTuple):
@@ -123,7 +123,7 @@ def append(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
 
 def storable(text: str) -> str:
     """A message's text as the store will hold it."""
-    return redact(text.encode(errors="replace").decode().replace("\0", " ")).text
+    return redact(_encodable(text)).text
 
 
 def remove(db: Database, conversation_id: str) -> int:
@@ -191,14 +191,27 @@ def mark_read(db: Database, conversation_id: str, numbers: Sequence[int]) -> int
     )
 
 
+def mark_unread(db: Database, conversation_id: str) -> None:
+    db.run(
+        f"""UPDATE messages AS m SET pending = TRUE
+        WHERE conversation = (SELECT key FROM conversations WHERE id = ?) AND {_SPOKEN}""",
+        (conversation_id,),
+    )
+
+
 def _cleaned(message: Message) -> Message:
     return message._replace(
         role=Role(message.role),
         content=storable(message.content),
         speaker=message.speaker and storable(message.speaker),
+        tool_call_id=message.tool_call_id and _encodable(message.tool_call_id),
         at=message.at or utc_now(),
         tool_calls=tuple(_storable_call(call) for call in message.tool_calls),
     )
+
+
+def _encodable(text: str) -> str:
+    return text.encode(errors="replace").decode().replace("\0", " ")
 
 
 def _storable_call(part: Any) -> Any:

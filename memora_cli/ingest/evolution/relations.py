@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memora_cli.errors import ProviderError
 from memora_cli.ingest.asking import chat
-from memora_cli.ingest.claims import NEARLY_THE_SAME, Claim, Stance, claims_of, stance
+from memora_cli.ingest.claims import NEARLY_THE_SAME, SAME_SUBJECT, Claim, Stance, claims_of, stance
 from memora_cli.ingest.extraction.drafts import new_id
 from memora_cli.memory import Memory, Status
 from memora_cli.models.llm import Llm, parse_json
@@ -23,7 +23,7 @@ SURE = 0.7
 
 _WORTH_REVIEW = 0.5
 _NEIGHBOURS = 3
-_WORTH_COMPARING, _RELATED = 0.35, 0.5
+_WORTH_COMPARING = 0.35
 _EPISODE = timedelta(hours=12)
 _TEXT_CHARS = 600
 _PAIRS_A_CALL = 20
@@ -70,7 +70,7 @@ def by_rules(workspace: Workspace, pairs: Sequence[Pair]) -> list[Relation]:
     texts = list({memory.content[:_TEXT_CHARS]: None for pair in pairs for memory in pair[:2]})
     claims = dict(zip(texts, claims_of(workspace, texts), strict=True))
     return [
-        _relation(pair, kind, SURE + (1 - SURE) * max(0, pair.likeness - _RELATED) / (1 - _RELATED))
+        _relation(pair, kind, SURE + (1 - SURE) * max(0, pair.likeness - SAME_SUBJECT) / (1 - SAME_SUBJECT))
         for pair in pairs
         if (
             kind := _kind(
@@ -110,11 +110,11 @@ def _kind(pair: Pair, newer: Claim, older: Claim) -> Kind | None:
     how = stance(newer, older, pair.likeness)
     if how is Stance.REPLACES and pair.likeness < NEARLY_THE_SAME:
         return Kind.UPDATES
-    if how and pair.likeness >= _RELATED:
+    if how and pair.likeness >= SAME_SUBJECT:
         return _KINDS[how]
     if _happened_together(pair.newer, pair.older):
         return Kind.SAME_EPISODE
-    return Kind.RELATED if pair.likeness >= _RELATED else None
+    return Kind.RELATED if pair.likeness >= SAME_SUBJECT else None
 
 
 def _happened_together(newer: Memory, older: Memory) -> bool:

@@ -13,6 +13,7 @@ from memora_cli.models.gate import Gate
 from memora_cli.models.llm import Llm
 from memora_cli.store import conversations, finds
 from memora_cli.store.conversations import Conversation, Message, Role
+from memora_cli.store.database import Database
 from memora_cli.store.finds import Action, Find
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
@@ -52,11 +53,16 @@ class Extraction(NamedTuple):
 
 
 def extract(
-    workspace: Workspace, conversation_id: str, gate: Gate | None = None, *, dry_run: bool = False
+    workspace: Workspace,
+    conversation_id: str,
+    gate: Gate | None = None,
+    *,
+    dry_run: bool = False,
+    again: bool = False,
 ) -> Extraction:
     """Read what is pending. A failed call is reported in the result, and its messages stay pending."""
     conversation = conversations.get(workspace.db, conversation_id)
-    pending = conversations.pending(workspace.db, conversation_id)
+    pending = _unread(workspace.db, conversation_id, dry_run, again)
     gate = gate or Gate(workspace.settings.cost_control)
     reader, used_before = Reader(workspace, conversation, gate), gate.used
     done: list[Find] = []
@@ -90,6 +96,15 @@ def extract_if_due(workspace: Workspace, conversation_id: str, gate: Gate | None
             )
         return done
     return None
+
+
+def _unread(db: Database, conversation_id: str, dry_run: bool, again: bool) -> list[Message]:
+    if again and dry_run:
+        return [message for message in conversations.messages(db, conversation_id) if message.spoken]
+    if again:
+        with db.write():
+            conversations.mark_unread(db, conversation_id)
+    return conversations.pending(db, conversation_id)
 
 
 def _batches(

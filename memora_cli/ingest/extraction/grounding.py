@@ -2,6 +2,8 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
+from itertools import chain
 
 from memora_cli.ingest.extraction.gauge import gauge, word_gauge
 from memora_cli.store.conversations import Message, Role
@@ -44,10 +46,10 @@ def _numbers(text: str) -> list[str]:
 def _unlike(workspace: Workspace, statements: Sequence[str], evidence: Sequence[str]) -> str | None:
     passages = [one.strip() for text in evidence for one in sentences(text, 300) if one.strip()]
     by_words = word_gauge(workspace, [*statements, *passages])
-    for statement in dict.fromkeys(statements):
-        closest = sorted(passages, key=lambda passage: -by_words(statement, passage))[:_MOST_PASSAGES]
-        together = " ".join(closest)
-        alike = gauge(workspace, [statement, together, *closest])
-        if max(alike(statement, passage) for passage in (together, *closest)) < _SUPPORTED:
-            return statement
-    return None
+    closest = {}
+    for statement in statements:
+        near = sorted(passages, key=partial(by_words, statement), reverse=True)[:_MOST_PASSAGES]
+        closest[statement] = [*near, " ".join(near)]
+    alike = gauge(workspace, chain(closest, *closest.values()))
+    lacking = (one for one, near in closest.items() if all(alike(one, text) < _SUPPORTED for text in near))
+    return next(lacking, None)

@@ -83,7 +83,7 @@ def _against_store(workspace: Workspace, find: Find) -> Find:
             return find._replace(action=Action.NOTHING, target=other, doubt=None)
     for other, how in stances:
         if how is Stance.EXTENDS and other.status is Status.SUPPRESSED:
-            return find._replace(doubt=find.doubt or f"it repeats {other.uri}, which is suppressed")
+            return find._replace(doubt=find.doubt or "it repeats a memory that is suppressed")
         if how is Stance.EXTENDS:
             return find._replace(action=Action.UPDATE, target=other)
         if how and other.status is Status.ACTIVE:

@@ -55,13 +55,14 @@ class Reader:
     def read(self, messages: Part) -> Iterator[tuple[Batch, list[Find] | ModelError]]:
         """Each batch with its finds, or with the reason why it could not be read."""
         batches = [self._batch(part) for part in self._affordable(self._parts(messages))]
-        with ThreadPoolExecutor(
-            self._workspace.settings.cost_control.max_reflection_parallel_llm_calls
-        ) as pool:
-            replies = [pool.submit(self._ask, batch, extra=at > 0) for at, batch in enumerate(batches)]
+        parallel = self._workspace.settings.cost_control.max_reflection_parallel_llm_calls
+        with ThreadPoolExecutor(parallel) as pool:
+            # A lone call stays in this thread, where Ctrl-C ends it at once.
+            each = pool.map if len(batches) > 1 else map
+            replies = list(each(self._ask, batches, [batch is not batches[0] for batch in batches]))
         for batch, reply in zip(batches, replies, strict=True):
             try:
-                yield batch, self._finds(reply.result(), batch)
+                yield batch, self._finds(reply, batch) if isinstance(reply, str) else reply
             except ModelError as error:
                 yield batch, error
 
@@ -93,10 +94,13 @@ class Reader:
         known = known_for(self._workspace, self._conversation.scope, part)
         return Batch(part, [_clipped(message, _EARLIER_TOKENS) for message in earlier], known)
 
-    def _ask(self, batch: Batch, *, extra: bool) -> str:
+    def _ask(self, batch: Batch, extra: bool) -> str | ModelError:
         instructions = reflection.instructions(self._most, by_topic=self._strategy != "b")
-        with self._gate.reserve(Purpose.REFLECTION_BATCH) if extra else nullcontext():
-            reply = self._llm.complete(chat(instructions, reflection.question(batch)))
+        try:
+            with self._gate.reserve(Purpose.REFLECTION_BATCH) if extra else nullcontext():
+                reply = self._llm.complete(chat(instructions, reflection.question(batch)))
+        except ModelError as error:
+            return error
         if not extra:
             self.base_calls += 1
         return reply
@@ -104,6 +108,10 @@ class Reader:
     def _finds(self, reply: str, batch: Batch) -> list[Find]:
         workspace = self._workspace
         found = reflection.finds_in(reply, self._conversation, batch)
+        # What rests on the earlier messages alone is the business of the call that read those.
+        found = [
+            find for find in found if not find.messages or max(find.messages) >= batch.messages[0].number
+        ]
         if surplus := [find for find in found if find.action is not Action.NOTHING][self._most :]:
             workspace.notify(f"Left out {count(len(surplus), 'memory')} beyond extraction.max_memories.")
         found = [find for find in found if find not in surplus]

@@ -11,7 +11,7 @@ from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
 from memora_cli.text.tokens import analyse, is_identifier
 
-DOUBT = "found by a rule, not read by a model"
+DOUBT = "only a rule found it"
 
 _LONGEST = 400
 _FEWEST_WORDS = 2

@@ -18,6 +18,10 @@ CREATE TABLE finds (
     record TEXT NOT NULL
 ) STRICT;
 CREATE INDEX finds_by_target ON finds (target);
+-- An update carries the text of its target, which must not outlive a delete.
+CREATE TRIGGER forget_updates BEFORE DELETE ON memories BEGIN
+    DELETE FROM finds WHERE target = old.key AND action = 'update';
+END;
 
 -- Everything below is derived from what a memory says, and goes when that changes.
 
