@@ -126,6 +126,11 @@ def test_the_budget_is_named_and_nothing_unproven_is_offered(cli):
     assert (why["verdict"], why["proposals"]) == ("budget", [])
 
 
+def test_a_credential_in_the_prompt_never_becomes_a_term(cli, no_embedder):
+    cli("why", "heron with sk-abcdefghijklmnopqrstuvwx1234", URI, "--apply")
+    assert cli.json("get", URI)["terms"] == ["refund callback", "heron"]
+
+
 def test_a_prompt_without_words_gets_no_terms(cli):
     assert "No term from the prompt" in cli("why", "ok, thanks!", URI).text
 

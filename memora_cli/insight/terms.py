@@ -9,6 +9,7 @@ from memora_cli.errors import ModelError
 from memora_cli.memory import Memory
 from memora_cli.recall.likeness import cosine, likeness
 from memora_cli.store import vectors, words
+from memora_cli.text.secrets import MARK
 from memora_cli.text.tokens import Analysis, has_han, is_identifier
 from memora_cli.workspace import Workspace
 
@@ -21,6 +22,7 @@ def terms_from(workspace: Workspace, texts: Sequence[str], memory: Memory, most:
 
     A term brings its memory to every prompt that holds it, so pairs of words and identifiers come first.
     """
+    texts = [part for text in texts for part in text.split(MARK)]
     had = {term.casefold() for term in memory.terms}
     found: dict[str, tuple[str, ...]] = {}
     for text, analysis in zip(texts, workspace.models.analyse(texts), strict=True):

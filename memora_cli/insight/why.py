@@ -34,6 +34,8 @@ def explain(workspace: Workspace, request: Request, memory: Memory) -> Explanati
         raise ModelError(f"there is no recall to explain. {' '.join(recall.notices)}")
     for notice in recall.notices:
         workspace.notify(notice)
+    if not workspace.settings.recall_engine.top_k:
+        workspace.notify("recall_engine.top_k is 0, so nothing shows for any prompt.")
     candidate = candidate_for(memory, recall)
     verdict, detail = _excluded(request, memory) or _judged(candidate, recall)
     offered = [] if verdict == "shown" else proposals(workspace, request, memory, recall)
