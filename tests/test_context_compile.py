@@ -137,7 +137,7 @@ def test_an_agent_gives_its_tool_results_through_the_conversation(cli, compiled)
         {"role": "tool", "tool_call_id": "w1", "content": "晴"},
     ]
     cli("conversation", "add", "c", "Will it rain?")
-    cli("conversation", "import", "-", "--conversation", "c", stdin=json.dumps(exchange))
+    cli("conversation", "import", "-", "--conversation", "c", "--keep-tools", stdin=json.dumps(exchange))
     assert compiled("--conversation", "c")["messages"][-2:] == exchange
 
 
