@@ -14,7 +14,7 @@ from memora_cli.ingest.extraction.gauge import gauge
 
 TURNS = [
     (
-        "Which database should the order service use?\nPostgreSQL fits: you need transactions and JSON columns.",
+        "Which database should the order service use?\nPostgreSQL fits: you need transactions.",
         "好，订单服务就用 PostgreSQL 16，不用 MySQL。\n明白，订单服务的数据库定为 PostgreSQL 16。",
     ),
     (
@@ -26,7 +26,7 @@ TURNS = [
         "猫粮以后只买三文鱼的。\n好的，给 Mochi 只买三文鱼猫粮。",
     ),
     (
-        "The CI build keeps timing out on the lint step.\nESLint is scanning node_modules; add an ignore file.",
+        "The CI build keeps timing out on the lint step.\nESLint is scanning node_modules.",
         "ok do it\nDone. Lint now takes 20 seconds.",
     ),
     (
@@ -72,9 +72,7 @@ def report(memora: Memora, name: str, topics: Sequence[Sequence[str]]) -> None:
     for where, values in (("one topic", within), ("two topics", across)):
         low, median, high = quantiles(values)
         together = sum(value >= threshold for value in values)
-        print(
-            f"{name}, {where}: median {median:.2f} ({low:.2f} to {high:.2f}), {together}/{len(values)} together"
-        )
+        print(f"{name}, {where}: {median:.2f} ({low:.2f} to {high:.2f}), {together}/{len(values)} together")
 
 
 if __name__ == "__main__":

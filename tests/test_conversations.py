@@ -77,6 +77,7 @@ def test_list_filters_by_agent_user_and_scene(cli):
         (["add", "mine", "hi", "--role", "system"], "user or assistant"),
         (["add", "mine", " "], "empty"),
         (["add", "mine", "hi", "--at", "soon"], "not a date"),
+        (["add", "mine", "hi", "--at", "0001-01-01"], "year 1"),
         (["add", "new", "hi", "--scene", "party"], "direct or group"),
         (["add", "new", "--token-limit", "0"], "token limit"),
         (["add", " ", "hi"], "needs an id"),

@@ -296,6 +296,16 @@ def test_a_contradiction_is_never_taken_for_a_repetition(learn, old, new):
     assert (find["action"], find["target"]["content"]) == ("supersede", old)
 
 
+def test_words_scattered_through_a_memory_are_no_repetition(learn, cli):
+    cli("add", "The API timeout is 30 seconds, and the database timeout is 60 seconds.")
+    assert learn("The API timeout is 60 seconds.")["known"] == []
+
+
+def test_what_has_expired_can_be_learned_again(learn, cli):
+    cli("add", "The office is closed.", "--expires", "2020-01-01")
+    assert learn("The office is closed.")["count"] == 1
+
+
 @pytest.mark.parametrize(("how", "status"), [([], "archived"), (["--keep-both"], "active")])
 def test_replacing_what_a_person_wrote_waits_for_review(learn, cli, how, status):
     cli("add", "The order service uses PostgreSQL.", "--uri", "db://orders")

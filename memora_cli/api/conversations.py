@@ -19,7 +19,6 @@ from memora_cli.settings.project import project_of
 from memora_cli.store import conversations, erasing, finds, memories
 from memora_cli.store.conversations import Conversation, Message, Overview, Role
 from memora_cli.store.filters import Filter
-from memora_cli.text.dates import parse_time
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -179,7 +178,7 @@ def _message(role: str, text: str, speaker: str | None, at: datetime | str | Non
         raise InputError(f"a role is user or assistant, not {quoted(role)}.")
     if not (text := transcripts.said(text)):
         raise InputError("the message is empty. Give its text.")
-    return Message(Role(role), text, speaker or None, parse_time(str(at)) if at else None)
+    return Message(Role(role), text, speaker or None, transcripts.sent_at(str(at)) if at else None)
 
 
 def _bytes_of(path: Path) -> bytes:

@@ -93,10 +93,9 @@ def _affirmed_and_denied(text: str) -> tuple[str, str]:
 
 
 def _says_all_of(whole: Claim, part: Claim) -> bool:
-    rest = iter(whole.words)
-    in_order = all(word in rest for word in part.words)
+    unbroken = f" {' '.join(part.words)} " in f" {' '.join(whole.words)} "
     same_sense = part.affirmed <= whole.affirmed and part.denied <= whole.denied
-    return in_order and same_sense and part.qualifiers == whole.qualifiers
+    return unbroken and same_sense and part.qualifiers == whole.qualifiers
 
 
 def _turns_around(new: Claim, old: Claim) -> bool:

@@ -53,6 +53,13 @@ def said(text: str) -> str:
     return "" if text.startswith(_INTERRUPTION) else text
 
 
+def sent_at(text: str) -> datetime:
+    """Programs write the year 1 or 9999 for "no time", and those overflow in other zones."""
+    if not 1970 <= (moment := parse_time(text)).year < 9999:
+        raise InputError(f"no message was sent in the year {moment.year}. Give its real date.")
+    return moment
+
+
 def _entries(text: str) -> Iterator[Any]:
     whole = _parsed(text)
     # Not splitlines, which also breaks at U+2028 inside a string.
@@ -120,7 +127,7 @@ def _text(content: Any) -> str:
 def _time(entry: dict[str, Any]) -> datetime | None:
     if value := entry.get("timestamp") or entry.get("at") or entry.get("created_at"):
         with suppress(InputError):
-            return parse_time(str(value))
+            return sent_at(str(value))
     return None
 
 

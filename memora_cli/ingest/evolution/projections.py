@@ -6,7 +6,8 @@ from typing import NamedTuple
 from memora_cli.ingest.asking import chat
 from memora_cli.ingest.extraction.drafts import new_id
 from memora_cli.ingest.extraction.grounding import unsupported
-from memora_cli.memory import Collection, Memory, MemoryType, Status, utc_now
+from memora_cli.ingest.extraction.reconcile import expired
+from memora_cli.memory import Collection, Memory, MemoryType, Status
 from memora_cli.models.llm import Llm, parse_json
 from memora_cli.store import evolution
 from memora_cli.store.conversations import storable
@@ -98,7 +99,7 @@ def projected(workspace: Workspace, group: Group, llm: Llm | None) -> Projection
 
 
 def _live(memory: Memory) -> bool:
-    return memory.status is Status.ACTIVE and not (memory.expires_at and memory.expires_at <= utc_now())
+    return memory.status is Status.ACTIVE and not expired(memory)
 
 
 def _connected(relations: Sequence[Relation]) -> Iterator[dict[str, Memory]]:

@@ -32,9 +32,8 @@ def known_for(workspace: Workspace, scope: Scope, messages: Sequence[Message]) -
         one for text in texts for one in _nearby(workspace, text, scope) if one.likeness >= _WORTH_KNOWING
     ]
     near.sort(key=lambda one: -one.likeness)
-    return list({one.memory.id: one.memory for one in near if one.memory.status is Status.ACTIVE}.values())[
-        :_MOST_KNOWN
-    ]
+    active = {one.memory.id: one.memory for one in near if one.memory.status is Status.ACTIVE}
+    return list(active.values())[:_MOST_KNOWN]
 
 
 def reconciled(
@@ -59,7 +58,7 @@ def reconciled(
 def approved(db: Database, find: Find) -> Find:
     """A find that a person has accepted, set against the store as it is by now."""
     twin = memories.by_content(db, find.memory.content, find.memory.scope)
-    if twin and twin.status is Status.ACTIVE:
+    if twin and twin.status is Status.ACTIVE and not expired(twin):
         return find._replace(action=Action.NOTHING, target=twin, doubt=None)
     target = find.target and memories.by_id(db, find.target.id)
     if target and target.status is Status.ACTIVE:
@@ -67,11 +66,15 @@ def approved(db: Database, find: Find) -> Find:
     return Find(find.memory, find.messages)
 
 
+def expired(memory: Memory) -> bool:
+    return memory.expires_at is not None and memory.expires_at <= utc_now()
+
+
 def _against_store(workspace: Workspace, find: Find) -> Find:
     """The wording has the last word on a repetition, and the LLM on everything that it named a target for."""
     memory = find.memory
     twin = memories.by_content(workspace.db, memory.content, memory.scope)
-    if twin and twin.status is not Status.ARCHIVED:
+    if twin and twin.status is not Status.ARCHIVED and not expired(twin):
         return find._replace(action=Action.NOTHING, target=twin, doubt=None)
     if find.target:
         return find
@@ -108,8 +111,9 @@ def _objection(db: Database, find: Find, messages: Sequence[Message], settled: S
     cited = [message for message in messages if message.number in find.messages]
     if (last := finds.last_said(db, target.id)) and last > said_at(cited):
         return "it would replace a memory that was said later"
-    if any(one.target and one.target.id == target.id and one.action is not Action.NOTHING for one in settled):
-        return "another find replaces the same memory"
+    rivals = [one.target for one in settled if one.action is not Action.NOTHING]
+    if target in rivals or memories.by_id(db, target.id) != target:
+        return "something else has just changed the memory that it would replace"
     return None
 
 
