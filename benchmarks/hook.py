@@ -43,6 +43,7 @@ def main() -> None:
     hooks, baselines, blocks = [], [], 0
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(MEMORA_HOME=home, MEMORA_WORKER__ENABLED="true")
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         timed(MEMORA, "import", memories)
         timed(MEMORA, "recall", "预热 warm up", "--no-log")
         for number, prompt in enumerate(prompts):  # in turns, so that both meet the same load

@@ -228,6 +228,13 @@ def test_here_writes_personal_settings_that_git_does_not_see(cli, user, reposito
     assert not files[0].parent.exists()
 
 
+def test_disconnect_stops_hiding_a_file_of_the_users_from_git(cli, repository):
+    put(repository / ".codex" / "config.toml", 'model = "big"\n')
+    for command in ("connect", "disconnect"):
+        cli("agent", command, "codex", "--here")
+    assert git("status", "--porcelain") == "?? .codex/\n"
+
+
 def test_here_refuses_a_file_that_the_team_shares(cli, repository):
     put(repository / ".codex" / "config.toml", 'model = "big"\n')
     git("add", "..")

@@ -44,7 +44,10 @@ def connect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bo
         command = launch.hook_command(workspace.paths, hook, agent)
         _add_hook(hooks, event, {"type": "command", "command": command, "timeout": timeout})
     _add_server(servers, host, _server_entry(workspace, agent))
-    return _save(host, hooks, servers, dry_run, list(_left_to_do(workspace, host, hooks, servers)))
+    wiring = _wiring(host, hooks, servers, dry_run, list(_left_to_do(workspace, host, hooks, servers)))
+    if not dry_run:
+        _save(host, hooks, servers, connected=True)
+    return wiring
 
 
 def disconnect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bool = False) -> Wiring:
@@ -60,7 +63,10 @@ def disconnect(workspace: Workspace, agent: str, *, here: bool = False, dry_run:
     if _is_connected(hosts.host(agent, None if here else project_root(workspace)), besides=host):
         flag, where = ("", "everywhere") if here else (" --here", "in this project")
         to_do.append(f"It is still connected {where}: `memora agent disconnect {agent}{flag}`.")
-    return _save(host, hooks, servers, dry_run, to_do)
+    wiring = _wiring(host, hooks, servers, dry_run, to_do)
+    if not dry_run:
+        _save(host, hooks, servers, connected=False)
+    return wiring
 
 
 def project_root(workspace: Workspace) -> Path:
@@ -133,19 +139,21 @@ def _refuse_shared_files(host: Host) -> None:
             )
 
 
-def _save(host: Host, hooks: Document, servers: Document, dry_run: bool, to_do: list[str]) -> Wiring:
+def _wiring(host: Host, hooks: Document, servers: Document, dry_run: bool, to_do: list[str]) -> Wiring:
     files = [
         FileChange(hooks.path, "hooks", hooks.outcome),
         FileChange(servers.path, "MCP server", servers.outcome),
     ]
-    if not dry_run:
-        hooks.save()
-        servers.save()
-        if host.root:
-            git.exclude(host.root, host.files_in_project)
-            with suppress(OSError):
-                host.hooks_file.parent.rmdir()  # if it held nothing but ours
     return Wiring(host.name, files, dry_run, to_do)
+
+
+def _save(host: Host, hooks: Document, servers: Document, *, connected: bool) -> None:
+    hooks.save()
+    servers.save()
+    if host.root:
+        git.exclude(host.root, host.files_in_project, undo=not connected)
+        with suppress(OSError):
+            host.hooks_file.parent.rmdir()  # if it held nothing but ours
 
 
 def _is_connected(host: Host, *, besides: Host) -> bool:

@@ -13,8 +13,8 @@ def is_tracked(root: Path, file: Path) -> bool:
     return bool(_git(root, "ls-files", "--", str(file)))
 
 
-def exclude(root: Path, files: Sequence[Path]) -> None:
-    """Have this clone ignore those of the files that exist, and drop our lines for the others."""
+def exclude(root: Path, files: Sequence[Path], *, undo: bool) -> None:
+    """Have this clone ignore the files, or drop the lines that we wrote for that."""
     if not (place := _git(root, "rev-parse", "--git-path", "info/exclude")):
         return
     path = root / place
@@ -24,7 +24,7 @@ def exclude(root: Path, files: Sequence[Path]) -> None:
         return  # rewriting it could garble its other lines
     for file in files:
         lines = f"{_MARK}\n/{file.relative_to(root).as_posix()}\n"
-        if not file.exists():
+        if undo:
             text = text.replace(lines, "")
         elif not _git(root, "check-ignore", "--", str(file)):
             text += lines if text.endswith("\n") or not text else f"\n{lines}"

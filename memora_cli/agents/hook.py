@@ -8,15 +8,16 @@ from contextlib import suppress
 
 from memora_cli.agents import faults
 from memora_cli.agents.event import Call, parse_call, read_event
-from memora_cli.errors import InputError, MemoraError
-from memora_cli.models.deadline import Task
+from memora_cli.errors import InputError, MemoraError, ModelLate
+from memora_cli.models.deadline import Deadline
 
 _WORKING_SHARE = 0.95
-"""Of the deadline. The rest is for starting and ending the interpreter."""
+"""Of the deadline. The rest is for noting that it has passed."""
 
 
 def main(arguments: Sequence[str]) -> int:
-    started = time.monotonic()
+    is_own_process = sys.stdout is sys.__stdout__  # a program that swaps the streams is only calling us
+    started = time.monotonic() - (time.process_time() if is_own_process else 0)
     call = parse_call(arguments)
     try:
         _run(call, started)
@@ -24,7 +25,7 @@ def main(arguments: Sequence[str]) -> int:
         _report(call, str(error))
     except Exception as error:
         _report(call, f"{type(error).__name__}: {error}")
-    if sys.stdout is sys.__stdout__:  # a program that has put in streams of its own is only calling us
+    if is_own_process:
         os._exit(0)  # an orderly exit would wait for work that is late
     return 0
 
@@ -46,12 +47,11 @@ def _run(call: Call, started: float) -> None:
         with memora:
             return Hook(memora, call, read_event(stdin, call.hook), stdout, deadline).respond()
 
-    task = Task(work)
-    if not task.wait(deadline - time.monotonic()):
-        raise MemoraError(
-            f"it passed recall.safety.timeout_ms ({timeout_ms}). Raise that if this is frequent."
-        )
-    if notices := task.result():
+    try:
+        notices = Deadline(deadline - time.monotonic(), "the hook").run(work)
+    except ModelLate:
+        notices = [f"it passed recall.safety.timeout_ms ({timeout_ms}). Raise that if this is frequent."]
+    if notices:
         _report(call, " ".join(notices))
 
 

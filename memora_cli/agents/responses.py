@@ -10,6 +10,7 @@ from typing import TextIO
 from memora_cli.agents import background
 from memora_cli.agents.event import EVENTS, Call, Event
 from memora_cli.api import Memora
+from memora_cli.errors import ModelLate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
 from memora_cli.recall.citations import cited
 from memora_cli.store import log, sessions
@@ -47,6 +48,8 @@ class Hook:
         recall = record(workspace, recall, session or None)
         if session:
             sessions.give(workspace.db, session, [one.source for one in recall.shown])
+        if recall.outcome == "skipped":
+            raise ModelLate  # its own notice would name the shortened deadline
         if recall.outcome == "degraded":
             background.mend(workspace, self.call.settings)
             if workspace.settings.embedding.provider == "none":
