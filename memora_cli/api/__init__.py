@@ -103,12 +103,13 @@ class Memora:
         headroom: int | None = None,
         top_k: int | None = None,
         known: Sequence[str] = (),
+        asked: bool = False,
         log: bool = True,
     ) -> "Recall":
         """The few memories that help with a prompt, and the reason for every verdict.
 
-        `tools` says that the caller's model has the memory tool, `headroom` how many characters its
-        context has room for, and `known` the ids of memories that it already has.
+        `tools` says that the caller's model has the memory tool, and `asked` that it has just called it.
+        `headroom` is the room in its context, in characters, and `known` the ids of memories it has.
         """
         from memora_cli.api.recalling import clock_of, recall, types_of
         from memora_cli.recall.request import Request
@@ -124,6 +125,7 @@ class Memora:
             headroom=headroom,
             top_k=top_k,
             known=frozenset(known),
+            asked=asked,
         )
         return recall(self.workspace, request, log=log)
 

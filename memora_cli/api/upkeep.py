@@ -3,6 +3,7 @@
 from memora_cli.ingest import indexing
 from memora_cli.insight.health import Health, examine
 from memora_cli.models.service import ModelInfo
+from memora_cli.recall.calibration import calibration
 from memora_cli.workspace import Workspace
 
 
@@ -18,9 +19,16 @@ class Upkeep:
         """Derive views, vectors, words and graph again. Returns the number of memories."""
         return indexing.reindex(self._workspace)
 
+    def fill_vectors(self) -> int:
+        """Embed only the views that lack a vector. Returns their number."""
+        return indexing.fill_vectors(self._workspace)
+
     def pull_model(self, *, reranker: bool = False) -> ModelInfo:
         """Download and prepare the embedder or the reranker, or verify and repair it."""
-        return self._workspace.models.pull(reranker=reranker)
+        pulled = self._workspace.models.pull(reranker=reranker)
+        if not reranker:
+            calibration(self._workspace)
+        return pulled
 
     def list_models(self) -> list[ModelInfo]:
         return self._workspace.models.installed()

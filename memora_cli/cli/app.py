@@ -10,7 +10,7 @@ import typer
 from typer.core import TyperGroup
 
 from memora_cli.cli import shared, terminal
-from memora_cli.errors import MemoraError
+from memora_cli.errors import InputError, MemoraError
 from memora_cli.version import __version__
 
 PANELS = {
@@ -116,6 +116,9 @@ def main(arguments: Sequence[str]) -> int:
     except MemoraError as error:
         terminal.complain("failed" if error.exit_code == 1 else "error", str(error))
         return error.exit_code
+    except OverflowError:
+        terminal.complain("error", "a number or a date in the arguments is out of range. Give a nearer one.")
+        return InputError.exit_code
     except OSError as error:
         terminal.complain("error", f"{error.filename or 'output'}: {error.strerror or error}.")
         return MemoraError.exit_code

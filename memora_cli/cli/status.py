@@ -33,14 +33,21 @@ def status(
 
 
 @app.command()
-def reindex(ctx: typer.Context) -> None:
+def reindex(
+    ctx: typer.Context,
+    missing: Annotated[
+        bool, typer.Option("--missing", help="Only fill in the vectors that are missing.")
+    ] = False,
+) -> None:
     """Rebuild views, vectors, words and graph. Run again, it resumes.
 
     Example: memora reindex
     """
     with open_memora(ctx) as memora:
-        done = memora.upkeep.reindex()
-    show(ctx, {"memories": done}, lambda _: terminal.say(f"Reindexed {count(done, 'memory')}."))
+        done = {"views": memora.upkeep.fill_vectors()} if missing else {"memories": memora.upkeep.reindex()}
+    [number] = done.values()
+    said = f"Embedded {count(number, 'view')}." if missing else f"Reindexed {count(number, 'memory')}."
+    show(ctx, done, lambda _: terminal.say(said))
 
 
 def _print(health: "Health") -> None:

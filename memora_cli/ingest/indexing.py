@@ -7,7 +7,8 @@ from typing import NamedTuple
 from memora_cli.errors import ModelError, StoreError
 from memora_cli.ingest.views import entry_of, texts_to_analyse
 from memora_cli.memory import Memory
-from memora_cli.store import index, memories, vectors
+from memora_cli.recall.calibration import calibration
+from memora_cli.store import index, memories, sketches, vectors
 from memora_cli.store.database import Database
 from memora_cli.workspace import Workspace
 
@@ -27,6 +28,7 @@ class Prepared(NamedTuple):
         usable = self.vectors if self.embedder and vectors.claim(db, self.embedder) else {}
         for memory_id in memory_ids:
             index.put(db, memory_id, self.entries[memory_id], usable)
+        sketches.complete(db)
 
 
 def prepare(workspace: Workspace, batch: Sequence[Memory]) -> Prepared:
@@ -43,6 +45,7 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> Prepared:
     entries = {memory.id: entry_of(memory, analysed, generated.get(memory.id, ())) for memory in batch}
     try:
         embedder = workspace.embedder()
+        calibration(workspace)  # now, since a hook has no time for it
         found = _embed(workspace, [view.text for entry in entries.values() for view in entry.views])
     except ModelError as error:
         if workspace.settings.embedding.provider != "none":
@@ -53,13 +56,19 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> Prepared:
 
 def catch_up(workspace: Workspace) -> None:
     """Fill in one batch of the vectors that are missing, if an embedder is at hand by now."""
-    db = workspace.db
     with suppress(ModelError, StoreError):  # recall says what is still missing
-        embedder = workspace.embedder()
-        found = _embed(workspace, vectors.pending(db, BATCH))
-        with db.write(wait_ms=_CATCH_UP_WAIT_MS):
-            if vectors.claim(db, embedder):
-                vectors.fill(db, found)
+        _fill_batch(workspace, _CATCH_UP_WAIT_MS)
+
+
+def fill_vectors(workspace: Workspace) -> int:
+    """Embed the views that lack a vector, and return how many did. Each batch lands by itself."""
+    workspace.embedder()
+    calibration(workspace)
+    total = vectors.count_pending(workspace.db)
+    while waiting := vectors.count_pending(workspace.db):
+        workspace.progress("Embedding", max(0, total - waiting), total)
+        _fill_batch(workspace)
+    return total
 
 
 def reindex(workspace: Workspace) -> int:
@@ -88,8 +97,19 @@ def reindex(workspace: Workspace) -> int:
             # Whoever changed a memory in the meantime has indexed it too.
             now = memories.by_ids(db, batch)
             prepared.store(db, [memory_id for memory_id in now if now[memory_id] == batch[memory_id]])
+    with db.write():
+        sketches.clear(db)  # their centre has moved as the store grew
+        sketches.complete(db)
     workspace.progress("Indexing", len(ids), len(ids))
     return len(ids)
+
+
+def _fill_batch(workspace: Workspace, wait_ms: int | None = None) -> None:
+    db, embedder = workspace.db, workspace.embedder()
+    found = _embed(workspace, vectors.pending(db, BATCH))
+    with db.write(wait_ms=wait_ms):
+        if vectors.claim(db, embedder):
+            vectors.fill(db, found)
 
 
 def _embed(workspace: Workspace, texts: Sequence[str]) -> dict[str, bytes]:

@@ -41,7 +41,12 @@ def pointer(candidate: Candidate) -> str:
 
 def inert(text: str) -> str:
     """Text that can neither close the block nor, being indented, pass for another entry."""
-    return _LINE_BREAK.sub("\n  ", _OUR_TAG.sub("&lt;", printable(text)))
+    return _LINE_BREAK.sub("\n  ", escaped(text))
+
+
+def escaped(text: str) -> str:
+    """Text that cannot open or close a block."""
+    return _OUR_TAG.sub("&lt;", printable(text))
 
 
 def text_of(candidate: Candidate, routing: Routing, share: float = 1.0) -> str:

@@ -1,13 +1,14 @@
 """How alike two stored texts are, on a scale that means the same under every embedder."""
 
-from array import array
-from operator import mul
 from typing import NamedTuple
 
 from memora_cli.memory import Memory, Status
+from memora_cli.recall.calibration import calibration, cosine
 from memora_cli.store import memories, nearest, vectors
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
+
+__all__ = ["Similar", "cosine", "likeness", "similar", "similar_to_vector"]
 
 
 class Similar(NamedTuple):
@@ -15,19 +16,15 @@ class Similar(NamedTuple):
     likeness: float
 
 
-def cosine(one: bytes, other: bytes) -> float:
-    return float(sum(map(mul, array("f", one), array("f", other))))
-
-
 def likeness(workspace: Workspace, cosine: float) -> float:
     """0 for the cosine that unrelated texts get from this embedder, and 1 for the same text."""
-    unrelated = 0.70
+    unrelated = min(calibration(workspace).unrelated_notes, 0.95)
     return (cosine - unrelated) / (1 - unrelated)
 
 
 def similar_to_vector(workspace: Workspace, vector: bytes, only: Filter, limit: int = 5) -> list[Similar]:
     """The memories most like an embedded text, best first."""
-    near = nearest.nearest(workspace.db, vector, only, limit)
+    near = nearest.nearest(workspace.db, [vector], only, limit)
     found = memories.by_ids(workspace.db, [one.memory_id for one in near])
     return [
         Similar(found[one.memory_id], likeness(workspace, one.cosine))

@@ -1,55 +1,54 @@
 """Merging the stages' findings into one ranking."""
 
-import math
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
+from memora_cli.recall import scale
 from memora_cli.recall.bonuses import bonuses, final
+from memora_cli.recall.meaning import vagueness
 from memora_cli.recall.query import Query
-from memora_cli.recall.result import Candidate, Hits
+from memora_cli.recall.result import Candidate, Hit, Hits
+from memora_cli.recall.scale import MAX_RELEVANCE, WITH_MEANING, WORDS_ALONE, Scale
+from memora_cli.recall.signals import Measured, measure
 from memora_cli.recall.turn import Turn
 from memora_cli.settings.schema import Settings
-from memora_cli.store import memories, nearest
+from memora_cli.store import graph
+from memora_cli.text.tokens import is_filler
 
-MAX_RELEVANCE = 0.91
-"""Leaves room for the bonuses, so that strong matches don't all tie at 1."""
+__all__ = ["MAX_RELEVANCE", "in_order", "merge"]
+
+_LENDERS, _LENDING_FLOOR = 10, 20
+_TURNS = {2: 1.0, -1: 0.5}
+"""An answer follows its question, so the two turns after a match get more than the one before."""
 
 
-def stage_weights(settings: Settings) -> dict[str, float]:
-    weights = settings.recall.weights
-    return {
-        "exact": weights.w_exact,
-        "glossary": weights.w_glossary_semantic,
-        "semantic": weights.w_dense,
-        "lexical": weights.w_lexical,
-    }
+class _Weigher(NamedTuple):
+    emphasis: Mapping[str, float]
+
+    def scale_of(self, one: Measured) -> Scale:
+        return WITH_MEANING if one.cosine is not None and self.emphasis["semantic"] else WORDS_ALONE
+
+    def evidence(self, one: Measured) -> dict[str, float]:
+        return self.scale_of(one).weigh(one.signals, self.emphasis)
 
 
 def merge(turn: Turn, query: Query, found: Mapping[str, Hits]) -> list[Candidate]:
-    """Score every memory that a stage found, and order them."""
-    db, weights = turn.workspace.db, stage_weights(turn.settings)
-    stored = memories.by_ids(db, {memory_id for hits in found.values() for memory_id in hits})
-    cosines: dict[str, float] = {}
-    for near in (one for vector in query.vectors for one in nearest.cosines(db, vector, stored)):
-        if near.kind != "term":
-            cosines[near.memory_id] = max(near.cosine, cosines.get(near.memory_id, -1))
+    """Score every memory that a stage found, and the turns beside the best of them, and order them."""
+    weigher = _Weigher(scale.emphasis(turn.settings))
+    measured = measure(turn.workspace.db, query, found, {key for hits in found.values() for key in hits})
+    if turn.settings.graph_memory.enabled and any(one.memory.conversation for one in measured.values()):
+        found = {**found, "expanded": _add_neighbours(turn, query, found, measured, weigher)}
+    prompt = {"filler": float(all(map(is_filler, query.words)))} | (vagueness(query) if query.vectors else {})
     candidates = []
-    for memory in stored.values():
-        hits = {stage: found[stage][memory.id] for stage in found if memory.id in found[stage]}
-        pre = {stage: hit.score for stage, hit in hits.items()}
-        cosine = cosines.get(memory.id)
-        parts = {
-            "exact": weights["exact"] * 7 * pre.get("exact", 0) ** 4,
-            "glossary": weights["glossary"] * 40 * max(0, pre.get("glossary", 0) - 0.85),
-            "semantic": weights["semantic"] * 100 * (cosine - 0.78) if cosine else 0.0,
-            "lexical": weights["lexical"] * (15 if cosine else 30) * pre.get("lexical", 0),
+    for used in (WORDS_ALONE, WITH_MEANING):  # both, while some memories still lack their vectors
+        evidence = {
+            key: weigher.evidence(one) for key, one in measured.items() if weigher.scale_of(one) is used
         }
-        odds = sum(parts.values()) - 1.6 - (0 if query.words else 6)
-        relevance = MAX_RELEVANCE / (1 + math.exp(-odds))
-        parts |= bonuses(memory, turn.settings.recall, turn.request.now)
-        score = final(relevance, parts)
-        candidates.append(
-            Candidate(memory.id, memory.uri, score, relevance, parts, hits, cosine, memory=memory)
-        )
+        if evidence:
+            turn.bar = used.bar_for(
+                prompt, sorted((sum(one.values()) for one in evidence.values()), reverse=True)
+            )
+        candidates += [_scored(turn, measured[key], evidence[key], found) for key in evidence]
     return in_order(candidates, found, turn.settings)
 
 
@@ -63,3 +62,41 @@ def in_order(
             for rank, memory_id in enumerate(hits, 1):
                 fused[memory_id] = fused.get(memory_id, 0) + 1 / (settings.recall.fusion.rrf_k + rank)
     return sorted(candidates, key=lambda one: (-fused[one.id], -one.score, one.source.priority, one.uri))
+
+
+def _scored(turn: Turn, one: Measured, evidence: dict[str, float], found: Mapping[str, Hits]) -> Candidate:
+    memory = one.memory
+    relevance = scale.relevance(sum(evidence.values()) - sum(turn.bar.values()))
+    parts = scale.shares(relevance, evidence) | bonuses(memory, turn.settings.recall, turn.request.now)
+    hits = {stage: found[stage][memory.id] for stage in found if memory.id in found[stage]}
+    score = final(relevance, parts)
+    return Candidate(
+        memory.id, memory.uri, score, relevance, parts, hits, one.cosine, evidence, memory=memory
+    )
+
+
+def _add_neighbours(
+    turn: Turn, query: Query, found: Mapping[str, Hits], measured: dict[str, Measured], weigher: _Weigher
+) -> Hits:
+    """Let the best matches lend some of their lead to the turns beside them in their conversation."""
+    db = turn.workspace.db
+    totals = {key: sum(weigher.evidence(one).values()) for key, one in measured.items()}
+    ranked = sorted(totals, key=lambda key: (-totals[key], measured[key].memory.uri))
+    floor = weigher.scale_of(measured[ranked[0]]).at_rank([totals[key] for key in ranked], _LENDING_FLOOR)
+    loans = [
+        (other, share * (totals[key] - floor), measured[key].memory.uri)
+        for key in ranked[:_LENDERS]
+        if measured[key].memory.conversation and totals[key] > floor
+        for steps, share in _TURNS.items()
+        for other in graph.adjacent(db, key, turn.request.only, steps)
+    ]
+    measured |= measure(db, query, found, {other for other, _, _ in loans} - measured.keys())
+    hits: Hits = {}
+    for other, amount, lender in sorted(loans, key=lambda loan: -loan[1]):
+        if other in measured:
+            signals = measured[other].signals
+            signals["neighbours"] = signals.get("neighbours", 0) + amount
+            hits.setdefault(
+                other, Hit(amount / totals[ranked[0]], "turn", (f"{lender} → same conversation",))
+            )
+    return hits

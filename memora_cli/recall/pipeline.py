@@ -12,15 +12,17 @@ from memora_cli.errors import InputError, ModelError, ModelLate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
 from memora_cli.models.gate import Gate
 from memora_cli.recall import stages
+from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend
 from memora_cli.recall.intent import classify
-from memora_cli.recall.merge import in_order, merge, stage_weights
+from memora_cli.recall.merge import in_order, merge
 from memora_cli.recall.query import Query, Window, windows
 from memora_cli.recall.request import Request
 from memora_cli.recall.rerank import rerank
 from memora_cli.recall.result import Candidate, Hits, Reading, Recall
 from memora_cli.recall.rewrite import rewrite
 from memora_cli.recall.routing import leaves_it_to_the_tool, route
+from memora_cli.recall.scale import stage_weights
 from memora_cli.recall.select import select
 from memora_cli.recall.turn import Turn
 from memora_cli.store import vectors
@@ -29,15 +31,15 @@ from memora_cli.text.secrets import redact
 from memora_cli.text.tokens import has_han
 from memora_cli.workspace import Workspace
 
-_BY_WORDS = {"exact": stages.exact, "lexical": stages.lexical}
-_BY_MEANING = {"glossary": stages.glossary, "semantic": stages.semantic}
+_BY_WORDS: dict[str, stages.Stage] = {"exact": stages.exact, "lexical": stages.lexical}
+_BY_MEANING: dict[str, stages.Stage] = {"glossary": stages.glossary, "semantic": stages.semantic}
 _EMBEDDING_SHARE = 0.8
 """Of the time that remains, so that a late embedder leaves enough to answer from words."""
 
 
 def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Recall:
     """Recall for one prompt. Nothing is logged here. Pass a gate to share a turn's allowance."""
-    turn = Turn(workspace, request._replace(prompt=_checked(request.prompt)), gate)
+    turn = Turn(workspace, request._replace(prompt=checked(request.prompt)), gate)
     settings, request = turn.settings, turn.request
     safety = settings.recall.safety
     intent = classify(" ".join(windows(request.prompt, safety.max_query_chars, safety.max_query_windows)))
@@ -71,7 +73,13 @@ def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Rec
 
 def _answer(turn: Turn, result: Recall) -> Recall:
     query, candidates = rank(turn)
-    with turn.clock.step("rerank"):
+    remarks: tuple[str, ...] = ()
+    bar = turn.bar
+    if turn.settings.memory_evolution.on or turn.settings.extraction.persona_interpretation:
+        from memora_cli.recall.evolution import with_derived
+
+        candidates, remarks = with_derived(turn, candidates, lambda other: _search_again(other, query))
+    with turn.clock.step("rerank", counts=not turn.workspace.patient):
         candidates, reranker = rerank(turn, query, candidates)
     with turn.clock.step("select"):
         confidence = (
@@ -86,7 +94,9 @@ def _answer(turn: Turn, result: Recall) -> Recall:
         candidates=tuple(candidates),
         block=block,
         budget_used=len(block),
+        bar=bar,
         reranker=reranker,
+        remarks=remarks,
     )
 
 
@@ -97,12 +107,14 @@ def rank(turn: Turn) -> tuple[Query, list[Candidate]]:
     with clock.step("query"):
         texts, intent, period = rewrite(turn)
         analyses = turn.workspace.models.analyse(texts, timeout=clock.remaining)
-        query = Query(turn.request.prompt, tuple(map(Window, texts, analyses)), intent, period)
+        # To an embedder, Traditional characters are another language.
+        twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
+        query = Query(turn.request.prompt, (*map(Window, texts, analyses), *twins), intent, period)
     with turn.workspace.db.until(clock.deadline):
         found = _search(turn, query, _BY_WORDS)
     if not clock.remaining:
         raise TimeoutError
-    if has_embedder:
+    if has_embedder and query.windows:
         query, by_meaning = _search_by_meaning(turn, query)
         found |= by_meaning
     with clock.step("merged"):
@@ -113,7 +125,8 @@ def rank(turn: Turn) -> tuple[Query, list[Candidate]]:
     return query, candidates
 
 
-def _checked(prompt: str) -> str:
+def checked(prompt: str) -> str:
+    """The prompt as it is searched for and logged: within the limit, and without credentials."""
     encoded = prompt.encode(errors="replace")
     if len(encoded) > MAX_TEXT_BYTES:
         raise InputError(f"the prompt is {len(encoded):,} bytes, and the limit is 1 MB. Give a part of it.")
@@ -128,6 +141,7 @@ def _load_models(turn: Turn) -> bool:
         try:
             workspace.embedder()
             workspace.models.load(han=han)
+            calibration(workspace, None if workspace.patient else turn.clock.remaining * _EMBEDDING_SHARE)
         except ModelError as error:
             turn.degrade(f"Recalled from words alone: {error}")
             if han and workspace.patient:
@@ -146,13 +160,18 @@ def _search_by_meaning(turn: Turn, query: Query) -> tuple[Query, dict[str, Hits]
         with clock.step("embed"):
             texts = [window.text for window in query.windows]
             timeout = clock.remaining * _EMBEDDING_SHARE
-            embedded = query.embedded(turn.workspace.models.embed(texts, query=True, timeout=timeout))
+            found = turn.workspace.models.embed(texts, query=True, timeout=timeout)
+            embedded = query.embedded(found, calibration(turn.workspace))
         with suppress(TimeoutError), turn.workspace.db.until(clock.deadline):
             return embedded, _search(turn, embedded, _BY_MEANING)
     except ModelError as error:
         reason = str(error)
     turn.degrade(f"Recalled from words alone: {reason}")
     return query, {}
+
+
+def _search_again(turn: Turn, query: Query) -> list[Candidate]:
+    return merge(turn, query, _search(turn, query, _BY_WORDS | (_BY_MEANING if query.vectors else {})))
 
 
 def _search(turn: Turn, query: Query, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:

@@ -2,9 +2,10 @@
 
 from typing import NamedTuple
 
+from memora_cli.recall.calibration import Calibration
 from memora_cli.recall.result import Reading
 from memora_cli.text.periods import Period
-from memora_cli.text.tokens import Analysis
+from memora_cli.text.tokens import Analysis, han_share
 
 _WORDS_IN_TRACE = 40
 
@@ -15,6 +16,8 @@ class Window(NamedTuple):
     text: str
     analysis: Analysis
     vector: bytes | None = None
+    pointed: bytes | None = None
+    """The vector less what all prompts share, which is the one searched with."""
 
 
 class Query(NamedTuple):
@@ -23,6 +26,8 @@ class Query(NamedTuple):
     """Parts of the prompt, then whatever rewriting added."""
     intent: str = "lookup"
     period: Period | None = None
+    calibration: Calibration | None = None
+    """Of the embedder, once the windows have vectors."""
 
     @property
     def words(self) -> dict[str, str]:
@@ -31,12 +36,27 @@ class Query(NamedTuple):
         return {word: analysis.spelled.get(word, word) for analysis in analyses for word in analysis.words}
 
     @property
+    def grams(self) -> list[str]:
+        return list({gram: None for window in self.windows for gram in window.analysis.grams})
+
+    @property
+    def han_share(self) -> float:
+        return han_share(" ".join(window.text for window in self.windows))
+
+    @property
     def vectors(self) -> list[bytes]:
         return [window.vector for window in self.windows if window.vector]
 
-    def embedded(self, vectors: list[bytes]) -> "Query":
-        pairs = zip(self.windows, vectors, strict=True)
-        return self._replace(windows=tuple(window._replace(vector=vector) for window, vector in pairs))
+    @property
+    def pointed(self) -> list[bytes]:
+        return [window.pointed for window in self.windows if window.pointed]
+
+    def embedded(self, vectors: list[bytes], calibration: Calibration) -> "Query":
+        windows = (
+            window._replace(vector=vector, pointed=calibration.pointed(vector, han_share(window.text)))
+            for window, vector in zip(self.windows, vectors, strict=True)
+        )
+        return self._replace(windows=tuple(windows), calibration=calibration)
 
     def reading(self) -> Reading:
         period = self.period and f"{self.period.start:%Y-%m-%d} until {self.period.end:%Y-%m-%d}"

@@ -24,11 +24,15 @@ class Request(NamedTuple):
     top_k: int | None = None
     known: frozenset[str] = frozenset()
     """Ids of memories that the caller already has, and that needn't show again."""
+    asked: bool = False
+    """The model called the memory tool itself, so tool_first has nobody to leave it to."""
+    within: Filter | None = None
+    """Replaces the filter that scope, types and the clock would make."""
 
     @property
     def only(self) -> Filter:
         """The memories that may be recalled."""
-        return Filter(
+        return self.within or Filter(
             asker=self.scope,
             statuses=(Status.ACTIVE,),
             types=self.types,

@@ -1,14 +1,13 @@
 """The last ordering of the best candidates. Whatever a strategy lacks, MMR stands in."""
 
 import math
-from array import array
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from operator import mul
 
 from memora_cli.errors import ModelError
 from memora_cli.models.gate import Purpose
 from memora_cli.recall.excerpt import excerpt
+from memora_cli.recall.likeness import cosine, likeness
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate
 from memora_cli.recall.turn import Turn
@@ -18,8 +17,8 @@ Step = Callable[[Turn, Query, list[Candidate]], list[Candidate]]
 
 _MMR_BALANCE = 0.7
 _MMR_PICKS = 20
-_DISTINCT_COSINE = 0.9
-"""Texts on one subject reach this and still say different things. Beyond it they repeat each other."""
+_DISTINCT = 0.67
+"""Texts on one subject reach this likeness and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
 _CROSS_ENCODER_WEIGHT = 0.3
 _CROSS_ENCODER_CHARS = 600
@@ -45,11 +44,11 @@ def rerank(turn: Turn, query: Query, candidates: list[Candidate]) -> tuple[list[
         except ModelError as error:
             turn.downgrades.append(f"{name} rerank left out: {error}")
     if not done:
-        best, done = _mmr(turn, best), ["mmr"]
+        best, done = _mmr(turn, query, best), ["mmr"]
     return best + rest, " + ".join(done)
 
 
-def _mmr(turn: Turn, candidates: list[Candidate]) -> list[Candidate]:
+def _mmr(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidate]:
     """Among those that could show, put one that repeats a better one behind one that adds something."""
     threshold = turn.settings.recall.display.min_display_score
     waiting = [one for one in candidates if one.score >= threshold]
@@ -57,7 +56,7 @@ def _mmr(turn: Turn, candidates: list[Candidate]) -> list[Candidate]:
     merit = dict(
         zip((one.id for one in waiting), sorted((one.score for one in waiting), reverse=True), strict=True)
     )
-    gists = {key: array("f", vector) for key, vector in vectors.gists(turn.workspace.db, merit).items()}
+    gists = vectors.gists(turn.workspace.db, merit) if query.vectors else {}
     repeats = dict.fromkeys(merit, 0.0)
     chosen: list[Candidate] = []
     while len(waiting) > 1 and len(chosen) < _MMR_PICKS:
@@ -67,8 +66,9 @@ def _mmr(turn: Turn, candidates: list[Candidate]) -> list[Candidate]:
         chosen.append(pick)
         waiting = [one for one in waiting if one is not pick]
         for other in waiting:
-            cosine = sum(map(mul, gists.get(pick.id, ()), gists.get(other.id, ())))
-            repeats[other.id] = max(repeats[other.id], (cosine - _DISTINCT_COSINE) / (1 - _DISTINCT_COSINE))
+            if pick.id in gists and other.id in gists:
+                alike = likeness(turn.workspace, cosine(gists[pick.id], gists[other.id]))
+                repeats[other.id] = max(repeats[other.id], (alike - _DISTINCT) / (1 - _DISTINCT))
     reordered = iter(chosen + waiting)
     return [next(reordered) if one.id in merit else one for one in candidates]
 

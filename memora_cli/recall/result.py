@@ -34,9 +34,11 @@ class Candidate:
     relevance: float
     """The score without its bonuses."""
     parts: Mapping[str, float]
-    """What each signal and bonus contributed."""
+    """The share of the score that each stage and bonus accounts for."""
     hits: Mapping[str, Hit]
     cosine: float | None = None
+    evidence: Mapping[str, float] = field(default_factory=dict)
+    """What each signal counts towards the recall's bar."""
     rank: int = 0
     status: str = "withheld"
     """`shown`, `withheld` or, in a replay, `used`."""
@@ -79,6 +81,7 @@ class Candidate:
             "relevance": round(self.relevance, 4),
             "cosine": self.cosine and round(self.cosine, 4),
             "parts": {name: round(value, 4) for name, value in self.parts.items()},
+            "evidence": {name: round(value, 2) for name, value in self.evidence.items()},
             "stages": {
                 stage: {"score": round(hit.score, 4), "view": hit.view, "cues": list(hit.cues)}
                 for stage, hit in self.hits.items()
@@ -129,6 +132,8 @@ class Recall:
     reading: Reading
     routing: Routing
     threshold: float
+    bar: Mapping[str, float] = field(default_factory=dict)
+    """The evidence that this prompt asks of a memory, by what makes it up."""
     candidates: tuple[Candidate, ...] = ()
     """The whole merged ranking in its final order."""
     block: str = ""

@@ -51,8 +51,15 @@ def rewrite(turn: Turn) -> Rewritten:
 
 
 def _recent_turns(turn: Turn) -> list[str]:
-    session = turn.request.session
-    return log.recent_prompts(turn.workspace.db, session, _RECENT_TURNS) if session else []
+    """The session's stored conversation where there is one, and else its logged prompts."""
+    db, session = turn.workspace.db, turn.request.session
+    if not session:
+        return []
+    from memora_cli.store import conversations
+
+    said = [message.content for message in conversations.last_turns(db, session, _RECENT_TURNS, tools=False)]
+    recent = said[-2 * _RECENT_TURNS :] or log.recent_prompts(db, session, _RECENT_TURNS)
+    return [text for text in recent if text.strip() and text != turn.request.prompt]
 
 
 def _by_llm(turn: Turn, local: Rewritten, data: dict[str, object]) -> Rewritten:

@@ -56,7 +56,10 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
         if name != recommended:
             reasons.append(f"{recommended} is outside the hybrid range, so {name}")
     overridable = name != "tool_first"
-    if name == "tool_first" and not request.tools:
+    if name == "tool_first" and request.asked:
+        name = "balanced"
+        reasons.append("the memory tool was called under tool_first, so balanced")
+    elif name == "tool_first" and not request.tools:
         name = "low_cost"
         reasons.append("tool_first needs the memory tool (--tools), so low_cost")
     preset = _overridden(PRESETS[name], engine) if overridable else PRESETS[name]

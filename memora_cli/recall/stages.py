@@ -1,11 +1,12 @@
 """The four stages. Each finds its own best few dozen among the memories that may be recalled."""
 
-import math
 import re
 from collections.abc import Callable
 
+from memora_cli.recall.meaning import meanings
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
+from memora_cli.recall.wording import overlaps
 from memora_cli.store import nearest, words
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
@@ -13,13 +14,13 @@ from memora_cli.text.tokens import is_identifier
 
 Stage = Callable[[Database, Query, Filter, int], Hits]
 
-LIMIT = 40
+LIMIT = 30
 
 _URI = re.compile(r"[\w-]+://\S+")
 _CLOSING = ".,;:!?)]}>\"'`，。；：！？）」』”"
 
 
-def exact(db: Database, query: Query, only: Filter, limit: int = LIMIT) -> Hits:
+def exact(db: Database, query: Query, only: Filter, limit: int) -> Hits:
     """The prompt holds a memory's URI, one of its terms, or an identifier from its text."""
     found: list[tuple[str, Hit]] = []
     for memory_id, uri in words.with_uris(db, _possible_uris(db, query), only):
@@ -29,37 +30,36 @@ def exact(db: Database, query: Query, only: Filter, limit: int = LIMIT) -> Hits:
         for memory_id, name, label in words.terms_within(db, phrase, only, limit):
             found.append((memory_id, Hit(0.98 if name == phrase else 0.84, "term", (label,))))
     identifiers = {token: spelling for token, spelling in query.words.items() if is_identifier(token)}
-    for match in words.search(db, identifiers, only, limit):
-        cues = tuple(identifiers[token] for token in identifiers if token in match.words)
-        found.append((match.memory_id, Hit(0.78, "identifier", cues)))
+    holders = words.search(db, words.frequencies(db, identifiers), only, limit)
+    indexed = words.indexed(db, holders)
+    for memory_id in filter(indexed.__contains__, holders):
+        cues = tuple(identifiers[token] for token in identifiers if token in indexed[memory_id].words)
+        found.append((memory_id, Hit(0.78, "name", cues)))
     return _best(found, limit)
 
 
-def glossary(db: Database, query: Query, only: Filter, limit: int = LIMIT) -> Hits:
+def glossary(db: Database, query: Query, only: Filter, limit: int) -> Hits:
     """A memory's term means what the prompt means."""
-    near = [one for vector in query.vectors for one in nearest.nearest(db, vector, only, limit, terms=True)]
-    return _best([(one.memory_id, Hit(one.cosine, "term", passage=one.text)) for one in near], limit)
+    near = [one.memory_id for one in nearest.nearest(db, query.pointed, only, limit, terms=True)]
+    terms = {key: meaning.term for key, meaning in meanings(db, query, near).items() if meaning.term}
+    return {key: Hit(terms[key].cosine, "term", passage=terms[key].text) for key in near if key in terms}
 
 
-def semantic(db: Database, query: Query, only: Filter, limit: int = LIMIT) -> Hits:
+def semantic(db: Database, query: Query, only: Filter, limit: int) -> Hits:
     """A memory's gist, question or chunk means what the prompt means."""
-    near = [one for vector in query.vectors for one in nearest.nearest(db, vector, only, limit)]
-    return _best([(one.memory_id, Hit(one.cosine, one.kind, passage=one.text)) for one in near], limit)
+    filters = (
+        [only._replace(happened=(query.period.start, query.period.end)), only] if query.period else [only]
+    )
+    near = {one.memory_id for within in filters for one in nearest.nearest(db, query.pointed, within, limit)}
+    best = sorted(((meaning.best, key) for key, meaning in meanings(db, query, near).items()), reverse=True)
+    return {key: Hit(view.cosine, view.kind, passage=view.text) for view, key in best}
 
 
-def lexical(db: Database, query: Query, only: Filter, limit: int = LIMIT) -> Hits:
-    """The share of the prompt's words that a memory holds, rare words counting for more."""
-    asked = query.words
-    total, held_by = words.total(db), words.frequencies(db, asked)
-    rarity = {token: math.log(1 + (total + 1) / (held_by.get(token, 0) + 1)) for token in asked}
-    pairs = [gram for window in query.windows for gram in window.analysis.grams if len(gram) == 2]
-    found = []
-    for match in words.search(db, [*asked, *pairs], only, limit):
-        held = {*match.words, *match.grams}
-        shared = sorted((token for token in asked if token in held), key=lambda token: -rarity[token])
-        share = sum(rarity[token] for token in shared) / (sum(rarity.values()) or 1)
-        found.append((match.memory_id, Hit(share, "text", tuple(asked[token] for token in shared))))
-    return _best(found, limit)
+def lexical(db: Database, query: Query, only: Filter, limit: int) -> Hits:
+    """A memory shares words with the prompt. Its score here is the share of the prompt that it holds."""
+    found = words.search(db, words.frequencies(db, [*query.words, *query.grams]), only, limit)
+    shared = overlaps(query, words.indexed(db, found), found)
+    return {key: Hit(shared[key].coverage, "text", shared[key].cues) for key in found if key in shared}
 
 
 def _possible_uris(db: Database, query: Query) -> set[str]:

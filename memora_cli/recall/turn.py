@@ -21,6 +21,7 @@ class Turn:
         self.notices: list[str] = []
         self.downgrades: list[str] = []
         self.llm_calls = 0
+        self.bar: dict[str, float] = {}
 
     def degrade(self, notice: str) -> None:
         self.outcome = "degraded"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from memora_cli.memory import Memory
-from memora_cli.store import memories, versions
+from memora_cli.store import log, memories, versions
 from memora_cli.store.database import Database, json_list
 
 _KEY_CHARS = 4
@@ -56,10 +56,10 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
     passages = Passages(passage for state in states for passage in _passages(state))
     prompts = db.stream("SELECT key, prompt FROM recalls WHERE prompt IS NOT NULL")
     quoting = {key for key, prompt in prompts if passages.found_in(prompt)}
-    traces = db.stream("SELECT recall, trace FROM traces")
+    traces = ((key, log.unpacked(trace)) for key, trace in db.stream("SELECT recall, trace FROM traces"))
     naming = {key for key, trace in traces if not ids.isdisjoint(re.findall(r'"id": ?"([^"]+)"', trace))}
     for key in quoting | naming:
-        trace = json.loads(db.value("SELECT trace FROM traces WHERE recall = ?", (key,)))
+        trace = json.loads(log.unpacked(db.value("SELECT trace FROM traces WHERE recall = ?", (key,))))
         if key in quoting or _was_asked_for(trace["candidates"], ids):
             db.run("UPDATE recalls SET prompt = NULL WHERE key = ?", (key,))
             trace["reading"] = {"intent": trace["reading"]["intent"]}
@@ -67,7 +67,7 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
         trace["candidates"] = [_without_cues(one) if one["id"] in ids else one for one in trace["candidates"]]
         uris = {one["uri"]: f"deleted://{one['id']}" for one in trace["candidates"] if one["id"] in ids}
         scrubbed = json.dumps(_renamed(trace, uris), ensure_ascii=False, separators=(",", ":"))
-        db.run("UPDATE traces SET trace = ? WHERE recall = ?", (scrubbed, key))
+        db.run("UPDATE traces SET trace = ? WHERE recall = ?", (log.packed(scrubbed), key))
     db.run(
         """UPDATE shown SET uri = 'deleted://' || memory_id
         WHERE memory_id IN (SELECT value FROM json_each(?))""",

@@ -52,3 +52,16 @@ def edges(db: Database, memory_id: str, only: Filter, most_shared: int) -> list[
         if len(others) < most_shared:
             found += [Edge(other, kind, label, len(others) + 1) for (other,) in others]
     return found
+
+
+def adjacent(db: Database, memory_id: str, only: Filter, steps: int) -> list[str]:
+    """The memories stored next after one in its conversation or, for negative steps, just before it."""
+    condition, parameters = only.sql()
+    side, order = (">", "ASC") if steps > 0 else ("<", "DESC")
+    rows = db.rows(
+        f"""SELECT m.id FROM memories AS own CROSS JOIN memories AS m INDEXED BY memories_by_conversation
+        WHERE own.id = :id AND m.conversation = own.conversation AND m.key {side} own.key AND {condition}
+        ORDER BY m.key {order} LIMIT :steps""",
+        parameters | {"id": memory_id, "steps": abs(steps)},
+    )
+    return [other for (other,) in rows]

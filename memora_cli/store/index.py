@@ -28,6 +28,8 @@ class Entry(NamedTuple):
     views: list[View]
     words: list[str]
     grams: list[str]
+    heading: list[str]
+    """The words of its title and its participants."""
     nodes: list[Node]
 
 
@@ -45,6 +47,6 @@ def put(db: Database, memory_id: str, entry: Entry, vectors: Mapping[str, bytes]
         [(node.name, node.kind, key, node.label) for node in entry.nodes],
     )
     db.run(
-        "INSERT OR REPLACE INTO words (rowid, tokens, grams) VALUES (?, ?, ?)",
-        (key, " ".join(entry.words), " ".join(entry.grams)),
+        "INSERT OR REPLACE INTO words (rowid, tokens, grams, heading) VALUES (?, ?, ?, ?)",
+        (key, " ".join(entry.words), " ".join(entry.grams), " ".join(entry.heading)),
     )

@@ -1,5 +1,6 @@
 """The recall log: writing it, and reading single recalls back."""
 
+import zlib
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 from typing import NamedTuple
@@ -49,7 +50,7 @@ def append(db: Database, recall: Logged, trace: str, shown: Sequence[Shown], kee
         key = db.value(
             f"INSERT INTO recalls ({COLUMNS}) VALUES ({', '.join('?' * len(recall))}) RETURNING key", recall
         )
-        db.run("INSERT INTO traces VALUES (?, ?)", (key, trace))
+        db.run("INSERT INTO traces VALUES (?, ?)", (key, packed(trace)))
         db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?)", [(key, *row) for row in shown])
         for table in ("recalls", "changes"):
             db.run(
@@ -76,7 +77,15 @@ def find(db: Database, name: str) -> Logged:
 
 
 def trace(db: Database, query_id: str) -> str:
-    return str(db.value(f"SELECT trace FROM traces WHERE recall = {_KEY}", (query_id,)))
+    return unpacked(db.value(f"SELECT trace FROM traces WHERE recall = {_KEY}", (query_id,)))
+
+
+def packed(trace: str) -> bytes:
+    return zlib.compress(trace.encode())
+
+
+def unpacked(trace: bytes) -> str:
+    return zlib.decompress(trace).decode()
 
 
 def shown(db: Database, query_id: str) -> list[Shown]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from memora_cli.store import meta
+from memora_cli.store import meta, sketches
 from memora_cli.store.database import Database, json_list
 from memora_cli.store.memories import digest
 
@@ -36,6 +36,7 @@ def claim(db: Database, model: Embedder) -> bool:
 
 def clear(db: Database) -> None:
     db.run("UPDATE views SET vector = NULL WHERE vector IS NOT NULL")
+    sketches.clear(db)
 
 
 def known(db: Database, texts: Iterable[str]) -> dict[str, bytes]:
@@ -62,6 +63,7 @@ def fill(db: Database, vectors: Mapping[str, bytes]) -> None:
         "UPDATE views INDEXED BY views_by_digest SET vector = ? WHERE digest = ? AND vector IS NULL",
         [(vector, digest(text)) for text, vector in vectors.items()],
     )
+    sketches.complete(db)
 
 
 def gists(db: Database, memory_ids: Iterable[str]) -> dict[str, bytes]:

@@ -1,34 +1,55 @@
 """Finding memories by their tokens, terms and URIs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import NamedTuple
 
 from memora_cli.store.database import Database, json_list
 from memora_cli.store.filters import Filter
 
+_POSTINGS = 8000
+"""Ranking costs time for each memory that holds a token, and the commonest tokens tell least."""
 
-class Match(NamedTuple):
-    memory_id: str
-    bm25: float
+
+class Indexed(NamedTuple):
+    """A memory's tokens."""
+
     words: list[str]
     grams: list[str]
+    heading: list[str]
 
 
-def search(db: Database, tokens: Iterable[str], only: Filter, limit: int) -> list[Match]:
-    """The memories that hold any of the tokens, best first."""
+def search(db: Database, held_by: Mapping[str, int], only: Filter, limit: int) -> list[str]:
+    """The ids of the memories that hold any of the tokens, best first. `held_by` is from `frequencies`."""
+    tokens = sorted(held_by, key=lambda token: (held_by[token], token))
+    postings = accumulate(held_by[token] for token in tokens)
+    rarest = tokens[: max(1, sum(total <= _POSTINGS for total in postings))]
+    found = _search(db, rarest, only, limit) if tokens else []
+    if rarest != tokens and len(found) < min(limit, held_by[rarest[-1]]):
+        return _search(db, tokens, only, limit)  # the filter hides much, so what it leaves is quick to rank
+    return found
+
+
+def _search(db: Database, tokens: Iterable[str], only: Filter, limit: int) -> list[str]:
     # Inside quotes FTS5 reads no operators, and a token holds no quote.
-    if not (expression := " OR ".join(f'"{token}"' for token in dict.fromkeys(tokens))):
-        return []
+    expression = " OR ".join(f'"{token}"' for token in tokens)
     condition, parameters = only.sql()
     rows = db.rows(
-        f"""SELECT best.id, best.score, words.tokens, words.grams FROM (
-            SELECT m.key, m.id, -bm25(words, 1.0, 0.3) AS score
-            FROM words CROSS JOIN memories AS m ON m.key = words.rowid
-            WHERE words MATCH :expression AND {condition} ORDER BY score DESC, m.key LIMIT :limit
-        ) AS best CROSS JOIN words ON words.rowid = best.key ORDER BY best.score DESC, best.key""",
+        f"""SELECT m.id FROM words CROSS JOIN memories AS m ON m.key = words.rowid
+        WHERE words MATCH :expression AND {condition} ORDER BY bm25(words, 1.0, 0.3), m.key LIMIT :limit""",
         parameters | {"expression": expression, "limit": limit},
     )
-    return [Match(memory_id, score, words.split(), grams.split()) for memory_id, score, words, grams in rows]
+    return [memory_id for (memory_id,) in rows]
+
+
+def indexed(db: Database, memory_ids: Iterable[str]) -> dict[str, Indexed]:
+    rows = db.rows(
+        """SELECT m.id, words.tokens, words.grams, words.heading
+        FROM memories AS m CROSS JOIN words ON words.rowid = m.key
+        WHERE m.id IN (SELECT value FROM json_each(?))""",
+        (json_list(memory_ids),),
+    )
+    return {memory_id: Indexed(*map(str.split, columns)) for memory_id, *columns in rows}
 
 
 def frequencies(db: Database, tokens: Iterable[str]) -> dict[str, int]:

@@ -18,3 +18,13 @@ _CHINESE = """
 """
 
 STOPWORDS = frozenset((_ENGLISH + _CHINESE).split())
+
+_FILLERS = """
+ahead alright awesome carry continue cool done fine go good got great hello hey hi hmm keep let lol looks next
+nice nope perfect proceed right sorry sounds sure thx try wait wow yep
+继续 接着 开始 行 对 嗯嗯 哈哈 好吧 行吧 不错 收到 明白 知道 没问题 问题 你好 多谢 辛苦 算了 等 等等
+稍等 来 先
+"""
+
+FILLERS = _FILLERS.split()
+"""Words that can matter inside a sentence, but ask for nothing when they are all there is."""

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from py_rust_stemmers import SnowballStemmer
 
-from memora_cli.text.stopwords import STOPWORDS
+from memora_cli.text.stopwords import FILLERS, STOPWORDS
 
 HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
 JOINERS = "_-./@+#"
@@ -23,6 +23,7 @@ _PART = re.compile(rf"{_WORD}(?:\+\+|#)?")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _CONTRACTION = re.compile(r"(?<=[a-z])['’](?:s|t|d|m|re|ve|ll)\b", re.IGNORECASE)
 _LONGEST_TOKEN = 80
+_HAN_PER_WORD = 1.6
 _stem = lru_cache(maxsize=20_000)(SnowballStemmer("english").stem_word)
 
 
@@ -37,10 +38,23 @@ class Analysis(NamedTuple):
     """Every stem and Han character with spaces between, for finding a term inside a prompt."""
     spelled: dict[str, str]
     """How the text spelled a word, where that differs from its token."""
+    simplified: str = ""
+    """The text in Simplified characters, if it has Traditional ones."""
 
 
 def has_han(text: str) -> bool:
     return _HAN.search(text) is not None
+
+
+def han_share(text: str) -> float:
+    """From 0 for English to 1 for Chinese, by how much of the text's meaning each script carries."""
+    if not (han := len(_HAN.findall(text))):
+        return 0.0
+    return han / (han + _HAN_PER_WORD * len(re.findall("[A-Za-z]+", text)))
+
+
+def is_filler(token: str) -> bool:
+    return token in _filler_tokens()
 
 
 def is_identifier(token: str) -> bool:
@@ -53,8 +67,9 @@ def is_identifier(token: str) -> bool:
 def analyse(text: str) -> Analysis:
     """Fold case, width and Traditional characters, then segment. Han text loads jieba, which is slow."""
     text = _CONTRACTION.sub("", unicodedata.normalize("NFKC", text))
+    given = text = text.replace("\0", " ")
     if has_han(text):
-        text = _simplifier().convert(text.replace("\0", " "))
+        text = _simplifier().convert(text)
     words: list[str] = []
     grams: list[str] = []
     units: list[str] = []
@@ -71,7 +86,7 @@ def analyse(text: str) -> Analysis:
             words.append(token)
             if token != spelling:
                 spelled.setdefault(token, spelling)
-    return Analysis(words, grams, " ".join(units), spelled)
+    return Analysis(words, grams, " ".join(units), spelled, "" if text == given else text)
 
 
 def _latin_tokens(run: str) -> Iterator[tuple[str, str]]:
@@ -84,6 +99,11 @@ def _latin_tokens(run: str) -> Iterator[tuple[str, str]]:
         for word in [part, *humps] if len(humps) > 1 else humps:
             if (folded := word.casefold()) not in STOPWORDS:
                 yield _stem(folded), word
+
+
+@cache
+def _filler_tokens() -> frozenset[str]:
+    return frozenset(map(_stem, FILLERS))
 
 
 @cache

@@ -18,11 +18,11 @@ CREATE TABLE recalls (
 CREATE INDEX recalls_by_time ON recalls (at);
 CREATE INDEX recalls_by_session ON recalls (session) WHERE session IS NOT NULL;
 
--- The rest of a recall as JSON, apart so that counting recalls doesn't read it.
+-- The rest of a recall as zlib-compressed JSON, apart so that counting recalls doesn't read it.
 -- It names memories and their cues, and holds none of their content.
 CREATE TABLE traces (
     recall INTEGER PRIMARY KEY REFERENCES recalls ON DELETE CASCADE,
-    trace TEXT NOT NULL
+    trace BLOB NOT NULL
 ) STRICT;
 
 CREATE TABLE shown (

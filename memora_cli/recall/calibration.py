@@ -1,0 +1,145 @@
+"""What an embedder's cosines mean, measured on a small built-in probe and kept beside the models."""
+
+import marshal
+import math
+import os
+import zlib
+from array import array
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from operator import mul
+from pathlib import Path
+from typing import NamedTuple
+
+from memora_cli.store.memories import digest
+from memora_cli.workspace import Workspace
+
+_PROBE = Path(__file__).with_name("probe.toml")
+_VERSION = 1
+"""Raise it with any change to the probe or to what is measured on it."""
+_SHARED_BY_PROMPTS = 0.5
+"""How much of the average prompt is taken out of a prompt. All of it would take some meaning too."""
+
+_known: dict[Path, "Calibration"] = {}
+
+
+class Language(NamedTuple):
+    """The probe's figures in one language."""
+
+    mean_prompt: bytes
+    unrelated: float
+    related: float
+    """The usual cosine of a pointed prompt and a note that helps with it."""
+
+
+class Calibration(NamedTuple):
+    english: Language
+    chinese: Language
+    language_axis: bytes
+    """The direction in which a Chinese text differs from its translation."""
+    unrelated_notes: float
+    """The usual cosine of two notes on different subjects."""
+    notes: list[bytes]
+    small_talk: list[bytes]
+
+    def pointed(self, vector: bytes, han: float) -> bytes:
+        """A prompt's vector without its language and what all prompts share.
+
+        That discounts the memories that are close to every prompt, and needs no change to stored vectors.
+        """
+        english, chinese = self.english.mean_prompt, self.chinese.mean_prompt
+        own = _combined(
+            [vector, english, chinese], [1, -_SHARED_BY_PROMPTS * (1 - han), -_SHARED_BY_PROMPTS * han]
+        )
+        return _unit(_combined([own, self.language_axis], [1, -cosine(own, self.language_axis)]))
+
+    def closeness(self, cosine: float, han: float) -> float:
+        """For a pointed prompt: 0 is as close as an unrelated note, and 1 as close as one that helps."""
+        spans = [language.related - language.unrelated for language in (self.english, self.chinese)]
+        # In a language that the model can't read the span is next to nothing, which would magnify noise.
+        span = max((1 - han) * spans[0] + han * spans[1], max(spans) / 2, 0.05)
+        return (cosine - (1 - han) * self.english.unrelated - han * self.chinese.unrelated) / span
+
+
+def cosine(one: bytes, other: bytes) -> float:
+    """Of two unit vectors."""
+    return float(sum(map(mul, array("f", one), array("f", other))))
+
+
+def cosines(one: bytes, others: Iterable[bytes]) -> list[float]:
+    """Of unit vectors. Going by their distance keeps the loop in C."""
+    own = tuple(array("f", one))
+    return [1 - math.dist(own, array("f", other)) ** 2 / 2 for other in others]
+
+
+def calibration(workspace: Workspace, timeout: float | None = None) -> Calibration:
+    """Of the configured embedder. The first time, that takes a second or two."""
+    fingerprint = workspace.models.fingerprint()
+    file = workspace.paths.cache / "calibrations" / f"{_VERSION}-{digest(fingerprint).hex()}"
+    if file not in _known:
+        _known[file] = _read(file) or _kept(file, _measure(workspace, timeout))
+    return _known[file]
+
+
+def _measure(workspace: Workspace, timeout: float | None) -> Calibration:
+    import tomllib
+
+    probe, embed = tomllib.loads(_PROBE.read_text(encoding="utf-8")), workspace.models.embed
+    columns = zip(*probe["subjects"], strict=True)
+    asked_en, notes_en, asked_zh, notes_zh = (
+        embed(texts, query=at % 2 == 0, timeout=timeout) for at, texts in enumerate(columns)
+    )
+    axis = _unit(_combined([_mean(asked_zh + notes_zh), _mean(asked_en + notes_en)], [1, -1]))
+    apart = [_levels(notes, notes)[0] for notes in (notes_en, notes_zh)]
+    small_talk = embed(probe["small_talk"], query=True, timeout=timeout)
+    english, chinese = Language(_mean(asked_en), 0, 1), Language(_mean(asked_zh), 0, 1)
+    draft = Calibration(english, chinese, axis, min(apart), notes_en + notes_zh, small_talk)
+    return draft._replace(
+        english=Language(
+            english.mean_prompt, *_levels([draft.pointed(one, 0) for one in asked_en], notes_en)
+        ),
+        chinese=Language(
+            chinese.mean_prompt, *_levels([draft.pointed(one, 1) for one in asked_zh], notes_zh)
+        ),
+    )
+
+
+def _levels(prompts: Sequence[bytes], notes: Sequence[bytes]) -> tuple[float, float]:
+    """The mean cosine of a prompt to the other rows' notes, and to its own row's."""
+    rows = [cosines(prompt, notes) for prompt in prompts]
+    own = sum(row[at] for at, row in enumerate(rows))
+    return (sum(map(sum, rows)) - own) / (len(rows) * (len(rows) - 1)), own / len(rows)
+
+
+def _combined(vectors: Sequence[bytes], weights: Sequence[float]) -> bytes:
+    columns = zip(*(array("f", vector) for vector in vectors), strict=True)
+    return array("f", (sum(map(mul, column, weights)) for column in columns)).tobytes()
+
+
+def _mean(vectors: Sequence[bytes]) -> bytes:
+    return _combined(vectors, [1 / len(vectors)] * len(vectors))
+
+
+def _unit(vector: bytes) -> bytes:
+    values = array("f", vector)
+    length = math.hypot(*values) or 1
+    return array("f", (value / length for value in values)).tobytes()
+
+
+def _read(file: Path) -> Calibration | None:
+    with suppress(OSError, ValueError, EOFError, TypeError):
+        data = file.read_bytes()
+        if zlib.crc32(data[4:]).to_bytes(4) == data[:4]:
+            english, chinese, *rest = marshal.loads(data[4:])
+            return Calibration(Language(*english), Language(*chinese), *rest)
+    return None
+
+
+def _kept(file: Path, measured: Calibration) -> Calibration:
+    data = marshal.dumps((tuple(measured.english), tuple(measured.chinese), *measured[2:]), 4)
+    with suppress(OSError):  # a read-only cache only means measuring again
+        file.parent.mkdir(parents=True, exist_ok=True)
+        draft = file.with_suffix(f".{os.getpid()}")
+        draft.write_bytes(zlib.crc32(data).to_bytes(4) + data)
+        draft.replace(file)
+    return measured
