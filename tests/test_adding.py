@@ -1,6 +1,7 @@
 import pytest
 
-from memora_cli import Conflict, InputError
+from memora_cli import Conflict, InputError, Memora
+from memora_cli.ingest import indexing
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 4
 
@@ -58,6 +59,21 @@ def test_the_same_text_in_a_scope_is_one_memory(cli, no_embedder):
     assert "updated" in cli("add", "We use pnpm.", "--tag", "js").out
     cli("add", "We use pnpm.", "--project", "shop")
     assert [(one["project"], one["tags"]) for one in cli.json("list")] == [("shop", []), (None, ["js"])]
+
+
+def test_the_same_text_added_meanwhile_by_another_process_is_still_one_memory(
+    memora, no_embedder, monkeypatch
+):
+    def interrupted(*arguments):
+        patch.undo()
+        with Memora() as other:
+            other.add("We use pnpm.", type="decision")
+        return indexing.prepare(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(indexing, "prepare", interrupted)
+        memora.add("We use pnpm.", tags=["js"])
+    assert [(one.type, one.tags) for one in memora.memories.list()] == [("DECISION", ("js",))]
 
 
 def test_another_text_under_a_taken_uri_points_to_update(cli, no_embedder):

@@ -34,7 +34,7 @@ class Change(NamedTuple):
 
 
 Plan = Callable[[Fields], Sequence[Change]]
-"""Decides from the store's present state what one record changes. It may be called more than once."""
+"""Decides from the store's present state what one record changes. It only reads, and may be called again."""
 
 
 def write(
@@ -57,13 +57,15 @@ def write(
         cleaned = [without_secrets(fields, kinds) for fields in cleaned]
         report_secrets(workspace, kinds)
     for _ in range(_TRIES):
-        changes = _completed(db, [change for fields in cleaned for change in plan(fields)])
+        with db.read():
+            planned = [change for fields in cleaned for change in plan(fields)]
+            changes, twins = _completed(db, planned), _twins(db, planned)
         real = [change for change in changes if change.outcome != "unchanged"]
         if not real and not also:
             return changes
         prepared = indexing.prepare(workspace, [change.after for change in real if _needs_indexing(change)])
         with db.write():
-            if not all(_still_applies(db, change) for change in real):
+            if twins != _twins(db, planned) or not all(_still_applies(db, change) for change in real):
                 continue
             for change in real:
                 memories.put(
@@ -177,6 +179,11 @@ def _free_uri(db: Database, memory: Memory, taken: set[Any]) -> str:
 def _other_holder(db: Database, memory: Memory) -> Memory | None:
     holder = existing(db, memory)
     return holder if holder and holder.id != memory.id else None
+
+
+def _twins(db: Database, planned: Sequence[Change]) -> list[Memory | None]:
+    """What the store holds of the texts that came without a URI, which someone else may be adding too."""
+    return [existing(db, change.after) for change in planned if not change.after.uri]
 
 
 def _still_applies(db: Database, change: Change) -> bool:

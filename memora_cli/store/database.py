@@ -81,6 +81,9 @@ class Database:
     @contextmanager
     def read(self) -> Iterator[None]:
         """Several queries see the store as it is at one moment. No writer waits for this."""
+        if self.connection.in_transaction:
+            yield
+            return
         self.run("BEGIN")
         try:
             yield
