@@ -36,7 +36,10 @@ TOPICS = [
     ),
     (
         {"type": "FACT", "title": "杭州出差", "trigger": "booking a train", "terms": ["Hangzhou", "杭州"]},
-        {5: "用户明天去杭州出差。", 7: "For the business trip to Hangzhou the user wants a window seat."},
+        {
+            5: "用户明天坐高铁去杭州出差。",
+            7: "For the business trip to Hangzhou the user wants a window seat on the train.",
+        },
     ),
     (
         {
