@@ -1,6 +1,6 @@
 """Fit the figures of memora_cli/recall/scale.py to labelled prompts, and check how far they carry.
 
-    python benchmarks/fit.py --stores DIR [--words-alone] [--check] SET...
+    python benchmarks/fit.py --stores DIR [--check] SET...
 
 A set is a folder with memories.jsonl and cases.jsonl, the file that `memora eval` reads. Folders whose
 names differ only after a dot count as one set. Each set should reach its goals in goals.toml.
@@ -21,10 +21,13 @@ from memora_cli.recall.routing import PRESETS
 
 FIGURES = ("recall", "hit", "quiet", "precision")
 GOALS = tomllib.loads(Path(__file__).with_name("goals.toml").read_text(encoding="utf-8"))
+SCALE = scale.WITH_MEANING
+NAMES = [*SCALE.evidence, *SCALE.bar]
+CURRENT = np.array([*SCALE.evidence.values(), *SCALE.bar.values()], float)
 KEPT = 30
 """Candidates of each prompt that the fit may reorder."""
 SHOWN = PRESETS["balanced"].max_items
-BLUR = 0.5
+BLUR = 0.6
 """While fitting, a candidate this near the bar counts as partly shown, so that luck earns nothing."""
 PULL = 0.002
 """Towards the figures that the search starts from, against each figure's drifting to suit a few prompts."""
@@ -34,7 +37,6 @@ PULL = 0.002
 class Data:
     """One row a prompt, and in it one row a candidate."""
 
-    used: scale.Scale
     sets: list[str]
     member: np.ndarray
     signals: np.ndarray
@@ -44,20 +46,10 @@ class Data:
     fine: np.ndarray
     wanted: np.ndarray
 
-    @property
-    def names(self) -> list[str]:
-        return [*self.used.evidence, *self.used.bar]
 
-    @property
-    def current(self) -> np.ndarray:
-        return np.array([*self.used.evidence.values(), *self.used.bar.values()], float)
-
-
-def gather(folders: list[Path], stores: Path, words_alone: bool) -> Data:
-    used = scale.WORDS_ALONE if words_alone else scale.WITH_MEANING
+def gather(folders: list[Path], stores: Path) -> Data:
     sets = list(dict.fromkeys(folder.name.split(".")[0] for folder in folders))
     settings = {"reranker.enabled": False, "recall.safety.timeout_ms": 60_000}
-    settings |= {"embedding.provider": "none"} if words_alone else {}
     rows = []
     for folder in folders:
         with Memora(stores / folder.name, settings=settings) as memora:
@@ -65,29 +57,29 @@ def gather(folders: list[Path], stores: Path, words_alone: bool) -> Data:
             for line in filter(str.strip, (folder / "cases.jsonl").read_text(encoding="utf-8").split("\n")):
                 case = json.loads(line)
                 member = [name == folder.name.split(".")[0] for name in sets]
-                rows.append((member, *_row(memora.trace(case["prompt"]), case, used)))
-    return Data(used, sets, *(np.array(column, np.float32) for column in zip(*rows, strict=True)))
+                rows.append((member, *_row(memora.trace(case["prompt"]), case)))
+    return Data(sets, *(np.array(column, np.float32) for column in zip(*rows, strict=True)))
 
 
-def _row(recall, case, used: scale.Scale):
-    signals, (expected, fine) = np.zeros((KEPT, len(used.evidence))), np.zeros((2, KEPT))
+def _row(recall, case):
+    signals, (expected, fine) = np.zeros((KEPT, len(SCALE.evidence))), np.zeros((2, KEPT))
     bonus = np.full(KEPT, -9.0)  # so an empty place never shows
     for at, one in enumerate(recall.candidates[:KEPT]):
-        signals[at] = [one.evidence.get(name, 0) / worth for name, worth in used.evidence.items()]
+        signals[at] = [one.evidence.get(name, 0) / worth for name, worth in SCALE.evidence.items()]
         bonus[at] = one.parts["priority"] + one.parts["recency"]
         expected[at] = one.uri in case["expect"]
         fine[at] = expected[at] or one.uri in case.get("allow", ())
-    prompt = [recall.bar.get(name, 0) / worth for name, worth in used.bar.items()]
+    prompt = [recall.bar.get(name, 0) / worth for name, worth in SCALE.bar.items()]
     return signals, prompt, bonus, expected, fine, len(case["expect"])
 
 
 def outcomes(data: Data, figures: np.ndarray, blur: float = 0) -> np.ndarray:
     """For each prompt: recall@10, hit, quiet, fine ones shown, and all shown."""
-    worth, bar = np.split(figures.astype(np.float32), [len(data.used.evidence)])
+    worth, bar = np.split(figures.astype(np.float32), [len(SCALE.evidence)])
     totals = data.signals @ worth
     ranked, prompt = -np.sort(-totals), data.prompt.copy()
     for name, rank in ("best", 1), ("crowd", scale.CROWD):
-        prompt[:, list(data.used.bar).index(name)] = np.maximum(ranked[:, rank - 1], data.used.background)
+        prompt[:, list(SCALE.bar).index(name)] = np.maximum(ranked[:, rank - 1], SCALE.background)
     surplus = totals - (prompt @ bar)[:, None]
     reach = np.where(surplus > 0, scale.MAX_RELEVANCE - scale.AT_THE_BAR, scale.AT_THE_BAR)
     scores = scale.AT_THE_BAR + reach * surplus / (abs(surplus) + scale.HALFWAY) + data.bonus
@@ -112,14 +104,13 @@ def by_set(data: Data, each: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 def fit(data: Data, rows: np.ndarray, start: np.ndarray, generations: int = 90) -> np.ndarray:
     """An evolution strategy on the shortfall from the goals, which has no useful gradient."""
-    fallback = GOALS["words-alone" if data.used is scale.WORDS_ALONE else "default"]
-    tables = [fallback if data.used is scale.WORDS_ALONE else GOALS.get(name, fallback) for name in data.sets]
+    tables = [GOALS.get(name, GOALS["default"]) for name in data.sets]
     goals = np.array([[table.get(figure, np.nan) for figure in FIGURES] for table in tables])
     weights = np.array([[table.get("weight", 1)] for table in tables])
     step = np.array(
         [
             0 if name in scale.BY_HAND else 0.15 * abs(value) + 0.02
-            for name, value in zip(data.names, start, strict=True)
+            for name, value in zip(NAMES, start, strict=True)
         ]
     )
 
@@ -151,21 +142,21 @@ def report(title: str, data: Data, each: np.ndarray) -> None:
 
 def check(data: Data) -> None:
     """Score each set with figures fitted without it, then see what is lost without each signal."""
-    held_out = outcomes(data, data.current)
+    held_out = outcomes(data, CURRENT)
     neutral = np.array(
         [
             value if name in scale.BY_HAND else float(f"{value:.1g}")
-            for name, value in zip(data.names, data.current, strict=True)
+            for name, value in zip(NAMES, CURRENT, strict=True)
         ]
     )
     for own in data.member.T > 0:
         held_out[own] = outcomes(data, fit(data, ~own, neutral))[own]
     report("leaving the set out", data, held_out)
     everyone = np.ones(len(data.wanted))
-    whole = by_set(data, outcomes(data, data.current), everyone)
+    whole = by_set(data, outcomes(data, CURRENT), everyone)
     print(f"\n{'mean change without':<24}" + "".join(f"{figure:>10}" for figure in FIGURES))
-    for at, name in enumerate(data.names):
-        without = by_set(data, outcomes(data, data.current * (np.arange(len(data.names)) != at)), everyone)
+    for at, name in enumerate(NAMES):
+        without = by_set(data, outcomes(data, CURRENT * (np.arange(len(NAMES)) != at)), everyone)
         print(f"{name:<24}" + "".join(f"{value:>+10.3f}" for value in np.nanmean(without - whole, 0)))
 
 
@@ -173,18 +164,15 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("sets", nargs="+", type=Path)
     parser.add_argument("--stores", type=Path, required=True, help="where the imported sets are kept")
-    parser.add_argument("--words-alone", action="store_true", help="fit the scale used without an embedder")
     parser.add_argument("--check", action="store_true", help="leave out each set, and each signal")
     arguments = parser.parse_args()
-    data = gather(
-        [folder for folder in arguments.sets if folder.is_dir()], arguments.stores, arguments.words_alone
-    )
-    report("as it stands", data, outcomes(data, data.current))
+    data = gather([folder for folder in arguments.sets if folder.is_dir()], arguments.stores)
+    report("as it stands", data, outcomes(data, CURRENT))
     if arguments.check:
         return check(data)
-    fitted = fit(data, np.ones(len(data.wanted)), data.current)
+    fitted = fit(data, np.ones(len(data.wanted)), CURRENT)
     report("fitted", data, outcomes(data, fitted))
-    return print(dict(zip(data.names, fitted.round(2).tolist(), strict=True)))
+    return print(dict(zip(NAMES, fitted.round(2).tolist(), strict=True)))
 
 
 if __name__ == "__main__":

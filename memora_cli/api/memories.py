@@ -14,7 +14,7 @@ from memora_cli.store import log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
 
-_VERY_SIMILAR = 0.47
+_VERY_SIMILAR = 0.45
 
 
 class Added(NamedTuple):

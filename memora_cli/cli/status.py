@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from memora_cli.agents.overview import Overview, overview
 from memora_cli.cli import terminal
+from memora_cli.cli.agent import rows
 from memora_cli.cli.model import state
 from memora_cli.cli.shared import open_memora, show
-from memora_cli.errors import StoreError
-from memora_cli.text.safe import count
+from memora_cli.errors import CheckFailed, StoreError
+from memora_cli.text.safe import count, plain
 
 if TYPE_CHECKING:
     from memora_cli.insight.health import Health
@@ -27,9 +29,15 @@ def status(
     """
     with open_memora(ctx) as memora:
         health = memora.upkeep.status(check=check)
-    show(ctx, health, _print)
-    if not health.store_readable:
-        raise StoreError(health.problems[-1])
+        agents = overview(memora.workspace)
+    health.problems += agents.problems
+    show(ctx, plain(health) | {"agents": agents}, lambda _: _print(health, agents))
+    if health.store_error:
+        raise StoreError(health.store_error)
+    if health.faults:
+        raise CheckFailed(
+            f"the check found {count(len(health.faults), 'fault')}, each listed with its remedy."
+        )
 
 
 @app.command()
@@ -50,7 +58,7 @@ def reindex(
     show(ctx, done, lambda _: terminal.say(said))
 
 
-def _print(health: "Health") -> None:
+def _print(health: "Health", agents: Overview) -> None:
     by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
     worker = health.worker
     terminal.pairs(
@@ -75,6 +83,7 @@ def _print(health: "Health") -> None:
                 "Worker",
                 f"pid {worker.pid}, {terminal.size(worker.memory_bytes)}" if worker else "not running",
             ),
+            *rows(agents),
         ]
     )
     terminal.say()

@@ -170,7 +170,7 @@ class _Turn:
             raise InputError("query must be the words to look for.")
         workspace, inputs = self._workspace, self._gathered.inputs
         request = Request(
-            query, inputs.conversation.scope, inputs.now, headroom=recalled.headroom(query, room)
+            query, inputs.conversation.scope, inputs.now, headroom=recalled.headroom(query, room), asked=True
         )
         blank = Region("memories", "recall", Priority.MEMORIES)
         found = recalled.memories(

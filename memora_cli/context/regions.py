@@ -1,7 +1,6 @@
 """A region is one part of a request, which goes in whole or not at all."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,8 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from memora_cli.context.framework import Block
+from memora_cli.recall.block import escaped
 from memora_cli.text.estimate import estimate_tokens
-from memora_cli.text.safe import one_line, printable
+from memora_cli.text.safe import one_line
 
 Json = dict[str, Any]
 """A message or a tool, in OpenAI's form."""
@@ -92,10 +92,6 @@ def material(source: str, text: str, name: str = "") -> str:
     attributes = f'source="{source}"' + (f' name="{label}"' if label else "")
     body = escaped(text).strip("\n")
     return f"<memora {attributes}>\n{body}\n</memora>"
-
-
-def escaped(text: str) -> str:
-    return re.sub(r"(?i)<(?=\s*/?\s*memora)", "&lt;", printable(text))
 
 
 def content_key(text: str) -> str:

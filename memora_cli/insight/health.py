@@ -9,6 +9,7 @@ from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
 from memora_cli.settings.project import project_of
 from memora_cli.store import memories, vectors
+from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
 from memora_cli.text.safe import count
 from memora_cli.version import __version__
@@ -27,7 +28,7 @@ class Health:
     llm: str | None
     models: list[ModelInfo]
     worker: WorkerStatus | None
-    store_readable: bool = True
+    store_error: str | None = None
     size_bytes: int = 0
     memories: int = 0
     by_status: dict[str, int] = field(default_factory=dict)
@@ -65,13 +66,16 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
         if workspace.paths.db.exists():
             _examine_store(workspace, health, fingerprint, check)
     except StoreError as error:
-        health.store_readable = False
+        health.store_error = str(error)
         health.problems.append(str(error))
     return health
 
 
 def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
     db, embedding = workspace.db, workspace.loaded.settings.embedding
+    if check:
+        health.faults = faults(db)
+        health.problems += health.faults
     health.size_bytes = workspace.paths.db.stat().st_size
     health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}
     health.memories = sum(health.by_status.values())

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from memora_cli.memory import Collection, Memory
 from memora_cli.recall.bonuses import final
 from memora_cli.recall.expand import NEIGHBOUR_WEIGHT, lend
-from memora_cli.recall.merge import MAX_RELEVANCE
 from memora_cli.recall.result import Candidate, Hit, Hits
+from memora_cli.recall.scale import MAX_RELEVANCE
 from memora_cli.recall.turn import Turn
 from memora_cli.store import evolution
 from memora_cli.store.evolution import Kind, Relation

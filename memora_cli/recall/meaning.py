@@ -28,7 +28,8 @@ class Meaning(NamedTuple):
     best: Close
     """Among the gist, the chunks and the questions."""
     gist: float
-    views: int
+    chunks: int
+    """Beyond the gist. Each is one more chance of being close by accident."""
     term: Close | None
 
 
@@ -49,7 +50,9 @@ def meanings(db: Database, query: Query, memory_ids: Iterable[str]) -> dict[str,
         if texts := [view for view in every if view.kind != "term"]:
             gist = next((view for view in texts if view.kind == "gist"), texts[0])
             term = max((view for view in every if view.kind == "term"), default=None)
-            found[memory_id] = Meaning(max(texts), gist.closeness, len(texts), term)
+            found[memory_id] = Meaning(
+                max(texts), gist.closeness, sum(view.kind == "chunk" for view in texts), term
+            )
     return found
 
 

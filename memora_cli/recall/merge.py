@@ -5,17 +5,13 @@ from typing import NamedTuple
 
 from memora_cli.recall import scale
 from memora_cli.recall.bonuses import bonuses, final
-from memora_cli.recall.meaning import vagueness
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate, Hit, Hits
-from memora_cli.recall.scale import MAX_RELEVANCE, WITH_MEANING, WORDS_ALONE, Scale
-from memora_cli.recall.signals import Measured, measure
+from memora_cli.recall.scale import CROWD, WITH_MEANING, WORDS_ALONE, Scale
+from memora_cli.recall.signals import Measured, measure, of_prompt
 from memora_cli.recall.turn import Turn
 from memora_cli.settings.schema import Settings
 from memora_cli.store import graph
-from memora_cli.text.tokens import is_filler
-
-__all__ = ["MAX_RELEVANCE", "in_order", "merge"]
 
 _LENDERS, _LENDING_FLOOR = 10, 20
 _TURNS = {2: 1.0, -1: 0.5}
@@ -36,19 +32,17 @@ def merge(turn: Turn, query: Query, found: Mapping[str, Hits]) -> list[Candidate
     """Score every memory that a stage found, and the turns beside the best of them, and order them."""
     weigher = _Weigher(scale.emphasis(turn.settings))
     measured = measure(turn.workspace.db, query, found, {key for hits in found.values() for key in hits})
-    if turn.settings.graph_memory.enabled and any(one.memory.conversation for one in measured.values()):
+    if turn.settings.graph_memory.enabled and sum(map(_is_turn, measured.values())) >= _LENDING_FLOOR:
         found = {**found, "expanded": _add_neighbours(turn, query, found, measured, weigher)}
-    prompt = {"filler": float(all(map(is_filler, query.words)))} | (vagueness(query) if query.vectors else {})
     candidates = []
     for used in (WORDS_ALONE, WITH_MEANING):  # both, while some memories still lack their vectors
         evidence = {
             key: weigher.evidence(one) for key, one in measured.items() if weigher.scale_of(one) is used
         }
-        if evidence:
-            turn.bar = used.bar_for(
-                prompt, sorted((sum(one.values()) for one in evidence.values()), reverse=True)
-            )
-        candidates += [_scored(turn, measured[key], evidence[key], found) for key in evidence]
+        if ranked := sorted(evidence, key=lambda key: -sum(evidence[key].values())):
+            prompt = of_prompt(query, [measured[key] for key in ranked[:CROWD]])
+            turn.bar = used.bar_for(prompt, [sum(evidence[key].values()) for key in ranked])
+        candidates += [_scored(turn, measured[key], evidence[key], found) for key in ranked]
     return in_order(candidates, found, turn.settings)
 
 
@@ -75,6 +69,11 @@ def _scored(turn: Turn, one: Measured, evidence: dict[str, float], found: Mappin
     )
 
 
+def _is_turn(one: Measured) -> bool:
+    """Something said, stored as it was. A memory that was written up stands on its own."""
+    return bool(one.memory.conversation) and not (one.memory.title or one.memory.trigger)
+
+
 def _add_neighbours(
     turn: Turn, query: Query, found: Mapping[str, Hits], measured: dict[str, Measured], weigher: _Weigher
 ) -> Hits:
@@ -86,14 +85,14 @@ def _add_neighbours(
     loans = [
         (other, share * (totals[key] - floor), measured[key].memory.uri)
         for key in ranked[:_LENDERS]
-        if measured[key].memory.conversation and totals[key] > floor
+        if _is_turn(measured[key]) and totals[key] > floor
         for steps, share in _TURNS.items()
         for other in graph.adjacent(db, key, turn.request.only, steps)
     ]
     measured |= measure(db, query, found, {other for other, _, _ in loans} - measured.keys())
     hits: Hits = {}
     for other, amount, lender in sorted(loans, key=lambda loan: -loan[1]):
-        if other in measured:
+        if other in measured and _is_turn(measured[other]):
             signals = measured[other].signals
             signals["neighbours"] = signals.get("neighbours", 0) + amount
             hits.setdefault(

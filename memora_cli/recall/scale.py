@@ -1,6 +1,6 @@
 """From signals to a relevance: each adds evidence, and the evidence must clear the prompt's bar.
 
-`benchmarks/fit.py` fits the figures here, but for those that it lists as set by hand.
+`benchmarks/fit.py` fits the figures of `WITH_MEANING`, but for those in `BY_HAND`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -54,35 +54,37 @@ class Scale(NamedTuple):
 
 
 _EXPLICIT = {"uri": 40, "alias": 16, "term": 6, "synonym": 4}
-BY_HAND = (*_EXPLICIT, "filler")
-"""Too rare in the sets to be fitted. They are set so that what a user spells out is obeyed."""
+BY_HAND = (*_EXPLICIT, "filler", "meaning")
+"""`meaning` fixes the unit. The others are too rare to fit, and are set so that a user's word is obeyed."""
 
 WITH_MEANING = Scale(
     evidence={
         **_EXPLICIT,
-        "identifier": 2,
-        "meaning": 11.5,
-        "gist": 3.2,
-        "language": 1.8,
-        "length": -1,
-        "words": 4.3,
-        "phrase": 2.5,
-        "coverage": 2.5,
-        "heading": 1.5,
-        "neighbours": 0.3,
-        "period": 2,
-        "preference": 2.4,
+        "identifier": 3.69,
+        "meaning": 15,
+        "gist": 4.49,
+        "language": 2.05,
+        "length": -1.87,
+        "words": 2.57,
+        "phrase": 12.73,
+        "coverage": 3.97,
+        "heading": 1.74,
+        "neighbours": 0.48,
+        "period": 1.81,
+        "preference": 3.58,
     },
     bar={
-        "base": 8,
-        "generic": 3.7,
-        "chatty": 1.3,
-        "small talk": 8,
+        "base": 14.75,
+        "generic": 4.69,
+        "chatty": 1.56,
+        "small talk": 10.85,
         "filler": 20,
-        "best": 0.12,
-        "crowd": 0.18,
+        "best": 0.1,
+        "crowd": 0.17,
+        "wording": 1.67,
+        "foreign": -1.54,
     },
-    background=6,
+    background=7,
 )
 WORDS_ALONE = Scale(
     evidence={
@@ -94,7 +96,7 @@ WORDS_ALONE = Scale(
         "neighbours": 0.3,
         "period": 2,
     },
-    bar={"base": 7, "filler": 30, "best": 0.15, "crowd": 0.15},
+    bar={"base": 6.5, "filler": 30, "best": 0.15, "crowd": 0.15},
     background=0,
 )
 

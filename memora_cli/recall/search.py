@@ -1,34 +1,29 @@
 """Searching by hand: recall's ranking over any filter, without its threshold, cap or budget."""
 
 from memora_cli.errors import InputError, ModelLate, StoreError
-from memora_cli.memory import MAX_TEXT_BYTES, Memory, Scope, utc_now
+from memora_cli.memory import Memory, Scope, utc_now
 from memora_cli.recall.clock import Clock
-from memora_cli.recall.pipeline import rank
+from memora_cli.recall.pipeline import checked, rank
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate
 from memora_cli.recall.turn import Turn
 from memora_cli.store import memories
 from memora_cli.store.filters import Filter
-from memora_cli.text.secrets import redact
 from memora_cli.workspace import Workspace
 
-_LEAST_RELEVANCE = 0.25
+_LEAST_RELEVANCE = 0.3
 """For a memory that shares no word with the query. Someone who searches wants the doubtful ones too."""
 _TIMEOUT_MS = 60_000
 
 
 def search(workspace: Workspace, query: str, within: Filter, limit: int) -> list[Memory]:
     """Best first. A limit of 0 means all that match."""
-    encoded = query.encode(errors="replace")
-    if not query.strip() or len(encoded) > MAX_TEXT_BYTES:
-        raise InputError("a search needs some words, and at most 1 MB of them. `memora list` takes none.")
-
-    class Searching(Request):
-        only = within
-
+    if not query.strip():
+        raise InputError("a search needs some words. `memora list` takes none.")
     top_k = limit or memories.count(workspace.db, within)
-    prompt = redact(encoded.decode().replace("\0", " ")).text
-    turn = Turn(workspace, Searching(prompt, Scope(), utc_now().astimezone(), top_k=top_k))
+    turn = Turn(
+        workspace, Request(checked(query), Scope(), utc_now().astimezone(), top_k=top_k, within=within)
+    )
     turn.clock = Clock(_TIMEOUT_MS)
     try:
         _, candidates = rank(turn)

@@ -2,19 +2,19 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
 from memora_cli.memory import Memory, MemoryType
-from memora_cli.recall.meaning import Meaning, meanings
+from memora_cli.recall.meaning import Meaning, meanings, vagueness
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
 from memora_cli.recall.wording import Overlap, overlaps
 from memora_cli.store import memories, words
 from memora_cli.store.database import Database
 from memora_cli.text.periods import Period
-from memora_cli.text.tokens import han_share
+from memora_cli.text.tokens import han_share, is_filler
 
 _ONE_WORD = 0.35
 """About the overlap that one shared word gives an ordinary prompt. It is often chance."""
@@ -50,13 +50,24 @@ def measure(db: Database, query: Query, found: Mapping[str, Hits], ids: Iterable
     return measured
 
 
+def of_prompt(query: Query, best: Sequence[Measured]) -> dict[str, float]:
+    """The signals that move the bar for all candidates alike. `best` are the leading ones."""
+    return {
+        "filler": all(map(is_filler, query.words)),
+        # Shared words tell which memory is best more surely than whether any helps.
+        "wording": max(one.signals.get("words", 0) for one in best),
+        "foreign": min(one.signals.get("language", 0) for one in best),
+        **(vagueness(query) if query.vectors else {}),
+    }
+
+
 def _by_meaning(meaning: Meaning) -> dict[str, float]:
     best, term = meaning.best, meaning.term
     return {
         "meaning": best.closeness,
         "gist": meaning.gist,
         "language": abs(best.han - han_share(best.text)),
-        "length": math.log(min(meaning.views, 8)),
+        "length": math.log(1 + min(meaning.chunks, 3)),
         "synonym": max(0, term.closeness - max(1, best.closeness)) if term else 0,
     }
 

@@ -11,7 +11,7 @@ from memora_cli.store.words import Indexed
 PEERS = 30
 """A word is rare if few of this many nearest memories hold it. The rest of the store has no say."""
 
-_USUAL_LENGTH = 20
+_USUAL_LENGTH, _LONGEST = 20, 150
 _SATURATION, _LENGTH_EFFECT = 1.2, 0.6  # BM25's k1 and b
 
 
@@ -61,5 +61,5 @@ def _share(tokens: Iterable[str], rarity: Mapping[str, float]) -> float:
 
 
 def _saturated(times: int, length: int) -> float:
-    damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * length / _USUAL_LENGTH)
+    damping = _SATURATION * (1 - _LENGTH_EFFECT + _LENGTH_EFFECT * min(length, _LONGEST) / _USUAL_LENGTH)
     return times * (_SATURATION + 1) / (times + damping)

@@ -43,7 +43,8 @@ def nearest(
         views = "views AS v NOT INDEXED"
     distance = _least(f"vec_distance_cosine(v.vector, :vector{at})" for at in range(len(vectors)))
     rows = db.rows(
-        f"""SELECT m.id, 1 - min({distance}) AS cosine FROM {views} CROSS JOIN memories AS m ON m.key = v.memory
+        f"""SELECT m.id, 1 - min({distance}) AS cosine
+        FROM {views} CROSS JOIN memories AS m ON m.key = v.memory
         WHERE v.vector IS NOT NULL AND {kind} AND {condition}
         GROUP BY v.memory ORDER BY cosine DESC, v.memory LIMIT :limit""",
         parameters,
@@ -55,7 +56,8 @@ def compare(db: Database, vectors: Sequence[bytes], memory_ids: Iterable[str]) -
     """Every view of the given memories that has a vector."""
     cosines = ", ".join(["1 - vec_distance_cosine(v.vector, ?)"] * len(vectors))
     rows = db.rows(
-        f"""SELECT m.id, v.kind, v.text, {cosines} FROM memories AS m CROSS JOIN views AS v ON v.memory = m.key
+        f"""SELECT m.id, v.kind, v.text, {cosines}
+        FROM memories AS m CROSS JOIN views AS v ON v.memory = m.key
         WHERE m.id IN (SELECT value FROM json_each(?)) AND v.vector IS NOT NULL""",
         (*vectors, json_list(memory_ids)),
     )
