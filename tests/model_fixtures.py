@@ -52,10 +52,11 @@ def hub(home, tmp_path, monkeypatch):
 @pytest.fixture
 def own_worker(home, monkeypatch):
     """The worker is on, in a cache that links to the prepared models. It is gone after the test."""
-    shared = models_of()
-    shared.fingerprint()
+    models_of().fingerprint()
     cache = Path(tempfile.mkdtemp(prefix="memora-"))  # short enough to hold the socket
-    (cache / "embedders").symlink_to(Memora().paths.cache / "embedders")
+    for part in ("embedders", "calibrations"):
+        (shared := Memora().paths.cache / part).mkdir(exist_ok=True)
+        (cache / part).symlink_to(shared)
     monkeypatch.setenv("MEMORA_CACHE", str(cache))
     monkeypatch.setenv("MEMORA_WORKER__ENABLED", "true")
     models = models_of()

@@ -11,6 +11,7 @@ from llm_server import Slow
 from model_fixtures import MEMORA, eventually, models_of
 
 from memora_cli.agents.briefing import GUIDE
+from memora_cli.agents.tools import Tools
 from memora_cli.memory import iso, utc_now
 from memora_cli.recall.citations import cited
 
@@ -108,6 +109,7 @@ def test_pointers_replace_bodies(hook, refunds):
 def test_tool_first_leaves_recall_to_an_agent_that_has_the_tool(hook, cli, refunds):
     cli("tier", "set", "tool_first")
     assert hook("prompt", "--tools", prompt=QUESTION) == ""
+    assert RULE in Tools("codex", None, None, {}).recall_long_term_memory(QUESTION)
     assert RULE in hook("prompt", prompt=QUESTION)
 
 

@@ -14,7 +14,7 @@ from model_fixtures import MEMORA, eventually, is_running, models_of
 import memora_cli
 from memora_cli import Memora
 from memora_cli.errors import ModelLate
-from memora_cli.models import client
+from memora_cli.models import channel, client
 
 pytestmark = [
     pytest.mark.skipif(not client.SUPPORTED, reason="this platform has no worker"),
@@ -135,6 +135,13 @@ def test_an_upgrade_replaces_the_worker(tmp_path, own_worker, monkeypatch):
     (installed / "models" / "runtime.py").touch()
     assert serving_pid("After the upgrade.") != old
     eventually(lambda: not is_running(old))
+
+
+def test_a_caller_from_before_an_upgrade_leaves_the_new_worker_alone(monkeypatch):
+    pid = worker_pid()
+    monkeypatch.setattr(channel, "build", lambda: "earlier")
+    assert models_of().embed(TEXTS) == in_process()
+    assert models_of().worker_status().pid == pid
 
 
 def test_twenty_callers_at_once_start_one_worker(monkeypatch):

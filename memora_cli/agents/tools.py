@@ -49,7 +49,7 @@ class Tools:
         settled already. It gives nothing rather than a poor match."""
 
         def recall(memora: Memora) -> str:
-            result = memora.recall(query)
+            result = memora.recall(query, asked=True)
             memora.notices += result.notices
             return result.block or "No saved note is a good match. `search` also lists weaker ones."
 

@@ -48,6 +48,11 @@ def lock_of(socket: Path) -> Path:
 
 @cache
 def build() -> str:
+    """The code that this process started with."""
+    return installed_build()
+
+
+def installed_build() -> str:
     """Differs when the code that a worker runs has been upgraded or edited."""
     files = [entry for part in ("models", "text") for entry in os.scandir(_PACKAGE / part)]
     return _short(sorted((file.name, file.stat().st_mtime_ns) for file in files if file.name.endswith(".py")))

@@ -78,8 +78,10 @@ class Worker:
     def _answer(self, caller: socket.socket, job: local.Job) -> None:
         if job["do"] == "status":
             caller.sendall(channel.encode({"answer": self._status()}))
-        elif job["do"] == "stop" or job["build"] != self._build:
+        elif job["do"] == "stop" or (job["build"] != self._build != channel.installed_build()):
             self._retire()  # a caller who is hung up on starts a new worker
+        elif job["build"] != self._build:  # such as an MCP server from before an upgrade
+            caller.sendall(channel.encode({"failed": "the caller is outdated"}))
         else:
             self._idle_limit = float(job["idle_seconds"])
             try:
