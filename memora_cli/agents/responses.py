@@ -1,6 +1,5 @@
 """What each hook does with its event."""
 
-import json
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from memora_cli.errors import ModelLate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
 from memora_cli.recall.citations import cited
 from memora_cli.store import log, sessions
+from memora_cli.text.safe import dump_json
 
 _RECALL_SHARE = 0.9
 """Of the time that remains, so that even a late recall is logged."""
@@ -98,7 +98,7 @@ class Hook:
     def _inject(self, text: str) -> None:
         if text:
             output = {"hookEventName": EVENTS[self.call.hook], "additionalContext": text}
-            print(json.dumps({"hookSpecificOutput": output}), file=self.stdout, flush=True)
+            print(dump_json({"hookSpecificOutput": output}), file=self.stdout, flush=True)
 
 
 def _ends_of(prompt: str) -> str:
