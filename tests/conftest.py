@@ -85,3 +85,9 @@ def memora(home):
 def no_embedder(home, monkeypatch):
     """Words alone, for tests where meaning doesn't matter. They are much quicker."""
     monkeypatch.setenv("MEMORA_EMBEDDING__PROVIDER", "none")
+
+
+@pytest.fixture
+def example(memora):
+    """The small bilingual store that `make demo` uses."""
+    memora.files.import_file(Path(__file__).parents[1] / "examples" / "memories.jsonl")

@@ -31,7 +31,7 @@ def get(ctx: typer.Context, key: Key) -> None:
     Example: memora config get recall.display.min_display_score
     """
     with open_memora(ctx) as memora:
-        if problems := [problem for problem in memora.config.problems if key in problem]:
+        if problems := [problem for problem in memora.config.problems if key in problem or "TOML" in problem]:
             raise SettingsError(problems[0])
         _mention_problems(memora)
         show(ctx, memora.config.get(key), lambda value: print(spelled(value)))

@@ -167,7 +167,8 @@ class Recall:
         ]
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
         head = {"query_id": self.query_id, "prompt": self.prompt, "preset": self.preset, "shown": shown}
-        return head | fields | {"selected": len(shown)}
+        bar = {name: round(value, 2) for name, value in self.bar.items()}
+        return head | fields | {"bar": bar, "selected": len(shown)}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Recall":

@@ -47,7 +47,8 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
     }[mode]
     name, reasons = configured, []
     if mode != "manual":
-        name, reason = _recommend(request, intent, confidence, configured)
+        usual = configured if mode == "hybrid" else "balanced"
+        name, reason = _recommend(request, intent, confidence, usual, configured)
         reasons.append(reason)
     recommended = name
     if mode == "hybrid":
@@ -81,7 +82,9 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
     )
 
 
-def _recommend(request: Request, intent: str, confidence: float | None, fallback: str) -> tuple[str, str]:
+def _recommend(
+    request: Request, intent: str, confidence: float | None, usual: str, fallback: str
+) -> tuple[str, str]:
     headroom = _UNKNOWN_HEADROOM if request.headroom is None else request.headroom
     if intent in HISTORY_INTENTS and headroom >= PRESETS["quality"].budget_chars:
         return "quality", f"a {intent} question, with room to spare"
@@ -90,7 +93,7 @@ def _recommend(request: Request, intent: str, confidence: float | None, fallback
     if confidence is None:
         return fallback, "no score to rely on"
     if confidence >= _RELIABLE_SCORE:
-        return "balanced", f"a reliable match ({confidence:.2f})"
+        return usual, f"a reliable match ({confidence:.2f})"
     return "tool_first" if request.tools else "low_cost", f"no reliable match ({confidence:.2f})"
 
 

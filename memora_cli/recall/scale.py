@@ -53,7 +53,7 @@ class Scale(NamedTuple):
         return {name: value * self.bar[name] for name, value in signals.items() if value and name in self.bar}
 
 
-_EXPLICIT = {"uri": 40, "alias": 16, "term": 6, "synonym": 4}
+_EXPLICIT = {"uri": 40, "alias": 24, "term": 6, "synonym": 4}
 BY_HAND = (*_EXPLICIT, "filler", "meaning")
 """`meaning` fixes the unit. The others are too rare to fit, and are set so that a user's word is obeyed."""
 

@@ -2,16 +2,18 @@
 
 import os
 import tempfile
-from collections.abc import Mapping, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from filelock import FileLock
+from tomlkit.exceptions import TOMLKitError
 
 from memora_cli.errors import SettingsError
 from memora_cli.settings.fields import Value
-from memora_cli.settings.load import read_text, read_values
+from memora_cli.settings.load import read_text, read_values, values_in
 
 
 def write_values(path: Path, values: Mapping[str, Value | None]) -> None:
@@ -19,11 +21,13 @@ def write_values(path: Path, values: Mapping[str, Value | None]) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with FileLock(path.with_name(f".{path.name}.lock")):
-            read_values(path)  # refuses a file that isn't TOML
-            document = tomlkit.parse(read_text(path))
+            text, expected = read_text(path), read_values(path)
             for key, value in values.items():
-                _assign(document, key, value)
-            replace_text(path, tomlkit.dumps(document))
+                expected = {
+                    name: kept for name, kept in (expected | {key: value}).items() if kept is not None
+                }
+                text = _first_that_says(expected, _spellings(text, key, value), key)
+            replace_text(path, text)
     except OSError as error:
         raise SettingsError(f"cannot write {path}: {error.strerror}. It is unchanged.") from None
 
@@ -43,6 +47,26 @@ def replace_text(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _spellings(text: str, key: str, value: Value | None) -> Iterator[str]:
+    document = tomlkit.parse(text)
+    with suppress(TOMLKitError):
+        _assign(document, key, value)
+        yield tomlkit.dumps(document)
+    if value is not None:
+        # Among dotted keys, the header that tomlkit adds can capture the keys that follow it.
+        table, _, name = key.rpartition(".")
+        yield f"{text.rstrip()}\n\n[{table}]\n{name} = {tomlkit.item(value).as_string()}\n"
+        yield f"{key} = {tomlkit.item(value).as_string()}\n{text}"
+
+
+def _first_that_says(expected: Mapping[str, object], texts: Iterator[str], key: str) -> str:
+    for text in texts:
+        with suppress(ValueError):
+            if repr(sorted(values_in(text).items())) == repr(sorted(expected.items())):  # nan is not nan
+                return text
+    raise SettingsError(f"{key} cannot be changed in a file laid out like this. Run `memora config edit`.")
 
 
 def _assign(table: MutableMapping[str, Any], key: str, value: Value | None) -> None:

@@ -75,14 +75,17 @@ def read_text(path: Path) -> str:
 
 def read_values(path: Path) -> dict[str, Any]:
     """What the file says, by dotted key, unchecked."""
-    if not (text := read_text(path)):
-        return {}
+    text = read_text(path)
+    try:
+        return values_in(text) if text else {}
+    except (ValueError, RecursionError) as error:
+        raise SettingsError(f"{path} is not valid TOML: {error}. Run `memora config edit`.") from None
+
+
+def values_in(text: str) -> dict[str, Any]:
     import tomllib
 
-    try:
-        return dict(_flatten(tomllib.loads(text)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise SettingsError(f"{path} is not valid TOML: {error}. Run `memora config edit`.") from None
+    return dict(_flatten(tomllib.loads(text)))
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
