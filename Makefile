@@ -19,7 +19,9 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/hook.py
+	$(BIN)/python benchmarks/analytics.py
 
 docs: .venv/installed
 	$(BIN)/python docs/generate.py

@@ -8,15 +8,13 @@ The target is a ratio of at most 1.25.
 
 import json
 import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median, quantiles
 
-MEMORA = Path(sys.executable).with_name("memora")
-BASELINE = sys.executable, "-c", "import typer, rich.console, rich.table"
+from timing import BASELINE, MEMORA, timed
+
 EXAMPLES = Path(__file__).parents[1] / "examples" / "memories.jsonl"
 PROMPTS = (
     "How should a failed refund callback be retried?",
@@ -26,16 +24,6 @@ PROMPTS = (
 TARGET = 1.25
 
 
-def timed(*command: object, stdin: str = "") -> tuple[float, str]:
-    """The milliseconds that a process takes, and what it prints."""
-    start = time.perf_counter()
-    done = subprocess.run(list(map(str, command)), input=stdin.encode(), capture_output=True, check=False)
-    took = (time.perf_counter() - start) * 1000
-    if done.returncode or ("hook" in command and done.stderr):
-        sys.exit(f"{stdin[:200]}\n{done.stderr.decode()}")
-    return took, done.stdout.decode()
-
-
 def main() -> None:
     memories = sys.argv[1] if sys.argv[1:] else EXAMPLES
     lines = Path(sys.argv[2]).read_bytes().splitlines() if sys.argv[2:] else []
@@ -43,7 +31,6 @@ def main() -> None:
     hooks, baselines, blocks = [], [], 0
     with tempfile.TemporaryDirectory() as home:
         os.environ.update(MEMORA_HOME=home, MEMORA_WORKER__ENABLED="true")
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         timed(MEMORA, "import", memories)
         timed(MEMORA, "recall", "预热 warm up", "--no-log")
         for number, prompt in enumerate(prompts):  # in turns, so that both meet the same load

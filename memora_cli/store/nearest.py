@@ -28,13 +28,19 @@ class Compared(NamedTuple):
 
 
 def nearest(
-    db: Database, vectors: Sequence[bytes], only: Filter, limit: int, *, terms: bool = False
+    db: Database,
+    vectors: Sequence[bytes],
+    only: Filter,
+    limit: int,
+    *,
+    terms: bool = False,
+    exact: bool = False,
 ) -> list[Near]:
     """The memories closest to any of the vectors, each by its best view: among terms, or among the others."""
     condition, parameters = only.sql()
     parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)} | {"limit": limit}
     kind = "v.kind = 'term'" if terms else "v.kind != 'term'"
-    if centre := sketches.centre(db):
+    if not exact and (centre := sketches.centre(db)):
         size = max(_SHORTLIST, 4 * limit)
         keys = _shortlist(db, [_sketch(db, vector, centre) for vector in vectors], only, terms, size)
         views = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
