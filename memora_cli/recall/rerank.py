@@ -1,6 +1,5 @@
 """The last ordering of the best candidates. Whatever a strategy lacks, MMR stands in."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -10,6 +9,7 @@ from memora_cli.recall.excerpt import excerpt
 from memora_cli.recall.likeness import cosine, likeness
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate
+from memora_cli.recall.scale import surplus
 from memora_cli.recall.turn import Turn
 from memora_cli.store import vectors
 
@@ -20,8 +20,13 @@ _MMR_PICKS = 20
 _DISTINCT = 0.67
 """Texts on one subject reach this likeness and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
-_CROSS_ENCODER_WEIGHT = 0.3
-_CROSS_ENCODER_CHARS = 600
+_NARROWED_PER_TOP_K = 3
+_LOGIT_WORTH = 1.4
+_LEAST_LOGIT = -4.5
+"""Below this the cross-encoder sees no answer at all, and its order is noise."""
+_UNREAD = {"neighbours": 1, "period": 2, "heading": 2}
+"""Evidence that a passage alone doesn't show counts again, or the logits would drown it."""
+_CROSS_ENCODER_CHARS = 400
 _LLM_CANDIDATES = 20
 _LLM_CHARS = 400
 _LLM_INSTRUCTIONS = """\
@@ -36,6 +41,9 @@ def rerank(turn: Turn, query: Query, candidates: list[Candidate]) -> tuple[list[
     best, rest = candidates[: settings.candidates], candidates[settings.candidates :]
     if not settings.enabled or len(best) < 2:
         return candidates, None
+    if settings.strategy == "hybrid":
+        best, far = _narrowed(turn, best)
+        rest = far + rest
     done = []
     for name in _STRATEGIES[settings.strategy]:
         try:
@@ -73,29 +81,41 @@ def _mmr(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidat
     return [next(reordered) if one.id in merit else one for one in candidates]
 
 
+def _narrowed(turn: Turn, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
+    """Those worth the slow steps, by their vectors, and the others. Each keeps its order."""
+    room = _NARROWED_PER_TOP_K * max(turn.request.top_k or turn.settings.recall_engine.top_k, 2)
+    near = {one.id for one in sorted(candidates, key=_by_vector, reverse=True)[:room]}
+    return [one for one in candidates if one.id in near], [one for one in candidates if one.id not in near]
+
+
+def _by_vector(candidate: Candidate) -> float:
+    return _COSINE_SHARE * (candidate.cosine or 0) + (1 - _COSINE_SHARE) * candidate.score
+
+
 def _by_cosine(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidate]:
     if not query.vectors:
         raise ModelError("the prompt has no vector.")
-    blended = [_COSINE_SHARE * (one.cosine or 0) + (1 - _COSINE_SHARE) * one.score for one in candidates]
-    return _reordered(candidates, blended)
+    return _reordered(candidates, list(map(_by_vector, candidates)))
 
 
 def _by_cross_encoder(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidate]:
-    texts = [_passage(query, one, _CROSS_ENCODER_CHARS) for one in candidates]
+    """Alone, the cross-encoder ranks worse than the stages do. As further evidence, it ranks better."""
+    texts = [_passage(one, _CROSS_ENCODER_CHARS) for one in candidates]
     timeout = turn.own_budget(turn.settings.reranker.timeout_ms)
     logits = turn.workspace.models.rerank(_asked(query), texts, timeout=timeout)
-    # Alone, the cross-encoder ranks worse than the stages do; blended with them, better.
-    blended = [
-        _odds(one.score) + _CROSS_ENCODER_WEIGHT * logit
+    merits = [
+        surplus(one.relevance)
+        + sum(times * one.evidence.get(signal, 0) for signal, times in _UNREAD.items())
+        + _LOGIT_WORTH * max(logit, _LEAST_LOGIT)
         for one, logit in zip(candidates, logits, strict=True)
     ]
-    return _reordered(candidates, blended)
+    return _reordered(candidates, merits)
 
 
 def _by_llm(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidate]:
     """The only step that can change how many show: each score meets its rating halfway."""
     rated, rest = candidates[:_LLM_CANDIDATES], candidates[_LLM_CANDIDATES:]
-    data = {"prompt": _asked(query), "notes": [_passage(query, one, _LLM_CHARS) for one in rated]}
+    data = {"prompt": _asked(query), "notes": [_passage(one, _LLM_CHARS) for one in rated]}
     reply = turn.ask_llm(Purpose.RERANK, _LLM_INSTRUCTIONS, data)
     ratings = reply.get("ratings") if isinstance(reply, dict) else reply
     if not isinstance(ratings, list) or len(ratings) != len(rated) or not all(map(_is_rating, ratings)):
@@ -120,14 +140,9 @@ def _asked(query: Query) -> str:
     return " ".join(window.text for window in query.windows)
 
 
-def _passage(query: Query, candidate: Candidate, limit: int) -> str:
+def _passage(candidate: Candidate, limit: int) -> str:
     memory = candidate.source
     return "\n".join(filter(None, [memory.title, memory.trigger, excerpt(memory.content, limit, candidate)]))
-
-
-def _odds(score: float) -> float:
-    bounded = min(0.999, max(0.001, score))
-    return math.log(bounded / (1 - bounded))
 
 
 def _is_rating(value: object) -> bool:

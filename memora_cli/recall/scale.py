@@ -123,6 +123,13 @@ def relevance(surplus: float) -> float:
     return AT_THE_BAR + reach * surplus / (abs(surplus) + HALFWAY)
 
 
+def surplus(relevance: float) -> float:
+    """The inverse of `relevance`."""
+    beyond = relevance - AT_THE_BAR
+    reach = MAX_RELEVANCE - AT_THE_BAR if beyond > 0 else AT_THE_BAR
+    return HALFWAY * beyond / max(reach - abs(beyond), 1e-6)
+
+
 def shares(relevance: float, evidence: Mapping[str, float]) -> dict[str, float]:
     """The relevance, divided among the parts by the evidence that each brought."""
     brought: dict[str, float] = {}
