@@ -1,5 +1,7 @@
 """The entry point. A hook runs before every prompt, so it goes around Typer and Rich."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -9,6 +11,9 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):  # whatever the locale or code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = sys.argv[1:]
+    # A command makes little garbage, and searching for it slows both the imports and the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         if arguments[:1] == ["hook"] and "--help" not in arguments:
             from memora_cli.agents import hook

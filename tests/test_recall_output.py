@@ -46,6 +46,17 @@ def test_a_memory_cannot_close_the_block_or_pose_as_another(cli):
     assert "\n- fake" not in block
 
 
+def test_the_table_wraps_chinese_and_english_and_loses_nothing(cli):
+    text = (
+        "退款回调失败时先看网关日志，" * 4 + "再看队列。 Then retry the refund callback by hand, " + "x" * 90
+    )
+    cli("add", text)
+    lines = cli("recall", "退款回调失败").out.splitlines()
+    assert max(map(cell_len, lines)) <= 80
+    assert not any(line.strip().startswith(("，", "。")) for line in lines)
+    assert text.replace(" ", "") in "".join(lines).replace(" ", "")
+
+
 def test_pointers_are_score_uri_and_cues(cli):
     assert re.fullmatch(
         rf"0\.\d\d \| {REFUNDS} \| refund callback.*\n", cli("recall", PROMPT, "--format", "pointers").out

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options, quick, terminal
 from memora_cli.cli.shared import open_memora, text_or_stdin, wants_json
-from memora_cli.cli.terminal import Column
 from memora_cli.errors import CheckFailed, InputError, ModelError
-from memora_cli.text.safe import dump_json, one_line
+from memora_cli.text.safe import dump_json, one_line, printable
 
 if TYPE_CHECKING:
     from memora_cli.recall.result import Recall
@@ -114,13 +113,16 @@ def _print(result: "Recall", format: Format) -> None:
     elif format is Format.POINTERS:
         print("".join(f"{pointer(one)}\n" for one in result.shown), end="")
     elif result.shown:
-        terminal.table(
-            [Column("Score", right=True), Column("Memory", share=1)],
-            [((f"{one.score:.2f}", "green"), [(one.uri, "bold"), "\n", one.text]) for one in result.shown],
+        quick.line(quick.styled("Score  Memory", bold=True))
+        for one in result.shown:
+            score = quick.styled(f"{one.score:5.2f}", fg="green")
+            quick.line(f"{score}  {quick.styled(printable(one.uri), bold=True)}")
+            quick.line("\n".join(quick.wrapped(one.text, indent=7)))
+        quick.line(
+            quick.styled(f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", dim=True)
         )
-        terminal.say((f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", "dim"))
     else:
-        terminal.paragraph((why_nothing(result), "dim"))
+        quick.line(quick.styled("\n".join(quick.wrapped(why_nothing(result))), dim=True))
 
 
 def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list[str]:

@@ -3,10 +3,9 @@
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from memora_cli.errors import ModelError
 from memora_cli.memory import Progress, no_progress
@@ -27,8 +26,7 @@ _RETRY_SECONDS = 120.0
 """How long a failed download, or a worker that could not be had, is left alone."""
 
 
-@dataclass(frozen=True, slots=True)
-class ModelInfo:
+class ModelInfo(NamedTuple):
     name: str
     role: Role
     ready: bool
@@ -38,8 +36,7 @@ class ModelInfo:
     configured: bool
 
 
-@dataclass(frozen=True, slots=True)
-class WorkerStatus:
+class WorkerStatus(NamedTuple):
     pid: int
     memory_bytes: int = 0
     idle_seconds: float = 0.0

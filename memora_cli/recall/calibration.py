@@ -11,7 +11,6 @@ from operator import mul
 from pathlib import Path
 from typing import NamedTuple
 
-from memora_cli.store.memories import digest
 from memora_cli.workspace import Workspace
 
 _PROBE = Path(__file__).with_name("probe.toml")
@@ -75,7 +74,7 @@ def cosines(one: bytes, others: Iterable[bytes]) -> list[float]:
 def calibration(workspace: Workspace, timeout: float | None = None) -> Calibration:
     """Of the configured embedder. The first time, that takes a second or two."""
     fingerprint = workspace.models.fingerprint()
-    file = workspace.paths.cache / "calibrations" / f"{_VERSION}-{digest(fingerprint).hex()}"
+    file = workspace.paths.cache / "calibrations" / f"{_VERSION}-{zlib.crc32(fingerprint.encode()):08x}"
     if file not in _known:
         _known[file] = _read(file) or _kept(file, _measure(workspace, timeout))
     return _known[file]

@@ -26,7 +26,7 @@ Hits = dict[str, Hit]
 """A stage's findings by memory id, best first."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Candidate:
     id: str
     uri: str
@@ -123,7 +123,7 @@ class Routing(NamedTuple):
     metadata_chars: int
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class Recall:
     query_id: str
     prompt: str

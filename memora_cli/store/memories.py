@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from hashlib import blake2b
 from typing import Any
 
 from memora_cli.errors import Conflict, NotFound
@@ -22,6 +21,8 @@ _ORDERS = {
 
 
 def digest(text: str) -> bytes:
+    from hashlib import blake2b  # it loads OpenSSL, and recall never needs it
+
     return blake2b(text.encode(), digest_size=12).digest()
 
 

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Iterable, Sequence
+from math import isqrt
 from operator import mul
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ from memora_cli.store import sketches
 from memora_cli.store.database import Database, json_list
 from memora_cli.store.filters import Filter
 
-_SHORTLIST = 1500
-"""The views with the nearest sketches, whose exact vectors then decide."""
+_SHORTLIST = 12
+"""Times the root of their number: the views with the nearest sketches, whose exact vectors then decide."""
 
 
 class Near(NamedTuple):
@@ -41,7 +42,7 @@ def nearest(
     parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)} | {"limit": limit}
     kind = "v.kind = 'term'" if terms else "v.kind != 'term'"
     if not exact and (centre := sketches.centre(db)):
-        size = max(_SHORTLIST, 4 * limit)
+        size = max(_SHORTLIST * isqrt(db.value("SELECT ifnull(max(key), 0) FROM views")), 4 * limit)
         keys = _shortlist(db, [_sketch(db, vector, centre) for vector in vectors], only, terms, size)
         views = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
         parameters["keys"] = json_list(sorted(keys))
@@ -49,10 +50,13 @@ def nearest(
         views = "views AS v NOT INDEXED"
     distance = _least(f"vec_distance_cosine(v.vector, :vector{at})" for at in range(len(vectors)))
     rows = db.rows(
-        f"""SELECT m.id, 1 - min({distance}) AS cosine
-        FROM {views} CROSS JOIN memories AS m ON m.key = v.memory
-        WHERE v.vector IS NOT NULL AND {kind} AND {condition}
-        GROUP BY v.memory ORDER BY cosine DESC, v.memory LIMIT :limit""",
+        f"""WITH measured AS MATERIALIZED (  -- or grouping would sort the vectors themselves
+            SELECT v.memory, m.id, {distance} AS distance
+            FROM {views} CROSS JOIN memories AS m ON m.key = v.memory
+            WHERE v.vector IS NOT NULL AND {kind} AND {condition}
+        )
+        SELECT id, 1 - min(distance) AS cosine FROM measured
+        GROUP BY memory ORDER BY cosine DESC, memory LIMIT :limit""",
         parameters,
     )
     return [Near(*row) for row in rows]

@@ -9,7 +9,7 @@ from array import array
 from memora_cli.store import meta
 from memora_cli.store.database import Database
 
-FROM_VIEWS = 4000
+FROM_VIEWS = 1500
 """Below this the exact scan is as quick."""
 
 _CENTRE = "sketch.centre"

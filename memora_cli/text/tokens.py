@@ -12,13 +12,11 @@ from py_rust_stemmers import SnowballStemmer
 
 from memora_cli.text.stopwords import FILLERS, STOPWORDS
 
-HAN = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"
-JOINERS = "_-./@+#"
-"""The punctuation that can be part of an identifier, and so of a token."""
-
-_HAN = re.compile(f"[{HAN}]")
-_WORD = rf"[^\W_{HAN}]+"
-_RUN = re.compile(rf"(?P<han>[{HAN}]+)|@?{_WORD}(?:(?:_+|[-./@]){_WORD})*(?:\+\+|#(?!\w))?")
+# U+3400 to 9FFF, F900 to FAFF and 20000 to 2FFFF, matched in UTF-8: a class of so many characters
+# takes as long to compile as a prompt to embed.
+_HAN_RUN = re.compile(rb"((?:\xe3[\x90-\xbf].|[\xe4-\xe9]..|\xef[\xa4-\xab].|\xf0[\xa0-\xaf]..)+)")
+_WORD = r"[^\W_]+"
+_RUN = re.compile(rf"@?{_WORD}(?:(?:_+|[-./@]){_WORD})*(?:\+\+|#(?!\w))?")
 _PART = re.compile(rf"{_WORD}(?:\+\+|#)?")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _CONTRACTION = re.compile(r"(?<=[a-z])['’](?:s|t|d|m|re|ve|ll)\b", re.IGNORECASE)
@@ -43,12 +41,12 @@ class Analysis(NamedTuple):
 
 
 def has_han(text: str) -> bool:
-    return _HAN.search(text) is not None
+    return not text.isascii() and _HAN_RUN.search(text.encode(errors="replace")) is not None
 
 
 def han_share(text: str) -> float:
     """From 0 for English to 1 for Chinese, by how much of the text's meaning each script carries."""
-    if not (han := len(_HAN.findall(text))):
+    if text.isascii() or not (han := sum(len(run) for _, run in _by_script(text))):
         return 0.0
     return han / (han + _HAN_PER_WORD * len(re.findall("[A-Za-z]+", text)))
 
@@ -74,19 +72,24 @@ def analyse(text: str) -> Analysis:
     grams: list[str] = []
     units: list[str] = []
     spelled: dict[str, str] = {}
-    for match in _RUN.finditer(text):
-        run = match.group()
-        if match["han"]:
-            words += (word for word in _segmenter().cut_for_search(run) if word not in STOPWORDS)
-            grams += [*run, *map("".join, pairwise(run))]
-            units += run
-            continue
-        units += (_stem(part) for part in _PART.findall(run.casefold()))
-        for token, spelling in _latin_tokens(run[:_LONGEST_TOKEN]):
-            words.append(token)
-            if token != spelling:
-                spelled.setdefault(token, spelling)
+    for other, han in _by_script(text):
+        for run in _RUN.findall(other):
+            units += (_stem(part) for part in _PART.findall(run.casefold()))
+            for token, spelling in _latin_tokens(run[:_LONGEST_TOKEN]):
+                words.append(token)
+                if token != spelling:
+                    spelled.setdefault(token, spelling)
+        if han:
+            words += (word for word in _segmenter().cut_for_search(han) if word not in STOPWORDS)
+            grams += [*han, *map("".join, pairwise(han))]
+            units += han
     return Analysis(words, grams, " ".join(units), spelled, "" if text == given else text)
+
+
+def _by_script(text: str) -> Iterator[tuple[str, str]]:
+    """The text in pairs: what is not Han, and the run of Han after it."""
+    parts = [part.decode() for part in _HAN_RUN.split(text.encode(errors="replace"))]
+    return zip(parts[::2], [*parts[1::2], ""], strict=True)
 
 
 def _latin_tokens(run: str) -> Iterator[tuple[str, str]]:
