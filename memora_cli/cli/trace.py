@@ -1,6 +1,6 @@
 """`memora trace`: one recall, stage by stage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -42,6 +42,7 @@ _COLUMNS = [
     Column("Cues", share=2),
 ]
 _STYLES = {"shown": "green", "used": "bold green", "withheld": "dim"}
+_ADDED = ("graph", "persona", "superseded", "priority", "recency", "rerank")
 _ROWS = 5
 _CUES = 3
 
@@ -142,21 +143,40 @@ def _merged(result: "Recall", rows: int | None, first: bool) -> None:
     _candidates([(one, one.lead) for one in listed])
     if listed:
         terminal.say()
+        terminal.paragraph(
+            f"This prompt's bar is {sum(result.bar.values()):.1f}: ", (_itemised(result.bar), "dim"), "."
+        )
         terminal.table(
-            [Column("Rank", right=True), Column("Verdict", share=1), Column("Parts of the score", share=1)],
-            [(str(one.rank), (one.detail or one.status, _STYLES[one.status]), _parts(one)) for one in listed],
+            [
+                Column("Rank", right=True),
+                Column("Verdict", share=2),
+                Column("Evidence", right=True),
+                Column("From", share=3),
+            ],
+            [_verdict(one) for one in listed],
         )
     if rest := len(result.candidates) - len(listed):
         terminal.say((f"--stage merged gives the other {rest}.", "dim"))
 
 
-def _parts(candidate: "Candidate") -> str:
-    parts = [
-        f"{name}\N{NO-BREAK SPACE}{value:+.2f}"
+def _verdict(candidate: "Candidate") -> list[Cell]:
+    """The evidence gives the relevance. What is added after it is on the score's own scale."""
+    added = [
+        f"{name}={value:+.2f}"
         for name, value in candidate.parts.items()
-        if abs(value) >= 0.005
+        if name in _ADDED and abs(value) >= 0.005
     ]
-    return " ".join(parts)
+    return [
+        str(candidate.rank),
+        (candidate.detail or candidate.status, _STYLES[candidate.status]),
+        f"{sum(candidate.evidence.values()):.1f}",
+        [_itemised(candidate.evidence), (f"; then {' '.join(added)}" if added else "", "dim")],
+    ]
+
+
+def _itemised(amounts: Mapping[str, float]) -> str:
+    largest = sorted(amounts.items(), key=lambda pair: -abs(pair[1]))
+    return " ".join(f"{name}={amount:.1f}" for name, amount in largest if abs(amount) >= 0.05)
 
 
 def _shown(result: "Recall", first: bool) -> None:
@@ -191,7 +211,7 @@ def _candidates(found: Sequence[tuple["Candidate", "Hit | None"]], *, paths: boo
             str(one.rank),
             "no" if one.status == "withheld" else "yes",
             (one.status, _STYLES[one.status]),
-            "" if paths else " ".join(((hit and hit.cues) or one.cues)[:_CUES]),
+            " ".join((hit.cues if hit and hit is not one.hits.get("expanded") else one.cues)[:_CUES]),
         ]
         for one, hit in found
     ]

@@ -4,7 +4,7 @@ import re
 import unicodedata
 
 from memora_cli.memory import Memory, MemoryType
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 
 _SLUG_COLUMNS = 24
 _DOMAINS = {kind: kind.lower() for kind in MemoryType} | {MemoryType.TASK_PROGRESS: "task"}

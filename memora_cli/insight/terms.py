@@ -7,7 +7,8 @@ from itertools import pairwise
 
 from memora_cli.errors import ModelError
 from memora_cli.memory import Memory
-from memora_cli.recall.likeness import cosine, likeness
+from memora_cli.recall.calibration import cosine
+from memora_cli.recall.likeness import likeness
 from memora_cli.store import vectors, words
 from memora_cli.text.secrets import MARK
 from memora_cli.text.tokens import Analysis, has_han, is_identifier

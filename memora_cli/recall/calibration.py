@@ -59,6 +59,10 @@ class Calibration(NamedTuple):
         span = max((1 - han) * spans[0] + han * spans[1], max(spans) / 2, 0.05)
         return (cosine - (1 - han) * self.english.unrelated - han * self.chinese.unrelated) / span
 
+    def likeness(self, cosine: float) -> float:
+        """For two stored texts: 0 is as alike as unrelated notes, and 1 is the same text."""
+        return (cosine - self.unrelated_notes) / max(0.05, 1 - self.unrelated_notes)
+
 
 def cosine(one: bytes, other: bytes) -> float:
     """Of two unit vectors."""

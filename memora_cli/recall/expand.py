@@ -64,7 +64,7 @@ def lend(turn: Turn, candidates: Sequence[Candidate], hits: Hits) -> list[Candid
     for memory_id in hits.keys() & known.keys():
         own, hit = known[memory_id], hits[memory_id]
         gain = max(0, hit.score - own.relevance)
-        parts = {**own.parts, "expanded": gain}
+        parts = {**own.parts, "graph": own.parts.get("graph", 0) + gain}
         known[memory_id] = replace(
             own,
             relevance=own.relevance + gain,

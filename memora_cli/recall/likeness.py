@@ -3,12 +3,10 @@
 from typing import NamedTuple
 
 from memora_cli.memory import Memory, Status
-from memora_cli.recall.calibration import calibration, cosine
+from memora_cli.recall.calibration import calibration
 from memora_cli.store import memories, nearest, vectors
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
-
-__all__ = ["Similar", "cosine", "likeness", "similar", "similar_to_vector"]
 
 
 class Similar(NamedTuple):
@@ -18,8 +16,7 @@ class Similar(NamedTuple):
 
 def likeness(workspace: Workspace, cosine: float) -> float:
     """0 for the cosine that unrelated texts get from this embedder, and 1 for the same text."""
-    unrelated = min(calibration(workspace).unrelated_notes, 0.95)
-    return (cosine - unrelated) / (1 - unrelated)
+    return calibration(workspace).likeness(cosine)
 
 
 def similar_to_vector(workspace: Workspace, vector: bytes, only: Filter, limit: int = 5) -> list[Similar]:

@@ -66,11 +66,10 @@ def vagueness(query: Query) -> dict[str, float]:
     by_note = map(max, zip(*(cosines(vector, calibration.notes) for vector in query.pointed), strict=True))
     talk = min(_top(cosines(vector, calibration.small_talk), 3) for vector in query.pointed)
     remark = min(max(cosines(vector, calibration.small_talk)) for vector in query.vectors)
-    alike = (remark - calibration.unrelated_notes) / max(0.05, 1 - calibration.unrelated_notes)
     return {
         "generic": calibration.closeness(_top(by_note, 5), query.han_share),
         "chatty": calibration.closeness(talk, query.han_share),
-        "small talk": max(0, alike - _SAME_REMARK),
+        "small_talk": max(0, calibration.likeness(remark) - _SAME_REMARK),
     }
 
 

@@ -106,6 +106,7 @@ def rank(turn: Turn) -> tuple[Query, list[Candidate]]:
     has_embedder = _load_models(turn)
     with clock.step("query"):
         texts, intent, period = rewrite(turn)
+    with clock.step("query", counts=not turn.workspace.patient):  # recent turns may need the segmenter loaded
         analyses = turn.workspace.models.analyse(texts, timeout=clock.remaining)
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]

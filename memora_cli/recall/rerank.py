@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from memora_cli.errors import ModelError
 from memora_cli.models.gate import Purpose
+from memora_cli.recall.calibration import cosine
 from memora_cli.recall.excerpt import excerpt
-from memora_cli.recall.likeness import cosine, likeness
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate
 from memora_cli.recall.scale import surplus
@@ -64,7 +64,7 @@ def _mmr(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidat
     merit = dict(
         zip((one.id for one in waiting), sorted((one.score for one in waiting), reverse=True), strict=True)
     )
-    gists = vectors.gists(turn.workspace.db, merit) if query.vectors else {}
+    gists = vectors.gists(turn.workspace.db, merit)
     repeats = dict.fromkeys(merit, 0.0)
     chosen: list[Candidate] = []
     while len(waiting) > 1 and len(chosen) < _MMR_PICKS:
@@ -74,8 +74,8 @@ def _mmr(turn: Turn, query: Query, candidates: list[Candidate]) -> list[Candidat
         chosen.append(pick)
         waiting = [one for one in waiting if one is not pick]
         for other in waiting:
-            if pick.id in gists and other.id in gists:
-                alike = likeness(turn.workspace, cosine(gists[pick.id], gists[other.id]))
+            if query.calibration and pick.id in gists and other.id in gists:
+                alike = query.calibration.likeness(cosine(gists[pick.id], gists[other.id]))
                 repeats[other.id] = max(repeats[other.id], (alike - _DISTINCT) / (1 - _DISTINCT))
     reordered = iter(chosen + waiting)
     return [next(reordered) if one.id in merit else one for one in candidates]

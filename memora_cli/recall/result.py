@@ -60,6 +60,8 @@ class Candidate:
     @property
     def lead(self) -> Hit | None:
         """The finding of the stage that contributed most."""
+        if self.parts.get("graph"):
+            return self.hits["expanded"]
         return self.hits[max(self.hits, key=lambda stage: self.parts.get(stage, 0))] if self.hits else None
 
     @property

@@ -77,7 +77,7 @@ WITH_MEANING = Scale(
         "base": 14.75,
         "generic": 4.69,
         "chatty": 1.56,
-        "small talk": 10.85,
+        "small_talk": 10.85,
         "filler": 20,
         "best": 0.1,
         "crowd": 0.17,

@@ -14,8 +14,8 @@ _HEAD = """\
 
 def example() -> str:
     lines = [_HEAD]
-    by_table = sorted(KEYS, key=lambda key: _TABLES.index(_table(key)))
-    for table, keys in groupby(by_table, _table):
+    by_table = sorted(KEYS, key=lambda key: _TABLES.index(table_of(key)))
+    for table, keys in groupby(by_table, table_of):
         lines.append(f"[{table}]")
         for dotted in keys:
             key = KEYS[dotted]
@@ -26,8 +26,8 @@ def example() -> str:
     return "\n".join(lines)
 
 
-def _table(key: str) -> str:
+def table_of(key: str) -> str:
     return key.rpartition(".")[0]
 
 
-_TABLES = list(dict.fromkeys(map(_table, KEYS)))
+_TABLES = list(dict.fromkeys(map(table_of, KEYS)))

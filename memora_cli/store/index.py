@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from memora_cli.store.database import Database
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 
 
 class View(NamedTuple):

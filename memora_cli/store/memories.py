@@ -9,6 +9,7 @@ from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, is
 from memora_cli.store import versions
 from memora_cli.store.database import Database, Parameters, Row, json_list
 from memora_cli.store.filters import Filter
+from memora_cli.text.digests import digest
 
 _COLUMNS = (*FIELDS, "collection")
 _SELECT = f"SELECT {', '.join(f'm.{column}' for column in _COLUMNS)} FROM memories AS m"
@@ -18,12 +19,6 @@ _ORDERS = {
     "uri": "m.uri, m.project, m.agent, m.user",
     "priority": "m.priority, m.updated_at DESC, m.uri",
 }
-
-
-def digest(text: str) -> bytes:
-    from hashlib import blake2b  # it loads OpenSSL, and recall never needs it
-
-    return blake2b(text.encode(), digest_size=12).digest()
 
 
 def by_id(db: Database, memory_id: str) -> Memory | None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from memora_cli.memory import Memory, iso, utc_now
 from memora_cli.store.database import Database
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 
 _WAIT_MS = 200
 """A hook would rather give a memory twice than wait longer for another writer."""

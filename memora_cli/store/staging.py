@@ -8,7 +8,7 @@ import apsw
 
 from memora_cli.errors import StoreError
 from memora_cli.store.database import Row
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 
 
 class Staged(NamedTuple):

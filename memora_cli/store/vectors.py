@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from memora_cli.store import meta, sketches
 from memora_cli.store.database import Database, json_list
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 
 
 class Embedder(NamedTuple):

@@ -3,11 +3,11 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from hashlib import blake2b
 from typing import NamedTuple
 
 from memora_cli.memory import Memory, iso, utc_now
 from memora_cli.store.database import Database
+from memora_cli.text.digests import digest
 
 BOOKKEEPING = ("id", "created_at", "updated_at")
 """The fields in which two stores may differ about one state of a memory."""
@@ -26,7 +26,7 @@ class Version(NamedTuple):
 def revision(memory: Memory) -> str:
     """A short name for a state, the same in every store."""
     said = {name: value for name, value in memory.to_json().items() if name not in BOOKKEEPING}
-    return blake2b(json.dumps(said, sort_keys=True).encode(), digest_size=5).hexdigest()
+    return digest(json.dumps(said, sort_keys=True), 5).hex()
 
 
 def append(db: Database, memory: Memory, *, channel: str, action: str) -> int:

@@ -13,7 +13,7 @@ from memora_cli.store import evolution
 from memora_cli.store.conversations import storable
 from memora_cli.store.database import Database
 from memora_cli.store.evolution import Kind, Projection, Relation, State
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 

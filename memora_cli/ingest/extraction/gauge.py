@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Iterable
 
 from memora_cli.errors import ModelError
-from memora_cli.recall.likeness import cosine, likeness
+from memora_cli.recall.calibration import cosine
+from memora_cli.recall.likeness import likeness
 from memora_cli.workspace import Workspace
 
 Gauge = Callable[[str, str], float]

@@ -16,6 +16,7 @@ from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
 from memora_cli.store import memories, origins
 from memora_cli.store.origins import Origin
 from memora_cli.store.staging import Staged, Staging
+from memora_cli.text.digests import digest
 from memora_cli.text.safe import plain
 from memora_cli.workspace import Workspace
 
@@ -25,9 +26,7 @@ _MOST_UNKNOWN = 10
 
 
 def identity(fields: Fields) -> str:
-    what = fields.get("uri") or (
-        memories.digest(fields["content"]).hex() if "content" in fields else fields.get("id")
-    )
+    what = fields.get("uri") or (digest(fields["content"]).hex() if "content" in fields else fields.get("id"))
     return json.dumps([what, *merging.scope_of(fields)])
 
 

@@ -6,7 +6,7 @@ from typing import IO, Any
 
 from memora_cli.ingest.files import json_records, markdown_export, tables
 from memora_cli.ingest.files.records import FENCE, Format, Record
-from memora_cli.store.memories import digest
+from memora_cli.text.digests import digest
 from memora_cli.text.safe import dump_json
 
 _PEEK = 8192

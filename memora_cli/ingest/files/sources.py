@@ -14,8 +14,8 @@ from memora_cli.ingest.files.records import SUFFIXES, Format, Options
 from memora_cli.settings.project import project_of, repository_root
 from memora_cli.store import origins
 from memora_cli.store.database import Database
-from memora_cli.store.memories import digest
 from memora_cli.store.origins import Origin
+from memora_cli.text.digests import digest
 
 MAX_FILE_BYTES = 1_000_000_000
 STDIN = "-"

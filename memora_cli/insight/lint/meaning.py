@@ -9,7 +9,8 @@ from typing import NamedTuple
 from memora_cli.errors import ModelError
 from memora_cli.insight.lint.subject import Problem, Subject
 from memora_cli.memory import Memory
-from memora_cli.recall.likeness import cosine, likeness
+from memora_cli.recall.calibration import cosine
+from memora_cli.recall.likeness import likeness
 from memora_cli.store import vectors
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences

@@ -1,0 +1,74 @@
+"""The help and the docs keep up with the code."""
+
+import re
+import runpy
+import shlex
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import memora_cli
+from memora_cli.cli.app import PANELS
+from memora_cli.settings.load import values_in
+from memora_cli.settings.schema import KEYS
+
+ROOT = Path(__file__).parents[1]
+GENERATOR = runpy.run_path(str(ROOT / "docs" / "generate.py"))
+COMMANDS = dict(GENERATOR["every_command"]())
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("[be]*/README.md")])
+
+
+def test_the_generated_references_are_current():
+    stale = [path.name for path, text in GENERATOR["generated"]().items() if path.read_text("utf-8") != text]
+    assert stale == [], "run `make docs`"
+
+
+def test_the_example_settings_are_the_defaults():
+    text = re.sub(r"(?m)^# (?=\w+ = )", "", (ROOT / "config.example.toml").read_text("utf-8"))
+    assert values_in(text) == {dotted: key.default for dotted, key in KEYS.items()}
+
+
+def test_help_groups_the_commands_into_panels(cli):
+    assert re.findall(r"─ (\w+) ─", cli("--help").out)[-len(PANELS) :] == list(PANELS)
+    assert cli("--version").out == f"memora {memora_cli.__version__}\n"
+
+
+@pytest.mark.parametrize("path", COMMANDS)
+def test_a_command_has_an_example_of_itself_and_explains_each_parameter(cli, path):
+    assert "Example: " in cli(*path.split()[1:], "--help").text
+    assert path in COMMANDS[path].help.partition("Example: ")[2]
+    assert [each.name for each in COMMANDS[path].params if not each.help] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_names_only_flags_settings_and_files_that_exist(page):
+    text = page.read_text("utf-8")
+    for line in re.findall(r"\bmemora ([a-z][^`\n|#&]*)", text):
+        words = shlex.split(line.replace("\\", " ").replace("'", "")) if line.count('"') % 2 == 0 else []
+        paths = [path for count in (3, 2, 1) if (path := " ".join(["memora", *words[:count]])) in COMMANDS]
+        flags = {flag for path in paths[:1] for each in COMMANDS[path].params for flag in each.opts}
+        assert not paths or {word for word in words if word.startswith("--")} <= flags | {"--help"}, line
+    sections = "|".join({key.partition(".")[0] for key in KEYS})
+    for key in re.findall(rf"`((?:{sections})\.[a-z_.]*[a-z])[` ]", text):
+        assert any(known == key or known.startswith(f"{key}.") for known in KEYS) or key.endswith(".py"), key
+    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_shell_completes_commands(cli, monkeypatch):
+    monkeypatch.setenv("_MEMORA_COMPLETE", "complete_bash")
+    monkeypatch.setenv("COMP_WORDS", "memora tier s")
+    monkeypatch.setenv("COMP_CWORD", "2")
+    assert cli().out.split() == ["set", "show"]
+
+
+def test_every_export_resolves():
+    assert all(getattr(memora_cli, name) for name in memora_cli.__all__)
+    assert not hasattr(memora_cli, "Workspace")
+
+
+def test_every_dependency_has_both_bounds():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    requirements = project["dependencies"] + project["optional-dependencies"]["dev"]
+    assert [one for one in requirements if not re.search(">=.+,<", one)] == []
