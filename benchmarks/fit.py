@@ -27,7 +27,7 @@ CURRENT = np.array([*SCALE.evidence.values(), *SCALE.bar.values()], float)
 KEPT = 30
 """Candidates of each prompt that the fit may reorder."""
 SHOWN = PRESETS["balanced"].max_items
-BLUR = 0.6
+BLUR = 0.3
 """While fitting, a candidate this near the bar counts as partly shown, so that luck earns nothing."""
 PULL = 0.002
 """Towards the figures that the search starts from, against each figure's drifting to suit a few prompts."""
@@ -102,7 +102,7 @@ def by_set(data: Data, each: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return (np.array(sums) / np.where(counts > 0, counts, np.nan)).T
 
 
-def fit(data: Data, rows: np.ndarray, start: np.ndarray, generations: int = 90) -> np.ndarray:
+def fit(data: Data, rows: np.ndarray, start: np.ndarray, generations: int = 120) -> np.ndarray:
     """An evolution strategy on the shortfall from the goals, which has no useful gradient."""
     tables = [GOALS.get(name, GOALS["default"]) for name in data.sets]
     goals = np.array([[table.get(figure, np.nan) for figure in FIGURES] for table in tables])
@@ -115,11 +115,11 @@ def fit(data: Data, rows: np.ndarray, start: np.ndarray, generations: int = 90) 
     )
 
     def loss(figures: np.ndarray) -> float:
-        short = goals + 0.005 - by_set(data, outcomes(data, figures, BLUR), rows)
+        short = goals + 0.01 - by_set(data, outcomes(data, figures, BLUR), rows)
         drift = ((figures - start) / np.maximum(step, 1e-9)) ** 2
         flipped = np.sum(figures * start < 0)  # a signal keeps its sense
         return (
-            np.nansum(weights * 0.02 * np.logaddexp(0, np.nan_to_num(short / 0.02, nan=-99)))
+            np.nansum(weights * 0.01 * np.logaddexp(0, np.nan_to_num(short / 0.01, nan=-99)))
             + PULL * drift.mean()
             + flipped
         )

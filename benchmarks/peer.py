@@ -17,7 +17,8 @@ drawers = get_collection(sys.argv[1])
 for start in range(0, len(rows), 500):
     part = rows[start : start + 500]
     places = [{"wing": "bench", "room": "all", "source_file": row["uri"]} for row in part]
-    drawers.upsert(ids=[row["uri"] for row in part], documents=[row["content"] for row in part], metadatas=places)
+    ids, texts = [row["uri"] for row in part], [row["content"] for row in part]
+    drawers.upsert(ids=ids, documents=texts, metadatas=places)
 """
 
 

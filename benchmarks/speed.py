@@ -86,9 +86,8 @@ def recalling(folder: Path, db: Path, with_peer: bool) -> None:
     print(f"\npeak memory\n  command {peak_megabytes(MEMORA, 'recall', prompts[0], '--db', db):6.0f} MB")
     status = Path("/proc", str(json.loads(timed(MEMORA, "status", "--json")[1])["worker"]["pid"]), "status")
     if status.exists():
-        print(
-            f"  worker  {int(re.search(r'VmHWM:[^0-9]*([0-9]+)', status.read_text())[1]) * 1024 / 1e6:6.0f} MB"
-        )
+        kibibytes = int(re.search(r"VmHWM:\D*(\d+)", status.read_text())[1])
+        print(f"  worker  {kibibytes * 1024 / 1e6:6.0f} MB")
 
 
 def scaling(folder: Path, texts: list[str]) -> None:

@@ -57,7 +57,7 @@ def _parameters(parameters) -> list[str]:
             value = "" if each.is_flag else each.metavar or choices or each.name.upper().rstrip("_")
             name = f"{', '.join([*each.opts, *each.secondary_opts])} {value}".strip()
         default = f" Default: `{each.default}`." if each.default and not callable(each.default) else ""
-        repeats = " May be repeated." if each.multiple else ""
+        repeats = " May be repeated." if each.multiple and "epeat" not in each.help else ""
         rows.append(_row(f"`{name}`", f"{each.help}{default}{repeats}"))
     return ["| Parameter | Meaning |", "|---|---|", *rows, ""] if rows else []
 
@@ -75,7 +75,7 @@ def settings() -> str:
         "3. the file that `memora config path` names: `memora config set recall_engine.top_k 8`",
         "4. the default",
         "",
-        "A bad value stops a command with its key's name; `config`, `tier` and `status` still run, to mend it.",
+        "A bad value stops a command with its key's name; `config`, `tier` and `status` still run.",
         "An unknown key only gets a note. `MEMORA_HOME` holds the store and the file, and `MEMORA_CACHE` the",
         "models. Both default to the platform's folders for the user.",
         "",

@@ -43,8 +43,14 @@ def overlaps(query: Query, indexed: Mapping[str, Indexed], peers: Iterable[str])
         )
         coverage = (1 - han) * _share(shared, rarity) + han * _share(held_characters[key], character_rarity)
         heading = len(asked.keys() & one.heading) / len(set(one.heading)) if one.heading else 0
-        found[key] = Overlap(weight / norm, coverage, heading, tuple(asked[token] for token in shared))
+        found[key] = Overlap(weight / norm, coverage, heading, _cues(shared, asked))
     return found
+
+
+def _cues(tokens: Sequence[str], spelled: Mapping[str, str]) -> tuple[str, ...]:
+    """As the prompt spelled them, less the words that are parts of a longer Chinese one."""
+    longer = [token for token in tokens if len(token) > 2 and not token.isascii()]
+    return tuple(spelled[token] for token in tokens if not any(token in other != token for other in longer))
 
 
 def _rarities(tokens: Iterable[str], holders: Sequence[set[str]], floor: float) -> dict[str, float]:

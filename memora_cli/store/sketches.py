@@ -47,7 +47,7 @@ def _find_centre(db: Database) -> bytes | None:
     if embedded < FROM_VIEWS:
         return None
     sql = "SELECT vector FROM views WHERE key % ? = 0 AND vector IS NOT NULL"
-    sample = [array("f", vector) for (vector,) in db.rows(sql, (embedded // _SAMPLE,))]
+    sample = [array("f", vector) for (vector,) in db.rows(sql, (embedded // _SAMPLE + 1,))]
     if not sample or len(sample[0]) % 8:  # sqlite-vec packs whole bytes only
         return None
     middle = array("f", (sum(column) / len(sample) for column in zip(*sample, strict=True))).tobytes()
