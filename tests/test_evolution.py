@@ -179,6 +179,18 @@ def test_the_llm_judges_pairs_and_only_sure_harmless_ones_are_accepted(
     assert len(json.loads(llm.requests[0].messages[1]["content"])) == 1
 
 
+@pytest.mark.parametrize(
+    ("reply", "state"),
+    [
+        ([{"pair": "1", "relation": "Supports", "confidence": "0.9"}], "accepted"),
+        ({"type": "related"}, "waiting"),
+    ],
+)
+def test_a_verdict_is_read_in_other_forms_and_waits_without_a_confidence(cli, llm, outage, reply, state):
+    llm.reply(reply)
+    assert [one["state"] for one in cli.json("evolve", ACTIVE)["relations"]] == [state]
+
+
 def test_an_accepted_update_comes_along_with_the_memory_it_updates(no_embedder, cli, memora, llm):
     memora.add("Invoices are sent by fax.", uri="a://old", topics=["billing"])
     memora.add("会计部门改用电子邮件。", uri="a://new", topics=["billing"])

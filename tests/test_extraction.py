@@ -191,7 +191,17 @@ def test_batches_run_no_more_at_once_than_allowed(talk, llm, parallel, no_embedd
 
 
 @pytest.mark.parametrize(
-    "failure", [Fault(500), "Error: quota exceeded", {"error": "busy"}, ["Rate limit reached"], ""]
+    "failure",
+    [
+        Fault(500),
+        "Error: quota exceeded",
+        {"error": "busy"},
+        {"error": {"code": 429}, "description": "Too many requests"},
+        {"message": "Overloaded", "details": []},
+        ["Rate limit reached"],
+        {"memories": [{"action": "add"}]},
+        "",
+    ],
 )
 def test_a_failed_call_leaves_its_messages_pending_and_no_memory(talk, cli, llm, failure, no_embedder):
     llm.reply(failure)
@@ -250,13 +260,57 @@ def test_a_failure_during_automatic_extraction_is_only_a_notice(talk, cli, llm, 
         ({"content": "The user is a vegetarian.", "messages": [3]}, "vegetarian"),
         ({"content": "订单服务使用 PostgreSQL 17。", "messages": [3]}, '"17"'),
         ({"content": "PostgreSQL fits the order service.", "messages": [2]}, "nothing that a user said"),
-        ({"content": "订单服务使用 PostgreSQL 16。", "messages": [77]}, "nothing that a user said"),
+        ({"content": "The user is a vegetarian.", "messages": [77]}, "nothing that a user said"),
     ],
 )
 def test_what_the_messages_do_not_support_waits_for_review(talk, cli, llm, claim, doubt):
     llm.reply({"memories": [claim]})
-    assert talk()["count"] == 0
+    assert talk()["stored"] == 0
     assert doubt in cli("review").text
+
+
+CAT = "The cat Mochi is allergic to chicken."
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        [{"content": CAT}],
+        {"content": CAT, "messages": ["#9"]},
+        {"memories": [CAT]},
+        {"memories": [{"summary": CAT, "keyFacts": [CAT], "source_messages": [9]}, {"note": "that is all"}]},
+        {"memory": [{"text": CAT, "messages": [77], "action": "ADD"}]},
+        {"result": {"items": [{"Content": CAT, "terms": {"en": ["cat"], "zh": ["猫"]}}]}, "skipped": []},
+        f'Sure! I found [1] thing:\n{{"memories": [{{"content": "{CAT}"}}]}}\nAnything else?',
+    ],
+)
+def test_an_answer_that_strays_from_the_form_is_still_read_and_traced(talk, llm, reply):
+    llm.reply(reply)
+    [memory] = talk()["memories"]
+    assert (memory["content"], memory["messages"], memory["doubt"]) == (CAT, [9], None)
+
+
+@pytest.mark.parametrize("reply", [[], {"items": []}, {"memories": [{"content": CAT, "action": "NOOP"}]}])
+def test_an_answer_that_keeps_nothing_is_no_failure(talk, llm, reply, no_embedder):
+    llm.reply(reply)
+    done = talk()
+    assert (done["count"], done["pending"]) == (0, 0)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [[{"start": 1}, {"start": "5"}, {"start": 9}], {"segments": [{"range": [n, n + 3]} for n in (1, 5, 9)]}],
+)
+def test_topics_are_read_under_other_names(talk, llm, reply, no_embedder):
+    llm.reply(reply)
+    assert talk(*flags("strategy_d", 9))["llm_calls"] == 4
+
+
+def test_a_find_says_when_it_would_replace_a_memory_of_every_project(learn, cli):
+    cli("add", "The API timeout is 30 seconds.")
+    cli("conversation", "add", "c", "--project", "shop")
+    [find] = learn("The API timeout is 60 seconds.")["memories"]
+    assert "contradict" in find["doubt"] and "wider scope" in find["doubt"]
 
 
 def test_faulty_details_are_left_out_and_secrets_too(learn):
@@ -281,7 +335,7 @@ def test_a_repetition_adds_nothing_even_if_the_llm_says_add(learn, cli, status):
     cli("add", "The order service uses PostgreSQL in production.", "--uri", "db://orders")
     cli(status, "db://orders")
     done = learn("the order service uses PostgreSQL")
-    assert (done["memories"], done["waiting"], done["known"][0]["target"]["uri"]) == ([], [], "db://orders")
+    assert (done["memories"], done["known"][0]["target"]["uri"]) == ([], "db://orders")
 
 
 @pytest.mark.parametrize(
@@ -295,7 +349,8 @@ def test_a_repetition_adds_nothing_even_if_the_llm_says_add(learn, cli, status):
 )
 def test_a_contradiction_is_never_taken_for_a_repetition(learn, old, new):
     learn(old)
-    [find] = learn(new)["waiting"]
+    [find] = learn(new)["memories"]
+    assert "contradict" in find["doubt"]
     assert (find["action"], find["target"]["content"]) == ("supersede", old)
 
 
@@ -306,13 +361,13 @@ def test_words_scattered_through_a_memory_are_no_repetition(learn, cli):
 
 def test_what_has_expired_can_be_learned_again(learn, cli):
     cli("add", "The office is closed.", "--expires", "2020-01-01")
-    assert learn("The office is closed.")["count"] == 1
+    assert learn("The office is closed.")["stored"] == 1
 
 
 @pytest.mark.parametrize(("how", "status"), [([], "archived"), (["--keep-both"], "active")])
 def test_replacing_what_a_person_wrote_waits_for_review(learn, cli, how, status):
     cli("add", "The order service uses PostgreSQL.", "--uri", "db://orders")
-    [find] = learn("The order service moved to MySQL.", action="supersede", about="PostgreSQL")["waiting"]
+    [find] = learn("The order service moved to MySQL.", action="supersede", about="PostgreSQL")["memories"]
     assert "a person wrote" in find["doubt"]
     assert len(cli.json("list")) == 1
     cli("review", "accept", find["id"], *how)
@@ -333,7 +388,7 @@ def test_a_deleted_memorys_text_does_not_live_on_in_a_find(learn, cli, action, l
 def test_what_rests_only_on_messages_read_before_is_not_found_again(learn):
     learn("The order service uses PostgreSQL.")
     done = learn("Thanks.", "PostgreSQL is the order database.", messages=[1])
-    assert done["memories"] == done["waiting"] == []
+    assert done["memories"] == []
 
 
 def test_extraction_works_without_an_embedder_and_reading_again_adds_nothing(talk, no_embedder):
@@ -347,7 +402,7 @@ def test_an_old_transcript_does_not_overrule_a_newer_memory(learn):
     done = learn(
         "The order service uses MySQL.", at="2025-01-01", name="old", action="supersede", about="Post"
     )
-    assert "said later" in done["waiting"][0]["doubt"]
+    assert "said later" in done["memories"][0]["doubt"]
 
 
 def test_another_users_memories_never_reach_the_llm(learn, cli, llm):

@@ -16,6 +16,21 @@ def found(memora, text, **options):
         ("Remember that we decided to drop Python 3.9.", "DECISION", "we decided to drop Python 3.9."),
         ("We decided to ship on Tuesdays. Can you fix the test?", "DECISION", None),
         ("ok, from now on use pnpm, not npm", "PREFERENCE", "from now on use pnpm, not npm"),
+        (
+            "By the way, remember that the deploy might take an hour.",
+            "FACT",
+            "the deploy might take an hour.",
+        ),
+        ("Can you remember that I'm vegetarian?", "FACT", "I'm vegetarian"),
+        ("I want you to remember that prod is read-only.", "FACT", "prod is read-only."),
+        ("Don't forget that prod is read-only.", "FACT", "prod is read-only."),
+        ("From now on be brief, ok?", "PREFERENCE", "From now on be brief"),
+        ("The team decided to use Postgres because Mongo might lose data.", "DECISION", None),
+        ("麻烦你记住我的生日是三月五日。", "FACT", "我的生日是三月五日。"),
+        ("你要记住这一点：部署可能需要一个小时。", "FACT", "部署可能需要一个小时。"),
+        ("生产库不能直接改，记住。", "FACT", "生产库不能直接改"),
+        ("提交信息以后都写英文，好吗？", "PREFERENCE", "提交信息以后都写英文"),
+        ("我们最后还是决定用 Kafka。", "DECISION", None),
         ("Never commit to main directly.", "PREFERENCE", None),
         ("请记住：测试环境的端口是 8443。", "FACT", "测试环境的端口是 8443。"),
         ("以后都用中文写提交信息。", "PREFERENCE", None),
@@ -33,6 +48,10 @@ def test_explicit_statements_are_caught(memora, message, kind, content):
     [
         "Do you remember that bug in the parser?",
         "I can't remember that flag's name.",
+        "Can you remember that bug in the parser?",
+        "I always remember that outage in May.",
+        "From now on.",
+        "我们还没决定用哪个队列。",
         "Remember to push the branch.",
         "Remember that.",
         "Please do this from now on.",
@@ -72,7 +91,9 @@ def test_a_find_gets_its_speaker_terms_trigger_and_dates(memora):
 
 def test_a_find_is_recalled_only_once_it_is_accepted(cli):
     cli("conversation", "add", "c", "From now on install dependencies with pnpm.")
-    assert cli.json("conversation", "extract", "c")["count"] == 0
+    assert "Found 1 memory in 1 message by rules." in cli("conversation", "extract", "c", "--dry-run").out
+    done = cli.json("conversation", "extract", "c")
+    assert (done["count"], done["stored"], done["waiting"]) == (1, 0, 1)
     assert cli.json("list") == []
     [find] = cli.json("review")["finds"]
     assert find["evidence"][0]["number"] == 1
@@ -84,7 +105,7 @@ def test_a_find_is_recalled_only_once_it_is_accepted(cli):
 
 def test_a_rejected_find_is_gone_and_not_found_again(cli):
     cli("conversation", "add", "c", "We decided to ship on Tuesdays.")
-    [find] = cli.json("conversation", "extract", "c")["waiting"]
+    [find] = cli.json("conversation", "extract", "c")["memories"]
     cli("review", "reject", find["id"])
     cli("conversation", "extract", "c")
     assert cli.json("review")["finds"] == cli.json("list") == []
@@ -104,4 +125,4 @@ def test_auto_extraction_runs_every_few_turns(cli):
     auto = ("--set", "extraction.auto=true", "--set", "extraction.every_turns=2")
     texts = ("We decided to ship on Tuesdays.", "thanks", "hello", "bye")
     runs = [cli.json("conversation", "add", "c", text, *auto)["extraction"] for text in texts]
-    assert [run and len(run["waiting"]) for run in runs] == [None, 1, None, 0]
+    assert [run and run["waiting"] for run in runs] == [None, 1, None, 0]

@@ -52,7 +52,8 @@ def ask(
 
 
 def _mention(answer: "Answer", *, is_new: bool) -> None:
-    if answer.extraction and answer.extraction.memories:
-        terminal.notice(f"Learned {count(len(answer.extraction.memories), 'memory')} from this conversation.")
+    if (learned := answer.extraction) and learned.memories:
+        waiting = f", {len(learned.waiting)} for `memora review`" if learned.waiting else ""
+        terminal.notice(f"Found {count(len(learned.memories), 'memory')} in this conversation{waiting}.")
     if is_new:
         terminal.notice(f"Go on with --conversation {answer.conversation}.")

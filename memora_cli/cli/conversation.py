@@ -222,15 +222,19 @@ def _print_deleted(deleted: "Deleted") -> None:
 def _print_extraction(done: "Extraction") -> None:
     if not done.read:
         if not done.error:
-            terminal.say(f"Extracted 0 memories: {done.conversation} has no unread message.")
+            terminal.say(
+                f"Found 0 memories: {done.conversation} has no unread message. --again reads them all."
+            )
         return
     how = f"in {count(done.llm_calls, 'LLM call')}" if done.llm_calls else "by rules"
-    verb = "Would extract" if done.dry_run else "Extracted"
-    terminal.say(f"{verb} {count(len(done.memories), 'memory')} from {count(done.read, 'message')} {how}.")
-    _print_finds(done.memories, done.dry_run)
+    terminal.say(f"Found {count(len(done.memories), 'memory')} in {count(done.read, 'message')} {how}.")
+    if done.stored:
+        terminal.heading(f"{len(done.stored):,} {'would be stored' if done.dry_run else 'stored'}")
+        _print_finds(done.stored, done.dry_run)
     if done.waiting:
+        advice = "" if done.dry_run else "not recalled until: memora review accept ID, or --all"
         terminal.heading(
-            f"{len(done.waiting):,} for review", "" if done.dry_run else "memora review accept ID"
+            f"{len(done.waiting):,} {'would be for review' if done.dry_run else 'for review'}", advice
         )
         _print_finds(done.waiting, done.dry_run)
     if known := dict.fromkeys(find.target.uri for find in done.known if find.target):

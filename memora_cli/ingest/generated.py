@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from memora_cli.errors import ModelError
+from memora_cli.ingest.asking import chat
 from memora_cli.memory import Memory
 from memora_cli.models.llm import Llm, parse_json
 from memora_cli.store.index import View
-from memora_cli.text.safe import dump_json
 from memora_cli.workspace import Workspace
 
 _GIST_CHARS = 320
@@ -30,13 +30,8 @@ def generate_views(workspace: Workspace, memories: Sequence[Memory]) -> dict[str
                 "content": memory.content[:_CONTENT_CHARS],
                 "trigger": memory.trigger,
             }
-            messages = [
-                {"role": "system", "content": _INSTRUCTIONS},
-                {"role": "user", "content": dump_json(note)},
-            ]
-            generated[memory.id] = _views(
-                llm.complete(messages, model=workspace.settings.llm.view_model or None)
-            )
+            reply = llm.complete(chat(_INSTRUCTIONS, note), model=workspace.settings.llm.view_model or None)
+            generated[memory.id] = _views(reply)
     except ModelError as error:
         workspace.notify(f"Stored with rule-based views only: {error}")
     return generated

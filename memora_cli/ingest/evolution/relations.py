@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from memora_cli.errors import ProviderError
-from memora_cli.ingest.asking import chat
+from memora_cli.ingest.asking import Entry, chat, entries_in, field, numbers_in
 from memora_cli.ingest.claims import NEARLY_THE_SAME, SAME_SUBJECT, Claim, Stance, claims_of, stance
 from memora_cli.ingest.extraction.drafts import new_id
 from memora_cli.memory import Memory, Status
-from memora_cli.models.llm import Llm, parse_json
+from memora_cli.models.llm import Llm
 from memora_cli.recall.expand import MOST_SHARED
 from memora_cli.recall.likeness import similar
 from memora_cli.store import evolution, graph, memories
@@ -27,6 +26,7 @@ _WORTH_COMPARING = 0.35
 _EPISODE = timedelta(hours=12)
 _TEXT_CHARS = 600
 _PAIRS_A_CALL = 20
+_KIND = ("kind", "relation", "type")
 _KINDS = {
     Stance.REPEATS: Kind.SUPPORTS,
     Stance.EXTENDS: Kind.SUPPORTS,
@@ -131,18 +131,23 @@ def _judged(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
         {"pair": number, "newer": _told(pair.newer), "older": _told(pair.older)}
         for number, pair in enumerate(pairs, 1)
     ]
-    reply = parse_json(llm.complete(chat(_INSTRUCTIONS, question)))
-    if not (isinstance(reply, dict) and isinstance(reply.get("relations"), list)):
-        raise ProviderError(
-            "the LLM's answer was not a list of relations. Run `memora evolve` again to go on."
-        )
     relations = {}
-    for entry in reply["relations"]:
-        match entry:
-            case {"pair": int(number), "kind": str(kind), "confidence": float(sure) | int(sure)}:
-                if 0 < number <= len(pairs) and kind in tuple(Kind) and _WORTH_REVIEW <= sure <= 1:
-                    relations[number] = _relation(pairs[number - 1], Kind(kind), sure)
+    for place, entry in enumerate(
+        entries_in(llm.complete(chat(_INSTRUCTIONS, question)), "relations", *_KIND), 1
+    ):
+        number = [*numbers_in(field(entry, "pair", "id")), place][0]
+        kind, sure = str(field(entry, *_KIND)).lower().replace(" ", "_"), _confidence(entry)
+        if 0 < number <= len(pairs) and kind in tuple(Kind) and _WORTH_REVIEW <= sure <= 1:
+            relations[number] = _relation(pairs[number - 1], Kind(kind), sure)
     return list(relations.values())
+
+
+def _confidence(entry: Entry) -> float:
+    """Where the LLM gives no number, a person judges."""
+    try:
+        return float(field(entry, "confidence", "score"))
+    except (TypeError, ValueError, OverflowError):
+        return _WORTH_REVIEW
 
 
 def _told(memory: Memory) -> dict[str, str]:

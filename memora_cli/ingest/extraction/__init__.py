@@ -31,8 +31,12 @@ class Extraction(NamedTuple):
 
     @property
     def memories(self) -> list[Find]:
-        """The finds that were stored without review."""
-        return [find for find in self.finds if not find.doubt and find.action is not Action.NOTHING]
+        """All that is new, whether it is stored or waits for review."""
+        return [find for find in self.finds if find.action is not Action.NOTHING]
+
+    @property
+    def stored(self) -> list[Find]:
+        return [find for find in self.memories if not find.doubt]
 
     @property
     def waiting(self) -> list[Find]:
@@ -45,8 +49,9 @@ class Extraction(NamedTuple):
     def to_json(self) -> dict[str, Any]:
         lists = {
             "count": len(self.memories),
+            "stored": len(self.stored),
+            "waiting": len(self.waiting),
             "memories": self.memories,
-            "waiting": self.waiting,
             "known": self.known,
         }
         return {name: value for name, value in self._asdict().items() if name != "finds"} | lists
@@ -78,7 +83,7 @@ def extract(
         read += len(messages)
     result = Extraction(conversation_id, dry_run, read, len(pending) - read, done, 0, error)
     if workspace.settings.extraction.persona_interpretation and not dry_run:
-        personas.interpret(workspace, gate, result.memories)
+        personas.interpret(workspace, gate, result.stored)
     return result._replace(llm_calls=reader.base_calls + gate.used - used_before)
 
 

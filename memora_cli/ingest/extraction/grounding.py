@@ -13,7 +13,7 @@ from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
 
 _SUPPORTED = 0.35
-_MOST_PASSAGES = 12
+_MOST_PASSAGES, _PASSAGE_CHARS = 12, 300
 _DATE = r"\d{4}(?:-\d\d){1,2}|(?:\d{4} ?年 ?)?\d\d? ?月(?: ?\d\d? ?[日号])?|(?<!\d)(?:19|20)\d\d(?!\d)"
 
 
@@ -31,6 +31,22 @@ def checked(workspace: Workspace, find: Find, messages: Sequence[Message]) -> Fi
     return find._replace(doubt=f'its messages don\'t say "{one_line(missing, 80)}"') if missing else find
 
 
+def sources(workspace: Workspace, messages: Sequence[Message], texts: Sequence[str]) -> list[Message]:
+    """For a find that cites nothing: the user's message that is closest to each statement, if it is close."""
+    said_in = {
+        one.strip(): message
+        for message in messages
+        if message.role is Role.USER
+        for one in sentences(message.content, _PASSAGE_CHARS)
+        if one.strip()
+    }
+    statements = [one.strip() for text in texts for one in sentences(text)]
+    alike = gauge(workspace, [*statements, *said_in])
+    closest = [max(((alike(one, said), said) for said in said_in), default=(0, "")) for one in statements]
+    numbers = {said_in[said].number for likeness, said in closest if likeness >= _SUPPORTED}
+    return [message for message in messages if message.number in numbers]
+
+
 def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[str]) -> str | None:
     """The first number or sentence that the evidence lacks. Dates don't count, as they are worked out."""
     given = set(_numbers(" ".join(evidence)))
@@ -44,7 +60,7 @@ def _numbers(text: str) -> list[str]:
 
 
 def _unlike(workspace: Workspace, statements: Sequence[str], evidence: Sequence[str]) -> str | None:
-    passages = [one.strip() for text in evidence for one in sentences(text, 300) if one.strip()]
+    passages = [one.strip() for text in evidence for one in sentences(text, _PASSAGE_CHARS) if one.strip()]
     by_words = word_gauge(workspace, [*statements, *passages])
     closest = {}
     for statement in statements:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from memora_cli.errors import ModelError, ProviderError
-from memora_cli.ingest.asking import chat
+from memora_cli.errors import ModelError
+from memora_cli.ingest.asking import chat, entries_in, field
 from memora_cli.memory import Memory
 from memora_cli.models.gate import Gate, Purpose
-from memora_cli.models.llm import Llm, parse_json
+from memora_cli.models.llm import Llm
 from memora_cli.store import evolution, personas
 from memora_cli.store.conversations import storable
 from memora_cli.store.finds import Find
@@ -48,13 +48,11 @@ def _readings(
 ) -> list[tuple[Memory, str, str]]:
     question = {"agents": agents, "memories": {name: memory.content for name, memory in shared.items()}}
     with gate.reserve(Purpose.PERSONA):
-        reply = parse_json(llm.complete(chat(_INSTRUCTIONS, question)))
-    if not (isinstance(reply, dict) and isinstance(reply.get("readings"), list)):
-        raise ProviderError("the LLM's answer was not a list of readings.")
+        reply = llm.complete(chat(_INSTRUCTIONS, question))
     readings = []
-    for entry in reply["readings"]:
-        match entry:
-            case {"memory": str(name), "agent": str(agent), "text": str(text)}:
-                if name in shared and agent in agents and text.strip():
-                    readings.append((shared[name], agent, text))
+    for entry in entries_in(reply, "readings", "agent"):
+        name, agent = str(field(entry, "memory", "memory_id", "id")), str(field(entry, "agent"))
+        text = field(entry, "text", "reading", "interpretation")
+        if name in shared and agent in agents and isinstance(text, str) and text.strip():
+            readings.append((shared[name], agent, text))
     return readings

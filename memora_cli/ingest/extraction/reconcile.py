@@ -49,8 +49,9 @@ def reconciled(
         others = [one for one in (*settled, *earlier) if find.doubt or not one.doubt]
         if find.action is not Action.NOTHING and _repeats(workspace, find, others):
             continue
-        if find.action in (Action.UPDATE, Action.SUPERSEDE) and not find.doubt:
-            find = find._replace(doubt=_objection(workspace.db, find, messages, settled))
+        if find.action in (Action.UPDATE, Action.SUPERSEDE):
+            doubts = filter(None, (find.doubt, _objection(workspace.db, find, messages, settled)))
+            find = find._replace(doubt="; ".join(doubts) or None)
         settled.append(find)
     return settled
 
@@ -104,10 +105,10 @@ def _repeats(workspace: Workspace, find: Find, others: Sequence[Find]) -> bool:
 def _objection(db: Database, find: Find, messages: Sequence[Message], settled: Sequence[Find]) -> str | None:
     target = find.target
     assert target
-    if not finds.only_extracted(db, target.id):
-        return "it would replace a memory that a person wrote or approved"
     if target.scope != find.memory.scope:
         return f"it would replace a memory of a wider scope ({target.scope})"
+    if not finds.only_extracted(db, target.id):
+        return "it would replace a memory that a person wrote or approved"
     cited = [message for message in messages if message.number in find.messages]
     if (last := finds.last_said(db, target.id)) and last > said_at(cited):
         return "it would replace a memory that was said later"

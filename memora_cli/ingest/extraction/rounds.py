@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from functools import partial
 
 from memora_cli.errors import ModelError
 from memora_cli.ingest.asking import chat
 from memora_cli.ingest.extraction import reflection, topics
-from memora_cli.ingest.extraction.grounding import checked
+from memora_cli.ingest.extraction.grounding import checked, sources
 from memora_cli.ingest.extraction.reconcile import known_for
 from memora_cli.ingest.extraction.reflection import Batch
 from memora_cli.ingest.extraction.topics import Part
@@ -107,7 +108,9 @@ class Reader:
 
     def _finds(self, reply: str, batch: Batch) -> list[Find]:
         workspace = self._workspace
-        found = reflection.finds_in(reply, self._conversation, batch)
+        found = reflection.finds_in(
+            reply, self._conversation, batch, partial(sources, workspace, batch.messages)
+        )
         # What rests on the earlier messages alone is the business of the call that read those.
         found = [
             find for find in found if not find.messages or max(find.messages) >= batch.messages[0].number
