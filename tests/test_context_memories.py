@@ -100,10 +100,13 @@ def test_headroom_feeds_preset_routing(compiled):
     assert compiled("--token-limit", 400, **auto)["manifest"]["preset"] == "low_cost"
 
 
-def test_tool_first_injects_nothing_where_the_tool_is_offered(compiled):
+def test_tool_first_injects_nothing_where_the_model_can_call_the_tool(compiled):
     preset = {"recall_engine.injection_manual_preset": "tool_first"}
     assert MEMORY not in text_of(compiled("--tools", **preset))
-    assert MEMORY in text_of(compiled(**preset))
+    unasked = compiled(**preset)
+    assert MEMORY not in text_of(unasked)
+    assert [tool["function"]["name"] for tool in unasked["tools"]] == ["recall_long_term_memory"]
+    assert MEMORY in text_of(compiled(**preset, **{"context.supports_tools": "false"}))
 
 
 def test_memories_outrank_old_turns(memora, compiled):

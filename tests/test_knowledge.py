@@ -157,3 +157,10 @@ class TestKeeping:
         dates = ("--valid-from", "2025-02-01", "--expires", "2025-01-01")
         assert "before it is valid" in cli("knowledge", "fact", "add", "Odd.", *dates, code=2).err
         assert cli.json("knowledge", "fact", "list") == []
+
+
+def test_a_document_is_removed_by_the_name_that_it_was_added_by(cli, tmp_path, no_embedder):
+    (tmp_path / "my notes.md").write_text("Refunds take a week.")
+    cli("knowledge", "doc", "add", "my notes.md")
+    cli("knowledge", "doc", "remove", "my notes.md", "--yes")
+    assert cli.json("knowledge", "doc", "list") == []

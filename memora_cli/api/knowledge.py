@@ -95,7 +95,7 @@ class Knowledge:
         return list(map(self._document, documents.heads(self._workspace.db, Scope(agent, user, project))))
 
     def document(self, name: str) -> Document:
-        """The document that an id or URI means."""
+        """The document that an id, a URI or the file's name means."""
         return self._document(self._head(name))
 
     def remove_document(self, name: str) -> Document:
@@ -158,7 +158,14 @@ class Knowledge:
         return _fact(row)
 
     def _head(self, name: str) -> Memory:
-        row = self._resolve(name, Collection.DOCUMENTS)
+        from memora_cli.ingest.documents import uri_of
+
+        try:
+            row = self._resolve(name, Collection.DOCUMENTS)
+        except NotFound:
+            if "://" in name:
+                raise
+            row = self._resolve(uri_of(Path(name)), Collection.DOCUMENTS)
         return documents.head_of(self._workspace.db, row) or row
 
     def _resolve(self, name: str, collection: Collection) -> Memory:

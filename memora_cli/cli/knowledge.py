@@ -102,10 +102,12 @@ def list_documents(
 
 
 @doc.command("remove")
-def remove_document(ctx: typer.Context, name: Name, yes: options.Yes = False) -> None:
+def remove_document(
+    ctx: typer.Context, name: Annotated[str, Argument(help="Its file, URI or id.")], yes: options.Yes = False
+) -> None:
     """Delete a document and its passages for good.
 
-    Example: memora knowledge doc remove doc://docs/refunds.md --yes
+    Example: memora knowledge doc remove docs/refunds.md --yes
     """
     with open_memora(ctx) as memora:
         found = memora.knowledge.document(name)
@@ -119,7 +121,13 @@ def add_fact(
     text: Annotated[str, Argument(help="The fact, or - to read it from standard input.")],
     valid_from: Annotated[str | None, Option(help="When it starts to hold.", metavar="DATE")] = None,
     expires: Annotated[
-        str | None, Option(help="When it stops being recalled: a date, or a span like 30d.")
+        str | None,
+        Option(
+            "--expires",
+            "--valid-until",
+            help="When it stops holding: a date, or a span like 30d.",
+            metavar="WHEN",
+        ),
     ] = None,
     uri: NewUri = None,
     term: Annotated[list[str] | None, Option(help="A word that people type for it.")] = None,

@@ -25,6 +25,7 @@ _CHOICES = {
     "role": ("system", "user", "assistant"),
     "scene": tuple(Scene),
 }
+_EXAMPLE = "`memora context framework show 0` prints one to start from."
 
 
 class Block(NamedTuple):
@@ -63,10 +64,10 @@ def parse(source: str) -> list[Block]:
     try:
         document = tomllib.loads(source)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"the framework is not valid TOML: {error}.") from None
+        raise InputError(f"the framework is not valid TOML: {error}. {_EXAMPLE}") from None
     tables = document.pop("block", None)
     if document or not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        raise InputError("a framework is a list of [[block]] tables, and nothing else.")
+        raise InputError(f"a framework is a list of [[block]] tables, and nothing else. {_EXAMPLE}")
     blocks = []
     for number, table in enumerate(tables, 1):
         if problem := _key_problem(table) or _block_problem(table):

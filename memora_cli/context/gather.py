@@ -144,8 +144,11 @@ def _persona(name: str, parts: Sequence[personas.Persona]) -> Region:
 
 def _tools(gathered: Gathered) -> list[Region]:
     """A region for each tool. The caller's definition wins over one of ours with its name."""
-    inputs, window = gathered.inputs, gathered.window
+    inputs, window, engine = gathered.inputs, gathered.window, gathered.settings.recall_engine
     offered = list(inputs.own_tools)
+    tool_first = engine.injection_routing_mode == "manual" and engine.injection_manual_preset == "tool_first"
+    if tool_first and not inputs.memory_tools:  # whoever chose that preset means to serve its tool
+        offered.append(tools.RECALL_TOOL)
     if inputs.memory_tools:
         has_past = window.turns or window.since or window.is_cut
         offered += [tools.RECALL_TOOL, tools.READ_TOOL] if has_past else [tools.RECALL_TOOL]
