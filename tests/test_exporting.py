@@ -38,10 +38,24 @@ def test_an_export_gives_back_every_field(cli, memora, suffix):
     memora.add('## Heading\n\n"quoted",\ttabbed \x1b[31m\n<!-- memora {} -->', **FULL)
     memora.add("Bare.")
     memora.memories.update(memora.add("Hidden.", status="suppressed").id, content="Hidden, and changed.")
+    memora.graph.link(memora.add("First.", uri="a://1").uri, memora.add("Last.", uri="z://a,b;c").uri)
+    memora.add("Newer.", uri="a://2", supersedes="a://1")
     cli("export", f"all.{suffix}")
     cli("import", f"all.{suffix}", "--db", "empty.db")
     assert cli("export", "--db", "empty.db").out == cli("export").out
-    assert cli.json("import", f"all.{suffix}")["unchanged"] == 3
+    assert cli.json("import", f"all.{suffix}")["unchanged"] == 6
+    [newer] = [
+        one
+        for one in cli.json("graph", "show", "a://1", "--db", "empty.db")["branches"]
+        if one["uri"] == "a://2"
+    ]
+    assert newer["via"] == ["backlink supersedes"]
+
+
+def test_a_link_to_a_memory_outside_the_export_is_left_out_with_a_note(cli, memora):
+    memora.graph.link(memora.add("Ours.", project="shop").id, memora.add("Private.").id)
+    cli("export", "team.jsonl", "--project", "shop")
+    assert "Left out 1 link" in cli("import", "team.jsonl", "--db", "other.db").err
 
 
 def test_one_change_is_one_changed_line(cli, memora):

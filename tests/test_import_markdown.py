@@ -102,3 +102,10 @@ def test_a_folder_is_pruned_of_deleted_files_and_keeps_namesakes_apart(cli):
     Path("docs/a/notes/README.md").unlink()
     report = cli.json("import", "docs", "--prune")
     assert (report["unchanged"], report["archived"]) == (1, 1)
+
+
+def test_a_suffix_in_capitals_is_markdown_too(cli):
+    Path("notes").mkdir()
+    Path("notes/RULES.MD").write_text("# Tests\n\nRun them before pushing.\n")
+    assert cli.json("import", "notes")["created"] == cli.json("import", "notes/RULES.MD")["unchanged"] == 1
+    assert ".MD" not in cli.json("list")[0]["uri"]

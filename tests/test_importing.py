@@ -13,8 +13,8 @@ def lines(*records, name="notes.jsonl"):
     return name
 
 
-def numbered(total):
-    return lines(*({"uri": f"n://{n}", "content": f"Note {n}. " + "word " * 20} for n in range(total)))
+def numbered(total, words=20):
+    return lines(*({"uri": f"n://{n}", "content": f"Note {n}. " + "word " * words} for n in range(total)))
 
 
 def test_imported_memories_are_recalled(cli):
@@ -103,7 +103,7 @@ class TestWithoutEmbedder:
 
         with Memora(progress=interrupt) as memora, pytest.raises(KeyboardInterrupt):
             memora.files.import_file(numbered(300))
-        assert cli("import", "notes.jsonl").out == "44 created, 256 unchanged.\n"
+        assert cli("import", "notes.jsonl").out == "268 created, 32 unchanged.\n"
 
     def test_limits_are_refused_at_once(self, cli):
         with Path("huge.jsonl").open("wb") as sparse:
@@ -115,7 +115,7 @@ class TestWithoutEmbedder:
 
     def test_memory_use_does_not_grow_with_the_file(self, memora):
         def peak(total):
-            file = numbered(total)
+            file = numbered(total, words=1000)
             tracemalloc.start()
             try:
                 memora.files.import_file(file, dry_run=True)
@@ -124,7 +124,7 @@ class TestWithoutEmbedder:
                 tracemalloc.stop()
 
         peak(1)
-        assert peak(3000) < 1.3 * peak(600)
+        assert peak(1100) < peak(100) + 2_000_000  # the file grows by 5 MB
 
     def test_a_missing_or_foreign_file_is_explained(self, cli):
         assert "No such file" in cli("import", "absent.jsonl", code=2).err

@@ -46,7 +46,7 @@ class Files:
         options = Options(
             _format(format), encoding, scope, unscoped, prune, dry_run, skip_invalid, keep_secrets
         )
-        return import_files(self._workspace, [os.fspath(path) for path in paths], options)
+        return import_files(self._workspace, [os.path.expanduser(path) for path in paths], options)  # noqa: PTH111
 
     def export(
         self,

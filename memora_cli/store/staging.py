@@ -29,7 +29,8 @@ class Staging:
             """PRAGMA journal_mode = OFF; BEGIN;
             CREATE TABLE records (identity UNIQUE, id UNIQUE, digest, moves, staged);
             CREATE INDEX records_by_digest ON records (digest);
-            CREATE TABLE met (id TEXT PRIMARY KEY) WITHOUT ROWID"""
+            CREATE TABLE met (id TEXT PRIMARY KEY) WITHOUT ROWID;
+            CREATE TABLE links (identity, kind, uri)"""
         )
 
     def close(self) -> None:
@@ -63,6 +64,15 @@ class Staging:
             staged.moves,
             json.dumps(staged, ensure_ascii=False),
         )
+
+    def link(self, identity: str, kind: str, uri: str) -> None:
+        self._rows("INSERT INTO links VALUES (?, ?, ?)", identity, kind, uri)
+
+    def links(self) -> Iterator[tuple[Staged, str, str]]:
+        """Each link's record, its kind, and the URI that it leads to."""
+        sql = "SELECT staged, kind, uri FROM links JOIN records USING (identity)"
+        for staged, kind, uri in self._connection.execute(sql):
+            yield Staged(*json.loads(staged)), kind, uri
 
     def meet(self, memory_ids: Iterable[str]) -> None:
         """Note the stored memories that the records turned out to mean."""

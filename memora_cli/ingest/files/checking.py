@@ -1,6 +1,7 @@
 """The first half of an import: every record is read and checked, and nothing is written to the store."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,7 @@ from memora_cli.ingest import writer
 from memora_cli.ingest.fields import clean_fields, unknown_field
 from memora_cli.ingest.files import formats, merging, sources
 from memora_cli.ingest.files.decoding import decoded
-from memora_cli.ingest.files.records import REVISIONS, Format, Options, Record, split_list, with_lists
+from memora_cli.ingest.files.records import LINKS, REVISIONS, Format, Options, Record, split_list, with_lists
 from memora_cli.ingest.files.sources import Source
 from memora_cli.ingest.writer import Fields
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
@@ -95,6 +96,8 @@ class Checker:
             fields[name] != getattr(ours, name) for name in fields.keys() & _ADDRESS
         )
         revisions = _revisions(record.fields.get(REVISIONS))
+        for kind, uri in _links(record.fields.get(LINKS)) if revisions else ():
+            self._staging.link(key, kind, uri)
         self._staging.put(Staged(key, len(self.sources) - 1, record.line, plain(fields), revisions, moves))
         self.staged += 1
 
@@ -118,7 +121,8 @@ class Checker:
                     break
 
     def _fields(self, given: Mapping[str, Any], scope: Scope) -> Fields:
-        for name in given.keys() - {*FIELDS, REVISIONS} - self._unknown:
+        of_an_export = (REVISIONS, LINKS) if REVISIONS in given else ()
+        for name in given.keys() - {*FIELDS, *of_an_export} - self._unknown:
             if len(self._unknown) < _MOST_UNKNOWN:
                 self._unknown.add(name)
                 self._workspace.notify(f"Left out of {self.sources[-1].label}: {unknown_field(name)}")
@@ -157,3 +161,11 @@ def _revisions(value: object) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str) and name.isalnum() for name in names):
         raise InputError("revisions must stay as `memora export` wrote it. Remove it, or export again.")
     return names
+
+
+def _links(value: object) -> list[tuple[str, str]]:
+    items = value if isinstance(value, list) else [value] if value else []
+    found = [re.fullmatch(r"([\w-]+) (\S+://\S+)", str(item)) for item in items]
+    if not all(found):
+        raise InputError('each of links must be a kind and a URI, like "related team://ci/cache".')
+    return [(link[1], link[2]) for link in found if link]

@@ -7,8 +7,8 @@ from typing import IO, Any
 
 from memora_cli.errors import Conflict, InputError
 from memora_cli.ingest.files import formats
-from memora_cli.ingest.files.records import REVISIONS, Format
-from memora_cli.store import memories, versions
+from memora_cli.ingest.files.records import LINKS, REVISIONS, Format
+from memora_cli.store import graph, memories, versions
 from memora_cli.store.connection import is_part_of
 from memora_cli.store.database import Database
 from memora_cli.store.drafts import draft_of
@@ -46,7 +46,9 @@ def to_file(db: Database, only: Filter, kind: Format, path: Path, *, force: bool
 
 def _records(db: Database, only: Filter) -> Iterator[dict[str, Any]]:
     for memory in memories.matching(db, only, order="uri"):
-        yield memory.to_json() | {REVISIONS: versions.revisions(db, memory.id)}
+        record = memory.to_json() | {REVISIONS: versions.revisions(db, memory.id)}
+        links = [f"{kind} {uri}" for kind, uri in graph.links_from(db, memory.id)]
+        yield record | {LINKS: links} if links else record
 
 
 def _is_export(path: Path) -> bool:

@@ -5,7 +5,7 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from memora_cli.errors import InputError
+from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.ingest import writer
 from memora_cli.ingest.fields import clean_fields
 from memora_cli.ingest.files import merging, sources
@@ -13,16 +13,17 @@ from memora_cli.ingest.files.checking import Checker, identity
 from memora_cli.ingest.files.merging import Merge
 from memora_cli.ingest.files.records import Options
 from memora_cli.ingest.files.sources import Source
-from memora_cli.ingest.indexing import BATCH
 from memora_cli.ingest.uris import made_uri
 from memora_cli.ingest.writer import Change, Fields
 from memora_cli.memory import Status
-from memora_cli.store import memories, origins, versions
+from memora_cli.store import graph, memories, origins, versions
 from memora_cli.store.staging import Staged, Staging
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
 
-_BATCH_CHARS = 500_000
+_BATCH = 32
+_BATCH_CHARS = 100_000
+"""A recall's log entry waits for the transaction that is open, so each is kept to some milliseconds."""
 _PROBLEMS_NAMED = 10
 _CHANGES_NAMED = 200
 
@@ -88,6 +89,8 @@ def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -
                 report.add(change, outcome)
             staging.meet(change.after.id for change, _ in outcomes)
             done += len(batch)
+        if not options.dry_run:
+            _link(workspace, staging)
         gone = _gone(workspace, paths, options, staging)
         if gone and options.prune and report.invalid:
             workspace.notify("Nothing was pruned, since a skipped row may be a memory that should stay.")
@@ -127,7 +130,7 @@ def _batches(workspace: Workspace, staged: Iterable[Staged]) -> Iterator[list[St
     chars = 0
     for one in staged:
         ours = merging.target(workspace.db, clean_fields(one.fields))
-        is_full = len(batch) >= BATCH or chars > _BATCH_CHARS
+        is_full = len(batch) >= _BATCH or chars > _BATCH_CHARS
         if batch and (is_full or batch[-1].moves or (ours and ours.id in meant)):
             yield batch
             batch, meant, chars = [], set(), 0
@@ -175,6 +178,21 @@ def _remember_their_side(workspace: Workspace, merge: Merge, revisions: Sequence
         versions.append(db, change.after, channel=channel, action="kept over a conflict")
 
 
+def _link(workspace: Workspace, staging: Staging) -> None:
+    """Last, since a link may lead to a memory further down the file."""
+    db, loose = workspace.db, 0
+    for one, kind, uri in staging.links():
+        with db.write():
+            source = merging.target(db, clean_fields(one.fields))
+            try:
+                if source and (target := memories.resolve(db, uri, source.scope)).id != source.id:
+                    graph.link(db, source.id, target.id, kind)
+            except (NotFound, Conflict):
+                loose += 1
+    if loose:
+        workspace.notify(f"Left out {count(loose, 'link')} to a URI that means no one memory here.")
+
+
 def _gone(workspace: Workspace, paths: Sequence[str], options: Options, staging: Staging) -> list[str]:
     """The ids of the active memories that came from these paths before, and didn't this time."""
     places = (sources.place_of(path, options) for path in paths if path != sources.STDIN)
@@ -191,8 +209,8 @@ def _archive(workspace: Workspace, gone: Sequence[str], *, dry_run: bool) -> Ite
             return []
         return [Change(memory, replace(memory, status=Status.ARCHIVED), merging.PRUNED)]
 
-    for start in range(0, len(gone), BATCH):
-        records = [{"id": key} for key in gone[start : start + BATCH]]
+    for start in range(0, len(gone), _BATCH):
+        records = [{"id": key} for key in gone[start : start + _BATCH]]
         if dry_run:
             yield from (change for fields in records for change in plan(fields))
         else:

@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
 
 REVISIONS = "revisions"
-"""The one key that an export adds to a memory's fields: a digest of each state that it has had."""
+"""An export adds this key to a memory's fields: a digest of each state that it has had."""
+LINKS = "links"
+"""And this one where the memory links to others: `KIND URI` for each."""
 
 FENCE = re.compile(r"```[a-z]*")
 """A line above or below data that was copied from a chat."""

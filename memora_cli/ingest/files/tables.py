@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
 
-from memora_cli.ingest.files.records import FENCE, REVISIONS, Record, by_field, field_named, split_list
+from memora_cli.ingest.files.records import FENCE, LINKS, REVISIONS, Record, by_field, field_named, split_list
 from memora_cli.memory import FIELDS, LIST_FIELDS
 from memora_cli.text.safe import dump_json, printable
 
@@ -60,10 +60,10 @@ def find_header(lines: Sequence[str]) -> tuple[int, str] | None:
 
 
 def write_table(records: Iterable[Mapping[str, Any]], out: IO[str], delimiter: str = ",") -> None:
-    columns = (*FIELDS, REVISIONS)
+    columns = (*FIELDS, REVISIONS, LINKS)
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
     writer.writerow(columns)
-    writer.writerows([guarded(_flat(name, record[name])) for name in columns] for record in records)
+    writer.writerows([guarded(_flat(name, record.get(name))) for name in columns] for record in records)
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -76,7 +76,8 @@ def _record(line: int, header: list[str], row: list[str], delimiter: str) -> Rec
         advice = f"Put quotes around a cell that holds {json.dumps(delimiter, ensure_ascii=False)}."
         return Record(line, problem=f"the row has {len(row)} cells and the header {named}. {advice}")
     fields = by_field({name: _unguarded(cell) for name, cell in zip(header, row, strict=False) if name})
-    return Record(line, fields | {name: _items(name, fields[name]) for name in LIST_FIELDS if name in fields})
+    lists = {name: _items(name, fields[name]) for name in (*LIST_FIELDS, LINKS) if name in fields}
+    return Record(line, fields | lists)
 
 
 def _items(name: str, cell: str) -> Any:
