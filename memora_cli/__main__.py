@@ -3,6 +3,7 @@
 import atexit
 import gc
 import io
+import os
 import sys
 
 
@@ -11,6 +12,9 @@ def main() -> int:
         if isinstance(stream, io.TextIOWrapper):  # whatever the locale or code page
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     arguments = sys.argv[1:]
+    if sys.getfilesystemencoding() == "ascii" and not "".join(arguments).isascii():
+        # Python could not decode them, and only a new start changes how it reads arguments and paths.
+        os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "memora_cli", *arguments])
     # A command makes little garbage, and searching for it slows both the imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)

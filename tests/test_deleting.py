@@ -1,5 +1,8 @@
+import io
 import json
+import sys
 
+from memora_cli.cli import app
 from memora_cli.store.check import faults
 
 
@@ -56,3 +59,18 @@ def test_deleting_several_backs_up_first(cli, no_embedder):
     assert len(cli.json("list", "--db", backup)) == 4
     assert cli.json("delete", "n://d", "n://e", "--yes", "--no-backup")["backup"] is None
     assert cli.json("list") == []
+
+
+def test_ctrl_c_at_the_question_deletes_nothing_and_is_no_failed_check(cli, memora, monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+        def readline(self, *size):
+            raise KeyboardInterrupt
+
+    memory = memora.add("Kept.")
+    for stream in ("stdin", "stderr"):
+        monkeypatch.setattr(sys, stream, Terminal())
+    assert app.main(["delete", memory.uri]) == 130
+    assert memora.get(memory.uri) == memory

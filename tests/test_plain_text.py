@@ -53,8 +53,23 @@ def test_chinese_works_in_any_locale(memora, locale):
     memora.add("退款要先验签", uri="n://a")
     done = subprocess.run([*MEMORA, "add", "退款要先验签"], capture_output=True, env=os.environ | locale)
     assert done.stdout == b"Known already: n://a\n"
-    done = subprocess.run([*MEMORA, "list"], capture_output=True, env=os.environ | locale)
-    assert "退款要先验签" in done.stdout.decode()
+    for command in (["list"], ["search", "退款"]):
+        done = subprocess.run([*MEMORA, *command], capture_output=True, env=os.environ | locale)
+        assert "退款要先验签" in done.stdout.decode()
+
+
+@pytest.mark.parametrize(
+    "text", ["- a bullet", "--force is banned here", "-v prints more", "---\nrule", "-退款"]
+)
+def test_text_that_starts_with_a_dash_is_no_flag(cli, text):
+    assert cli.json("add", text, "--title", text)["content"] == text
+    assert cli.json("recall", text)["prompt"] == text
+    assert cli.json("search", text)[0]["title"] == text
+
+
+def test_a_mistyped_flag_is_still_refused(cli):
+    assert cli.json("add", "Text.", "--title=Two words")["title"] == "Two words"
+    assert "No such option" in cli("recall", "--jsno", code=2).err
 
 
 def test_bytes_that_are_not_text_are_refused(cli):

@@ -109,6 +109,7 @@ def root() -> Any:
 
 
 def main(arguments: Sequence[str]) -> int:
+    arguments = [shared.shielded(argument) for argument in arguments]
     try:
         root().main(arguments, prog_name="memora", obj=shared.Invocation(), windows_expand_args=False)
     except SystemExit as leaving:

@@ -16,5 +16,7 @@ def edit_file(path: Path) -> None:
     editor = named or ("notepad" if os.name == "nt" else "vi")
     try:
         subprocess.run([*shlex.split(editor, posix=os.name != "nt"), str(path)], check=True)
-    except (OSError, ValueError, subprocess.CalledProcessError) as error:
-        raise InputError(f"the editor {editor} failed: {error}. Check VISUAL and EDITOR.") from None
+    except subprocess.CalledProcessError as error:
+        raise InputError(f"the editor {editor} failed with exit code {error.returncode}.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"the editor {editor} failed to start: {error}. Check VISUAL and EDITOR.") from None

@@ -1,5 +1,6 @@
 """What every command does alike: the options it accepts anywhere, opening memora, and answering."""
 
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -62,10 +63,15 @@ def show(ctx: typer.Context, value: T, render: Callable[[T], object]) -> None:
         render(value)
 
 
+def shielded(argument: str) -> str:
+    """Text such as "- a bullet" can be no flag. A space in front keeps the parser from trying."""
+    return f" {argument}" if re.match(r"-(?![A-Za-z0-9_-]*(?:=|\Z))", argument) else argument
+
+
 def text_or_stdin(argument: str) -> str:
-    """The argument itself, or standard input where it is `-`."""
+    """The argument as it was typed, or standard input where it is `-`."""
     if argument != "-":
-        return argument
+        return argument[1:] if argument.startswith(" -") else argument
     from io import BytesIO
 
     from memora_cli.ingest.files.decoding import decoded
@@ -82,7 +88,12 @@ def confirm(question: str, *, yes: bool) -> None:
         return
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise InputError(f"{question} There is no terminal to ask at, so pass --yes. Nothing was changed.")
-    if not typer.confirm(printable(question), err=True):
+    try:
+        agreed = typer.confirm(printable(question), err=True)
+    except typer.Abort:  # it would exit 1, which means a failed check
+        print(file=sys.stderr)
+        raise KeyboardInterrupt from None
+    if not agreed:
         raise InputError("cancelled. Nothing was changed.")
 
 

@@ -75,7 +75,7 @@ def _text(name: str, value: object) -> str:
             f"{name} holds a NUL character, so it is binary data or UTF-16. Give it as UTF-8 text."
         )
     try:
-        text = text.encode(errors="surrogateescape").decode()  # UTF-8 arguments in an ASCII locale
+        text.encode()
     except UnicodeError:
         raise InputError(f"{name} holds bytes that are not valid Unicode. Give it as UTF-8 text.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n").strip()
