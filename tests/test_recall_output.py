@@ -2,6 +2,7 @@
 
 import json
 import re
+from datetime import date
 
 import pytest
 from rich.cells import cell_len
@@ -117,3 +118,17 @@ def test_markup_and_escapes_stay_text(cli, command):
     out = cli(command, "[bold]refund callback [/red] \x1b[2J retried").out
     assert "[/red]" in out
     assert "\x1b" not in out
+
+
+def test_trace_never_breaks_a_uri_and_the_merge_keeps_its_cues(cli):
+    uri = "project://payments/gateway/webhooks/signature_verification_rules"
+    cli("add", "Webhook signatures are verified with HMAC.", "--uri", uri, "--term", "HMAC")
+    lines = cli("trace", "HMAC for webhook signatures", "--stage", "merged").out.splitlines()
+    assert lines[1].split() == ["Entry", "View", "Pre", "Final", "Rank", "Displayed", "Status", "Cues"]
+    assert lines[2] == uri
+    assert "HMAC" in lines[3]
+
+
+def test_the_api_takes_one_type_and_a_plain_date(memora):
+    assert memora.recall(PROMPT, types="decision", as_of=date(2030, 1, 1)).shown[0].uri == REFUNDS
+    assert not memora.recall(PROMPT, types="fact").shown

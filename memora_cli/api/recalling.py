@@ -1,9 +1,8 @@
 """From a caller's arguments to a recall, and into the log."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import date, datetime
 
-from memora_cli.errors import InputError
 from memora_cli.memory import MemoryType
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
@@ -25,17 +24,18 @@ def recall(workspace: Workspace, request: Request, *, log: bool) -> Recall:
     return record(workspace, result, request.session)
 
 
-def clock_of(as_of: datetime | str | None) -> datetime:
+def clock_of(as_of: date | str | None) -> datetime:
     """The present in the local zone, where "yesterday" is meant, or the time given."""
-    if isinstance(as_of, str):
+    if as_of is not None and not isinstance(as_of, datetime):
         from memora_cli.text.dates import parse_time
 
-        return parse_time(as_of)
+        return parse_time(str(as_of))
     return as_of if as_of and as_of.tzinfo else (as_of or datetime.now()).astimezone()  # noqa: DTZ005
 
 
 def types_of(names: Sequence[str]) -> tuple[MemoryType, ...]:
-    try:
-        return tuple(MemoryType(name.strip().upper().replace("-", "_")) for name in names)
-    except ValueError:
-        raise InputError(f"a type is one of {', '.join(MemoryType)}, not {', '.join(names)}.") from None
+    if not names:
+        return ()
+    from memora_cli.api.selection import choices
+
+    return choices("type", names)

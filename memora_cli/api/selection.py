@@ -38,8 +38,8 @@ def filter_of(workspace: Workspace, where: Where) -> Filter:
     return Filter(
         asker=workspace.scope(*scope) if where.get("visible") else None,
         owner=Scope() if where.get("visible") else scope,
-        types=_choices("type", where.get("types", ())),
-        statuses=_choices("status", where.get("statuses", ())),
+        types=choices("type", where.get("types", ())),
+        statuses=choices("status", where.get("statuses", ())),
         conversation=where.get("conversation"),
         domain=where.get("domain"),
         tag=where.get("tag"),
@@ -47,7 +47,7 @@ def filter_of(workspace: Workspace, where: Where) -> Filter:
     )
 
 
-def _choices(field: str, names: Sequence[str]) -> tuple[Any, ...]:
+def choices(field: str, names: Sequence[str]) -> tuple[Any, ...]:
     return tuple(
         clean_fields({field: name})[field] for name in ([names] if isinstance(names, str) else names)
     )

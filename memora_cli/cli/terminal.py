@@ -10,6 +10,7 @@ from memora_cli.text.safe import printable
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.progress import Progress
+    from rich.table import Table
     from rich.text import Text
 
 Part = str | tuple[str, str]
@@ -25,6 +26,8 @@ class Column(NamedTuple):
     right: bool = False
     share: int | None = None
     """A column with a share wraps, and gives way in that proportion. One without keeps its width."""
+    whole: bool = False
+    """For a first column of URIs: rather than wrap, each gets a line of its own above the rest of its row."""
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -81,22 +84,19 @@ def heading(title: str, remark: str = "", *, first: bool = False) -> None:
 
 def table(columns: Sequence[Column | str], rows: Iterable[Sequence[Cell]], *, gap: int = 2) -> None:
     """Nothing is cut off: a cell that doesn't fit wraps."""
-    from rich.table import Table
-
     specs = [Column(column) if isinstance(column, str) else column for column in columns]
     cells = [[text(cell) for cell in row] for row in rows]
-    grid = Table(
-        box=None, padding=(0, gap, 0, 0), pad_edge=False, show_header=any(spec.name for spec in specs)
-    )
-    for spec, width in zip(
-        specs, _widths(specs, cells, console().width - gap * (len(specs) - 1)), strict=True
-    ):
-        grid.add_column(
-            text(spec.name), justify="right" if spec.right else "left", overflow="fold", width=width
-        )
-    for row in cells:
-        grid.add_row(*row)
-    draw(grid)
+    room = console().width - gap * (len(specs) - 1)
+    widths, has_header = _widths(specs, cells, room), any(spec.name for spec in specs)
+    if not specs[0].whole or all(row[0].cell_len <= widths[0] for row in cells):
+        draw(_grid(specs, widths, cells, gap, header=has_header))
+        return
+    rests = [[text(""), *row[1:]] for row in cells]
+    widths = _widths(specs, rests, room)
+    draw(_grid(specs, widths, [], gap, header=has_header))
+    for row, rest in zip(cells, rests, strict=True):
+        console().print(row[0], soft_wrap=True)
+        draw(_grid(specs, widths, [rest], gap, header=False))
 
 
 def pairs(rows: Iterable[tuple[str, Cell | None]]) -> None:
@@ -154,6 +154,26 @@ class Reporter:
             self._last_line = time.monotonic()
             print(printable(task) + (f": {done / total:.0%}" if total else "…"), file=sys.stderr)
         self._task = task
+
+
+def _grid(
+    specs: Sequence[Column],
+    widths: Sequence[int],
+    cells: Sequence[Sequence["Text"]],
+    gap: int,
+    *,
+    header: bool,
+) -> "Table":
+    from rich.table import Table
+
+    grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, show_header=header)
+    for spec, width in zip(specs, widths, strict=True):
+        grid.add_column(
+            text(spec.name), justify="right" if spec.right else "left", overflow="fold", width=width
+        )
+    for row in cells:
+        grid.add_row(*row)
+    return grid
 
 
 def _widths(specs: Sequence[Column], cells: Sequence[Sequence["Text"]], room: int) -> list[int]:

@@ -32,7 +32,7 @@ class Stage(StrEnum):
 
 
 _COLUMNS = [
-    Column("Entry", share=5),
+    Column("Entry", share=5, whole=True),
     Column("View"),
     Column("Pre", right=True),
     Column("Final", right=True),
@@ -140,7 +140,7 @@ def _query(result: "Recall") -> None:
 def _merged(result: "Recall", rows: int | None, first: bool) -> None:
     listed = result.candidates[:rows]
     _heading(result, Stage.MERGED, len(result.candidates), first)
-    _candidates([(one, one.lead) for one in listed])
+    _candidates([(one, _overall(one)) for one in listed])
     if listed:
         terminal.say()
         terminal.paragraph(
@@ -157,6 +157,11 @@ def _merged(result: "Recall", rows: int | None, first: bool) -> None:
         )
     if rest := len(result.candidates) - len(listed):
         terminal.say((f"--stage merged gives the other {rest}.", "dim"))
+
+
+def _overall(candidate: "Candidate") -> "Hit | None":
+    """The leading stage's view and score, with the cues of every stage."""
+    return candidate.lead and candidate.lead._replace(cues=candidate.cues)
 
 
 def _verdict(candidate: "Candidate") -> list[Cell]:
@@ -182,7 +187,7 @@ def _itemised(amounts: Mapping[str, float]) -> str:
 def _shown(result: "Recall", first: bool) -> None:
     routing = result.routing
     _heading(result, Stage.SHOWN, len(result.shown), first)
-    _candidates([(one, one.lead) for one in result.shown])
+    _candidates([(one, _overall(one)) for one in result.shown])
     if not result.shown:
         terminal.paragraph(why_nothing(result))
     terminal.say()
@@ -211,7 +216,7 @@ def _candidates(found: Sequence[tuple["Candidate", "Hit | None"]], *, paths: boo
             str(one.rank),
             "no" if one.status == "withheld" else "yes",
             (one.status, _STYLES[one.status]),
-            " ".join((hit.cues if hit and hit is not one.hits.get("expanded") else one.cues)[:_CUES]),
+            " ".join((hit.cues if hit and not paths else one.cues)[:_CUES]),
         ]
         for one, hit in found
     ]
