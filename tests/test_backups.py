@@ -133,3 +133,14 @@ def test_a_write_to_a_store_that_was_replaced_is_refused(memora, saved):
     saved.replace(memora.paths.db)
     with pytest.raises(StoreError, match="replaced or removed"):
         memora.add("Into the void.")
+
+
+def test_a_later_backup_clears_what_a_killed_one_left(memora):
+    memora.add("Kept.")
+    folder = memora.backups.create().path.parent
+    abandoned, in_use = (folder / f".memora.db.{name}.memora-part" for name in ("00000000", "11111111"))
+    abandoned.touch()
+    in_use.touch()
+    os.utime(abandoned, (0, 0))
+    memora.backups.create()
+    assert list(folder.glob(".*")) == [in_use]

@@ -120,7 +120,7 @@ def test_a_file_that_does_not_fit_replaces_nothing(cli, store, tmp_path, command
     )
     assert (done.returncode, done.stderr.count("\n")) == (3, 1)
     assert "the disk" in done.stderr
-    assert not [*tmp_path.glob("out"), *tmp_path.rglob("*.part*")]
+    assert not [*tmp_path.glob("out"), *tmp_path.rglob("*-part*")]
     assert len(cli.json("list")) == 3
 
 

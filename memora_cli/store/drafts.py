@@ -1,11 +1,15 @@
 """Making files that only their owner reads, and that appear whole or not at all."""
 
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from memora_cli.errors import StoreError
+
+_SUFFIX = ".memora-part"
+_ABANDONED_AFTER_S = 3600
 
 
 def create_private(path: Path) -> None:
@@ -22,9 +26,10 @@ def create_private(path: Path) -> None:
 def draft_of(target: Path) -> Iterator[Path]:
     """An empty file that takes the target's place, safely on disk, if the block ends well."""
     target = target.resolve()
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}.part")
+    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}{_SUFFIX}")
     try:
         target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _remove_abandoned(target.parent)
         draft.touch(mode=0o600, exist_ok=False)
         yield draft
         with draft.open("rb+") as file:
@@ -35,3 +40,11 @@ def draft_of(target: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """A killed process leaves its draft, and SQLite's journal for it. One in use was written lately."""
+    for draft in folder.glob(f".*{_SUFFIX}*"):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_S:
+                draft.unlink()
