@@ -126,3 +126,7 @@ def test_the_api_takes_overrides_and_sees_its_own_changes():
         assert (memora.config.get(KEY), memora.config.get("recall_engine.top_k")) == (0.7, 7)
     with pytest.raises(SettingsError, match="Did you mean"):
         Memora(settings={"recall.display.min_scor": 1})
+
+
+def test_a_group_of_settings_points_to_its_list(cli):
+    assert "memora config list recall.display" in cli("config", "get", "recall.display", code=2).err

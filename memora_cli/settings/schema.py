@@ -47,6 +47,8 @@ def known(key: str) -> str:
     """The key itself, or an error that suggests what was meant."""
     if key in KEYS:
         return key
+    if any(name.startswith(f"{key}.") for name in KEYS):
+        raise SettingsError(f"{key} is a group of settings. `memora config list {key}` shows them.")
     from difflib import get_close_matches
 
     last = key.rpartition(".")[2]
