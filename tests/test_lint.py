@@ -134,3 +134,7 @@ def test_rules_and_memories_can_be_chosen(no_embedder, cli):
 def test_the_guide_explains_every_rule():
     guide = (Path(__file__).parents[1] / "docs" / "writing-memories.md").read_text(encoding="utf-8")
     assert re.findall(r"^\| `([a-z-]+)` \|", guide, re.MULTILINE) == list(RULES)
+
+
+def test_the_example_store_is_written_as_lint_asks(cli, example):
+    cli("lint", "--check")
