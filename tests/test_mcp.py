@@ -84,7 +84,7 @@ def test_changes_are_scoped_attributed_and_never_final(no_embedder, memora):
     memora.add("A refund callback best forgotten.", uri="core://hidden", status="suppressed")
     with served() as agent:
         local = agent("remember", content=RULE, terms=["退款回调"], uri="project://refunds")
-        everywhere = agent("remember", content="回复用中文。", type="PREFERENCE", scope="global")
+        everywhere = agent("remember", content="回复用中文。", type="preference", scope="global")
         assert (local["project"], everywhere.get("project")) == ("pay", None)
         assert agent("remember", content=RULE)["outcome"] == "unchanged"
 

@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from memora_cli.agents import background
 from memora_cli.api import Memora
@@ -15,7 +15,10 @@ from memora_cli.memory import Memory, Status
 from memora_cli.text.safe import dump_json, one_line
 
 Uri = Annotated[str, Field(description="The memory's URI or id.")]
-Kind = Literal["FACT", "DECISION", "PREFERENCE", "TASK_PROGRESS", "REFERENCE"]
+Kind = Annotated[
+    Literal["FACT", "DECISION", "PREFERENCE", "TASK_PROGRESS", "REFERENCE"],
+    BeforeValidator(lambda name: str(name).upper()),  # a block spells them in lower case
+]
 Trigger = Annotated[str | None, Field(description='When it is needed, such as "before a release".')]
 Terms = Annotated[
     list[str] | None,
