@@ -222,3 +222,11 @@ def test_another_scene_never_shows_another_users_messages(memora):
     here = Conversation("room", "bot", "ann", scene=Scene.GROUP)
     assert [one.content for one in conversations.elsewhere(db, here, 10)] == ["ann's"]
     assert conversations.elsewhere(db, here._replace(user=None), 10) == []
+
+
+def test_an_import_says_when_nobody_spoke_in_the_file(cli):
+    done = cli(
+        "conversation", "import", "-", "--conversation", "c", stdin='[{"role": "human", "content": "hi"}]'
+    )
+    assert "nothing was stored" in done.err
+    assert cli.json("conversation", "list") == []

@@ -281,6 +281,7 @@ CAT = "The cat Mochi is allergic to chicken."
         {"memories": [{"summary": CAT, "keyFacts": [CAT], "source_messages": [9]}, {"note": "that is all"}]},
         {"memory": [{"text": CAT, "messages": [77], "action": "ADD"}]},
         {"result": {"items": [{"Content": CAT, "terms": {"en": ["cat"], "zh": ["猫"]}}]}, "skipped": []},
+        f'```json\n[{{"content": "{CAT}", "messages": [9,],}},]\n```',
         f'Sure! I found [1] thing:\n{{"memories": [{{"content": "{CAT}"}}]}}\nAnything else?',
     ],
 )
@@ -304,6 +305,11 @@ def test_an_answer_that_keeps_nothing_is_no_failure(talk, llm, reply, no_embedde
 def test_topics_are_read_under_other_names(talk, llm, reply, no_embedder):
     llm.reply(reply)
     assert talk(*flags("strategy_d", 9))["llm_calls"] == 4
+
+
+def test_terms_in_one_string_are_split(learn, no_embedder):
+    [memory] = learn("I am allergic to peanuts.", keywords="花生，peanut, allergy")["memories"]
+    assert memory["terms"] == ["花生", "peanut", "allergy"]
 
 
 def test_a_find_says_when_it_would_replace_a_memory_of_every_project(learn, cli):

@@ -122,6 +122,10 @@ class Conversations:
             project = project_of(Path(transcript.folder))
         meant = opened(workspace, conversation, agent=agent, user=user, project=project, scene=scene)
         messages = _ending_with(transcript.messages, transcripts.said(last_reply or ""))
+        if not messages:
+            workspace.notify(
+                f'{name} holds no message whose role is "user" or "assistant", so nothing was stored.'
+            )
         added = len(append_new(workspace.db, meant, messages)) if messages else 0
         return Added(
             meant.id, added, len(messages) - added, transcript.skipped, self._extract_if_due(meant.id)

@@ -122,12 +122,18 @@ def strip_reasoning(text: str) -> str:
 def parse_json(text: str) -> Any | None:
     """The JSON in a reply: all of it, or else a fenced block, or else the longest object or array in it."""
     answer = strip_reasoning(text)
-    for candidate in (text, answer, *re.findall(r"(?is)```(?:json)?(.*?)```", answer)):
+    whole = [text, answer, *re.findall(r"(?is)```(?:json)?(.*?)```", answer)]
+    for candidate in (*whole, *map(_without_trailing_commas, whole)):
         try:
             return json.loads(candidate, strict=False)
         except (ValueError, RecursionError):
             continue
-    return _longest_embedded(answer)
+    return _longest_embedded(_without_trailing_commas(answer))
+
+
+def _without_trailing_commas(text: str) -> str:
+    """Only after a value has closed, so that the text of a string is hardly ever touched."""
+    return re.sub(r'(?<=[\]}"\d]),(?=\s*[\]}])', "", text)
 
 
 def _longest_embedded(text: str) -> Any | None:

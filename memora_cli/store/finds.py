@@ -35,7 +35,7 @@ class Find(NamedTuple):
 
     def to_json(self) -> dict[str, Any]:
         verdict = {"action": self.action, "target": self.target, "doubt": self.doubt}
-        return self.memory.to_json() | {"messages": self.messages} | verdict
+        return self.memory.to_json() | {"uri": self.memory.uri or None, "messages": self.messages} | verdict
 
 
 def hold(db: Database, find: Find) -> None:

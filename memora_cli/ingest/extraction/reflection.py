@@ -1,5 +1,6 @@
 """Asking the LLM what a batch of messages should leave behind, and reading its answer."""
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -133,6 +134,8 @@ def _fields(entry: Entry) -> dict[str, Any]:
         value = field(entry, *names)
         if name in _MOST and isinstance(value, dict):  # such as terms by language
             value = [one for part in value.values() for one in (part if isinstance(part, list) else [part])]
+        elif name in _MOST and name != "facts" and isinstance(value, str):
+            value = re.split("[,，、]", value)
         with suppress(InputError):
             value = clean_fields({name: value})[name]
             fields[name] = value[: _MOST[name]] if name in _MOST else value
