@@ -52,10 +52,11 @@ def test_an_export_gives_back_every_field(cli, memora, suffix):
     assert newer["via"] == ["backlink supersedes"]
 
 
-def test_a_link_to_a_memory_outside_the_export_is_left_out_with_a_note(cli, memora):
+def test_a_link_to_a_memory_outside_the_export_is_left_out(cli, memora):
     memora.graph.link(memora.add("Ours.", project="shop").id, memora.add("Private.").id)
-    cli("export", "team.jsonl", "--project", "shop")
-    assert "Left out 1 link" in cli("import", "team.jsonl", "--db", "other.db").err
+    assert "private" not in cli("export", "--project", "shop").out
+    [ours] = [line for line in cli("export").out.splitlines() if "Ours." in line]
+    assert "Left out 1 link" in cli("import", "-", "--db", "other.db", stdin=ours).err
 
 
 def test_one_change_is_one_changed_line(cli, memora):

@@ -29,11 +29,12 @@ def unlink(db: Database, one_id: str, other_id: str) -> bool:
     return db.run(f"DELETE FROM links WHERE source IN {ends} AND target IN {ends}", (one_id, other_id)) > 0
 
 
-def links_from(db: Database, memory_id: str) -> list[tuple[str, str]]:
+def links_from(db: Database, memory_id: str, only: Filter) -> list[tuple[str, str]]:
     """The kind of each link and the URI that it leads to, sorted."""
+    condition, parameters = only.sql()
     sql = f"""SELECT DISTINCT kind, m.uri FROM links JOIN memories AS m ON m.key = target
-        WHERE source = {_KEY.format("?")} ORDER BY 1, 2"""
-    return [(kind, uri) for kind, uri in db.rows(sql, (memory_id,))]
+        WHERE source = {_KEY.format(":id")} AND {condition} ORDER BY 1, 2"""
+    return [(kind, uri) for kind, uri in db.rows(sql, parameters | {"id": memory_id})]
 
 
 def edges(db: Database, memory_id: str, only: Filter, most_shared: int) -> list[Edge]:

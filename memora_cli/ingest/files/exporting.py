@@ -47,7 +47,8 @@ def to_file(db: Database, only: Filter, kind: Format, path: Path, *, force: bool
 def _records(db: Database, only: Filter) -> Iterator[dict[str, Any]]:
     for memory in memories.matching(db, only, order="uri"):
         record = memory.to_json() | {REVISIONS: versions.revisions(db, memory.id)}
-        links = [f"{kind} {uri}" for kind, uri in graph.links_from(db, memory.id)]
+        # A URI can quote its text, so a memory that the filter leaves out is not named either.
+        links = [f"{kind} {uri}" for kind, uri in graph.links_from(db, memory.id, only)]
         yield record | {LINKS: links} if links else record
 
 
