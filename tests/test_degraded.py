@@ -69,6 +69,7 @@ def test_recall_is_skipped_only_when_the_words_are_late_too(cli, no_embedder, mo
     result = cli.json("recall", PROMPT)
     assert (result["outcome"], result["shown"]) == ("skipped", [])
     assert "recall.safety.timeout_ms" in result["notices"][-1]
+    assert "ran out of time" in cli("trace", "--query-id", "last").text
 
 
 def test_a_damaged_calibration_is_measured_again(cli, endpoint, tmp_path, monkeypatch):

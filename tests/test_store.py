@@ -75,6 +75,9 @@ def test_a_file_that_cannot_be_used_is_explained_and_untouched(cli, store, spoil
     before = store.read_bytes()
     for command in (["add", "More."], ["list"], ["recall", "pnpm"], ["backup"]):
         assert cause in cli(*command, code=3).err
+    status = cli("status", code=3).text
+    assert "Memories cannot be read" in status
+    assert "(0 bytes)" not in status
     assert store.read_bytes() == before
 
 

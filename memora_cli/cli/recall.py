@@ -99,6 +99,8 @@ def require_whole(result: "Recall") -> None:
 def why_nothing(result: "Recall") -> str:
     if result.preset == "tool_first":
         return "Nothing shown: tool_first leaves recall to the model's memory tool."
+    if result.outcome == "skipped":
+        return "Nothing shown: the recall ran out of time."
     if not result.candidates:
         return "Nothing shown: no memory was found."
     miss = result.candidates[0]

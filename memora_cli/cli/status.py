@@ -60,7 +60,9 @@ def reindex(
 
 def _print(health: "Health", agents: Overview) -> None:
     by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
+    index = f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector"
     worker = health.worker
+    worker_state = worker and (terminal.size(worker.memory_bytes) if worker.responsive else "not answering")
     terminal.pairs(
         [
             ("Version", health.version),
@@ -71,18 +73,12 @@ def _print(health: "Health", agents: Overview) -> None:
             ("Settings", str(health.config)),
             ("Cache", str(health.cache)),
             ("Project", health.project),
-            ("Memories", by_status or "none yet"),
-            (
-                "Index",
-                f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector",
-            ),
+            ("Memories", "cannot be read" if health.store_error else by_status or "none yet"),
+            ("Index", None if health.store_error else index),
             ("Tier", health.tier),
             *((model.role.title(), f"{model.name} ({state(model)})") for model in health.models),
             ("LLM", health.llm or "none"),
-            (
-                "Worker",
-                f"pid {worker.pid}, {terminal.size(worker.memory_bytes)}" if worker else "not running",
-            ),
+            ("Worker", f"pid {worker.pid}, {worker_state}" if worker else "not running"),
             *rows(agents),
         ]
     )

@@ -64,6 +64,7 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
         health.problems.append("the worker does not answer. `memora model unload` ends it.")
     try:
         if workspace.paths.db.exists():
+            health.size_bytes = workspace.paths.db.stat().st_size
             _examine_store(workspace, health, fingerprint, check)
     except StoreError as error:
         health.store_error = str(error)
@@ -76,7 +77,6 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
     if check:
         health.faults = faults(db)
         health.problems += health.faults
-    health.size_bytes = workspace.paths.db.stat().st_size
     health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}
     health.memories = sum(health.by_status.values())
     health.views, health.pending_vectors = vectors.count(db), vectors.count_pending(db)

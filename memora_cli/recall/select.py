@@ -66,7 +66,7 @@ def _objection(
     if floor.enabled and candidate.cosine is not None and candidate.cosine < floor.threshold:
         return "similarity", f"its cosine of {candidate.cosine:.2f} is below {floor.threshold:.2f}"
     if rank > top_k:
-        return "top_k", f"not among the top {top_k}"
+        return "top_k", f"not among the top {top_k}" if top_k else "recall_engine.top_k is 0"
     if candidate.id in request.known:
         return "known", "the session already has it"
     return None
