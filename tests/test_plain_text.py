@@ -98,3 +98,12 @@ def test_ctrl_c_ends_quietly(memora):
         process.stdin.write(b"\n" * 1_000_000)  # more than a pipe holds, so it is reading by now
         process.send_signal(signal.SIGINT)
         assert (process.communicate()[1].strip(), process.returncode) == (b"", 130)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="closes a descriptor")
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_stream_is_an_empty_one(closed):
+    done = subprocess.run(
+        [*MEMORA, "recall", "-"], input=b"", capture_output=True, preexec_fn=lambda: os.close(closed)
+    )
+    assert done.returncode == 0

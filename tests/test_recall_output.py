@@ -132,3 +132,8 @@ def test_trace_never_breaks_a_uri_and_the_merge_keeps_its_cues(cli):
 def test_the_api_takes_one_type_and_a_plain_date(memora):
     assert memora.recall(PROMPT, types="decision", as_of=date(2030, 1, 1)).shown[0].uri == REFUNDS
     assert not memora.recall(PROMPT, types="fact").shown
+
+
+def test_a_blank_channel_is_the_command_line(cli):
+    cli("recall", PROMPT, "--channel", " ")
+    assert cli.json("analytics", "queries")[0]["channel"] == "cli"

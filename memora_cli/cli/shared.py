@@ -13,7 +13,7 @@ import typer
 from memora_cli.cli import terminal
 from memora_cli.errors import InputError
 from memora_cli.memory import MAX_TEXT_BYTES
-from memora_cli.text.safe import dump_json, printable
+from memora_cli.text.safe import dump_json, one_line, printable
 
 if TYPE_CHECKING:
     from memora_cli.api import Memora
@@ -46,7 +46,11 @@ def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Ite
     with terminal.Reporter() as reporter:
         places: dict[str, Any] = {"db": given.db, "config": given.config, "settings": given.settings}
         with Memora(
-            **places, channel=channel, notify=reporter.notify, progress=reporter.progress, **options
+            **places,
+            channel=one_line(channel) or "cli",
+            notify=reporter.notify,
+            progress=reporter.progress,
+            **options,
         ) as memora:
             yield memora
 
