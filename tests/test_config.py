@@ -113,10 +113,10 @@ def test_edit_starts_from_the_example_and_checks_the_result(cli, home, tmp_path,
 
 
 def test_db_and_config_work_before_or_after_the_command(cli, tmp_path, no_embedder):
-    cli("--db", "other.db", "add", "Only in the other store.")
+    assert "no store at other.db yet" in cli("--db", "other.db", "add", "Only in the other store.").err
     assert len(cli.json("list", "--db", "other.db")) == 1
     assert cli.json("list") == []
-    cli("config", "set", KEY, "0.9", "--config", "other.toml")
+    assert "no settings at other.toml yet" in cli("config", "set", KEY, "0.9", "--config", "other.toml").err
     assert cli("--config", "other.toml", "config", "get", KEY).out == "0.9\n"
 
 

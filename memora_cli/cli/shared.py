@@ -44,6 +44,10 @@ def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Ite
 
     given: Invocation = ctx.obj
     with terminal.Reporter() as reporter:
+        if given.db and not given.db.expanduser().exists():
+            reporter.notify(f"There is no store at {given.db} yet, so it starts empty.")
+        if given.config and not given.config.expanduser().exists():
+            reporter.notify(f"There are no settings at {given.config} yet, so they start from the defaults.")
         places: dict[str, Any] = {"db": given.db, "config": given.config, "settings": given.settings}
         with Memora(
             **places,

@@ -20,7 +20,7 @@ _MMR_PICKS = 20
 _DISTINCT = 0.8
 """Texts on one subject reach this likeness and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
-_NARROWED_PER_TOP_K = 3
+_NARROWED_PER_TOP_K = 4
 _LOGIT_WORTH = 1.4
 _LEAST_LOGIT = -4.5
 """Below this the cross-encoder sees no answer at all, and its order is noise."""
