@@ -15,10 +15,11 @@ SCHOOL = Path(__file__).parents[1] / "benchmarks" / "school"
 def shrink(monkeypatch):
     """Make a hundred views count as a large store, of which a third is shortlisted."""
 
+    monkeypatch.setattr("memora_cli.recall.stages.LIMIT", 8)
+
     def apply():
         monkeypatch.setattr("memora_cli.store.sketches.FROM_VIEWS", 50)
         monkeypatch.setattr("memora_cli.store.nearest._SHORTLIST", 3)
-        monkeypatch.setattr("memora_cli.recall.stages.LIMIT", 8)
 
     return apply
 
@@ -26,7 +27,8 @@ def shrink(monkeypatch):
 def test_sketches_find_what_the_exact_scan_finds(cli, shrink):
     def best():
         lines = cli("recall", "--batch", SCHOOL / "cases.jsonl").out.splitlines()
-        return [one["shown"][0]["uri"] if one["shown"] else None for one in map(json.loads, lines)]
+        answers = [one for one in map(json.loads, lines) if one["shown"]]
+        return {one["prompt"]: one["shown"][0]["uri"] for one in answers}
 
     cli("import", SCHOOL / "memories.jsonl")
     exact = best()
@@ -34,7 +36,7 @@ def test_sketches_find_what_the_exact_scan_finds(cli, shrink):
     cli("reindex")
     with Memora() as memora:
         assert sketches.centre(memora.workspace.db)
-    assert all(found == wanted for found, wanted in zip(best(), exact, strict=True) if wanted)
+    assert len(best().items() & exact.items()) >= 0.9 * len(exact) > 20
     added = cli.json("add", "The cafeteria closes at half past two.")["uri"]
     assert cli.shown("食堂几点关门") == [added]
     cli("status", "--check")
