@@ -62,11 +62,15 @@ class Database:
             self.connection.executemany(sql, rows)
 
     @contextmanager
-    def write(self, *, wait_ms: int | None = None) -> Iterator[None]:
-        """One transaction, or a part of the one that is open. Keep it short: no model calls inside."""
+    def write(self, *, wait_ms: int | None = None, durable: bool = True) -> Iterator[None]:
+        """One transaction, or a part of the one that is open. Keep it short: no model calls inside.
+
+        One that is not `durable` doesn't wait for the disk, so a power cut may undo it, though never half.
+        """
         if self.connection.in_transaction:
             yield
             return
+        self.rows(f"PRAGMA synchronous = {'FULL' if durable else 'NORMAL'}")
         try:
             with self.waiting(self._busy_timeout_ms if wait_ms is None else wait_ms):
                 self.run("BEGIN IMMEDIATE")

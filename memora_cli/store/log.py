@@ -46,7 +46,7 @@ _KEY = "(SELECT key FROM recalls WHERE query_id = ?)"
 
 def append(db: Database, recall: Logged, trace: str, shown: Sequence[Shown], keep_since: datetime) -> None:
     """Log a recall, and drop a few of those that have outlived the retention."""
-    with db.write(wait_ms=_WAIT_MS):
+    with db.write(wait_ms=_WAIT_MS, durable=False):
         key = db.value(
             f"INSERT INTO recalls ({COLUMNS}) VALUES ({', '.join('?' * len(recall))}) RETURNING key", recall
         )

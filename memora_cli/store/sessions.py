@@ -27,7 +27,7 @@ def known(db: Database, session: str) -> list[str]:
 
 def give(db: Database, session: str, memories: Sequence[Memory]) -> None:
     if memories:
-        with db.write(wait_ms=_WAIT_MS):
+        with db.write(wait_ms=_WAIT_MS, durable=False):
             db.run_many(
                 "INSERT OR REPLACE INTO given SELECT ?, key, ?, ? FROM memories WHERE id = ?",
                 [(session, digest(memory.content), iso(utc_now()), memory.id) for memory in memories],

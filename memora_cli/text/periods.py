@@ -126,17 +126,17 @@ def _lately(parts: dict[str, str], now: datetime) -> _Span:
 
 
 _HAN_UNITS = tuple(unit for unit in _UNITS if not unit.isascii())
-_MONTH_STARTS = tuple({name[:3] for name in MONTHS})
+_A_MONTH = ("<month>",)  # stands for a month's name as a whole word, since "mar" and "dec" are everywhere
 _RULES: tuple[tuple[tuple[str, ...], str, Callable[[dict[str, str], datetime], _Span]], ...] = (
     # Telltales spare most prompts from compiling any pattern. The most exact forms come first.
     (("19", "20"), rf"{_ALONE}{_YEAR}([-/])(?P<month>\d\d?)\2(?P<day>\d\d?)(?![\d/-]|\.\w)", _date),
     (("年",), rf"(?<!\d)(?:{_YEAR} ?年|(?P<named>[前去今明]年))的? ?{_HAN_DATE}", _date),
     (("月",), rf"(?<![\d.十第]){_HAN_DATE}", _date),
-    (_MONTH_STARTS, rf"{_ALONE}{_DAY} (?:of )?{_MONTH},? {_YEAR}\b", _date),
-    (_MONTH_STARTS, rf"\b{_MONTH}(?: {_DAY})?(?:,| of)? {_YEAR}\b", _date),
-    (_MONTH_STARTS, rf"\b(?:on )?(?!(?<!on )may \d+ \w){_MONTH} {_DAY}(?![.:]\d)", _date),
-    (_MONTH_STARTS, rf"\bon (?:the )?{_DAY} (?:of )?{_MONTH}", _date),
-    (_MONTH_STARTS, rf"\b(?P<shift>in|during|last) (?!jan\b|(?-i:may) [a-z]){_MONTH}(?<!\.)", _date),
+    (_A_MONTH, rf"{_ALONE}{_DAY} (?:of )?{_MONTH},? {_YEAR}\b", _date),
+    (_A_MONTH, rf"\b{_MONTH}(?: {_DAY})?(?:,| of)? {_YEAR}\b", _date),
+    (_A_MONTH, rf"\b(?:on )?(?!(?<!on )may \d+ \w){_MONTH} {_DAY}(?![.:]\d)", _date),
+    (_A_MONTH, rf"\bon (?:the )?{_DAY} (?:of )?{_MONTH}", _date),
+    (_A_MONTH, rf"\b(?P<shift>in|during|last) (?!jan\b|(?-i:may) [a-z]){_MONTH}(?<!\.)", _date),
     (("年",), rf"(?<!\d){_YEAR} ?年", _date),
     (("19", "20"), rf"\b(?:in|during) {_YEAR}\b(?![./-]\w| ?(?:ms|px|[a-z]+(?<![aiu])s)\b)", _date),
     ((" ago",), rf"{_ALONE}{_COUNT} {_UNIT}s? ago\b", _ago),
@@ -171,6 +171,8 @@ _RULES: tuple[tuple[tuple[str, ...], str, Callable[[dict[str, str], datetime], _
 def find_period(text: str, now: datetime) -> Period | None:
     """The most exact period that a text names. Days are those of the zone of `now`; Monday starts a week."""
     lowered = text.lower()
+    if not MONTHS.keys().isdisjoint(re.findall("[a-z]+", lowered)):
+        lowered += _A_MONTH[0]
     for telltales, pattern, span in _RULES:
         if not any(telltale in lowered for telltale in telltales):
             continue

@@ -21,9 +21,12 @@ from memora_cli.store.staging import Staged, Staging
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
 
-_BATCH = 32
+_BATCH, _BATCH_WHILE_EMBEDDING = 32, 256
 _BATCH_CHARS = 100_000
-"""A recall's log entry waits for the transaction that is open, so each is kept to some milliseconds."""
+"""A recall's log entry waits for the transaction that is open, so each is kept short.
+
+While embedding, the store is free nearly all the time, and larger batches group better by length.
+"""
 _PROBLEMS_NAMED = 10
 _CHANGES_NAMED = 200
 
@@ -127,10 +130,11 @@ def _batches(workspace: Workspace, staged: Iterable[Staged]) -> Iterator[list[St
     """No two records of a batch mean the same memory, and a move lands before what follows it."""
     batch: list[Staged] = []
     meant: set[str] = set()
+    size = _BATCH if workspace.settings.embedding.provider == "none" else _BATCH_WHILE_EMBEDDING
     chars = 0
     for one in staged:
         ours = merging.target(workspace.db, clean_fields(one.fields))
-        is_full = len(batch) >= _BATCH or chars > _BATCH_CHARS
+        is_full = len(batch) >= size or chars > _BATCH_CHARS
         if batch and (is_full or batch[-1].moves or (ours and ours.id in meant)):
             yield batch
             batch, meant, chars = [], set(), 0
