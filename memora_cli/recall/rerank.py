@@ -17,7 +17,7 @@ Step = Callable[[Turn, Query, list[Candidate]], list[Candidate]]
 
 _MMR_BALANCE = 0.7
 _MMR_PICKS = 20
-_DISTINCT = 0.8
+_DISTINCT = 0.85
 """Texts on one subject reach this likeness and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
 _NARROWED_PER_TOP_K = 4
