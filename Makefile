@@ -5,11 +5,11 @@ BIN := .venv/bin
 
 demo: .venv/installed
 	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && export MEMORA_HOME="$$home" && \
-	run() { printf '\n$$ memora'; printf ' %s' "$$@"; printf '\n'; $(BIN)/memora "$$@"; } && \
-	run import examples/memories.jsonl && \
-	run recall "How should a failed refund callback be retried?" && \
-	run recall "继续" && \
-	run trace "数据库迁移上线前要注意什么" 3
+	run() { printf '\n$$ memora %s\n' "$$1"; eval "$(BIN)/memora $$1"; } && \
+	run 'import examples/memories.jsonl' && \
+	run 'recall "How should a failed refund callback be retried?"' && \
+	run 'recall "继续"' && \
+	run 'trace "数据库迁移上线前要注意什么" 3'
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

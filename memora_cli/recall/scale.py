@@ -35,7 +35,7 @@ class Scale(NamedTuple):
     bar: Mapping[str, float]
     """What one unit of each signal of the prompt adds to its bar."""
     background: float
-    """The evidence of a memory that is merely there. It fills the ranks of a small store."""
+    """The evidence of a memory that is merely there. No rank counts as less, unless it is empty."""
 
     def weigh(self, signals: Mapping[str, float], emphasis: Mapping[str, float]) -> dict[str, float]:
         worth = {
@@ -46,7 +46,7 @@ class Scale(NamedTuple):
 
     def at_rank(self, totals: Sequence[float], rank: int) -> float:
         """`totals` are the candidates' evidence, best first."""
-        return max([self.background, *totals[rank - 1 : rank]])
+        return max(self.background, totals[rank - 1]) if rank <= len(totals) else 0
 
     def bar_for(self, prompt: Mapping[str, float], totals: Sequence[float]) -> dict[str, float]:
         signals = {"base": 1, **prompt, "best": self.at_rank(totals, 1), "crowd": self.at_rank(totals, CROWD)}
