@@ -130,6 +130,23 @@ def test_codex_transcript_is_read_once_and_belongs_to_its_repository(cli, tmp_pa
     assert cli.json("conversation", "show", "c1")["project"] == "shop"
 
 
+def test_codex_transcript_of_completed_items_is_read_once(cli, tmp_path):
+    def completed(kind, *content):
+        item = {"type": kind, "content": content}
+        return {"type": "event_msg", "payload": {"type": "item_completed", "item": item}}
+
+    file = lines(
+        tmp_path / "rollout.jsonl",
+        {"type": "session_meta", "payload": {"id": "c2", "cwd": str(tmp_path)}},
+        {"type": "response_item", "payload": {"type": "message", "role": "user", "content": "你好"}},
+        completed("UserMessage", {"type": "local_image", "path": "a.png"}, {"type": "text", "text": "你好"}),
+        completed("Reasoning", {"type": "Text", "text": "A greeting."}),
+        completed("AgentMessage", {"type": "Text", "text": "hello"}),
+    )
+    cli("conversation", "import", file, "--last-reply", "hello")
+    assert said(cli, "c2") == [("user", "你好"), ("assistant", "hello")]
+
+
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
     {"role": "user", "name": "ann", "content": [{"type": "text", "text": "你好"}, {"type": "image_url"}]},

@@ -17,7 +17,13 @@ from memora_cli.text.dates import parse_time
 
 _TELLTALES = {"role", "message", "payload", "sessionId"}
 _NOT_SAID = ("isMeta", "isSidechain", "isCompactSummary", "isApiErrorMessage")
-_CODEX_ROLES = {"user_message": Role.USER, "agent_message": Role.ASSISTANT}
+_CODEX_ROLES = {
+    "user_message": Role.USER,
+    "UserMessage": Role.USER,
+    "agent_message": Role.ASSISTANT,
+    "AgentMessage": Role.ASSISTANT,
+}
+"""Codex logs a message as an event of its own, or from version 0.147 on as a completed item."""
 _WRAPPER = re.compile(
     r"<(system-reminder|task-notification|user-prompt-submit-hook|environment_context|user_instructions"
     r"|(?:local-)?command-[a-z]+|bash-(?:input|stdout|stderr)|ide_[a-z_]+)>.*?</\1>",
@@ -79,9 +85,11 @@ def _parsed(text: str) -> Any:
 
 def _message(entry: Any) -> Message | None:
     match entry:
-        case {"type": "event_msg", "payload": {"type": str(kind), "message": content}} if (
-            kind in _CODEX_ROLES
-        ):
+        case {
+            "type": "event_msg",
+            "payload": {"type": str(kind), "message": content}
+            | {"type": "item_completed", "item": {"type": str(kind), "content": content}},
+        } if kind in _CODEX_ROLES:
             role = _CODEX_ROLES[kind]
         case {"type": "user" | "assistant" as kind, "message": {"content": content}}:
             role = Role(kind)
@@ -119,7 +127,7 @@ def _text(content: Any) -> str:
             return content
         case list():
             return "\n".join(filter(None, map(_text, content)))
-        case {"type": "text" | "input_text" | "output_text", "text": str(text)}:
+        case {"type": "text" | "Text" | "input_text" | "output_text", "text": str(text)}:
             return text
     return ""
 
