@@ -72,6 +72,13 @@ def test_a_matching_prompt_gets_the_block_and_any_other_nothing(hook, cli, memor
     assert (list(status["last_recalls"]), status["last_error"]) == (["codex"], None)
 
 
+def test_a_background_tasks_report_is_no_prompt(hook, cli, refunds):
+    report = f"<task-notification>\n<summary>{QUESTION}</summary>\n</task-notification>"
+    assert hook("prompt", prompt=report) == ""
+    assert cli.json("analytics")["queries"] == 0
+    assert RULE in hook("prompt", prompt=f"{report}\n{QUESTION}")
+
+
 def test_the_events_folder_decides_the_project(hook, memora, tmp_path):
     (tmp_path / "pay" / ".git").mkdir(parents=True)
     (tmp_path / "pay" / ".git" / "config").touch()

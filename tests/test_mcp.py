@@ -109,6 +109,7 @@ def test_mistakes_come_back_as_words_and_the_server_carries_on(no_embedder, memo
         assert "already holds" in agent.text("remember", content=RULE, uri="core://long", fails=True)
         assert "nothing to change" in agent.text("update", uri="core://long", fails=True)
         assert "content" in agent.text("update", uri="core://long", content="", fails=True)
+        assert "no parameter 'project'" in agent.text("remember", content=RULE, project="shop", fails=True)
         assert "not recorded" in agent.text("get", uri="core://long", query_id="made-up")
         assert "Redacted" in agent.text("remember", content="Release with ghp_" + "a1B2" * 9)
 

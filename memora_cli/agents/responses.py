@@ -37,7 +37,8 @@ class Hook:
         from memora_cli.recall.log import record
 
         workspace, session = self.memora.workspace, self.event.session
-        if not (prompt := _ends_of(self.event.prompt.strip())):
+        prompt = _ends_of(self.event.prompt.strip())
+        if not prompt or _is_task_report(prompt):
             return ()
         known = sessions.known(workspace.db, session)
         self._hurry_recall()
@@ -99,6 +100,11 @@ class Hook:
         if text:
             output = {"hookEventName": EVENTS[self.call.hook], "additionalContext": text}
             print(dump_json({"hookSpecificOutput": output}), file=self.stdout, flush=True)
+
+
+def _is_task_report(prompt: str) -> bool:
+    """Claude Code announces the end of a background task as if the user had typed it."""
+    return prompt.startswith("<task-notification>") and prompt.endswith("</task-notification>")
 
 
 def _ends_of(prompt: str) -> str:

@@ -20,9 +20,22 @@ _INSTRUCTIONS = (
 )
 
 
+class _Server(MCPServer):
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        """The SDK drops an unknown argument, and the model would believe that it took effect."""
+        for tool in await self.list_tools():
+            known = tool.input_schema.get("properties", {})
+            if tool.name == name and (unknown := arguments.keys() - known):
+                raise ToolError(
+                    f"{name} has no parameter {min(unknown)!r}, so nothing was done. "
+                    f"It takes {', '.join(known) or 'none'}."
+                )
+        return await super().call_tool(name, arguments, context)
+
+
 def serve(tools: Tools) -> None:
     """Until the client hangs up. Meanwhile the SDK sends any stray output to standard error."""
-    server = MCPServer("memora", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
+    server = _Server("memora", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     reading = tools.recall_long_term_memory, tools.search, tools.get, tools.status
     writing = tools.remember, tools.update, tools.archive
     tool: Callable[..., str]
