@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 
@@ -73,6 +75,14 @@ def test_search_finds_by_meaning_and_leaves_out_the_unrelated(cli):
     cli("add", "Lunch is served at noon.")
     assert uris(cli.json("search", "which database runs in production")) == ["team://db"]
     assert cli.json("search", "medieval castle architecture") == []
+
+
+def test_search_gives_the_score_that_recall_would(cli):
+    cli("add", "生产环境的数据库是 PostgreSQL", "--uri", "team://db", "--type", "decision")
+    query = "which database runs in production"
+    [found] = cli.json("search", query)
+    assert found["score"] == pytest.approx(cli.json("recall", query)["shown"][0]["score"], abs=0.001)
+    assert re.match(r"team://db  0\.\d\d · decision · ", cli("search", query).out)
 
 
 def test_empty_results_say_so_on_stderr(cli, no_embedder):

@@ -2,6 +2,7 @@ import re
 import shlex
 import sys
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 
@@ -53,7 +54,7 @@ def test_update_changes_the_given_fields_and_the_index(cli):
     changed = {name for name in after if after[name] != before[name]} - {"updated_at"}
     assert changed == {"content", "uri", "title", "terms"}
     assert after["title"] is None
-    assert cli.json("search", "sccache") == [after]
+    assert cli.json("search", "sccache") == [after | {"score": ANY}]
     assert cli.json("search", "ccache") == []
     cli("get", URI, code=2)
 

@@ -4,7 +4,7 @@ import builtins
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
@@ -13,6 +13,9 @@ from memora_cli.memory import Collection, Memory, Status
 from memora_cli.store import log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.recall.search import Match
 
 _VERY_SIMILAR = 0.45
 
@@ -86,6 +89,10 @@ class Memories:
 
     def search(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> builtins.list[Memory]:
         """Best first, by words and meaning. Archived memories are found, and suppressed ones never."""
+        return [match.memory for match in self.matches(query, limit=limit, **where)]
+
+    def matches(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> "builtins.list[Match]":
+        """Like `search`, with each memory's score."""
         from memora_cli.recall.search import search
 
         only = filter_of(self._workspace, where)

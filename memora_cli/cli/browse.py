@@ -1,6 +1,6 @@
 """`memora get`, `list` and `search`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +14,7 @@ from memora_cli.memory import Memory, Status, utc_now
 from memora_cli.text.safe import one_line, printable
 
 if TYPE_CHECKING:
-    pass
+    from memora_cli.recall.search import Match
 
 app = typer.Typer()
 
@@ -93,10 +93,10 @@ def search(
     Example: memora search "refund callback" --status archived
     """
     with open_memora(ctx) as memora:
-        found = memora.memories.search(text_or_stdin(query), limit=limit, **fields.filters(ctx.params))
+        found = memora.memories.matches(text_or_stdin(query), limit=limit, **fields.filters(ctx.params))
     if not found and not wants_json(ctx):
         terminal.notice("No memory matches.")
-    show(ctx, found, _print_list)
+    show(ctx, found, _print_matches)
 
 
 def _print_memory(memory: Memory) -> None:
@@ -126,7 +126,12 @@ def _print_memory(memory: Memory) -> None:
     )
 
 
-def _print_list(found: Sequence[Memory]) -> None:
+def _print_matches(found: Sequence["Match"]) -> None:
+    remarks = {memory.id: [f"{score:.2f}", memory.type.lower()] for memory, score in found}
+    _print_list([match.memory for match in found], remarks)
+
+
+def _print_list(found: Sequence[Memory], first_remarks: Mapping[str, list[str]] = {}) -> None:
     """Two lines a memory, since a table would break its URI, which is there to be copied."""
     from rich.cells import cell_len, set_cell_size
 
@@ -135,7 +140,7 @@ def _print_list(found: Sequence[Memory]) -> None:
     for memory in found:
         gist = printable(one_line(": ".join(filter(None, [memory.title, memory.content[: 4 * room]]))))
         gist = gist if cell_len(gist) <= room else set_cell_size(gist, room - 1).rstrip() + "…"
-        remarks = [f"{memory.created_at:%Y-%m-%d}", *_remarks(memory)]
+        remarks = [*first_remarks.get(memory.id, ()), f"{memory.created_at:%Y-%m-%d}", *_remarks(memory)]
         lines += [
             "\n" * bool(lines),
             (memory.uri, "bold cyan"),

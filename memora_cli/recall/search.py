@@ -1,5 +1,7 @@
 """Searching by hand: recall's ranking over any filter, without its threshold, cap or budget."""
 
+from typing import Any, NamedTuple
+
 from memora_cli.errors import InputError, ModelLate, StoreError
 from memora_cli.memory import Memory, Scope, utc_now
 from memora_cli.recall.clock import Clock
@@ -16,7 +18,16 @@ _LEAST_RELEVANCE = 0.3
 _TIMEOUT_MS = 60_000
 
 
-def search(workspace: Workspace, query: str, within: Filter, limit: int) -> list[Memory]:
+class Match(NamedTuple):
+    memory: Memory
+    score: float
+    """On recall's scale."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.memory.to_json() | {"score": round(self.score, 4)}
+
+
+def search(workspace: Workspace, query: str, within: Filter, limit: int) -> list[Match]:
     """Best first. A limit of 0 means all that match."""
     if not query.strip():
         raise InputError("a search needs some words. `memora list` takes none.")
@@ -31,7 +42,7 @@ def search(workspace: Workspace, query: str, within: Filter, limit: int) -> list
         raise StoreError("the search took over a minute. Narrow it with a filter or --limit.") from None
     for notice in turn.notices:
         workspace.notify(notice)
-    return [one.source for one in candidates if _matches(one)][:top_k]
+    return [Match(one.source, one.score) for one in candidates if _matches(one)][:top_k]
 
 
 def _matches(candidate: Candidate) -> bool:
