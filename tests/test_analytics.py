@@ -64,6 +64,12 @@ def test_an_empty_log_explains_how_to_fill_it(cli):
     assert cli.json("analytics", "stats")["retrieval_effectiveness"] is None
 
 
+@pytest.mark.parametrize("command", [["analytics"], ["analytics", "queries"]])
+def test_a_filter_that_matches_nothing_is_not_taken_for_an_empty_log(cli, no_embedder, command):
+    cli("recall", "pnpm", "--channel", "codex")
+    assert "passes these filters" in cli(*command, "--channel", "codx").text
+
+
 def test_totals_are_those_of_the_recalls(cli):
     cli("add", "We use pnpm.", "--uri", GOOD, "--term", "pnpm")
     cli("add", "We use tabs in makefiles.", "--uri", NOISY)

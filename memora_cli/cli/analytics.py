@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +10,7 @@ from typer import Argument, Option
 
 from memora_cli.cli import options, terminal
 from memora_cli.cli.charts import figure
-from memora_cli.cli.report import HOW_TO_FILL, print_queries, print_report, print_tallies
+from memora_cli.cli.report import print_nothing_logged, print_queries, print_report, print_tallies
 from memora_cli.cli.shared import open_memora, show, wants_json
 from memora_cli.errors import InputError
 from memora_cli.text.safe import dump_json
@@ -80,7 +81,8 @@ def overview(
         report = memora.analytics.report(
             days or _DAYS, channel=channel, agent=agent, project=project, compare=compare
         )
-    show(ctx, report, _channels_as_csv if csv else print_report)
+    as_page = partial(print_report, filtered=any((channel, agent, project)))
+    show(ctx, report, _channels_as_csv if csv else as_page)
 
 
 @analytics.command()
@@ -115,7 +117,8 @@ def queries(
             _print_cases(cases[(page - 1) * step : page * step])
         else:
             found = memora.analytics.queries(days, **asked, limit=size, page=page)
-            show(ctx, found, _queries_as_csv if csv else lambda found: _print_page(found, size, page))
+            as_page = partial(_print_page, size=size, page=page, filtered=any((days, *asked.values())))
+            show(ctx, found, _queries_as_csv if csv else as_page)
 
 
 @analytics.command()
@@ -139,15 +142,15 @@ def _print_uses(uses: Sequence["Use"]) -> None:
         terminal.say(_OUTCOMES[one.outcome].format(one.uri))
 
 
-def _print_page(found: Sequence["Past"], size: int, page: int) -> None:
-    if not found:
-        terminal.paragraph(
-            f"There is no page {page}." if page > 1 else f"No recall was logged. {HOW_TO_FILL}"
-        )
-        return
-    print_queries(found)
-    older = f"Older: --page {page + 1}. " if len(found) == size else ""
-    terminal.say((f"{older}Replay one: memora trace --query-id {found[0].query_id[:8]}", "dim"))
+def _print_page(found: Sequence["Past"], size: int, page: int, filtered: bool) -> None:
+    if found:
+        print_queries(found)
+        older = f"Older: --page {page + 1}. " if len(found) == size else ""
+        terminal.say((f"{older}Replay one: memora trace --query-id {found[0].query_id[:8]}", "dim"))
+    elif page > 1:
+        terminal.paragraph(f"There is no page {page}.")
+    else:
+        print_nothing_logged(filtered=filtered)
 
 
 def _print_cases(cases: Sequence["Case"]) -> None:

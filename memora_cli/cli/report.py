@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from memora_cli.insight.analytics import Channel, Figures, Report
     from memora_cli.store.usage import Past, Tally
 
-HOW_TO_FILL = (
+_HOW_TO_FILL = (
     "Every `memora recall` is logged, and so is each prompt of an agent after `memora agent connect`. "
     "When a shown memory helps, `memora use QUERY_ID URI` counts it."
 )
@@ -32,9 +32,9 @@ _SPARKLINE_CELLS = 45
 _BAR_CELLS = 24
 
 
-def print_report(report: "Report") -> None:
+def print_report(report: "Report", *, filtered: bool) -> None:
     if not report.queries and not (report.previous and report.previous.queries):
-        terminal.paragraph(f"No recall was logged from {_span(report)}. {HOW_TO_FILL}")
+        print_nothing_logged(f" from {_span(report)}", filtered=filtered)
         return
     _totals(report)
     _channels(report)
@@ -45,6 +45,14 @@ def print_report(report: "Report") -> None:
         terminal.heading("Recent queries", "more: memora analytics queries")
         print_queries(report.recent)
         _advice(report)
+
+
+def print_nothing_logged(when: str = "", *, filtered: bool) -> None:
+    terminal.paragraph(
+        f"No recall{when} passes these filters. `memora analytics queries` lists every recall."
+        if filtered
+        else f"No recall was logged{when}. {_HOW_TO_FILL}"
+    )
 
 
 def print_queries(queries: Sequence["Past"]) -> None:
