@@ -89,6 +89,12 @@ def test_a_formula_stays_text_in_a_spreadsheet(cli, memora):
     assert (row["content"], row["title"], row["tags"]) == ("'=SUM(A1)", "'@cmd", "'-1+1")
 
 
+def test_json_is_never_answered_with_another_format(cli, memora):
+    memora.add("Ours.")
+    assert "Give one of them" in cli("export", "--format", "csv", "--json", code=2).err
+    assert cli.json("export", "team.txt", "--format", "csv")["memories"] == 1
+
+
 class TestSharing:
     URI = "team://pm"
 
