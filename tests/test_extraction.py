@@ -269,6 +269,16 @@ def test_what_the_messages_do_not_support_waits_for_review(talk, cli, llm, claim
     assert doubt in cli("review").text
 
 
+@pytest.mark.parametrize(
+    "text", ["Hi, how are you?", "Hello! Which database do we use?", "好的，谢谢", "用哪个数据库？"]
+)
+def test_a_copied_greeting_or_question_waits_for_review(cli, llm, text):
+    cli("conversation", "add", "chat", text)
+    llm.reply({"memories": [{"content": text, "messages": [1]}]})
+    assert cli.json("conversation", "extract", "chat", *flags("a"))["stored"] == 0
+    assert "not a statement" in cli("review").text
+
+
 CAT = "The cat Mochi is allergic to chicken."
 
 

@@ -13,14 +13,17 @@ from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
 
 _SUPPORTED = 0.35
+_FEWEST_WORDS = 2
 _MOST_PASSAGES, _PASSAGE_CHARS = 12, 300
 _DATE = r"\d{4}(?:-\d\d){1,2}|(?:\d{4} ?年 ?)?\d\d? ?月(?: ?\d\d? ?[日号])?|(?<!\d)(?:19|20)\d\d(?!\d)"
 
 
 def checked(workspace: Workspace, find: Find, messages: Sequence[Message]) -> Find:
-    """The find, with a doubt if the messages that it cites don't bear it out."""
+    """The find, with a doubt if it states nothing or the messages that it cites don't bear it out."""
     if find.action is Action.NOTHING:
         return find
+    if _states_nothing(workspace, find.memory.content):
+        return find._replace(doubt="it is a question or a pleasantry, not a statement")
     cited = [message for message in messages if message.number in find.messages]
     if not any(message.role is Role.USER for message in cited):
         return find._replace(doubt="it rests on nothing that a user said")
@@ -53,6 +56,12 @@ def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[s
     invented = (number for number in _numbers(re.sub(_DATE, " ", " ".join(texts))) if number not in given)
     statements = [one.strip() for text in texts for one in sentences(text)]
     return next(invented, None) or _unlike(workspace, statements, evidence)
+
+
+def _states_nothing(workspace: Workspace, text: str) -> bool:
+    """A weak model copies a greeting or a question, which its message then bears out perfectly."""
+    stated = " ".join(one for one in sentences(text) if not one.rstrip().endswith(("?", "？")))
+    return len(workspace.models.analyse([stated])[0].words) < _FEWEST_WORDS
 
 
 def _numbers(text: str) -> list[str]:
