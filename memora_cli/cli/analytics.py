@@ -11,7 +11,7 @@ from typer import Argument, Option
 from memora_cli.cli import options, terminal
 from memora_cli.cli.charts import figure
 from memora_cli.cli.report import print_nothing_logged, print_queries, print_report, print_tallies
-from memora_cli.cli.shared import open_memora, show, wants_json
+from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.errors import InputError
 from memora_cli.text.safe import dump_json
 
@@ -75,7 +75,7 @@ def overview(
             name = ctx.invoked_subcommand
             raise InputError(f"put the options after {name}, as in: memora analytics {name} --days 7")
         return
-    _one_format(json=wants_json(ctx), csv=csv)
+    one_format({"--json": wants_json(ctx), "--csv": csv})
     project = options.chosen_project(project, here)
     with open_memora(ctx) as memora:
         report = memora.analytics.report(
@@ -107,7 +107,7 @@ def queries(
 
     Example: memora analytics queries --channel codex --page 2
     """
-    _one_format(json=wants_json(ctx) and not as_cases, csv=csv, as_cases=as_cases)
+    one_format({"--json": wants_json(ctx) and not as_cases, "--csv": csv, "--as-cases": as_cases})
     asked = {"channel": channel, "agent": agent, "project": options.chosen_project(project, here)}
     size = limit if limit is not None else 0 if as_cases else _PAGE
     with open_memora(ctx) as memora:
@@ -129,12 +129,6 @@ def stats(ctx: typer.Context, days: Days = None, agent: options.Agent = None) ->
     """
     with open_memora(ctx) as memora:
         show(ctx, memora.analytics.stats(days, agent=agent), _print_stats)
-
-
-def _one_format(**formats: bool) -> None:
-    flags = [f"--{name.replace('_', '-')}" for name, wanted in formats.items() if wanted]
-    if len(flags) > 1:
-        raise InputError(f"{' and '.join(flags)} each choose what is printed. Give one of them.")
 
 
 def _print_uses(uses: Sequence["Use"]) -> None:

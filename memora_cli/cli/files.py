@@ -7,8 +7,7 @@ import typer
 from typer import Argument, Option
 
 from memora_cli.cli import fields, options, terminal
-from memora_cli.cli.shared import open_memora, show, wants_json
-from memora_cli.errors import InputError
+from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
@@ -91,8 +90,8 @@ def export(
 
     Example: memora export team-memory.jsonl --here
     """
-    if wants_json(ctx) and path == "-" and format and not format.lower().startswith("json"):
-        raise InputError(f"--json and --format {format} each choose what is printed. Give one of them.")
+    if path == "-" and format:
+        one_format({"--json": wants_json(ctx), f"--format {format}": not format.lower().startswith("json")})
     with open_memora(ctx) as memora:
         target = sys.stdout if path == "-" else path
         written = memora.files.export(target, format=format, force=force, **fields.filters(ctx.params))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -61,6 +61,13 @@ def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Ite
 
 def wants_json(ctx: typer.Context) -> bool:
     return bool(ctx.obj.json)
+
+
+def one_format(given: Mapping[str, bool]) -> None:
+    """Refuse more than one of these flags."""
+    flags = [flag for flag, is_given in given.items() if is_given]
+    if len(flags) > 1:
+        raise InputError(f"{' and '.join(flags)} each choose what is printed. Give one of them.")
 
 
 def show(ctx: typer.Context, value: T, render: Callable[[T], object]) -> None:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from itertools import chain
 from typing import Any, NamedTuple
 
 _TAGS = ("think", "thinking", "reasoning", "thought")
@@ -123,7 +124,7 @@ def parse_json(text: str) -> Any | None:
     """The JSON in a reply: all of it, or else a fenced block, or else the longest object or array in it."""
     answer = strip_reasoning(text)
     whole = [text, answer, *re.findall(r"(?is)```(?:json)?(.*?)```", answer)]
-    for candidate in (*whole, *map(_without_trailing_commas, whole)):
+    for candidate in chain(whole, map(_without_trailing_commas, whole)):
         try:
             return json.loads(candidate, strict=False)
         except (ValueError, RecursionError):

@@ -37,13 +37,12 @@ def checked(workspace: Workspace, find: Find, messages: Sequence[Message]) -> Fi
 def sources(workspace: Workspace, messages: Sequence[Message], texts: Sequence[str]) -> list[Message]:
     """For a find that cites nothing: the user's message that is closest to each statement, if it is close."""
     said_in = {
-        one.strip(): message
+        passage: message
         for message in messages
         if message.role is Role.USER
-        for one in sentences(message.content, _PASSAGE_CHARS)
-        if one.strip()
+        for passage in _passages([message.content])
     }
-    statements = [one.strip() for text in texts for one in sentences(text)]
+    statements = _statements(texts)
     alike = gauge(workspace, [*statements, *said_in])
     closest = [max(((alike(one, said), said) for said in said_in), default=(0, "")) for one in statements]
     numbers = {said_in[said].number for likeness, said in closest if likeness >= _SUPPORTED}
@@ -54,8 +53,7 @@ def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[s
     """The first number or sentence that the evidence lacks. Dates don't count, as they are worked out."""
     given = set(_numbers(" ".join(evidence)))
     invented = (number for number in _numbers(re.sub(_DATE, " ", " ".join(texts))) if number not in given)
-    statements = [one.strip() for text in texts for one in sentences(text)]
-    return next(invented, None) or _unlike(workspace, statements, evidence)
+    return next(invented, None) or _unlike(workspace, _statements(texts), evidence)
 
 
 def _states_nothing(workspace: Workspace, text: str) -> bool:
@@ -64,12 +62,20 @@ def _states_nothing(workspace: Workspace, text: str) -> bool:
     return len(workspace.models.analyse([stated])[0].words) < _FEWEST_WORDS
 
 
+def _statements(texts: Sequence[str]) -> list[str]:
+    return [one.strip() for text in texts for one in sentences(text)]
+
+
+def _passages(texts: Sequence[str]) -> list[str]:
+    return [one.strip() for text in texts for one in sentences(text, _PASSAGE_CHARS) if one.strip()]
+
+
 def _numbers(text: str) -> list[str]:
     return re.findall(r"\d+(?:\.\d+)*", re.sub(r"(?<=\d),(?=\d{3})", "", text))
 
 
 def _unlike(workspace: Workspace, statements: Sequence[str], evidence: Sequence[str]) -> str | None:
-    passages = [one.strip() for text in evidence for one in sentences(text, _PASSAGE_CHARS) if one.strip()]
+    passages = _passages(evidence)
     by_words = word_gauge(workspace, [*statements, *passages])
     closest = {}
     for statement in statements:
