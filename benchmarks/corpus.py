@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from memora_cli import Memora
-from memora_cli.ingest.views import views_of
 from memora_cli.memory import Memory
 from memora_cli.text.tokens import has_han
+from memora_cli.write.views import views_of
 
 SCHOOL = Path(__file__).with_name("school")
 NOISE = 0.005

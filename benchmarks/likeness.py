@@ -10,7 +10,7 @@ from itertools import combinations
 from statistics import quantiles
 
 from memora_cli import Memora
-from memora_cli.ingest.extraction.gauge import gauge
+from memora_cli.extraction.similarity import gauge
 
 TURNS = [
     (

@@ -114,8 +114,8 @@ def scaling(folder: Path, texts: list[str]) -> None:
 def agreement(home: Path, prompts: list[str] = ALL_PROMPTS) -> float:
     """The share of the exact scan's ten nearest memories that the search through sketches finds."""
     with Memora(home) as memora:
-        db, pointed = memora.workspace.db, calibration(memora.workspace).pointed
-        vectors = map(pointed, memora.workspace.models.embed(prompts, query=True), map(han_share, prompts))
+        db, centred = memora.workspace.db, calibration(memora.workspace).centred
+        vectors = map(centred, memora.workspace.models.embed(prompts, query=True), map(han_share, prompts))
         shares = []
         for vector in vectors:
             quick, exact = (

@@ -12,6 +12,9 @@ MAX_TEXT_BYTES = 1_000_000
 LIST_FIELDS = ("tags", "facts", "topics", "terms", "participants")
 TIME_FIELDS = ("event_at", "expires_at", "created_at", "updated_at")
 
+Notify = Callable[[str], None]
+"""Told what the user should know, apart from the result."""
+
 Progress = Callable[[str, int, int | None], None]
 """Told what is being done, how much of it is done, and the total where that is known."""
 

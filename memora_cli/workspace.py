@@ -1,7 +1,8 @@
 """The settings, store and models that every feature works with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -26,10 +27,12 @@ class Workspace:
     """Who is calling, as analytics and history will name it."""
     folder: Path
     """Where the caller works, which decides the current project."""
-    patient: bool
+    waits_for_models: bool
     """Whether to wait for downloads, loading and locks. A hook doesn't."""
     notify: Callable[[str], None]
     progress: Progress
+    environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
+    """The caller's environment variables."""
 
     @property
     def settings(self) -> Settings:
@@ -39,12 +42,12 @@ class Workspace:
 
     @cached_property
     def db(self) -> Database:
-        wait_ms = BUSY_TIMEOUT_MS if self.patient else self.settings.recall.safety.timeout_ms // 4
+        wait_ms = BUSY_TIMEOUT_MS if self.waits_for_models else self.settings.recall.safety.timeout_ms // 4
         return Database(self.paths.db, busy_timeout_ms=wait_ms)
 
     @cached_property
     def models(self) -> Models:
-        return Models(self.settings, self.paths.cache, patient=self.patient, progress=self.progress)
+        return Models(self.settings, self.paths.cache, waits=self.waits_for_models, progress=self.progress)
 
     def scope(self, agent: str | None = None, user: str | None = None, project: str | None = None) -> Scope:
         """Who is asking: what is given, else the settings, else the current git repository."""

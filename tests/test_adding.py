@@ -1,7 +1,7 @@
 import pytest
 
 from memora_cli import Conflict, InputError, Memora
-from memora_cli.ingest import indexing
+from memora_cli.write import indexing
 
 TOKEN = "ghp_" + "a1B2c3D4e5" * 4
 

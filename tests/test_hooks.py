@@ -13,7 +13,7 @@ from model_fixtures import MEMORA, eventually, models_of
 from memora_cli.agents.briefing import GUIDE
 from memora_cli.agents.tools import Tools
 from memora_cli.memory import iso, utc_now
-from memora_cli.recall.citations import cited
+from memora_cli.recall.block import cited
 
 REFUNDS = "project://pay/refunds"
 RULE = "A failed refund callback is retried five times with exponential backoff."

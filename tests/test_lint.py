@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from memora_cli.insight.lint import RULES
+from memora_cli.diagnosis.lint import RULES
 
 WELL_WRITTEN = {
     "content": "Refund callbacks are retried three times. After that the refund goes to a manual queue.",

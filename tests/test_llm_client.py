@@ -7,11 +7,10 @@ from types import SimpleNamespace
 import pytest
 from llm_server import OVERFLOW, Call, Fault, HangUp, Raw, Slow
 
-from memora_cli import Memora
+from memora_cli import Memora, endpoint
 from memora_cli.errors import ModelLate, ProviderError
-from memora_cli.models import endpoint
-from memora_cli.models.gate import Denied, Gate, Purpose
-from memora_cli.models.llm import ContextOverflow, Llm, parse_json
+from memora_cli.llm.chat import ContextOverflow, Llm, parse_json
+from memora_cli.llm.gate import Denied, Gate, Purpose
 
 HELLO = [{"role": "user", "content": "Hello"}]
 TOKEN = "ghp_" + "a1B2" * 9

@@ -8,11 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memora_cli import InputError, Memory
-from memora_cli.ingest.fields import clean_fields
-from memora_cli.ingest.files import formats
-from memora_cli.ingest.files.decoding import decoded
-from memora_cli.ingest.files.form import changes_in, form_of
-from memora_cli.ingest.files.records import Format
+from memora_cli.fields import clean_fields
+from memora_cli.files import decoded
+from memora_cli.formats import registry
+from memora_cli.formats.form import changes_in, form_of
+from memora_cli.formats.records import Format
 from memora_cli.memory import FIELDS
 
 SYNTAX = [
@@ -42,14 +42,14 @@ MEMORIES = st.fixed_dictionaries(
 
 def read(data, kind=None):
     text = decoded(io.BytesIO(data), "file", None, lambda notice: None)
-    return list(formats.read(text, formats.format_of(text, kind), "file"))
+    return list(registry.read(text, registry.format_of(text, kind), "file"))
 
 
 @pytest.mark.parametrize("kind", Format)
 @given(memories=st.lists(MEMORIES, min_size=1, max_size=2))
 def test_what_is_written_is_read_back(kind, memories):
     out = io.StringIO(newline="")
-    formats.write([memory.to_json() | {"revisions": ["a"]} for memory in memories], kind, out)
+    registry.write([memory.to_json() | {"revisions": ["a"]} for memory in memories], kind, out)
     records = read(out.getvalue().encode(), kind)
     assert [
         Memory(**clean_fields({name: one.fields[name] for name in FIELDS})) for one in records

@@ -105,9 +105,9 @@ def test_trace_shows_every_stage_within_80_columns_and_is_not_logged(cli):
 
 
 def test_trace_takes_one_stage_and_k(cli):
-    only = cli("trace", PROMPT, "--stage", "lexical").out
-    assert only.startswith("Lexical")
-    assert "Semantic" not in only
+    filter = cli("trace", PROMPT, "--stage", "lexical").out
+    assert filter.startswith("Lexical")
+    assert "Semantic" not in filter
     result = cli.json("trace", PROMPT, 2, "--set", "recall.display.min_display_score=0")
     assert [one["reason"] for one in result["candidates"][:3]] == [None, None, "top_k"]
 

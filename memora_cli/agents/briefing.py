@@ -24,10 +24,10 @@ def brief(workspace: Workspace, known: Sequence[str], *, tools: bool) -> tuple[l
     request = Request("", workspace.scope(), utc_now(), tools=tools)
     routing = route(workspace.settings, request, "lookup", None)
     routing = routing._replace(budget_chars=routing.budget_chars - len(GUIDE))
-    only = request.only._replace(max_priority=0)
+    filter = request.filter._replace(max_priority=0)
     chosen: list[Candidate] = []
     texts: list[str] = []
-    for memory in list(memories.matching(workspace.db, only, order="priority", limit=_MOST_CONSIDERED)):
+    for memory in list(memories.matching(workspace.db, filter, order="priority", limit=_MOST_CONSIDERED)):
         candidate = Candidate(memory.id, memory.uri, score=1, relevance=1, parts={}, hits={}, memory=memory)
         if memory.id not in known and (fitted := fit([*chosen, candidate], routing, "", "bodies")):
             chosen.append(candidate)

@@ -1,16 +1,18 @@
 """Putting memora's hooks and MCP server into an agent's settings, and taking them out."""
 
 import os
+import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents import background, git, hosts, launch
-from memora_cli.agents.documents import Document
+from memora_cli.agents import background, hosts, launch
 from memora_cli.agents.event import EVENTS
 from memora_cli.agents.hosts import Host
+from memora_cli.agents.settings_file import SettingsFile
 from memora_cli.errors import InputError
+from memora_cli.settings.file import replace_text
 from memora_cli.settings.project import repository_root
 from memora_cli.workspace import Workspace
 
@@ -38,7 +40,7 @@ def connect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bo
     """Both files are read and checked before either is written."""
     host = hosts.host(agent, project_root(workspace) if here else None)
     _refuse_shared_files(host)
-    hooks, servers = Document(host.hooks_file), Document(host.servers_file)
+    hooks, servers = SettingsFile(host.hooks_file), SettingsFile(host.servers_file)
     timeout = workspace.settings.recall.safety.timeout_ms // 1000 + _SPARE_SECONDS
     for hook, event in EVENTS.items():
         command = launch.hook_command(workspace.paths, hook, agent)
@@ -53,7 +55,7 @@ def connect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bo
 def disconnect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bool = False) -> Wiring:
     """The memories stay."""
     host = hosts.host(agent, project_root(workspace) if here else None)
-    hooks, servers = Document(host.hooks_file), Document(host.servers_file)
+    hooks, servers = SettingsFile(host.hooks_file), SettingsFile(host.servers_file)
     for event in EVENTS.values():
         _remove_hooks(hooks, event, our_hooks(hooks, event))
     if SERVER in servers.find(host.servers_keys):
@@ -73,7 +75,7 @@ def project_root(workspace: Workspace) -> Path:
     return repository_root(workspace.folder) or workspace.folder.absolute()
 
 
-def our_hooks(document: Document, event: str) -> list[dict[str, Any]]:
+def our_hooks(document: SettingsFile, event: str) -> list[dict[str, Any]]:
     groups = document.find(["hooks"]).get(event, [])
     if not _are_tables(groups) or not all(_are_tables(group.get("hooks", [])) for group in groups):
         raise document.refusal(f"has something other than a list of hooks under {event}")
@@ -85,7 +87,7 @@ def _are_tables(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, dict) for item in value)
 
 
-def _add_hook(document: Document, event: str, handler: dict[str, Any]) -> None:
+def _add_hook(document: SettingsFile, event: str, handler: dict[str, Any]) -> None:
     """One that is there keeps its place: Codex knows the hooks that it trusts by their position."""
     if found := our_hooks(document, event):
         found[0].update(handler)
@@ -95,7 +97,7 @@ def _add_hook(document: Document, event: str, handler: dict[str, Any]) -> None:
             events.setdefault(event, []).append({"hooks": [handler]})
 
 
-def _remove_hooks(document: Document, event: str, handlers: Sequence[dict[str, Any]]) -> None:
+def _remove_hooks(document: SettingsFile, event: str, handlers: Sequence[dict[str, Any]]) -> None:
     if not handlers:
         return
     with document.editing(["hooks"]) as events:
@@ -118,7 +120,7 @@ def _server_entry(workspace: Workspace, agent: str) -> dict[str, Any]:
     return entry | ({"env_vars": variables} if variables else {})  # Codex passes on only those named
 
 
-def _add_server(document: Document, host: Host, entry: dict[str, Any]) -> None:
+def _add_server(document: SettingsFile, host: Host, entry: dict[str, Any]) -> None:
     """What the user has added to an earlier entry stays."""
     keys = (*host.servers_keys, SERVER)
     variables = entry.pop("env", {})
@@ -132,14 +134,16 @@ def _add_server(document: Document, host: Host, entry: dict[str, Any]) -> None:
 
 def _refuse_shared_files(host: Host) -> None:
     for file in host.files_in_project:
-        if host.root and git.is_tracked(host.root, file):
+        if host.root and is_tracked(host.root, file):
             raise InputError(
                 f"{file} is in git, and the path of your memora would not work for others. "
                 "Connect without --here. Nothing was changed."
             )
 
 
-def _wiring(host: Host, hooks: Document, servers: Document, dry_run: bool, to_do: list[str]) -> Wiring:
+def _wiring(
+    host: Host, hooks: SettingsFile, servers: SettingsFile, dry_run: bool, to_do: list[str]
+) -> Wiring:
     files = [
         FileChange(hooks.path, "hooks", hooks.outcome),
         FileChange(servers.path, "MCP server", servers.outcome),
@@ -147,11 +151,11 @@ def _wiring(host: Host, hooks: Document, servers: Document, dry_run: bool, to_do
     return Wiring(host.name, files, dry_run, to_do)
 
 
-def _save(host: Host, hooks: Document, servers: Document, *, connected: bool) -> None:
+def _save(host: Host, hooks: SettingsFile, servers: SettingsFile, *, connected: bool) -> None:
     hooks.save()
     servers.save()
     if host.root:
-        git.exclude(host.root, host.files_in_project, undo=not connected)
+        exclude(host.root, host.files_in_project, undo=not connected)
         with suppress(OSError):
             host.hooks_file.parent.rmdir()  # if it held nothing but ours
 
@@ -159,12 +163,14 @@ def _save(host: Host, hooks: Document, servers: Document, *, connected: bool) ->
 def _is_connected(host: Host, *, besides: Host) -> bool:
     with suppress(InputError):
         return host.hooks_file != besides.hooks_file and bool(
-            our_hooks(Document(host.hooks_file), EVENTS["prompt"])
+            our_hooks(SettingsFile(host.hooks_file), EVENTS["prompt"])
         )
     return False
 
 
-def _left_to_do(workspace: Workspace, host: Host, hooks: Document, servers: Document) -> Iterator[str]:
+def _left_to_do(
+    workspace: Workspace, host: Host, hooks: SettingsFile, servers: SettingsFile
+) -> Iterator[str]:
     if host.name == "codex":
         if any(servers.find(["features"]).get(flag) is False for flag in ("hooks", "codex_hooks")):
             yield f"Hooks are turned off under [features] in {servers.path}. Turn them on."
@@ -179,3 +185,39 @@ def _left_to_do(workspace: Workspace, host: Host, hooks: Document, servers: Docu
         yield f"It is connected both everywhere and here. Run `memora agent disconnect {host.name} --here`."
     if background.lacks_model(workspace):
         yield "Run `memora model pull`, or the first session recalls from words alone while it downloads."
+
+
+_MARK = "# personal agent settings, written by memora"
+
+
+def is_tracked(root: Path, file: Path) -> bool:
+    return bool(_git(root, "ls-files", "--", str(file)))
+
+
+def exclude(root: Path, files: Sequence[Path], *, undo: bool) -> None:
+    """Have this clone ignore the files, or drop the lines that we wrote for that."""
+    if not (place := _git(root, "rev-parse", "--git-path", "info/exclude")):
+        return
+    path = root / place
+    try:
+        before = text = path.read_text(encoding="utf-8") if path.exists() else ""
+    except UnicodeDecodeError:
+        return  # rewriting it could garble its other lines
+    for file in files:
+        lines = f"{_MARK}\n/{file.relative_to(root).as_posix()}\n"
+        if undo:
+            text = text.replace(lines, "")
+        elif not _git(root, "check-ignore", "--", str(file)):
+            text += lines if text.endswith("\n") or not text else f"\n{lines}"
+    if text != before:
+        path.parent.mkdir(exist_ok=True)
+        replace_text(path, text)
+
+
+def _git(root: Path, *arguments: str) -> str:
+    """What git prints, or nothing where there is no git or no repository."""
+    try:
+        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=False)
+    except OSError:
+        return ""
+    return done.stdout.decode(errors="surrogateescape").strip()

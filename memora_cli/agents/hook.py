@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from memora_cli.agents import faults
 from memora_cli.agents.event import Call, parse_call, read_event
+from memora_cli.deadline import Deadline
 from memora_cli.errors import InputError, MemoraError, ModelLate
-from memora_cli.models.deadline import Deadline
 
 _WORKING_SHARE = 0.95
 """Of the deadline. The rest is for noting that it has passed."""

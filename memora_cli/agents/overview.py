@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from memora_cli.agents import faults, hosts, launch
 from memora_cli.agents.connect import SERVER, our_hooks, project_root
-from memora_cli.agents.documents import Document
 from memora_cli.agents.event import EVENTS
+from memora_cli.agents.settings_file import SettingsFile
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import utc_now
 from memora_cli.store import sessions
@@ -25,7 +25,7 @@ class Connection(NamedTuple):
     mcp: bool
 
 
-class Overview(NamedTuple):
+class AgentStatus(NamedTuple):
     connections: list[Connection]
     last_recalls: dict[str, datetime]
     """By channel."""
@@ -34,9 +34,9 @@ class Overview(NamedTuple):
     """Each with its remedy. The last error is one for a day, or until its channel recalls again."""
 
 
-def overview(workspace: Workspace) -> Overview:
+def overview(workspace: Workspace) -> AgentStatus:
     """It raises nothing, since it is wanted most when something is broken."""
-    result = Overview([], {}, faults.last(workspace.paths.db), [])
+    result = AgentStatus([], {}, faults.last(workspace.paths.db), [])
     for host in _hosts(workspace):
         try:
             _examine(host, result)
@@ -63,10 +63,10 @@ def _hosts(workspace: Workspace) -> Iterator[hosts.Host]:
             yield here
 
 
-def _examine(host: hosts.Host, result: Overview) -> None:
-    document = Document(host.hooks_file)
+def _examine(host: hosts.Host, result: AgentStatus) -> None:
+    document = SettingsFile(host.hooks_file)
     hooks = {hook: found[0] for hook, event in EVENTS.items() if (found := our_hooks(document, event))}
-    server = Document(host.servers_file).find((*host.servers_keys, SERVER))
+    server = SettingsFile(host.servers_file).find((*host.servers_keys, SERVER))
     if hooks or server:
         result.connections.append(Connection(host.name, host.root, list(hooks), bool(server)))
     programs = {server.get("command"), *(launch.hook_program(hook["command"]) for hook in hooks.values())}

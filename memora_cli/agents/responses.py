@@ -11,7 +11,7 @@ from memora_cli.agents.event import EVENTS, Call, Event
 from memora_cli.api import Memora
 from memora_cli.errors import ModelLate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
-from memora_cli.recall.citations import cited
+from memora_cli.recall.block import cited
 from memora_cli.store import log, sessions
 from memora_cli.text.safe import dump_json
 

@@ -4,17 +4,16 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
+from memora_cli.analytics import uses
 from memora_cli.errors import InputError
-from memora_cli.insight import uses
 from memora_cli.memory import utc_now
 from memora_cli.store import usage
-from memora_cli.store.usage import Past, Period
+from memora_cli.store.usage import LogFilter, Past
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
-    from memora_cli.insight.analytics import Report
-    from memora_cli.insight.cases import Case
-    from memora_cli.insight.stats import Stats
+    from memora_cli.analytics.report import Report, Stats
+    from memora_cli.diagnosis.cases import Case
 
 _MOST_DAYS = 36_500
 
@@ -39,8 +38,8 @@ class Analytics:
         compare: bool = False,
     ) -> "Report":
         """A period's figures and the advice that follows. `compare` adds those of the period before."""
-        from memora_cli.insight.advice import advise
-        from memora_cli.insight.analytics import report
+        from memora_cli.analytics.advice import advise
+        from memora_cli.analytics.report import report
 
         period = _period(days, channel, agent, project)
         previous = None
@@ -81,20 +80,20 @@ class Analytics:
         project: str | None = None,
     ) -> list["Case"]:
         """Logged use as cases for `diagnosis.evaluate`."""
-        from memora_cli.insight.cases import from_uses
+        from memora_cli.diagnosis.cases import from_uses
 
         return from_uses(self._workspace.db, _period(days, channel, agent, project))
 
     def stats(self, days: int | None = None, *, agent: str | None = None) -> "Stats":
-        from memora_cli.insight.stats import stats
+        from memora_cli.analytics.report import stats
 
         with self._workspace.db.read():
             return stats(self._workspace.db, _period(days, None, agent, None))
 
 
-def _period(days: int | None, channel: str | None, agent: str | None, project: str | None) -> Period:
+def _period(days: int | None, channel: str | None, agent: str | None, project: str | None) -> LogFilter:
     if days is not None and not 1 <= days <= _MOST_DAYS:
         raise InputError(f"a period is from 1 to {_MOST_DAYS:,} days, not {days}.")
     now = utc_now()
     since = now - timedelta(days=days) if days else None
-    return Period(since, now, channel or None, agent or None, project or None)
+    return LogFilter(since, now, channel or None, agent or None, project or None)

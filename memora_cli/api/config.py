@@ -21,7 +21,7 @@ class Setting(NamedTuple):
     help: str
 
 
-class Changed(NamedTuple):
+class SettingChange(NamedTuple):
     key: str
     before: Value
     after: Value
@@ -30,7 +30,7 @@ class Changed(NamedTuple):
 class TierChange(NamedTuple):
     before: str
     tier: str
-    settings: builtins.list[Changed]
+    settings: builtins.list[SettingChange]
     """Every key that a tier sets, changed or not."""
     dry_run: bool
     advice: builtins.list[str]
@@ -67,10 +67,10 @@ class Config:
             for key in keys
         ]
 
-    def set(self, key: str, value: object) -> Changed:
+    def set(self, key: str, value: object) -> SettingChange:
         return self._write({key: parse(key, value)})[0]
 
-    def unset(self, key: str) -> Changed:
+    def unset(self, key: str) -> SettingChange:
         """Remove a key from the file, so that its default holds."""
         return self._write({known(key): None})[0]
 
@@ -95,14 +95,16 @@ class Config:
     def _settings(self) -> Settings:
         return self._workspace.loaded.settings
 
-    def _write(self, values: Mapping[str, Value | None], *, dry_run: bool = False) -> builtins.list[Changed]:
+    def _write(
+        self, values: Mapping[str, Value | None], *, dry_run: bool = False
+    ) -> builtins.list[SettingChange]:
         from memora_cli.settings.file import write_values
 
         workspace, loaded = self._workspace, self._workspace.loaded
         after = {key: KEYS[key].default if value is None else value for key, value in values.items()}
         if any("injection_hybrid_" in key for key in after):
             self._settings.changed(after)  # refuses a range that is out of order
-        changes = [Changed(key, self.get(key), value) for key, value in after.items()]
+        changes = [SettingChange(key, self.get(key), value) for key, value in after.items()]
         for key, value in after.items():
             if (source := loaded.sources.get(key, "file")) not in ("file", "CI") and self.get(key) != value:
                 workspace.notify(

@@ -14,13 +14,13 @@ from memora_cli.context.gather import Gathered, Inputs, gather
 from memora_cli.context.manifest import Manifest
 from memora_cli.context.references import Page
 from memora_cli.errors import InputError
-from memora_cli.ingest.conversations import opened
-from memora_cli.ingest.fields import clean_fields
-from memora_cli.models.gate import Gate
+from memora_cli.fields import clean_fields
+from memora_cli.llm.gate import Gate
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, manifests
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
 from memora_cli.workspace import Workspace
+from memora_cli.write.conversations import opened
 
 if TYPE_CHECKING:
     from memora_cli.api.frameworks import Frameworks

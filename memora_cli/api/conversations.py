@@ -9,23 +9,23 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from memora_cli.errors import InputError
-from memora_cli.ingest import transcripts
-from memora_cli.ingest.conversations import append_new, opened, scene_of
-from memora_cli.ingest.fields import quoted
-from memora_cli.ingest.files.decoding import decoded
+from memora_cli.fields import quoted
+from memora_cli.files import decoded
+from memora_cli.formats import transcripts
 from memora_cli.memory import Scope
 from memora_cli.settings.paths import StrPath
 from memora_cli.settings.project import project_of
-from memora_cli.store import conversations, erasing, finds, memories
-from memora_cli.store.conversations import Conversation, Message, Overview, Role
+from memora_cli.store import conversations, erasing, memories, review_queue
+from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
+from memora_cli.write.conversations import append_new, opened, scene_of
 
 if TYPE_CHECKING:
-    from memora_cli.ingest.extraction import Extraction
+    from memora_cli.extraction import Extraction
 
 
-class Added(NamedTuple):
+class MessagesAdded(NamedTuple):
     conversation: str
     added: int
     known: int = 0
@@ -36,7 +36,7 @@ class Added(NamedTuple):
     """Where `extraction.auto` made one due."""
 
 
-class Record(NamedTuple):
+class ConversationRecord(NamedTuple):
     conversation: Conversation
     messages: list[Message]
     memories: dict[int, list[str]]
@@ -47,7 +47,7 @@ class Record(NamedTuple):
         return self.conversation._asdict() | {"messages": messages}
 
 
-class Deleted(NamedTuple):
+class ConversationDeleted(NamedTuple):
     conversation: str
     messages: int
     memories_kept: int
@@ -72,7 +72,7 @@ class Conversations:
         project: str | None = None,
         scene: str | None = None,
         token_limit: int | None = None,
-    ) -> Added:
+    ) -> MessagesAdded:
         """Append a message. Without a text, only create the conversation or set its token limit."""
         meant = opened(
             self._workspace,
@@ -87,7 +87,7 @@ class Conversations:
         stored = conversations.append(self._workspace.db, meant, new)
         if [one.content for one in stored] != [one.content for one in new]:
             self._workspace.notify("A credential was redacted before storing.")
-        return Added(meant.id, len(stored), extraction=self._extract_if_due(meant.id))
+        return MessagesAdded(meant.id, len(stored), extraction=self._extract_if_due(meant.id))
 
     def import_(
         self,
@@ -100,7 +100,7 @@ class Conversations:
         user: str | None = None,
         project: str | None = None,
         scene: str | None = None,
-    ) -> Added:
+    ) -> MessagesAdded:
         """Add what is new in a file of OpenAI-style messages, or in a Claude Code or Codex transcript.
 
         The conversation's id defaults to the transcript's session, and else to the file's name.
@@ -127,7 +127,7 @@ class Conversations:
                 f'{name} holds no message whose role is "user" or "assistant", so nothing was stored.'
             )
         added = len(append_new(workspace.db, meant, messages)) if messages else 0
-        return Added(
+        return MessagesAdded(
             meant.id, added, len(messages) - added, transcript.skipped, self._extract_if_due(meant.id)
         )
 
@@ -139,40 +139,44 @@ class Conversations:
         project: str | None = None,
         scene: str | None = None,
         limit: int = 0,
-    ) -> builtins.list[Overview]:
+    ) -> builtins.list[ConversationSummary]:
         """The latest first, in every scope unless one is given."""
         return conversations.overviews(
             self._workspace.db, Scope(agent, user, project), scene_of(scene), limit
         )
 
-    def show(self, conversation: str, *, limit: int = 0) -> Record:
+    def show(self, conversation: str, *, limit: int = 0) -> ConversationRecord:
         """A conversation with its latest messages, or with all of them."""
         db = self._workspace.db
         found = conversations.get(db, conversation)
-        return Record(found, conversations.messages(db, found.id)[-limit:], finds.resting_on(db, found.id))
+        return ConversationRecord(
+            found, conversations.messages(db, found.id)[-limit:], review_queue.resting_on(db, found.id)
+        )
 
-    def delete(self, conversation: str) -> Deleted:
+    def delete(self, conversation: str) -> ConversationDeleted:
         """Delete its messages and the finds that wait for review. The memories that came from it stay."""
         db = self._workspace.db
         with db.write():
             messages = conversations.remove(db, conversations.get(db, conversation).id)
         if not erasing.sweep(db):
             self._workspace.notify("Another process is reading the store, so pieces stay on disk for now.")
-        return Deleted(conversation, messages, memories.count(db, Filter(conversation=conversation)))
+        return ConversationDeleted(
+            conversation, messages, memories.count(db, Filter(conversation=conversation))
+        )
 
     def extract(self, conversation: str, *, dry_run: bool = False, again: bool = False) -> "Extraction":
         """Turn the pending messages, or all of them `again`, into memories.
 
         If an LLM call failed, the result's `error` says why.
         """
-        from memora_cli.ingest.extraction import extract
+        from memora_cli.extraction import extract
 
         return extract(self._workspace, conversation, dry_run=dry_run, again=again)
 
     def _extract_if_due(self, conversation: str) -> "Extraction | None":
         if not self._workspace.settings.extraction.auto:
             return None
-        from memora_cli.ingest.extraction import extract_if_due
+        from memora_cli.extraction import extract_if_due
 
         return extract_if_due(self._workspace, conversation)
 

@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memora_cli.api.recalling import clock_of
-from memora_cli.ingest.indexing import catch_up
-from memora_cli.insight.cases import Cases, load
+from memora_cli.diagnosis.cases import Cases, load
 from memora_cli.memory import Scope, Status, utc_now
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import memories, vectors
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
+from memora_cli.write.indexing import catch_up
 
 if TYPE_CHECKING:
-    from memora_cli.insight.evaluation import Evaluation
-    from memora_cli.insight.lint import Findings
-    from memora_cli.insight.why import Explanation
+    from memora_cli.diagnosis.evaluation import Evaluation
+    from memora_cli.diagnosis.lint import Findings
+    from memora_cli.diagnosis.why import Explanation
 
 
 class Diagnosis:
@@ -40,7 +40,7 @@ class Diagnosis:
         headroom: int | None = None,
     ) -> "Explanation":
         """Where a memory stops for a prompt, and what would make it show. `apply` makes the edit."""
-        from memora_cli.insight.why import explain, fix
+        from memora_cli.diagnosis.why import explain, fix
 
         workspace = self._workspace
         request = Request(prompt, workspace.scope(agent, user, project), clock_of(as_of), headroom=headroom)
@@ -68,14 +68,14 @@ class Diagnosis:
 
         An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
         """
-        from memora_cli.insight import baseline as baselines
-        from memora_cli.insight import evaluation, reports
-        from memora_cli.insight.figures import figures
+        from memora_cli.diagnosis import baseline as baselines
+        from memora_cli.diagnosis import eval_files, evaluation
+        from memora_cli.diagnosis.figures import figures
 
         workspace = self._workspace
         wanted = evaluation.checked_minimums(minimums or {}, k)
         earlier = baselines.read(Path(baseline)) if baseline else None
-        reports.check_places(save, junit)
+        eval_files.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
         asked = [(case, Request(case.prompt, case.asked_by(asker), now)) for case in load(workspace, cases)]
         self._catch_up()
@@ -90,7 +90,7 @@ class Diagnosis:
             sweep=evaluation.sweep(workspace, runs, k) if sweep else None,
             outcomes=outcomes,
         )
-        reports.write(result, save, junit)
+        eval_files.write(result, save, junit)
         return result
 
     def lint(
@@ -103,15 +103,15 @@ class Diagnosis:
         project: str | None = None,
     ) -> "Findings":
         """Check how the named memories are written, or else all active ones that carry the scope given."""
-        from memora_cli.insight.lint import lint
+        from memora_cli.diagnosis.lint import lint
 
         workspace = self._workspace
         if uris:
             asker = workspace.scope(agent, user, project)
             chosen = list(dict.fromkeys(memories.resolve(workspace.db, uri, asker) for uri in uris))
         else:
-            only = Filter(owner=Scope(agent, user, project), statuses=(Status.ACTIVE,), valid_at=utc_now())
-            chosen = list(memories.matching(workspace.db, only, order="uri"))
+            filter = Filter(owner=Scope(agent, user, project), statuses=(Status.ACTIVE,), valid_at=utc_now())
+            chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)
 
     def _catch_up(self) -> None:

@@ -6,13 +6,13 @@ from typing import IO, TYPE_CHECKING, Unpack
 
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError
-from memora_cli.ingest.files.records import SUFFIXES, Format, Options
+from memora_cli.formats.records import SUFFIXES, Format, Options
 from memora_cli.memory import Scope
 from memora_cli.settings.paths import StrPath
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
-    from memora_cli.ingest.files.importing import Imported
+    from memora_cli.sources.importing import Imported
 
 
 class Files:
@@ -38,7 +38,7 @@ class Files:
         `agent`, `user` and `project` go to the memories that name none. Markdown in a git repository
         belongs to that project unless `unscoped`. `prune` archives what has left the files.
         """
-        from memora_cli.ingest.files.importing import import_files
+        from memora_cli.sources.importing import import_files
 
         if unscoped and project:
             raise InputError("--global leaves the project unset, so it cannot go with one. Give one of them.")
@@ -60,14 +60,14 @@ class Files:
 
         A file that is not an earlier export is replaced only by `force`.
         """
-        from memora_cli.ingest.files import exporting
+        from memora_cli.formats import exporting
 
-        db, only = self._workspace.db, filter_of(self._workspace, where)
+        db, filter = self._workspace.db, filter_of(self._workspace, where)
         if not isinstance(target, str | os.PathLike):
-            return exporting.to_stream(db, only, _format(format) or Format.JSONL, target)
+            return exporting.to_stream(db, filter, _format(format) or Format.JSONL, target)
         path = Path(target).expanduser()
         kind = _format(format) or SUFFIXES.get(path.suffix.lower(), Format.JSONL)
-        return exporting.to_file(db, only, kind, path, force=force)
+        return exporting.to_file(db, filter, kind, path, force=force)
 
 
 def _format(name: str | None) -> Format | None:

@@ -7,7 +7,7 @@ from memora_cli.context import framework
 from memora_cli.context.arrange import Compiled
 from memora_cli.context.sample import compile_sample
 from memora_cli.errors import Conflict, InputError, NotFound
-from memora_cli.ingest.fields import clean_fields, quoted
+from memora_cli.fields import clean_fields, quoted
 from memora_cli.store import frameworks
 from memora_cli.store.conversations import Scene, storable
 from memora_cli.store.frameworks import Edition, Target

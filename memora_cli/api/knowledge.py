@@ -6,14 +6,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memora_cli.errors import InputError, NotFound
-from memora_cli.ingest import writer
-from memora_cli.ingest.files.whole import read_text
+from memora_cli.files import read_text
 from memora_cli.memory import Collection, Memory, Scope, iso, utc_now
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import documents, memories
 from memora_cli.store.filters import Filter
 from memora_cli.text.dates import parse_expiry, parse_time
 from memora_cli.workspace import Workspace
+from memora_cli.write import writer
 
 _MARKDOWN = (".md", ".markdown", ".mdx", ".mdc")
 
@@ -28,7 +28,7 @@ class Document(NamedTuple):
     updated_at: datetime | None
 
 
-class Added(NamedTuple):
+class DocumentAdded(NamedTuple):
     document: Document
     outcome: str
     """`created`, `updated` or `unchanged`."""
@@ -64,9 +64,9 @@ class Knowledge:
         agent: str | None = None,
         user: str | None = None,
         project: str | None = None,
-    ) -> Added:
+    ) -> DocumentAdded:
         """Store a text or Markdown file. Adding it again replaces it. `summarize` asks the LLM."""
-        from memora_cli.ingest import documents as ingest
+        from memora_cli.sources import documents as ingest
 
         workspace, path = self._workspace, Path(path)
         # Before it is cut, since a private key may span two passages.
@@ -87,7 +87,7 @@ class Knowledge:
             passages,
             Scope(agent, user, project),
         )
-        return Added(self._document(head), outcome)
+        return DocumentAdded(self._document(head), outcome)
 
     def documents(
         self, *, agent: str | None = None, user: str | None = None, project: str | None = None
@@ -144,8 +144,8 @@ class Knowledge:
         self, *, agent: str | None = None, user: str | None = None, project: str | None = None
     ) -> list[Fact]:
         """Newest first, whether valid now or not."""
-        only = Filter(owner=Scope(agent, user, project), collections=(Collection.FACTS,))
-        return list(map(_fact, memories.matching(self._workspace.db, only)))
+        filter = Filter(owner=Scope(agent, user, project), collections=(Collection.FACTS,))
+        return list(map(_fact, memories.matching(self._workspace.db, filter)))
 
     def fact(self, name: str) -> Fact:
         """The fact that an id or URI means."""
@@ -158,7 +158,7 @@ class Knowledge:
         return _fact(row)
 
     def _head(self, name: str) -> Memory:
-        from memora_cli.ingest.documents import uri_of
+        from memora_cli.sources.documents import uri_of
 
         try:
             row = self._resolve(name, Collection.DOCUMENTS)

@@ -5,16 +5,16 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memora_cli.errors import Conflict, NotFound
-from memora_cli.ingest import writer
 from memora_cli.memory import Status
-from memora_cli.store import conversations, evolution, finds
+from memora_cli.store import conversations, evolution, review_queue
 from memora_cli.store.conversations import Message
 from memora_cli.store.evolution import Projection, Relation, State
-from memora_cli.store.finds import Action, Find
+from memora_cli.store.review_queue import Action, Find
 from memora_cli.workspace import Workspace
+from memora_cli.write import writer
 
 if TYPE_CHECKING:
-    from memora_cli.ingest.evolution import Evolved
+    from memora_cli.evolution import Evolved
 
 Item = Find | Relation | Projection
 
@@ -52,7 +52,7 @@ class Learning:
         """What waits for a person, oldest first. None of it takes part in recall."""
         db = self._workspace.db
         held = []
-        for find in finds.waiting(db):
+        for find in review_queue.waiting(db):
             cited = (
                 conversations.message(db, find.memory.conversation or "", number) for number in find.messages
             )
@@ -69,7 +69,7 @@ class Learning:
 
     def evolve(self, *, everything: bool = False) -> "Evolved":
         """Derive relations and summaries. Returns the new ones or, with `everything`, all that stand."""
-        from memora_cli.ingest.evolution import evolve
+        from memora_cli.evolution import evolve
 
         db, new = self._workspace.db, evolve(self._workspace)
         if not everything:
@@ -82,8 +82,12 @@ class Learning:
     def _chosen(self, ids: Sequence[str], everything: bool) -> list[Item]:
         db = self._workspace.db
         if everything:
-            return [*finds.waiting(db), *evolution.relations(db, State.WAITING)]
-        items: list[Item] = [*finds.waiting(db), *evolution.relations(db, *State), *evolution.projections(db)]
+            return [*review_queue.waiting(db), *evolution.relations(db, State.WAITING)]
+        items: list[Item] = [
+            *review_queue.waiting(db),
+            *evolution.relations(db, *State),
+            *evolution.projections(db),
+        ]
         chosen = {}
         for name in ids:
             matching = [item for item in items if name and _id(item).startswith(name)]
@@ -97,8 +101,7 @@ class Learning:
     def _accept(self, item: Item, keep_both: bool) -> Verdict:
         if not isinstance(item, Find):
             return self._settle(item, State.ACCEPTED)
-        from memora_cli.ingest.extraction.keeping import keep
-        from memora_cli.ingest.extraction.reconcile import approved
+        from memora_cli.extraction.reconcile import approved, keep
 
         find = approved(
             self._workspace.db, item._replace(action=Action.ADD, target=None) if keep_both else item
@@ -124,7 +127,7 @@ class Learning:
         return Verdict(item.memory.id, "projection", state, [item.memory.uri])
 
     def _release(self, find: Find) -> None:
-        if not finds.release(self._workspace.db, find.memory.id):
+        if not review_queue.release(self._workspace.db, find.memory.id):
             raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
 
 

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
-from memora_cli.ingest import editing, writer
 from memora_cli.memory import Collection, Memory, Status
 from memora_cli.store import log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
+from memora_cli.write import editing, writer
 
 if TYPE_CHECKING:
     from memora_cli.recall.search import Match
@@ -95,11 +95,11 @@ class Memories:
         """Like `search`, with each memory's score."""
         from memora_cli.recall.search import search
 
-        only = filter_of(self._workspace, where)
-        if Status.SUPPRESSED in only.statuses:
+        filter = filter_of(self._workspace, where)
+        if Status.SUPPRESSED in filter.statuses:
             raise InputError("suppressed memories are never searched. Use `memora list --status suppressed`.")
-        statuses = only.statuses or (Status.ACTIVE, Status.ARCHIVED)
-        return search(self._workspace, query, only._replace(statuses=statuses), limit)
+        statuses = filter.statuses or (Status.ACTIVE, Status.ARCHIVED)
+        return search(self._workspace, query, filter._replace(statuses=statuses), limit)
 
     def update(
         self,
@@ -152,12 +152,12 @@ class Memories:
         return editing.add(self._workspace, {"content": content, **fields}, old, keep_secrets=keep_secrets)
 
     def _similar(self, memory: Memory) -> Memory | None:
-        from memora_cli.recall.likeness import similar
+        from memora_cli.recall.similarity import similar
 
         # A global memory will be recalled beside those of the project that the caller is in.
         seen_from: dict[str, Any] = self._workspace.scope(*memory.scope)._asdict()
         found = similar(self._workspace, replace(memory, **seen_from), 1)
-        return found[0].memory if found and found[0].likeness >= _VERY_SIMILAR else None
+        return found[0].memory if found and found[0].similarity >= _VERY_SIMILAR else None
 
     def _sweep(self) -> None:
         from memora_cli.store.erasing import sweep

@@ -1,7 +1,7 @@
 """Personas: who an agent is, and what it should know of a user."""
 
 from memora_cli.errors import InputError, NotFound
-from memora_cli.ingest.fields import clean_fields
+from memora_cli.fields import clean_fields
 from memora_cli.store import personas
 from memora_cli.store.personas import Persona
 from memora_cli.text.secrets import redact

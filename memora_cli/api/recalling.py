@@ -12,8 +12,8 @@ from memora_cli.workspace import Workspace
 
 
 def recall(workspace: Workspace, request: Request, *, log: bool) -> Recall:
-    if workspace.patient and vectors.count_pending(workspace.db):
-        from memora_cli.ingest.indexing import catch_up
+    if workspace.waits_for_models and vectors.count_pending(workspace.db):
+        from memora_cli.write.indexing import catch_up
 
         catch_up(workspace)
     result = pipeline.run(workspace, request)

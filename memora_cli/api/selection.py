@@ -5,7 +5,7 @@ from datetime import timedelta
 from typing import Any, TypedDict
 
 from memora_cli.errors import InputError
-from memora_cli.ingest.fields import clean_fields
+from memora_cli.fields import clean_fields
 from memora_cli.memory import Scope, utc_now
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace

@@ -1,10 +1,10 @@
 """The health of the store, its indexes and the models."""
 
-from memora_cli.ingest import indexing
-from memora_cli.insight.health import Health, examine
+from memora_cli.diagnosis.health import Health, examine
 from memora_cli.models.service import ModelInfo
 from memora_cli.recall.calibration import calibration
 from memora_cli.workspace import Workspace
+from memora_cli.write import indexing
 
 
 class Upkeep:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import fields, options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
 from memora_cli.text.safe import one_line
 
@@ -21,23 +22,23 @@ _OUTCOMES = {"created": "Stored ", "updated": "Known already, and updated: ", "u
 def add(
     ctx: typer.Context,
     text: Annotated[str, Argument(help="What to remember, or - to read it from standard input.")],
-    uri: fields.Uri = None,
-    title: fields.Title = None,
-    type: fields.Type = None,
-    trigger: fields.Trigger = None,
-    terms: fields.Terms = None,
-    tags: fields.Tags = None,
-    priority: fields.Priority = None,
+    uri: options.NewUri = None,
+    title: options.Title = None,
+    type: options.Type = None,
+    trigger: options.Trigger = None,
+    terms: options.Terms = None,
+    tags: options.Tags = None,
+    priority: options.Priority = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
     here: options.Here = False,
-    facts: fields.Facts = None,
-    topics: fields.Topics = None,
-    conversation: fields.Conversation = None,
-    participants: fields.Participants = None,
-    event_at: fields.EventAt = None,
-    expires_at: fields.Expires = None,
+    facts: options.Facts = None,
+    topics: options.Topics = None,
+    conversation: options.OfConversation = None,
+    participants: options.Participants = None,
+    event_at: options.EventAt = None,
+    expires_at: options.Expires = None,
     supersedes: Annotated[
         str | None, Option(help="Archive this older memory, and link the two.", metavar="URI")
     ] = None,
@@ -50,7 +51,7 @@ def add(
     """
     with open_memora(ctx, channel) as memora:
         added = memora.memories.remember(
-            text_or_stdin(text), supersedes=supersedes, keep_secrets=keep_secrets, **fields.given(ctx.params)
+            text_or_stdin(text), supersedes=supersedes, keep_secrets=keep_secrets, **options.given(ctx.params)
         )
     show(ctx, added.memory, lambda _: _print_added(added))
     if similar := added.similar:

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import Invocation, open_memora, show
 from memora_cli.errors import InputError
 from memora_cli.text.safe import dump_json
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
     from datetime import datetime
 
     from memora_cli.agents.connect import Wiring
-    from memora_cli.agents.overview import Connection, Overview
+    from memora_cli.agents.overview import AgentStatus, Connection
 
 app = typer.Typer()
 agent = typer.Typer(
@@ -118,7 +119,7 @@ def mcp(ctx: typer.Context, channel: options.Channel = "mcp") -> None:
     serve(Tools(channel, given.db, given.config, given.settings))
 
 
-def rows(overview: "Overview") -> list[tuple[str, terminal.Cell | None]]:
+def rows(overview: "AgentStatus") -> list[tuple[str, terminal.Cell | None]]:
     """The agents' lines of a status."""
     error = None
     if fault := overview.last_error:
@@ -142,7 +143,7 @@ def _local(moment: "datetime") -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M}"
 
 
-def _print_overview(overview: "Overview") -> None:
+def _print_overview(overview: "AgentStatus") -> None:
     terminal.pairs(rows(overview))
     for problem in overview.problems:
         terminal.paragraph(("problem: ", "yellow"), problem)

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
-from memora_cli.cli.charts import figure
-from memora_cli.cli.report import print_nothing_logged, print_queries, print_report, print_tallies
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.analytics import print_nothing_logged, print_queries, print_report, print_tallies
+from memora_cli.cli.render.terminal import figure
 from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.errors import InputError
 from memora_cli.text.safe import dump_json
 
 if TYPE_CHECKING:
-    from memora_cli.insight.analytics import Report
-    from memora_cli.insight.cases import Case
-    from memora_cli.insight.stats import Stats
-    from memora_cli.insight.uses import Use
+    from memora_cli.analytics.report import Report, Stats
+    from memora_cli.analytics.uses import Use
+    from memora_cli.diagnosis.cases import Case
     from memora_cli.store.usage import Past
 
 app = typer.Typer()
@@ -176,7 +176,7 @@ def _print_stats(stats: "Stats") -> None:
 
 
 def _channels_as_csv(report: "Report") -> None:
-    from memora_cli.insight.analytics import Channel
+    from memora_cli.analytics.report import Channel
     from memora_cli.memory import iso
 
     rows = [
@@ -196,7 +196,7 @@ def _queries_as_csv(found: Sequence["Past"]) -> None:
 def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     import csv
 
-    from memora_cli.ingest.files.tables import guarded
+    from memora_cli.formats.tables import guarded
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)

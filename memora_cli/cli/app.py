@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from memora_cli.cli import shared, terminal
+from memora_cli.cli import shared
+from memora_cli.cli.render import terminal
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.version import __version__
 

@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from memora_cli.cli import options, terminal
-from memora_cli.cli import turn_options as turn
+from memora_cli.cli import options
+from memora_cli.cli import options as turn
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show, wants_json
 from memora_cli.text.safe import count, printable
 

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import confirm, open_memora, show
-from memora_cli.cli.terminal import Column
 from memora_cli.errors import InputError
 from memora_cli.text.safe import count
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import fields, options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Part
 from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
-from memora_cli.cli.terminal import Part
 from memora_cli.memory import Memory, Status, utc_now
 from memora_cli.text.safe import one_line, printable
 
@@ -44,15 +45,15 @@ def get(
 def list_memories(
     ctx: typer.Context,
     types: options.Types = None,
-    statuses: fields.WithStatus = None,
+    statuses: options.WithStatus = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
     here: options.Here = False,
-    conversation: fields.WithConversation = None,
-    domain: fields.WithDomain = None,
-    tag: fields.WithTag = None,
-    days: fields.WithinDays = None,
+    conversation: options.WithConversation = None,
+    domain: options.WithDomain = None,
+    tag: options.WithTag = None,
+    days: options.WithinDays = None,
     tree: Annotated[bool, Option("--tree", help="Draw the URIs as a tree.")] = False,
     limit: options.Limit = 50,
 ) -> None:
@@ -60,7 +61,7 @@ def list_memories(
 
     Example: memora list --type decision --days 30
     """
-    where = fields.filters(ctx.params)
+    where = options.filters(ctx.params)
     with open_memora(ctx) as memora:
         found, total = memora.memories.list(limit=limit, **where), memora.memories.count(**where)
     if not found and not wants_json(ctx):
@@ -77,15 +78,15 @@ def search(
     ctx: typer.Context,
     query: Annotated[str, Argument(help="What to look for, or - to read it from standard input.")],
     types: options.Types = None,
-    statuses: fields.WithStatus = None,
+    statuses: options.WithStatus = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
     here: options.Here = False,
-    conversation: fields.WithConversation = None,
-    domain: fields.WithDomain = None,
-    tag: fields.WithTag = None,
-    days: fields.WithinDays = None,
+    conversation: options.WithConversation = None,
+    domain: options.WithDomain = None,
+    tag: options.WithTag = None,
+    days: options.WithinDays = None,
     limit: options.Limit = 10,
 ) -> None:
     """Find memories by words and meaning, in every scope, archived ones included.
@@ -93,7 +94,7 @@ def search(
     Example: memora search "refund callback" --status archived
     """
     with open_memora(ctx) as memora:
-        found = memora.memories.matches(text_or_stdin(query), limit=limit, **fields.filters(ctx.params))
+        found = memora.memories.matches(text_or_stdin(query), limit=limit, **options.filters(ctx.params))
     if not found and not wants_json(ctx):
         terminal.notice("No memory matches.")
     show(ctx, found, _print_matches)

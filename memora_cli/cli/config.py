@@ -5,15 +5,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import editor, terminal
+from memora_cli.cli import shared
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import open_memora, show
-from memora_cli.cli.terminal import Column
 from memora_cli.errors import SettingsError
 from memora_cli.settings.fields import spelled
 
 if TYPE_CHECKING:
     from memora_cli.api import Memora
-    from memora_cli.api.config import Changed, Setting
+    from memora_cli.api.config import Setting, SettingChange
 
 app = typer.Typer()
 config = typer.Typer(
@@ -99,7 +100,7 @@ def edit(ctx: typer.Context) -> None:
     if not file.exists():
         file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         replace_text(file, example())
-    editor.edit_file(file)
+    shared.edit_file(file)
     with open_memora(ctx) as memora:
         if memora.config.problems:
             raise SettingsError("\n".join(memora.config.problems))
@@ -111,7 +112,7 @@ def _mention_problems(memora: "Memora") -> None:
         terminal.notice(problem)
 
 
-def _print_change(change: "Changed") -> None:
+def _print_change(change: "SettingChange") -> None:
     before, after = (spelled(value) or '""' for value in (change.before, change.after))
     terminal.say(f"{change.key}: ", (before, "dim"), " → ", (after, "bold"))
     if change.key in ("embedding.provider", "embedding.model") and before != after != "none":

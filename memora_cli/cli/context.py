@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
-from memora_cli.cli import turn_options as turn
+from memora_cli.cli import options
+from memora_cli.cli import options as turn
 from memora_cli.cli.framework import framework
 from memora_cli.cli.persona import persona
-from memora_cli.cli.requests import print_manifest, print_manifests, print_preview, summary
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.requests import print_manifest, print_manifests, print_preview, summary
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.text.safe import dump_json, printable
 

@@ -7,17 +7,18 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.review import print_find
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, ProviderError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.api.conversations import Added, Deleted, Record
-    from memora_cli.ingest.extraction import Extraction
-    from memora_cli.store.conversations import Message, Overview
-    from memora_cli.store.finds import Find
+    from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
+    from memora_cli.extraction import Extraction
+    from memora_cli.store.conversations import ConversationSummary, Message
+    from memora_cli.store.review_queue import Find
 
 app = typer.Typer()
 conversation = typer.Typer(
@@ -167,7 +168,7 @@ def extract(
         )
 
 
-def _print_added(added: "Added") -> None:
+def _print_added(added: "MessagesAdded") -> None:
     others = [f"{added.known:,} already there"] * bool(added.known)
     others += [f"{count(added.skipped, 'other entry')} skipped"] * bool(added.skipped)
     terminal.say(
@@ -178,7 +179,7 @@ def _print_added(added: "Added") -> None:
         _print_extraction(added.extraction)
 
 
-def _print_list(found: list["Overview"]) -> None:
+def _print_list(found: list["ConversationSummary"]) -> None:
     if not found:
         terminal.say("No conversations. `memora conversation import FILE` reads one.")
         return
@@ -191,7 +192,7 @@ def _print_list(found: list["Overview"]) -> None:
         )
 
 
-def _print_record(record: "Record") -> None:
+def _print_record(record: "ConversationRecord") -> None:
     one = record.conversation
     limit = f", at most {one.token_limit:,} tokens" if one.token_limit else ""
     terminal.heading(one.id, f"{one.scene}, {one.scope}{limit}", first=True)
@@ -212,7 +213,7 @@ def _body(message: "Message") -> str:
     return "\n".join(filter(None, [message.content, *calls]))
 
 
-def _print_deleted(deleted: "Deleted") -> None:
+def _print_deleted(deleted: "ConversationDeleted") -> None:
     terminal.say(f"Deleted {deleted.conversation} with {count(deleted.messages, 'message')}.")
     if deleted.memories_kept:
         command = shlex.join(["memora", "list", "--from-conversation", deleted.conversation])

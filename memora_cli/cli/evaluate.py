@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
-from memora_cli.cli.charts import figure
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Cell, Column, figure
 from memora_cli.cli.shared import open_memora, show
-from memora_cli.cli.terminal import Cell, Column
 from memora_cli.errors import CheckFailed, InputError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.insight.baseline import Comparison
-    from memora_cli.insight.evaluation import Evaluation, Sweep
-    from memora_cli.insight.figures import Figures, Outcome
+    from memora_cli.diagnosis.baseline import Comparison
+    from memora_cli.diagnosis.evaluation import Evaluation, Sweep
+    from memora_cli.diagnosis.figures import Figures, Outcome
 
 app = typer.Typer()
 

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import fields, options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.ingest.files.importing import Imported
+    from memora_cli.sources.importing import Imported
 
 app = typer.Typer()
 
@@ -75,15 +76,15 @@ def export(
     path: Annotated[str, Argument(help="The file to write, or - for standard output.")] = "-",
     format: Format = None,
     types: options.Types = None,
-    statuses: fields.WithStatus = None,
+    statuses: options.WithStatus = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
     here: options.Here = False,
-    conversation: fields.WithConversation = None,
-    domain: fields.WithDomain = None,
-    tag: fields.WithTag = None,
-    days: fields.WithinDays = None,
+    conversation: options.WithConversation = None,
+    domain: options.WithDomain = None,
+    tag: options.WithTag = None,
+    days: options.WithinDays = None,
     force: Annotated[bool, Option("--force", help="Replace the file even if it isn't an export.")] = False,
 ) -> None:
     """Write memories as JSON Lines, JSON, CSV, TSV or Markdown, in an order that diffs well.
@@ -94,7 +95,7 @@ def export(
         one_format({"--json": wants_json(ctx), f"--format {format}": not format.lower().startswith("json")})
     with open_memora(ctx) as memora:
         target = sys.stdout if path == "-" else path
-        written = memora.files.export(target, format=format, force=force, **fields.filters(ctx.params))
+        written = memora.files.export(target, format=format, force=force, **options.filters(ctx.params))
     if path != "-":
         show(
             ctx,

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
-from memora_cli.cli.requests import print_messages, version_name
+from memora_cli.cli import options
+from memora_cli.cli.options import Scene
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.requests import print_messages, version_name
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
-from memora_cli.cli.terminal import Column
-from memora_cli.cli.turn_options import Scene
 from memora_cli.errors import Conflict, MemoraError
 from memora_cli.text.safe import printable
 
@@ -47,7 +48,7 @@ def edit(
 
     Example: memora context framework edit --agent mia
     """
-    from memora_cli.ingest.files.whole import read_text
+    from memora_cli.files import read_text
 
     with open_memora(ctx) as memora:
         frameworks = memora.context.frameworks
@@ -144,8 +145,8 @@ def _in_editor(frameworks: "Frameworks", agent: str | None, scene: str | None) -
     """The file stays where the edit could not be saved."""
     from tempfile import mkstemp
 
-    from memora_cli.cli.editor import edit_file
-    from memora_cli.ingest.files.whole import read_text
+    from memora_cli.cli.shared import edit_file
+    from memora_cli.files import read_text
 
     current = frameworks.get(agent=agent, scene=scene)
     descriptor, name = mkstemp(".toml", "memora-framework-")

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.memory import Status
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.memory import Memory
 

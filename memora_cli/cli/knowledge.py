@@ -7,16 +7,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column, Part
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
-from memora_cli.cli.terminal import Column, Part
 from memora_cli.errors import InputError
 from memora_cli.memory import Scope, iso
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
     from memora_cli.api import Memora
-    from memora_cli.api.knowledge import Added, Document, Fact
+    from memora_cli.api.knowledge import Document, DocumentAdded, Fact
 
 app = typer.Typer()
 knowledge = typer.Typer(
@@ -61,7 +62,7 @@ def add_documents(
     if len(files) > 1 and (uri or title or summary):
         raise InputError("--uri, --title and --summary describe one document. Give one file with them.")
     project = options.chosen_project(project, here)
-    added: list[Added] = []
+    added: list[DocumentAdded] = []
     with open_memora(ctx) as memora:
         try:
             for file in files:
@@ -189,7 +190,7 @@ def _mention_if_off(memora: "Memora", kind: str) -> None:
         terminal.notice(f"Compiled requests leave {kind} out until `memora config set {key} true`.")
 
 
-def _print_added(added: list["Added"]) -> None:
+def _print_added(added: list["DocumentAdded"]) -> None:
     verbs = {"created": "Stored", "updated": "Replaced", "unchanged": "Already stored:"}
     for document, outcome in added:
         terminal.say(

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.errors import CheckFailed
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.insight.lint import Findings
+    from memora_cli.diagnosis.lint import Findings
 
 app = typer.Typer()
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import fields, options, terminal
+from memora_cli.cli import options
 from memora_cli.cli.history import print_change
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import Memory, Status
@@ -33,23 +34,23 @@ def update(
     name: Annotated[str, Argument(help="A memory's URI or id.", metavar="URI")],
     text: Annotated[str | None, Argument(help="Its new text, or - to read it from standard input.")] = None,
     content: Annotated[str | None, Option(help="The same as TEXT.", metavar="TEXT")] = None,
-    uri: fields.Uri = None,
-    title: fields.Title = None,
-    type: fields.Type = None,
-    trigger: fields.Trigger = None,
-    terms: fields.Terms = None,
-    tags: fields.Tags = None,
-    priority: fields.Priority = None,
+    uri: options.NewUri = None,
+    title: options.Title = None,
+    type: options.Type = None,
+    trigger: options.Trigger = None,
+    terms: options.Terms = None,
+    tags: options.Tags = None,
+    priority: options.Priority = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
     here: options.Here = False,
-    facts: fields.Facts = None,
-    topics: fields.Topics = None,
-    conversation: fields.Conversation = None,
-    participants: fields.Participants = None,
-    event_at: fields.EventAt = None,
-    expires_at: fields.Expires = None,
+    facts: options.Facts = None,
+    topics: options.Topics = None,
+    conversation: options.OfConversation = None,
+    participants: options.Participants = None,
+    event_at: options.EventAt = None,
+    expires_at: options.Expires = None,
     add_terms: Annotated[
         list[str] | None, Option("--add-term", help="One more term.", metavar="WORD")
     ] = None,
@@ -68,7 +69,7 @@ def update(
 
     Example: memora update team://ci/cache --priority 1 --add-term ccache
     """
-    changes = fields.given(ctx.params) | {key: ctx.params[key] for key in _LIST_EDITS if ctx.params[key]}
+    changes = options.given(ctx.params) | {key: ctx.params[key] for key in _LIST_EDITS if ctx.params[key]}
     if text is not None and content is not None:
         raise InputError("the new text is given twice. Give TEXT or --content.")
     if (new_text := content if text is None else text) is not None:
@@ -144,8 +145,8 @@ def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> M
     from shutil import rmtree
     from tempfile import mkdtemp
 
-    from memora_cli.cli.editor import edit_file
-    from memora_cli.ingest.files.form import changes_in, form_of
+    from memora_cli.cli.shared import edit_file
+    from memora_cli.formats.form import changes_in, form_of
 
     draft, form = Path(mkdtemp(prefix="memora-"), "memory.md"), form_of(memory).encode()
     draft.write_bytes(form)

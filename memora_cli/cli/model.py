@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memora_cli.cli import terminal
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import open_memora, show
-from memora_cli.cli.terminal import Column
 
 if TYPE_CHECKING:
     from memora_cli.models.service import ModelInfo

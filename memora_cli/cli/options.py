@@ -1,11 +1,14 @@
 """Arguments and flags that several commands take. A flag means the same on every command."""
 
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from memora_cli.cli.shared import text_or_stdin
 from memora_cli.errors import InputError
+from memora_cli.memory import FIELDS, utc_now
 from memora_cli.settings.project import project_of
 
 Uri = Annotated[str, Argument(help="A memory's URI or id.")]
@@ -52,3 +55,106 @@ def chosen_project(project: str | None, here: bool) -> str | None:
     if (found := project_of(Path())) is None:
         raise InputError("--here needs a git repository, and this folder is in none. Use --project NAME.")
     return found
+
+
+NewUri = Annotated[str | None, Option("--uri", help="Its address, as domain://path.", metavar="URI")]
+Title = Annotated[str | None, Option("--title", help="A short title.", metavar="TEXT")]
+Type = Annotated[
+    str | None,
+    Option("--type", help="fact, decision, preference, task_progress or reference.", metavar="TYPE"),
+]
+Trigger = Annotated[str | None, Option("--trigger", help="The situation that calls for it.", metavar="TEXT")]
+Terms = Annotated[
+    list[str] | None,
+    Option("--term", help="A word that people type for it. Repeat for more.", metavar="WORD"),
+]
+Tags = Annotated[list[str] | None, Option("--tag", help="A tag. Repeat for more.", metavar="TAG")]
+Priority = Annotated[int | None, Option("--priority", help="0 matters most, and 2 is ordinary.", metavar="N")]
+Facts = Annotated[list[str] | None, Option("--fact", help="A key fact. Repeat for more.", metavar="TEXT")]
+Topics = Annotated[list[str] | None, Option("--topic", help="A topic. Repeat for more.", metavar="NAME")]
+OfConversation = Annotated[
+    str | None, Option("--conversation", help="The conversation of origin.", metavar="ID")
+]
+Participants = Annotated[
+    list[str] | None, Option("--participant", help="Someone who took part. Repeat for more.", metavar="NAME")
+]
+EventAt = Annotated[str | None, Option("--event-at", help="When it happened.", metavar="DATE")]
+Expires = Annotated[
+    str | None,
+    Option("--expires", help="When recall drops it: a date, a span like 30d, or never.", metavar="WHEN"),
+]
+
+WithStatus = Annotated[
+    list[str] | None,
+    Option("--status", help="Only this status: active, archived or suppressed.", metavar="STATUS"),
+]
+WithDomain = Annotated[str | None, Option("--domain", help="Only URIs of this domain.", metavar="NAME")]
+WithTag = Annotated[str | None, Option("--tag", help="Only memories with this tag.", metavar="TAG")]
+WithinDays = Annotated[
+    int | None, Option("--days", min=1, help="Only those created in the last N days.", metavar="N")
+]
+WithConversation = Annotated[
+    str | None,
+    Option(
+        "--conversation", "--from-conversation", help="Only memories from this conversation.", metavar="ID"
+    ),
+]
+
+_FILTERS = ("types", "statuses", "agent", "user", "project", "conversation", "domain", "tag", "days")
+
+
+def given(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The fields among a command's parameters, which are named after them."""
+    fields = _set(parameters, FIELDS)
+    if expiry := fields.get("expires_at"):
+        from memora_cli.text.dates import parse_expiry
+
+        fields["expires_at"] = None if expiry.lower() == "never" else parse_expiry(expiry, utc_now())
+    return fields
+
+
+def filters(parameters: dict[str, Any]) -> dict[str, Any]:
+    """The filters among a command's parameters, which are named after them."""
+    return _set(parameters, _FILTERS)
+
+
+def _set(parameters: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    values = parameters | {"project": chosen_project(parameters["project"], parameters["here"])}
+    return {name: values[name] for name in names if values.get(name) not in (None, (), [])}
+
+
+TurnPrompt = Annotated[
+    str | None,
+    Argument(help="The prompt, or - for standard input. Without one, the conversation's last turn goes on."),
+]
+Conversation = Annotated[str | None, Option("--conversation", help="The conversation.", metavar="ID")]
+Scene = Annotated[str | None, Option("--scene", help="direct or group.", metavar="SCENE")]
+Speaker = Annotated[str | None, Option("--speaker", help="Who is talking, in a group.", metavar="NAME")]
+TokenLimit = Annotated[
+    int | None, Option("--token-limit", help="A budget below the model's window.", metavar="N")
+]
+Attach = Annotated[list[Path] | None, Option("--attach", help="A file that comes with it.", metavar="FILE")]
+Regions = Annotated[
+    list[Path] | None, Option("--region", help="More material: any text, or regions as JSON.", metavar="FILE")
+]
+State = Annotated[
+    list[str] | None, Option("--state", help="Something true now, such as the plan.", metavar="NAME=VALUE")
+]
+OwnTools = Annotated[
+    list[Path] | None, Option("--own-tools", help="Your tools, as OpenAI-style JSON.", metavar="FILE")
+]
+
+
+def turn_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's parameters as the API takes them."""
+    given = {name: value for name, value in parameters.items() if value is not None}
+    if "prompt" in given:
+        given["prompt"] = text_or_stdin(given["prompt"])
+    return given | {"state": dict(map(_name_and_value, given.get("state", ())))}
+
+
+def _name_and_value(assignment: str) -> tuple[str, str]:
+    name, equals, value = assignment.partition("=")
+    if not (equals and name.strip()):
+        raise InputError(f"--state takes NAME=VALUE, such as plan=release, not {assignment!r}.")
+    return name.strip(), value

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
-from memora_cli.cli.terminal import Column
 
 if TYPE_CHECKING:
     from memora_cli.store.personas import Persona

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, quick, terminal
+from memora_cli.cli import options, quick
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, text_or_stdin, wants_json
 from memora_cli.errors import CheckFailed, InputError, ModelError
 from memora_cli.text.safe import dump_json, one_line, printable
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 
 
-class Format(StrEnum):
+class OutputFormat(StrEnum):
     TABLE = "table"
     BLOCK = "block"
     POINTERS = "pointers"
@@ -28,7 +29,9 @@ class Format(StrEnum):
 def recall(
     ctx: typer.Context,
     prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
-    format: Annotated[Format, Option(help="A table, the text for a model, or only pointers.")] = Format.TABLE,
+    format: Annotated[
+        OutputFormat, Option(help="A table, the text for a model, or only pointers.")
+    ] = OutputFormat.TABLE,
     batch: Annotated[
         str | None, Option(help='Read {"prompt": …} lines and print a JSON line for each.', metavar="FILE")
     ] = None,
@@ -56,7 +59,7 @@ def recall(
     if (prompt is None) == (batch is None):
         raise InputError('give either a prompt or --batch FILE, as in: memora recall "how do we deploy?"')
     if batch is not None:
-        from memora_cli.ingest.files.prompts import read_prompts
+        from memora_cli.formats.prompts import read_prompts
 
         prompts = read_prompts(batch, terminal.notice)
     else:
@@ -107,12 +110,12 @@ def why_nothing(result: "Recall") -> str:
     return f"Nothing shown. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
 
 
-def _print(result: "Recall", format: Format) -> None:
+def _print(result: "Recall", format: OutputFormat) -> None:
     from memora_cli.recall.block import pointer
 
-    if format is Format.BLOCK:
+    if format is OutputFormat.BLOCK:
         print(result.block, end="\n" if result.block else "")
-    elif format is Format.POINTERS:
+    elif format is OutputFormat.POINTERS:
         print("".join(f"{pointer(one)}\n" for one in result.shown), end="")
     elif result.shown:
         quick.line(quick.styled("Score  Memory", bold=True))

@@ -6,19 +6,19 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import terminal
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Cell
 from memora_cli.cli.shared import open_memora, show
-from memora_cli.cli.terminal import Cell
 from memora_cli.errors import InputError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
     from memora_cli.api.learning import Review, Verdict
-    from memora_cli.ingest.evolution import Evolved
+    from memora_cli.evolution import Evolved
     from memora_cli.memory import Memory
     from memora_cli.store.conversations import Message
     from memora_cli.store.evolution import Relation
-    from memora_cli.store.finds import Find
+    from memora_cli.store.review_queue import Find
 
 app = typer.Typer()
 review = typer.Typer()

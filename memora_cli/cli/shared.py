@@ -1,6 +1,9 @@
 """What every command does alike: the options it accepts anywhere, opening memora, and answering."""
 
+import os
 import re
+import shlex
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from memora_cli.cli import terminal
+from memora_cli.cli.render import terminal
 from memora_cli.errors import InputError
 from memora_cli.memory import MAX_TEXT_BYTES
 from memora_cli.text.safe import dump_json, one_line, printable
@@ -89,7 +92,7 @@ def text_or_stdin(argument: str) -> str:
         return argument[1:] if argument.startswith(" -") else argument
     from io import BytesIO
 
-    from memora_cli.ingest.files.decoding import decoded
+    from memora_cli.files import decoded
 
     data = sys.stdin.buffer.read(4 * MAX_TEXT_BYTES + 1)
     if len(data) > 4 * MAX_TEXT_BYTES:
@@ -146,3 +149,16 @@ def _shared_options() -> list[Any]:
         """Never run: Typer makes options only from a function."""
 
     return list(typer.main.get_command(holder).params)
+
+
+def edit_file(path: Path) -> None:
+    named = os.environ.get("VISUAL") or os.environ.get("EDITOR")
+    if not named and not sys.stdin.isatty():
+        raise InputError("there is no terminal to edit in, and EDITOR is not set. Set it, or use flags.")
+    editor = named or ("notepad" if os.name == "nt" else "vi")
+    try:
+        subprocess.run([*shlex.split(editor, posix=os.name != "nt"), str(path)], check=True)
+    except subprocess.CalledProcessError as error:
+        raise InputError(f"the editor {editor} failed with exit code {error.returncode}.") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"the editor {editor} failed to start: {error}. Check VISUAL and EDITOR.") from None

@@ -4,16 +4,16 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from memora_cli.agents.overview import Overview, overview
-from memora_cli.cli import terminal
+from memora_cli.agents.overview import AgentStatus, overview
 from memora_cli.cli.agent import rows
 from memora_cli.cli.model import state
+from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.errors import CheckFailed, StoreError
 from memora_cli.text.safe import count, plain
 
 if TYPE_CHECKING:
-    from memora_cli.insight.health import Health
+    from memora_cli.diagnosis.health import Health
 
 app = typer.Typer()
 
@@ -58,7 +58,7 @@ def reindex(
     show(ctx, done, lambda _: terminal.say(said))
 
 
-def _print(health: "Health", agents: Overview) -> None:
+def _print(health: "Health", agents: AgentStatus) -> None:
     by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
     index = f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector"
     worker = health.worker

@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import open_memora, show
-from memora_cli.cli.terminal import Column
 from memora_cli.recall.routing import PRESETS
 from memora_cli.settings.fields import Value, spelled
 from memora_cli.settings.tiers import Tier

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
 from memora_cli.cli.recall import require_whole, why_nothing
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Cell, Column
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
-from memora_cli.cli.terminal import Cell, Column
 from memora_cli.errors import InputError
 from memora_cli.text.safe import count, one_line
 
@@ -97,9 +98,9 @@ def trace(
     show(ctx, result, lambda result: _print(result, stage, None if stage else k or _ROWS))
 
 
-def _print(result: "Recall", only: Stage | None, rows: int | None) -> None:
-    for stage in [only] if only else Stage:
-        first = only is not None or stage is Stage.QUERY
+def _print(result: "Recall", filter: Stage | None, rows: int | None) -> None:
+    for stage in [filter] if filter else Stage:
+        first = filter is not None or stage is Stage.QUERY
         if stage is Stage.QUERY:
             _query(result)
         elif stage is Stage.MERGED:

@@ -5,13 +5,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Option
 
-from memora_cli.cli import options, terminal
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
-from memora_cli.cli.terminal import Column
 
 if TYPE_CHECKING:
-    from memora_cli.insight.proposals import Proposal
-    from memora_cli.insight.why import Explanation
+    from memora_cli.diagnosis.proposals import Proposal
+    from memora_cli.diagnosis.why import Explanation
     from memora_cli.recall.result import Candidate
 
 app = typer.Typer()

@@ -12,10 +12,10 @@ from memora_cli.context.gather import Gathered, Inputs, gather
 from memora_cli.context.manifest import Manifest
 from memora_cli.context.regions import Priority, Region
 from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
-from memora_cli.ingest.extraction import Extraction, extract_if_due
-from memora_cli.models.gate import Gate
-from memora_cli.models.llm import ContextOverflow, Llm, Reply, ToolCall, parse_json
-from memora_cli.recall.citations import cited
+from memora_cli.extraction import Extraction, extract_if_due
+from memora_cli.llm.chat import ContextOverflow, Llm, Reply, ToolCall, parse_json
+from memora_cli.llm.gate import Gate
+from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
 from memora_cli.store import conversations, log
@@ -173,7 +173,7 @@ class _Turn:
             query, inputs.conversation.scope, inputs.now, headroom=recalled.headroom(query, room), asked=True
         )
         blank = Region("memories", "recall", Priority.MEMORIES)
-        found = recalled.memories(
+        found = recalled.memory_regions(
             workspace, recalled.search(workspace, request, self._gate), request, blank, room
         )
         assert found.recall is not None

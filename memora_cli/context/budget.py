@@ -7,7 +7,7 @@ from typing import NamedTuple
 from memora_cli.context.regions import Region
 from memora_cli.errors import InputError, SettingsError
 from memora_cli.memory import iso
-from memora_cli.settings.context import Context
+from memora_cli.settings.context import ContextSettings
 from memora_cli.store.conversations import Conversation
 
 SELECTED, EMPTY, EXPIRED, DUPLICATE, OVER = "selected", "empty", "expired", "duplicate", "budget_exceeded"
@@ -29,7 +29,7 @@ class Judged(NamedTuple):
     detail: str | None = None
 
 
-def budget_of(settings: Context, conversation: Conversation) -> Budget:
+def budget_of(settings: ContextSettings, conversation: Conversation) -> Budget:
     window = settings.window_tokens - settings.output_tokens
     if window <= 0:
         raise SettingsError(

@@ -12,17 +12,17 @@ from memora_cli.context.framework import Block, Framework
 from memora_cli.context.recalled import Found
 from memora_cli.context.regions import Json, Priority, Region, content_key, material
 from memora_cli.errors import MemoraError
-from memora_cli.ingest.indexing import catch_up
+from memora_cli.llm.gate import Gate
 from memora_cli.memory import Collection
-from memora_cli.models.gate import Gate
 from memora_cli.recall.block import without_blocks
 from memora_cli.recall.request import Request
-from memora_cli.settings.context import Direct, Group
+from memora_cli.settings.context import DirectSettings, GroupSettings
 from memora_cli.settings.schema import Settings
 from memora_cli.store import conversations, personas, vectors
 from memora_cli.store.conversations import Conversation, Message, Scene
 from memora_cli.store.frameworks import Edition, Target
 from memora_cli.workspace import Workspace
+from memora_cli.write.indexing import catch_up
 
 
 class Inputs(NamedTuple):
@@ -48,7 +48,7 @@ class Gathered:
     inputs: Inputs
     framework: Framework
     budget: Budget
-    window: history.Window
+    window: history.HistoryWindow
     regions: list[Region] = field(default_factory=list)
     found: dict[str, Found] = field(default_factory=dict)
     """What each kind of recall brought, by its region's name."""
@@ -85,7 +85,7 @@ def begin(
     settings: Settings,
     inputs: Inputs,
     edition: Edition,
-    window: history.Window,
+    window: history.HistoryWindow,
     known: Sequence[personas.Persona],
     elsewhere: Sequence[Message],
 ) -> Gathered:
@@ -132,7 +132,7 @@ def begin(
     return gathered
 
 
-def _scene_settings(settings: Settings, conversation: Conversation) -> Direct | Group:
+def _scene_settings(settings: Settings, conversation: Conversation) -> DirectSettings | GroupSettings:
     return settings.context.group if conversation.scene is Scene.GROUP else settings.context.direct
 
 
@@ -170,12 +170,12 @@ def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
     request = Request(prompt, conversation.scope, inputs.now, session=conversation.id or None)
 
     def memories(blank: Region, room: int) -> Found:
-        if workspace.patient and vectors.count_pending(db):
+        if workspace.waits_for_models and vectors.count_pending(db):
             catch_up(workspace)
         asked = request._replace(
             tools=gathered.offers(tools.RECALL), headroom=recalled.headroom(prompt, room)
         )
-        return recalled.memories(workspace, recalled.search(workspace, asked, gate), asked, blank, room)
+        return recalled.memory_regions(workspace, recalled.search(workspace, asked, gate), asked, blank, room)
 
     def knowledge(blank: Region, room: int) -> Found:
         asked = request._replace(

@@ -8,7 +8,7 @@ from memora_cli.context.framework import Block
 from memora_cli.context.regions import Json, Priority, Region, material
 from memora_cli.errors import InputError
 from memora_cli.recall.block import without_blocks
-from memora_cli.settings.context import Context
+from memora_cli.settings.context import ContextSettings
 from memora_cli.store import conversations
 from memora_cli.store.conversations import Conversation, Message, Role, Scene, storable
 from memora_cli.store.database import Database
@@ -20,7 +20,7 @@ _OTHER_SCENE_CHARS = 500
 _NO_RESULT = "No result was recorded."
 
 
-class Window(NamedTuple):
+class HistoryWindow(NamedTuple):
     turns: list[list[Message]]
     """The turns before this one, oldest first."""
     asked: Message
@@ -33,7 +33,9 @@ class Window(NamedTuple):
     """Whether a tool result was replaced by a reference."""
 
 
-def window_of(db: Database, conversation: Conversation, asked: Message | None, recent_turns: int) -> Window:
+def window_of(
+    db: Database, conversation: Conversation, asked: Message | None, recent_turns: int
+) -> HistoryWindow:
     """Without a prompt, or with the one that is stored and not yet answered, the last turn goes on."""
     stored = conversations.last_turns(db, conversation.id, recent_turns + 2)
     turns = _grouped(stored, lambda message: message.role is Role.USER)
@@ -44,10 +46,10 @@ def window_of(db: Database, conversation: Conversation, asked: Message | None, r
     if asked is None:
         raise InputError("there is no prompt, and no stored turn to go on with. Give a prompt.")
     kept = turns[max(0, len(turns) - recent_turns) :]
-    return Window(kept, asked, since, len(kept) < len(turns))
+    return HistoryWindow(kept, asked, since, len(kept) < len(turns))
 
 
-def with_references(window: Window, settings: Context, budget: int) -> Window:
+def with_references(window: HistoryWindow, settings: ContextSettings, budget: int) -> HistoryWindow:
     """The results of calls made together share their room, since they go in together."""
 
     def shortened(result: Message, tokens: int) -> Message:
@@ -71,7 +73,9 @@ def with_references(window: Window, settings: Context, budget: int) -> Window:
     return window._replace(turns=turns, since=since, referenced=referenced)
 
 
-def turn_regions(window: Window, conversation: Conversation, block: Block, *, tools: bool) -> list[Region]:
+def turn_regions(
+    window: HistoryWindow, conversation: Conversation, block: Block, *, tools: bool
+) -> list[Region]:
     """A region for each earlier turn, so that a tool call leaves together with its result."""
     return [
         Region(
@@ -86,7 +90,7 @@ def turn_regions(window: Window, conversation: Conversation, block: Block, *, to
     ]
 
 
-def exchange_regions(window: Window, conversation: Conversation, *, tools: bool) -> list[Region]:
+def exchange_regions(window: HistoryWindow, conversation: Conversation, *, tools: bool) -> list[Region]:
     """A region for each tool call of this turn with its results. The model is waiting for the last."""
     exchanges = _exchanges(window.since)
     return [

@@ -8,15 +8,15 @@ from typing import NamedTuple, TypeVar
 
 from memora_cli.context.budget import EMPTY, OVER
 from memora_cli.context.regions import Region, material
+from memora_cli.llm.gate import Gate
 from memora_cli.memory import Memory, iso
-from memora_cli.models.gate import Gate
 from memora_cli.recall import block, pipeline
 from memora_cli.recall.excerpt import excerpt
 from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.recall.select import select
-from memora_cli.store import documents, timeline
+from memora_cli.store import documents, memories
 from memora_cli.store.database import Database
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
@@ -59,7 +59,7 @@ def log(workspace: Workspace, recall: Recall, session: str | None) -> Recall:
     return logged
 
 
-def memories(workspace: Workspace, recall: Recall, request: Request, blank: Region, room: int) -> Found:
+def memory_regions(workspace: Workspace, recall: Recall, request: Request, blank: Region, room: int) -> Found:
     """Selection runs again under a smaller budget until the block fits, so the log tells the truth."""
     # A compiled request has no tool that opens a pointer.
     settings = workspace.settings.changed({"recall.display.style": "bodies"})
@@ -80,10 +80,10 @@ def memories(workspace: Workspace, recall: Recall, request: Request, blank: Regi
 
 def events(db: Database, hits: Sequence[Memory], request: Request, blank: Region, room: int) -> Found:
     """The latest event, and the one directly before each hit."""
-    latest = timeline.last(db, request.only, request.now)
+    latest = memories.last_event(db, request.filter, request.now)
     roles = {latest.id: (latest, "the latest event")} if latest else {}
     for hit in hits:
-        if hit.event_at and (earlier := timeline.before(db, request.only, hit)):
+        if hit.event_at and (earlier := memories.event_before(db, request.filter, hit)):
             roles.setdefault(earlier.id, (earlier, f"just before {hit.uri}"))
     known = {hit.id for hit in hits}
     wanted = [event for event, _ in roles.values() if event.id not in known]

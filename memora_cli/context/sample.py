@@ -5,7 +5,7 @@ from datetime import datetime
 from memora_cli.context import supplied
 from memora_cli.context.arrange import Compiled, arrange
 from memora_cli.context.gather import Inputs, begin
-from memora_cli.context.history import Window
+from memora_cli.context.history import HistoryWindow
 from memora_cli.context.regions import Priority, Region, material
 from memora_cli.recall.block import wrap
 from memora_cli.settings.schema import Settings
@@ -27,7 +27,7 @@ def compile_sample(settings: Settings, edition: Edition, target: Target, now: da
         Message(Role.USER, "The release branch is green.", user, number=1),
         Message(Role.ASSISTANT, "Good. Shall I tag it?", agent, number=2),
     ]
-    window = Window([turn], Message(Role.USER, "When can we deploy it?", user), [], is_cut=False)
+    window = HistoryWindow([turn], Message(Role.USER, "When can we deploy it?", user), [], is_cut=False)
     extras = supplied.extra_regions({"name": "terminal", "content": "42 tests passed"}, print)
     inputs = Inputs(conversation, window.asked, now, extras=extras, state={"plan": "release 2.1"})
     known = [Persona(agent, None, "You look after releases."), Persona(None, user, "Likes short answers.")]

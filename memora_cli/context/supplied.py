@@ -10,9 +10,9 @@ from typing import Any
 
 from memora_cli.context.regions import Json, Priority, Region, content_key, material
 from memora_cli.errors import InputError
-from memora_cli.ingest.fields import quoted
-from memora_cli.ingest.files.records import Notify
-from memora_cli.ingest.files.whole import as_text, read_bytes, read_text
+from memora_cli.fields import quoted
+from memora_cli.files import as_text, read_bytes, read_text
+from memora_cli.memory import Notify
 from memora_cli.text.dates import parse_time
 from memora_cli.text.safe import one_line
 

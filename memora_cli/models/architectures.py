@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 from safetensors import safe_open
 
-from memora_cli.models.graph import FUSED, WEIGHTS_FILE, Array, Graph
+from memora_cli.models.graph import FUSED, WEIGHTS_FILE, Array, OnnxGraph
 
 _MASKED = -1e9  # finite, so that a padding token whose whole window is padding yields no NaN
 _WRAPPERS = ("", "model.", "bert.", "roberta.")
@@ -19,7 +19,7 @@ class _Encoder:
 
     inputs = ("input_ids", "attention_mask")
 
-    def __init__(self, graph: Graph, tensors: Any, config: Mapping[str, Any], max_tokens: int) -> None:
+    def __init__(self, graph: OnnxGraph, tensors: Any, config: Mapping[str, Any], max_tokens: int) -> None:
         self.graph = graph
         self.config = config
         self.max_tokens = max_tokens
@@ -174,7 +174,7 @@ def can_build(config: Mapping[str, Any]) -> bool:
 def build(weights: Path, config: Mapping[str, Any], folder: Path, *, pooling: str, max_tokens: int) -> None:
     """Write the graph into `folder`. It gives hidden states, or logits where `pooling` is "score"."""
     with safe_open(weights, "np") as tensors, (folder / WEIGHTS_FILE).open("wb") as file:
-        graph = Graph(file)
+        graph = OnnxGraph(file)
         encoder = _ARCHITECTURES[config["model_type"]](graph, tensors, config, max_tokens)
         states = encoder.encode(first_only=pooling in ("cls", "score"))
         graph.save(folder, list(encoder.inputs), encoder.score(states) if pooling == "score" else states)

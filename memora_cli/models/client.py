@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from memora_cli.deadline import Deadline
 from memora_cli.errors import ModelLate
 from memora_cli.models import channel
-from memora_cli.models.deadline import Deadline
 
 SUPPORTED = os.name == "posix" and bool(sys.executable)
 

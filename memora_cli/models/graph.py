@@ -19,7 +19,7 @@ FUSED = "com.microsoft"
 _MAPPABLE = 65_536  # a tensor at such an offset is mapped from its file, not copied
 
 
-class Graph:
+class OnnxGraph:
     """A graph under construction. Values are known by name, and weights go straight to their file."""
 
     def __init__(self, weights: BinaryIO) -> None:

@@ -7,7 +7,7 @@ are the same in the worker and without it.
 import threading
 from typing import TYPE_CHECKING, Any
 
-from memora_cli.models.deadline import Check, native_step
+from memora_cli.deadline import Check, native_step
 from memora_cli.models.prepared import Prepared
 from memora_cli.text.tokens import analyse
 

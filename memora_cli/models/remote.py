@@ -5,10 +5,10 @@ import struct
 from collections.abc import Sequence
 from typing import Any
 
+from memora_cli.deadline import Deadline
+from memora_cli.endpoint import Endpoint
 from memora_cli.errors import ModelError, ProviderError
 from memora_cli.models.conventions import prefixes_by_name
-from memora_cli.models.deadline import Deadline
-from memora_cli.models.endpoint import Endpoint
 from memora_cli.settings.models import Embedding
 from memora_cli.text.secrets import redact
 

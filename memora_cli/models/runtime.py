@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from memora_cli.deadline import Check, native_step
 from memora_cli.errors import ModelError
-from memora_cli.models.deadline import Check, native_step
 from memora_cli.models.prepared import Prepared, Role, pull_command
 from memora_cli.models.vocabulary import Tokenizer, Tokens
 

@@ -7,10 +7,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from memora_cli.deadline import Deadline
 from memora_cli.errors import ModelError
 from memora_cli.memory import Progress, no_progress
 from memora_cli.models import local, prepared
-from memora_cli.models.deadline import Deadline
 from memora_cli.models.prepared import Prepared, Role
 from memora_cli.settings.schema import Settings
 from memora_cli.text.tokens import Analysis, analyse, has_han
@@ -51,17 +51,17 @@ class WorkerStatus(NamedTuple):
 class Models:
     """The embedder, the cross-encoder and the Chinese segmenter: in the worker if possible, else here.
 
-    When `patient`, downloading and loading never count against a timeout. When not, nothing is
+    With `waits`, downloading and loading never count against a timeout. Without, nothing is
     downloaded and a timeout is kept on the wall clock. Threads may share an instance.
     """
 
     def __init__(
-        self, settings: Settings, cache: Path, *, patient: bool = True, progress: Progress = no_progress
+        self, settings: Settings, cache: Path, *, waits: bool = True, progress: Progress = no_progress
     ) -> None:
         self._settings = settings
         self._provider = settings.embedding.provider
         self._cache = cache
-        self._patient = patient
+        self._waits_for_models = waits
         self._progress = progress
         self._names: dict[Role, str] = {
             "embedder": prepared.canonical(settings.embedding.model),
@@ -97,13 +97,13 @@ class Models:
         return [Analysis(*segmented[text]) if text in segmented else analyse(text) for text in texts]
 
     def load(self, *, han: bool = False) -> None:
-        """When patient, wait until the embedder is loaded, and with `han` the segmenter too."""
+        """If this instance waits, wait until the embedder is loaded, and with `han` the segmenter too."""
         model = None
         try:
             self.fingerprint()
             model = self._model("embedder")._asdict() if self._provider == "local" else None
         finally:  # recall goes on from words alone when there is no embedder
-            if self._patient and (model or han):
+            if self._waits_for_models and (model or han):
                 self._dispatch({"model": model, "han": han}, [{"do": "load"}], None, "the embedder")
 
     def warm(self) -> None:
@@ -174,7 +174,7 @@ class Models:
             raise ModelError('there is no embedder, because embedding.provider is "none".')
         if model := prepared.find(folder):
             return model
-        if not self._patient or (role == "reranker" and not prepared.is_local(name)):
+        if not self._waits_for_models or (role == "reranker" and not prepared.is_local(name)):
             state = "is damaged or outdated" if folder.exists() else "is not downloaded yet"
             raise ModelError(f"the {role} {name} {state}. Run `{prepared.pull_command(role)}`.")
         with self._fetching:
@@ -203,7 +203,7 @@ class Models:
 
         def finish(ask: Callable[[local.Job, Deadline], Any]) -> None:
             deadline = begun
-            if self._patient and timeout is not None:
+            if self._waits_for_models and timeout is not None:
                 ask(job | {"do": "load"}, Deadline(None, who))
                 deadline = Deadline(timeout, who)
             for part in parts[len(answers) :]:

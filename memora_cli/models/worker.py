@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from memora_cli.deadline import Check, Task
 from memora_cli.errors import ModelError
 from memora_cli.models import channel, local
-from memora_cli.models.deadline import Check, Task
 
 
 class Worker:

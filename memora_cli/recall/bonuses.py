@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from memora_cli.memory import Memory
-from memora_cli.settings.recall import Recall as RecallSettings
+from memora_cli.settings.recall import RecallSettings
 
 
 def bonuses(memory: Memory, settings: RecallSettings, now: datetime) -> dict[str, float]:

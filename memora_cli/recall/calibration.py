@@ -41,7 +41,7 @@ class Calibration(NamedTuple):
     notes: list[bytes]
     small_talk: list[bytes]
 
-    def pointed(self, vector: bytes, han: float) -> bytes:
+    def centred(self, vector: bytes, han: float) -> bytes:
         """A prompt's vector without its language and what all prompts share.
 
         That discounts the memories that are close to every prompt, and needs no change to stored vectors.
@@ -59,7 +59,7 @@ class Calibration(NamedTuple):
         span = max((1 - han) * spans[0] + han * spans[1], max(spans) / 2, 0.05)
         return (cosine - (1 - han) * self.english.unrelated - han * self.chinese.unrelated) / span
 
-    def likeness(self, cosine: float) -> float:
+    def similarity(self, cosine: float) -> float:
         """For two stored texts: 0 is as alike as unrelated notes, and 1 is the same text."""
         return (cosine - self.unrelated_notes) / max(0.05, 1 - self.unrelated_notes)
 
@@ -99,10 +99,10 @@ def _measure(workspace: Workspace, timeout: float | None) -> Calibration:
     draft = Calibration(english, chinese, axis, min(apart), notes_en + notes_zh, small_talk)
     return draft._replace(
         english=Language(
-            english.mean_prompt, *_levels([draft.pointed(one, 0) for one in asked_en], notes_en)
+            english.mean_prompt, *_levels([draft.centred(one, 0) for one in asked_en], notes_en)
         ),
         chinese=Language(
-            chinese.mean_prompt, *_levels([draft.pointed(one, 1) for one in asked_zh], notes_zh)
+            chinese.mean_prompt, *_levels([draft.centred(one, 1) for one in asked_zh], notes_zh)
         ),
     )
 

@@ -10,11 +10,11 @@ from memora_cli.recall.bonuses import final
 from memora_cli.recall.expand import NEIGHBOUR_WEIGHT, lend
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scale import MAX_RELEVANCE
-from memora_cli.recall.turn import Turn
+from memora_cli.recall.state import RecallState
 from memora_cli.store import evolution
 from memora_cli.store.evolution import Kind, Relation
 
-Search = Callable[[Turn], list[Candidate]]
+Search = Callable[[RecallState], list[Candidate]]
 """The stages and the merge for this recall's query, within the collections of a turn's request."""
 
 _PERSONA_BOOST = 1.2
@@ -28,18 +28,18 @@ class Shift(NamedTuple):
 
 
 def with_derived(
-    turn: Turn, candidates: list[Candidate], search: Search
+    state: RecallState, candidates: list[Candidate], search: Search
 ) -> tuple[list[Candidate], tuple[str, ...]]:
     """The candidates, and remarks for the trace."""
-    settings, agent = turn.settings, turn.request.scope.agent
+    settings, agent = state.settings, state.request.scope.agent
     if settings.extraction.persona_interpretation and agent:
-        candidates = _placed(candidates, _read_by(turn, agent, candidates))
-    if not settings.memory_evolution.on or Collection.MEMORIES not in turn.request.collections:
+        candidates = _placed(candidates, _read_by(state, agent, candidates))
+    if not settings.memory_evolution.on or Collection.MEMORIES not in state.request.collections:
         return candidates, ()
     threshold = settings.recall.display.min_display_score
     matches = {one.id: one for one in candidates if one.score >= threshold}
-    with turn.clock.step("evolution"):
-        shifts = [*_by_relations(turn, candidates, matches), *_projections(turn, matches, search)]
+    with state.clock.step("evolution"):
+        shifts = [*_by_relations(state, candidates, matches), *_projections(state, matches, search)]
     active = settings.memory_evolution.mode == "active"
     remarks = tuple(
         _remark(shift, threshold, active)
@@ -51,9 +51,9 @@ def with_derived(
     return candidates, remarks or ("Evolution (readonly) would move nothing across the threshold.",)
 
 
-def _read_by(turn: Turn, agent: str, candidates: Sequence[Candidate]) -> list[Candidate]:
+def _read_by(state: RecallState, agent: str, candidates: Sequence[Candidate]) -> list[Candidate]:
     """A memory that means something to this agent counts for more, and comes with that meaning."""
-    readings = evolution.readings(turn.workspace.db, agent, [one.id for one in candidates])
+    readings = evolution.readings(state.workspace.db, agent, [one.id for one in candidates])
     return [
         replace(
             _rescored(one, "persona", max(one.relevance, min(MAX_RELEVANCE, one.relevance * _PERSONA_BOOST))),
@@ -65,21 +65,21 @@ def _read_by(turn: Turn, agent: str, candidates: Sequence[Candidate]) -> list[Ca
 
 
 def _by_relations(
-    turn: Turn, candidates: Sequence[Candidate], matches: Mapping[str, Candidate]
+    state: RecallState, candidates: Sequence[Candidate], matches: Mapping[str, Candidate]
 ) -> list[Shift]:
     """A match lends to its relatives, and a superseded memory gives way to the latest that replaced it."""
-    db, only = turn.workspace.db, turn.request.only
+    db, filter = state.workspace.db, state.request.filter
     own = {one.id: one.relevance for one in candidates}
     lent: Hits = {}
-    for relation in evolution.in_force(db, matches, only):
+    for relation in evolution.in_force(db, matches, filter):
         strength = 1.0 if relation.kind.disputes else NEIGHBOUR_WEIGHT * relation.confidence
         for start, end in ((relation.target, relation.source), (relation.source, relation.target)):
             if start.id in matches:
-                reached, score = _latest(turn, end).id, matches[start.id].relevance * strength
+                reached, score = _latest(state, end).id, matches[start.id].relevance * strength
                 if score > max(own.get(reached, 0), lent.get(reached, Hit(0)).score):
                     lent[reached] = Hit(score, "evolution", (f"{start.uri} → {relation.kind}",))
-    raised = [Shift(one, lent[one.id].cues[0]) for one in lend(turn, candidates, lent) if one.id in lent]
-    successors = _successors(evolution.in_force(db, own, only))
+    raised = [Shift(one, lent[one.id].cues[0]) for one in lend(state, candidates, lent) if one.id in lent]
+    successors = _successors(evolution.in_force(db, own, filter))
     return raised + [
         Shift(_rescored(one, "superseded", 0), f"superseded by {successors[one.id].uri}")
         for one in candidates
@@ -91,23 +91,23 @@ def _successors(relations: Sequence[Relation]) -> dict[str, Memory]:
     return {one.target.id: one.source for one in relations if one.kind is Kind.SUPERSEDES}
 
 
-def _latest(turn: Turn, memory: Memory) -> Memory:
+def _latest(state: RecallState, memory: Memory) -> Memory:
     seen = set()
     while memory.id not in seen:
         seen.add(memory.id)
-        relations = evolution.in_force(turn.workspace.db, [memory.id], turn.request.only)
+        relations = evolution.in_force(state.workspace.db, [memory.id], state.request.filter)
         memory = _successors(relations).get(memory.id, memory)
     return memory
 
 
-def _projections(turn: Turn, matches: Mapping[str, Candidate], search: Search) -> Iterator[Shift]:
+def _projections(state: RecallState, matches: Mapping[str, Candidate], search: Search) -> Iterator[Shift]:
     """A summary stays out where the prompt is about one of its sources alone, which says it better."""
-    if not evolution.has_projections(turn.workspace.db):
+    if not evolution.has_projections(state.workspace.db):
         return
-    among_summaries = copy(turn)
-    among_summaries.request = turn.request._replace(collections=(Collection.PROJECTIONS,))
+    among_summaries = copy(state)
+    among_summaries.request = state.request._replace(collections=(Collection.PROJECTIONS,))
     found = {one.id: one for one in search(among_summaries)}
-    for memory, sources in evolution.projections(turn.workspace.db, found):
+    for memory, sources in evolution.projections(state.workspace.db, found):
         matching = [matches[name] for name in sources if name in matches]
         if len(matching) != 1 or matching[0].relevance < found[memory.id].relevance:
             yield Shift(found[memory.id], f"a summary of {len(sources)} memories")

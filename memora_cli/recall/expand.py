@@ -8,7 +8,7 @@ from typing import NamedTuple
 from memora_cli.recall.bonuses import bonuses, final
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate, Hit, Hits
-from memora_cli.recall.turn import Turn
+from memora_cli.recall.state import RecallState
 from memora_cli.store import graph, memories
 
 MOST_SHARED = 12
@@ -30,9 +30,9 @@ class Reached(NamedTuple):
     """The first memory's URI, then each edge."""
 
 
-def expand(turn: Turn, query: Query, candidates: Sequence[Candidate]) -> Hits:
+def expand(state: RecallState, query: Query, candidates: Sequence[Candidate]) -> Hits:
     """What the best matches lend to their neighbours, each with the path that led there."""
-    settings, engine = turn.settings.graph_memory, turn.settings.recall_engine
+    settings, engine = state.settings.graph_memory, state.settings.recall_engine
     if not settings.enabled:
         return {}
     seeds = [
@@ -41,25 +41,25 @@ def expand(turn: Turn, query: Query, candidates: Sequence[Candidate]) -> Hits:
     seeds = seeds[:_FIRST_SEEDS]
     plain_kinds = ("link", "backlink", "term", "participant")
     hop_weights = [NEIGHBOUR_WEIGHT, settings.second_hop_weight][: settings.expansion_hops]
-    lent = list(_walk(turn, seeds, "graph", hop_weights, (*plain_kinds, "topic")))
+    lent = list(_walk(state, seeds, "graph", hop_weights, (*plain_kinds, "topic")))
     if query.intent in _CHAIN_INTENTS:
         kinds = (
             plain_kinds * engine.chain_graph_expansion_enabled
             + ("topic",) * engine.chain_topic_expansion_enabled
         )
         decays = [engine.chain_hop_decay**hop for hop in range(1, engine.max_chain_hops + 1)]
-        lent += _walk(turn, seeds, "chain", decays, kinds)
+        lent += _walk(state, seeds, "chain", decays, kinds)
     hits: Hits = {}
     for memory_id, hit in sorted(lent, key=lambda pair: -pair[1].score):
         hits.setdefault(memory_id, hit)
     return hits
 
 
-def lend(turn: Turn, candidates: Sequence[Candidate], hits: Hits) -> list[Candidate]:
+def lend(state: RecallState, candidates: Sequence[Candidate], hits: Hits) -> list[Candidate]:
     """Raise each reached memory to what it was lent, adding those that no stage found."""
     known = {candidate.id: candidate for candidate in candidates}
-    for memory in memories.by_ids(turn.workspace.db, hits.keys() - known.keys()).values():
-        parts = bonuses(memory, turn.settings.recall, turn.request.now)
+    for memory in memories.by_ids(state.workspace.db, hits.keys() - known.keys()).values():
+        parts = bonuses(memory, state.settings.recall, state.request.now)
         known[memory.id] = Candidate(memory.id, memory.uri, final(0, parts), 0, parts, {}, memory=memory)
     for memory_id in hits.keys() & known.keys():
         own, hit = known[memory_id], hits[memory_id]
@@ -76,7 +76,11 @@ def lend(turn: Turn, candidates: Sequence[Candidate], hits: Hits) -> list[Candid
 
 
 def _walk(
-    turn: Turn, seeds: Sequence[Reached], view: str, hop_weights: Sequence[float], kinds: Sequence[str]
+    state: RecallState,
+    seeds: Sequence[Reached],
+    view: str,
+    hop_weights: Sequence[float],
+    kinds: Sequence[str],
 ) -> Iterator[tuple[str, Hit]]:
     visited = {seed.memory_id for seed in seeds}
     for weight in hop_weights:
@@ -87,7 +91,7 @@ def _walk(
                 (*seed.path, f"{edge.kind} {edge.label}"),
             )
             for seed in seeds
-            for edge in graph.edges(turn.workspace.db, seed.memory_id, turn.request.only, MOST_SHARED)
+            for edge in graph.edges(state.workspace.db, seed.memory_id, state.request.filter, MOST_SHARED)
             if edge.kind in kinds and edge.memory_id not in visited
         ]
         reached.sort(key=lambda one: -one.evidence)

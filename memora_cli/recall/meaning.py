@@ -39,7 +39,7 @@ def meanings(db: Database, query: Query, memory_ids: Iterable[str]) -> dict[str,
         return {}
     hans = [han_share(window.text) for window in query.windows]
     views: dict[str, list[Close]] = {}
-    for view in nearest.compare(db, query.pointed + query.vectors, memory_ids):
+    for view in nearest.compare(db, query.centred + query.vectors, memory_ids):
         closeness, han = max(
             (calibration.closeness(view.cosines[at], han), han) for at, han in enumerate(hans)
         )
@@ -63,13 +63,13 @@ def vagueness(query: Query) -> dict[str, float]:
     """
     calibration = query.calibration
     assert calibration
-    by_note = map(max, zip(*(cosines(vector, calibration.notes) for vector in query.pointed), strict=True))
-    talk = min(_top(cosines(vector, calibration.small_talk), 3) for vector in query.pointed)
+    by_note = map(max, zip(*(cosines(vector, calibration.notes) for vector in query.centred), strict=True))
+    talk = min(_top(cosines(vector, calibration.small_talk), 3) for vector in query.centred)
     remark = min(max(cosines(vector, calibration.small_talk)) for vector in query.vectors)
     return {
         "generic": calibration.closeness(_top(by_note, 5), query.han_share),
         "chatty": calibration.closeness(talk, query.han_share),
-        "small_talk": max(0, calibration.likeness(remark) - _SAME_REMARK),
+        "small_talk": max(0, calibration.similarity(remark) - _SAME_REMARK),
     }
 
 

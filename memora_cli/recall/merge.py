@@ -9,7 +9,7 @@ from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scale import CROWD, WITH_MEANING, WORDS_ALONE, Scale
 from memora_cli.recall.signals import Measured, measure, of_prompt
-from memora_cli.recall.turn import Turn
+from memora_cli.recall.state import RecallState
 from memora_cli.settings.schema import Settings
 from memora_cli.store import graph
 
@@ -28,12 +28,12 @@ class _Weigher(NamedTuple):
         return self.scale_of(one).weigh(one.signals, self.emphasis)
 
 
-def merge(turn: Turn, query: Query, found: Mapping[str, Hits]) -> list[Candidate]:
+def merge(state: RecallState, query: Query, found: Mapping[str, Hits]) -> list[Candidate]:
     """Score every memory that a stage found, and the turns beside the best of them, and order them."""
-    weigher = _Weigher(scale.emphasis(turn.settings))
-    measured = measure(turn.workspace.db, query, found, {key for hits in found.values() for key in hits})
-    if turn.settings.graph_memory.enabled and sum(map(_is_turn, measured.values())) >= _LENDING_FLOOR:
-        found = {**found, "expanded": _add_neighbours(turn, query, found, measured, weigher)}
+    weigher = _Weigher(scale.emphasis(state.settings))
+    measured = measure(state.workspace.db, query, found, {key for hits in found.values() for key in hits})
+    if state.settings.graph_memory.enabled and sum(map(_is_turn, measured.values())) >= _LENDING_FLOOR:
+        found = {**found, "expanded": _add_neighbours(state, query, found, measured, weigher)}
     candidates = []
     for used in (WORDS_ALONE, WITH_MEANING):  # both, while some memories still lack their vectors
         evidence = {
@@ -41,9 +41,9 @@ def merge(turn: Turn, query: Query, found: Mapping[str, Hits]) -> list[Candidate
         }
         if ranked := sorted(evidence, key=lambda key: -sum(evidence[key].values())):
             prompt = of_prompt(query, [measured[key] for key in ranked[:CROWD]])
-            turn.bar = used.bar_for(prompt, [sum(evidence[key].values()) for key in ranked])
-        candidates += [_scored(turn, measured[key], evidence[key], found) for key in ranked]
-    return in_order(candidates, found, turn.settings)
+            state.bar = used.bar_for(prompt, [sum(evidence[key].values()) for key in ranked])
+        candidates += [_scored(state, measured[key], evidence[key], found) for key in ranked]
+    return in_order(candidates, found, state.settings)
 
 
 def in_order(
@@ -58,10 +58,12 @@ def in_order(
     return sorted(candidates, key=lambda one: (-fused[one.id], -one.score, one.source.priority, one.uri))
 
 
-def _scored(turn: Turn, one: Measured, evidence: dict[str, float], found: Mapping[str, Hits]) -> Candidate:
+def _scored(
+    state: RecallState, one: Measured, evidence: dict[str, float], found: Mapping[str, Hits]
+) -> Candidate:
     memory = one.memory
-    relevance = scale.relevance(sum(evidence.values()) - sum(turn.bar.values()))
-    parts = scale.shares(relevance, evidence) | bonuses(memory, turn.settings.recall, turn.request.now)
+    relevance = scale.relevance(sum(evidence.values()) - sum(state.bar.values()))
+    parts = scale.shares(relevance, evidence) | bonuses(memory, state.settings.recall, state.request.now)
     hits = {stage: found[stage][memory.id] for stage in found if memory.id in found[stage]}
     score = final(relevance, parts)
     return Candidate(
@@ -75,10 +77,14 @@ def _is_turn(one: Measured) -> bool:
 
 
 def _add_neighbours(
-    turn: Turn, query: Query, found: Mapping[str, Hits], measured: dict[str, Measured], weigher: _Weigher
+    state: RecallState,
+    query: Query,
+    found: Mapping[str, Hits],
+    measured: dict[str, Measured],
+    weigher: _Weigher,
 ) -> Hits:
     """Let the best matches lend some of their lead to the turns beside them in their conversation."""
-    db = turn.workspace.db
+    db = state.workspace.db
     totals = {key: sum(weigher.evidence(one).values()) for key, one in measured.items()}
     ranked = sorted(totals, key=lambda key: (-totals[key], measured[key].memory.uri))
     floor = weigher.scale_of(measured[ranked[0]]).at_rank([totals[key] for key in ranked], _LENDING_FLOOR)
@@ -87,7 +93,7 @@ def _add_neighbours(
         for key in ranked[:_LENDERS]
         if _is_turn(measured[key]) and totals[key] > floor
         for steps, share in _TURNS.items()
-        for other in graph.adjacent(db, key, turn.request.only, steps)
+        for other in graph.adjacent(db, key, state.request.filter, steps)
     ]
     measured |= measure(db, query, found, {other for other, _, _ in loans} - measured.keys())
     hits: Hits = {}

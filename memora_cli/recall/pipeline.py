@@ -9,8 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from memora_cli.errors import InputError, ModelError, ModelLate
+from memora_cli.llm.gate import Gate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
-from memora_cli.models.gate import Gate
 from memora_cli.recall import stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend
@@ -24,7 +24,7 @@ from memora_cli.recall.rewrite import rewrite
 from memora_cli.recall.routing import leaves_it_to_the_tool, route
 from memora_cli.recall.scale import stage_weights
 from memora_cli.recall.select import select
-from memora_cli.recall.turn import Turn
+from memora_cli.recall.state import RecallState
 from memora_cli.store import vectors
 from memora_cli.text.safe import count
 from memora_cli.text.secrets import redact
@@ -39,8 +39,8 @@ _EMBEDDING_SHARE = 0.8
 
 def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Recall:
     """Recall for one prompt. Nothing is logged here. Pass a gate to share a turn's allowance."""
-    turn = Turn(workspace, request._replace(prompt=checked(request.prompt)), gate)
-    settings, request = turn.settings, turn.request
+    state = RecallState(workspace, request._replace(prompt=checked(request.prompt)), gate)
+    settings, request = state.settings, state.request
     safety = settings.recall.safety
     intent = classify(" ".join(windows(request.prompt, safety.max_query_chars, safety.max_query_windows)))
     result = Recall(
@@ -54,39 +54,39 @@ def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Rec
     )
     if not leaves_it_to_the_tool(settings, request, intent):
         try:
-            result = _answer(turn, result)
+            result = _answer(state, result)
         except (TimeoutError, ModelLate):
-            turn.outcome = "skipped"
-            turn.notices.append(
+            state.outcome = "skipped"
+            state.notices.append(
                 f"Recall was skipped: it passed recall.safety.timeout_ms ({safety.timeout_ms})."
             )
     return replace(
         result,
-        outcome=turn.outcome,
-        notices=tuple(turn.notices),
-        downgrades=tuple(turn.downgrades),
-        llm_calls=turn.llm_calls,
-        timings=turn.clock.timings,
-        elapsed_ms=turn.clock.elapsed_ms,
+        outcome=state.outcome,
+        notices=tuple(state.notices),
+        downgrades=tuple(state.downgrades),
+        llm_calls=state.llm_calls,
+        timings=state.clock.timings,
+        elapsed_ms=state.clock.elapsed_ms,
     )
 
 
-def _answer(turn: Turn, result: Recall) -> Recall:
-    query, candidates = rank(turn)
+def _answer(state: RecallState, result: Recall) -> Recall:
+    query, candidates = rank(state)
     remarks: tuple[str, ...] = ()
-    bar = turn.bar
-    if turn.settings.memory_evolution.on or turn.settings.extraction.persona_interpretation:
+    bar = state.bar
+    if state.settings.memory_evolution.on or state.settings.extraction.persona_interpretation:
         from memora_cli.recall.evolution import with_derived
 
-        candidates, remarks = with_derived(turn, candidates, lambda other: _search_again(other, query))
-    with turn.clock.step("rerank", counts=not turn.workspace.patient):
-        candidates, reranker = rerank(turn, query, candidates)
-    with turn.clock.step("select"):
+        candidates, remarks = with_derived(state, candidates, lambda other: _search_again(other, query))
+    with state.clock.step("rerank", counts=not state.workspace.waits_for_models):
+        candidates, reranker = rerank(state, query, candidates)
+    with state.clock.step("select"):
         confidence = (
-            max(one.score for one in candidates) if candidates and turn.outcome == "complete" else None
+            max(one.score for one in candidates) if candidates and state.outcome == "complete" else None
         )
-        routing = route(turn.settings, turn.request, query.intent, confidence)
-        candidates, block = select(candidates, routing, turn.settings, turn.request, result.query_id)
+        routing = route(state.settings, state.request, query.intent, confidence)
+        candidates, block = select(candidates, routing, state.settings, state.request, result.query_id)
     return replace(
         result,
         reading=query.reading(),
@@ -100,29 +100,31 @@ def _answer(turn: Turn, result: Recall) -> Recall:
     )
 
 
-def rank(turn: Turn) -> tuple[Query, list[Candidate]]:
+def rank(state: RecallState) -> tuple[Query, list[Candidate]]:
     """The line as far as the merged and expanded ranking. Words go first, in case the embedder is late."""
-    clock = turn.clock
-    has_embedder = _load_models(turn)
+    clock = state.clock
+    has_embedder = _load_models(state)
     with clock.step("query"):
-        texts, intent, period = rewrite(turn)
-    with clock.step("query", counts=not turn.workspace.patient):  # recent turns may need the segmenter loaded
-        analyses = turn.workspace.models.analyse(texts, timeout=clock.remaining)
+        texts, intent, period = rewrite(state)
+    with clock.step(
+        "query", counts=not state.workspace.waits_for_models
+    ):  # recent turns may need the segmenter loaded
+        analyses = state.workspace.models.analyse(texts, timeout=clock.remaining)
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
-        query = Query(turn.request.prompt, (*map(Window, texts, analyses), *twins), intent, period)
-    with turn.workspace.db.until(clock.deadline):
-        found = _search(turn, query, _BY_WORDS)
+        query = Query(state.request.prompt, (*map(Window, texts, analyses), *twins), intent, period)
+    with state.workspace.db.until(clock.deadline):
+        found = _search(state, query, _BY_WORDS)
     if not clock.remaining:
         raise TimeoutError
     if has_embedder and query.windows:
-        query, by_meaning = _search_by_meaning(turn, query)
+        query, by_meaning = _search_by_meaning(state, query)
         found |= by_meaning
     with clock.step("merged"):
-        candidates = merge(turn, query, found)
+        candidates = merge(state, query, found)
     with clock.step("expanded"):
-        if lent := expand(turn, query, candidates):
-            candidates = in_order(lend(turn, candidates, lent), found | {"expanded": lent}, turn.settings)
+        if lent := expand(state, query, candidates):
+            candidates = in_order(lend(state, candidates, lent), found | {"expanded": lent}, state.settings)
     return query, candidates
 
 
@@ -134,53 +136,55 @@ def checked(prompt: str) -> str:
     return redact(encoded.decode().replace("\0", " ")).text
 
 
-def _load_models(turn: Turn) -> bool:
+def _load_models(state: RecallState) -> bool:
     """Whether there is an embedder whose vectors compare with the store's."""
-    workspace = turn.workspace
-    han = has_han(turn.request.prompt)
-    with turn.clock.step("load", counts=not workspace.patient):
+    workspace = state.workspace
+    han = has_han(state.request.prompt)
+    with state.clock.step("load", counts=not workspace.waits_for_models):
         try:
             workspace.embedder()
             workspace.models.load(han=han)
-            calibration(workspace, None if workspace.patient else turn.clock.remaining * _EMBEDDING_SHARE)
+            calibration(
+                workspace, None if workspace.waits_for_models else state.clock.remaining * _EMBEDDING_SHARE
+            )
         except ModelError as error:
-            turn.degrade(f"Recalled from words alone: {error}")
-            if han and workspace.patient:
+            state.degrade(f"Recalled from words alone: {error}")
+            if han and workspace.waits_for_models:
                 workspace.models.analyse(["中文"])  # loads jieba
             return False
     if waiting := vectors.count_pending(workspace.db):
-        turn.degrade(
+        state.degrade(
             f"{count(waiting, 'view')} of memories still lack a vector. `memora reindex` fills them in."
         )
     return True
 
 
-def _search_by_meaning(turn: Turn, query: Query) -> tuple[Query, dict[str, Hits]]:
-    clock, reason = turn.clock, "the vector search passed recall.safety.timeout_ms."
+def _search_by_meaning(state: RecallState, query: Query) -> tuple[Query, dict[str, Hits]]:
+    clock, reason = state.clock, "the vector search passed recall.safety.timeout_ms."
     try:
         with clock.step("embed"):
             texts = [window.text for window in query.windows]
             timeout = clock.remaining * _EMBEDDING_SHARE
-            found = turn.workspace.models.embed(texts, query=True, timeout=timeout)
-            embedded = query.embedded(found, calibration(turn.workspace))
-        with suppress(TimeoutError), turn.workspace.db.until(clock.deadline):
-            return embedded, _search(turn, embedded, _BY_MEANING)
+            found = state.workspace.models.embed(texts, query=True, timeout=timeout)
+            embedded = query.embedded(found, calibration(state.workspace))
+        with suppress(TimeoutError), state.workspace.db.until(clock.deadline):
+            return embedded, _search(state, embedded, _BY_MEANING)
     except ModelError as error:
         reason = str(error)
-    turn.degrade(f"Recalled from words alone: {reason}")
+    state.degrade(f"Recalled from words alone: {reason}")
     return query, {}
 
 
-def _search_again(turn: Turn, query: Query) -> list[Candidate]:
-    return merge(turn, query, _search(turn, query, _BY_WORDS | (_BY_MEANING if query.vectors else {})))
+def _search_again(state: RecallState, query: Query) -> list[Candidate]:
+    return merge(state, query, _search(state, query, _BY_WORDS | (_BY_MEANING if query.vectors else {})))
 
 
-def _search(turn: Turn, query: Query, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
-    weights = stage_weights(turn.settings)
-    limit = max(stages.LIMIT, turn.request.top_k or 0, turn.settings.recall_engine.top_k)
+def _search(state: RecallState, query: Query, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
+    weights = stage_weights(state.settings)
+    limit = max(stages.LIMIT, state.request.top_k or 0, state.settings.recall_engine.top_k)
     found = {}
     for name, stage in chosen.items():
         if weights[name]:
-            with turn.clock.step(name):
-                found[name] = stage(turn.workspace.db, query, turn.request.only, limit)
+            with state.clock.step(name):
+                found[name] = stage(state.workspace.db, query, state.request.filter, limit)
     return found

@@ -16,7 +16,7 @@ class Window(NamedTuple):
     text: str
     analysis: Analysis
     vector: bytes | None = None
-    pointed: bytes | None = None
+    centred: bytes | None = None
     """The vector less what all prompts share, which is the one searched with."""
 
 
@@ -48,12 +48,12 @@ class Query(NamedTuple):
         return [window.vector for window in self.windows if window.vector]
 
     @property
-    def pointed(self) -> list[bytes]:
-        return [window.pointed for window in self.windows if window.pointed]
+    def centred(self) -> list[bytes]:
+        return [window.centred for window in self.windows if window.centred]
 
     def embedded(self, vectors: list[bytes], calibration: Calibration) -> "Query":
         windows = (
-            window._replace(vector=vector, pointed=calibration.pointed(vector, han_share(window.text)))
+            window._replace(vector=vector, centred=calibration.centred(vector, han_share(window.text)))
             for window, vector in zip(self.windows, vectors, strict=True)
         )
         return self._replace(windows=tuple(windows), calibration=calibration)

@@ -30,7 +30,7 @@ class Request(NamedTuple):
     """Replaces the filter that scope, types and the clock would make."""
 
     @property
-    def only(self) -> Filter:
+    def filter(self) -> Filter:
         """The memories that may be recalled."""
         return self.within or Filter(
             asker=self.scope,

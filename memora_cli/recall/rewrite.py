@@ -3,10 +3,10 @@
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError
-from memora_cli.models.gate import Purpose
+from memora_cli.llm.gate import Purpose
 from memora_cli.recall.intent import HISTORY_INTENTS, classify, refers_back
 from memora_cli.recall.query import windows
-from memora_cli.recall.turn import Turn
+from memora_cli.recall.state import RecallState
 from memora_cli.store import log
 from memora_cli.text.periods import Period, find_period
 from memora_cli.text.safe import one_line
@@ -29,45 +29,45 @@ class Rewritten(NamedTuple):
     period: Period | None
 
 
-def rewrite(turn: Turn) -> Rewritten:
+def rewrite(state: RecallState) -> Rewritten:
     """The texts to search for, the prompt's own windows first."""
-    safety, engine = turn.settings.recall.safety, turn.settings.recall_engine
-    texts = windows(turn.request.prompt, safety.max_query_chars, safety.max_query_windows)
+    safety, engine = state.settings.recall.safety, state.settings.recall_engine
+    texts = windows(state.request.prompt, safety.max_query_chars, safety.max_query_windows)
     read = " ".join(texts)
-    recent = _recent_turns(turn) if engine.inject_with_recent_context and refers_back(read) else []
+    recent = _recent_turns(state) if engine.inject_with_recent_context and refers_back(read) else []
     texts += [one_line(text, safety.max_query_chars) for text in recent]
     if not engine.query_rewrite_enabled:
         return Rewritten(texts, classify(read), None)
-    period = find_period(read, turn.request.now)
+    period = find_period(read, state.request.now)
     local = Rewritten(texts, "temporal" if period else classify(read), period)
-    if not read or turn.settings.cost_control.mode != "quality":
+    if not read or state.settings.cost_control.mode != "quality":
         return local
     try:
-        with turn.clock.step("rewrite", counts=not turn.workspace.patient):
-            return _by_llm(turn, local, {"prompt": read, "recent_turns": texts[len(texts) - len(recent) :]})
+        with state.clock.step("rewrite", counts=not state.workspace.waits_for_models):
+            return _by_llm(state, local, {"prompt": read, "recent_turns": texts[len(texts) - len(recent) :]})
     except ModelError as error:
-        turn.downgrades.append(f"LLM rewrite left out: {error}")
+        state.downgrades.append(f"LLM rewrite left out: {error}")
         return local
 
 
-def _recent_turns(turn: Turn) -> list[str]:
+def _recent_turns(state: RecallState) -> list[str]:
     """The session's stored conversation where there is one, and else its logged prompts."""
-    db, session = turn.workspace.db, turn.request.session
+    db, session = state.workspace.db, state.request.session
     if not session:
         return []
     from memora_cli.store import conversations
 
     said = [message.content for message in conversations.last_turns(db, session, _RECENT_TURNS, tools=False)]
     recent = said[-2 * _RECENT_TURNS :] or log.recent_prompts(db, session, _RECENT_TURNS)
-    return [text for text in recent if text.strip() and text != turn.request.prompt]
+    return [text for text in recent if text.strip() and text != state.request.prompt]
 
 
-def _by_llm(turn: Turn, local: Rewritten, data: dict[str, object]) -> Rewritten:
-    now = turn.request.now
-    reply = turn.ask_llm(Purpose.REWRITE, _INSTRUCTIONS, data | {"today": f"{now:%Y-%m-%d}"})
+def _by_llm(state: RecallState, local: Rewritten, data: dict[str, object]) -> Rewritten:
+    now = state.request.now
+    reply = state.ask_llm(Purpose.REWRITE, _INSTRUCTIONS, data | {"today": f"{now:%Y-%m-%d}"})
     if not isinstance(reply, dict) or not isinstance(reply.get("queries"), list):
         raise ModelError("the reply was not the JSON asked for.")
-    longest = turn.settings.recall.safety.max_query_chars
+    longest = state.settings.recall.safety.max_query_chars
     queries = [
         one_line(query, longest) for query in reply["queries"] if isinstance(query, str) and query.strip()
     ]

@@ -6,7 +6,7 @@ from memora_cli.recall.intent import HISTORY_INTENTS
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Routing
 from memora_cli.settings.recall import PRESETS as RANKED
-from memora_cli.settings.recall import Engine
+from memora_cli.settings.recall import EngineSettings
 from memora_cli.settings.schema import Settings
 
 
@@ -97,7 +97,7 @@ def _recommend(
     return "tool_first" if request.tools else "low_cost", f"no reliable match ({confidence:.2f})"
 
 
-def _overridden(preset: Preset, engine: Engine) -> Preset:
+def _overridden(preset: Preset, engine: EngineSettings) -> Preset:
     if not engine.injection_preset_overrides_enabled:
         return preset
     return preset._replace(

@@ -4,11 +4,10 @@ from typing import Any, NamedTuple
 
 from memora_cli.errors import InputError, ModelLate, StoreError
 from memora_cli.memory import Memory, Scope, utc_now
-from memora_cli.recall.clock import Clock
 from memora_cli.recall.pipeline import checked, rank
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate
-from memora_cli.recall.turn import Turn
+from memora_cli.recall.state import Clock, RecallState
 from memora_cli.store import memories
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
@@ -32,15 +31,15 @@ def search(workspace: Workspace, query: str, within: Filter, limit: int) -> list
     if not query.strip():
         raise InputError("a search needs some words. `memora list` takes none.")
     top_k = limit or memories.count(workspace.db, within)
-    turn = Turn(
+    state = RecallState(
         workspace, Request(checked(query), Scope(), utc_now().astimezone(), top_k=top_k, within=within)
     )
-    turn.clock = Clock(_TIMEOUT_MS)
+    state.clock = Clock(_TIMEOUT_MS)
     try:
-        _, candidates = rank(turn)
+        _, candidates = rank(state)
     except (TimeoutError, ModelLate):
         raise StoreError("the search took over a minute. Narrow it with a filter or --limit.") from None
-    for notice in turn.notices:
+    for notice in state.notices:
         workspace.notify(notice)
     return [Match(one.source, one.score) for one in candidates if _matches(one)][:top_k]
 

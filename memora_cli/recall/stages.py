@@ -20,44 +20,46 @@ _URI = re.compile(r"[\w-]+://\S+")
 _CLOSING = ".,;:!?)]}>\"'`，。；：！？）」』”"
 
 
-def exact(db: Database, query: Query, only: Filter, limit: int) -> Hits:
+def exact(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
     """The prompt holds a memory's URI, one of its terms, or an identifier from its text."""
     found: list[tuple[str, Hit]] = []
-    for memory_id, uri in words.with_uris(db, _possible_uris(db, query), only):
+    for memory_id, uri in words.with_uris(db, _possible_uris(db, query), filter):
         found.append((memory_id, Hit(1.0, "uri", (uri,))))
     for window in query.windows:
         phrase = window.analysis.phrase
-        for memory_id, name, label in words.terms_within(db, phrase, only, limit):
+        for memory_id, name, label in words.terms_within(db, phrase, filter, limit):
             found.append((memory_id, Hit(0.98 if name == phrase else 0.84, "term", (label,))))
     identifiers = {token: spelling for token, spelling in query.words.items() if is_identifier(token)}
-    holders = words.search(db, words.frequencies(db, identifiers), only, limit)
+    holders = words.search(db, words.frequencies(db, identifiers), filter, limit)
     indexed = words.indexed(db, holders)
-    for memory_id in filter(indexed.__contains__, holders):
+    for memory_id in (holder for holder in holders if holder in indexed):
         cues = tuple(identifiers[token] for token in identifiers if token in indexed[memory_id].words)
         found.append((memory_id, Hit(0.78, "name", cues)))
     return _best(found, limit)
 
 
-def glossary(db: Database, query: Query, only: Filter, limit: int) -> Hits:
+def glossary(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
     """A memory's term means what the prompt means."""
-    near = [one.memory_id for one in nearest.nearest(db, query.pointed, only, limit, terms=True)]
+    near = [one.memory_id for one in nearest.nearest(db, query.centred, filter, limit, terms=True)]
     terms = {key: meaning.term for key, meaning in meanings(db, query, near).items() if meaning.term}
     return {key: Hit(terms[key].cosine, "term", passage=terms[key].text) for key in near if key in terms}
 
 
-def semantic(db: Database, query: Query, only: Filter, limit: int) -> Hits:
+def semantic(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
     """A memory's gist, question or chunk means what the prompt means."""
     filters = (
-        [only._replace(happened=(query.period.start, query.period.end)), only] if query.period else [only]
+        [filter._replace(happened=(query.period.start, query.period.end)), filter]
+        if query.period
+        else [filter]
     )
-    near = {one.memory_id for within in filters for one in nearest.nearest(db, query.pointed, within, limit)}
+    near = {one.memory_id for within in filters for one in nearest.nearest(db, query.centred, within, limit)}
     best = sorted(((meaning.best, key) for key, meaning in meanings(db, query, near).items()), reverse=True)
     return {key: Hit(view.cosine, view.kind, passage=view.text) for view, key in best}
 
 
-def lexical(db: Database, query: Query, only: Filter, limit: int) -> Hits:
+def lexical(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
     """A memory shares words with the prompt. Its score here is the share of the prompt that it holds."""
-    found = words.search(db, words.frequencies(db, [*query.words, *query.grams]), only, limit)
+    found = words.search(db, words.frequencies(db, [*query.words, *query.grams]), filter, limit)
     shared = overlaps(query, words.indexed(db, found), found)
     return {key: Hit(shared[key].coverage, "text", shared[key].cues) for key in found if key in shared}
 

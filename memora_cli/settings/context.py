@@ -7,7 +7,7 @@ _RECALL = "Recall memories for each prompt."
 _OTHER_SCENE = "The same agent's latest messages in the other scene to add. 0 adds none."
 
 
-class Direct(Section):
+class DirectSettings(Section):
     """Conversations between an agent and one user."""
 
     recent_turns = Key(20, _TURNS, between=(0, 10_000))
@@ -15,7 +15,7 @@ class Direct(Section):
     other_scene_messages = Key(12, _OTHER_SCENE, between=(0, 1000))
 
 
-class Group(Section):
+class GroupSettings(Section):
     """Conversations among several people."""
 
     recent_turns = Key(30, _TURNS, between=(0, 10_000))
@@ -23,7 +23,7 @@ class Group(Section):
     other_scene_messages = Key(12, _OTHER_SCENE, between=(0, 1000))
 
 
-class Context(Section):
+class ContextSettings(Section):
     """The model that a request is compiled for, and what goes into one."""
 
     window_tokens = Key(32_000, "The model's context window.", between=(1, 10_000_000))
@@ -50,8 +50,8 @@ class Context(Section):
         between=(1000, 100_000_000),
     )
     max_tool_rounds = Key(8, "The rounds of tool calls that `ask` serves in one turn.", between=(1, 100))
-    direct = Table(Direct)
-    group = Table(Group)
+    direct = Table(DirectSettings)
+    group = Table(GroupSettings)
 
 
 class Documents(Section):
@@ -66,6 +66,6 @@ class Facts(Section):
     auto_recall = Key(False, "Add matching facts that are valid now to a compiled request.")
 
 
-class Knowledge(Section):
+class KnowledgeSettings(Section):
     documents = Table(Documents)
     facts = Table(Facts)

@@ -3,7 +3,7 @@
 from memora_cli.settings.fields import Key, Section
 
 
-class Extraction(Section):
+class ExtractionSettings(Section):
     """Turning conversations into memories."""
 
     auto = Key(False, "Extract without being asked, every few turns.")

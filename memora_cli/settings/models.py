@@ -21,14 +21,14 @@ class Embedding(Section):
     api_key_env = Key("", "The name of the environment variable that holds the endpoint's key.")
 
 
-class Worker(Section):
+class WorkerSettings(Section):
     """The background process that keeps models loaded between commands."""
 
     enabled = Key(True, "Use the worker. Off by default where the CI variable is set.")
     idle_seconds = Key(900, "The worker leaves after this long without a request.", between=(1, 86_400))
 
 
-class Llm(Section):
+class LlmSettings(Section):
     """An optional OpenAI-compatible chat model."""
 
     base_url = Key("", "The endpoint, such as http://localhost:11434/v1. Empty means no LLM.")

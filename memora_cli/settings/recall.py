@@ -64,7 +64,7 @@ class Similarity(Section):
     threshold = Key(0.65, "The floor. Unrelated texts reach 0.70 with the default model.", between=_UNIT)
 
 
-class Recall(Section):
+class RecallSettings(Section):
     display = Table(Display)
     safety = Table(Safety)
     weights = Table(Weights)
@@ -74,7 +74,7 @@ class Recall(Section):
     similarity = Table(Similarity)
 
 
-class Engine(Section):
+class EngineSettings(Section):
     """Query rewriting, chains, and how much is injected. `memora tier set` writes most of these."""
 
     top_k = Key(5, "Candidates that go to selection, at least the preset's. 0 shows none.", between=(0, 100))
@@ -125,7 +125,7 @@ class Reranker(Section):
     timeout_ms = Key(5000, "How long recall waits for the cross-encoder.", between=(1, 600_000))
 
 
-class Graph(Section):
+class GraphSettings(Section):
     """Memories that share a term, topic or participant, or that are linked."""
 
     enabled = Key(True, "Let strong matches lend evidence to their neighbours.")
@@ -133,7 +133,7 @@ class Graph(Section):
     second_hop_weight = Key(0.4, "What a neighbour's neighbour gets. A neighbour gets 0.7.", between=_UNIT)
 
 
-class Scope(Section):
+class ScopeSettings(Section):
     """Who is asking, unless a flag says otherwise."""
 
     agent = Key("", "Also recall the memories of this agent.")

@@ -3,31 +3,39 @@
 from collections.abc import Mapping
 
 from memora_cli.errors import SettingsError
-from memora_cli.settings.context import Context, Knowledge
+from memora_cli.settings.context import ContextSettings, KnowledgeSettings
 from memora_cli.settings.fields import Section, Table, Value
-from memora_cli.settings.learning import Evolution, Extraction, TopicSegmentation
-from memora_cli.settings.models import CostControl, Embedding, Llm, Worker
-from memora_cli.settings.recall import PRESETS, Engine, Graph, Log, Recall, Reranker, Scope
+from memora_cli.settings.learning import Evolution, ExtractionSettings, TopicSegmentation
+from memora_cli.settings.models import CostControl, Embedding, LlmSettings, WorkerSettings
+from memora_cli.settings.recall import (
+    PRESETS,
+    EngineSettings,
+    GraphSettings,
+    Log,
+    RecallSettings,
+    Reranker,
+    ScopeSettings,
+)
 
 
 class Settings(Section):
     """The settings in force: `settings.recall.display.style`, or `settings["recall.display.style"]`."""
 
-    scope = Table(Scope)
-    recall = Table(Recall)
-    recall_engine = Table(Engine)
+    scope = Table(ScopeSettings)
+    recall = Table(RecallSettings)
+    recall_engine = Table(EngineSettings)
     reranker = Table(Reranker)
-    graph_memory = Table(Graph)
+    graph_memory = Table(GraphSettings)
     log = Table(Log)
     embedding = Table(Embedding)
-    worker = Table(Worker)
-    llm = Table(Llm)
+    worker = Table(WorkerSettings)
+    llm = Table(LlmSettings)
     cost_control = Table(CostControl)
-    extraction = Table(Extraction)
+    extraction = Table(ExtractionSettings)
     topic_segmentation = Table(TopicSegmentation)
     memory_evolution = Table(Evolution)
-    context = Table(Context)
-    knowledge = Table(Knowledge)
+    context = Table(ContextSettings)
+    knowledge = Table(KnowledgeSettings)
 
     def __getitem__(self, key: str) -> Value:
         default: Value = KEYS[known(key)].default
@@ -67,7 +75,7 @@ def parse(key: str, raw: object) -> Value:
     return KEYS[known(key)].parse(key, raw)
 
 
-def _check_hybrid_range(engine: Engine) -> None:
+def _check_hybrid_range(engine: EngineSettings) -> None:
     low, base, high = presets = (
         engine.injection_hybrid_min_preset,
         engine.injection_hybrid_base_preset,

@@ -56,7 +56,7 @@ class Message(NamedTuple):
         return self.role is not Role.TOOL and not self.tool_calls and bool(self.content)
 
 
-class Overview(NamedTuple):
+class ConversationSummary(NamedTuple):
     conversation: Conversation
     messages: int
     pending: int
@@ -84,7 +84,9 @@ def get(db: Database, conversation_id: str) -> Conversation:
     raise NotFound(f"there is no conversation {conversation_id}. `memora conversation list` shows them.")
 
 
-def overviews(db: Database, owner: Scope, scene: Scene | None = None, limit: int = 0) -> list[Overview]:
+def overviews(
+    db: Database, owner: Scope, scene: Scene | None = None, limit: int = 0
+) -> list[ConversationSummary]:
     """The conversations that carry each part set here, the latest first. A limit of 0 means all."""
     rows = db.rows(
         f"""SELECT {_COLUMNS}, count(m.key), ifnull(sum(m.pending), 0), max(m.at)
@@ -95,7 +97,7 @@ def overviews(db: Database, owner: Scope, scene: Scene | None = None, limit: int
         (*owner, scene and scene.value, limit or -1),
     )
     return [
-        Overview(_conversation(tuple(row)), messages, pending, at and datetime.fromisoformat(at))
+        ConversationSummary(_conversation(tuple(row)), messages, pending, at and datetime.fromisoformat(at))
         for *row, messages, pending, at in rows
     ]
 

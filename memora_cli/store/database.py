@@ -10,8 +10,8 @@ from typing import Any
 import apsw
 
 from memora_cli.errors import StoreError
+from memora_cli.files import create_private
 from memora_cli.store.connection import connect, explained, version_of
-from memora_cli.store.drafts import create_private
 from memora_cli.store.migrations import MIGRATIONS, migrate
 
 Parameters = Sequence[Any] | Mapping[str, Any]

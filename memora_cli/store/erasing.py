@@ -15,7 +15,7 @@ _TELLING_BYTES = 12
 _READER_WAIT_MS = 3000
 
 
-class Passages:
+class Quotations:
     """Tells whether a text quotes any of many, in one pass over it."""
 
     def __init__(self, passages: Iterable[str]) -> None:
@@ -53,7 +53,7 @@ def sweep(db: Database) -> bool:
 
 
 def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
-    passages = Passages(passage for state in states for passage in _passages(state))
+    passages = Quotations(passage for state in states for passage in _passages(state))
     prompts = db.stream("SELECT key, prompt FROM recalls WHERE prompt IS NOT NULL")
     quoting = {key for key, prompt in prompts if passages.found_in(prompt)}
     traces = ((key, log.unpacked(trace)) for key, trace in db.stream("SELECT recall, trace FROM traces"))

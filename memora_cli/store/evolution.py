@@ -98,10 +98,10 @@ def relations_of(db: Database, memory_ids: Iterable[str]) -> list[Relation]:
     return _relations(db, f"r.source IN {keys} OR r.target IN {keys}", (json_list(memory_ids),))
 
 
-def in_force(db: Database, memory_ids: Iterable[str], only: Filter) -> list[Relation]:
+def in_force(db: Database, memory_ids: Iterable[str], filter: Filter) -> list[Relation]:
     """The accepted relations of these memories, where the filter lets both ends through."""
     keys = _KEYS.format(":ids")
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     return _relations(
         db,
         f"""(r.source IN {keys} OR r.target IN {keys}) AND r.state = 'accepted'

@@ -29,17 +29,17 @@ def unlink(db: Database, one_id: str, other_id: str) -> bool:
     return db.run(f"DELETE FROM links WHERE source IN {ends} AND target IN {ends}", (one_id, other_id)) > 0
 
 
-def links_from(db: Database, memory_id: str, only: Filter) -> list[tuple[str, str]]:
+def links_from(db: Database, memory_id: str, filter: Filter) -> list[tuple[str, str]]:
     """The kind of each link and the URI that it leads to, sorted."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     sql = f"""SELECT DISTINCT kind, m.uri FROM links JOIN memories AS m ON m.key = target
         WHERE source = {_KEY.format(":id")} AND {condition} ORDER BY 1, 2"""
     return [(kind, uri) for kind, uri in db.rows(sql, parameters | {"id": memory_id})]
 
 
-def edges(db: Database, memory_id: str, only: Filter, most_shared: int) -> list[Edge]:
+def edges(db: Database, memory_id: str, filter: Filter, most_shared: int) -> list[Edge]:
     """A memory's neighbours. A name that more than `most_shared` memories carry leads nowhere."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     parameters |= {"key": db.value("SELECT " + _KEY.format("?"), (memory_id,)), "most": most_shared}
     found = [
         Edge(*row)
@@ -62,9 +62,9 @@ def edges(db: Database, memory_id: str, only: Filter, most_shared: int) -> list[
     return found
 
 
-def adjacent(db: Database, memory_id: str, only: Filter, steps: int) -> list[str]:
+def adjacent(db: Database, memory_id: str, filter: Filter, steps: int) -> list[str]:
     """The memories stored next after one in its conversation or, for negative steps, just before it."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     side, order = (">", "ASC") if steps > 0 else ("<", "DESC")
     rows = db.rows(
         f"""SELECT m.id FROM memories AS own CROSS JOIN memories AS m INDEXED BY memories_by_conversation

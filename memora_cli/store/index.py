@@ -22,7 +22,7 @@ class Node(NamedTuple):
     label: str
 
 
-class Entry(NamedTuple):
+class IndexEntry(NamedTuple):
     """All that the indexes hold for one memory."""
 
     views: list[View]
@@ -33,7 +33,7 @@ class Entry(NamedTuple):
     nodes: list[Node]
 
 
-def put(db: Database, memory_id: str, entry: Entry, vectors: Mapping[str, bytes]) -> None:
+def put(db: Database, memory_id: str, entry: IndexEntry, vectors: Mapping[str, bytes]) -> None:
     """Replace a memory's entry. A view whose text is not among `vectors` waits for its vector."""
     key = db.value("SELECT key FROM memories WHERE id = ?", (memory_id,))
     db.run("DELETE FROM views WHERE memory = ?", (key,))

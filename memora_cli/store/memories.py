@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Iterable, Iterator
-from typing import Any
+from datetime import datetime
+from typing import Any, Literal
 
 from memora_cli.errors import Conflict, NotFound
 from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, iso, utc_now
@@ -68,15 +69,15 @@ def resolve(db: Database, name: str, asker: Scope, collection: Collection = Coll
     return named[0]
 
 
-def matching(db: Database, only: Filter, *, order: str = "newest", limit: int = 0) -> Iterator[Memory]:
+def matching(db: Database, filter: Filter, *, order: str = "newest", limit: int = 0) -> Iterator[Memory]:
     """Stream what the filter lets through. A limit of 0 means all."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     sql = f"{_SELECT} WHERE {condition} ORDER BY {_ORDERS[order]} LIMIT :limit"
     return map(_memory, db.stream(sql, parameters | {"limit": limit or -1}))
 
 
-def count(db: Database, only: Filter) -> int:
-    condition, parameters = only.sql()
+def count(db: Database, filter: Filter) -> int:
+    condition, parameters = filter.sql()
     return int(db.value(f"SELECT count(*) FROM memories AS m WHERE {condition}", parameters))
 
 
@@ -127,3 +128,46 @@ def _memory(row: Row) -> Memory:
     record: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True))
     record |= {name: json.loads(record[name]) for name in LIST_FIELDS}
     return Memory.from_json(record | {"collection": Collection(record["collection"])})
+
+
+def count_by(db: Database, column: Literal["type", "status"], filter: Filter) -> dict[str, int]:
+    condition, parameters = filter.sql()
+    sql = f"SELECT m.{column}, count(*) FROM memories AS m WHERE {condition} GROUP BY 1"
+    return dict(db.rows(sql, parameters))
+
+
+def earliest(db: Database, filter: Filter) -> str | None:
+    """When the oldest of these memories was created."""
+    condition, parameters = filter.sql()
+    first: str | None = db.value(f"SELECT min(m.created_at) FROM memories AS m WHERE {condition}", parameters)
+    return first
+
+
+def name_of(db: Database, memory_id: str, uri: str) -> str:
+    """Return the name that works from any folder: the URI, or the id where the URI is shared."""
+    return uri if holders(db, uri) == 1 else memory_id
+
+
+def holders(db: Database, uri: str) -> int:
+    """How many memories have this URI, each in a scope of its own."""
+    return int(db.value("SELECT count(*) FROM memories WHERE uri = ? AND collection = 'memories'", (uri,)))
+
+
+_NEWEST = "ORDER BY m.event_at DESC, m.key DESC LIMIT 1"
+
+
+def last_event(db: Database, filter: Filter, now: datetime) -> Memory | None:
+    """The latest event that has happened by now."""
+    return _newest(db, filter, "m.event_at <= :now", now=iso(now))
+
+
+def event_before(db: Database, filter: Filter, event: Memory) -> Memory | None:
+    """Of events at the same time, the one stored first happened first."""
+    earlier = "(m.event_at, m.key) < (SELECT event_at, key FROM memories WHERE id = :id)"
+    return _newest(db, filter, earlier, id=event.id)
+
+
+def _newest(db: Database, filter: Filter, bound: str, **values: str) -> Memory | None:
+    condition, parameters = filter.sql()
+    found = where(db, f"m.event_at IS NOT NULL AND {bound} AND {condition} {_NEWEST}", parameters | values)
+    return found[0] if found else None

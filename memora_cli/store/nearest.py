@@ -31,19 +31,19 @@ class Compared(NamedTuple):
 def nearest(
     db: Database,
     vectors: Sequence[bytes],
-    only: Filter,
+    filter: Filter,
     limit: int,
     *,
     terms: bool = False,
     exact: bool = False,
 ) -> list[Near]:
     """The memories closest to any of the vectors, each by its best view: among terms, or among the others."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)} | {"limit": limit}
     kind = "v.kind = 'term'" if terms else "v.kind != 'term'"
     if not exact and (centre := sketches.centre(db)):
         size = max(_SHORTLIST * isqrt(db.value("SELECT ifnull(max(key), 0) FROM views")), 4 * limit)
-        keys = _shortlist(db, [_sketch(db, vector, centre) for vector in vectors], only, terms, size)
+        keys = _shortlist(db, [_sketch(db, vector, centre) for vector in vectors], filter, terms, size)
         views = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
         parameters["keys"] = json_list(sorted(keys))
     else:
@@ -74,9 +74,9 @@ def compare(db: Database, vectors: Sequence[bytes], memory_ids: Iterable[str]) -
     return [Compared(memory_id, kind, text, cosines) for memory_id, kind, text, *cosines in rows]
 
 
-def _shortlist(db: Database, asked: Sequence[bytes], only: Filter, terms: bool, size: int) -> list[int]:
+def _shortlist(db: Database, asked: Sequence[bytes], filter: Filter, terms: bool, size: int) -> list[int]:
     """Testing the filter costs more than comparing bits, so it goes first only if it hides much."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     parameters |= {f"bits{at}": bits for at, bits in enumerate(asked)} | {"size": size}
     index, kind = ("term_sketches", "v.kind = 'term'") if terms else ("views_sketches", "v.kind != 'term'")
     distance = _least(

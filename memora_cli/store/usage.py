@@ -8,7 +8,7 @@ from memora_cli.memory import Scope, iso
 from memora_cli.store.database import Database, Row, json_list
 
 
-class Period(NamedTuple):
+class LogFilter(NamedTuple):
     """Which recalls a figure is about. A condition that is left unset holds for all."""
 
     since: datetime | None = None
@@ -84,7 +84,7 @@ _USED = "(SELECT count(*) FROM shown WHERE recall = r.key AND used_at IS NOT NUL
 _IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
 
 
-def load(db: Database, period: Period) -> Load:
+def load(db: Database, period: LogFilter) -> Load:
     sql = """SELECT count(*), ifnull(sum(merged), 0), count(*) FILTER (WHERE outcome = 'skipped'),
         count(*) FILTER (WHERE outcome = 'degraded'), ifnull(sum(llm_calls), 0),
         round(percentile(elapsed_ms, 50), 1), round(percentile(elapsed_ms, 95), 1)
@@ -92,18 +92,18 @@ def load(db: Database, period: Period) -> Load:
     return Load(*_rows(db, sql, period)[0])
 
 
-def queries(db: Database, period: Period) -> list[tuple[str, str, int]]:
+def queries(db: Database, period: LogFilter) -> list[tuple[str, str, int]]:
     """The number of recalls for each channel and preset."""
     return _rows(db, "SELECT channel, preset, count(*) FROM recalls AS r WHERE {} GROUP BY 1, 2", period)
 
 
-def changes(db: Database, period: Period) -> dict[tuple[str, str], int]:
+def changes(db: Database, period: LogFilter) -> dict[tuple[str, str], int]:
     """By channel and kind: created, updated or deleted."""
     sql = "SELECT channel, kind, count(*) FROM changes AS r WHERE {} GROUP BY 1, 2"
     return {(channel, kind): number for channel, kind, number in _rows(db, sql, period)}
 
 
-def scores(db: Database, period: Period) -> dict[str, Scores]:
+def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
     """By channel. SQLite's `percentile` interpolates linearly."""
     sql = f"""SELECT r.channel, count(*), count(s.used_at),
         percentile(s.score, 25) FILTER (WHERE s.used_at IS NOT NULL),
@@ -119,14 +119,16 @@ def measured(db: Database) -> list[str]:
     return [channel for (channel,) in db.rows(sql)]
 
 
-def days(db: Database, period: Period) -> list[Day]:
+def days(db: Database, period: LogFilter) -> list[Day]:
     """The local days that had a recall."""
     sql = f"""SELECT date(r.at, 'localtime'), count(*), sum(r.shown), sum({_USED})
         FROM recalls AS r WHERE {{}} GROUP BY 1 ORDER BY 1"""
     return [Day(*row) for row in _rows(db, sql, period)]
 
 
-def spread(db: Database, period: Period, channels: Iterable[str], steps: int) -> dict[int, tuple[int, int]]:
+def spread(
+    db: Database, period: LogFilter, channels: Iterable[str], steps: int
+) -> dict[int, tuple[int, int]]:
     """The used and the ignored in each of `steps` equal bands of score, by the band's number."""
     sql = f"""SELECT min(CAST(s.score * :steps + 1e-9 AS INTEGER), :steps - 1),
         count(s.used_at), sum(s.used_at IS NULL) FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1"""
@@ -134,7 +136,7 @@ def spread(db: Database, period: Period, channels: Iterable[str], steps: int) ->
     return {band: (used, ignored) for band, used, ignored in rows}
 
 
-def tallies(db: Database, period: Period, channels: Iterable[str]) -> list[Tally]:
+def tallies(db: Database, period: LogFilter, channels: Iterable[str]) -> list[Tally]:
     """For each memory that still exists."""
     sql = f"""SELECT m.id, m.uri, t.shown, t.used FROM (
             SELECT s.memory_id, count(*) AS shown, count(s.used_at) AS used
@@ -151,7 +153,7 @@ def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int
     return dict(db.rows(sql, {"channels": json_list(channels)}))
 
 
-def never_shown(db: Database, period: Period, now: datetime) -> list[tuple[str, str]]:
+def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[str, str]]:
     """The id and URI of the memories that could have shown and didn't, most important and oldest first."""
     sql = f"""SELECT m.id, m.uri FROM memories AS m
         WHERE m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
@@ -161,18 +163,18 @@ def never_shown(db: Database, period: Period, now: datetime) -> list[tuple[str, 
     return _rows(db, sql, period, now=iso(now), asker=period.agent, place=period.project)
 
 
-def earliest(db: Database, period: Period) -> str | None:
+def earliest(db: Database, period: LogFilter) -> str | None:
     first: str | None = _rows(db, "SELECT min(r.at) FROM recalls AS r WHERE {}", period)[0][0]
     return first
 
 
-def last_to_show(db: Database, period: Period) -> str | None:
+def last_to_show(db: Database, period: LogFilter) -> str | None:
     """The query id of the newest recall that showed something."""
     sql = "SELECT query_id FROM recalls AS r WHERE {} AND shown ORDER BY r.at DESC, r.key DESC LIMIT 1"
     return next((query_id for (query_id,) in _rows(db, sql, period)), None)
 
 
-def past(db: Database, period: Period, limit: int, offset: int = 0) -> list[Past]:
+def past(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[Past]:
     """Newest first. A limit of 0 means all."""
     columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in Past._fields)
     sql = f"""SELECT {columns} FROM recalls AS r WHERE {{}}
@@ -180,7 +182,7 @@ def past(db: Database, period: Period, limit: int, offset: int = 0) -> list[Past
     return [Past(*row) for row in _rows(db, sql, period, limit=limit or -1, offset=offset)]
 
 
-def uses(db: Database, period: Period) -> Iterator[tuple[str, Scope, str]]:
+def uses(db: Database, period: LogFilter) -> Iterator[tuple[str, Scope, str]]:
     """The prompt and scope of each use, newest first, with the URI that the memory has today."""
     sql = f"""SELECT r.prompt, r.agent, r.user, r.project, m.uri
         FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
@@ -189,7 +191,7 @@ def uses(db: Database, period: Period) -> Iterator[tuple[str, Scope, str]]:
     return ((prompt, Scope(*scope), uri) for prompt, *scope, uri in _rows(db, sql, period))
 
 
-def _rows(db: Database, sql: str, period: Period, **more: Any) -> list[Row]:
+def _rows(db: Database, sql: str, period: LogFilter, **more: Any) -> list[Row]:
     """Run a query whose `{}` stands for the period's condition."""
     condition, parameters = period.sql()
     return db.rows(sql.format(condition), parameters | more)

@@ -19,21 +19,21 @@ class Indexed(NamedTuple):
     heading: list[str]
 
 
-def search(db: Database, held_by: Mapping[str, int], only: Filter, limit: int) -> list[str]:
+def search(db: Database, held_by: Mapping[str, int], filter: Filter, limit: int) -> list[str]:
     """The ids of the memories that hold any of the tokens, best first. `held_by` is from `frequencies`."""
     tokens = sorted(held_by, key=lambda token: (held_by[token], token))
     postings = accumulate(held_by[token] for token in tokens)
     rarest = tokens[: max(1, sum(total <= _POSTINGS for total in postings))]
-    found = _search(db, rarest, only, limit) if tokens else []
+    found = _search(db, rarest, filter, limit) if tokens else []
     if rarest != tokens and len(found) < min(limit, held_by[rarest[-1]]):
-        return _search(db, tokens, only, limit)  # the filter hides much, so what it leaves is quick to rank
+        return _search(db, tokens, filter, limit)  # the filter hides much, so what it leaves is quick to rank
     return found
 
 
-def _search(db: Database, tokens: Iterable[str], only: Filter, limit: int) -> list[str]:
+def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int) -> list[str]:
     # Inside quotes FTS5 reads no operators, and a token holds no quote.
     expression = " OR ".join(f'"{token}"' for token in tokens)
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     rows = db.rows(
         f"""SELECT m.id FROM words CROSS JOIN memories AS m ON m.key = words.rowid
         WHERE words MATCH :expression AND {condition} ORDER BY bm25(words, 1.0, 0.3), m.key LIMIT :limit""",
@@ -62,9 +62,9 @@ def total(db: Database) -> int:
     return int(db.value("SELECT count(*) FROM memories"))
 
 
-def terms_within(db: Database, phrase: str, only: Filter, limit: int) -> list[tuple[str, str, str]]:
+def terms_within(db: Database, phrase: str, filter: Filter, limit: int) -> list[tuple[str, str, str]]:
     """The memory, name and label of each term that is part of a phrase, longest first."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     return db.rows(
         f"""SELECT m.id, n.name, n.label FROM json_each(:units) AS unit
         CROSS JOIN nodes AS n ON n.name >= unit.value AND n.name < unit.value || '!'
@@ -75,9 +75,9 @@ def terms_within(db: Database, phrase: str, only: Filter, limit: int) -> list[tu
     )
 
 
-def with_uris(db: Database, uris: Iterable[str], only: Filter) -> list[tuple[str, str]]:
+def with_uris(db: Database, uris: Iterable[str], filter: Filter) -> list[tuple[str, str]]:
     """The id and URI of the memories that have any of these URIs."""
-    condition, parameters = only.sql()
+    condition, parameters = filter.sql()
     return db.rows(
         f"""SELECT m.id, m.uri FROM memories AS m
         WHERE m.uri IN (SELECT value FROM json_each(:uris)) AND {condition}""",

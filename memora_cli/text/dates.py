@@ -5,7 +5,6 @@ import unicodedata
 from datetime import UTC, datetime, timedelta
 
 from memora_cli.errors import InputError
-from memora_cli.text.months import MONTHS
 
 _LONGEST = 80
 _WEEKDAY = r"\b(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?|\(?(?:星期|周|週)[一二三四五六日天]\)?"
@@ -107,3 +106,11 @@ def _month_first(first: int, second: int, *, dotted: bool, spelled: str, year: s
         f'"{spelled}" could have its day or its month first. '
         f"Write {year}-{second:02}-{first:02} or {year}-{first:02}-{second:02}."
     )
+
+
+_NAMES = "january february march april may june july august september october november december"
+
+MONTHS = {
+    spelling: number for number, name in enumerate(_NAMES.split(), 1) for spelling in (name, name[:3])
+} | {"sept": 9}
+"""Each month's number by its lower-case name or abbreviation."""

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from memora_cli.text.months import MONTHS
+from memora_cli.text.dates import MONTHS
 
 
 class Period(NamedTuple):

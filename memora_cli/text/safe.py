@@ -17,6 +17,11 @@ def printable(text: str) -> str:
     return _CONTROL.sub(lambda match: ascii(match.group())[1:-1], text.replace("\r\n", "\n"))
 
 
+def encodable(text: str) -> str:
+    """Replace the lone surrogates and NULs that JSON and arguments can carry. Call it where text enters."""
+    return text.encode(errors="replace").decode().replace("\0", " ")
+
+
 def one_line(text: str, limit: int | None = None) -> str:
     """Collapse white space, and end with an ellipsis where the text is longer than `limit`."""
     line = " ".join(text.split())

@@ -1,0 +1,198 @@
+"""The page that `memora analytics` prints."""
+
+from collections.abc import Sequence
+from datetime import date, datetime
+from typing import TYPE_CHECKING
+
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import MISSING, Cell, Column, bar, figure, sparkline
+from memora_cli.text.safe import count, one_line
+
+if TYPE_CHECKING:
+    from memora_cli.analytics.report import Channel, Figures, Report
+    from memora_cli.store.usage import Past, Tally
+
+_HOW_TO_FILL = (
+    "Every `memora recall` is logged, and so is each prompt of an agent after `memora agent connect`. "
+    "When a shown memory helps, `memora use QUERY_ID URI` counts it."
+)
+
+_CHANNEL_COLUMNS = [
+    "Shown",
+    "Used",
+    "Created",
+    "Updated",
+    "Deleted",
+    "Used\np25",
+    "Unused\np75",
+    "Separation",
+]
+_SPARKLINE_CELLS = 45
+_BAR_CELLS = 24
+
+
+def print_report(report: "Report", *, filtered: bool) -> None:
+    if not report.queries and not (report.previous and report.previous.queries):
+        print_nothing_logged(f" from {_span(report)}", filtered=filtered)
+        return
+    _totals(report)
+    _channels(report)
+    if report.queries:
+        _days(report)
+        _histogram(report)
+        _memories(report)
+        terminal.heading("Recent queries", "more: memora analytics queries")
+        print_queries(report.recent)
+        _advice(report)
+
+
+def print_nothing_logged(when: str = "", *, filtered: bool) -> None:
+    terminal.paragraph(
+        f"No recall{when} passes these filters. `memora analytics queries` lists every recall."
+        if filtered
+        else f"No recall was logged{when}. {_HOW_TO_FILL}"
+    )
+
+
+def print_queries(queries: Sequence["Past"]) -> None:
+    numbers = [Column(name, right=True) for name in ("ms", "Shown", "Used")]
+    terminal.table(
+        ["Query", "When", "Channel", *numbers, Column("Prompt", share=1)],
+        [
+            [
+                (one.query_id[:8], "dim"),
+                f"{datetime.fromisoformat(one.at).astimezone():%m-%d %H:%M}",
+                one.channel,
+                f"{one.elapsed_ms:.0f}",
+                ("skip", "yellow") if one.outcome == "skipped" else str(one.shown),
+                str(one.used),
+                ("(not kept)", "dim") if one.prompt is None else one_line(one.prompt, 48),
+            ]
+            for one in queries
+        ],
+        gap=1,
+    )
+
+
+def print_tallies(tallies: Sequence["Tally"]) -> None:
+    terminal.table(
+        [Column("Shown", right=True), Column("Used", right=True), Column("Memory", share=1)],
+        [(figure(one.shown), figure(one.used), one.uri) for one in tallies],
+    )
+
+
+def _span(figures: "Figures") -> str:
+    return " to ".join(f"{end.astimezone():%Y-%m-%d}" for end in (figures.since, figures.until) if end)
+
+
+def _totals(report: "Report") -> None:
+    terminal.heading("Recall", _span(report), first=True)
+    periods = [report, report.previous] if report.previous else [report]
+    columns = [_column(figures) for figures in periods]
+    if not report.previous:
+        terminal.pairs(columns[0].items())
+        return
+    terminal.table(
+        ["", Column("This period", share=1), Column(f"Before: {_span(report.previous)}", share=1)],
+        [[(label, "dim"), *(column[label] for column in columns)] for label in columns[0]],
+    )
+
+
+def _column(figures: "Figures") -> dict[str, str]:
+    shown, used = figure(figures.shown), figure(figures.used)
+    latency = (
+        f"p50 {figure(figures.latency_p50_ms, '.0f')} ms, p95 {figure(figures.latency_p95_ms, '.0f')} ms"
+    )
+    return {
+        "Queries": figure(figures.queries),
+        "Merged": figure(figures.merged),
+        "Shown": f"{shown} ({figures.shown / figures.queries:.1f} a query)" if figures.queries else shown,
+        "Used": f"{used} ({figures.used / figures.shown:.0%} of shown)" if figures.shown else used,
+        "Latency": latency if figures.queries else MISSING,
+        "Skipped": figure(figures.skipped),
+        "Degraded": figure(figures.degraded),
+        "Presets": ", ".join(f"{name} {number:,}" for name, number in figures.presets.items()) or MISSING,
+        "LLM calls": figure(figures.llm_calls),
+    }
+
+
+def _channels(report: "Report") -> None:
+    before = {one.channel: one for one in report.previous.channels} if report.previous else {}
+    rows: list[list[Cell]] = []
+    for channel in report.channels:
+        rows.append([channel.channel, *_channel_cells(channel)])
+        if earlier := before.pop(channel.channel, None):
+            rows.append([(cell, "dim") for cell in ("  before", *_channel_cells(earlier))])
+    rows += [
+        [(cell, "dim") for cell in (f"{name} before", *_channel_cells(one))] for name, one in before.items()
+    ]
+    terminal.heading("Channels")
+    terminal.table(
+        [Column("Channel", share=1), *(Column(name, right=True) for name in _CHANNEL_COLUMNS)], rows, gap=1
+    )
+
+
+def _channel_cells(channel: "Channel") -> list[str]:
+    counts = channel.shown, channel.used, channel.created, channel.updated, channel.deleted
+    verdict = figure(channel.separation, "+.2f")
+    if channel.status != "measured" and channel.queries:
+        verdict = channel.status.replace("_", " ")
+    return [*map(figure, counts), figure(channel.used_p25, ".2f"), figure(channel.unused_p75, ".2f"), verdict]
+
+
+def _days(report: "Report") -> None:
+    assert report.since and report.until
+    first = report.since.astimezone().date()
+    days = (report.until.astimezone().date() - first).days + 1
+    step = -(-days // _SPARKLINE_CELLS)
+    terminal.heading("By day" if step == 1 else f"By {step} days", "oldest first")
+    rows: list[tuple[str, Cell]] = []
+    for name in ("queries", "shown", "used"):
+        cells = [0] * -(-days // step)
+        for day in report.daily:
+            cells[(date.fromisoformat(day.date) - first).days // step] += getattr(day, name)
+        rows.append((name.title(), [(sparkline(cells), "cyan"), (f"  up to {max(cells):,}", "dim")]))
+    terminal.pairs(rows)
+
+
+def _histogram(report: "Report") -> None:
+    bands = report.histogram
+    if not bands:
+        return
+    most = max(max(band.used, band.ignored) for band in bands)
+    rows: list[list[Cell]] = [
+        [
+            f"{band.score:.2f}+",
+            figure(band.used),
+            (bar(band.used, most, _BAR_CELLS), "green"),
+            figure(band.ignored),
+            (bar(band.ignored, most, _BAR_CELLS, "░"), "yellow"),
+        ]
+        for band in reversed(bands)
+    ]
+    above = sum(band.reaches(report.threshold) for band in bands)
+    rows.insert(above, [(f"{report.threshold:.2f} ", "bold"), "", ("── threshold ──", "bold"), "", ""])
+    terminal.heading("Scores", "on channels that report use")
+    terminal.table(["Score", Column("Used", right=True), "", Column("Ignored", right=True), ""], rows, gap=1)
+
+
+def _memories(report: "Report") -> None:
+    if report.noisiest:
+        terminal.heading("Noisiest memories")
+        print_tallies(report.noisiest)
+    if report.never_shown:
+        terminal.heading("Never shown", f"{count(report.never_shown_total, 'memory')}, most important first")
+        for memory in report.never_shown:
+            terminal.say(memory.uri)
+
+
+def _advice(report: "Report") -> None:
+    terminal.heading("Advice", "change one thing, then look again with --compare" if report.advice else "")
+    for number, advice in enumerate(report.advice, 1):
+        terminal.table(["", Column("", share=1)], [(f"{number}.", advice.text)], gap=1)
+        terminal.say("   ", (advice.command, "bold"))
+    if not report.advice:
+        judged = any(channel.status == "measured" for channel in report.channels)
+        terminal.say(
+            f"Nothing calls for a change{'' if judged else ', but there are too few uses to judge noise'}."
+        )

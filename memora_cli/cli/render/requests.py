@@ -1,0 +1,161 @@
+"""Printing a compiled request, its preview and its manifest."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Cell, Column, Part
+from memora_cli.text.safe import count
+
+if TYPE_CHECKING:
+    from memora_cli.context.arrange import Preview
+    from memora_cli.context.manifest import Entry, Manifest
+
+_BAR_CELLS = 30
+_VERDICT_STYLES = {"selected": "green", "empty": "dim", "budget_exceeded": "red"}
+_ROLE_STYLES = {"system": "magenta", "user": "cyan", "assistant": "green", "tool": "yellow"}
+_BUDGET_SOURCES = {
+    "window": "the window less the output reserve",
+    "conversation": "the conversation's limit",
+    "overflow": "lowered after the provider refused more",
+}
+
+
+def version_name(version: int | None) -> str:
+    return "the draft" if version is None else f"version {version}" if version else "the built-in default"
+
+
+def summary(manifest: "Manifest") -> str:
+    """One line that says how full a request is, and what it lacks."""
+    dropped = {
+        f"{one.source if one.name in ('extra', 'tool') else one.name} ({_in_words(one.verdict)})": None
+        for one in manifest.regions
+        if one.verdict not in ("selected", "empty")
+    }
+    sentences = [f"Manifest {manifest.id}: about {manifest.tokens:,} of {manifest.budget:,} tokens."]
+    if dropped:
+        sentences.append(f"Left out: {', '.join(dropped)}.")
+    if manifest.delivery.reason:
+        sentences.append(f"Delivery is {manifest.delivery.resolved}, since {manifest.delivery.reason}.")
+    return " ".join(sentences)
+
+
+def print_messages(messages: Sequence[Mapping[str, Any]]) -> None:
+    for message in messages:
+        terminal.say((message["role"], f"bold {_ROLE_STYLES[message['role']]}"))
+        content = message["content"]
+        lines = [content] if isinstance(content, str) else [part.get("text", "[image]") for part in content]
+        functions = [call["function"] for call in message.get("tool_calls", ())]
+        lines += [f"→ {function['name']} {function['arguments']}" for function in functions]
+        terminal.paragraph("\n".join(filter(None, lines)), indent=2)
+
+
+def print_preview(preview: "Preview") -> None:
+    print_messages(preview.messages)
+    terminal.say()
+    memories = "\n".join(f"{one['score']:.2f}  {one['uri']}" for one in preview.memories)
+    terminal.pairs(
+        [
+            ("Memories", memories or "none"),
+            ("Tokens", _bar(preview.estimated_tokens, preview.budget)),
+            ("Compression", "applied" if preview.compression_applied else "none"),
+        ]
+    )
+
+
+def print_manifest(manifest: "Manifest") -> None:
+    delivery = manifest.delivery
+    owner = {"agent": manifest.agent, "user": manifest.user, "project": manifest.project}
+    hits = [f"{name} {number}" for name, number in manifest.hits._asdict().items() if number]
+    downgrade = f", not {delivery.configured}: {delivery.reason}" if delivery.reason else ""
+    terminal.heading(f"Manifest {manifest.id}", f"{manifest.at.astimezone():%Y-%m-%d %H:%M}", first=True)
+    terminal.pairs(
+        [
+            ("For", ", ".join(f"{part} {name}" for part, name in owner.items() if name)),
+            ("Conversation", f"{manifest.conversation or 'none'} ({manifest.scene})"),
+            ("Model", manifest.model),
+            ("Framework", version_name(manifest.framework_version)),
+            ("Request", f"{count(manifest.messages, 'message')}, {count(manifest.tools, 'tool')}"),
+            ("Recall", manifest.query_id and f"{manifest.preset}, query {manifest.query_id}"),
+            ("Hits", ", ".join(hits) or "none"),
+            ("Delivery", delivery.resolved + downgrade),
+            ("Compression", "applied" if manifest.compression_applied else None),
+            (
+                "Budget",
+                [
+                    *_bar(manifest.tokens, manifest.budget),
+                    (f"\n{_BUDGET_SOURCES[manifest.budget_source]}", "dim"),
+                ],
+            ),
+        ]
+    )
+    terminal.say()
+    columns: list[Column | str] = ["Region", Column("Priority", right=True), Column("Tokens", right=True)]
+    terminal.table([*columns, "Verdict", Column("Source", share=1)], map(_row, _folded(manifest.regions)))
+
+
+def print_manifests(manifests: Sequence["Manifest"]) -> None:
+    if not manifests:
+        terminal.say(("No manifests. `memora context compile PROMPT` stores one.", "dim"))
+        return
+    terminal.table(
+        [
+            "Id",
+            "When",
+            Column("Agent", share=1),
+            Column("Conversation", share=1),
+            Column("Tokens", right=True),
+        ],
+        [
+            (
+                (one.id, "bold"),
+                f"{one.at.astimezone():%Y-%m-%d %H:%M}",
+                one.agent or "",
+                one.conversation or "",
+                f"{one.tokens:,} of {one.budget:,}",
+            )
+            for one in manifests
+        ],
+    )
+
+
+def _bar(tokens: int, budget: int) -> list[Part]:
+    share = tokens / budget
+    filled = max(1, round(share * _BAR_CELLS))
+    return [
+        ("█" * filled, "yellow" if share > 0.9 else "green"),
+        ("░" * (_BAR_CELLS - filled), "dim"),
+        f" {tokens:,} of {budget:,} ({share:.0%})",
+    ]
+
+
+def _folded(entries: Sequence["Entry"]) -> list["Entry"]:
+    """A run of turns with one verdict makes one row."""
+    rows: list[Entry] = []
+    for (name, *_), group in groupby(entries, lambda one: (one.name, one.priority, one.verdict)):
+        run = list(group)
+        if name == "history" and len(run) > 1:
+            first, last = (one.source.split()[1].split("–")[at] for one, at in ((run[-1], 0), (run[0], -1)))
+            source = f"messages {first}–{last} ({len(run)} turns)"
+            run = [run[0]._replace(source=source, tokens=sum(one.tokens for one in run))]
+        rows += run
+    return rows
+
+
+def _in_words(verdict: str) -> str:
+    return "over budget" if verdict == "budget_exceeded" else verdict
+
+
+def _row(entry: "Entry") -> list[Cell]:
+    if entry.verdict == "empty":
+        source: Cell = (entry.detail or "", "dim")
+    else:
+        source = [entry.source, (f": {entry.detail}" if entry.detail else "", "dim")]
+    return [
+        entry.name,
+        "required" if entry.required else str(entry.priority),
+        f"{entry.tokens:,}" if entry.tokens else "",
+        (_in_words(entry.verdict), _VERDICT_STYLES.get(entry.verdict, "yellow")),
+        source,
+    ]

@@ -1,0 +1,1 @@
+"""Finding out why recall is off: why, lint, eval and status."""

@@ -1,0 +1,89 @@
+"""The state of an installation, and what to do about anything wrong. It loads and downloads no model."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from memora_cli.errors import ModelError, StoreError
+from memora_cli.memory import Status
+from memora_cli.models.service import ModelInfo, Models, WorkerStatus
+from memora_cli.settings import tiers
+from memora_cli.settings.project import project_of
+from memora_cli.store import memories, vectors
+from memora_cli.store.check import faults
+from memora_cli.store.filters import Filter
+from memora_cli.text.safe import count
+from memora_cli.version import __version__
+from memora_cli.workspace import Workspace
+
+
+@dataclass(kw_only=True)
+class Health:
+    version: str = __version__
+    home: Path
+    db: Path
+    config: Path
+    cache: Path
+    project: str | None
+    tier: str
+    llm: str | None
+    models: list[ModelInfo]
+    worker: WorkerStatus | None
+    store_error: str | None = None
+    size_bytes: int = 0
+    memories: int = 0
+    by_status: dict[str, int] = field(default_factory=dict)
+    views: int = 0
+    pending_vectors: int = 0
+    vectors_made_by: str | None = None
+    faults: list[str] | None = None
+    """What a full check found, or None where there was none."""
+    problems: list[str] = field(default_factory=list)
+    """Each with its remedy."""
+
+
+def examine(workspace: Workspace, *, check: bool = False) -> Health:
+    settings = workspace.loaded.settings
+    models = Models(settings, workspace.paths.cache, waits=False)
+    tier = tiers.nearest(settings)
+    health = Health(
+        **workspace.paths._asdict(),
+        project=settings.scope.project or project_of(workspace.folder),
+        tier=f"near {tier}" if tiers.differences(settings, tier) else str(tier),
+        llm=settings.llm.model if settings.llm.base_url and settings.llm.model else None,
+        models=[model for model in models.installed() if model.configured],
+        worker=models.worker_status(),
+        problems=[*workspace.loaded.problems],
+    )
+    fingerprint = None
+    if settings.embedding.provider != "none":
+        try:
+            fingerprint = models.fingerprint()
+        except ModelError as error:
+            health.problems.append(str(error))
+    if health.worker and not health.worker.responsive:
+        health.problems.append("the worker does not answer. `memora model unload` ends it.")
+    try:
+        if workspace.paths.db.exists():
+            health.size_bytes = workspace.paths.db.stat().st_size
+            _examine_store(workspace, health, fingerprint, check)
+    except StoreError as error:
+        health.store_error = str(error)
+        health.problems.append(str(error))
+    return health
+
+
+def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
+    db, embedding = workspace.db, workspace.loaded.settings.embedding
+    if check:
+        health.faults = faults(db)
+        health.problems += health.faults
+    health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}
+    health.memories = sum(health.by_status.values())
+    health.views, health.pending_vectors = vectors.count(db), vectors.count_pending(db)
+    if stored := vectors.embedder(db):
+        health.vectors_made_by = stored.name
+        if fingerprint and stored.fingerprint != fingerprint:
+            health.problems.append(f"{stored.unlike(embedding.model)}. Run `memora reindex`.")
+    if health.pending_vectors and embedding.provider != "none":
+        lacking = count(health.pending_vectors, "view")
+        health.problems.append(f"no vector yet for {lacking}. `memora reindex` fills them in.")

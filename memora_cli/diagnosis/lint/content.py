@@ -1,0 +1,166 @@
+"""Rules about what memories say. They weigh words first, and meaning where there is an embedder."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, combinations
+from typing import NamedTuple
+
+from memora_cli.diagnosis.lint.subject import Problem, Subject
+from memora_cli.errors import ModelError
+from memora_cli.memory import Memory
+from memora_cli.recall.calibration import cosine
+from memora_cli.recall.similarity import similarity
+from memora_cli.store import vectors
+from memora_cli.text.safe import one_line
+from memora_cli.text.sentences import sentences
+from memora_cli.workspace import Workspace
+
+_SENTENCES_READ = 12
+_FEWEST_WORDS = 2
+_RELATED = 0.14
+_RELATED_AFTER_ASIDE = 0.35
+_ASIDE = re.compile(
+    r"(?:also|btw|by the way|separately|unrelated|on another note|besides)\b|另外|此外|顺便|还有|对了", re.I
+)
+_CONTINUES = re.compile(
+    r"(?:it|its|they|their|this|that|these|those|he|she|so|but|then|otherwise|because|after that|if|only)\b"
+    r"|它|他|她|这|那|该|其|否则|因为|所以|因此|但|然后|之后|如果|只",
+    re.I,
+)
+_ALIKE = 0.85
+_SAME = 0.95
+_SHARED_WORDS = 0.4
+"""Long texts on one subject come close in meaning too, so a duplicate must also share words."""
+_ROWS_AT_ONCE = 256
+_NEAREST = 10
+
+
+class _Sentence(NamedTuple):
+    text: str
+    words: frozenset[str]
+
+
+def several_topics(subject: Subject) -> Iterator[Problem]:
+    """Sentences fall into groups that no word, no back-reference and no likeness ties together."""
+    workspace = subject.workspace
+    has_embedder = bool(subject.checked) and _has_embedder(workspace)
+    for done, memory in enumerate(subject.checked):
+        workspace.progress("Reading memories", done, len(subject.checked))
+        groups = _by_words(workspace, memory.content)
+        if len(groups) > 1:
+            groups = _by_meaning(workspace, groups) if has_embedder else _by_asides(groups)
+        if len(groups) > 1:
+            one, other = (one_line(group[0].text, 50) for group in groups[:2])
+            problem = f'"{one}" and "{other}" seem unrelated'
+            yield Problem(memory, problem, ("update", "--content", "ONE_TOPIC"))
+
+
+def near_duplicates(subject: Subject) -> Iterator[Problem]:
+    """Of two that one caller can be shown together. The finding is on the older."""
+    workspace = subject.workspace
+    reported = set()
+    for one, other, alike in chain(_same_words(subject), _close_in_meaning(subject)):
+        older, newer = sorted((one, other), key=lambda memory: (memory.updated_at, memory.uri, memory.id))
+        if older.id in reported or not (one.scope.sees(other.scope) or other.scope.sees(one.scope)):
+            continue
+        if alike >= _SAME or _shared_words(workspace, one, other) >= _SHARED_WORDS:
+            reported.add(older.id)
+            yield Problem(older, f"{newer.uri} says nearly the same", ("archive",))
+
+
+def _has_embedder(workspace: Workspace) -> bool:
+    try:
+        workspace.embedder()
+    except ModelError as error:
+        workspace.notify(f"Topics and duplicates are judged by words alone: {error}")
+        return False
+    return True
+
+
+def _by_words(workspace: Workspace, content: str) -> list[list[_Sentence]]:
+    texts: list[str] = []
+    for sentence in sentences(content)[:_SENTENCES_READ]:
+        if texts and (_CONTINUES.match(sentence) or texts[-1].rstrip().endswith((":", "：", "；"))):
+            texts[-1] += sentence
+        else:
+            texts.append(sentence)
+    if len(texts) < 2:
+        return []
+    analysed = zip(texts, workspace.models.analyse(texts), strict=True)
+    read = [_Sentence(text.strip(), frozenset(analysis.words)) for text, analysis in analysed]
+    groups = [[sentence] for sentence in read if len(sentence.words) >= _FEWEST_WORDS]
+    return _joined(groups, lambda one, other: bool(one.words & other.words))
+
+
+def _by_meaning(workspace: Workspace, groups: list[list[_Sentence]]) -> list[list[_Sentence]]:
+    texts = [sentence.text for group in groups for sentence in group]
+    embedded = dict(zip(texts, workspace.models.embed(texts), strict=True))
+
+    def related(one: _Sentence, other: _Sentence) -> bool:
+        aside = _ASIDE.match(one.text) or _ASIDE.match(other.text)
+        alike = similarity(workspace, cosine(embedded[one.text], embedded[other.text]))
+        return alike >= (_RELATED_AFTER_ASIDE if aside else _RELATED)
+
+    return _joined(groups, related)
+
+
+def _by_asides(groups: list[list[_Sentence]]) -> list[list[_Sentence]]:
+    """Without an embedder, only a sentence that announces a change of subject counts as one."""
+    return [groups[0], *(group for group in groups[1:] if _ASIDE.match(group[0].text))]
+
+
+def _joined(
+    groups: Sequence[list[_Sentence]], tied: Callable[[_Sentence, _Sentence], bool]
+) -> list[list[_Sentence]]:
+    """Merge every two groups that have a tied pair of sentences, keeping their order."""
+    joined: list[list[_Sentence]] = []
+    for group in groups:
+        near = [known for known in joined if any(tied(one, other) for one in known for other in group)]
+        if near:
+            near[0] += [sentence for known in (*near[1:], group) for sentence in known]
+            joined = [known for known in joined if known not in near[1:]]
+        else:
+            joined.append(list(group))
+    return joined
+
+
+def _same_words(subject: Subject) -> Iterator[tuple[Memory, Memory, float]]:
+    checked = {memory.id for memory in subject.checked}
+    by_text = defaultdict(list)
+    for memory in subject.active:
+        by_text[" ".join(re.findall(r"\w+", memory.content.casefold())) or memory.content].append(memory)
+    for twins in by_text.values():
+        yield from (
+            (one, other, 1.0) for one, other in combinations(twins, 2) if {one.id, other.id} & checked
+        )
+
+
+def _close_in_meaning(subject: Subject) -> Iterator[tuple[Memory, Memory, float]]:
+    import numpy as np
+
+    workspace = subject.workspace
+    gists = vectors.gists(workspace.db, (memory.id for memory in subject.active))
+    if not (embedded := [memory for memory in subject.active if memory.id in gists]):
+        return
+    matrix = np.frombuffer(b"".join(gists[memory.id] for memory in embedded), "<f4").reshape(
+        len(embedded), -1
+    )
+    checked = {memory.id for memory in subject.checked}
+    wanted = [at for at, memory in enumerate(embedded) if memory.id in checked]
+    zero, one = similarity(workspace, 0), similarity(workspace, 1)
+    for start in range(0, len(wanted), _ROWS_AT_ONCE):
+        workspace.progress("Comparing memories", start, len(wanted))
+        rows = wanted[start : start + _ROWS_AT_ONCE]
+        alike = zero + (one - zero) * (matrix[rows] @ matrix.T)  # likeness is linear in the cosine
+        for at, row in zip(rows, alike, strict=True):
+            close = np.flatnonzero(row >= _ALIKE)
+            nearest = close[np.argsort(-row[close])][:_NEAREST]
+            yield from (
+                (embedded[at], embedded[other], float(row[other])) for other in nearest if other != at
+            )
+
+
+def _shared_words(workspace: Workspace, one: Memory, other: Memory) -> float:
+    mine, theirs = (set(found.words) for found in workspace.models.analyse([one.content, other.content]))
+    return len(mine & theirs) / (len(mine | theirs) or 1)

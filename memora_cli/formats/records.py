@@ -1,0 +1,101 @@
+"""What every reader yields, and the names that people give to fields."""
+
+import re
+from collections.abc import Mapping
+from enum import StrEnum
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
+
+REVISIONS = "revisions"
+"""An export adds this key to a memory's fields: a digest of each state that it has had."""
+LINKS = "links"
+"""And this one where the memory links to others: `KIND URI` for each."""
+
+FENCE = re.compile(r"```[a-z]*")
+"""A line above or below data that was copied from a chat."""
+
+
+_ALIASES = {
+    "content": "text body memory 内容 正文",
+    "title": "标题",
+    "type": "类型",
+    "tags": "tag 标签",
+    "terms": "term keywords 术语 关键词",
+    "facts": "fact",
+    "topics": "topic 主题",
+    "participants": "participant",
+    "trigger": "触发条件",
+    "priority": "优先级",
+    "status": "状态",
+    "project": "项目",
+    "event_at": "date 日期",
+    "expires_at": "expires",
+}
+_NAMES = {name.replace("_", ""): name for name in (*FIELDS, REVISIONS)} | {
+    alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()
+}
+
+
+class Format(StrEnum):
+    JSONL = "jsonl"
+    JSON = "json"
+    CSV = "csv"
+    TSV = "tsv"
+    MARKDOWN = "markdown"
+
+
+SUFFIXES = {f".{kind}": kind for kind in Format} | {
+    ".ndjson": Format.JSONL,
+    ".md": Format.MARKDOWN,
+    ".mdc": Format.MARKDOWN,
+}
+
+
+class Options(NamedTuple):
+    """How to import. `Files.import_file` explains each."""
+
+    format: Format | None
+    encoding: str | None
+    scope: Scope
+    unscoped: bool
+    prune: bool
+    dry_run: bool
+    skip_invalid: bool
+    keep_secrets: bool
+
+
+class Record(NamedTuple):
+    """One memory as a file gives it, unchecked, or the reason why that line gives none."""
+
+    line: int
+    fields: Mapping[str, Any] = {}
+    problem: str | None = None
+
+
+@lru_cache(maxsize=256)
+def field_named(key: str) -> str | None:
+    """The field that a column or key means, whatever its case and spacing."""
+    return _NAMES.get(re.sub(r"[\s_\ufeff-]+", "", key).lower())
+
+
+def by_field(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Put the fields' own names on the keys. Where two keys mean one field, the exact name has it."""
+    named: dict[str, Any] = {}
+    for key, value in given.items():
+        name = field_named(key) or key
+        named[key if name in named or name in given else name] = value
+    return named
+
+
+def with_lists(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Split each list that was typed as one text."""
+    typed = (name for name in LIST_FIELDS if isinstance(given.get(name), str))
+    return {**given, **{name: split_list(name, given[name]) for name in typed}}
+
+
+def split_list(name: str, text: str) -> list[str]:
+    """The items of a list that was typed as one text. Facts are sentences, so commas don't part them."""
+    items = re.split(r"[;；\n]" if name == "facts" else r"[;；,，、|\n]", text)
+    return [item.strip() for item in items if item.strip()]

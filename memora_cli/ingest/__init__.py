@@ -1,1 +1,0 @@
-"""Text, files and conversations become memories."""

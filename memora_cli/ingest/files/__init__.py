@@ -1,1 +1,0 @@
-"""The file formats that memories are read from and written to."""

@@ -1,1 +1,0 @@
-"""Analytics, diagnosis, lint and evaluation."""

@@ -1,0 +1,1 @@
+"""Chat model providers, and the gate on their cost."""

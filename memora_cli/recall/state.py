@@ -1,0 +1,77 @@
+"""What the steps of one recall share."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from memora_cli.errors import ModelError
+from memora_cli.llm.gate import Gate, Purpose
+from memora_cli.recall.request import Request
+from memora_cli.text.safe import dump_json
+from memora_cli.workspace import Workspace
+
+
+class RecallState:
+    """The request with its deadline, its allowance of LLM calls, and what went less than well."""
+
+    def __init__(self, workspace: Workspace, request: Request, gate: Gate | None = None) -> None:
+        self.workspace = workspace
+        self.settings = workspace.settings
+        self.request = request
+        self.gate = gate or Gate(self.settings.cost_control)
+        self.clock = Clock(self.settings.recall.safety.timeout_ms)
+        self.outcome = "complete"
+        self.notices: list[str] = []
+        self.downgrades: list[str] = []
+        self.llm_calls = 0
+        self.bar: dict[str, float] = {}
+
+    def degrade(self, notice: str) -> None:
+        self.outcome = "degraded"
+        self.notices.append(notice)
+
+    def own_budget(self, timeout_ms: int) -> float:
+        """Seconds for an optional step. A caller that can't wait has only half of what remains."""
+        seconds = timeout_ms / 1000
+        return seconds if self.workspace.waits_for_models else min(seconds, self.clock.remaining / 2)
+
+    def ask_llm(self, purpose: Purpose, instructions: str, data: object) -> object:
+        """One extra call through the gate. Returns the reply's JSON, or raises ModelError with the reason."""
+        if not (self.settings.llm.base_url and self.settings.llm.model):
+            raise ModelError("no LLM is configured (llm.base_url and llm.model).")
+        from memora_cli.llm.chat import Llm, parse_json
+
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": dump_json(data)}]
+        timeout = self.own_budget(self.settings.llm.recall_timeout_ms)
+        with self.gate.reserve(purpose):
+            reply = Llm(self.settings.llm).complete(messages, timeout=timeout)
+        self.llm_calls += 1
+        return parse_json(reply)
+
+
+class Clock:
+    def __init__(self, timeout_ms: float) -> None:
+        self._started = time.monotonic()
+        self.deadline = self._started + timeout_ms / 1000
+        self.timings: dict[str, float] = {}
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the deadline."""
+        return max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def elapsed_ms(self) -> float:
+        return round((time.monotonic() - self._started) * 1000, 1)
+
+    @contextmanager
+    def step(self, name: str, *, counts: bool = True) -> Iterator[None]:
+        """Time a step. One with a time budget of its own doesn't count against the deadline."""
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            took = time.monotonic() - start
+            self.timings[name] = round(self.timings.get(name, 0) + took * 1000, 1)
+            if not counts:
+                self.deadline += took

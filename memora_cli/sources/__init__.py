@@ -1,0 +1,1 @@
+"""Importing the files that memories come from."""

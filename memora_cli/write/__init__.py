@@ -1,0 +1,1 @@
+"""The one path into the store: checking, versioning and indexing memories."""

@@ -1,0 +1,103 @@
+"""The changes that someone makes by hand: adding, superseding, updating and rolling back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from memora_cli.errors import InputError, NotFound
+from memora_cli.fields import clean_fields
+from memora_cli.memory import Memory, Status
+from memora_cli.store import graph, memories, versions
+from memora_cli.workspace import Workspace
+from memora_cli.write import writer
+from memora_cli.write.writer import Change, Fields
+
+Lists = Mapping[str, Sequence[str]]
+
+_ACTIONS = {Status.ACTIVE: "activated", Status.ARCHIVED: "archived", Status.SUPPRESSED: "suppressed"}
+
+
+def add(
+    workspace: Workspace, record: Mapping[str, object], old: Memory | None, *, keep_secrets: bool
+) -> list[Change]:
+    """The new memory's change, then that of the old one which it supersedes."""
+    db = workspace.db
+
+    def plan(fields: Fields) -> list[Change]:
+        change = writer.plan_add(db, fields)
+        if (
+            change.after.status is Status.ARCHIVED and "status" not in fields
+        ):  # saying it again makes it current
+            change = change._replace(after=replace(change.after, status=Status.ACTIVE))
+        if old is None:
+            return [change]
+        if change.after.id == old.id:
+            raise InputError(f"{old.uri} holds this very text, so it cannot be superseded by it.")
+        current = memories.resolve(db, old.id, old.scope)
+        status = Status.ARCHIVED if current.status is Status.ACTIVE else current.status
+        return [change, Change(current, replace(current, status=status), "superseded")]
+
+    def link(changes: Sequence[Change]) -> None:
+        graph.link(db, changes[0].after.id, changes[1].after.id, "supersedes")
+
+    changes = writer.write(workspace, [record], plan, keep_secrets=keep_secrets, also=link if old else None)
+    if changes[0].before and changes[0].after.status is Status.SUPPRESSED:
+        workspace.notify(f"It is suppressed. `memora activate {changes[0].after.uri}` brings it back.")
+    return changes
+
+
+def update(
+    workspace: Workspace,
+    memory: Memory,
+    fields: Mapping[str, object],
+    added: Lists,
+    removed: Lists,
+    *,
+    keep_secrets: bool,
+) -> Memory:
+    """Items are added to and removed from the lists as they are at the moment of writing."""
+    if "id" in fields:
+        raise InputError("a memory's id never changes. Its URI can.")
+    added, removed = clean_fields(added), clean_fields(removed)
+
+    def plan(cleaned: Fields) -> list[Change]:
+        current = memories.resolve(workspace.db, memory.id, memory.scope)
+        after = replace(current, **cleaned)
+        lists: Fields = {name: _edited(getattr(after, name), added[name], removed[name]) for name in added}
+        after = replace(after, **lists)
+        return [Change(current, after, _ACTIONS[after.status] if cleaned.keys() == {"status"} else "")]
+
+    if not keep_secrets:
+        kinds: set[str] = set()
+        added = writer.without_secrets(dict(added), kinds)
+        writer.report_secrets(workspace, kinds)
+    [(_, after, _)] = writer.write(workspace, [fields], plan, keep_secrets=keep_secrets)
+    for name, items in removed.items():
+        for item in _edited(items, (), getattr(memory, name)):
+            workspace.notify(f'"{item}" was not among its {name}.')
+    if after.content != memory.content and after.facts and after.facts == memory.facts:
+        workspace.notify("Its key facts are as before, and recall may show them. --fact replaces them.")
+    return after
+
+
+def roll_back(workspace: Workspace, memory: Memory, number: int | None) -> Memory:
+    history = versions.history(workspace.db, memory.id)
+    if len(history) == 1 and number is None:
+        raise NotFound(f"{memory.uri} has never changed, so there is no earlier version.")
+    number = len(history) - 1 if number is None else number
+    if not 1 <= number <= len(history):
+        raise NotFound(
+            f"{memory.uri} has versions 1 to {len(history)}, not {number}. `memora history` shows them."
+        )
+    state = history[number - 1].memory.to_json()
+    fields = {name: value for name, value in state.items() if name not in versions.BOOKKEEPING}
+    # What a version holds has been through redaction, or was kept on purpose.
+    return writer.update(
+        workspace, memory, fields, action=f"rolled back to {number}", keep_secrets=True
+    ).after
+
+
+def _edited(items: Sequence[str], added: Sequence[str], removed: Sequence[str]) -> tuple[str, ...]:
+    """Case doesn't matter, as it doesn't when they are matched."""
+    held, unwanted = ({item.casefold() for item in some} for some in (items, removed))
+    kept = [item for item in items if item.casefold() not in unwanted]
+    return (*kept, *(item for item in added if item.casefold() not in held - unwanted))
