@@ -6,7 +6,6 @@ import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
-from memora_cli.cli import options as turn
 from memora_cli.cli.framework import framework
 from memora_cli.cli.persona import persona
 from memora_cli.cli.render import terminal
@@ -32,19 +31,19 @@ context.add_typer(framework, name="framework")
 @context.command("compile")
 def compile_request(
     ctx: typer.Context,
-    prompt: turn.Prompt = None,
-    conversation: turn.Conversation = None,
+    prompt: options.TurnPrompt = None,
+    conversation: options.Conversation = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
-    scene: turn.Scene = None,
-    speaker: turn.Speaker = None,
-    attach: turn.Attach = None,
-    regions: turn.Regions = None,
-    state: turn.State = None,
+    scene: options.Scene = None,
+    speaker: options.Speaker = None,
+    attach: options.Attach = None,
+    regions: options.Regions = None,
+    state: options.State = None,
     tools: options.Tools = False,
-    own_tools: turn.OwnTools = None,
-    token_limit: turn.TokenLimit = None,
+    own_tools: options.OwnTools = None,
+    token_limit: options.TokenLimit = None,
     as_of: options.AsOf = None,
     channel: options.Channel = "cli",
 ) -> None:
@@ -52,7 +51,7 @@ def compile_request(
 
     Example: memora context compile "when can we deploy?" --agent mia --conversation c1
     """
-    given = turn.turn_of(ctx.params)
+    given = options.turn_of(ctx.params)
     with open_memora(ctx, given.pop("channel")) as memora:
         show(ctx, memora.context.compile(**given), _print_request)
 
@@ -60,19 +59,19 @@ def compile_request(
 @context.command()
 def preview(
     ctx: typer.Context,
-    prompt: turn.Prompt = None,
-    conversation: turn.Conversation = None,
+    prompt: options.TurnPrompt = None,
+    conversation: options.Conversation = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
-    scene: turn.Scene = None,
-    speaker: turn.Speaker = None,
-    attach: turn.Attach = None,
-    regions: turn.Regions = None,
-    state: turn.State = None,
+    scene: options.Scene = None,
+    speaker: options.Speaker = None,
+    attach: options.Attach = None,
+    regions: options.Regions = None,
+    state: options.State = None,
     tools: options.Tools = False,
-    own_tools: turn.OwnTools = None,
-    token_limit: turn.TokenLimit = None,
+    own_tools: options.OwnTools = None,
+    token_limit: options.TokenLimit = None,
     as_of: options.AsOf = None,
 ) -> None:
     """Show what a model would get, and store nothing.
@@ -80,7 +79,7 @@ def preview(
     Example: memora context preview "when can we deploy?" --conversation c1
     """
     with open_memora(ctx) as memora:
-        show(ctx, memora.context.preview(**turn.turn_of(ctx.params)), print_preview)
+        show(ctx, memora.context.preview(**options.turn_of(ctx.params)), print_preview)
 
 
 @context.command()
