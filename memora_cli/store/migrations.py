@@ -1,6 +1,7 @@
 """The schema's history. A released migration never changes: append a new one."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import apsw
@@ -8,13 +9,17 @@ import apsw
 APPLICATION_ID = int.from_bytes(b"mmra")
 
 
-def _create_schema(connection: apsw.Connection) -> None:
-    for script in sorted((Path(__file__).parent / "schema" / "1").glob("*.sql")):
+def _run_scripts(connection: apsw.Connection, version: int) -> None:
+    for script in sorted((Path(__file__).parent / "schema" / str(version)).glob("*.sql")):
         connection.execute(script.read_text(encoding="utf-8")).fetchall()
+
+
+def _create_schema(connection: apsw.Connection) -> None:
+    _run_scripts(connection, 1)
     connection.pragma("application_id", APPLICATION_ID)
 
 
-MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_create_schema]
+MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_create_schema, partial(_run_scripts, version=2)]
 """The one at index N takes a store from version N to N + 1."""
 
 
