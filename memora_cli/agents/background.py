@@ -67,6 +67,7 @@ def start(
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd=workspace.folder if workspace.folder.is_dir() else None,
+            env=workspace.environ,
             start_new_session=True,
         )
     threading.Thread(target=process.wait, daemon=True).start()  # the MCP server leaves no zombie

@@ -3,24 +3,25 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, TextIO
+from typing import NamedTuple
 
 from memora_cli.errors import InputError
+from memora_cli.text.safe import encodable
 
 EVENTS = {"start": "SessionStart", "prompt": "UserPromptSubmit", "stop": "Stop"}
 """Each hook, and the agents' name for its event."""
 
-_SWITCHES = ("--tools", "--json")
-_VALUED = ("--channel", "--db", "--config", "--set")
-_LARGEST_EVENT = 32_000_000
+_SWITCHES = ("hook", "--tools", "--json")
+_PLACES = ("--db", "--config")
+_VALUED = ("--channel", "--set", *_PLACES)
 
 
 class Call(NamedTuple):
     hook: str
     channel: str
     tools: bool
-    db: str | None
-    config: str | None
+    db: Path | None
+    config: Path | None
     settings: dict[str, str]
     mistake: str | None
     """What is wrong with the arguments. The rest is read all the same, to know where to say so."""
@@ -38,8 +39,11 @@ class Event(NamedTuple):
     """Whether some stop hook has made the agent go on."""
 
 
-def parse_call(arguments: Sequence[str]) -> Call:
-    """By hand, since argparse is slow to import and exits on a mistake."""
+def parse_arguments(arguments: Sequence[str], folder: Path) -> Call:
+    """Read a hook's arguments, with or without the word `hook`. Paths are taken from `folder`.
+
+    This is done by hand, since argparse is slow to import and exits on a mistake.
+    """
     values: dict[str, list[str]] = {flag: [] for flag in _VALUED}
     strays: list[str] = []
     words = iter(arguments)
@@ -53,22 +57,22 @@ def parse_call(arguments: Sequence[str]) -> Call:
     strays = [word for word in strays if word != hook]
     fault = f"cannot use {strays[0]!r}" if strays else None if hook else "needs prompt, start or stop"
     last = {flag: given[-1] for flag, given in values.items() if given}
+    db, config = (folder / Path(last[flag]).expanduser() if flag in last else None for flag in _PLACES)
     return Call(
         hook,
         last.get("--channel", "hook"),
         "--tools" in arguments,
-        last.get("--db"),
-        last.get("--config"),
+        db,
+        config,
         {key.strip(): text for key, _, text in (each.partition("=") for each in values["--set"])},
         fault and f"the hook {fault}. See `memora hook --help`.",
     )
 
 
-def read_event(stdin: TextIO | None, hook: str) -> Event:
-    """A field that is missing, null or not text counts as empty."""
-    data = stdin.buffer.read(_LARGEST_EVENT) if stdin and not stdin.isatty() else b""
+def parse_event(data: bytes, hook: str, folder: Path) -> Event:
+    """Read an agent's event. A field that is missing, null or not text counts as empty."""
     try:
-        fields = json.loads(data.decode(json.detect_encoding(data), errors="replace"), strict=False)
+        fields = json.loads(data.decode("utf-8-sig", errors="replace"), strict=False)
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict) or (hook == "prompt" and not isinstance(fields.get("prompt"), str)):
@@ -77,11 +81,11 @@ def read_event(stdin: TextIO | None, hook: str) -> Event:
 
     def text(name: str) -> str:
         value = fields.get(name)
-        return value.encode(errors="replace").decode().replace("\0", " ") if isinstance(value, str) else ""
+        return encodable(value) if isinstance(value, str) else ""
 
     return Event(
         text("session_id"),
-        Path(text("cwd")),
+        folder / text("cwd"),
         text("prompt"),
         text("source"),
         text("last_assistant_message"),

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
@@ -36,7 +37,7 @@ def record(db: Path, channel: str, command: str, message: str) -> None:
     from memora_cli.text.secrets import redact
 
     fault = [iso(utc_now()), channel, command, one_line(redact(message).text, _MESSAGE_CHARS)]
-    draft = made_folder(db) / f"{_FILE}.{os.getpid()}"
+    draft = made_folder(db) / f"{_FILE}.{os.getpid()}.{threading.get_ident()}"
     draft.write_text(json.dumps(dict(zip(Fault._fields, fault, strict=True))), encoding="ascii")
     draft.replace(draft.with_name(_FILE))
 

@@ -1,10 +1,9 @@
 """What each hook does with its event."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import TextIO
 
 from memora_cli.agents import background
 from memora_cli.agents.event import EVENTS, Call, Event
@@ -25,11 +24,11 @@ class Hook:
     memora: Memora
     call: Call
     event: Event
-    stdout: TextIO
+    write: Callable[[str], None]
     deadline: float
 
     def respond(self) -> Sequence[str]:
-        """Returns what went less than well. The agent is answered first, in case the store is busy."""
+        """Return the warnings. The agent is answered before any write, in case the store is busy."""
         self.memora.workspace.folder = self.event.folder
         return {"prompt": self._prompt, "start": self._start, "stop": self._stop}[self.call.hook]() or ()
 
@@ -99,7 +98,7 @@ class Hook:
     def _inject(self, text: str) -> None:
         if text:
             output = {"hookEventName": EVENTS[self.call.hook], "additionalContext": text}
-            print(dump_json({"hookSpecificOutput": output}), file=self.stdout, flush=True)
+            self.write(dump_json({"hookSpecificOutput": output}) + "\n")
 
 
 def _is_task_report(prompt: str) -> bool:

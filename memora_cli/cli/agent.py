@@ -1,5 +1,6 @@
 """`memora agent`, `hook` and `mcp`."""
 
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -99,11 +100,7 @@ def hook(
     """
     from memora_cli.agents import hook
 
-    # Only `memora --db FILE hook …` and the like come this way: the entry point takes the usual form.
-    given: Invocation = ctx.obj
-    flags = [f"--{name}={path}" for name, path in (("db", given.db), ("config", given.config)) if path]
-    flags += [f"--set={key}={value}" for key, value in given.settings.items()]
-    hook.main([event, f"--channel={channel}", *flags, *["--tools"] * tools, *ctx.args])
+    hook.main(sys.argv[1:])  # the parameters above are for the help: a hook reads its own arguments
 
 
 @app.command()
