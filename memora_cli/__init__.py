@@ -16,12 +16,13 @@ from memora_cli.version import __version__
 
 if TYPE_CHECKING:
     from memora_cli.api import Memora
-    from memora_cli.memory import Memory, MemoryType, Status
+    from memora_cli.memory import Example, Memory, MemoryType, Status
     from memora_cli.recall.result import Recall
 
 __all__ = [
     "CheckFailed",
     "Conflict",
+    "Example",
     "InputError",
     "Memora",
     "MemoraError",
@@ -37,7 +38,7 @@ __all__ = [
 ]
 
 _HOMES = {"Memora": "api", "Recall": "recall.result"} | dict.fromkeys(
-    ("Memory", "MemoryType", "Status"), "memory"
+    ("Example", "Memory", "MemoryType", "Status"), "memory"
 )
 
 

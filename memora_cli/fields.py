@@ -10,7 +10,16 @@ from functools import partial
 from typing import Any
 
 from memora_cli.errors import InputError
-from memora_cli.memory import FIELDS, LIST_FIELDS, MAX_TEXT_BYTES, TIME_FIELDS, Memory, MemoryType, Status
+from memora_cli.memory import (
+    FIELDS,
+    LIST_FIELDS,
+    MAX_TEXT_BYTES,
+    TIME_FIELDS,
+    Example,
+    Memory,
+    MemoryType,
+    Status,
+)
 from memora_cli.text.dates import parse_time
 
 MAX_PRIORITY = 100
@@ -21,6 +30,7 @@ MAX_NAME_CHARS = 500
 DEFAULTS = {field.name: field.default for field in fields(Memory) if field.name in FIELDS} | {"content": ""}
 
 _CONTROLS = r"\x00-\x1f\x7f-\x9f"
+_SWITCH_WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 _OTHER_WORDS = {"text": "content", "body": "content", "memory": "content", "date": "event_at"}
 
 
@@ -127,10 +137,38 @@ def _priority(name: str, value: object) -> int:
     return int(whole[1])
 
 
-def _list(name: str, value: object) -> tuple[str, ...]:
-    items = value if isinstance(value, list | tuple) else [value]
-    texts = (_text(f"each of {name}", item) for item in items if item is not None)
-    return tuple(dict.fromkeys(filter(None, texts)))
+def _list(read: Callable[[str, object], object], name: str, value: object) -> tuple[object, ...]:
+    items = value if isinstance(value, list | tuple) and not isinstance(value, Example) else [value]
+    cleaned = (read(f"each of {name}", item) for item in items if item is not None)
+    return tuple(dict.fromkeys(filter(None, cleaned)))
+
+
+def _example(name: str, value: object) -> Example | None:
+    if isinstance(value, Example):
+        value = value.to_json()
+    given = value if isinstance(value, Mapping) else {"text": value}
+    if given.get("text") is None or given.keys() - {"text", "for"}:
+        raise InputError(f'{name} must be a text, or an object with "text" and perhaps "for".')
+    text, passage = _text(name, given["text"]), _text(name, given.get("for") or "")
+    return Example(text, passage or None) if text else None
+
+
+def _glob(name: str, value: object) -> str:
+    from pathspec import GitIgnoreSpec
+
+    glob = _name(name, value).removeprefix("./")
+    try:
+        GitIgnoreSpec.from_lines([glob])
+    except (ValueError, re.error):
+        raise InputError(f"{name} must be a glob such as src/**/*.py, not {quoted(glob)}.") from None
+    return glob
+
+
+def _switch(name: str, value: object) -> bool:
+    word = str(value).strip().lower()
+    if word not in _SWITCH_WORDS:
+        raise InputError(f"{name} must be true or false, not {quoted(value)}.")
+    return _SWITCH_WORDS[word]
 
 
 def _time(name: str, value: object) -> datetime:
@@ -151,6 +189,10 @@ _READERS: dict[str, Callable[[str, object], object]] = {
     "priority": _priority,
     **dict.fromkeys(("content", "title", "trigger"), _text),
     **dict.fromkeys(("agent", "user", "project", "conversation"), _name),
-    **dict.fromkeys(LIST_FIELDS, _list),
+    **dict.fromkeys(LIST_FIELDS, partial(_list, _text)),
+    "examples": partial(_list, _example),
+    "paths": partial(_list, _glob),
+    "commands": partial(_list, _name),
+    "guard": _switch,
     **dict.fromkeys(TIME_FIELDS, _time),
 }

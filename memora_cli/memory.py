@@ -9,7 +9,10 @@ from typing import Any, NamedTuple
 MAX_TEXT_BYTES = 1_000_000
 """The most that one memory or prompt may hold."""
 
-LIST_FIELDS = ("tags", "facts", "topics", "terms", "participants")
+LIST_FIELDS = ("tags", "facts", "topics", "terms", "participants", "examples", "paths", "commands")
+"""Each holds texts, except `examples`."""
+CUE_FIELDS = ("examples", "paths", "commands", "guard")
+"""They say when a memory is needed. Records of release 0.1 lack them."""
 TIME_FIELDS = ("event_at", "expires_at", "created_at", "updated_at")
 
 Notify = Callable[[str], None]
@@ -70,6 +73,26 @@ class Scope(NamedTuple):
         return ", ".join(f"{part} {value}" for part, value in self._asdict().items() if value) or "global"
 
 
+class Example(NamedTuple):
+    """A prompt that should bring a memory."""
+
+    text: str
+    passage: str | None = None
+    """Words of the passage that it calls for, or None for the whole memory. JSON calls it `for`."""
+
+    def __str__(self) -> str:
+        return f"{self.text} (for: {self.passage})" if self.passage else self.text
+
+    def to_json(self) -> str | dict[str, str]:
+        """Return the text alone, or an object where it names a passage."""
+        return {"text": self.text, "for": self.passage} if self.passage else self.text
+
+    @classmethod
+    def from_json(cls, item: str | Mapping[str, str]) -> "Example":
+        """Read what `to_json` wrote."""
+        return cls(item) if isinstance(item, str) else cls(item["text"], item["for"])
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Memory:
     """One decision, fact or preference. The id, URI and dates are filled in when it is stored."""
@@ -95,6 +118,13 @@ class Memory:
     expires_at: datetime | None = None
     created_at: datetime | None = None
     updated_at: datetime | None = None
+    examples: tuple[Example, ...] = ()
+    paths: tuple[str, ...] = ()
+    """Gitignore-style globs, relative to the repository."""
+    commands: tuple[str, ...] = ()
+    """Starts of shell commands, such as `git commit`."""
+    guard: bool = False
+    """Whether it turns back the first matching action of a session."""
     collection: Collection = Collection.MEMORIES
 
     @property
@@ -102,19 +132,22 @@ class Memory:
         return Scope(self.agent, self.user, self.project)
 
     def to_json(self) -> dict[str, Any]:
-        """The memory as `get`, `list` and `export` print it."""
+        """Return the memory as `get`, `list` and `export` print it."""
         record = {name: getattr(self, name) for name in FIELDS}
         record |= {name: list(record[name]) for name in LIST_FIELDS}
+        record["examples"] = [example.to_json() for example in self.examples]
         record |= {name: iso(record[name]) for name in TIME_FIELDS if record[name]}
         return record | {"type": self.type.value, "status": self.status.value}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Memory":
-        """The inverse of `to_json`, for records that memora itself wrote."""
+        """Read a record that `to_json` wrote, in this release or an earlier one."""
         values: dict[str, Any] = dict(
             record, type=MemoryType(record["type"]), status=Status(record["status"])
         )
-        values |= {name: tuple(record[name]) for name in LIST_FIELDS}
+        values |= {name: tuple(record.get(name, ())) for name in LIST_FIELDS}
+        values["examples"] = tuple(map(Example.from_json, values["examples"]))
+        values["guard"] = bool(record.get("guard"))
         values |= {name: datetime.fromisoformat(record[name]) for name in TIME_FIELDS if record[name]}
         return cls(**values)
 

@@ -1,14 +1,14 @@
 """Adding, finding, changing and deleting memories."""
 
 import builtins
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
-from memora_cli.memory import Collection, Memory, Status
+from memora_cli.memory import Collection, Example, Memory, Status
 from memora_cli.store import log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
@@ -109,11 +109,24 @@ class Memories:
         remove_terms: Sequence[str] = (),
         add_tags: Sequence[str] = (),
         remove_tags: Sequence[str] = (),
+        add_examples: Sequence[str | Example | Mapping[str, str]] = (),
+        remove_examples: Sequence[str | Example | Mapping[str, str]] = (),
+        add_paths: Sequence[str] = (),
+        remove_paths: Sequence[str] = (),
+        add_commands: Sequence[str] = (),
+        remove_commands: Sequence[str] = (),
         keep_secrets: bool = False,
         **fields: Any,
     ) -> Memory:
         """Replace the given fields, as a new version. None or an empty value clears one."""
-        added, removed = {"terms": add_terms, "tags": add_tags}, {"terms": remove_terms, "tags": remove_tags}
+        edits = {
+            "terms": (add_terms, remove_terms),
+            "tags": (add_tags, remove_tags),
+            "examples": (add_examples, remove_examples),
+            "paths": (add_paths, remove_paths),
+            "commands": (add_commands, remove_commands),
+        }
+        added, removed = ({field: pair[side] for field, pair in edits.items()} for side in (0, 1))
         return editing.update(
             self._workspace, self._resolve(name), fields, added, removed, keep_secrets=keep_secrets
         )

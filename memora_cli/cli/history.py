@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_NOT_A_CHANGE = ("id", "content", "created_at", "updated_at")
+_NOT_A_FIELD_LINE = ("id", "content", "examples", "created_at", "updated_at")
 _STYLES = {"+": "green", "-": "red"}
 
 
@@ -75,7 +75,9 @@ def _diff(before: Memory, after: Memory) -> Iterator[str]:
     lines = unified_diff(before.content.splitlines(), after.content.splitlines(), n=1, lineterm="")
     yield from (" …" if line.startswith("@@") else line for line in islice(lines, 3, None))
     old, new = before.to_json(), after.to_json()
-    for name in (name for name in new if name not in _NOT_A_CHANGE and old[name] != new[name]):
+    for name in (name for name in new if name not in _NOT_A_FIELD_LINE and old[name] != new[name]):
         for sign, value in [("-", old[name])] * bool(before.content) + [("+", new[name])]:
             if value not in (None, []):
                 yield f"{sign}{name}: {', '.join(value) if isinstance(value, list) else value}"
+    yield from (f"-example: {one}" for one in before.examples if one not in after.examples)
+    yield from (f"+example: {one}" for one in after.examples if one not in before.examples)

@@ -25,7 +25,6 @@ _MEANINGS = {
     Status.ARCHIVED: "search finds it, and recall doesn't",
     Status.SUPPRESSED: "neither search nor recall finds it",
 }
-_LIST_EDITS = ("add_terms", "remove_terms", "add_tags", "remove_tags")
 
 
 @app.command()
@@ -39,6 +38,10 @@ def update(
     type: options.Type = None,
     trigger: options.Trigger = None,
     terms: options.Terms = None,
+    examples: options.Examples = None,
+    paths: options.Globs = None,
+    commands: options.Commands = None,
+    guard: options.Guard = None,
     tags: options.Tags = None,
     priority: options.Priority = None,
     agent: options.Agent = None,
@@ -61,6 +64,24 @@ def update(
     remove_tags: Annotated[
         list[str] | None, Option("--remove-tag", help="One tag fewer.", metavar="TAG")
     ] = None,
+    add_examples: Annotated[
+        list[str] | None, Option("--add-example", help="One more example.", metavar="TEXT")
+    ] = None,
+    remove_examples: Annotated[
+        list[str] | None, Option("--remove-example", help="One example fewer.", metavar="TEXT")
+    ] = None,
+    add_paths: Annotated[
+        list[str] | None, Option("--add-path", help="One more path.", metavar="GLOB")
+    ] = None,
+    remove_paths: Annotated[
+        list[str] | None, Option("--remove-path", help="One path fewer.", metavar="GLOB")
+    ] = None,
+    add_commands: Annotated[
+        list[str] | None, Option("--add-command", help="One more command.", metavar="TEXT")
+    ] = None,
+    remove_commands: Annotated[
+        list[str] | None, Option("--remove-command", help="One command fewer.", metavar="TEXT")
+    ] = None,
     edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR.")] = False,
     keep_secrets: options.KeepSecrets = False,
     channel: options.Channel = "cli",
@@ -69,7 +90,8 @@ def update(
 
     Example: memora update team://ci/cache --priority 1 --add-term ccache
     """
-    changes = options.given(ctx.params) | {key: ctx.params[key] for key in _LIST_EDITS if ctx.params[key]}
+    edits = {key: items for key, items in ctx.params.items() if items and key.startswith(("add_", "remove_"))}
+    changes = options.given(ctx.params) | edits
     if text is not None and content is not None:
         raise InputError("the new text is given twice. Give TEXT or --content.")
     if (new_text := content if text is None else text) is not None:

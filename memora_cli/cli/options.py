@@ -68,6 +68,21 @@ Terms = Annotated[
     list[str] | None,
     Option("--term", help="A word that people type for it. Repeat for more.", metavar="WORD"),
 ]
+Examples = Annotated[
+    list[str] | None,
+    Option("--example", help="A prompt that should bring it. Repeat for more.", metavar="TEXT"),
+]
+Globs = Annotated[
+    list[str] | None,
+    Option("--path", help="Files that call for it, as in .gitignore. Repeat for more.", metavar="GLOB"),
+]
+Commands = Annotated[
+    list[str] | None,
+    Option("--command", help="The start of a command that calls for it. Repeat for more.", metavar="TEXT"),
+]
+Guard = Annotated[
+    bool | None, Option("--guard/--no-guard", help="Turn back the first matching action of a session.")
+]
 Tags = Annotated[list[str] | None, Option("--tag", help="A tag. Repeat for more.", metavar="TAG")]
 Priority = Annotated[int | None, Option("--priority", help="0 matters most, and 2 is ordinary.", metavar="N")]
 Facts = Annotated[list[str] | None, Option("--fact", help="A key fact. Repeat for more.", metavar="TEXT")]

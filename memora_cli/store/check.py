@@ -3,6 +3,7 @@
 import json
 
 from memora_cli.errors import StoreError
+from memora_cli.memory import Memory
 from memora_cli.store import memories
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
@@ -48,7 +49,7 @@ def _changed_outside(db: Database) -> dict[tuple[str, str, str], int]:
             FROM memories AS m WHERE m.id = ?""",
             (memory.id,),
         )
-        unversioned += json.loads(record or "null") != memory.to_json()
+        unversioned += not record or Memory.from_json(json.loads(record)).to_json() != memory.to_json()
         stale += gist is not None and _squeezed(memory.content)[:20] not in _squeezed(gist)
     return {
         ("memory", "unlike the last version in its history", _RESTORE): unversioned,

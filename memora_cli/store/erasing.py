@@ -76,7 +76,9 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
 
 
 def _passages(memory: Memory) -> list[str]:
-    text = "\n".join([memory.content, memory.title or "", *memory.facts])
+    text = "\n".join(
+        [memory.content, memory.title or "", *memory.facts, *(one.text for one in memory.examples)]
+    )
     sentences = re.split(r"[\n。！？；]|[.!?;](?:\s|$)", text)
     return [memory.uri, memory.content, *(one for one in sentences if len(one.encode()) >= _TELLING_BYTES)]
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import NamedTuple
 
-from memora_cli.memory import Memory, iso, utc_now
+from memora_cli.memory import CUE_FIELDS, Memory, iso, utc_now
 from memora_cli.store.database import Database
 from memora_cli.text.digests import digest
 
@@ -24,8 +24,9 @@ class Version(NamedTuple):
 
 
 def revision(memory: Memory) -> str:
-    """A short name for a state, the same in every store."""
-    said = {name: value for name, value in memory.to_json().items() if name not in BOOKKEEPING}
+    """Return a short name for a state, the same in every store and release."""
+    left_out = {*BOOKKEEPING, *(name for name in CUE_FIELDS if not getattr(memory, name))}
+    said = {name: value for name, value in memory.to_json().items() if name not in left_out}
     return digest(json.dumps(said, sort_keys=True), 5).hex()
 
 

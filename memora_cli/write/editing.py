@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from memora_cli.errors import InputError, NotFound
 from memora_cli.fields import clean_fields
@@ -11,7 +12,7 @@ from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 from memora_cli.write.writer import Change, Fields
 
-Lists = Mapping[str, Sequence[str]]
+Lists = Mapping[str, Sequence[Any]]
 
 _ACTIONS = {Status.ACTIVE: "activated", Status.ARCHIVED: "archived", Status.SUPPRESSED: "suppressed"}
 
@@ -62,7 +63,9 @@ def update(
     def plan(cleaned: Fields) -> list[Change]:
         current = memories.resolve(workspace.db, memory.id, memory.scope)
         after = replace(current, **cleaned)
-        lists: Fields = {name: _edited(getattr(after, name), added[name], removed[name]) for name in added}
+        lists: Fields = {
+            name: _edited(name, getattr(after, name), added[name], removed[name]) for name in added
+        }
         after = replace(after, **lists)
         return [Change(current, after, _ACTIONS[after.status] if cleaned.keys() == {"status"} else "")]
 
@@ -72,8 +75,9 @@ def update(
         writer.report_secrets(workspace, kinds)
     [(_, after, _)] = writer.write(workspace, [fields], plan, keep_secrets=keep_secrets)
     for name, items in removed.items():
-        for item in _edited(items, (), getattr(memory, name)):
-            workspace.notify(f'"{item}" was not among its {name}.')
+        for item in items:
+            if _edited(name, getattr(memory, name), (), [item]) == getattr(memory, name):
+                workspace.notify(f'"{item}" was not among its {name}.')
     if after.content != memory.content and after.facts and after.facts == memory.facts:
         workspace.notify("Its key facts are as before, and recall may show them. --fact replaces them.")
     return after
@@ -96,8 +100,13 @@ def roll_back(workspace: Workspace, memory: Memory, number: int | None) -> Memor
     ).after
 
 
-def _edited(items: Sequence[str], added: Sequence[str], removed: Sequence[str]) -> tuple[str, ...]:
-    """Case doesn't matter, as it doesn't when they are matched."""
-    held, unwanted = ({item.casefold() for item in some} for some in (items, removed))
-    kept = [item for item in items if item.casefold() not in unwanted]
-    return (*kept, *(item for item in added if item.casefold() not in held - unwanted))
+def _edited(name: str, items: Sequence[Any], added: Sequence[Any], removed: Sequence[Any]) -> tuple[Any, ...]:
+    """Return a list field with some items added and others removed. An example is removed by its text."""
+
+    def key(item: object) -> str:  # case matters only where it does in matching
+        return str(item) if name in ("paths", "commands") else str(item).casefold()
+
+    unwanted = set(map(key, removed))
+    kept = [item for item in items if unwanted.isdisjoint([key(item), key(getattr(item, "text", item))])]
+    held = set(map(key, kept))
+    return (*kept, *(item for item in added if key(item) not in held))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.errors import Conflict, InputError, StoreError
 from memora_cli.fields import clean_fields
-from memora_cli.memory import LIST_FIELDS, Collection, Memory, Status, utc_now
+from memora_cli.memory import LIST_FIELDS, Collection, Example, Memory, utc_now
 from memora_cli.store import memories
 from memora_cli.store.database import Database
 from memora_cli.text.secrets import redact
@@ -128,6 +128,8 @@ def without_secrets(fields: Fields, kinds: set[str]) -> Fields:
     """The kinds of credential that were taken out are added to `kinds`."""
 
     def clean(value: Any) -> Any:
+        if isinstance(value, Example):
+            return Example(*map(clean, value))
         if not isinstance(value, str):
             return value and tuple(dict.fromkeys(map(clean, value)))
         text, found = redact(value)
@@ -192,5 +194,5 @@ def _still_applies(db: Database, change: Change) -> bool:
 
 def _needs_indexing(change: Change) -> bool:
     """Archiving a memory or changing its priority loads no model."""
-    unindexed: Fields = {"status": Status.ACTIVE, "priority": 0, "expires_at": None, "updated_at": None}
+    unindexed: Fields = dict.fromkeys(("status", "priority", "guard", "expires_at", "updated_at"))
     return change.before is None or replace(change.before, **unindexed) != replace(change.after, **unindexed)
