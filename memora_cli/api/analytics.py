@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from memora_cli.analytics import uses
+from memora_cli.analytics import verdicts
 from memora_cli.errors import InputError
 from memora_cli.memory import utc_now
 from memora_cli.store import usage
@@ -24,9 +24,9 @@ class Analytics:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    def use(self, query_id: str, *uris: str) -> list[uses.Use]:
+    def use(self, query_id: str, *uris: str) -> list[verdicts.Use]:
         """Report that memories helped. Only those that this recall showed count, once each."""
-        return uses.record(self._workspace.db, query_id, uris)
+        return verdicts.record_uses(self._workspace, query_id, uris)
 
     def report(
         self,

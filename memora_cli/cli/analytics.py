@@ -18,7 +18,7 @@ from memora_cli.text.safe import dump_json
 
 if TYPE_CHECKING:
     from memora_cli.analytics.report import Report, Stats
-    from memora_cli.analytics.uses import Use
+    from memora_cli.analytics.verdicts import Use
     from memora_cli.diagnosis.cases import Case
     from memora_cli.store.usage import Past
 
