@@ -1,13 +1,10 @@
 """Reading files as text, and writing them whole or not at all."""
 
-import codecs
 import io
 import os
-import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from io import BytesIO
 from pathlib import Path
 from typing import IO
 
@@ -16,10 +13,19 @@ from memora_cli.memory import MAX_TEXT_BYTES, Notify
 
 _SUFFIX = ".memora-part"
 _ABANDONED_AFTER_S = 3600
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+_SAMPLE_BYTES = 1 << 22
+_NOT_TEXT = {
+    b"SQLite format 3\0": "is a database. `memora restore` reads a backup",
+    b"PK\3\4": "is a workbook or an archive. Save it as CSV, or unpack it",
+    b"\xd0\xcf\x11\xe0": "is an Office file. Save it as CSV",
+    b"\x1f\x8b": "is compressed. Unpack it",
+    b"%PDF-": "is a PDF. Save its text as Markdown",
+}
 
 
 def create_private(path: Path) -> None:
-    """SQLite would make the file readable by all. Its WAL takes the same permissions."""
+    """Create an empty file that only its owner can read. SQLite would make it readable by all."""
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with suppress(FileExistsError):
@@ -29,14 +35,17 @@ def create_private(path: Path) -> None:
 
 
 @contextmanager
-def draft_of(target: Path) -> Iterator[Path]:
-    """An empty file that takes the target's place, safely on disk, if the block ends well."""
+def draft_of(target: Path, *, private: bool = True) -> Iterator[Path]:
+    """Yield an empty file that replaces the target, safely on disk, if the block raises nothing.
+
+    A link is written through. Only the owner can read the file and a new folder, unless `private` is off.
+    """
     target = target.resolve()
     draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}{_SUFFIX}")
     try:
-        target.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        target.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
         _remove_abandoned(target.parent)
-        draft.touch(mode=0o600, exist_ok=False)
+        draft.touch(mode=0o600 if private else 0o666, exist_ok=False)
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
@@ -48,116 +57,85 @@ def draft_of(target: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+@contextmanager
+def writing(path: Path, encoding: str = "utf-8", *, private: bool = True) -> Iterator[IO[str]]:
+    """Yield a text stream that replaces the file, keeping its permissions. Line ends stay as written."""
+    with draft_of(path, private=private) as draft, draft.open("w", encoding=encoding, newline="") as out:
+        if path.exists():
+            draft.chmod(path.stat().st_mode)
+        yield out
+
+
+def write_text(path: Path, text: str, *, private: bool = True) -> None:
+    """Replace a file with UTF-8 text, whole or not at all. Raises `StoreError` where it cannot."""
+    with writing(path, private=private) as out:
+        out.write(text)
+
+
 def _remove_abandoned(folder: Path) -> None:
-    """A killed process leaves its draft, and SQLite's journal for it. One in use was written lately."""
+    """Delete the drafts and journals that killed processes left. One in use was written lately."""
     for draft in folder.glob(f".*{_SUFFIX}*"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_S:
                 draft.unlink()
 
 
-_BLOCK = 1 << 16
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",  # it begins like UTF-16's, so it comes first
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-    codecs.BOM_UTF8: "utf-8",
-}
-_NOT_TEXT = {
-    b"SQLite format 3\0": "is a database. `memora restore` reads a backup",
-    b"PK\3\4": "is a workbook or an archive. Save it as CSV, or unpack it",
-    b"\xd0\xcf\x11\xe0": "is an Office file. Save it as CSV",
-    b"\x1f\x8b": "is compressed. Unpack it",
-    b"%PDF-": "is a PDF. Save its text as Markdown",
-}
+@contextmanager
+def open_text(file: IO[bytes], name: str, notify: Notify, encoding: str | None = None) -> Iterator[IO[str]]:
+    """Yield the text of a seekable file, with plain line ends and no byte-order mark, and close it after.
 
+    This is the one place where bytes become text. Reading bytes that don't decode raises `InputError`.
+    """
+    from charset_normalizer import from_bytes
 
-def decoded(file: IO[bytes], name: str, encoding: str | None, notify: Notify) -> IO[str]:
-    """The text of a seekable file, with plain line ends and no byte-order mark. All of it decodes."""
-    if encoding:
-        _require(file, name, _known(encoding))
-    else:
-        encoding = _detect(file, name, notify)
-    file.seek(0)
-    text = io.TextIOWrapper(file, encoding)
-    if text.read(1) != "\ufeff":
-        text.seek(0)
-    return text
-
-
-def _known(encoding: str) -> str:
+    sample = _sample(file, name)
+    if not encoding:
+        # Guessing the language favours Windows-1252 for a Chinese file that is mostly code, so it is off.
+        match = from_bytes(
+            sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, language_threshold=2
+        ).best()
+        if match is None:
+            raise _undecodable(name, "UTF-8")
+        encoding = match.encoding
+        if encoding != "utf_8" and not match.bom:
+            notify(f"{name} is not UTF-8 and was read as {encoding}. --encoding names another.")
     try:
-        "".encode(encoding)
+        text = io.TextIOWrapper(file, encoding)
     except (LookupError, ValueError):
         raise InputError(f"{encoding} is not an encoding. Try utf-8, gb18030, big5 or cp1252.") from None
-    return encoding
+    with text:
+        try:
+            if text.read(1) != "\ufeff":
+                text.seek(0)
+            yield text
+        except UnicodeDecodeError:
+            raise _undecodable(name, encoding) from None
 
 
-def _detect(file: IO[bytes], name: str, notify: Notify) -> str:
+def _sample(file: IO[bytes], name: str) -> bytes:
+    """Return the start of a file, cut between characters. A large file is never held whole."""
     file.seek(0)
-    head = file.read(_BLOCK)
+    head = file.read(_SAMPLE_BYTES)
+    file.seek(0)
     for magic, advice in _NOT_TEXT.items():
         if head.startswith(magic):
             raise InputError(f"{name} {advice}.")
-    marked = next((encoding for mark, encoding in _MARKS.items() if head.startswith(mark)), None)
-    if not marked and head.count(0) > len(head) // 20 and re.search(rb"[\n -~]\0[\n -~]\0", head):
-        marked = "utf-16-le" if head[1::2].count(0) > head[::2].count(0) else "utf-16-be"
-    if marked:
-        return _require(file, name, marked)
-    if (failure := _first_failure(file, "utf-8")) is None:
-        return "utf-8"
-    legacy = _legacy_encoding(failure[1])
-    if legacy and _first_failure(file, legacy) is None:
-        notify(f"{name} is not UTF-8 and was read as {legacy}. --encoding names another.")
-        return legacy
-    raise _undecodable(name, "UTF-8", failure[0])
+    ends = (end for end in range(_SAMPLE_BYTES, 0, -4) if end > len(head) or head[end - 1] < ord("0"))
+    return head[: next(ends, None)]
 
 
-def _legacy_encoding(sample: bytes) -> str | None:
-    """Nearly any bytes decode as GB18030 and as Windows-1252, so the result has to look like text too."""
-    high = sum(byte > 127 for byte in sample)
-    if len(sample.decode(errors="ignore").encode()) - (len(sample) - high) > 0.8 * high:
-        return None  # UTF-8 with a damaged spot
-    common_han = re.findall(
-        rb"[\xa1-\xa3\xb0-\xd7][\xa1-\xfe]", sample.decode("gb18030", "ignore").encode("gb2312", "ignore")
-    )
-    in_runs = sum(map(len, re.findall(rb"[\x80-\xff]{3,}", sample)))
-    if 2 * len(common_han) > 0.55 * high and (in_runs or not re.search(rb"[a-z][\xc0-\xff]", sample)):
-        return "gb18030"
-    return "cp1252" if in_runs < 0.2 * high else None
+def _undecodable(name: str, encoding: str) -> InputError:
+    return InputError(f"{name} is not {encoding} text. Save it as UTF-8, or name its encoding with --encoding.")
 
 
-def _require(file: IO[bytes], name: str, encoding: str) -> str:
-    if failure := _first_failure(file, encoding):
-        raise _undecodable(name, encoding, failure[0])
-    return encoding
-
-
-def _undecodable(name: str, encoding: str, line: int) -> InputError:
-    return InputError(
-        f"{name} line {line}: this is not {encoding} text. Save the file as UTF-8, "
-        "or name its encoding with --encoding."
-    )
-
-
-def _first_failure(file: IO[bytes], encoding: str) -> tuple[int, bytes] | None:
-    """The first line that doesn't decode, and the bytes around it."""
-    file.seek(0)
-    decoder = codecs.getincrementaldecoder(encoding)()
-    line = 1
-    while True:
-        block = file.read(_BLOCK)
-        try:
-            line += decoder.decode(block, final=not block).count("\n")
-        except UnicodeError as error:
-            around = getattr(error, "object", block)
-            return line + around.count(b"\n", 0, getattr(error, "start", 0)), around + file.read(_BLOCK)
-        if not block:
-            return None
+def decoded(file: IO[bytes], name: str, encoding: str | None, notify: Notify) -> IO[str]:
+    """Return the whole text of a file as a stream."""
+    with open_text(file, name, notify, encoding) as text:
+        return io.StringIO(text.read())
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
+    """Return a file's bytes. Raises `InputError` if it cannot be read or is over the limit."""
     try:
         with path.open("rb") as file:
             data = file.read(limit + 1)
@@ -169,11 +147,14 @@ def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
 
 
 def read_text(path: Path, notify: Notify, encoding: str | None = None) -> str:
+    """Return the text of a file of at most 1 MB."""
     return as_text(read_bytes(path), str(path), notify, encoding)
 
 
 def as_text(data: bytes, name: str, notify: Notify, encoding: str | None = None) -> str:
-    text = decoded(BytesIO(data), name, encoding, notify).read()
+    """Return bytes as text. `name` stands for them in messages."""
+    with open_text(io.BytesIO(data), name, notify, encoding) as stream:
+        text = stream.read()
     if "\0" in text:
         raise InputError(f"{name} is binary data, not text. Give a text file.")
     return text

@@ -82,11 +82,7 @@ def test_the_format_is_recognised_from_the_text(cli, text):
         ("a.csv", b"name,age\nx,1\n", "no row names a content column"),
         ("a.json", b'[{"content": "A"},\n{"content": "B"}', "cut short"),
         ("a.jsonl", b'<<<<<<< HEAD\n{"content": "A"}\n', "line 1: git left a conflict"),
-        (
-            "a.jsonl",
-            '{"content": "中文中文中文"}\n'.encode() + b'{"content": "\xff"}',
-            "line 2: this is not UTF-8",
-        ),
+        ("a.jsonl", bytes(range(256)) + b"\x81", "a.jsonl is not UTF-8 text"),
         ("a.csv", b"PK\3\4", "Save it as CSV"),
         ("a.md", b"---\ntags: [a\n---\nText", "front matter is not valid YAML"),
     ],

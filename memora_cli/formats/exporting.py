@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from memora_cli.errors import Conflict, InputError
-from memora_cli.files import draft_of
+from memora_cli.files import writing
 from memora_cli.formats import registry
 from memora_cli.formats.records import LINKS, REVISIONS, Format
 from memora_cli.store import graph, memories, versions
@@ -38,9 +38,7 @@ def to_file(db: Database, filter: Filter, kind: Format, path: Path, *, force: bo
         )
     # Excel reads a table as UTF-8 only if it starts with a byte-order mark.
     encoding = "utf-8-sig" if kind in (Format.CSV, Format.TSV) else "utf-8"
-    with draft_of(path) as draft, draft.open("w", encoding=encoding, newline="") as out:
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
+    with writing(path, encoding) as out:
         return to_stream(db, filter, kind, out)
 
 

@@ -1,7 +1,5 @@
 """Changing the settings file while keeping its comments and layout."""
 
-import os
-import tempfile
 from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +9,8 @@ import tomlkit
 from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
 
-from memora_cli.errors import SettingsError
+from memora_cli.errors import SettingsError, StoreError
+from memora_cli.files import write_text
 from memora_cli.settings.fields import Value
 from memora_cli.settings.load import read_text, read_values, values_in
 
@@ -27,26 +26,14 @@ def write_values(path: Path, values: Mapping[str, Value | None]) -> None:
                     name: kept for name, kept in (expected | {key: value}).items() if kept is not None
                 }
                 text = _first_that_says(expected, _spellings(text, key, value), key)
-            replace_text(path, text)
+            write_text(path, text)
+    except StoreError as error:
+        raise SettingsError(str(error)) from None
     except OSError as error:
         raise SettingsError(f"cannot write {path}: {error.strerror}. It is unchanged.") from None
 
 
-def replace_text(path: Path, text: str) -> None:
-    """Write a file whole or not at all, through a symbolic link if it is one, keeping its permissions."""
-    path = path.resolve()
-    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
-    draft = Path(name)
-    try:
-        with os.fdopen(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        if path.exists():
-            draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+replace_text = write_text
 
 
 def _spellings(text: str, key: str, value: Value | None) -> Iterator[str]:

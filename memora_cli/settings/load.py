@@ -1,12 +1,12 @@
 """Reading settings from the file, the environment and flags."""
 
-import codecs
 import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.errors import SettingsError
+from memora_cli.errors import InputError, SettingsError
+from memora_cli.files import as_text
 from memora_cli.settings.fields import Value
 from memora_cli.settings.schema import KEYS, Settings, known, parse
 
@@ -22,8 +22,11 @@ class Loaded(NamedTuple):
     notices: list[str]
 
 
-def load(path: Path, overrides: Mapping[str, object] | None = None) -> Loaded:
-    values: dict[str, Value] = {"worker.enabled": False} if os.environ.get("CI") else {}
+def load(
+    path: Path, overrides: Mapping[str, object] | None = None, environ: Mapping[str, str] = os.environ
+) -> Loaded:
+    """Return the settings: defaults, then the file, then variables, then `overrides`."""
+    values: dict[str, Value] = {"worker.enabled": False} if environ.get("CI") else {}
     sources = dict.fromkeys(values, "CI")
     problems: list[str] = []
     notices: list[str] = []
@@ -33,7 +36,7 @@ def load(path: Path, overrides: Mapping[str, object] | None = None) -> Loaded:
         in_file = {}
         problems.append(str(error))
     given = [("file", key, raw) for key, raw in in_file.items()]
-    given += _from_environment()
+    given += _from_environment(environ)
     given += [("--set", known(key), raw) for key, raw in (overrides or {}).items()]
     for source, key, raw in given:
         try:
@@ -55,26 +58,21 @@ def load(path: Path, overrides: Mapping[str, object] | None = None) -> Loaded:
 
 
 def read_text(path: Path) -> str:
-    """The file's text, however an editor saved it, or nothing where there is no file."""
+    """Return the settings file's text, which is empty where there is no file."""
     try:
-        data = path.read_bytes()
+        return as_text(path.read_bytes(), str(path), lambda notice: None)
     except FileNotFoundError:
         return ""
     except OSError as error:
         raise SettingsError(
             f"cannot read {path}: {error.strerror}. Check --config and MEMORA_HOME."
         ) from None
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    for encoding in ("utf-16",) if is_utf16 else ("utf-8-sig", "gb18030", "cp1252"):
-        try:
-            return data.decode(encoding).replace("\r\n", "\n")
-        except UnicodeDecodeError:
-            continue
-    raise SettingsError(f"{path} is not text. Save it as UTF-8, or remove it.")
+    except InputError:
+        raise SettingsError(f"{path} is not text. Save it as UTF-8, or remove it.") from None
 
 
 def read_values(path: Path) -> dict[str, Any]:
-    """What the file says, by dotted key, unchecked."""
+    """Return the file's values by dotted key, unchecked."""
     text = read_text(path)
     try:
         return values_in(text) if text else {}
@@ -96,7 +94,7 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + name, value
 
 
-def _from_environment() -> Iterator[tuple[str, str, str]]:
-    for name, raw in os.environ.items():
+def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
+    for name, raw in environ.items():
         if name.startswith(ENV_PREFIX) and "__" in name:
             yield name, name.removeprefix(ENV_PREFIX).lower().replace("__", "."), raw

@@ -7,7 +7,7 @@ from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields, unknown_field
-from memora_cli.files import decoded
+from memora_cli.files import open_text
 from memora_cli.formats import registry
 from memora_cli.formats.records import LINKS, REVISIONS, Format, Options, Record, split_list, with_lists
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
@@ -65,7 +65,7 @@ class Checker:
         options = self._options
         with finding.opened(source) as file:
             size = file.tell()
-            with decoded(file, source.label, options.encoding, self._workspace.notify) as text:
+            with open_text(file, source.label, self._workspace.notify, options.encoding) as text:
                 kind = options.format or registry.format_of(text, finding.format_named(source.path))
                 name = source.origin.name if source.origin else None
                 for number, record in enumerate(registry.read(text, kind, name), 1):
