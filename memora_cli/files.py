@@ -13,7 +13,8 @@ from memora_cli.memory import MAX_TEXT_BYTES, Notify
 
 _SUFFIX = ".memora-part"
 _ABANDONED_AFTER_S = 3600
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+"""ASCII is among them because the library settles for likely UTF-8 only after it has tried both."""
 _SAMPLE_BYTES = 1 << 22
 _NOT_TEXT = {
     b"SQLite format 3\0": "is a database. `memora restore` reads a backup",
@@ -96,7 +97,7 @@ def open_text(file: IO[bytes], name: str, notify: Notify, encoding: str | None =
         ).best()
         if match is None:
             raise _undecodable(name, "UTF-8")
-        encoding = match.encoding
+        encoding = match.encoding.replace("ascii", "utf_8")  # what follows the sample may be more than ASCII
         if encoding != "utf_8" and not match.bom:
             notify(f"{name} is not UTF-8 and was read as {encoding}. --encoding names another.")
     try:
