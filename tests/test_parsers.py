@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from memora_cli import InputError, Memory
 from memora_cli.fields import clean_fields
-from memora_cli.files import decoded
+from memora_cli.files import as_text, open_text
 from memora_cli.formats import registry
 from memora_cli.formats.form import changes_in, form_of
 from memora_cli.formats.records import Format
@@ -36,13 +36,17 @@ MEMORIES = st.fixed_dictionaries(
         "title": ANYTHING,
         "tags": st.lists(ANYTHING, max_size=2),
         "facts": st.lists(ANYTHING, max_size=2),
+        "examples": st.lists(TEXT | st.fixed_dictionaries({"text": TEXT, "for": ANYTHING}), max_size=2),
+        "paths": st.lists(st.sampled_from(["*.{ts,tsx}", "[ab].py", "src/**", "a, b/"]), max_size=2),
+        "commands": st.lists(st.sampled_from(["git commit", "cut -d, -f1", "a; b", "[ -f"]), max_size=2),
+        "guard": st.booleans(),
     }
 ).map(lambda fields: Memory(id="1", uri="n://a", **clean_fields(fields)))
 
 
 def read(data, kind=None):
-    text = decoded(io.BytesIO(data), "file", None, lambda notice: None)
-    return list(registry.read(text, registry.format_of(text, kind), "file"))
+    with open_text(io.BytesIO(data), "file", lambda notice: None) as text:
+        return list(registry.read(text, registry.format_of(text, kind), "file"))
 
 
 @pytest.mark.parametrize("kind", Format)
@@ -93,4 +97,4 @@ def test_markdown_loses_no_text_and_gives_no_uri_twice(shapes):
     st.text("汉字编码测试退款 abc\n", min_size=1), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-32"])
 )
 def test_unicode_text_is_decoded_as_it_was(text, encoding):
-    assert decoded(io.BytesIO(text.encode(encoding)), "file", None, pytest.fail).read() == text
+    assert as_text(text.encode(encoding), "file", pytest.fail) == text

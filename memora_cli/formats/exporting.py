@@ -55,5 +55,5 @@ def _is_export(path: Path) -> bool:
         head = file.read(_HEAD_BYTES)
     return (
         not head.strip(b"[]\r\n")
-        or re.search(rf'"{REVISIONS}": \[|updated_at.{REVISIONS}'.encode(), head) is not None
+        or re.search(rf'"{REVISIONS}": \[|(?:updated_at|guard).{REVISIONS}'.encode(), head) is not None
     )

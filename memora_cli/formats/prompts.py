@@ -3,12 +3,11 @@
 import json
 import sys
 from collections.abc import Iterator
-from io import BytesIO
 from pathlib import Path
 from typing import Any
 
 from memora_cli.errors import InputError
-from memora_cli.files import decoded
+from memora_cli.files import as_text
 from memora_cli.memory import Notify
 
 
@@ -23,7 +22,7 @@ def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[s
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
-    for number, line in enumerate(decoded(BytesIO(data), name, None, notify), 1):
+    for number, line in enumerate(as_text(data, name, notify).split("\n"), 1):
         if not line.strip():
             continue
         try:

@@ -1,7 +1,9 @@
 """What every reader yields, and the names that people give to fields."""
 
+import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -32,10 +34,22 @@ _ALIASES = {
     "project": "项目",
     "event_at": "date 日期",
     "expires_at": "expires",
+    "examples": "example 示例",
+    "paths": "globs 路径",
+    "commands": "命令",
+    LINKS: "link",
 }
-_NAMES = {name.replace("_", ""): name for name in (*FIELDS, REVISIONS)} | {
+_NAMES = {name.replace("_", ""): name for name in (*FIELDS, REVISIONS, LINKS)} | {
     alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()
 }
+_SENTENCES = r"[^;；\n]+"
+_ITEM = {
+    "facts": _SENTENCES,
+    "examples": _SENTENCES,
+    "commands": r"(?:[^;；,，、\n]|,(?! ))+",
+    "paths": r"(?:\{[^{}]*\}|[^;；,，、|\n])+",
+}
+"""What one item of a list looks like in text, for the fields whose items may hold a comma."""
 
 
 class Format(StrEnum):
@@ -95,7 +109,9 @@ def with_lists(given: Mapping[str, Any]) -> dict[str, Any]:
     return {**given, **{name: split_list(name, given[name]) for name in typed}}
 
 
-def split_list(name: str, text: str) -> list[str]:
-    """The items of a list that was typed as one text. Facts are sentences, so commas don't part them."""
-    items = re.split(r"[;；\n]" if name == "facts" else r"[;；,，、|\n]", text)
-    return [item.strip() for item in items if item.strip()]
+def split_list(name: str, text: str) -> list[Any]:
+    """Return the items of a list that was typed as one text: a JSON array, or items with separators."""
+    if text.lstrip().startswith("["):
+        with suppress(ValueError, RecursionError):
+            return list(json.loads(text))
+    return [item.strip() for item in re.findall(_ITEM.get(name, r"[^;；,，、|\n]+"), text) if item.strip()]

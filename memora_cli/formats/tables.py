@@ -76,22 +76,17 @@ def _record(line: int, header: list[str], row: list[str], delimiter: str) -> Rec
         advice = f"Put quotes around a cell that holds {json.dumps(delimiter, ensure_ascii=False)}."
         return Record(line, problem=f"the row has {len(row)} cells and the header {named}. {advice}")
     fields = by_field({name: _unguarded(cell) for name, cell in zip(header, row, strict=False) if name})
-    lists = {name: _items(name, fields[name]) for name in (*LIST_FIELDS, LINKS) if name in fields}
+    lists = {name: split_list(name, fields[name]) for name in (*LIST_FIELDS, LINKS) if name in fields}
     return Record(line, fields | lists)
 
 
-def _items(name: str, cell: str) -> Any:
-    if cell.startswith("["):
-        with suppress(ValueError, RecursionError):
-            return json.loads(cell)
-    return split_list(name, cell)
-
-
 def _flat(name: str, value: object) -> str:
+    if isinstance(value, bool):
+        return "true" if value else ""
     if not isinstance(value, list):
         return "" if value is None else str(value)
-    joined = "; ".join(value)
-    return joined if _items(name, joined) == value else dump_json(value)
+    joined = "; ".join(map(str, value))
+    return joined if split_list(name, joined) == value else dump_json(value)
 
 
 def guarded(text: str) -> str:
