@@ -126,7 +126,9 @@ def _sample(file: IO[bytes], name: str) -> bytes:
 
 
 def _undecodable(name: str, encoding: str) -> InputError:
-    return InputError(f"{name} is not {encoding} text. Save it as UTF-8, or name its encoding with --encoding.")
+    return InputError(
+        f"{name} is not {encoding} text. Save it as UTF-8, or name its encoding with --encoding."
+    )
 
 
 def decoded(file: IO[bytes], name: str, encoding: str | None, notify: Notify) -> IO[str]:

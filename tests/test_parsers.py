@@ -44,8 +44,8 @@ MEMORIES = st.fixed_dictionaries(
 ).map(lambda fields: Memory(id="1", uri="n://a", **clean_fields(fields)))
 
 
-def read(data, kind=None):
-    with open_text(io.BytesIO(data), "file", lambda notice: None) as text:
+def read(data, kind=None, encoding=None):
+    with open_text(io.BytesIO(data), "file", lambda notice: None, encoding) as text:
         return list(registry.read(text, registry.format_of(text, kind), "file"))
 
 
@@ -54,7 +54,7 @@ def read(data, kind=None):
 def test_what_is_written_is_read_back(kind, memories):
     out = io.StringIO(newline="")
     registry.write([memory.to_json() | {"revisions": ["a"]} for memory in memories], kind, out)
-    records = read(out.getvalue().encode(), kind)
+    records = read(out.getvalue().encode(), kind, "utf-8")
     assert [
         Memory(**clean_fields({name: one.fields[name] for name in FIELDS})) for one in records
     ] == memories

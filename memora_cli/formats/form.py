@@ -19,13 +19,23 @@ def form_of(memory: Memory) -> str:
         name: value for name, value in memory.to_json().items() if name not in (*BOOKKEEPING, "content")
     }
     blanks = {name: "" for name, value in fields.items() if value is None}
-    front = yaml.safe_dump(fields | blanks, allow_unicode=not re.search('[\x85\u2028\u2029]', ''.join(map(str, [memory.title, memory.trigger, *memory.tags, *memory.facts]))), sort_keys=False, default_flow_style=None)
+    front = yaml.safe_dump(
+        fields | blanks,
+        allow_unicode=not re.search(
+            "[\x85\u2028\u2029]",
+            "".join(map(str, [memory.title, memory.trigger, *memory.tags, *memory.facts])),
+        ),
+        sort_keys=False,
+        default_flow_style=None,
+    )
     return f"---\n{front}---\n{memory.content}\n"
 
 
 def changes_in(path: Path, memory: Memory) -> dict[str, Any]:
     """Only the fields that differ, so that what someone else changed meanwhile stays."""
-    parts = re.fullmatch(r"---\n(.*?\n)---[ \t]*\n(.*)", as_text(path.read_bytes(), str(path), lambda notice: None), re.DOTALL)
+    parts = re.fullmatch(
+        r"---\n(.*?\n)---[ \t]*\n(.*)", as_text(path.read_bytes(), str(path), lambda notice: None), re.DOTALL
+    )
     if not parts:
         raise InputError("the fields must stay between two lines of ---, above the text.")
     try:

@@ -20,7 +20,9 @@ def is_export(text: str) -> bool:
 def write_markdown(records: Iterable[Mapping[str, Any]], out: IO[str]) -> None:
     for record in records:
         body = printable(record["content"]).replace(MARK, MARK.replace("<", "&lt;"))
-        fields = {name: value for name, value in record.items() if value not in (None, []) and value is not False}
+        fields = {
+            name: value for name, value in record.items() if value not in (None, []) and value is not False
+        }
         if body == record["content"]:  # otherwise the comment holds the exact text
             del fields["content"]
         comment = dump_json(fields).replace(">", "\\u003e")
