@@ -11,9 +11,9 @@ from memora_cli.memory import Progress, Scope
 from memora_cli.models.service import Models
 from memora_cli.settings.load import Loaded
 from memora_cli.settings.paths import Paths
-from memora_cli.settings.project import project_of
+from memora_cli.settings.project import checkout_of
 from memora_cli.settings.schema import Settings
-from memora_cli.store import vectors
+from memora_cli.store import projects, vectors
 from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
 
 
@@ -33,6 +33,10 @@ class Workspace:
     progress: Progress
     environ: Mapping[str, str] = field(default_factory=lambda: os.environ)
     """The caller's environment variables."""
+    confined: bool = False
+    """Whether a memory that the caller's scope cannot see counts as missing, as it does for an agent."""
+    dry_run: bool = False
+    """Whether to leave a repository that is met for the first time unrecorded."""
 
     @property
     def settings(self) -> Settings:
@@ -50,16 +54,33 @@ class Workspace:
         return Models(self.settings, self.paths.cache, waits=self.waits_for_models, progress=self.progress)
 
     def scope(self, agent: str | None = None, user: str | None = None, project: str | None = None) -> Scope:
-        """Who is asking: what is given, else the settings, else the current git repository."""
+        """Return who is asking: what is given, else the settings, else the current git repository."""
         default = self.settings.scope
         return Scope(
             agent or default.agent or None,
             user or default.user or None,
-            project or default.project or project_of(self.folder),
+            self.project_named(project or default.project) or self.project_of(self.folder),
         )
 
+    def project_of(self, folder: Path) -> str | None:
+        """Return the project of the repository that holds a folder, or None outside one."""
+        if (checkout := checkout_of(folder)) is None:
+            return None
+        if self.dry_run and not self.paths.db.exists():
+            return checkout.origin or checkout.name
+        return projects.identify(self.db, checkout, remember=not self.dry_run)
+
+    def project_named(self, name: str | None) -> str | None:
+        """Return the project that a name means, which may be a remote or a former name of it."""
+        return projects.canonical(self.db, name) if name else None
+
+    def is_off(self) -> bool:
+        """Tell whether `memora project off` has silenced hooks and capture in the current project."""
+        project = self.scope().project
+        return project is not None and projects.is_off(self.db, project)
+
     def embedder(self) -> vectors.Embedder:
-        """The configured embedder. ModelError where there is none, or the store's vectors are another's."""
+        """Return the configured embedder. Raise ModelError if there is none, or another made the vectors."""
         configured = vectors.Embedder(self.settings.embedding.model, self.models.fingerprint())
         stored = vectors.embedder(self.db)
         if stored and stored.fingerprint != configured.fingerprint:

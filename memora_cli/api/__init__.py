@@ -38,6 +38,7 @@ class Memora:
     `settings` overrides the file by dotted key. `channel` names the caller in history and analytics.
     `folder` decides the current project. Notices go to `notify`, or else collect in `notices`.
     A caller that is not `patient` never waits for a download, and keeps recall's deadline strictly.
+    `environ` stands in for the process's environment variables.
     """
 
     def __init__(
@@ -52,17 +53,20 @@ class Memora:
         patient: bool = True,
         notify: Callable[[str], None] | None = None,
         progress: Progress = no_progress,
+        environ: Mapping[str, str] | None = None,
     ) -> None:
         self.notices: list[str] = []
-        paths = locate(home, db, config)
+        environ = os.environ if environ is None else environ
+        paths = locate(home, db, config, environ)
         self.workspace = Workspace(
             paths,
-            load(paths.config, settings),
+            load(paths.config, settings, environ),
             channel,
             Path(folder or os.curdir),
             patient,
             notify or self.notices.append,
             progress,
+            environ,
         )
         for notice in self.workspace.loaded.notices:
             self.workspace.notify(notice)

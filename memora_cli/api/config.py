@@ -114,7 +114,7 @@ class Config:
             write_values(workspace.paths.config, values)
             overrides = {key: self.get(key) for key, source in loaded.sources.items() if source == "--set"}
             workspace.close()
-            workspace.loaded = load(workspace.paths.config, overrides)
+            workspace.loaded = load(workspace.paths.config, overrides, workspace.environ)
         return changes
 
     def _advice(self, settings: Settings) -> builtins.list[str]:

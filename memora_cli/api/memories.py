@@ -68,11 +68,11 @@ class Memories:
         project: str | None = None,
     ) -> Memory:
         """The memory that an id or URI means. The id of a recall that showed it records a use."""
-        db, scope = self._workspace.db, self._workspace.scope(agent, user, project)
+        db, scope = self._workspace.db, {"agent": agent, "user": user, "project": project}
         try:
-            memory = memories.resolve(db, name, scope)
+            memory = self._resolve(name, scope)
         except NotFound:  # recall may have shown a derived summary, which can be read but not changed
-            memory = memories.resolve(db, name, scope, Collection.PROJECTIONS)
+            memory = self._resolve(name, scope, Collection.PROJECTIONS)
         if query_id:
             try:
                 log.mark_used(db, log.find(db, query_id).query_id, [memory.id])
@@ -154,14 +154,18 @@ class Memories:
             self._sweep()
         return Deleted([{"id": memory.id, "uri": memory.uri} for memory in doomed], saved)
 
-    def _resolve(self, name: str, **scope: str | None) -> Memory:
-        return memories.resolve(self._workspace.db, name, self._workspace.scope(**scope))
+    def _resolve(
+        self, name: str, scope: Mapping[str, Any] = {}, collection: Collection = Collection.MEMORIES
+    ) -> Memory:
+        workspace = self._workspace
+        asker = workspace.scope(**scope)
+        return memories.resolve(workspace.db, name, asker, collection, visible_only=workspace.confined)
 
     def _add(
         self, content: str, supersedes: str | None, keep_secrets: bool, fields: dict[str, Any]
     ) -> builtins.list[writer.Change]:
         scope = {part: fields.get(part) for part in ("agent", "user", "project")}
-        old = self._resolve(supersedes, **scope) if supersedes else None
+        old = self._resolve(supersedes, scope) if supersedes else None
         return editing.add(self._workspace, {"content": content, **fields}, old, keep_secrets=keep_secrets)
 
     def _similar(self, memory: Memory) -> Memory | None:

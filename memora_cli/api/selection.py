@@ -33,11 +33,13 @@ def filter_of(workspace: Workspace, where: Where) -> Filter:
         raise InputError(
             f"{min(unknown)} is not a filter. The filters are {', '.join(Where.__annotations__)}."
         )
-    scope = Scope(where.get("agent") or None, where.get("user") or None, where.get("project") or None)
+    project = workspace.project_named(where.get("project"))
+    scope = Scope(where.get("agent") or None, where.get("user") or None, project)
+    visible = where.get("visible") or workspace.confined
     days = where.get("days")
     return Filter(
-        asker=workspace.scope(*scope) if where.get("visible") else None,
-        owner=Scope() if where.get("visible") else scope,
+        asker=workspace.scope(*scope) if visible else None,
+        owner=Scope() if visible else scope,
         types=choices("type", where.get("types", ())),
         statuses=choices("status", where.get("statuses", ())),
         conversation=where.get("conversation"),

@@ -111,8 +111,9 @@ def root() -> Any:
 
 def main(arguments: Sequence[str]) -> int:
     arguments = [shared.shielded(argument) for argument in arguments]
+    shared.INVOCATION.set(invocation := shared.Invocation())
     try:
-        root().main(arguments, prog_name="memora", obj=shared.Invocation(), windows_expand_args=False)
+        root().main(arguments, prog_name="memora", obj=invocation, windows_expand_args=False)
     except SystemExit as leaving:
         return int(leaving.code or 0)
     except MemoraError as error:

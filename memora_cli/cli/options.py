@@ -6,10 +6,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from memora_cli.cli.shared import text_or_stdin
+from memora_cli.cli.shared import current_project, text_or_stdin
 from memora_cli.errors import InputError
 from memora_cli.memory import FIELDS, utc_now
-from memora_cli.settings.project import project_of
 
 Uri = Annotated[str, Argument(help="A memory's URI or id.")]
 Prompt = Annotated[str, Argument(help="The prompt, or - to read it from standard input.")]
@@ -52,7 +51,7 @@ def chosen_project(project: str | None, here: bool) -> str | None:
         return project
     if project:
         raise InputError("--here and --project both name the project. Give one of them.")
-    if (found := project_of(Path())) is None:
+    if (found := current_project()) is None:
         raise InputError("--here needs a git repository, and this folder is in none. Use --project NAME.")
     return found
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -32,6 +33,19 @@ class Invocation:
         self.db: Path | None = None
         self.config: Path | None = None
         self.settings: dict[str, str] = {}
+
+
+INVOCATION: ContextVar[Invocation] = ContextVar("invocation")
+"""That of the command that is running."""
+
+
+def current_project() -> str | None:
+    """Return the project of the working folder, as the command's store knows it."""
+    from memora_cli.api import Memora
+
+    given = INVOCATION.get()
+    with Memora(db=given.db, config=given.config, settings=given.settings) as memora:
+        return memora.workspace.project_of(Path())
 
 
 def with_shared_options(command: Any, *, below: bool = True) -> Any:

@@ -92,7 +92,8 @@ class Key(_Member, Generic[T]):
             if not isinstance(raw, str):
                 raise ValueError(raw)
             spelling = raw.strip().lower().replace("-", "_")
-            return {choice.lower(): choice for choice in self.choices}[spelling] if self.choices else raw
+            choices = {choice.lower().replace("-", "_"): choice for choice in self.choices}
+            return choices[spelling] if choices else raw
         number: int | float = type(self.default)(str(raw))
         low, high = self.between or (-math.inf, math.inf)
         if not low <= number <= high:

@@ -1,6 +1,7 @@
 """Where memora keeps its files."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +16,15 @@ class Paths(NamedTuple):
     """Models, shared by all homes."""
 
 
-def locate(home: StrPath | None = None, db: StrPath | None = None, config: StrPath | None = None) -> Paths:
-    """Arguments first, then MEMORA_HOME and MEMORA_CACHE, then the platform's folders."""
-    folder = _absolute(home or os.environ.get("MEMORA_HOME") or _platform_folder("data"))
-    cache = _absolute(os.environ.get("MEMORA_CACHE") or _platform_folder("cache"))
+def locate(
+    home: StrPath | None = None,
+    db: StrPath | None = None,
+    config: StrPath | None = None,
+    environ: Mapping[str, str] = os.environ,
+) -> Paths:
+    """Return the paths: arguments first, then MEMORA_HOME and MEMORA_CACHE, then the platform's folders."""
+    folder = _absolute(home or environ.get("MEMORA_HOME") or _platform_folder("data"))
+    cache = _absolute(environ.get("MEMORA_CACHE") or _platform_folder("cache"))
     return Paths(
         folder, _absolute(db or folder / "memora.db"), _absolute(config or folder / "config.toml"), cache
     )

@@ -1,38 +1,75 @@
-"""Naming the project that a folder belongs to.
+"""The git repository that a folder lies in. `store.projects` decides which project that is.
 
 Git's files are read directly: starting `git` would slow every recall, and it may not be installed.
 """
 
+import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-_ORIGIN = r'^\s*\[remote "origin"\][^\[]*?^\s*url\s*=\s*"?([^"\n]+?)"?\s*$'
+_URL_OF = r'^\s*\[remote "{}"\][^\[]*?^\s*url\s*=\s*"?([^"\n]+?)"?\s*$'
 _REMOTE = r"^(?:[\w+.-]+://)?(?:[^/]*@)?([^/:]*)(?::\d+(?=/))?[:/]*(.*?)(?:\.git)?/*$"
 
 
+class Checkout(NamedTuple):
+    """A repository on this machine, together with its worktrees."""
+
+    folder: str
+    created_ns: int | None
+    """When git made it. That outlasts a move, and differs for a new repository in the same place."""
+    origin: str | None
+    upstream: str | None
+    name: str
+    """The name of its folder."""
+
+
 def repository_root(folder: Path) -> Path | None:
+    """Return the top of the working tree that holds a folder, or None outside a repository."""
     folder = folder.absolute()
     return next((parent for parent in (folder, *folder.parents) if (parent / ".git").exists()), None)
 
 
-def project_of(folder: Path) -> str | None:
-    """The repository's normalised origin, else its folder's name; None outside a repository."""
+def checkout_of(folder: Path) -> Checkout | None:
+    """Return what git's files say of the repository that holds a folder, or None outside one."""
     try:
         if (root := repository_root(folder)) is None:
             return None
         git = _shared_git_folder(root)
         config = (git / "config").read_text(encoding="utf-8", errors="replace")
-    except OSError:
+    except (OSError, ValueError):
         return None
-    if origin := re.search(_ORIGIN, config, re.MULTILINE):
-        return normalise_remote(origin[1])
-    return git.parent.name if git.name == ".git" else root.name
+    main = git.parent if git.name == ".git" else root
+    remotes = _remote(config, "origin"), _remote(config, "upstream")
+    return Checkout(_storable(main.resolve()), _created_ns(git), *remotes, _storable(main.name))
+
+
+def project_of(folder: Path) -> str | None:
+    """Return the name that a repository suggests by itself. `Workspace.project_of` gives the one in use."""
+    checkout = checkout_of(folder)
+    return checkout and (checkout.origin or checkout.name)
 
 
 def normalise_remote(url: str) -> str:
-    """`git@host:Team/App.git` and `https://token@host/team/app` are both `host/team/app`."""
+    """Return `host/team/app` for both `git@host:Team/App.git` and `https://token@host/team/app`."""
     parts = re.match(_REMOTE, url.strip())
     return "/".join(filter(None, parts.groups())).lower() if parts else url
+
+
+def _remote(config: str, name: str) -> str | None:
+    url = f'"{name}"' in config and re.search(_URL_OF.format(name), config, re.MULTILINE)
+    return normalise_remote(url[1]) if url else None
+
+
+def _created_ns(git: Path) -> int | None:
+    try:
+        return (git / "description").stat().st_mtime_ns  # git writes this file once
+    except OSError:
+        return None
+
+
+def _storable(path: Path | str) -> str:
+    return os.fsencode(path).decode(errors="backslashreplace")
 
 
 def _shared_git_folder(root: Path) -> Path:

@@ -1,4 +1,4 @@
-"""Reading and writing the rows of memories. Writes belong inside `ingest.writer`'s transaction."""
+"""Reading and writing the rows of memories. Writes belong inside `write.writer`'s transaction."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -53,14 +53,22 @@ def suppressed_with(db: Database, text: str, scope: Scope) -> Memory | None:
     return _first(db, condition, (digest(text), *scope, Collection.MEMORIES.value))
 
 
-def resolve(db: Database, name: str, asker: Scope, collection: Collection = Collection.MEMORIES) -> Memory:
-    """The memory that an id or URI means: the most specific that the asker sees, else the only one."""
+def resolve(
+    db: Database,
+    name: str,
+    asker: Scope,
+    collection: Collection = Collection.MEMORIES,
+    *,
+    visible_only: bool = False,
+) -> Memory:
+    """Return the memory that an id or URI means: the most specific that the asker sees, else the only one."""
     named = where(db, "(m.id = ?1 OR m.uri = ?1) AND m.collection = ?2", (name, collection.value))
-    if not named:
+    visible = [memory for memory in named if asker.sees(memory.scope)]
+    if not (visible if visible_only else named):
         raise NotFound(
             f"no memory has the id or URI {name}. `memora search WORDS` finds memories by their text."
         )
-    if visible := [memory for memory in named if asker.sees(memory.scope)]:
+    if visible:
         fewest_unset = min(memory.scope.count(None) for memory in visible)
         named = [memory for memory in visible if memory.scope.count(None) == fewest_unset]
     if len(named) > 1:

@@ -52,6 +52,9 @@ def write(
     """
     db = workspace.db
     cleaned = [clean_fields(record) for record in records]
+    for fields in cleaned:
+        if fields.get("project"):
+            fields["project"] = workspace.project_named(fields["project"])
     if not keep_secrets:
         kinds: set[str] = set()
         cleaned = [without_secrets(fields, kinds) for fields in cleaned]
