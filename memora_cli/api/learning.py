@@ -101,12 +101,12 @@ class Learning:
     def _accept(self, item: Item, keep_both: bool) -> Verdict:
         if not isinstance(item, Find):
             return self._settle(item, State.ACCEPTED)
-        from memora_cli.extraction.reconcile import approved, keep
+        from memora_cli.extraction.reconcile import approved, store_finds
 
         find = approved(
             self._workspace.db, item._replace(action=Action.ADD, target=None) if keep_both else item
         )
-        [kept] = keep(self._workspace, [find], "accepted", partial(self._release, item))
+        [kept] = store_finds(self._workspace, [find], "accepted", partial(self._release, item))
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return Verdict(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 

@@ -19,6 +19,8 @@ _BATCH = 32
 
 
 class Evolved(NamedTuple):
+    """How many memories `evolve` examined, and what it derived."""
+
     mode: str
     examined: int
     relations: list[Relation]
@@ -26,7 +28,7 @@ class Evolved(NamedTuple):
 
 
 def evolve(workspace: Workspace) -> Evolved:
-    """Look at what is new or changed. Each batch is kept, so a run that failed resumes."""
+    """Relate and sum up what is new or changed. Each batch is stored, so a run that failed resumes."""
     settings, db = workspace.settings, workspace.db
     if not settings.memory_evolution.on:
         return Evolved("disabled", 0, [], [])
@@ -68,7 +70,7 @@ def _project(workspace: Workspace, llm: Llm | None) -> Iterator[Projection]:
     for number, group in enumerate(wanted.values()):
         workspace.progress("Summing up", number, len(wanted))
         with suppress(Conflict):  # the next run sums up what the sources have become
-            yield _store(workspace, group, projections.projected(workspace, group, llm))
+            yield _store(workspace, group, projections.summarise(workspace, group, llm))
 
 
 def _store(workspace: Workspace, group: Group, projection: Projection) -> Projection:

@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from memora_cli.extraction.drafts import new_id
-from memora_cli.extraction.grounding import unsupported
 from memora_cli.extraction.reconcile import expired
 from memora_cli.llm.chat import Llm, parse_json
 from memora_cli.llm.structured_reply import chat
@@ -16,6 +15,7 @@ from memora_cli.store.evolution import Kind, Projection, Relation, State
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
+from memora_cli.write.similarity import unsupported
 
 _MOST_SOURCES = 8
 _SOURCE_CHARS = 200
@@ -43,7 +43,7 @@ class Group(NamedTuple):
 
 
 def groups(db: Database) -> list[Group]:
-    """Memories that accepted relations tie together. A group in dispute gets no summary."""
+    """Return the groups of memories that accepted relations tie together, except those in dispute."""
     relations = [
         one
         for one in evolution.relations(db, State.ACCEPTED, State.WAITING)
@@ -77,8 +77,8 @@ def groups(db: Database) -> list[Group]:
     return found
 
 
-def projected(workspace: Workspace, group: Group, llm: Llm | None) -> Projection:
-    """In the LLM's words where the sources bear them out, and else in the sources' own."""
+def summarise(workspace: Workspace, group: Group, llm: Llm | None) -> Projection:
+    """Sum up a group: in the LLM's words where the sources bear them out, else in the sources' own."""
     texts = [one_line(memory.content, _SOURCE_CHARS) for memory in group.current]
     summary = _summary(llm, group) if llm else ""
     if not summary or unsupported(workspace, [summary], [memory.content for memory in group.current]):
@@ -103,7 +103,7 @@ def _live(memory: Memory) -> bool:
 
 
 def _connected(relations: Sequence[Relation]) -> Iterator[dict[str, Memory]]:
-    """Never across scopes, or a summary would show one's memory to another."""
+    """Yield connected memories, never across scopes: a summary would show one user's to another."""
     group_of: dict[str, dict[str, Memory]] = {}
     for _, source, target, *_ in relations:
         if source.scope == target.scope:

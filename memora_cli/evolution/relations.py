@@ -1,4 +1,4 @@
-"""Finding out what memories do to one another."""
+"""Finding how memories relate: which supports, updates or contradicts which."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -57,7 +57,7 @@ class Pair(NamedTuple):
 
 
 def pairs_around(workspace: Workspace, batch: Sequence[Memory]) -> list[Pair]:
-    """Each memory with its closest few, less the pairs that already have a relation."""
+    """Pair each memory with its closest few, leaving out the pairs that already have a relation."""
     known = evolution.relations_of(workspace.db, [memory.id for memory in batch])
     pairs = {pair.ends: pair for memory in batch for pair in _pairs_of(workspace, memory)}
     for relation in known:
@@ -66,7 +66,7 @@ def pairs_around(workspace: Workspace, batch: Sequence[Memory]) -> list[Pair]:
 
 
 def by_rules(workspace: Workspace, pairs: Sequence[Pair]) -> list[Relation]:
-    """The confidence of a rule rises with the likeness, from where the pair counts as related."""
+    """Relate pairs by their wording and dates. The confidence rises with their similarity."""
     texts = list({memory.content[:_TEXT_CHARS]: None for pair in pairs for memory in pair[:2]})
     claims = dict(zip(texts, claims_of(workspace, texts), strict=True))
     return [
@@ -118,7 +118,7 @@ def _kind(pair: Pair, newer: Claim, older: Claim) -> Kind | None:
 
 
 def _happened_together(newer: Memory, older: Memory) -> bool:
-    """Being added on one day says nothing, as a whole file may have been imported at once."""
+    """Compare event times and conversations. The day of adding says nothing, as files come in at once."""
     if newer.conversation != older.conversation:
         return False
     if newer.event_at and older.event_at:
@@ -128,7 +128,7 @@ def _happened_together(newer: Memory, older: Memory) -> bool:
 
 def _judged(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
     question = [
-        {"pair": number, "newer": _told(pair.newer), "older": _told(pair.older)}
+        {"pair": number, "newer": _described(pair.newer), "older": _described(pair.older)}
         for number, pair in enumerate(pairs, 1)
     ]
     relations = {}
@@ -143,14 +143,14 @@ def _judged(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
 
 
 def _confidence(entry: Entry) -> float:
-    """Where the LLM gives no number, a person judges."""
+    """Return the LLM's confidence or, where it gives no number, one that needs review."""
     try:
         return float(field(entry, "confidence", "score"))
     except (TypeError, ValueError, OverflowError):
         return _WORTH_REVIEW
 
 
-def _told(memory: Memory) -> dict[str, str]:
+def _described(memory: Memory) -> dict[str, str]:
     return {
         "date": f"{memory.event_at or memory.created_at:%Y-%m-%d}",
         "text": one_line(memory.content, _TEXT_CHARS),

@@ -1,4 +1,4 @@
-"""From a conversation's pending messages to a few memories that can be traced back to them."""
+"""Turning conversations into a few memories that can be traced back to their messages."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.errors import Conflict, ModelError
 from memora_cli.extraction import personas, rules
-from memora_cli.extraction.reconcile import keep, reconciled
+from memora_cli.extraction.reconcile import reconciled, store_finds
 from memora_cli.extraction.rounds import Reader, in_rounds
 from memora_cli.llm.chat import Llm
 from memora_cli.llm.gate import Gate
@@ -19,6 +19,8 @@ from memora_cli.workspace import Workspace
 
 
 class Extraction(NamedTuple):
+    """What one extraction read and found."""
+
     conversation: str
     dry_run: bool
     read: int
@@ -114,7 +116,7 @@ def _unread(db: Database, conversation_id: str, dry_run: bool, again: bool) -> l
 def _batches(
     workspace: Workspace, conversation: Conversation, pending: Sequence[Message], reader: Reader
 ) -> Iterator[tuple[Sequence[Message], list[Find] | ModelError]]:
-    """No round starts after a failed one, so that a dead endpoint is tried once."""
+    """Yield each batch of messages with its finds or its error. No round starts after a failed one."""
     if pending and not Llm(workspace.settings.llm).configured:
         yield pending, rules.explicit_statements(conversation, pending)
         return
@@ -135,4 +137,4 @@ def _store(
         if conversations.mark_read(workspace.db, conversation.id, numbers) != len(numbers):
             raise Conflict(f"another process has just read or deleted {conversation.id}. Try again.")
 
-    return keep(workspace, found, review_queue.EXTRACTED, claim)
+    return store_finds(workspace, found, review_queue.EXTRACTED, claim)

@@ -1,4 +1,4 @@
-"""From fields and the messages behind them to a find."""
+"""Building a find, which is an extracted memory, from its fields and their source messages."""
 
 import os
 import re
@@ -21,8 +21,8 @@ _RELATIVE = (
 )
 
 
-def drafted(conversation: Conversation, fields: Mapping[str, object], cited: Sequence[Message]) -> Find:
-    """A find in the conversation's scope. InputError where the fields don't make a memory."""
+def draft_find(conversation: Conversation, fields: Mapping[str, object], cited: Sequence[Message]) -> Find:
+    """Build a find in the conversation's scope. Raise InputError if the fields don't make a memory."""
     cleaned = writer.without_secrets(clean_fields(fields), set())
     at = said_at(cited)
     content = writer.draft(cleaned).content
@@ -48,7 +48,7 @@ def said_at(messages: Sequence[Message]) -> datetime:
 
 
 def title_of(text: str) -> str:
-    """The first clause that is long enough to say something."""
+    """Return the first clause that is long enough to say something."""
     return one_line(re.split(r"(?<=.{12})(?:[,;:.!]\s|[，；：。！])", text)[0].rstrip(".。!！"), _TITLE_CHARS)
 
 

@@ -7,7 +7,7 @@ from memora_cli.llm.chat import Llm
 from memora_cli.llm.gate import Gate, Purpose
 from memora_cli.llm.structured_reply import chat, entries_in, field
 from memora_cli.memory import Memory
-from memora_cli.store import evolution, personas
+from memora_cli.store import personas
 from memora_cli.store.conversations import storable
 from memora_cli.store.review_queue import Find
 from memora_cli.text.safe import one_line
@@ -24,7 +24,7 @@ Reply with JSON only: {"readings": [{"memory": "id", "agent": "name", "text": ".
 
 
 def interpret(workspace: Workspace, gate: Gate, stored: Sequence[Find]) -> None:
-    """One extra call for all the memories and agents. The memories stand whether or not it succeeds."""
+    """Store a reading of each new shared memory for each agent, in one call. A failure is only a notice."""
     shared = {find.memory.id: find.memory for find in stored if find.memory.agent is None}
     agents = {
         persona.agent: persona.text[:_PERSONA_CHARS]
@@ -40,7 +40,7 @@ def interpret(workspace: Workspace, gate: Gate, stored: Sequence[Find]) -> None:
         return
     with workspace.db.write():
         for memory, agent, text in readings:
-            evolution.put_reading(workspace.db, memory, agent, one_line(storable(text), _READING_CHARS))
+            personas.put_reading(workspace.db, memory, agent, one_line(storable(text), _READING_CHARS))
 
 
 def _readings(

@@ -1,4 +1,4 @@
-"""Setting finds against what is already remembered: add, update, supersede or nothing."""
+"""Comparing finds with what is remembered (add, update, supersede or nothing), and storing them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -6,7 +6,6 @@ from typing import Any
 
 from memora_cli.errors import Conflict, ModelError
 from memora_cli.extraction.drafts import said_at
-from memora_cli.extraction.similarity import word_gauge
 from memora_cli.llm.gate import Gate
 from memora_cli.memory import Collection, Memory, Scope, Status, utc_now
 from memora_cli.recall import pipeline
@@ -21,6 +20,7 @@ from memora_cli.store.review_queue import Action, Find
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 from memora_cli.write.claims import Stance, claims_of, stance
+from memora_cli.write.similarity import by_words
 from memora_cli.write.writer import Change
 
 _NEAREST = 5
@@ -30,7 +30,7 @@ _QUERY_CHARS = 600
 
 
 def known_for(workspace: Workspace, scope: Scope, messages: Sequence[Message]) -> list[Memory]:
-    """The memories that these messages may repeat or change, for the LLM to compare with."""
+    """Return the memories that these messages may repeat or change, for the LLM to compare with."""
     texts = [message.content[:_QUERY_CHARS] for message in messages if message.role is Role.USER]
     near = [
         one for text in texts for one in _nearby(workspace, text, scope) if one.similarity >= _WORTH_KNOWING
@@ -43,7 +43,7 @@ def known_for(workspace: Workspace, scope: Scope, messages: Sequence[Message]) -
 def reconciled(
     workspace: Workspace, found: Sequence[Find], messages: Sequence[Message], earlier: Sequence[Find]
 ) -> list[Find]:
-    """Each find with its action, and with a doubt where that action needs a person's word.
+    """Return each find with its action, and with a doubt where a person must approve that action.
 
     A find that repeats an earlier one is left out, unless it removes the doubt about that one.
     """
@@ -61,7 +61,7 @@ def reconciled(
 
 
 def approved(db: Database, find: Find) -> Find:
-    """A find that a person has accepted, set against the store as it is by now."""
+    """Return an accepted find without its doubt, checked against the store's present state."""
     twin = memories.by_content(db, find.memory.content, find.memory.scope)
     if twin and twin.status is Status.ACTIVE and not expired(twin):
         return find._replace(action=Action.NOTHING, target=twin, doubt=None)
@@ -76,7 +76,7 @@ def expired(memory: Memory) -> bool:
 
 
 def _against_store(workspace: Workspace, find: Find) -> Find:
-    """The wording has the last word on a repetition, and the LLM on everything that it named a target for."""
+    """Choose a find's action by its wording, unless the LLM named a target and the text is new."""
     memory = find.memory
     twin = memories.by_content(workspace.db, memory.content, memory.scope)
     if twin and twin.status is not Status.ARCHIVED and not expired(twin):
@@ -123,7 +123,7 @@ def _objection(db: Database, find: Find, messages: Sequence[Message], settled: S
 
 
 def _nearby(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
-    """Suppressed memories are among them, so that what a person ruled out doesn't come back."""
+    """Return similar memories, suppressed ones too, so that what a person ruled out doesn't come back."""
     try:
         workspace.embedder()
         [vector] = workspace.models.embed([text])
@@ -137,7 +137,7 @@ def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Simi
     no_extra_calls = Gate(CostControl())
     candidates = pipeline.run(workspace, Request(text, scope, utc_now()), no_extra_calls).candidates
     found = memories.by_ids(workspace.db, [one.id for one in candidates[:_NEAREST]]).values()
-    alike = word_gauge(workspace, [text, *(memory.content for memory in found)])
+    alike = by_words(workspace, [text, *(memory.content for memory in found)])
     near = [Similar(one, alike(text, one.content)) for one in found if one.collection is Collection.MEMORIES]
     return sorted(near, key=lambda one: -one.similarity)
 
@@ -145,7 +145,9 @@ def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Simi
 _GATHERED = ("terms", "topics", "participants")
 
 
-def keep(workspace: Workspace, found: Sequence[Find], action: str, claim: Callable[[], None]) -> list[Find]:
+def store_finds(
+    workspace: Workspace, found: Sequence[Find], action: str, claim: Callable[[], None]
+) -> list[Find]:
     """Store the finds without a doubt and hold the others. Each is returned with its memory as stored.
 
     `claim` runs inside the transaction, and raises if another process has done this work meanwhile.
@@ -191,7 +193,7 @@ def _changes(db: Database, find: Find, action: str) -> list[Change]:
 
 
 def _updated(old: Memory, new: Memory) -> Memory:
-    """The new text under the old name. Facts go with the text, while labels add up."""
+    """Return the old memory with the new text and facts, and with the labels of both."""
     labels: dict[str, Any] = {
         name: tuple(dict.fromkeys(getattr(old, name) + getattr(new, name))) for name in _GATHERED
     }

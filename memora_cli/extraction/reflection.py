@@ -1,4 +1,4 @@
-"""Asking the LLM what a batch of messages should leave behind, and reading its answer."""
+"""Asking the LLM what to remember of some messages, and checking its answer against them."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -6,15 +6,19 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from memora_cli.errors import InputError, ProviderError
-from memora_cli.extraction.drafts import drafted, said_at, title_of
+from memora_cli.extraction.drafts import draft_find, said_at, title_of
 from memora_cli.fields import clean_fields
 from memora_cli.llm.structured_reply import Entry, entries_in, field, numbers_in
 from memora_cli.memory import Memory
-from memora_cli.store.conversations import Conversation, Message
+from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.review_queue import Action, Find
 from memora_cli.text.safe import one_line
+from memora_cli.text.sentences import sentences
+from memora_cli.workspace import Workspace
+from memora_cli.write.similarity import SUPPORTED, by_meaning, short_sentences, unsupported
 
 _KNOWN_CHARS = 600
+_FEWEST_WORDS = 2
 _MOST = {"facts": 5, "topics": 5, "terms": 8, "participants": 8}
 _NAMES = {
     "content": ("content", "memory", "summary", "text", "fact", "statement", "description"),
@@ -72,7 +76,7 @@ _BY_STATEMENT = "Write one entry for each single statement, and at most {most}. 
 
 
 Locate = Callable[[Sequence[str]], list[Message]]
-"""The messages that say what these texts do."""
+"""Returns the messages that these texts come from."""
 
 
 class Batch(NamedTuple):
@@ -109,7 +113,7 @@ def listed(messages: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def finds_in(reply: str, conversation: Conversation, batch: Batch, locate: Locate) -> list[Find]:
-    """ProviderError unless the reply is a list of memories, so that no other text can become one."""
+    """Return the finds in the LLM's reply. Raise ProviderError unless it is a list of memories."""
     found = []
     for entry in entries_in(reply, "memories", *_NAMES["content"], "action"):
         fields = _fields(entry)
@@ -122,13 +126,52 @@ def finds_in(reply: str, conversation: Conversation, batch: Batch, locate: Locat
             raise ProviderError("a memory in the LLM's answer had no text.")
         numbers = numbers_in(field(entry, *_CITATIONS))
         cited = [message for message in (*batch.earlier, *batch.messages) if message.number in numbers]
-        find = drafted(conversation, fields, cited or locate([fields["content"], *fields.get("facts", ())]))
+        find = draft_find(
+            conversation, fields, cited or locate([fields["content"], *fields.get("facts", ())])
+        )
         found.append(find._replace(action=action, target=target) if target and action != Action.ADD else find)
     return found
 
 
+def checked(workspace: Workspace, find: Find, messages: Sequence[Message]) -> Find:
+    """Return the find, with a doubt if it states nothing or its messages don't bear it out."""
+    if find.action is Action.NOTHING:
+        return find
+    if _states_nothing(workspace, find.memory.content):
+        return find._replace(doubt="it is a question or a pleasantry, not a statement")
+    cited = [message for message in messages if message.number in find.messages]
+    if not any(message.role is Role.USER for message in cited):
+        return find._replace(doubt="it rests on nothing that a user said")
+    evidence = [message.content for message in cited]
+    if find.target:
+        evidence += [find.target.content, *find.target.facts]
+    missing = unsupported(workspace, [find.memory.content, *find.memory.facts], evidence)
+    return find._replace(doubt=f'its messages don\'t say "{one_line(missing, 80)}"') if missing else find
+
+
+def sources(workspace: Workspace, messages: Sequence[Message], texts: Sequence[str]) -> list[Message]:
+    """Return the user's messages that are closest to these texts, for a find that cites none."""
+    said_in = {
+        sentence: message
+        for message in messages
+        if message.role is Role.USER
+        for sentence in short_sentences([message.content])
+    }
+    statements = short_sentences(texts)
+    alike = by_meaning(workspace, [*statements, *said_in])
+    closest = [max(((alike(one, said), said) for said in said_in), default=(0, "")) for one in statements]
+    numbers = {said_in[said].number for similarity, said in closest if similarity >= SUPPORTED}
+    return [message for message in messages if message.number in numbers]
+
+
+def _states_nothing(workspace: Workspace, text: str) -> bool:
+    """Detect a copied greeting or question, which its message would bear out perfectly."""
+    stated = " ".join(one for one in sentences(text) if not one.rstrip().endswith(("?", "？")))
+    return len(workspace.models.analyse([stated])[0].words) < _FEWEST_WORDS
+
+
 def _fields(entry: Entry) -> dict[str, Any]:
-    """A faulty detail is left out, as the rest is still worth having."""
+    """Return the entry's valid fields. A faulty one is left out, as the rest is still worth having."""
     fields: dict[str, Any] = {}
     for name, names in _NAMES.items():
         value = field(entry, *names)

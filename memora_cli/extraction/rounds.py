@@ -7,9 +7,8 @@ from functools import partial
 
 from memora_cli.errors import ModelError
 from memora_cli.extraction import reflection, topics
-from memora_cli.extraction.grounding import checked, sources
 from memora_cli.extraction.reconcile import known_for
-from memora_cli.extraction.reflection import Batch
+from memora_cli.extraction.reflection import Batch, checked, sources
 from memora_cli.extraction.topics import Part
 from memora_cli.llm.chat import Llm
 from memora_cli.llm.gate import Gate, Purpose
@@ -28,7 +27,7 @@ _STATEMENTS_A_TOPIC = 3
 
 
 def in_rounds(messages: Sequence[Message], budget: int) -> list[Part]:
-    """As many messages in each round as one call can take, with a turn kept together where it fits."""
+    """Split messages into rounds that one call can take, keeping a turn together where it fits."""
     limits = {Role.USER: budget, Role.ASSISTANT: min(budget, _ASSISTANT_TOKENS)}
     rounds: list[Part] = []
     room = 0
@@ -54,7 +53,7 @@ class Reader:
         self.base_calls = 0
 
     def read(self, messages: Part) -> Iterator[tuple[Batch, list[Find] | ModelError]]:
-        """Each batch with its finds, or with the reason why it could not be read."""
+        """Yield each batch with its finds, or with the error that kept it from being read."""
         batches = [self._batch(part) for part in self._affordable(self._parts(messages))]
         parallel = self._workspace.settings.cost_control.max_reflection_parallel_llm_calls
         with ThreadPoolExecutor(parallel) as pool:
@@ -71,7 +70,7 @@ class Reader:
         if self._strategy in ("c", "strategy_d") and len(topics.turns(messages)) > 1:
             try:
                 if self._strategy == "c":
-                    return topics.cut_by_likeness(self._workspace, messages)
+                    return topics.cut_by_similarity(self._workspace, messages)
                 return topics.cut_by_llm(self._llm, self._gate, messages)
             except ModelError as error:
                 self._workspace.notify(
@@ -80,7 +79,7 @@ class Reader:
         return [messages]
 
     def _affordable(self, parts: list[Part]) -> list[Part]:
-        """The first part is the base call's, and so is every part that the allowance doesn't reach."""
+        """Join the parts that the allowance doesn't reach to the first, which the base call reads."""
         refusal = self._gate.refusal(Purpose.REFLECTION_BATCH)
         affordable = 1 if refusal else 1 + self._gate.remaining
         if folded := parts[affordable:]:
@@ -135,7 +134,7 @@ def _size(messages: Sequence[Message]) -> int:
 
 
 def _clipped(message: Message, tokens: int) -> Message:
-    """A very long message keeps its start and its end. The middle of one is mostly pasted."""
+    """Shorten a long message to its start and end, since the middle is mostly pasted."""
     text = message.content
     if (size := estimate_tokens(text)) <= tokens:
         return message

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from memora_cli.extraction.drafts import drafted, title_of
+from memora_cli.extraction.drafts import draft_find, title_of
 from memora_cli.memory import MemoryType
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.review_queue import Find
@@ -37,7 +37,7 @@ _ASKS_TO_REMEMBER = (
 _ASKS_AFTERWARDS = (
     r"[,，]\s*(?:(?:please )?remember (?:that|this)|[请請]?[记記]住(?:[这這]一?[点點个個])?)\W*$"
 )
-_CUES = {
+_MARKERS = {
     MemoryType.DECISION: (
         rf"\b{_DECIDERS} (?:all |also |just |now |already |\w+ly )?decided\b",
         r"\bwe(?:['’]ve| have)? (?:all |\w+ly )?(?:agreed|settled on)\b",
@@ -82,9 +82,9 @@ _SITUATION = (
 
 
 def explicit_statements(conversation: Conversation, messages: Sequence[Message]) -> list[Find]:
-    """What a user asked to have remembered, decided, or ruled for the future."""
+    """Return a find for each thing that a user asked to have remembered, decided, or ruled."""
     return [
-        drafted(conversation, _fields(kind, text), [message])._replace(doubt=DOUBT)
+        draft_find(conversation, _fields(kind, text), [message])._replace(doubt=DOUBT)
         for message in messages
         if message.role is Role.USER
         for kind, text in _statements(message.content)
@@ -112,13 +112,13 @@ def _statement(sentence: str) -> tuple[MemoryType, str] | None:
         return None
     else:
         text = _without(_OPENING, sentence)
-    kind = next((kind for kind, cues in _CUES.items() if _search(own, *cues)), None)
+    kind = next((kind for kind, markers in _MARKERS.items() if _search(own, *markers)), None)
     return (kind or MemoryType.FACT, text) if (kind or asking) and _says_something(text) else None
 
 
 def _says_something(text: str) -> bool:
-    """More than its cue, and more than a lone word."""
-    rest = _without("|".join(cue for cues in _CUES.values() for cue in cues), text)
+    """Tell whether a text is more than its marker phrase, and more than a lone word."""
+    rest = _without("|".join(marker for markers in _MARKERS.values() for marker in markers), text)
     enough = len(text.split()) > 1 if text.isascii() else len(text) > _FEWEST_CHARS
     return enough and bool(analyse(rest).words)
 

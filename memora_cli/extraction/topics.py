@@ -8,7 +8,6 @@ from typing import Any
 
 from memora_cli.extraction.drafts import new_id, title_of
 from memora_cli.extraction.reflection import listed
-from memora_cli.extraction.similarity import Gauge, gauge
 from memora_cli.llm.chat import Llm
 from memora_cli.llm.gate import Gate, Purpose
 from memora_cli.llm.structured_reply import chat, entries_in, field, numbers_in
@@ -16,6 +15,7 @@ from memora_cli.memory import LIST_FIELDS
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.review_queue import Find
 from memora_cli.workspace import Workspace
+from memora_cli.write.similarity import Similarity, by_meaning
 
 Part = list[Message]
 
@@ -31,14 +31,15 @@ message of each topic, in order. Give at most {_MOST_TOPICS} topics, and one if 
 
 
 def turns(messages: Sequence[Message]) -> list[Part]:
+    """Split messages into turns: a user's message and all that follows it until the next."""
     return _cut(messages, {message.number for message in messages if message.role is Role.USER})
 
 
-def cut_by_likeness(workspace: Workspace, messages: Sequence[Message]) -> list[Part]:
-    """Strategy C. Whole turns are compared, since a reply like "yes, do it" has no subject of its own."""
+def cut_by_similarity(workspace: Workspace, messages: Sequence[Message]) -> list[Part]:
+    """Cut where one turn is unlike the last (strategy C). A lone "yes, do it" has no subject to compare."""
     exchanges = turns(messages)
     texts = ["\n".join(message.content[:_TURN_CHARS] for message in turn) for turn in exchanges]
-    alike = gauge(workspace, texts)
+    alike = by_meaning(workspace, texts)
     parts = exchanges[:1]
     for turn, pair in zip(exchanges[1:], pairwise(texts), strict=True):
         if (
@@ -53,7 +54,7 @@ def cut_by_likeness(workspace: Workspace, messages: Sequence[Message]) -> list[P
 
 
 def cut_by_llm(llm: Llm, gate: Gate, messages: Sequence[Message]) -> list[Part]:
-    """Strategy D. Only where topics start is taken from the answer, so it cannot lose a message."""
+    """Cut where the LLM says that a topic starts (strategy D). No answer can lose a message."""
     with gate.reserve(Purpose.TOPIC_STRATEGY_D):
         reply = llm.complete(chat(_INSTRUCTIONS, listed(messages)))
     topics = entries_in(reply, "topics", *_STARTS)
@@ -62,12 +63,12 @@ def cut_by_llm(llm: Llm, gate: Gate, messages: Sequence[Message]) -> list[Part]:
 
 
 def seems_mixed(finds: Sequence[Find]) -> bool:
-    """Whether the LLM may have put several topics into its one memory."""
+    """Tell whether the LLM may have put several topics into its one memory."""
     return len(finds) == 1 and len(finds[0].memory.facts) >= _MIXED_FACTS
 
 
 def regrouped(workspace: Workspace, finds: Sequence[Find], messages: Sequence[Message]) -> list[Find]:
-    """Strategy B: one memory for each cluster of facts. A doubted find, or one with a target, stays apart."""
+    """Make one find of each cluster of facts (strategy B). One with a doubt or a target stays apart."""
     new = [find for find in finds if not (find.target or find.doubt)]
     owners = {fact: find for find in new for fact in _facts(find)}
     labels = [label for find in new for label in _labels(find)]
@@ -76,7 +77,7 @@ def regrouped(workspace: Workspace, finds: Sequence[Find], messages: Sequence[Me
         for message in messages
         if any(message.number in find.messages for find in new)
     }
-    alike = gauge(workspace, [*owners, *labels, *said.values()])
+    alike = by_meaning(workspace, [*owners, *labels, *said.values()])
     settings = workspace.settings
     groups = _clusters(
         list(owners), alike, settings.topic_segmentation.threshold, settings.extraction.max_memories
@@ -106,8 +107,8 @@ def _labels(find: Find) -> list[str]:
     return [label for label in (memory.trigger, *memory.terms, *memory.topics) if label]
 
 
-def _clusters(facts: Sequence[str], alike: Gauge, threshold: float, most: int) -> list[list[str]]:
-    """By average likeness, so that one fact which touches two topics doesn't join them."""
+def _clusters(facts: Sequence[str], alike: Similarity, threshold: float, most: int) -> list[list[str]]:
+    """Cluster by average similarity, so that one fact which touches two topics doesn't join them."""
     similarity = {frozenset(pair): alike(*pair) for pair in combinations(facts, 2)}
     groups = [[fact] for fact in facts]
     while len(groups) > 1:
@@ -121,8 +122,8 @@ def _clusters(facts: Sequence[str], alike: Gauge, threshold: float, most: int) -
     return [sorted(group, key=facts.index) for group in groups]
 
 
-def _share(find: Find, group: Sequence[str], said: Mapping[int, str], alike: Gauge) -> Find:
-    """A find's facts within a group, with the labels and messages that are closest to them."""
+def _share(find: Find, group: Sequence[str], said: Mapping[int, str], alike: Similarity) -> Find:
+    """Return a find's facts within a group, with the labels and messages that are closest to them."""
     memory, facts = find.memory, _facts(find)
     own = tuple(fact for fact in facts if fact in group)
     if own == facts:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from memora_cli.errors import NotFound
 from memora_cli.memory import Scope, iso, utc_now
 from memora_cli.store.database import Database, Parameters, Row, json_list
+from memora_cli.text.safe import encodable
 from memora_cli.text.secrets import redact
 
 
@@ -87,7 +88,7 @@ def get(db: Database, conversation_id: str) -> Conversation:
 def overviews(
     db: Database, owner: Scope, scene: Scene | None = None, limit: int = 0
 ) -> list[ConversationSummary]:
-    """The conversations that carry each part set here, the latest first. A limit of 0 means all."""
+    """Return the conversations that have each part set in `owner`, the latest first. 0 is no limit."""
     rows = db.rows(
         f"""SELECT {_COLUMNS}, count(m.key), ifnull(sum(m.pending), 0), max(m.at)
         FROM conversations AS c LEFT JOIN messages AS m ON m.conversation = c.key
@@ -124,12 +125,12 @@ def append(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
 
 
 def storable(text: str) -> str:
-    """A message's text as the store will hold it."""
-    return redact(_encodable(text)).text
+    """Return a text as the store will hold it: encodable, and without credentials."""
+    return redact(encodable(text)).text
 
 
 def remove(db: Database, conversation_id: str) -> int:
-    """Return how many messages went with it."""
+    """Delete a conversation, and return how many messages went with it."""
     key = db.value("SELECT key FROM conversations WHERE id = ?", (conversation_id,))
     removed = db.run("DELETE FROM messages WHERE conversation = ?", (key,))
     db.run("DELETE FROM conversations WHERE key = ?", (key,))
@@ -145,7 +146,7 @@ def message(db: Database, conversation_id: str, number: int) -> Message | None:
 
 
 def last_turns(db: Database, conversation_id: str, turns: int, *, tools: bool = True) -> list[Message]:
-    """The latest turns, oldest first. A turn is a user's message and all that follows until the next."""
+    """Return the latest turns, oldest first. A turn is a user's message and all until their next."""
     if turns <= 0:
         return []
     return _messages(
@@ -159,13 +160,13 @@ def last_turns(db: Database, conversation_id: str, turns: int, *, tools: bool = 
 
 
 def before(db: Database, conversation_id: str, number: int, limit: int) -> list[Message]:
-    """What was said just before a message, oldest first."""
+    """Return what was said just before a message, oldest first."""
     condition = f"c.id = ? AND m.number < ? AND {_SPOKEN} ORDER BY m.number DESC LIMIT ?"
     return _messages(db, condition, (conversation_id, number, limit))[::-1]
 
 
 def elsewhere(db: Database, here: Conversation, limit: int, since: datetime | None = None) -> list[Message]:
-    """What was last said with the same agent in the other scene, oldest first.
+    """Return what was last said with the same agent in the other scene, oldest first.
 
     Only conversations within this one's scope count, so one user's never reach another's.
     """
@@ -180,12 +181,12 @@ def elsewhere(db: Database, here: Conversation, limit: int, since: datetime | No
 
 
 def pending(db: Database, conversation_id: str) -> list[Message]:
-    """What was said and extraction has not read yet."""
+    """Return what was said and extraction has not read yet."""
     return _messages(db, "c.id = ? AND m.pending ORDER BY m.number", (conversation_id,))
 
 
 def mark_read(db: Database, conversation_id: str, numbers: Sequence[int]) -> int:
-    """Return how many of these messages were still pending."""
+    """Mark messages as read by extraction, and return how many of them were still pending."""
     return db.run(
         """UPDATE messages SET pending = FALSE WHERE pending AND number IN (SELECT value FROM json_each(?))
         AND conversation = (SELECT key FROM conversations WHERE id = ?)""",
@@ -206,14 +207,10 @@ def _cleaned(message: Message) -> Message:
         role=Role(message.role),
         content=storable(message.content),
         speaker=message.speaker and storable(message.speaker),
-        tool_call_id=message.tool_call_id and _encodable(message.tool_call_id),
+        tool_call_id=message.tool_call_id and encodable(message.tool_call_id),
         at=message.at or utc_now(),
         tool_calls=tuple(_storable_call(call) for call in message.tool_calls),
     )
-
-
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode().replace("\0", " ")
 
 
 def _storable_call(part: Any) -> Any:

@@ -1,4 +1,4 @@
-"""What is derived from memories: relations, the sources of projections, and persona readings."""
+"""What evolution derives from memories: relations, and the sources of projections."""
 
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
@@ -54,7 +54,7 @@ class Projection(NamedTuple):
 
 
 def unexamined(db: Database) -> list[str]:
-    """The ids of the active memories whose relations have not been looked for, oldest first."""
+    """Return the ids of the active memories whose relations have not been looked for, oldest first."""
     rows = db.rows(
         """SELECT id FROM memories WHERE collection = 'memories' AND status = 'active'
         AND key NOT IN examined ORDER BY key"""
@@ -67,7 +67,7 @@ def mark_examined(db: Database, memory_ids: Iterable[str]) -> None:
 
 
 def ages(db: Database, memory_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
-    """What sorts memories from the oldest to the newest, also those of the same second."""
+    """Return a key for each memory that sorts from the oldest to the newest, even within a second."""
     rows = db.rows(
         f"SELECT id, ifnull(event_at, created_at), key FROM memories WHERE key IN {_KEYS.format('?')}",
         (json_list(memory_ids),),
@@ -76,7 +76,7 @@ def ages(db: Database, memory_ids: Iterable[str]) -> dict[str, tuple[str, int]]:
 
 
 def relate(db: Database, relation: Relation) -> bool:
-    """Whether the relation is new."""
+    """Store a relation, and return whether it is new."""
     name, source, target, kind, confidence, state = relation
     sql = f"INSERT OR IGNORE INTO relations VALUES (NULL, ?, {_KEY.format('?')}, {_KEY.format('?')}, ?, ?, ?)"
     return db.run(sql, (name, source.id, target.id, kind.value, confidence, state.value)) > 0
@@ -93,13 +93,13 @@ def relations(db: Database, *states: State) -> list[Relation]:
 
 
 def relations_of(db: Database, memory_ids: Iterable[str]) -> list[Relation]:
-    """Those in any state that have one of these memories at either end."""
+    """Return the relations in any state that have one of these memories at either end."""
     keys = _KEYS.format("?1")
     return _relations(db, f"r.source IN {keys} OR r.target IN {keys}", (json_list(memory_ids),))
 
 
 def in_force(db: Database, memory_ids: Iterable[str], filter: Filter) -> list[Relation]:
-    """The accepted relations of these memories, where the filter lets both ends through."""
+    """Return the accepted relations of these memories, where the filter lets both ends through."""
     keys = _KEYS.format(":ids")
     condition, parameters = filter.sql()
     return _relations(
@@ -118,7 +118,7 @@ def cite(db: Database, projection: Projection) -> None:
 
 
 def projections(db: Database, ids: Iterable[str] | None = None) -> list[Projection]:
-    """Those with these ids, or all. The rejected ones are suppressed."""
+    """Return the projections with these ids, or all. The rejected ones are suppressed."""
     sources: dict[str, list[str]] = {}
     for projection, source in db.rows(
         f"""SELECT p.id, s.id FROM citations AS c
@@ -140,15 +140,6 @@ def forget_projections_of(db: Database, source_ids: Sequence[str]) -> None:
         f"""DELETE FROM memories WHERE status = 'active'
         AND key IN (SELECT projection FROM citations WHERE source IN {_KEYS.format("?")})""",
         (json_list(source_ids),),
-    )
-
-
-def put_reading(db: Database, memory: Memory, agent: str, text: str) -> None:
-    """Nothing is stored if the memory has changed since it was read."""
-    db.run(
-        """INSERT OR REPLACE INTO readings SELECT key, ?, ? FROM memories
-        WHERE id = ? AND content = ? AND status = 'active'""",
-        (agent, text, memory.id, memory.content),
     )
 
 

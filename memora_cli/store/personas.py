@@ -1,9 +1,10 @@
-"""Who an agent is, and who it is talking with."""
+"""Personas of agents and users, and the readings that say what a memory means to an agent."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
-from memora_cli.memory import Scope
-from memora_cli.store.database import Database
+from memora_cli.memory import Memory, Scope
+from memora_cli.store.database import Database, json_list
 
 ANY = "*"
 
@@ -23,7 +24,7 @@ class Persona(NamedTuple):
 
 
 def every(db: Database) -> list[Persona]:
-    """Agents first, and the general before the particular."""
+    """Return all personas: agents first, and the general before the particular."""
     rows = db.rows(
         "SELECT * FROM personas ORDER BY user != '', user != ?1, user, agent NOT IN ('', ?1), agent", (ANY,)
     )
@@ -46,3 +47,23 @@ def remove(db: Database, agent: str | None, user: str | None) -> Persona | None:
     sql = "DELETE FROM personas WHERE agent = ifnull(?, '') AND user = ifnull(?, '') RETURNING text"
     text = db.value(sql, (agent, user))
     return None if text is None else Persona(agent, user, text)
+
+
+def put_reading(db: Database, memory: Memory, agent: str, text: str) -> None:
+    """Store what a memory means to an agent, unless the memory has changed since it was read."""
+    db.run(
+        """INSERT OR REPLACE INTO readings SELECT key, ?, ? FROM memories
+        WHERE id = ? AND content = ? AND status = 'active'""",
+        (agent, text, memory.id, memory.content),
+    )
+
+
+def readings(db: Database, agent: str, memory_ids: Iterable[str]) -> dict[str, str]:
+    """Return this agent's reading of each memory that has one, by memory id."""
+    return dict(
+        db.rows(
+            """SELECT id, text FROM memories JOIN readings ON readings.memory = memories.key
+            WHERE readings.agent = ? AND id IN (SELECT value FROM json_each(?))""",
+            (agent, json_list(memory_ids)),
+        )
+    )

@@ -57,7 +57,7 @@ def hold(db: Database, find: Find) -> None:
 
 
 def waiting(db: Database) -> list[Find]:
-    """Oldest first. One whose target is gone has become a plain addition."""
+    """Return the waiting finds, oldest first. One whose target is gone has become a plain addition."""
     rows = db.rows(
         """SELECT f.record, f.messages, iif(m.id IS NULL, 'add', f.action), m.id, f.doubt
         FROM finds AS f LEFT JOIN memories AS m ON m.key = f.target ORDER BY f.key"""
@@ -90,7 +90,7 @@ def ground(db: Database, memory_id: str, conversation_id: str | None, numbers: S
 
 
 def resting_on(db: Database, conversation_id: str) -> dict[int, list[str]]:
-    """By message number, the URIs of the memories that rest on it."""
+    """Return, by message number, the URIs of the memories that rest on it."""
     found: dict[int, list[str]] = {}
     for number, uri in db.rows(
         """SELECT number, uri FROM conversations JOIN messages ON messages.conversation = conversations.key
@@ -103,7 +103,7 @@ def resting_on(db: Database, conversation_id: str) -> dict[int, list[str]]:
 
 
 def only_extracted(db: Database, memory_id: str) -> bool:
-    """Whether nobody but extraction has written this memory."""
+    """Tell whether nobody but extraction has written this memory."""
     return not db.value(
         "SELECT 1 FROM versions JOIN memories ON memories.key = versions.memory WHERE id = ? AND action != ?",
         (memory_id, EXTRACTED),
@@ -111,7 +111,7 @@ def only_extracted(db: Database, memory_id: str) -> bool:
 
 
 def last_said(db: Database, memory_id: str) -> datetime | None:
-    """When the latest message behind a memory was sent."""
+    """Return when the latest message behind a memory was sent."""
     at = db.value(
         """SELECT max(at) FROM memories JOIN grounds ON grounds.memory = memories.key
         JOIN messages ON messages.key = grounds.message WHERE memories.id = ?""",

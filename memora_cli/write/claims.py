@@ -1,6 +1,6 @@
 """Telling a repetition from a contradiction.
 
-An embedder cannot: to ours, "pnpm, not npm" and "npm, not pnpm" are the same text. So likeness only
+An embedder cannot: to ours, "pnpm, not npm" and "npm, not pnpm" are the same text. So similarity only
 says that two texts have one subject, and their wording says what the newer does to the older.
 """
 
@@ -61,7 +61,7 @@ def claims_of(workspace: Workspace, texts: Sequence[str]) -> list[Claim]:
 
 
 def stance(new: Claim, old: Claim, similarity: float) -> Stance | None:
-    """What the newer text does to the older, where their wording shows it."""
+    """Return what the newer text does to the older, or None if their wording doesn't show it."""
     if not (new.words and old.words):
         return None
     if _says_all_of(old, new):
@@ -87,7 +87,7 @@ def stance(new: Claim, old: Claim, similarity: float) -> Stance | None:
 
 
 def _affirmed_and_denied(text: str) -> tuple[str, str]:
-    """A denial reaches to the end of its clause."""
+    """Split a text into what it affirms and what it denies. A denial reaches to the end of its clause."""
     clauses = [re.split(_DENIAL, clause, flags=re.IGNORECASE) for clause in re.split(_CLAUSE_END, text)]
     return " ".join(parts[0] for parts in clauses), " ".join(part for parts in clauses for part in parts[1:])
 
