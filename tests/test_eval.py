@@ -118,6 +118,40 @@ def test_a_sweep_gives_what_each_threshold_would_and_recommends_one(cli):
     assert "none can be recommended" in cli("eval", cases(QUIET), "--sweep").text
 
 
+def test_expected_text_is_delivered_only_if_the_block_holds_all_of_it(cli, memora):
+    filler = "".join(f"- Invoice template {n} has a margin of {n} millimetres.\n" for n in range(60))
+    memora.memories.update(REFUNDS, content=f"- Refund callbacks are **retried** `three`\n  times.\n{filler}")
+    given = {"prompt": HIT["prompt"], "expect_text": "callbacks are retried three times"}
+    cut = HIT | {"expect_text": [given["expect_text"], "template 41 has"]}
+    absent = {"prompt": HIT["prompt"], "expect_text": ["never written"]}
+    flags = "--min", "delivered=0.5", "--junit", "out.xml", "--sweep", "--save", "base.json"
+    result = cli.json("eval", cases(given, cut, absent, QUIET), *flags, code=1)
+    assert [result["figures"][name] for name in ("delivered", "hit", "quiet")] == [pytest.approx(1 / 3), 1, 1]
+    assert [one["delivered"] for one in result["outcomes"]] == [True, False, False, None]
+    assert max(row["delivered"] for row in result["sweep"]["thresholds"]) >= 1 / 3
+    problems = [failure.text for failure in ElementTree.parse("out.xml").iter("failure")]
+    assert problems[0] == f'lacks "template 41 has": {REFUNDS} showed without that part'
+    assert "no stage found" in problems[1]
+    assert "delivered is 0.333" in problems[2]
+    cli("archive", REFUNDS)
+    [broken] = cli.json("eval", "cases.jsonl", "--baseline", "base.json")["baseline"]["broken"]
+    assert broken["case"]["expect_text"] == [given["expect_text"]]
+
+
+def test_a_sweep_over_expected_texts_alone_recommends_a_threshold(cli):
+    path = cases({"prompt": HIT["prompt"], "expect_text": ["three times"]}, QUIET)
+    assert cli.json("eval", path, "--sweep")["sweep"]["recommended"] == 0.6
+
+
+def test_a_rejected_memory_fails_its_case_beside_an_expected_one(memora):
+    both = {"prompt": "refund callback and pnpm", "expect": [REFUNDS]}
+    plain, strict = memora.diagnosis.evaluate([both, both | {"reject": [PNPM]}]).outcomes
+    assert (plain.passed, strict.passed) == (True, False)
+    assert strict.case != plain.case
+    assert len(strict) == 9
+    assert tuple(strict.case) == (both["prompt"], (REFUNDS,), (), (None, None, None))
+
+
 def test_a_case_is_asked_in_its_own_scope_and_may_name_ids(memora):
     memory = memora.memories.update(REFUNDS, project="shop")
     lines = [HIT | {"expect": memory.id, "project": "shop"}, HIT]
@@ -131,6 +165,7 @@ def test_a_case_is_asked_in_its_own_scope_and_may_name_ids(memora):
         ([], "", "no cases"),
         ([HIT, {"prompt": "x"}], "", 'line 2: a case needs "expect"'),
         ([HIT | {"allow": [1]}], "", '"allow" must be a list'),
+        ([HIT | {"expect_text": ["**"]}], "", '"expect_text" must be a list of texts'),
         ([HIT | {"user": 7}], "", '"user" must be a name'),
         ([HIT], "--min hit", "FIGURE=SHARE"),
         ([HIT], "--min hit=90", "from 0 to 1"),

@@ -19,13 +19,16 @@ _MOST_DAYS = 36_500
 
 
 class Analytics:
-    """`days` counts back from now, and None means the whole log. The filters are about who recalled."""
+    """Reports on the recall log. `days` counts back from now, and the filters choose by who recalled."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def use(self, query_id: str, *uris: str) -> list[verdicts.Use]:
-        """Report that memories helped. Only those that this recall showed count, once each."""
+        """Report that memories helped a recall, and return for each whether that counted.
+
+        Only those that the recall showed count, once each. A use is also the feedback `helped`.
+        """
         return verdicts.record_uses(self._workspace, query_id, uris)
 
     def report(
@@ -37,7 +40,7 @@ class Analytics:
         project: str | None = None,
         compare: bool = False,
     ) -> "Report":
-        """A period's figures and the advice that follows. `compare` adds those of the period before."""
+        """Return a period's figures and the advice that follows. `compare` adds the period before."""
         from memora_cli.analytics.advice import advise
         from memora_cli.analytics.report import report
 
@@ -63,7 +66,7 @@ class Analytics:
         limit: int = 20,
         page: int = 1,
     ) -> list[Past]:
-        """A page of past recalls, newest first. A limit of 0 puts them all on the first page."""
+        """Return a page of past recalls, newest first. A limit of 0 puts them all on the first page."""
         if limit < 0 or page < 1 or limit * page >= 2**63:
             raise InputError(f"there is no page {page} of {limit} recalls each. Pages count from 1.")
         if not limit and page > 1:
@@ -79,12 +82,13 @@ class Analytics:
         agent: str | None = None,
         project: str | None = None,
     ) -> list["Case"]:
-        """Logged use as cases for `diagnosis.evaluate`."""
-        from memora_cli.diagnosis.cases import from_uses
+        """Return logged uses and verdicts as cases for `diagnosis.evaluate`, newest first."""
+        from memora_cli.diagnosis.cases import from_log
 
-        return from_uses(self._workspace.db, _period(days, channel, agent, project))
+        return from_log(self._workspace.db, _period(days, channel, agent, project))
 
     def stats(self, days: int | None = None, *, agent: str | None = None) -> "Stats":
+        """Count memories by type and status, and return that with the most used ones."""
         from memora_cli.analytics.report import stats
 
         with self._workspace.db.read():

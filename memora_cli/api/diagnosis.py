@@ -68,13 +68,12 @@ class Diagnosis:
 
         An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
         """
-        from memora_cli.diagnosis import baseline as baselines
         from memora_cli.diagnosis import eval_files, evaluation
-        from memora_cli.diagnosis.figures import figures
+        from memora_cli.diagnosis.outcomes import figures
 
         workspace = self._workspace
         wanted = evaluation.checked_minimums(minimums or {}, k)
-        earlier = baselines.read(Path(baseline)) if baseline else None
+        earlier = eval_files.read_baseline(Path(baseline)) if baseline else None
         eval_files.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
         asked = [(case, Request(case.prompt, case.asked_by(asker), now)) for case in load(workspace, cases)]
@@ -85,7 +84,7 @@ class Diagnosis:
         result = evaluation.Evaluation(
             figures=measured,
             checks=evaluation.checks(measured, wanted),
-            baseline=baselines.compare(earlier, outcomes) if earlier else None,
+            baseline=evaluation.compare(earlier, outcomes) if earlier else None,
             tiers=evaluation.by_tier(workspace, runs, k) if tiers else None,
             sweep=evaluation.sweep(workspace, runs, k) if sweep else None,
             outcomes=outcomes,

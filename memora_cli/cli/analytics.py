@@ -14,6 +14,7 @@ from memora_cli.cli.render.analytics import print_nothing_logged, print_queries,
 from memora_cli.cli.render.terminal import figure
 from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.errors import InputError
+from memora_cli.text.commands import command
 from memora_cli.text.safe import dump_json
 
 if TYPE_CHECKING:
@@ -73,7 +74,9 @@ def overview(
     if ctx.invoked_subcommand:
         if any((days, channel, agent, project, here, compare, csv)):
             name = ctx.invoked_subcommand
-            raise InputError(f"put the options after {name}, as in: memora analytics {name} --days 7")
+            raise InputError(
+                f"put the options after {name}, as in: {command('analytics', name, '--days', 7)}"
+            )
         return
     one_format({"--json": wants_json(ctx), "--csv": csv})
     project = options.chosen_project(project, here)
@@ -100,7 +103,7 @@ def queries(
         ),
     ] = None,
     page: Annotated[int, Option(min=1, help="Which page, the newest being 1.", metavar="N")] = 1,
-    as_cases: Annotated[bool, Option("--as-cases", help="Print logged use as cases for eval.")] = False,
+    as_cases: Annotated[bool, Option("--as-cases", help="Print feedback as cases for eval.")] = False,
     csv: Csv = False,
 ) -> None:
     """List past recalls, newest first.
@@ -140,7 +143,8 @@ def _print_page(found: Sequence["Past"], size: int, page: int, filtered: bool) -
     if found:
         print_queries(found)
         older = f"Older: --page {page + 1}. " if len(found) == size else ""
-        terminal.say((f"{older}Replay one: memora trace --query-id {found[0].query_id[:8]}", "dim"))
+        replay = command("trace", "--query-id", found[0].query_id[:8])
+        terminal.say((f"{older}Replay one: {replay}", "dim"))
     elif page > 1:
         terminal.paragraph(f"There is no page {page}.")
     else:
@@ -151,7 +155,7 @@ def _print_cases(cases: Sequence["Case"]) -> None:
     for case in cases:
         print(dump_json(case))
     if not cases:
-        terminal.notice("There is no case: one takes a logged prompt and a use (`memora use`).")
+        terminal.notice("There is no case: one takes a logged prompt and `memora use` or `memora feedback`.")
 
 
 def _print_stats(stats: "Stats") -> None:

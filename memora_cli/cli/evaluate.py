@@ -12,12 +12,12 @@ from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Cell, Column, figure
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.errors import CheckFailed, InputError
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.diagnosis.baseline import Comparison
-    from memora_cli.diagnosis.evaluation import Evaluation, Sweep
-    from memora_cli.diagnosis.figures import Figures, Outcome
+    from memora_cli.diagnosis.evaluation import Comparison, Evaluation, Sweep
+    from memora_cli.diagnosis.outcomes import Figures, Outcome
 
 app = typer.Typer()
 
@@ -32,7 +32,9 @@ _COSTS = {
 @app.command("eval")
 def evaluate(
     ctx: typer.Context,
-    cases: Annotated[str, Argument(help='A file of {"prompt": …, "expect": [URI…]} lines, or -.')],
+    cases: Annotated[
+        str, Argument(help='A file of {"prompt": …, "expect": [URI…]} or "expect_text" lines, or -.')
+    ],
     minimums: Annotated[
         list[str] | None, Option("--min", help="Exit 1 if a figure is lower.", metavar="FIGURE=SHARE")
     ] = None,
@@ -99,7 +101,7 @@ def _print(evaluation: "Evaluation") -> None:
 
 def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
     for one in outcomes:
-        terminal.paragraph(one_line(one.case.prompt, 150) or '""')
+        terminal.paragraph(one_line(one.case.label, 150) or '""')
         result = one.problem or f"shows {', '.join(one.shown) or 'nothing'}"
         terminal.paragraph((result, "green" if one.passed else "red"), indent=2)
 
@@ -123,28 +125,29 @@ def _print_figures(columns: Mapping[str, "Figures"]) -> None:
         [
             [(_COSTS.get(name, name), "dim"), *(_spelled(name, one.get(name)) for one in columns.values())]
             for name in columns["now"]
+            if any(one.get(name) is not None for one in columns.values())
         ],
     )
 
 
 def _print_sweep(sweep: "Sweep") -> None:
+    names = [name for name in sweep.thresholds[0] if any(row[name] is not None for row in sweep.thresholds)]
+    marks = {"now": sweep.current, "recommended": sweep.recommended}
     rows: list[list[Cell]] = []
     for row in sweep.thresholds:
-        marks = {"now": sweep.current, "recommended": sweep.recommended}
         mark = ", ".join(name for name, threshold in marks.items() if threshold == row["threshold"])
-        rows.append([*(_spelled(name, value) for name, value in row.items()), (mark, "bold")])
+        rows.append([*(_spelled(name, row[name]) for name in names), (mark, "bold")])
     terminal.heading("Thresholds")
-    terminal.table([*(Column(name, right=True) for name in sweep.thresholds[0]), ""], rows)
+    terminal.table([*(Column(name, right=True) for name in names), ""], rows)
     terminal.say()
     if sweep.recommended is None:
-        terminal.paragraph("No threshold shows an expected memory, so none can be recommended.")
+        terminal.paragraph("No threshold shows anything that is expected, so none can be recommended.")
     elif sweep.recommended == sweep.current:
         terminal.paragraph(f"Keep {sweep.current:g}: no other threshold does clearly better on these cases.")
     else:
-        terminal.paragraph(f"{sweep.recommended:.2f} balances hit, quiet and precision best on these cases:")
-        terminal.say(
-            "  ", (f"memora config set recall.display.min_display_score {sweep.recommended}", "bold")
-        )
+        terminal.paragraph(f"{sweep.recommended:.2f} balances these figures best on these cases:")
+        change = command("config", "set", "recall.display.min_display_score", sweep.recommended)
+        terminal.say("  ", (change, "bold"))
 
 
 def _spelled(name: str, value: float | None) -> str:

@@ -1,45 +1,80 @@
-"""Cases for evaluation: a prompt, and the memories that it should bring."""
+"""Cases for evaluation: a prompt or an action, and what it should bring."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.formats.prompts import read_prompt_records
 from memora_cli.memory import Scope
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import memories, usage
+from memora_cli.store import feedback, memories, usage
 from memora_cli.store.database import Database
 from memora_cli.store.usage import LogFilter
-from memora_cli.text.safe import count
+from memora_cli.text.safe import count, encodable
+from memora_cli.text.tuples import GrownTuple
 from memora_cli.workspace import Workspace
 
+_ACTION = ("file", "command", "error")
+_IGNORED = re.compile(r"[\s`*]+")
 
-class Case(NamedTuple):
+
+@dataclass(frozen=True)
+class Case(GrownTuple):
+    """A prompt or an action with what it should bring. Where it expects nothing, nothing should show."""
+
+    _fields = ("prompt", "expect", "allow", "scope")
+
     prompt: str
     expect: tuple[str, ...]
-    """Empty where nothing should show."""
+    """URIs, one of which should show."""
     allow: tuple[str, ...] = ()
-    """What may show without being expected."""
-    scope: Scope = Scope()
+    """URIs that may show without being expected."""
+    scope: Scope = Scope()  # noqa: RUF009
+    expect_text: tuple[str, ...] = ()
+    """Words that the block should hold, all of them."""
+    reject: tuple[str, ...] = ()
+    """URIs that must not show."""
+    file: str | None = None
+    command: str | None = None
+    error: str | None = None
+
+    @property
+    def answerable(self) -> bool:
+        """Whether anything should show."""
+        return bool(self.expect or self.expect_text)
+
+    @property
+    def label(self) -> str:
+        """The prompt and the action in one line of words."""
+        action = (f"{part}: {value}" for part in _ACTION if (value := getattr(self, part)))
+        return " · ".join(filter(None, (self.prompt, *action)))
 
     def asked_by(self, default: Scope) -> Scope:
+        """Return the case's own scope, with the default's parts where it sets none."""
         return Scope(*(own or given for own, given in zip(self.scope, default, strict=True)))
 
     def to_json(self) -> dict[str, Any]:
-        """A line of a file of cases."""
-        optional = {"allow": self.allow, **self.scope._asdict()}
-        return {"prompt": self.prompt, "expect": self.expect} | {
-            name: value for name, value in optional.items() if value
-        }
+        """Return the case as a line of a file of cases."""
+        optional = {name: getattr(self, name) for name in ("expect_text", "allow", "reject", *_ACTION)}
+        given = {name: value for name, value in (optional | self.scope._asdict()).items() if value}
+        return {"prompt": self.prompt, "expect": self.expect} | given
 
 
 Cases = StrPath | Iterable[Case | Mapping[str, Any]]
 """A file of JSON Lines, or the cases themselves."""
 
 
+def comparable(text: str) -> str:
+    """Return text as `expect_text` is compared: without white space, backticks and asterisks."""
+    return _IGNORED.sub("", unicodedata.normalize("NFC", text))
+
+
 def load(workspace: Workspace, source: Cases) -> list[Case]:
-    """With URIs in place of ids, and a notice of any expected memory that doesn't exist."""
+    """Read cases, put URIs in place of ids, and give notice of any expected memory that doesn't exist."""
     if isinstance(source, str | os.PathLike):
         records = read_prompt_records(os.fspath(source), workspace.notify)
         cases = [case_of(record, where) for where, record in records]
@@ -51,41 +86,80 @@ def load(workspace: Workspace, source: Cases) -> list[Case]:
     if not cases:
         raise InputError("there are no cases. `memora analytics queries --as-cases` makes some from use.")
     db = workspace.db
-    by_id = memories.by_ids(db, {name for case in cases for name in case.expect + case.allow})
+    by_id = memories.by_ids(db, {name for case in cases for name in case.expect + case.allow + case.reject})
 
     def uris(names: Iterable[str]) -> tuple[str, ...]:
         return tuple(by_id[name].uri if name in by_id else name for name in names)
 
-    cases = [case._replace(expect=uris(case.expect), allow=uris(case.allow)) for case in cases]
+    cases = [
+        replace(case, expect=uris(case.expect), allow=uris(case.allow), reject=uris(case.reject))
+        for case in cases
+    ]
     if unknown := sorted({uri for case in cases for uri in case.expect if not memories.holders(db, uri)}):
         workspace.notify(f"The store lacks {count(len(unknown), 'expected memory')}, such as {unknown[0]}.")
     return cases
 
 
 def case_of(record: Mapping[str, Any], where: str) -> Case:
-    """Other fields, such as a comment, are left alone."""
-    if not isinstance(record.get("prompt"), str):
-        raise InputError(f'{where}: a case needs a "prompt", which is text.')
-    if record.get("expect") is None:
-        raise InputError(f'{where}: a case needs "expect": a list of URIs, or [] if nothing should show.')
+    """Check one record and build its case. Other fields, such as a comment, are passed over."""
+    texts = {name: _text(record, name, where) for name in ("prompt", *_ACTION)}
+    if texts["prompt"] is None and not any(texts.values()):
+        raise InputError(f'{where}: a case needs a "prompt", or an action\'s "file", "command" or "error".')
+    if record.get("expect") is None and record.get("expect_text") is None:
+        raise InputError(
+            f'{where}: a case needs "expect": a list of URIs, or [] if nothing should show. '
+            'Or give "expect_text": the words that the block should hold.'
+        )
     for part in Scope._fields:
         if not isinstance(record.get(part), str | None):
             raise InputError(f'{where}: "{part}" must be a name in quotes.')
+    expect, allow, reject = (
+        _list(record, name, where, 'URIs, such as ["project://pay/refunds"]')
+        for name in ("expect", "allow", "reject")
+    )
+    expect_text = _list(record, "expect_text", where, 'texts, such as ["retried three times"]')
     scope = Scope(*(record.get(part) for part in Scope._fields))
-    return Case(record["prompt"], _uris(record, "expect", where), _uris(record, "allow", where), scope)
+    return Case(texts.pop("prompt") or "", expect, allow, scope, expect_text, reject, **texts)
 
 
-def from_uses(db: Database, period: LogFilter) -> list[Case]:
-    """Each logged prompt that led to a use, expecting what was used. Newest first."""
-    used: dict[tuple[str, Scope], dict[str, None]] = {}
-    for prompt, scope, uri in usage.uses(db, period):
-        used.setdefault((prompt, scope), {})[uri] = None
-    return [Case(prompt, tuple(uris), scope=scope) for (prompt, scope), uris in used.items()]
+def from_log(db: Database, period: LogFilter) -> list[Case]:
+    """Build a case from each prompt that led to a use or a verdict, newest first.
+
+    It expects what helped or was missed, and rejects what was wrong. Where it expects nothing, it allows
+    whatever else showed, since nobody judged that.
+    """
+    judged = [
+        (one.at, one.query_id, one.prompt, Scope(one.agent, one.user, one.project), one.uri, one.verdict)
+        for one in feedback.listed(db, period)
+        if one.prompt and one.kind == "prompt"
+    ]
+    used = [(*use, "helped") for use in usage.uses(db, period)]
+    verdicts: dict[tuple[str, Scope], dict[str, str]] = {}
+    newest: dict[tuple[str, Scope], str] = {}
+    for _, query_id, prompt, scope, uri, _ in sorted([*used, *judged], key=lambda row: row[0], reverse=True):
+        verdicts.setdefault((prompt, scope), {})[uri] = "helped"
+        newest.setdefault((prompt, scope), query_id)
+    for _, _, prompt, scope, uri, verdict in reversed(judged):
+        verdicts[prompt, scope][uri] = verdict
+    cases = []
+    for (prompt, scope), by_uri in verdicts.items():
+        expect = tuple(uri for uri, verdict in by_uri.items() if verdict != "wrong")
+        reject = tuple(uri for uri in by_uri if uri not in expect)
+        shown = [] if expect else usage.shown_uris(db, newest[prompt, scope])
+        allow = tuple(uri for uri in shown if uri not in reject)
+        cases.append(Case(prompt, expect, allow, scope, reject=reject))
+    return cases
 
 
-def _uris(record: Mapping[str, Any], field: str, where: str) -> tuple[str, ...]:
+def _text(record: Mapping[str, Any], field: str, where: str) -> str | None:
+    if not isinstance(value := record.get(field), str | None):
+        raise InputError(f'{where}: "{field}" must be text in quotes.')
+    return value and encodable(value)
+
+
+def _list(record: Mapping[str, Any], field: str, where: str, of: str) -> tuple[str, ...]:
     value = record.get(field)
-    uris = [] if value is None else [value] if isinstance(value, str) else value
-    if not isinstance(uris, list | tuple) or not all(isinstance(uri, str) and uri.strip() for uri in uris):
-        raise InputError(f'{where}: "{field}" must be a list of URIs, such as ["project://pay/refunds"].')
-    return tuple(dict.fromkeys(uri.strip() for uri in uris))
+    items = [] if value is None else [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(i, str) and comparable(i) for i in items):
+        raise InputError(f'{where}: "{field}" must be a list of {of}.')
+    return tuple(dict.fromkeys(encodable(item).strip() for item in items))

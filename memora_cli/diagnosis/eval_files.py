@@ -1,10 +1,12 @@
-"""Writing an evaluation to files: as a baseline, and as the JUnit XML that CI systems display."""
+"""An evaluation's files: the baseline, and the JUnit XML that CI systems display."""
 
+import json
 import re
 from pathlib import Path
 from xml.etree import ElementTree
 
-from memora_cli.diagnosis.evaluation import Evaluation
+from memora_cli.diagnosis.cases import case_of
+from memora_cli.diagnosis.evaluation import Baseline, Evaluation
 from memora_cli.errors import InputError
 from memora_cli.settings.paths import StrPath
 from memora_cli.text.safe import dump_json, one_line, printable
@@ -14,8 +16,21 @@ _XML = re.compile(rb"\s*(?:(?:<\?xml[^>]*>\s*)?<testsuite|\Z)")
 _NOT_XML = re.compile("[\ufffe\uffff]")
 
 
+def read_baseline(path: Path) -> Baseline:
+    """Read what `eval --save` or `eval --json` wrote."""
+    try:
+        saved = json.loads(path.read_bytes())
+        figures = {name: None if value is None else float(value) for name, value in saved["figures"].items()}
+        passed = {case_of(one["case"], str(path)): bool(one["passed"]) for one in saved["outcomes"]}
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}. `memora eval --save` writes one.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise InputError(f"{path} is not a saved evaluation. `memora eval --save` writes one.") from None
+    return Baseline(figures, passed)
+
+
 def check_places(save: StrPath | None, junit: StrPath | None) -> None:
-    """Before the long run. Only an earlier report is replaced, so that a slip can't cost the cases."""
+    """Raise unless both files can be written. Only an earlier report is replaced, so no slip costs cases."""
     if save and junit and Path(save).resolve() == Path(junit).resolve():
         raise InputError(f"--save and --junit both name {save}. Give each a file of its own.")
     for name, start in ((save, _SAVED), (junit, _XML)):
@@ -38,9 +53,9 @@ def write(evaluation: Evaluation, save: StrPath | None, junit: StrPath | None) -
 
 
 def _junit(evaluation: Evaluation) -> str:
-    """One test for each case, and one for each minimum."""
+    """Return XML with one test for each case, and one for each minimum."""
     tests = [
-        ("cases", one_line(one.case.prompt, 200), one.elapsed_ms / 1000, one.problem)
+        ("cases", one_line(one.case.label, 200), one.elapsed_ms / 1000, one.problem)
         for one in evaluation.outcomes
     ]
     tests += [

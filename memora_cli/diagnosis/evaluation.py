@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from statistics import harmonic_mean
 from typing import NamedTuple
 
-from memora_cli.diagnosis.baseline import Comparison
 from memora_cli.diagnosis.cases import Case
-from memora_cli.diagnosis.figures import Figures, Outcome, figures, judge, shares
+from memora_cli.diagnosis.outcomes import Figures, Outcome, figures, judge, shares
 from memora_cli.diagnosis.trials import with_settings
 from memora_cli.errors import InputError, ModelError
 from memora_cli.recall import pipeline
@@ -21,7 +20,7 @@ THRESHOLD = "recall.display.min_display_score"
 
 _TIERS = ("low_cost", "balanced", "quality")
 _SWEPT = [percent / 100 for percent in range(30, 95, 5)]
-_SELECTION = ("hit", "quiet", "precision")
+_SELECTION = ("hit", "delivered", "quiet", "precision")
 _WORTH_A_CHANGE = 0.01
 
 
@@ -32,13 +31,34 @@ class Run(NamedTuple):
 
 
 class Sweep(NamedTuple):
+    """The figures at each of a range of thresholds."""
+
     current: float
     recommended: float | None
-    """None where no threshold shows an expected memory."""
+    """None where no threshold shows anything that is expected."""
     thresholds: list[Figures]
 
 
+class Baseline(NamedTuple):
+    figures: Figures
+    passed: dict[Case, bool]
+
+
+class Comparison(NamedTuple):
+    """What has been fixed and broken since a baseline was saved."""
+
+    figures: Figures
+    """The baseline's."""
+    fixed: list[Outcome]
+    broken: list[Outcome]
+    new: int
+    """Cases that the baseline lacks, or had with other expectations."""
+    dropped: int
+
+
 class Check(NamedTuple):
+    """Whether a figure reaches its minimum."""
+
     figure: str
     minimum: float
     value: float | None
@@ -53,6 +73,8 @@ class Check(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluation:
+    """The figures over some cases, and how each case fared."""
+
     figures: Figures
     checks: list[Check]
     baseline: Comparison | None
@@ -62,7 +84,7 @@ class Evaluation:
 
 
 def run(workspace: Workspace, asked: Sequence[tuple[Case, Request]], task: str = "Evaluating") -> list[Run]:
-    """Nothing is logged. A degraded recall stops it, so that half a pipeline is never judged."""
+    """Recall for each case, unlogged. A degraded recall raises, so that half a pipeline is never judged."""
     runs = []
     for done, (case, request) in enumerate(asked):
         workspace.progress(task, done, len(asked))
@@ -79,7 +101,20 @@ def outcomes_of(runs: Sequence[Run]) -> list[Outcome]:
     return [judge(one.case, one.recall) for one in runs]
 
 
+def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> Comparison:
+    changed = [one for one in outcomes if baseline.passed.get(one.case, one.passed) != one.passed]
+    cases = {one.case for one in outcomes}
+    return Comparison(
+        baseline.figures,
+        fixed=[one for one in changed if one.passed],
+        broken=[one for one in changed if not one.passed],
+        new=len(cases - baseline.passed.keys()),
+        dropped=len(baseline.passed.keys() - cases),
+    )
+
+
 def by_tier(workspace: Workspace, current: Sequence[Run], k: int) -> dict[str, Figures]:
+    """Return the figures under each tier. The runs at hand serve for the tier that is set."""
     found = {}
     for tier in map(tiers.Tier, _TIERS):
         runs = current
@@ -106,7 +141,7 @@ def sweep(workspace: Workspace, runs: Sequence[Run], k: int) -> Sweep:
     merits = {
         threshold: harmonic_mean([value for name in _SELECTION if (value := row[name]) is not None])
         for threshold, row in rows.items()
-        if row["hit"]
+        if row["hit"] or row["delivered"]
     }
     near_best = [one for one in merits if merits[one] > max(merits.values()) - _WORTH_A_CHANGE]
     recommended = min(near_best, key=lambda threshold: abs(threshold - current), default=None)
@@ -114,7 +149,7 @@ def sweep(workspace: Workspace, runs: Sequence[Run], k: int) -> Sweep:
 
 
 def checked_minimums(minimums: Mapping[str, float], k: int) -> dict[str, float]:
-    """`recall` stands for recall@k."""
+    """Return the minimums by their figures' full names, or raise. `recall` stands for recall@k."""
     if k < 1:
         raise InputError(f"the k of recall@k is at least 1, not {k}.")
     named = {f"recall@{k}" if name == "recall" else name: value for name, value in minimums.items()}

@@ -1,6 +1,6 @@
 """Figures over many logged recalls."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ class LogFilter(NamedTuple):
     project: str | None = None
 
     def sql(self) -> tuple[str, dict[str, Any]]:
-        """A condition on `recalls AS r` or `changes AS r`, and its named parameters."""
+        """Return a condition on `recalls`, `changes` or `feedback` as `r`, and its named parameters."""
         tests = {"since": "r.at >", "until": "r.at <="}
         given = {name: value for name, value in self._asdict().items() if value is not None}
         conditions = [f"{tests.get(name, f'r.{name} =')} :{name}" for name in given]
@@ -93,18 +93,18 @@ def load(db: Database, period: LogFilter) -> Load:
 
 
 def queries(db: Database, period: LogFilter) -> list[tuple[str, str, int]]:
-    """The number of recalls for each channel and preset."""
+    """Count the recalls for each channel and preset."""
     return _rows(db, "SELECT channel, preset, count(*) FROM recalls AS r WHERE {} GROUP BY 1, 2", period)
 
 
 def changes(db: Database, period: LogFilter) -> dict[tuple[str, str], int]:
-    """By channel and kind: created, updated or deleted."""
+    """Count changes to memories by channel and kind: created, updated or deleted."""
     sql = "SELECT channel, kind, count(*) FROM changes AS r WHERE {} GROUP BY 1, 2"
     return {(channel, kind): number for channel, kind, number in _rows(db, sql, period)}
 
 
 def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
-    """By channel. SQLite's `percentile` interpolates linearly."""
+    """Return what each channel was shown and used. SQLite's `percentile` interpolates linearly."""
     sql = f"""SELECT r.channel, count(*), count(s.used_at),
         percentile(s.score, 25) FILTER (WHERE s.used_at IS NOT NULL),
         percentile(s.score, 75) FILTER (WHERE s.used_at IS NULL)
@@ -113,14 +113,14 @@ def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
 
 
 def measured(db: Database) -> list[str]:
-    """The channels that have reported a use at any time. Only there does a lack of use mean anything."""
+    """Return the channels that have ever reported a use. Only there does a lack of use mean anything."""
     sql = """SELECT DISTINCT r.channel FROM shown AS s CROSS JOIN recalls AS r ON r.key = s.recall
         WHERE s.used_at IS NOT NULL"""
     return [channel for (channel,) in db.rows(sql)]
 
 
 def days(db: Database, period: LogFilter) -> list[Day]:
-    """The local days that had a recall."""
+    """Return the counts for each local day that had a recall."""
     sql = f"""SELECT date(r.at, 'localtime'), count(*), sum(r.shown), sum({_USED})
         FROM recalls AS r WHERE {{}} GROUP BY 1 ORDER BY 1"""
     return [Day(*row) for row in _rows(db, sql, period)]
@@ -129,7 +129,7 @@ def days(db: Database, period: LogFilter) -> list[Day]:
 def spread(
     db: Database, period: LogFilter, channels: Iterable[str], steps: int
 ) -> dict[int, tuple[int, int]]:
-    """The used and the ignored in each of `steps` equal bands of score, by the band's number."""
+    """Count the used and the ignored in each of `steps` equal bands of score, by the band's number."""
     sql = f"""SELECT min(CAST(s.score * :steps + 1e-9 AS INTEGER), :steps - 1),
         count(s.used_at), sum(s.used_at IS NULL) FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1"""
     rows = _rows(db, sql, period, steps=steps, channels=json_list(channels))
@@ -137,7 +137,7 @@ def spread(
 
 
 def tallies(db: Database, period: LogFilter, channels: Iterable[str]) -> list[Tally]:
-    """For each memory that still exists."""
+    """Count how often each memory that still exists was shown and used."""
     sql = f"""SELECT m.id, m.uri, t.shown, t.used FROM (
             SELECT s.memory_id, count(*) AS shown, count(s.used_at) AS used
             FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1
@@ -146,7 +146,7 @@ def tallies(db: Database, period: LogFilter, channels: Iterable[str]) -> list[Ta
 
 
 def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int]:
-    """For each memory that has had no use since its last change, how often it has shown since."""
+    """Count the showings since its last change of each memory that has had no use in that time."""
     sql = f"""SELECT m.id, count(*) FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
         WHERE {_IN_CHANNELS} AND (r.at > m.updated_at OR m.updated_at = m.created_at)
         GROUP BY m.key HAVING count(s.used_at) = 0"""
@@ -154,7 +154,7 @@ def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int
 
 
 def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[str, str]]:
-    """The id and URI of the memories that could have shown and didn't, most important and oldest first."""
+    """Return the id and URI of each memory that could have shown and didn't, the most important first."""
     sql = f"""SELECT m.id, m.uri FROM memories AS m
         WHERE m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
         AND ifnull(m.agent = :asker, TRUE) AND ifnull(m.project = :place, TRUE)
@@ -169,26 +169,34 @@ def earliest(db: Database, period: LogFilter) -> str | None:
 
 
 def last_to_show(db: Database, period: LogFilter) -> str | None:
-    """The query id of the newest recall that showed something."""
+    """Return the query id of the newest recall that showed something."""
     sql = "SELECT query_id FROM recalls AS r WHERE {} AND shown ORDER BY r.at DESC, r.key DESC LIMIT 1"
     return next((query_id for (query_id,) in _rows(db, sql, period)), None)
 
 
 def past(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[Past]:
-    """Newest first. A limit of 0 means all."""
+    """Return logged recalls, newest first. A limit of 0 means all."""
     columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in Past._fields)
     sql = f"""SELECT {columns} FROM recalls AS r WHERE {{}}
         ORDER BY r.at DESC, r.key DESC LIMIT :limit OFFSET :offset"""
     return [Past(*row) for row in _rows(db, sql, period, limit=limit or -1, offset=offset)]
 
 
-def uses(db: Database, period: LogFilter) -> Iterator[tuple[str, Scope, str]]:
-    """The prompt and scope of each use, newest first, with the URI that the memory has today."""
-    sql = f"""SELECT r.prompt, r.agent, r.user, r.project, m.uri
+def uses(db: Database, period: LogFilter) -> list[tuple[str, str, str, Scope, str]]:
+    """Return the time, query id, prompt and scope of each use, newest first, with the memory's URI today."""
+    sql = f"""SELECT r.at, r.query_id, r.prompt, r.agent, r.user, r.project, m.uri
         FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
         WHERE {{}} AND s.used_at IS NOT NULL AND r.prompt IS NOT NULL
         ORDER BY r.at DESC, r.key DESC, s.score DESC"""
-    return ((prompt, Scope(*scope), uri) for prompt, *scope, uri in _rows(db, sql, period))
+    rows = _rows(db, sql, period)
+    return [(at, query_id, prompt, Scope(*scope), uri) for at, query_id, prompt, *scope, uri in rows]
+
+
+def shown_uris(db: Database, query_id: str) -> list[str]:
+    """Return the URIs that the memories which a recall showed have today."""
+    sql = f"""SELECT m.uri FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
+        WHERE r.query_id = ? ORDER BY s.score DESC"""
+    return [uri for (uri,) in db.rows(sql, (query_id,))]
 
 
 def _rows(db: Database, sql: str, period: LogFilter, **more: Any) -> list[Row]:
