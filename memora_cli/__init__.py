@@ -1,51 +1,29 @@
-"""Long-term memory for AI agents, over one SQLite file."""
+"""Long-term memory for AI agents, over one SQLite file.
 
-from typing import TYPE_CHECKING, Any
+The names that this module exports are the public API. Every submodule is private.
+"""
 
-from memora_cli.errors import (
-    CheckFailed,
-    Conflict,
-    InputError,
-    MemoraError,
-    ModelError,
-    NotFound,
-    SettingsError,
-    StoreError,
-)
-from memora_cli.version import __version__
+from memora_cli.version import __version__ as __version__
+
+TYPE_CHECKING = False  # a hook cannot afford to import `typing`
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
-    from memora_cli.memory import Example, Memory, MemoryType, Status
-    from memora_cli.recall.result import Recall
+    from memora_cli.api.exports import *  # noqa: F403
+else:
 
-__all__ = [
-    "CheckFailed",
-    "Conflict",
-    "Example",
-    "InputError",
-    "Memora",
-    "MemoraError",
-    "Memory",
-    "MemoryType",
-    "ModelError",
-    "NotFound",
-    "Recall",
-    "SettingsError",
-    "Status",
-    "StoreError",
-    "__version__",
-]
+    def __getattr__(name: str) -> object:
+        """Import the exports on first use. `Memora` alone loads none of the others."""
+        from importlib import import_module
 
-_HOMES = {"Memora": "api", "Recall": "recall.result"} | dict.fromkeys(
-    ("Example", "Memory", "MemoryType", "Status"), "memory"
-)
-
-
-def __getattr__(name: str) -> Any:
-    # Imported on use, since the worker and `--version` need none of them.
-    if name not in _HOMES:
+        if name == "__all__":
+            return [*import_module(f"{__name__}.api.exports").__all__, "__version__"]
+        if name[:1].isupper():
+            if name == "Memora":
+                return import_module(f"{__name__}.api").Memora
+            exports = import_module(f"{__name__}.api.exports")
+            if name in exports.__all__:
+                return getattr(exports, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from importlib import import_module
 
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    def __dir__() -> list[str]:
+        return __getattr__("__all__")

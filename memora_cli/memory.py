@@ -1,5 +1,6 @@
 """The plain data that every layer shares."""
 
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
@@ -28,6 +29,10 @@ def no_progress(task: str, done: int, total: int | None) -> None:
 
 def utc_now() -> datetime:
     return datetime.now(UTC).replace(microsecond=0)
+
+
+def new_id() -> str:
+    return os.urandom(6).hex()
 
 
 def iso(moment: datetime) -> str:
@@ -130,6 +135,10 @@ class Memory:
     @property
     def scope(self) -> Scope:
         return Scope(self.agent, self.user, self.project)
+
+    @property
+    def expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= utc_now()
 
     def to_json(self) -> dict[str, Any]:
         """Return the memory as `get`, `list` and `export` print it."""

@@ -10,9 +10,10 @@ def test_every_flag_lands_in_its_field(cli, no_embedder):
     flags = (
         "--uri team://pm --title Packages --type decision --trigger installing --term pnpm --term 包管理 "
         "--tag js --priority 1 --agent coder --user u1 --project shop --fact lockfile --topic tools "
-        "--conversation c7 --participant ops --event-at 2024/5/31 --expires 2099-01-01"
+        "--conversation c7 --participant ops --event-at 2024/5/31 --expires 2099-01-01 "
+        "--path package.json --command npm --guard"
     )
-    added = cli.json("add", "We use pnpm.", *flags.split())
+    added = cli.json("add", "We use pnpm.", *flags.split(), "--example", "add lodash")
     assert added == cli.json("get", "team://pm") == cli.json("get", added["id"])
     assert {
         name: value for name, value in added.items() if name not in ("id", "created_at", "updated_at")
@@ -33,6 +34,10 @@ def test_every_flag_lands_in_its_field(cli, no_embedder):
         "project": "shop",
         "conversation": "c7",
         "participants": ["ops"],
+        "examples": ["add lodash"],
+        "paths": ["package.json"],
+        "commands": ["npm"],
+        "guard": True,
         "event_at": "2024-05-31T00:00:00Z",
         "expires_at": "2099-01-01T00:00:00Z",
     }

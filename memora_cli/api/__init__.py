@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from memora_cli.api.context import Context
     from memora_cli.api.conversations import Conversations
     from memora_cli.api.diagnosis import Diagnosis
+    from memora_cli.api.feedback import Feedback
     from memora_cli.api.files import Files
     from memora_cli.api.graph import Graph
     from memora_cli.api.knowledge import Knowledge
@@ -172,6 +173,12 @@ class Memora:
         from memora_cli.api.analytics import Analytics
 
         return Analytics(self.workspace)
+
+    @cached_property
+    def feedback(self) -> "Feedback":
+        from memora_cli.api.feedback import Feedback
+
+        return Feedback(self.workspace)
 
     @cached_property
     def diagnosis(self) -> "Diagnosis":

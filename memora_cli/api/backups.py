@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import Conflict, InputError, SettingsError
+from memora_cli.files import write_text
 from memora_cli.settings.load import read_text
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import snapshots
@@ -77,8 +78,6 @@ class Backups:
 
         Before a store is replaced, `approve` gets the backup's number of memories and may raise.
         """
-        from memora_cli.settings.file import replace_text
-
         source, config, ours = self._place(path), self._workspace.paths.config, self._settings()
         if not source.exists() and (named := self._place(None) / path).is_file():
             source = named
@@ -91,9 +90,8 @@ class Backups:
         changed = not keep_settings and theirs is not None and theirs != ours
         if changed:
             if config.exists():  # a store that was missing or damaged has no safety copy to hold them
-                replace_text(config.with_name(f"{config.name}.before-restore"), ours or "")
-            config.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            replace_text(config, theirs or "")
+                write_text(config.with_name(f"{config.name}.before-restore"), ours or "")
+            write_text(config, theirs or "")
         return Restored(source, memories, changed, safety)
 
     def _place(self, path: StrPath | None) -> Path:

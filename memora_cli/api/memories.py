@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
 from memora_cli.memory import Collection, Example, Memory, Status
-from memora_cli.store import log, memories, versions
+from memora_cli.store import feedback, log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
 from memora_cli.write import editing, writer
@@ -75,7 +75,8 @@ class Memories:
             memory = self._resolve(name, scope, Collection.PROJECTIONS)
         if query_id:
             try:
-                log.mark_used(db, log.find(db, query_id).query_id, [memory.id])
+                keep_prompt = self._workspace.settings.log.keep_prompts
+                feedback.infer_use(db, log.find(db, query_id).query_id, [memory.id], keep_prompt=keep_prompt)
             except (NotFound, StoreError) as error:
                 self._workspace.notify(f"The use was not recorded: {error}")
         return memory
@@ -142,12 +143,26 @@ class Memories:
         """Make an earlier version the present one, by default the one before it. No version is lost."""
         return editing.roll_back(self._workspace, self._resolve(name), version)
 
-    def delete(self, *names: str, backup: bool = True) -> Deleted:
-        """Erase memories for good, with their history. More than one are backed up first, unless declined."""
+    def select(self, *names: str, **where: Unpack[Where]) -> builtins.list[Memory]:
+        """Return the named memories, those that pass the filters, or with both the named ones that pass."""
+        if not where:
+            return list({memory.id: memory for memory in map(self._resolve, names)}.values())
+        for name, value in where.items():
+            if not value:  # an unset shell variable must not widen a delete
+                raise InputError(
+                    f"the filter {name} is empty, and would let every memory pass. Give a value."
+                )
+        passing = self.list(**where)
+        if unmet := set(names) - {name for memory in passing for name in (memory.id, memory.uri)}:
+            raise NotFound(f"no memory that passes these filters has the id or URI {min(unmet)}.")
+        return [memory for memory in passing if not names or memory.id in names or memory.uri in names]
+
+    def delete(self, *names: str, backup: bool = True, **where: Unpack[Where]) -> Deleted:
+        """Erase what `select` returns for good, with its history. Several are backed up unless declined."""
         from memora_cli.api.backups import Backups
         from memora_cli.store import erasing
 
-        doomed = list({memory.id: memory for memory in map(self._resolve, names)}.values())
+        doomed = self.select(*names, **where)
         saved = Backups(self._workspace).before("delete") if backup and len(doomed) > 1 else None
         if doomed:
             erasing.erase(self._workspace.db, doomed, channel=self._workspace.channel)

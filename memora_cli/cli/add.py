@@ -1,5 +1,6 @@
 """`memora add`."""
 
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,6 +9,7 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
+from memora_cli.text.commands import command
 from memora_cli.text.safe import one_line
 
 if TYPE_CHECKING:
@@ -57,16 +59,23 @@ def add(
         added = memora.memories.remember(
             text_or_stdin(text), supersedes=supersedes, keep_secrets=keep_secrets, **options.given(ctx.params)
         )
+        is_global = added.outcome == "created" and added.memory.project is None
+        could_be_here = is_global and project is None and memora.workspace.project_of(Path())
     show(ctx, added.memory, lambda _: _print_added(added))
+    if could_be_here:
+        terminal.notice(
+            "It is global: every project sees it. To keep it to this one: "
+            + command("update", added.memory.id, "--here")
+        )
     if similar := added.similar:
         terminal.notice(
             f'A similar memory says "{one_line(similar.content, 100)}"\n'
-            f"If that is out of date: memora archive {similar.uri}"
+            f"If that is out of date: {command('archive', similar.uri)}"
         )
 
 
 def _print_added(added: "Added") -> None:
     scope = added.memory.scope
-    terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (f"  {scope}" * any(scope), "dim"))
+    terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (f"  {scope}", "dim"))
     if added.superseded:
         terminal.say(f"It supersedes {added.superseded.uri}, which is {added.superseded.status}.")

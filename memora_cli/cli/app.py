@@ -3,6 +3,7 @@
 import os
 import sys
 from collections.abc import Iterator, MutableMapping, Sequence
+from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -11,11 +12,12 @@ from typer.core import TyperGroup
 
 from memora_cli.cli import shared
 from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Column
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.version import __version__
 
 PANELS = {
-    "Recall": "add recall trace why use tier",
+    "Recall": "add recall trace why use feedback tier",
     "Measure": "analytics eval lint",
     "Memories": "get list search update archive suppress activate delete history rollback graph "
     "review evolve",
@@ -36,6 +38,27 @@ _SHARED_MODULES = {
     "status": "reindex",
 }
 """Any other command is in the module of its own name."""
+
+_FIRST_STEPS = {
+    "init": "Import this repository's rules and connect your agents",
+    'add "TEXT"': "Store a decision, fact or preference",
+    'recall "PROMPT"': "See what an agent would be given",
+    'trace "PROMPT"': "See why each memory showed or didn't",
+    "status": "Check that all is well",
+}
+_OTHER_NAMES = {
+    "forget remove rm erase": "`memora archive URI` keeps a memory out of recall, and `memora delete URI` erases it",
+    "remember save store note new": '`memora add "TEXT"` stores a memory',
+    "doctor check health info": "`memora status --check` says what is wrong and what to do",
+    "setup install start": "`memora init` sets up a repository",
+    "connect disconnect": "`memora agent connect NAME` and `memora agent disconnect NAME` do that",
+    "ls": "`memora list` lists memories",
+    "show": "`memora get URI` prints a memory",
+    "find query": '`memora search "WORDS"` finds memories',
+    "edit": "`memora update URI --edit` opens a memory in your editor",
+    "help": "`memora --help` explains each command",
+}
+"""What people type from habit, which no spelling check would lead to the right command."""
 
 
 class _Commands(MutableMapping[str, Any]):
@@ -76,6 +99,12 @@ class _Root(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(self.commands)
 
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        for names, advice in _OTHER_NAMES.items():
+            if args[0] in names.split() and not ctx.resilient_parsing:
+                raise InputError(f"there is no command {args[0]}. {advice}.")
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: Any) -> Any:
         try:
             super().invoke(ctx)
@@ -84,13 +113,24 @@ class _Root(TyperGroup):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _print_first_steps() -> None:
+    terminal.say(("memora", "bold"), " is long-term memory for AI agents. Start with these:\n")
+    terminal.table(
+        ["", Column("", share=1)],
+        [([(f"  memora {name}", "bold cyan")], use) for name, use in _FIRST_STEPS.items()],
+    )
+    terminal.say()
+    terminal.pairs((panel, ", ".join(names.split())) for panel, names in PANELS.items())
+    terminal.say("\n`memora --help` explains each, and `memora COMMAND --help` gives an example.")
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"memora {__version__}")
         raise typer.Exit
 
 
-app = typer.Typer(cls=_Root, no_args_is_help=True, context_settings={"help_option_names": ["--help", "-h"]})
+app = typer.Typer(cls=_Root, context_settings={"help_option_names": ["--help", "-h"]})
 
 
 @app.callback()
@@ -105,12 +145,17 @@ def memora(
     """
 
 
+@cache
 def root() -> Any:
     return shared.with_shared_options(typer.main.get_command(app), below=False)
 
 
 def main(arguments: Sequence[str]) -> int:
-    arguments = [shared.shielded(argument) for argument in arguments]
+    if not arguments and "_MEMORA_COMPLETE" not in os.environ:
+        _print_first_steps()
+        return 0
+    end = arguments.index("--") if "--" in arguments else len(arguments)
+    arguments = [*map(shared.shielded, arguments[:end]), *arguments[end:]]
     shared.INVOCATION.set(invocation := shared.Invocation())
     try:
         root().main(arguments, prog_name="memora", obj=invocation, windows_expand_args=False)

@@ -11,7 +11,7 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Part
 from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
-from memora_cli.memory import Memory, Status, utc_now
+from memora_cli.memory import Memory, Status
 from memora_cli.text.safe import one_line, printable
 
 if TYPE_CHECKING:
@@ -186,8 +186,7 @@ def _remarks(memory: Memory) -> list[str]:
 
 
 def _state(memory: Memory) -> str:
-    has_expired = memory.expires_at is not None and memory.expires_at <= utc_now()
-    return "expired" if has_expired and memory.status is Status.ACTIVE else memory.status
+    return "expired" if memory.expired and memory.status is Status.ACTIVE else memory.status
 
 
 def _moment(moment: datetime | None) -> str | None:

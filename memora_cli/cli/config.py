@@ -92,14 +92,13 @@ def edit(ctx: typer.Context) -> None:
 
     Example: memora config edit
     """
+    from memora_cli.files import write_text
     from memora_cli.settings.example import example
-    from memora_cli.settings.file import replace_text
 
     with open_memora(ctx) as memora:
         file = memora.paths.config
     if not file.exists():
-        file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        replace_text(file, example())
+        write_text(file, example())
     shared.edit_file(file)
     with open_memora(ctx) as memora:
         if memora.config.problems:

@@ -108,46 +108,64 @@ def update(
 
 
 @app.command()
-def archive(ctx: typer.Context, uri: options.Uri, channel: options.Channel = "cli") -> None:
-    """Keep a memory out of recall, but searchable.
+def archive(ctx: typer.Context, uris: options.Uris, channel: options.Channel = "cli") -> None:
+    """Keep memories out of recall, but searchable.
 
     Example: memora archive project://pay/old_gateway
     """
-    _set_status(ctx, uri, Status.ARCHIVED, channel)
+    _set_status(ctx, uris, Status.ARCHIVED, channel)
 
 
 @app.command()
-def suppress(ctx: typer.Context, uri: options.Uri, channel: options.Channel = "cli") -> None:
-    """Keep a memory out of recall and search, even if it is imported or learned again.
+def suppress(ctx: typer.Context, uris: options.Uris, channel: options.Channel = "cli") -> None:
+    """Keep memories out of recall and search, even if they are imported or learned again.
 
     Example: memora suppress user://wrong_guess
     """
-    _set_status(ctx, uri, Status.SUPPRESSED, channel)
+    _set_status(ctx, uris, Status.SUPPRESSED, channel)
 
 
 @app.command()
-def activate(ctx: typer.Context, uri: options.Uri, channel: options.Channel = "cli") -> None:
-    """Bring back an archived or suppressed memory.
+def activate(ctx: typer.Context, uris: options.Uris, channel: options.Channel = "cli") -> None:
+    """Bring back archived or suppressed memories.
 
     Example: memora activate project://pay/old_gateway
     """
-    _set_status(ctx, uri, Status.ACTIVE, channel)
+    _set_status(ctx, uris, Status.ACTIVE, channel)
 
 
 @app.command()
 def delete(
     ctx: typer.Context,
-    uris: Annotated[list[str], Argument(help="The URI or id of each memory.")],
+    uris: Annotated[list[str] | None, Argument(help="The URI or id of each memory.")] = None,
+    types: options.Types = None,
+    statuses: options.WithStatus = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    here: options.Here = False,
+    conversation: options.WithConversation = None,
+    domain: options.WithDomain = None,
+    tag: options.WithTag = None,
+    days: options.WithinDays = None,
     backup: Annotated[bool, Option(help="Back up first, when there are several.")] = True,
     yes: options.Yes = False,
     channel: options.Channel = "cli",
 ) -> None:
     """Erase memories for good, with their history and their traces in the log.
 
+    Name them, or choose them with the filters of `list`.
+
     Example: memora delete user://home_address --yes
     """
+    where = options.filters(ctx.params)
+    if not uris and not where:
+        raise InputError("say what to delete: give URIs, or filters such as --user NAME.")
     with open_memora(ctx, channel) as memora:
-        doomed = {memory.id: memory.uri for memory in map(memora.get, uris)}
+        doomed = {memory.id: memory.uri for memory in memora.memories.select(*uris or (), **where)}
+        if not doomed:
+            show(ctx, memora.memories.delete(), lambda _: terminal.notice("No memory passes these filters."))
+            return
         what = count(len(doomed), "memory") if len(doomed) > 1 else next(iter(doomed.values()))
         confirm(f"Delete {what} for good?", yes=yes)
         done = memora.memories.delete(*doomed, backup=backup)
@@ -155,12 +173,16 @@ def delete(
     terminal.notice("Backups and exports made before now still hold the text.")
 
 
-def _set_status(ctx: typer.Context, uri: str, status: Status, channel: str) -> None:
+def _set_status(ctx: typer.Context, uris: list[str], status: Status, channel: str) -> None:
+    """Change all of them or, where a name is unknown, none. JSON is a list only for several names."""
     with open_memora(ctx, channel) as memora:
-        memory = memora.memories.set_status(uri, status)
-    show(
-        ctx, memory, lambda memory: terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
-    )
+        changed = [memora.memories.set_status(one.id, status) for one in memora.memories.select(*uris)]
+
+    def render(_: object) -> None:
+        for memory in changed:
+            terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
+
+    show(ctx, changed if len(uris) > 1 else changed[0], render)
 
 
 def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> Memory:

@@ -11,6 +11,7 @@ from memora_cli.errors import InputError
 from memora_cli.memory import FIELDS, utc_now
 
 Uri = Annotated[str, Argument(help="A memory's URI or id.")]
+Uris = Annotated[list[str], Argument(help="The URI or id of each memory.")]
 Prompt = Annotated[str, Argument(help="The prompt, or - to read it from standard input.")]
 
 Agent = Annotated[str | None, Option("--agent", help="The agent.", metavar="NAME")]

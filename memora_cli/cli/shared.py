@@ -104,14 +104,12 @@ def text_or_stdin(argument: str) -> str:
     """The argument as it was typed, or standard input where it is `-`."""
     if argument != "-":
         return argument[1:] if argument.startswith(" -") else argument
-    from io import BytesIO
-
-    from memora_cli.files import decoded
+    from memora_cli.files import as_text
 
     data = sys.stdin.buffer.read(4 * MAX_TEXT_BYTES + 1)
     if len(data) > 4 * MAX_TEXT_BYTES:
         raise InputError("standard input is over the limit of 1 MB. Give a part of it.")
-    return decoded(BytesIO(data), "standard input", None, terminal.notice).read().strip()
+    return as_text(data, "standard input", terminal.notice).strip()
 
 
 def confirm(question: str, *, yes: bool) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from memora_cli.memory import Memory
-from memora_cli.store import log, memories, versions
+from memora_cli.store import feedback, log, memories, versions
 from memora_cli.store.database import Database, json_list
 
 _KEY_CHARS = 4
@@ -54,6 +54,7 @@ def sweep(db: Database) -> bool:
 
 def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
     passages = Quotations(passage for state in states for passage in _passages(state))
+    feedback.scrub(db, passages.found_in)
     prompts = db.stream("SELECT key, prompt FROM recalls WHERE prompt IS NOT NULL")
     quoting = {key for key, prompt in prompts if passages.found_in(prompt)}
     traces = ((key, log.unpacked(trace)) for key, trace in db.stream("SELECT recall, trace FROM traces"))

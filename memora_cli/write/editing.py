@@ -8,6 +8,7 @@ from memora_cli.errors import InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.memory import Memory, Status
 from memora_cli.store import graph, memories, versions
+from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 from memora_cli.write.writer import Change, Fields
@@ -42,7 +43,7 @@ def add(
 
     changes = writer.write(workspace, [record], plan, keep_secrets=keep_secrets, also=link if old else None)
     if changes[0].before and changes[0].after.status is Status.SUPPRESSED:
-        workspace.notify(f"It is suppressed. `memora activate {changes[0].after.uri}` brings it back.")
+        workspace.notify(f"It is suppressed. `{command('activate', changes[0].after.uri)}` brings it back.")
     return changes
 
 

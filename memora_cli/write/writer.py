@@ -1,15 +1,15 @@
 """The one path that every write takes: check, redact, version and index."""
 
-import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memora_cli.errors import Conflict, InputError, StoreError
 from memora_cli.fields import clean_fields
-from memora_cli.memory import LIST_FIELDS, Collection, Example, Memory, utc_now
+from memora_cli.memory import LIST_FIELDS, Collection, Example, Memory, new_id, utc_now
 from memora_cli.store import memories
 from memora_cli.store.database import Database
+from memora_cli.text.commands import command
 from memora_cli.text.secrets import redact
 from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
@@ -102,7 +102,7 @@ def plan_add(db: Database, fields: Fields, collection: Collection = Collection.M
         return Change(None, new)
     if known.content != new.content:
         raise Conflict(
-            f"{known.uri} already holds another text. Change it with `memora update {known.uri}`, "
+            f"{known.uri} already holds another text. Change it with `{command('update', known.uri)}`, "
             "or choose another URI."
         )
     lists = {name: tuple(dict.fromkeys(getattr(known, name) + getattr(new, name))) for name in LIST_FIELDS}
@@ -159,7 +159,7 @@ def _completed(db: Database, changes: Sequence[Change]) -> list[Change]:
             created_at = after.created_at or (before.created_at if before else updated_at or now)
             after = replace(
                 after,
-                id=after.id or os.urandom(6).hex(),
+                id=after.id or new_id(),
                 uri=after.uri or _free_uri(db, after, taken),
                 created_at=created_at,
                 updated_at=updated_at or (now if before else created_at),
