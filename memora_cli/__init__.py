@@ -12,17 +12,16 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> object:
-        """Import the exports on first use. `Memora` alone loads none of the others."""
+        """Import an export on first use, from the lightest module that has it."""
         from importlib import import_module
 
         if name == "__all__":
             return [*import_module(f"{__name__}.api.exports").__all__, "__version__"]
-        if name[:1].isupper():
-            if name == "Memora":
-                return import_module(f"{__name__}.api").Memora
-            exports = import_module(f"{__name__}.api.exports")
-            if name in exports.__all__:
-                return getattr(exports, name)
+        for home in ("errors", "memory", "api", "api.exports") if name[:1].isupper() else ():
+            module = import_module(f"{__name__}.{home}")
+            is_defined_there = getattr(getattr(module, name, None), "__module__", None) == module.__name__
+            if is_defined_there or name in getattr(module, "__all__", ()):
+                return getattr(module, name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,17 +1,18 @@
 """The settings, store and models that every feature works with."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 from memora_cli.errors import ModelError, SettingsError
 from memora_cli.memory import Progress, Scope
 from memora_cli.models.service import Models
 from memora_cli.settings.load import Loaded
 from memora_cli.settings.paths import Paths
-from memora_cli.settings.project import checkout_of
+from memora_cli.settings.project import checkout_of, repository_root, storable
 from memora_cli.settings.schema import Settings
 from memora_cli.store import projects, vectors
 from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
@@ -37,6 +38,8 @@ class Workspace:
     """Whether a memory that the caller's scope cannot see counts as missing, as it does for an agent."""
     dry_run: bool = False
     """Whether to leave a repository that is met for the first time unrecorded."""
+    after_write: Callable[["Workspace", Sequence[Any]], None] | None = None
+    """Called with the changes of each write, once they are committed."""
 
     @property
     def settings(self) -> Settings:
@@ -73,6 +76,11 @@ class Workspace:
     def project_named(self, name: str | None) -> str | None:
         """Return the project that a name means, which may be a remote or a former name of it."""
         return projects.canonical(self.db, name) if name else None
+
+    def tree(self) -> str | None:
+        """Return the top of the git working tree that the caller is in, as the store names it."""
+        root = repository_root(self.folder.resolve())
+        return root and storable(root.as_posix())
 
     def is_off(self) -> bool:
         """Tell whether `memora project off` has silenced hooks and capture in the current project."""

@@ -174,7 +174,9 @@ class Memories:
     ) -> Memory:
         workspace = self._workspace
         asker = workspace.scope(**scope)
-        return memories.resolve(workspace.db, name, asker, collection, visible_only=workspace.confined)
+        return memories.resolve(
+            workspace.db, name, asker, collection, tree=workspace.tree(), visible_only=workspace.confined
+        )
 
     def _add(
         self, content: str, supersedes: str | None, keep_secrets: bool, fields: dict[str, Any]

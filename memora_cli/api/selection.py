@@ -40,6 +40,7 @@ def filter_of(workspace: Workspace, where: Where) -> Filter:
     return Filter(
         asker=workspace.scope(*scope) if visible else None,
         owner=Scope() if visible else scope,
+        tree=workspace.tree() if visible else None,
         types=choices("type", where.get("types", ())),
         statuses=choices("status", where.get("statuses", ())),
         conversation=where.get("conversation"),

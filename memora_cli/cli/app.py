@@ -47,7 +47,7 @@ _FIRST_STEPS = {
     "status": "Check that all is well",
 }
 _OTHER_NAMES = {
-    "forget remove rm erase": "`memora archive URI` keeps a memory out of recall, and `memora delete URI` erases it",
+    "forget remove rm erase": "`memora archive URI` retires a memory, and `memora delete URI` erases it",
     "remember save store note new": '`memora add "TEXT"` stores a memory',
     "doctor check health info": "`memora status --check` says what is wrong and what to do",
     "setup install start": "`memora init` sets up a repository",

@@ -41,7 +41,7 @@ def checkout_of(folder: Path) -> Checkout | None:
         return None
     main = git.parent if git.name == ".git" else root
     remotes = _remote(config, "origin"), _remote(config, "upstream")
-    return Checkout(_storable(main.resolve()), _created_ns(git), *remotes, _storable(main.name))
+    return Checkout(storable(main.resolve()), _created_ns(git), *remotes, storable(main.name))
 
 
 def project_of(folder: Path) -> str | None:
@@ -68,7 +68,8 @@ def _created_ns(git: Path) -> int | None:
         return None
 
 
-def _storable(path: Path | str) -> str:
+def storable(path: Path | str) -> str:
+    """Return a path as valid Unicode, whatever bytes it is made of."""
     return os.fsencode(path).decode(errors="backslashreplace")
 
 

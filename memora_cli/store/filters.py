@@ -25,6 +25,8 @@ class Filter(NamedTuple):
     """From the first time until before the second, by `event_at` or else `created_at`."""
     valid_at: datetime | None = None
     """Not expired at this time and, for a fact, already in force."""
+    tree: str | None = None
+    """The asker's working tree. Rules that only other trees' files hold are left out."""
 
     def sql(self) -> tuple[str, dict[str, Any]]:
         """A condition on `memories AS m`, and its named parameters."""
@@ -38,6 +40,8 @@ class Filter(NamedTuple):
 
         for column, value in self.asker._asdict().items() if self.asker else ():
             require(f"(m.{column} IS NULL OR m.{column} = {{}})", value)
+        if self.asker:
+            require(_IN_TREE, self.tree)
         for column, allowed in (
             ("status", self.statuses),
             ("type", self.types),
@@ -62,6 +66,8 @@ class Filter(NamedTuple):
         return " AND ".join(conditions) or "TRUE", parameters
 
 
+_IN_TREE = """m.key NOT IN (SELECT memory FROM elsewhere
+    WHERE tree = ifnull((SELECT tree FROM sources WHERE tree = {} LIMIT 1), ''))"""
 _HAPPENED = "ifnull(m.event_at, m.created_at) >= {} AND ifnull(m.event_at, m.created_at) < {}"
 _VALID_AT = """(m.expires_at IS NULL OR m.expires_at > {0})
     AND (m.collection != 'facts' OR m.event_at IS NULL OR m.event_at <= {0})"""

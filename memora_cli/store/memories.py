@@ -6,7 +6,7 @@ from datetime import datetime
 from typing import Any, Literal
 
 from memora_cli.errors import Conflict, NotFound
-from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, iso, utc_now
+from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, Status, iso, utc_now
 from memora_cli.store import versions
 from memora_cli.store.database import Database, Parameters, Row, json_list
 from memora_cli.store.filters import Filter
@@ -15,6 +15,9 @@ from memora_cli.text.digests import digest
 _COLUMNS = (*FIELDS, "collection")
 _SELECT = f"SELECT {', '.join(f'm.{column}' for column in _COLUMNS)} FROM memories AS m"
 _IN_SCOPE = "m.agent IS ? AND m.user IS ? AND m.project IS ? AND m.collection = ?"
+_ONCE_NAMED = "m.key IN (SELECT memory FROM former_uris WHERE uri = ?) AND m.collection = ?"
+_COPY_IN_TREE = """m.key IN (SELECT b.memory FROM bases AS b JOIN holdings AS h USING (memory)
+    WHERE h.tree = ? AND b.original = (SELECT key FROM memories WHERE id = ?))"""
 _ORDERS = {
     "newest": "m.created_at DESC, m.key DESC",
     "uri": "m.uri, m.project, m.agent, m.user",
@@ -59,11 +62,16 @@ def resolve(
     asker: Scope,
     collection: Collection = Collection.MEMORIES,
     *,
+    tree: str | None = None,
     visible_only: bool = False,
 ) -> Memory:
     """Return the memory that an id or URI means: the most specific that the asker sees, else the only one."""
     named = where(db, "(m.id = ?1 OR m.uri = ?1) AND m.collection = ?2", (name, collection.value))
     visible = [memory for memory in named if asker.sees(memory.scope)]
+    if not visible:
+        former = where(db, _ONCE_NAMED, (name, collection.value))
+        visible = _active_if_any([memory for memory in former if asker.sees(memory.scope)])
+        named = named or _active_if_any(former)
     if not (visible if visible_only else named):
         raise NotFound(
             f"no memory has the id or URI {name}. `memora search WORDS` finds memories by their text."
@@ -74,7 +82,8 @@ def resolve(
     if len(named) > 1:
         choices = ", ".join(f"{memory.id} ({memory.scope})" for memory in named)
         raise Conflict(f"{name} means {len(named)} memories. Give the id of one: {choices}.")
-    return named[0]
+    own_copy = _first(db, _COPY_IN_TREE, (tree, named[0].id)) if tree and name != named[0].id else None
+    return own_copy or named[0]
 
 
 def matching(db: Database, filter: Filter, *, order: str = "newest", limit: int = 0) -> Iterator[Memory]:
@@ -126,6 +135,10 @@ def _count_change(db: Database, memory: Memory, channel: str, kind: str) -> None
             "INSERT INTO changes VALUES (?, ?, ?, ?, ?)",
             (iso(utc_now()), channel, kind, memory.agent, memory.project),
         )
+
+
+def _active_if_any(found: list[Memory]) -> list[Memory]:
+    return [memory for memory in found if memory.status is Status.ACTIVE] or found
 
 
 def _first(db: Database, condition: str, parameters: Parameters) -> Memory | None:

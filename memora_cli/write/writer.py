@@ -77,6 +77,8 @@ def write(
             prepared.store(db, prepared.entries)
             if also:
                 also(changes)
+        if real and workspace.after_write:
+            workspace.after_write(workspace, real)
         return changes
     raise StoreError("other processes keep changing the same memories. Nothing was written; try again.")
 
