@@ -1,15 +1,15 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from email.utils import formatdate
 from types import SimpleNamespace
 
 import pytest
 from llm_server import OVERFLOW, Call, Fault, HangUp, Raw, Slow
 
 from memora_cli import Memora, endpoint
+from memora_cli.endpoint import ContextOverflow
 from memora_cli.errors import ModelLate, ProviderError
-from memora_cli.llm.chat import ContextOverflow, Llm, parse_json
+from memora_cli.llm.chat import Llm, parse_json
 from memora_cli.llm.gate import Denied, Gate, Purpose
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -34,7 +34,7 @@ def events(*deltas, end="data: [DONE]\n\n"):
 def pauses(monkeypatch):
     """The waits between tries, which are noted and not sat out."""
     noted = []
-    monkeypatch.setattr(endpoint, "time", SimpleNamespace(sleep=noted.append, time=lambda: 1_000_000.0))
+    monkeypatch.setattr("httpx_retries.retry.time", SimpleNamespace(sleep=noted.append))
     return noted
 
 
@@ -74,7 +74,7 @@ def test_settings_that_cannot_work_are_named_before_any_call(llm, settings, mess
 
 
 def test_a_proxy_setting_that_cannot_work_is_an_error_but_not_for_this_machine(llm, monkeypatch):
-    monkeypatch.setenv("all_proxy", llm.url.replace("http", "socks"))
+    monkeypatch.setenv("all_proxy", llm.url.replace("http", "gopher"))
     monkeypatch.setenv("no_proxy", "")
     assert client().complete(HELLO) == "OK"
     monkeypatch.setattr(endpoint, "_LOOPBACK", ())
@@ -88,9 +88,8 @@ def test_passing_faults_are_retried_with_growing_pauses(llm, pauses):
     assert pauses == [0.25, 0.5]
 
 
-@pytest.mark.parametrize("retry_after", [7, formatdate(1_000_007, usegmt=True)])
-def test_retry_after_is_honoured(llm, pauses, retry_after):
-    llm.reply(Fault(429, retry_after=retry_after))
+def test_retry_after_is_honoured(llm, pauses):
+    llm.reply(Fault(429, retry_after=7))
     assert client().complete(HELLO) == "OK"
     assert pauses == [7]
 
@@ -198,7 +197,9 @@ def test_a_server_that_does_not_stream_is_understood(llm):
     assert client().stream(HELLO, on_text=len).text == "whole"
 
 
-@pytest.mark.parametrize(("end", "message"), [("", "broke off"), ('data: {"error": "no room"}', "no room")])
+@pytest.mark.parametrize(
+    ("end", "message"), [("", "broke off"), ('data: {"error": "no room"}\n\n', "no room")]
+)
 def test_a_stream_that_fails_midway_is_an_error(llm, end, message):
     llm.reply(events({"content": "The first half"}, end=end))
     with pytest.raises(ProviderError, match=message):

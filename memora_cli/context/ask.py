@@ -11,9 +11,10 @@ from memora_cli.context.budget import Budget, TooLarge
 from memora_cli.context.gather import Gathered, Inputs, gather
 from memora_cli.context.manifest import Manifest
 from memora_cli.context.regions import Priority, Region
+from memora_cli.endpoint import ContextOverflow
 from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
 from memora_cli.extraction import Extraction, extract_if_due
-from memora_cli.llm.chat import ContextOverflow, Llm, Reply, ToolCall, parse_json
+from memora_cli.llm.chat import Llm, Reply, ToolCall, parse_json
 from memora_cli.llm.gate import Gate
 from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
@@ -46,12 +47,15 @@ class Served(NamedTuple):
 
 def ask(workspace: Workspace, inputs: Inputs, on_text: Callable[[str], None]) -> Answer:
     """Nothing of the turn is stored unless the answer is complete."""
-    llm = Llm(workspace.settings.llm)
-    if not llm.configured:
+    settings = workspace.settings.llm
+    if not settings.has_endpoint:
+        other = "" if settings.provider == "openai" else f" at an endpoint, not {settings.provider}"
+        keys = f"{'llm.provider, ' if other else ''}llm.base_url and llm.model"
         raise SettingsError(
-            "ask needs an LLM. Set llm.base_url and llm.model with `memora config set`, "
+            f"ask needs an LLM{other}. Set {keys} with `memora config set`, "
             "or send the output of `memora context compile` yourself."
         )
+    llm = Llm(settings, workspace.environ)
     gate = Gate(workspace.settings.cost_control)
     turn = _Turn(workspace, gather(workspace, inputs, gate), gate, llm, on_text)
     reply, compiled = turn.answer()
@@ -122,6 +126,9 @@ class _Turn:
                     raise ProviderError(f"{overflow} Nothing more can be left out. {advice}") from None
                 self._workspace.notify(f"The provider found the request too long, so less is sent. {advice}")
             except ProviderError as error:
+                if "reasoning_effort" in str(error):
+                    advice = 'Give it a value in llm.extra_body, such as {"reasoning_effort": "none"}.'
+                    raise ProviderError(f"{error} {advice}") from None
                 if compiled.tools and re.search("(?i)support.*tool|tool.*support", str(error)):
                     raise ProviderError(f"{error} Set context.supports_tools to false.") from None
                 raise

@@ -1,29 +1,39 @@
-"""The optional chat model, at any OpenAI-compatible endpoint."""
+"""The optional language model: an OpenAI-compatible endpoint, the user's own agent, or a command."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.deadline import Deadline
-from memora_cli.endpoint import ContextOverflow, Endpoint, loads
 from memora_cli.errors import ProviderError
 from memora_cli.llm.replies import (
-    Assembly,
     Reply,
+    ReplyStream,
     ToolCall,
     first_choice,
     parse_json,
     strip_reasoning,
     text_of,
 )
-from memora_cli.settings.models import LlmSettings
+from memora_cli.settings.models import AGENT_PROVIDERS, LlmSettings, public_address
 from memora_cli.text.secrets import redact
 
 if TYPE_CHECKING:
-    import httpx
+    from memora_cli.endpoint import Endpoint
 
-__all__ = ["ContextOverflow", "Llm", "Reply", "ToolCall", "parse_json"]
+__all__ = ["LONG_CALL", "NOT_CONFIGURED", "Llm", "Reply", "ToolCall", "parse_json"]
 
 Message = Mapping[str, Any]
+
+LONG_CALL = 5
+"""How many times `llm.timeout_ms` a program or a long answer may take."""
+
+NOT_CONFIGURED = (
+    "no LLM is configured. Set llm.provider to claude-code, codex or gemini to use an agent that you are "
+    "logged in to, or set llm.base_url and llm.model."
+)
 
 _PATH = "/chat/completions"
 _OPAQUE = ("id", "tool_call_id", "image_url", "extra_content")
@@ -33,20 +43,40 @@ _OPAQUE = ("id", "tool_call_id", "image_url", "extra_content")
 class Llm:
     """Every fault is a `ProviderError` or `ModelLate`. Secrets are redacted from all messages."""
 
-    def __init__(self, settings: LlmSettings) -> None:
+    def __init__(self, settings: LlmSettings, environ: Mapping[str, str] = os.environ) -> None:
         self._settings = settings
-        self._endpoint = Endpoint("llm", settings.base_url, settings.api_key_env, settings.max_retries)
+        self._environ = environ
 
     @property
     def configured(self) -> bool:
-        return bool(self._settings.base_url and self._settings.model)
+        return self._settings.configured
+
+    def recipient(self, model: str | None = None) -> str:
+        """Say who gets a request, in words for the user who is asked to agree."""
+        settings, model = self._settings, model or self._settings.model
+        if settings.provider == "command":
+            return f"the command `{redact(settings.command).text}`"
+        if agent := AGENT_PROVIDERS.get(settings.provider):
+            return f"{agent}{f' ({model})' if model else ''}, under your login"
+        return f"{model} at {public_address(settings.base_url)}"
 
     def complete(
         self, messages: Sequence[Message], *, model: str | None = None, timeout: float | None = None
     ) -> str:
-        """The answer without its reasoning, or "" if the endpoint answered with nothing usable."""
-        reply = self._endpoint.post(_PATH, self._request(messages, model), self._deadline(timeout))
-        return strip_reasoning(text_of(first_choice(reply).get("message")))
+        """Return the answer without its reasoning, or "" if an endpoint answered with nothing usable."""
+        request = self._request(messages, model)
+        if self._settings.has_endpoint:
+            reply = self._endpoint.post(_PATH, request, self._deadline(timeout))
+            return strip_reasoning(text_of(first_choice(reply).get("message")))
+        from memora_cli.llm import programs
+
+        seconds = LONG_CALL * self._settings.timeout_ms / 1000 if timeout is None else timeout
+        instructions, data = (
+            "\n\n".join(text_of(one) for one in request["messages"] if (one["role"] == "system") is system)
+            for system in (True, False)
+        )
+        call = programs.ProgramCall(instructions, data, model or self._settings.model, seconds, self._environ)
+        return strip_reasoning(programs.answer(self._settings, call))
 
     def stream(
         self,
@@ -56,9 +86,9 @@ class Llm:
         on_text: Callable[[str], None],
         max_tokens: int | None = None,
     ) -> Reply:
-        """Pass the answer to `on_text` as it comes. The time-out bounds each silence, not the whole."""
+        """Return an endpoint's answer, passed to `on_text` as it comes. The time-out bounds each silence."""
         request = self._request(messages, None) | {"stream": True} | ({"tools": list(tools)} if tools else {})
-        if max_tokens is None:
+        if max_tokens is None or request.keys() & {"max_tokens", "max_completion_tokens"}:
             return self._stream(request, on_text)
         try:
             return self._stream(request | {"max_tokens": max_tokens}, on_text)
@@ -67,40 +97,39 @@ class Llm:
                 raise
         return self._stream(request | {"max_completion_tokens": max_tokens}, on_text)
 
+    @cached_property
+    def _endpoint(self) -> "Endpoint":
+        from memora_cli.endpoint import Endpoint
+
+        settings = self._settings
+        return Endpoint("llm", settings.base_url, settings.api_key_env, settings.max_retries, self._environ)
+
     def _stream(self, request: Mapping[str, Any], on_text: Callable[[str], None]) -> Reply:
-        assembly = Assembly(on_text)
-        with self._endpoint.open(_PATH, request, self._deadline(None)) as response:
-            for data in _events(response):
-                if data == b"[DONE]":
-                    return assembly.reply()
-                event = loads(data)
-                if isinstance(event, dict) and event.get("error"):
-                    raise self._endpoint.fault(event)
-                assembly.add(event)
-        if not assembly.finish_reason:
+        from memora_cli.endpoint import DONE
+
+        stream = ReplyStream(on_text)
+        for event in self._endpoint.events(_PATH, request, self._deadline(None)):
+            if event == DONE:
+                return stream.reply()
+            if isinstance(event, dict) and event.get("error"):
+                raise self._endpoint.fault(event)
+            stream.add(event)
+        if not stream.finish_reason:
             raise ProviderError(f"{self._endpoint.name} broke off before its answer was complete.")
-        return assembly.reply()
+        return stream.reply()
 
     def _request(self, messages: Sequence[Message], model: str | None) -> dict[str, Any]:
+        settings = self._settings
         if not self.configured:
-            raise ProviderError("no LLM is configured. Set llm.base_url and llm.model.")
-        return {"model": model or self._settings.model, "messages": _redacted(list(messages))}
+            is_command = settings.provider == "command"
+            raise ProviderError(
+                "llm.provider is command, so set llm.command." if is_command else NOT_CONFIGURED
+            )
+        extra = {name: it for name, it in json.loads(settings.extra_body or "{}").items() if name != "stream"}
+        return extra | {"model": model or settings.model, "messages": _redacted(list(messages))}
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._settings.timeout_ms / 1000 if timeout is None else timeout, "the LLM")
-
-
-def _events(response: "httpx.Response") -> Iterator[bytes]:
-    """The data of each server-sent event, or the whole body from a server that does not stream."""
-    if "json" in response.headers.get("content-type", ""):
-        yield from (response.read(), b"[DONE]")
-        return
-    rest = b""
-    for chunk in response.iter_bytes():  # not iter_lines, which also breaks at U+2028 inside a string
-        *lines, rest = (rest + chunk).split(b"\n")
-        yield from (line[5:].strip() for line in lines if line.startswith(b"data:"))
-    if rest.startswith(b"data:"):
-        yield rest[5:].strip()
 
 
 def _redacted(value: Any) -> Any:

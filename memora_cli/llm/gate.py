@@ -1,4 +1,4 @@
-"""The cost gate: which extra LLM calls one turn may make."""
+"""The cost gate: which extra LLM calls one turn (a user's message and the answer to it) may make."""
 
 import threading
 from collections.abc import Iterator
@@ -29,7 +29,7 @@ _BALANCED_SWITCHES = {
 
 
 class Gate:
-    """One turn's allowance. A call needs both the mode's leave and a free slot."""
+    """One turn's allowance. A call needs both the mode's permission and a free slot."""
 
     def __init__(self, cost_control: CostControl) -> None:
         self._settings = cost_control
@@ -49,7 +49,7 @@ class Gate:
         return self._allowance - self._taken
 
     def refusal(self, purpose: Purpose) -> str | None:
-        """Why a call would be denied now, or None if it would pass."""
+        """Return why a call would be denied now, or None if it would pass."""
         mode, switch = self._settings.mode, _BALANCED_SWITCHES.get(purpose)
         if mode == "low_cost" or (mode == "balanced" and switch is None):
             return f"cost_control.mode is {mode}"

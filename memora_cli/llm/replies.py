@@ -6,6 +6,8 @@ from collections.abc import Callable
 from itertools import chain
 from typing import Any, NamedTuple
 
+from memora_cli.text.safe import encodable
+
 _TAGS = ("think", "thinking", "reasoning", "thought")
 _OPENING = rf"(?i)\s*<({'|'.join(_TAGS)})>"
 _MAX_JSON_TRIES = 200
@@ -28,7 +30,7 @@ class Reply(NamedTuple):
     """What came as `reasoning_content`. Providers that send it want it back with the tool calls."""
 
     def message(self) -> dict[str, Any]:
-        """The assistant's message, to go into the next request."""
+        """Return the assistant's message, to go into the next request."""
         calls = [
             {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
             | ({"extra_content": call.extra_content} if call.extra_content else {})
@@ -38,7 +40,7 @@ class Reply(NamedTuple):
         return {"role": "assistant", "content": self.text} | {key: it for key, it in extras.items() if it}
 
 
-class Assembly:
+class ReplyStream:
     """A reply as it arrives. Text is passed on at once, except for reasoning before the answer."""
 
     def __init__(self, on_text: Callable[[str], None]) -> None:
@@ -46,7 +48,9 @@ class Assembly:
         self._held = ""
         self._reasoning = ""
         self._said: list[str] = []
-        self._calls: dict[Any, ToolCall] = {}
+        self._calls: list[ToolCall] = []
+        self._open: dict[object, int] = {}
+        """For each index of the stream, the place of the call that its parts belong to."""
         self.finish_reason: str | None = None
 
     def add(self, event: Any) -> None:
@@ -64,9 +68,13 @@ class Assembly:
     def reply(self) -> Reply:
         if not self._said:
             self._say(strip_reasoning(self._held))
-        calls = (call._replace(id=call.id or f"call_{n}") for n, call in enumerate(self._calls.values()))
-        named = tuple(call for call in calls if call.name)
-        return Reply("".join(self._said), named, self.finish_reason, self._reasoning)
+        calls: dict[str, ToolCall] = {}
+        for number, call in enumerate(call for call in self._calls if call.name):
+            call_id = call.id if call.id and call.id not in calls else f"call_{number}"
+            calls[call_id] = call._replace(id=call_id)
+        return Reply(
+            "".join(self._said), tuple(calls.values()), self.finish_reason, encodable(self._reasoning)
+        )
 
     def _add_text(self, text: str) -> None:
         if not self._said:
@@ -82,20 +90,39 @@ class Assembly:
             self._on_text(text)
 
     def _add_call(self, part: dict[str, Any]) -> None:
-        """Parts of one call share an index. Servers that give none send each call whole, or its id first."""
-        function = _table(part.get("function"))
-        index = part.get("index")
-        if not isinstance(index, int):
-            begins = part.get("id") or function.get("name") or not self._calls
-            index = len(self._calls) if begins else next(reversed(self._calls))
-        call = self._calls.get(index, ToolCall("", "", ""))
-        arguments = function.get("arguments") or ""
-        self._calls[index] = ToolCall(
-            call.id or str(part.get("id") or ""),
-            call.name or str(function.get("name") or ""),
-            call.arguments + (arguments if isinstance(arguments, str) else json.dumps(arguments)),
+        """Add a part to the call that is open at its index, or begin another call there.
+
+        Gemini sends parallel calls under one index, and some servers send no index at all.
+        """
+        function, index = _table(part.get("function")), str(part.get("index"))
+        call_id, name = str(part.get("id") or ""), str(function.get("name") or "")
+        given = function.get("arguments", "")
+        arguments = given if isinstance(given, str) else "" if given is None else json.dumps(given)
+        if index not in self._open or _begins_another(
+            self._calls[self._open[index]], call_id, name, arguments
+        ):
+            self._open[index] = len(self._calls)
+            self._calls.append(ToolCall("", "", ""))
+        call = self._calls[self._open[index]]
+        self._calls[self._open[index]] = ToolCall(
+            call.id or call_id,
+            call.name or name,
+            call.arguments + arguments,
             call.extra_content or part.get("extra_content"),
         )
+
+
+def _begins_another(call: ToolCall, call_id: str, name: str, arguments: str) -> bool:
+    """Tell a new call from a further part, in which some servers repeat the name or change the id."""
+    if not (name and call.name):
+        return False
+    if name != call.name:
+        return True
+    try:
+        json.loads(call.arguments)
+    except (ValueError, RecursionError):
+        return False
+    return bool(arguments.strip()) or call_id not in ("", call.id)
 
 
 def first_choice(event: Any) -> dict[str, Any]:
@@ -109,11 +136,11 @@ def text_of(message: Any) -> str:
         content = "".join(
             str(part.get("text", "")) for part in map(_table, content) if part.get("type") == "text"
         )
-    return content.encode(errors="replace").decode() if isinstance(content, str) else ""
+    return encodable(content) if isinstance(content, str) else ""
 
 
 def strip_reasoning(text: str) -> str:
-    """The answer alone. Tags inside it are left, since it may be quoting them."""
+    """Return the answer without the reasoning before it. Tags inside the answer are left."""
     # Some chat templates write the opening tag themselves, so only the closing one comes back.
     if "<think>" not in text and (closing := re.search(r"(?m)^</think>|</think>$", text)):
         text = text[closing.end() :]
@@ -121,7 +148,7 @@ def strip_reasoning(text: str) -> str:
 
 
 def parse_json(text: str) -> Any | None:
-    """The JSON in a reply: all of it, or else a fenced block, or else the longest object or array in it."""
+    """Return the JSON in a reply: all of it, a fenced block, or else its longest object or array."""
     answer = strip_reasoning(text)
     whole = [text, answer, *re.findall(r"(?is)```(?:json)?(.*?)```", answer)]
     for candidate in chain(whole, map(_without_trailing_commas, whole)):
@@ -133,7 +160,7 @@ def parse_json(text: str) -> Any | None:
 
 
 def _without_trailing_commas(text: str) -> str:
-    """Only after a value has closed, so that the text of a string is hardly ever touched."""
+    """Drop such commas only after a closed value, so that a string's text is hardly ever touched."""
     return re.sub(r'(?<=[\]}"\d]),(?=\s*[\]}])', "", text)
 
 

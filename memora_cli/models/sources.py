@@ -49,7 +49,7 @@ class Folder:
         return self.path / name
 
     def json(self, name: str) -> Any:
-        """An optional file."""
+        """Return the content of a JSON file, or an empty mapping where there is none."""
         return json.loads(self.file(name).read_bytes()) if name in self.names else {}
 
     def _fetch(self, name: str) -> None:
@@ -71,6 +71,11 @@ class Repository(Folder):
         from huggingface_hub import HfApi
         from huggingface_hub.errors import HfHubHTTPError
 
+        from memora_cli.endpoint import usable_proxy
+
+        for name, address in os.environ.items():  # the hub's client takes its proxy from nowhere else
+            if name.lower() in ("all_proxy", "https_proxy", "http_proxy") and address:
+                os.environ[name] = usable_proxy(address)
         hub = HfApi(endpoint=os.environ.get("HF_ENDPOINT", "").rstrip("/") or None)
         self._endpoint = hub.endpoint
         try:
@@ -107,12 +112,14 @@ def _failure(error: Exception) -> DownloadFailed:
     status = getattr(getattr(error, "response", None), "status_code", None)
     if status in (401, 403, 404):
         return DownloadFailed(f"the hub has no such model, or refuses it: HTTP {status}")
+    if isinstance(error, ValueError) and "proxy" in str(error):  # its words could repeat a password
+        return DownloadFailed("the proxy's address must start with http://, https:// or socks5://")
     lines = str(error).strip().splitlines()
     return DownloadFailed(f"HTTP {status}" if status else lines[0][:160] if lines else type(error).__name__)
 
 
 def _bar(progress: Progress, task: str, *, shown: bool) -> Any:
-    """The hub's client reports through a tqdm class. This one draws nothing and tells `progress`."""
+    """Return a tqdm class for the hub's client, which draws nothing and reports to `progress`."""
     from huggingface_hub import utils
 
     tqdm: Any = utils.tqdm  # type: ignore[attr-defined]
