@@ -1,7 +1,7 @@
 """From a caller's arguments to a recall, and into the log."""
 
 from collections.abc import Sequence
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 from memora_cli.memory import MemoryType
 from memora_cli.recall import pipeline
@@ -25,12 +25,12 @@ def recall(workspace: Workspace, request: Request, *, log: bool) -> Recall:
 
 
 def clock_of(as_of: date | str | None) -> datetime:
-    """The present in the local zone, where "yesterday" is meant, or the time given."""
+    """Return the present in the local zone, where "yesterday" is meant, or the time given."""
     if as_of is not None and not isinstance(as_of, datetime):
         from memora_cli.text.dates import parse_time
 
         return parse_time(str(as_of))
-    return as_of if as_of and as_of.tzinfo else (as_of or datetime.now()).astimezone()  # noqa: DTZ005
+    return as_of.replace(tzinfo=as_of.tzinfo or UTC) if as_of else datetime.now().astimezone()
 
 
 def types_of(names: Sequence[str]) -> tuple[MemoryType, ...]:

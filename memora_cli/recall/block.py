@@ -14,7 +14,7 @@ _GUIDANCE = {
 _POINTER_CUES = 3
 _OUR_TAG = re.compile(r"<(?=\s*/?\s*memora)", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\s*[\n\x85\u2028\u2029]")
-_BLOCK = re.compile(r"<memora\b[^<>]*>.*?</memora>\s*", re.DOTALL)
+_BLOCK = re.compile(r"<memora\b[^<>]*+>(?:[^<]++|<(?!/?memora\b))*+</memora>\s*")
 
 
 def wrap(query_id: str, entries: Sequence[str], style: str = "bodies") -> str:

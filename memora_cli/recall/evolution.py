@@ -6,16 +6,16 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memora_cli.memory import Collection, Memory
-from memora_cli.recall.bonuses import final
 from memora_cli.recall.expand import NEIGHBOUR_WEIGHT, lend
+from memora_cli.recall.merge import adjusted
 from memora_cli.recall.result import Candidate, Hit, Hits
-from memora_cli.recall.scale import MAX_RELEVANCE
+from memora_cli.recall.scoring.model import MAX_RELEVANCE
 from memora_cli.recall.state import RecallState
-from memora_cli.store import evolution
+from memora_cli.store import evolution, personas
 from memora_cli.store.evolution import Kind, Relation
 
 Search = Callable[[RecallState], list[Candidate]]
-"""The stages and the merge for this recall's query, within the collections of a turn's request."""
+"""The stages and the merge for this recall's query, within the collections of a state's request."""
 
 _PERSONA_BOOST = 1.2
 
@@ -53,10 +53,12 @@ def with_derived(
 
 def _read_by(state: RecallState, agent: str, candidates: Sequence[Candidate]) -> list[Candidate]:
     """A memory that means something to this agent counts for more, and comes with that meaning."""
-    readings = evolution.readings(state.workspace.db, agent, [one.id for one in candidates])
+    readings = personas.readings(state.workspace.db, agent, [one.id for one in candidates])
     return [
         replace(
-            _rescored(one, "persona", max(one.relevance, min(MAX_RELEVANCE, one.relevance * _PERSONA_BOOST))),
+            adjusted(
+                state, one, "persona", max(one.relevance, min(MAX_RELEVANCE, one.relevance * _PERSONA_BOOST))
+            ),
             memory=replace(one.source, content=f"{one.source.content}\nFor {agent}: {readings[one.id]}"),
         )
         for one in candidates
@@ -81,7 +83,7 @@ def _by_relations(
     raised = [Shift(one, lent[one.id].cues[0]) for one in lend(state, candidates, lent) if one.id in lent]
     successors = _successors(evolution.in_force(db, own, filter))
     return raised + [
-        Shift(_rescored(one, "superseded", 0), f"superseded by {successors[one.id].uri}")
+        Shift(adjusted(state, one, "superseded", 0), f"superseded by {successors[one.id].uri}")
         for one in candidates
         if one.id in successors
     ]
@@ -111,11 +113,6 @@ def _projections(state: RecallState, matches: Mapping[str, Candidate], search: S
         matching = [matches[name] for name in sources if name in matches]
         if len(matching) != 1 or matching[0].relevance < found[memory.id].relevance:
             yield Shift(found[memory.id], f"a summary of {len(sources)} memories")
-
-
-def _rescored(candidate: Candidate, part: str, relevance: float) -> Candidate:
-    parts = {**candidate.parts, part: relevance - candidate.relevance}
-    return replace(candidate, relevance=relevance, score=final(relevance, parts), parts=parts)
 
 
 def _placed(candidates: Sequence[Candidate], changed: Sequence[Candidate]) -> list[Candidate]:

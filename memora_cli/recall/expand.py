@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from memora_cli.recall.bonuses import bonuses, final
+from memora_cli.recall.merge import adjusted, unscored
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.state import RecallState
@@ -59,19 +59,11 @@ def lend(state: RecallState, candidates: Sequence[Candidate], hits: Hits) -> lis
     """Raise each reached memory to what it was lent, adding those that no stage found."""
     known = {candidate.id: candidate for candidate in candidates}
     for memory in memories.by_ids(state.workspace.db, hits.keys() - known.keys()).values():
-        parts = bonuses(memory, state.settings.recall, state.request.now)
-        known[memory.id] = Candidate(memory.id, memory.uri, final(0, parts), 0, parts, {}, memory=memory)
+        known[memory.id] = unscored(memory, {}, {})
     for memory_id in hits.keys() & known.keys():
         own, hit = known[memory_id], hits[memory_id]
-        gain = max(0, hit.score - own.relevance)
-        parts = {**own.parts, "graph": own.parts.get("graph", 0) + gain}
-        known[memory_id] = replace(
-            own,
-            relevance=own.relevance + gain,
-            score=final(own.relevance + gain, parts),
-            parts=parts,
-            hits={**own.hits, "expanded": hit},
-        )
+        raised = adjusted(state, own, "graph", max(own.relevance, hit.score))
+        known[memory_id] = replace(raised, hits={**own.hits, "expanded": hit})
     return list(known.values())
 
 

@@ -6,8 +6,9 @@ from datetime import timedelta
 
 from memora_cli.errors import StoreError
 from memora_cli.memory import iso
+from memora_cli.recall.action import Action
 from memora_cli.recall.result import Candidate, Reading, Recall
-from memora_cli.store import log
+from memora_cli.store import feedback, log
 from memora_cli.store.database import Database
 from memora_cli.text.safe import plain
 from memora_cli.workspace import Workspace
@@ -17,13 +18,17 @@ _PROMPT_CHARS = 4000
 
 def record(workspace: Workspace, recall: Recall, session: str | None = None) -> Recall:
     """Log a recall. If that fails it is returned all the same, with a notice."""
+    if recall.action and not recall.shown and session:
+        return recall  # a session has ten silent actions for each prompt
     settings = workspace.settings.log
     prompt = _shortened(recall.prompt) if settings.keep_prompts else None
     kept = [one for one in recall.candidates if one.rank <= settings.max_candidates or one.status == "shown"]
     stored = replace(recall, prompt="", block="", candidates=tuple(replace(one, text="") for one in kept))
     if not settings.keep_prompts:
         reading = Reading(intent=recall.reading.intent)
-        stored = replace(stored, reading=reading, candidates=tuple(map(_without_cues, stored.candidates)))
+        action = recall.action and Action(kind=recall.action.kind)
+        candidates = tuple(map(_without_cues, stored.candidates))
+        stored = replace(stored, reading=reading, action=action, candidates=candidates)
     row = log.Logged(
         recall.query_id,
         iso(recall.at),
@@ -41,7 +46,12 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
     shown = [log.Shown(one.id, one.uri, one.score) for one in recall.shown]
     trace = json.dumps(plain(stored), ensure_ascii=False, separators=(",", ":"))
     try:
-        log.append(workspace.db, row, trace, shown, recall.at - timedelta(days=settings.retention_days))
+        with workspace.db.write(wait_ms=log.WAIT_MS, durable=False):
+            keep_since = recall.at - timedelta(days=settings.retention_days)
+            log.append(
+                workspace.db, row, trace, shown, keep_since, recall.action.kind if recall.action else None
+            )
+            feedback.keep_key(workspace.db, recall.query_id, recall.key, keep_words=settings.keep_prompts)
     except StoreError as error:
         return replace(recall, notices=(*recall.notices, f"This recall was not logged: {error}"))
     return recall

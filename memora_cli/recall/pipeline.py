@@ -22,11 +22,12 @@ from memora_cli.recall.rerank import rerank
 from memora_cli.recall.result import Candidate, Hits, Reading, Recall
 from memora_cli.recall.rewrite import rewrite
 from memora_cli.recall.routing import leaves_it_to_the_tool, route
-from memora_cli.recall.scale import stage_weights
+from memora_cli.recall.scoring.comparing import Comparer
+from memora_cli.recall.scoring.model import VERSION, stage_weights
 from memora_cli.recall.select import select
 from memora_cli.recall.state import RecallState
 from memora_cli.store import vectors
-from memora_cli.text.safe import count
+from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact
 from memora_cli.text.tokens import has_han
 from memora_cli.workspace import Workspace
@@ -39,7 +40,7 @@ _EMBEDDING_SHARE = 0.8
 
 def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Recall:
     """Recall for one prompt. Nothing is logged here. Pass a gate to share a turn's allowance."""
-    state = RecallState(workspace, request._replace(prompt=checked(request.prompt)), gate)
+    state = RecallState(workspace, _cleaned(request, workspace), gate)
     settings, request = state.settings, state.request
     safety = settings.recall.safety
     intent = classify(" ".join(windows(request.prompt, safety.max_query_chars, safety.max_query_windows)))
@@ -51,6 +52,8 @@ def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Rec
         reading=Reading(intent=intent),
         routing=route(settings, request, intent, None),
         threshold=settings.recall.display.min_display_score,
+        model=VERSION,
+        action=request.action,
     )
     if not leaves_it_to_the_tool(settings, request, intent):
         try:
@@ -72,13 +75,13 @@ def run(workspace: Workspace, request: Request, gate: Gate | None = None) -> Rec
 
 
 def _answer(state: RecallState, result: Recall) -> Recall:
-    query, candidates = rank(state)
+    comparer, candidates = rank(state)
+    query = comparer.query
     remarks: tuple[str, ...] = ()
-    bar = state.bar
     if state.settings.memory_evolution.on or state.settings.extraction.persona_interpretation:
         from memora_cli.recall.evolution import with_derived
 
-        candidates, remarks = with_derived(state, candidates, lambda other: _search_again(other, query))
+        candidates, remarks = with_derived(state, candidates, lambda other: _search_again(other, comparer))
     with state.clock.step("rerank", counts=not state.workspace.waits_for_models):
         candidates, reranker = rerank(state, query, candidates)
     with state.clock.step("select"):
@@ -94,13 +97,15 @@ def _answer(state: RecallState, result: Recall) -> Recall:
         candidates=tuple(candidates),
         block=block,
         budget_used=len(block),
-        bar=bar,
+        bar=state.bar,
+        features=state.features,
+        key=query.key,
         reranker=reranker,
         remarks=remarks,
     )
 
 
-def rank(state: RecallState) -> tuple[Query, list[Candidate]]:
+def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
     """The line as far as the merged and expanded ranking. Words go first, in case the embedder is late."""
     clock = state.clock
     has_embedder = _load_models(state)
@@ -112,28 +117,42 @@ def rank(state: RecallState) -> tuple[Query, list[Candidate]]:
         analyses = state.workspace.models.analyse(texts, timeout=clock.remaining)
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
-        query = Query(state.request.prompt, (*map(Window, texts, analyses), *twins), intent, period)
+        query = Query(
+            state.request.prompt,
+            (*map(Window, texts, analyses), *twins),
+            intent,
+            period,
+            action=state.request.action,
+        )
+    comparer = Comparer(state.workspace.db, query)
     with state.workspace.db.until(clock.deadline):
-        found = _search(state, query, _BY_WORDS)
+        found = _search(state, comparer, _BY_WORDS)
     if not clock.remaining:
         raise TimeoutError
     if has_embedder and query.windows:
-        query, by_meaning = _search_by_meaning(state, query)
-        found |= by_meaning
+        found |= _search_by_meaning(state, comparer)
     with clock.step("merged"):
-        candidates = merge(state, query, found)
+        candidates = merge(state, comparer, found)
     with clock.step("expanded"):
         if lent := expand(state, query, candidates):
             candidates = in_order(lend(state, candidates, lent), found | {"expanded": lent}, state.settings)
-    return query, candidates
+    return comparer, candidates
+
+
+def _cleaned(request: Request, workspace: Workspace) -> Request:
+    request = request._replace(prompt=checked(request.prompt), tree=request.tree or workspace.tree())
+    if not request.action:
+        return request
+    action = request.action.within(request.folder or workspace.folder).cleaned()
+    return request._replace(prompt=request.prompt or str(action), action=action)
 
 
 def checked(prompt: str) -> str:
     """The prompt as it is searched for and logged: within the limit, and without credentials."""
-    encoded = prompt.encode(errors="replace")
-    if len(encoded) > MAX_TEXT_BYTES:
-        raise InputError(f"the prompt is {len(encoded):,} bytes, and the limit is 1 MB. Give a part of it.")
-    return redact(encoded.decode().replace("\0", " ")).text
+    prompt = encodable(prompt)
+    if (size := len(prompt.encode())) > MAX_TEXT_BYTES:
+        raise InputError(f"the prompt is {size:,} bytes, and the limit is 1 MB. Give a part of it.")
+    return redact(prompt).text
 
 
 def _load_models(state: RecallState) -> bool:
@@ -159,32 +178,37 @@ def _load_models(state: RecallState) -> bool:
     return True
 
 
-def _search_by_meaning(state: RecallState, query: Query) -> tuple[Query, dict[str, Hits]]:
+def _search_by_meaning(state: RecallState, comparer: Comparer) -> dict[str, Hits]:
+    query = comparer.query
     clock, reason = state.clock, "the vector search passed recall.safety.timeout_ms."
     try:
         with clock.step("embed"):
             texts = [window.text for window in query.windows]
             timeout = clock.remaining * _EMBEDDING_SHARE
             found = state.workspace.models.embed(texts, query=True, timeout=timeout)
-            embedded = query.embedded(found, calibration(state.workspace))
+            comparer.query = query.embedded(
+                found, calibration(state.workspace), state.workspace.models.fingerprint()
+            )
         with suppress(TimeoutError), state.workspace.db.until(clock.deadline):
-            return embedded, _search(state, embedded, _BY_MEANING)
+            return _search(state, comparer, _BY_MEANING)
     except ModelError as error:
         reason = str(error)
     state.degrade(f"Recalled from words alone: {reason}")
-    return query, {}
+    comparer.query = query
+    return {}
 
 
-def _search_again(state: RecallState, query: Query) -> list[Candidate]:
-    return merge(state, query, _search(state, query, _BY_WORDS | (_BY_MEANING if query.vectors else {})))
+def _search_again(state: RecallState, comparer: Comparer) -> list[Candidate]:
+    chosen = _BY_WORDS | (_BY_MEANING if comparer.query.vectors else {})
+    return merge(state, comparer, _search(state, comparer, chosen))
 
 
-def _search(state: RecallState, query: Query, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
+def _search(state: RecallState, comparer: Comparer, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
     weights = stage_weights(state.settings)
     limit = max(stages.LIMIT, state.request.top_k or 0, state.settings.recall_engine.top_k)
     found = {}
     for name, stage in chosen.items():
         if weights[name]:
             with state.clock.step(name):
-                found[name] = stage(state.workspace.db, query, state.request.filter, limit)
+                found[name] = stage(comparer, state.request.filter, limit)
     return found

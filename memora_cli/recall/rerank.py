@@ -1,15 +1,15 @@
 """The last ordering of the best candidates. Whatever a strategy lacks, MMR stands in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from memora_cli.errors import ModelError
 from memora_cli.llm.gate import Purpose
 from memora_cli.recall.calibration import cosine
 from memora_cli.recall.excerpt import excerpt
+from memora_cli.recall.merge import adjusted
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate
-from memora_cli.recall.scale import surplus
+from memora_cli.recall.scoring.model import surplus
 from memora_cli.recall.state import RecallState
 from memora_cli.store import vectors
 
@@ -18,7 +18,7 @@ Step = Callable[[RecallState, Query, list[Candidate]], list[Candidate]]
 _MMR_BALANCE = 0.7
 _MMR_PICKS = 20
 _DISTINCT = 0.85
-"""Texts on one subject reach this likeness and still differ. Beyond it they repeat each other."""
+"""Texts on one subject reach this similarity and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
 _NARROWED_PER_TOP_K = 4
 _LOGIT_WORTH = 1.4
@@ -97,7 +97,7 @@ def _by_vector(candidate: Candidate) -> float:
 def _by_cosine(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
     if not query.vectors:
         raise ModelError("the prompt has no vector.")
-    return _reordered(candidates, list(map(_by_vector, candidates)))
+    return _reordered(state, candidates, list(map(_by_vector, candidates)))
 
 
 def _by_cross_encoder(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
@@ -111,7 +111,7 @@ def _by_cross_encoder(state: RecallState, query: Query, candidates: list[Candida
         + _LOGIT_WORTH * max(logit, _LEAST_LOGIT)
         for one, logit in zip(candidates, logits, strict=True)
     ]
-    return _reordered(candidates, merits)
+    return _reordered(state, candidates, merits)
 
 
 def _by_llm(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
@@ -122,20 +122,23 @@ def _by_llm(state: RecallState, query: Query, candidates: list[Candidate]) -> li
     ratings = reply.get("ratings") if isinstance(reply, dict) else reply
     if not isinstance(ratings, list) or len(ratings) != len(rated) or not all(map(_is_rating, ratings)):
         raise ModelError("the reply was not one rating from 0 to 10 for each candidate.")
-    moved = [_moved(one, (one.score + rating / 10) / 2) for one, rating in zip(rated, ratings, strict=True)]
+    moved = [
+        _moved(state, one, (one.score + rating / 10) / 2) for one, rating in zip(rated, ratings, strict=True)
+    ]
     return sorted(moved, key=lambda one: -one.score) + rest
 
 
-def _reordered(candidates: Sequence[Candidate], merits: Sequence[float]) -> list[Candidate]:
+def _reordered(
+    state: RecallState, candidates: Sequence[Candidate], merits: Sequence[float]
+) -> list[Candidate]:
     """Order by merit and deal the scores out again, since only the merge's scale is calibrated."""
     by_merit = sorted(zip(merits, candidates, strict=True), key=lambda pair: -pair[0])
     scores = sorted((one.score for one in candidates), reverse=True)
-    return [_moved(one, score) for (_, one), score in zip(by_merit, scores, strict=True)]
+    return [_moved(state, one, score) for (_, one), score in zip(by_merit, scores, strict=True)]
 
 
-def _moved(candidate: Candidate, score: float) -> Candidate:
-    change = candidate.parts.get("rerank", 0) + score - candidate.score
-    return replace(candidate, score=score, parts={**candidate.parts, "rerank": change})
+def _moved(state: RecallState, candidate: Candidate, score: float) -> Candidate:
+    return adjusted(state, candidate, "rerank", candidate.relevance + score - candidate.score)
 
 
 def _asked(query: Query) -> str:

@@ -1,11 +1,14 @@
 """What recall returns. The trace is this result, and the recall log is this result stored."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from memora_cli.memory import Memory, Scope
+from memora_cli.recall.action import Action
+from memora_cli.store.feedback import QueryKey
+from memora_cli.text.passages import split
 
 STAGES = ("exact", "glossary", "semantic", "lexical", "expanded")
 """The stages that find candidates, in the order that a trace shows them."""
@@ -38,7 +41,7 @@ class Candidate:
     hits: Mapping[str, Hit]
     cosine: float | None = None
     evidence: Mapping[str, float] = field(default_factory=dict)
-    """What each signal counts towards the recall's bar."""
+    """What each feature counts towards the recall's bar."""
     rank: int = 0
     status: str = "withheld"
     """`shown`, `withheld` or, in a replay, `used`."""
@@ -50,6 +53,18 @@ class Candidate:
     """As much of the memory as the block holds."""
     memory: Memory | None = field(default=None, repr=False)
     """None in a replay, which must not depend on what the store holds today."""
+    features: Mapping[str, float] = field(default_factory=dict)
+    """What was measured, before any weight."""
+    passages: Mapping[str, float] = field(default_factory=dict)
+    """By key, best first: how much less evidence each of its passages has than the best."""
+    given: tuple[str, ...] = ()
+    """The keys of the passages that the block holds."""
+
+    @property
+    def passage(self) -> str:
+        """The text of the passage that matched best. Empty in a replay."""
+        found = {one.key: one for one in split(self.memory.content)} if self.memory else {}
+        return next((found[key].text for key in self.passages if key in found), "")
 
     @property
     def cues(self) -> tuple[str, ...]:
@@ -84,6 +99,7 @@ class Candidate:
             "cosine": self.cosine and round(self.cosine, 4),
             "parts": {name: round(value, 4) for name, value in self.parts.items()},
             "evidence": {name: round(value, 2) for name, value in self.evidence.items()},
+            "features": {name: round(value, 4) for name, value in self.features.items()},
             "stages": {
                 stage: {"score": round(hit.score, 4), "view": hit.view, "cues": list(hit.cues)}
                 for stage, hit in self.hits.items()
@@ -96,9 +112,7 @@ class Candidate:
             stage: Hit(hit["score"], hit["view"], tuple(hit["cues"]))
             for stage, hit in record["stages"].items()
         }
-        return cls(
-            hits=hits, **{name: value for name, value in record.items() if name not in ("stages", "cues")}
-        )
+        return cls(hits=hits, **_known(record, cls.__dataclass_fields__))
 
 
 class Reading(NamedTuple):
@@ -153,6 +167,13 @@ class Recall:
     llm_calls: int = 0
     timings: Mapping[str, float] = field(default_factory=dict)
     elapsed_ms: float = 0.0
+    features: Mapping[str, float] = field(default_factory=dict)
+    """What was measured of the query, before any weight."""
+    model: int = 1
+    """The version of the scoring model's weights."""
+    action: Action | None = None
+    key: QueryKey = field(default=QueryKey(), repr=False)
+    """What feedback on this recall recognises a like query by. It is not part of the JSON."""
 
     @property
     def preset(self) -> str:
@@ -167,24 +188,30 @@ class Recall:
             {"id": one.id, "uri": one.uri, "score": round(one.score, 4), "text": one.text}
             for one in self.shown
         ]
-        fields = {name: getattr(self, name) for name in self.__dataclass_fields__}
+        fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "key"}
         head = {"query_id": self.query_id, "prompt": self.prompt, "preset": self.preset, "shown": shown}
         bar = {name: round(value, 2) for name, value in self.bar.items()}
-        return head | fields | {"bar": bar, "selected": len(shown)}
+        features = {name: round(value, 4) for name, value in self.features.items()}
+        return head | fields | {"bar": bar, "features": features, "selected": len(shown)}
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> "Recall":
-        def tuples(values: Mapping[str, Any]) -> dict[str, Any]:
-            return {
-                name: tuple(value) if isinstance(value, list) else value for name, value in values.items()
-            }
-
-        values = tuples({name: record[name] for name in cls.__dataclass_fields__})
-        values |= {
-            "scope": Scope(**record["scope"]),
+        """Read a logged recall of any release: a field that it lacks takes its default."""
+        action = record.get("action")
+        values: dict[str, Any] = _known(record, cls.__dataclass_fields__) | {
+            "scope": Scope(**_known(record["scope"], Scope._fields)),
             "at": datetime.fromisoformat(record["at"]),
-            "reading": Reading(**tuples(record["reading"])),
-            "routing": Routing(**tuples(record["routing"])),
-            "candidates": tuple(map(Candidate.from_json, record["candidates"])),
+            "reading": Reading(**_known(record["reading"], Reading._fields)),
+            "routing": Routing(**_known(record["routing"], Routing._fields)),
+            "candidates": tuple(map(Candidate.from_json, record.get("candidates", ()))),
+            "action": action and Action(**_known(action, Action.__dataclass_fields__)),
         }
         return cls(**values)
+
+
+def _known(record: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:
+    return {
+        name: tuple(value) if isinstance(value, list) else value
+        for name, value in record.items()
+        if name in names
+    }

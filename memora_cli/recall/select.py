@@ -38,7 +38,8 @@ def select(
         judged.append(replace(candidate, rank=rank, reason=reason, detail=detail))
     shown = dict(zip((one.id for one in chosen), texts, strict=True))
     return [
-        replace(one, status="shown", text=shown[one.id]) if one.id in shown else one for one in judged
+        replace(one, status="shown", text=shown[one.id], given=(one.id,)) if one.id in shown else one
+        for one in judged
     ], text
 
 

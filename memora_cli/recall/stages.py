@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable
 
-from memora_cli.recall.meaning import meanings
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
-from memora_cli.recall.wording import overlaps
+from memora_cli.recall.scoring.comparing import Comparer
+from memora_cli.recall.scoring.wording import overlaps
 from memora_cli.store import nearest, words
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 from memora_cli.text.tokens import is_identifier
 
-Stage = Callable[[Database, Query, Filter, int], Hits]
+Stage = Callable[[Comparer, Filter, int], Hits]
 
 LIMIT = 30
 
@@ -20,8 +20,9 @@ _URI = re.compile(r"[\w-]+://\S+")
 _CLOSING = ".,;:!?)]}>\"'`，。；：！？）」』”"
 
 
-def exact(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
+def exact(comparer: Comparer, filter: Filter, limit: int) -> Hits:
     """The prompt holds a memory's URI, one of its terms, or an identifier from its text."""
+    db, query = comparer.db, comparer.query
     found: list[tuple[str, Hit]] = []
     for memory_id, uri in words.with_uris(db, _possible_uris(db, query), filter):
         found.append((memory_id, Hit(1.0, "uri", (uri,))))
@@ -31,36 +32,39 @@ def exact(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
             found.append((memory_id, Hit(0.98 if name == phrase else 0.84, "term", (label,))))
     identifiers = {token: spelling for token, spelling in query.words.items() if is_identifier(token)}
     holders = words.search(db, words.frequencies(db, identifiers), filter, limit)
-    indexed = words.indexed(db, holders)
+    indexed = comparer.words(holders)
     for memory_id in (holder for holder in holders if holder in indexed):
         cues = tuple(identifiers[token] for token in identifiers if token in indexed[memory_id].words)
         found.append((memory_id, Hit(0.78, "name", cues)))
     return _best(found, limit)
 
 
-def glossary(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
+def glossary(comparer: Comparer, filter: Filter, limit: int) -> Hits:
     """A memory's term means what the prompt means."""
+    db, query = comparer.db, comparer.query
     near = [one.memory_id for one in nearest.nearest(db, query.centred, filter, limit, terms=True)]
-    terms = {key: meaning.term for key, meaning in meanings(db, query, near).items() if meaning.term}
+    terms = {key: meaning.term for key, meaning in comparer.meanings(near).items() if meaning.term}
     return {key: Hit(terms[key].cosine, "term", passage=terms[key].text) for key in near if key in terms}
 
 
-def semantic(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
+def semantic(comparer: Comparer, filter: Filter, limit: int) -> Hits:
     """A memory's gist, question or chunk means what the prompt means."""
+    db, query = comparer.db, comparer.query
     filters = (
         [filter._replace(happened=(query.period.start, query.period.end)), filter]
         if query.period
         else [filter]
     )
     near = {one.memory_id for within in filters for one in nearest.nearest(db, query.centred, within, limit)}
-    best = sorted(((meaning.best, key) for key, meaning in meanings(db, query, near).items()), reverse=True)
+    best = sorted(((meaning.best, key) for key, meaning in comparer.meanings(near).items()), reverse=True)
     return {key: Hit(view.cosine, view.kind, passage=view.text) for view, key in best}
 
 
-def lexical(db: Database, query: Query, filter: Filter, limit: int) -> Hits:
+def lexical(comparer: Comparer, filter: Filter, limit: int) -> Hits:
     """A memory shares words with the prompt. Its score here is the share of the prompt that it holds."""
+    db, query = comparer.db, comparer.query
     found = words.search(db, words.frequencies(db, [*query.words, *query.grams]), filter, limit)
-    shared = overlaps(query, words.indexed(db, found), found)
+    shared = overlaps(query, comparer.words(found), found)
     return {key: Hit(shared[key].coverage, "text", shared[key].cues) for key in found if key in shared}
 
 

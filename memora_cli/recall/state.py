@@ -7,24 +7,32 @@ from contextlib import contextmanager
 from memora_cli.errors import ModelError
 from memora_cli.llm.gate import Gate, Purpose
 from memora_cli.recall.request import Request
+from memora_cli.recall.scoring.model import WEIGHTS, Weights
 from memora_cli.text.safe import dump_json
 from memora_cli.workspace import Workspace
 
 
 class RecallState:
-    """The request with its deadline, its allowance of LLM calls, and what went less than well."""
+    """The request with its deadline and its allowance of LLM calls. Steps add their bar and warnings."""
 
     def __init__(self, workspace: Workspace, request: Request, gate: Gate | None = None) -> None:
         self.workspace = workspace
         self.settings = workspace.settings
         self.request = request
         self.gate = gate or Gate(self.settings.cost_control)
-        self.clock = Clock(self.settings.recall.safety.timeout_ms)
+        self.clock = Clock(self.settings.recall.safety.timeout_ms, request.deadline)
         self.outcome = "complete"
         self.notices: list[str] = []
         self.downgrades: list[str] = []
         self.llm_calls = 0
+        self.features: dict[str, float] = {}
         self.bar: dict[str, float] = {}
+        self._weights = {name: one.emphasised(self.settings) for name, one in WEIGHTS.items()}
+
+    def weights(self, has_meaning: bool) -> Weights:
+        """Return the weights for a memory that could be compared by meaning, or only by words."""
+        by_meaning = has_meaning and self.settings.recall.weights.w_dense
+        return self._weights["prompt" if by_meaning else "prompt_by_words"]
 
     def degrade(self, notice: str) -> None:
         self.outcome = "degraded"
@@ -50,9 +58,9 @@ class RecallState:
 
 
 class Clock:
-    def __init__(self, timeout_ms: float) -> None:
+    def __init__(self, timeout_ms: float, latest: float | None = None) -> None:
         self._started = time.monotonic()
-        self.deadline = self._started + timeout_ms / 1000
+        self.deadline = min(self._started + timeout_ms / 1000, latest or float("inf"))
         self.timings: dict[str, float] = {}
 
     @property

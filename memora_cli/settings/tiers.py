@@ -5,6 +5,7 @@ from typing import NamedTuple
 from memora_cli.errors import InputError
 from memora_cli.settings.fields import Value
 from memora_cli.settings.schema import KEYS, Settings
+from memora_cli.text.commands import command
 
 _MODE = "cost_control.mode"
 _PRESET = "recall_engine.injection_manual_preset"
@@ -107,7 +108,7 @@ def traps(settings: Settings) -> list[str]:
     if engine.injection_routing_mode == "manual" and preset not in (cost.mode, "tool_first"):
         found.append(
             f"cost_control.mode is {cost.mode} and the preset is {preset}: they are out of step, and neither "
-            f"follows the other. `memora tier set {preset}` sets both."
+            f"follows the other. `{command('tier', 'set', preset)}` sets both."
         )
     strategies = {
         "reranker.strategy": ("llm", "hybrid") if settings.reranker.enabled else (),

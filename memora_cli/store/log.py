@@ -10,7 +10,7 @@ from memora_cli.memory import iso, utc_now
 from memora_cli.store.database import Database, json_list
 
 _PRUNED_AT_ONCE = 200
-_WAIT_MS = 400
+WAIT_MS = 400
 """A recall would rather go unlogged than wait longer for another writer."""
 
 
@@ -44,11 +44,19 @@ COLUMNS = ", ".join(Logged._fields)
 _KEY = "(SELECT key FROM recalls WHERE query_id = ?)"
 
 
-def append(db: Database, recall: Logged, trace: str, shown: Sequence[Shown], keep_since: datetime) -> None:
+def append(
+    db: Database,
+    recall: Logged,
+    trace: str,
+    shown: Sequence[Shown],
+    keep_since: datetime,
+    action: str | None = None,
+) -> None:
     """Log a recall, and drop a few of those that have outlived the retention."""
-    with db.write(wait_ms=_WAIT_MS, durable=False):
+    with db.write(wait_ms=WAIT_MS, durable=False):
         key = db.value(
-            f"INSERT INTO recalls ({COLUMNS}) VALUES ({', '.join('?' * len(recall))}) RETURNING key", recall
+            f"INSERT INTO recalls ({COLUMNS}, action) VALUES ({'?, ' * len(recall)}?) RETURNING key",
+            (*recall, action),
         )
         db.run("INSERT INTO traces VALUES (?, ?)", (key, packed(trace)))
         db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?)", [(key, *row) for row in shown])
@@ -105,5 +113,6 @@ def mark_used(db: Database, query_id: str, memory_ids: Iterable[str]) -> int:
 
 def recent_prompts(db: Database, session: str, limit: int) -> list[str]:
     """A session's last prompts, oldest first."""
-    sql = "SELECT prompt FROM recalls WHERE session = ? AND prompt IS NOT NULL ORDER BY key DESC LIMIT ?"
+    sql = """SELECT prompt FROM recalls WHERE session = ? AND prompt IS NOT NULL AND action IS NULL
+        ORDER BY key DESC LIMIT ?"""
     return [prompt for (prompt,) in reversed(db.rows(sql, (session, limit)))]

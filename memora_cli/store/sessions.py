@@ -8,7 +8,7 @@ from memora_cli.memory import Memory, iso, utc_now
 from memora_cli.store.database import Database
 from memora_cli.text.digests import digest
 
-_WAIT_MS = 200
+WAIT_MS = 200
 """A hook would rather give a memory twice than wait longer for another writer."""
 
 
@@ -19,25 +19,34 @@ class Showing(NamedTuple):
 
 
 def known(db: Database, session: str) -> list[str]:
-    """The ids of the memories whose present content the session has."""
+    """Return what a session has: the ids of memories given whole and unchanged, and keys of passages."""
     sql = """SELECT m.id FROM given JOIN memories AS m ON m.key = given.memory AND m.digest = given.digest
-        WHERE session = ?"""
-    return [memory_id for (memory_id,) in db.rows(sql, (session,))]
+        WHERE session = ?1 UNION ALL SELECT passage FROM given_passages WHERE session = ?1"""
+    return [name for (name,) in db.rows(sql, (session,))]
 
 
 def give(db: Database, session: str, memories: Sequence[Memory]) -> None:
     if memories:
-        with db.write(wait_ms=_WAIT_MS, durable=False):
+        with db.write(wait_ms=WAIT_MS, durable=False):
             db.run_many(
                 "INSERT OR REPLACE INTO given SELECT ?, key, ?, ? FROM memories WHERE id = ?",
                 [(session, digest(memory.content), iso(utc_now()), memory.id) for memory in memories],
             )
 
 
+def give_passages(db: Database, session: str, passages: Sequence[tuple[str, str]]) -> None:
+    """Inside a transaction: note passages, each as a memory's id and a key."""
+    db.run_many(
+        "INSERT OR REPLACE INTO given_passages SELECT ?, ?, key, ? FROM memories WHERE id = ?",
+        [(session, key, iso(utc_now()), memory_id) for memory_id, key in passages],
+    )
+
+
 def forget(db: Database, session: str, keep_since: datetime) -> None:
     """Start a session afresh, and drop what has outlived the retention."""
-    with db.write(wait_ms=_WAIT_MS):
-        db.run("DELETE FROM given WHERE session = ? OR at < ?", (session, iso(keep_since)))
+    with db.write(wait_ms=WAIT_MS):
+        for table in ("given", "given_passages"):
+            db.run(f"DELETE FROM {table} WHERE session = ? OR at < ?", (session, iso(keep_since)))
 
 
 def showings(db: Database, session: str, channel: str) -> list[Showing]:
@@ -48,7 +57,8 @@ def showings(db: Database, session: str, channel: str) -> list[Showing]:
     sql = """SELECT query_id, memory_id, uri, max(key) FROM (
             SELECT key, query_id FROM recalls WHERE session = ?1
             UNION ALL SELECT key, query_id FROM recalls
-            WHERE key > (SELECT max(key) FROM recalls WHERE session = ?1) AND session IS NULL AND channel = ?2
+            WHERE key > (SELECT max(key) FROM recalls WHERE session = ?1 AND action IS NULL)
+            AND session IS NULL AND channel = ?2
         ) JOIN shown ON recall = key GROUP BY memory_id"""
     return [Showing(*row[:3]) for row in db.rows(sql, (session, channel))]
 

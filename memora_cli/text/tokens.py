@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from py_rust_stemmers import SnowballStemmer
 
@@ -18,7 +18,9 @@ _RUN = re.compile(rf"@?{_WORD}(?:(?:_+|[-./@]){_WORD})*(?:\+\+|#(?!\w))?")
 _PART = re.compile(rf"{_WORD}(?:\+\+|#)?")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 _CONTRACTION = re.compile(r"(?<=[a-z])['’](?:s|t|d|m|re|ve|ll)\b", re.IGNORECASE)
+_PIECE = re.compile(r".{1,400}(?=[\s\w]|\Z)(?![\u1160-\u11ff])|.{1,400}", re.DOTALL)
 _LONGEST_TOKEN = 80
+_LONGEST_RUN = 200
 _HAN_PER_WORD = 1.6
 _stem = lru_cache(maxsize=20_000)(SnowballStemmer("english").stem_word)
 
@@ -49,6 +51,13 @@ def han_share(text: str) -> float:
     return han / (han + _HAN_PER_WORD * len(re.findall("[A-Za-z]+", text)))
 
 
+def normalised(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
+    """Normalise in pieces, since sorting a run of combining marks costs the square of its length."""
+    if text.isascii():
+        return text
+    return "".join(unicodedata.normalize(form, piece) for piece in _PIECE.findall(text))
+
+
 def is_filler(token: str) -> bool:
     return token in _filler_tokens()
 
@@ -60,9 +69,12 @@ def is_identifier(token: str) -> bool:
     return mixed or any(char in "_./@+#" for char in token)
 
 
-def analyse(text: str) -> Analysis:
-    """Fold case, width and Traditional characters, then segment. Han text loads jieba, which is slow."""
-    text = _CONTRACTION.sub("", unicodedata.normalize("NFKC", text))
+def analyse(text: str, *, segment: bool = True) -> Analysis:
+    """Fold case, width and Traditional characters, then segment. Han text loads jieba, which is slow.
+
+    Without `segment`, Han text gives its characters and pairs, but no words.
+    """
+    text = _CONTRACTION.sub("", normalised(text, "NFKC"))
     given = text = text.replace("\0", " ")
     if has_han(text):
         text = _simplifier().convert(text)
@@ -78,10 +90,17 @@ def analyse(text: str) -> Analysis:
                 if token != spelling:
                     spelled.setdefault(token, spelling)
         if han:
-            words += (word for word in _segmenter().cut_for_search(han) if word not in STOPWORDS)
+            words += _han_words(han) if segment else ()
             grams += [*han, *map("".join, pairwise(han))]
             units += han
     return Analysis(words, grams, " ".join(units), spelled, "" if text == given else text)
+
+
+def _han_words(run: str) -> Iterator[str]:
+    """Segmenting costs the square of a run's length, and no sentence runs as far as this without a pause."""
+    for start in range(0, len(run), _LONGEST_RUN):
+        words = _segmenter().cut_for_search(run[start : start + _LONGEST_RUN])
+        yield from (word for word in words if word not in STOPWORDS)
 
 
 def _by_script(text: str) -> Iterator[tuple[str, str]]:

@@ -10,6 +10,7 @@ from memora_cli.recall.calibration import calibration
 from memora_cli.store import index, memories, sketches, vectors
 from memora_cli.store.database import Database
 from memora_cli.workspace import Workspace
+from memora_cli.write.feedback import index_feedback
 from memora_cli.write.views import entry_of, texts_to_analyse
 
 BATCH = 256
@@ -100,6 +101,7 @@ def reindex(workspace: Workspace) -> int:
     with db.write():
         sketches.clear(db)  # their centre has moved as the store grew
         sketches.complete(db)
+    index_feedback(workspace)
     workspace.progress("Indexing", len(ids), len(ids))
     return len(ids)
 

@@ -3,34 +3,35 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from memora_cli.recall.calibration import cosines
 from memora_cli.recall.query import Query
 from memora_cli.store import nearest
 from memora_cli.store.database import Database
 from memora_cli.text.tokens import han_share
 
-_SAME_REMARK = 0.45
-"""Beyond this likeness to a piece of small talk, a prompt is more or less that remark."""
-
 
 class Close(NamedTuple):
     """One view, against the window of the prompt that it is closest to."""
 
-    closeness: float
-    cosine: float
-    kind: str
-    text: str
-    han: float
+    similarity: float = 0
+    cosine: float = 0
+    kind: str = ""
+    text: str = ""
+    han: float = 0
     """The window's share of Chinese."""
 
 
 class Meaning(NamedTuple):
-    best: Close
+    best: Close = Close()
     """Among the gist, the chunks and the questions."""
-    gist: float
-    chunks: int
+    gist: float = 0
+    chunks: int = 0
     """Beyond the gist. Each is one more chance of being close by accident."""
-    term: Close | None
+    term: Close | None = None
+
+    @property
+    def cosine(self) -> float | None:
+        """Of the best view. None without vectors to compare."""
+        return self.best.cosine if self.best.kind else None
 
 
 def meanings(db: Database, query: Query, memory_ids: Iterable[str]) -> dict[str, Meaning]:
@@ -51,27 +52,6 @@ def meanings(db: Database, query: Query, memory_ids: Iterable[str]) -> dict[str,
             gist = next((view for view in texts if view.kind == "gist"), texts[0])
             term = max((view for view in every if view.kind == "term"), default=None)
             found[memory_id] = Meaning(
-                max(texts), gist.closeness, sum(view.kind == "chunk" for view in texts), term
+                max(texts), gist.similarity, sum(view.kind == "chunk" for view in texts), term
             )
     return found
-
-
-def vagueness(query: Query) -> dict[str, float]:
-    """How close the prompt comes to notes and small talk that have nothing to do with it.
-
-    The probe stands in for the rest of the store here, so one memory is judged as thousands are.
-    """
-    calibration = query.calibration
-    assert calibration
-    by_note = map(max, zip(*(cosines(vector, calibration.notes) for vector in query.centred), strict=True))
-    talk = min(_top(cosines(vector, calibration.small_talk), 3) for vector in query.centred)
-    remark = min(max(cosines(vector, calibration.small_talk)) for vector in query.vectors)
-    return {
-        "generic": calibration.closeness(_top(by_note, 5), query.han_share),
-        "chatty": calibration.closeness(talk, query.han_share),
-        "small_talk": max(0, calibration.similarity(remark) - _SAME_REMARK),
-    }
-
-
-def _top(values: Iterable[float], count: int) -> float:
-    return sum(sorted(values)[-count:]) / count

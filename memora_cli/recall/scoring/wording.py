@@ -16,13 +16,13 @@ _SATURATION, _LENGTH_EFFECT = 1.2, 0.6  # BM25's k1 and b
 
 
 class Overlap(NamedTuple):
-    words: float
+    words: float = 0
     """Shared words by their rarity, against the square root of all that the prompt has."""
-    coverage: float
+    coverage: float = 0
     """The share of the prompt that the memory holds: of its words or, in Chinese, of its characters."""
-    heading: float
+    heading: float = 0
     """The share of the memory's title or speaker that the prompt names."""
-    cues: tuple[str, ...]
+    cues: tuple[str, ...] = ()
 
 
 def overlaps(query: Query, indexed: Mapping[str, Indexed], peers: Iterable[str]) -> dict[str, Overlap]:

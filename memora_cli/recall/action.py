@@ -1,0 +1,150 @@
+"""A tool call of an agent, as something to recall for."""
+
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.memory import Memory
+from memora_cli.text import shell
+from memora_cli.text.safe import encodable
+from memora_cli.text.secrets import redact
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_END_CHARS = 1000
+_MOST_FILES = 50
+
+
+@dataclass(frozen=True)
+class Action:
+    """A file read or edited, a command with its error, or a task for a subagent."""
+
+    files: tuple[str, ...] = ()
+    """Absolute, or relative to the caller's folder."""
+    command: str = ""
+    error: str = ""
+    text: str = ""
+    """What an edit writes, a command's description, a search's pattern, or a subagent's task."""
+    kind: str = "edit"
+    """`read`, `search`, `edit`, `command` or `task`."""
+
+    @classmethod
+    def of(
+        cls, file: str | os.PathLike[str] | None = None, command: str | None = None, error: str | None = None
+    ) -> "Action | None":
+        """Build the action that `--file`, `--command` and `--error` describe. None without any."""
+        if not (file or command or error):
+            return None
+        files = (os.fspath(file),) if file else ()
+        return cls(files, command or "", error or "", kind="edit" if files and not command else "command")
+
+    @cached_property
+    def commands(self) -> list[shell.Words]:
+        """The simple commands that it runs."""
+        return shell.simple_commands(self.command)
+
+    def within(self, folder: Path) -> "Action":
+        """Return the action with its files relative to the repository around a folder."""
+        folder = folder.resolve()
+        root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)
+        return replace(self, files=tuple(_relative(file, folder, root) for file in self.files))
+
+    def cleaned(self) -> "Action":
+        """Return the action as it is searched for and logged: of a bounded size, and without credentials."""
+        command, error, text = (_cleaned(one) for one in (self.command, self.error, self.text))
+        action = Action(tuple(map(encodable, self.files[:_MOST_FILES])), command, error, text, self.kind)
+        vars(action)["commands"] = shell.simple_commands(encodable(self.command))  # of the whole line
+        return action
+
+    def __str__(self) -> str:
+        parts = [f"{self.kind} {', '.join(self.files)}" if self.files else "", self.command, self.error]
+        return "\n".join(filter(None, parts)) or self.text
+
+    def to_json(self) -> dict[str, Any]:
+        return {"kind": self.kind, "files": list(self.files), "command": self.command, "error": self.error}
+
+
+def matches(memory: Memory, action: Action) -> list[str]:
+    """Return the memory's paths and commands that an action meets. Call `Action.within` first."""
+    return [*matching_paths(memory, action), *matching_commands(memory, action)]
+
+
+def matching_commands(memory: Memory, action: Action) -> list[str]:
+    return [
+        start
+        for start in memory.commands
+        if any(shell.starts_with(command, _words(start)) for command in action.commands)
+    ]
+
+
+def matching_paths(memory: Memory, action: Action) -> list[str]:
+    if not (memory.paths and action.files):
+        return []
+    globs = tuple(glob for written in memory.paths for glob in _alternatives(written))
+    files = list(filter(_spec(globs).match_file, action.files))  # all together, since `!` takes some back
+    return [glob for glob in memory.paths if any(map(_spec(_alternatives(glob)).match_file, files))]
+
+
+def anchors_of(memory: Memory) -> set[str]:
+    """Return, for each path and command, one word that any action which meets it has in `anchors_in`."""
+    found = {f"$ {words[0]}" for words in map(_words, memory.commands) if words}
+    for glob in (one for written in memory.paths for one in _alternatives(written)):
+        parts = glob.strip("/").split("/")
+        literal = [part for part in parts if not re.search(r"[*?\[\\]", part)]
+        suffix = re.search(r"\.\w+$", parts[-1])
+        found.add(literal[-1] if literal else suffix[0] if suffix else "*")
+    return found
+
+
+def anchors_in(action: Action) -> set[str]:
+    parts = {part for file in action.files for part in (*file.split("/"), "*")}
+    suffixes = {f".{part.rpartition('.')[2]}" for part in parts if "." in part}
+    return parts | suffixes | {f"$ {command[0]}" for command in action.commands}
+
+
+def _cleaned(text: str) -> str:
+    """A long text keeps its start and its end, where a tool puts its verdict."""
+    if len(text) > 2 * _END_CHARS:
+        start, end = (
+            redact(encodable(one)).text for one in (text[: 2 * _END_CHARS], text[-2 * _END_CHARS :])
+        )
+        return f"{start[:_END_CHARS]}\n…\n{end[-_END_CHARS:]}"
+    return redact(encodable(text)).text
+
+
+def _relative(file: str, folder: Path, root: Path) -> str:
+    path = folder / file
+    for spelled in (Path(os.path.normpath(path)), Path(os.path.realpath(path))):
+        if spelled.is_relative_to(root):
+            return spelled.relative_to(root).as_posix()
+    return path.as_posix()
+
+
+@lru_cache(maxsize=4096)
+def _words(start: str) -> shell.Words:
+    return next(iter(shell.simple_commands(start.rstrip("* "))), ())
+
+
+def _alternatives(glob: str) -> tuple[str, ...]:
+    """Editors' rule files write `*.{ts,tsx}`, which gitignore has no way to say."""
+    found: Iterable[str] = [glob.removeprefix(".") if glob.startswith("./") else glob]
+    for group in re.findall(r"\{[^{}]*,[^{}]*\}", glob)[:3]:
+        found = [
+            one.replace(group, choice.strip(), 1) for one in found for choice in group[1:-1].split(",")[:16]
+        ]
+    return tuple(found)
+
+
+@lru_cache(maxsize=4096)
+def _spec(globs: tuple[str, ...]) -> "GitIgnoreSpec":
+    from pathspec import GitIgnoreSpec
+
+    try:
+        return GitIgnoreSpec.from_lines(globs)
+    except (ValueError, re.error):  # git, too, lets a malformed pattern match nothing
+        return GitIgnoreSpec([])

@@ -1,0 +1,1 @@
+"""From a query and a memory to a score: measure, name the features, weigh them."""

@@ -1,0 +1,129 @@
+"""From named features to a score: each adds evidence, and the evidence must clear the query's bar."""
+
+import json
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import NamedTuple
+
+from memora_cli.memory import Memory
+from memora_cli.recall.scoring.features import ADJUSTMENTS, FEATURES
+from memora_cli.settings.recall import RecallSettings
+from memora_cli.settings.schema import Settings
+
+MAX_RELEVANCE = 0.91
+"""Leaves room for the bonuses, so that strong matches don't all tie at 1."""
+AT_THE_BAR = 0.535
+"""With the bonuses of an ordinary recent memory, this just reaches the default threshold."""
+HALFWAY = 5.0
+"""This much evidence beyond the bar gives half of what remains."""
+CROWD = 10
+"""The rank whose evidence tells how crowded the field is."""
+
+Features = Mapping[str, float]
+
+
+class Weights(NamedTuple):
+    evidence: Mapping[str, float]
+    """What one unit of each feature of a memory is worth. A feature that isn't here is only measured."""
+    bar: Mapping[str, float]
+    """What one unit of each feature of the query adds to its bar."""
+    background: float
+    """The evidence of a memory that is merely there. No rank counts as less, unless it is empty."""
+
+    def emphasised(self, settings: Settings) -> "Weights":
+        """Apply `recall.weights`: twice a stage's default doubles its evidence."""
+        chosen, usual = stage_weights(settings), _USUAL_STAGE_WEIGHTS
+        times = {stage: chosen[stage] / usual[stage] for stage in usual}
+        return self._replace(
+            evidence={
+                name: worth * times.get(FEATURES[name].stage, 1) for name, worth in self.evidence.items()
+            }
+        )
+
+
+class Score(NamedTuple):
+    evidence: dict[str, float]
+    relevance: float
+    parts: dict[str, float]
+    """The share of the relevance that each stage and adjustment accounts for."""
+
+
+WEIGHTS_FILE = Path(__file__).with_name("weights.json")
+_stored = json.loads(WEIGHTS_FILE.read_bytes())
+VERSION: int = _stored.pop("version")
+WEIGHTS = {name: Weights(**values) for name, values in _stored.items()}
+
+
+def score(features: Features, weights: Weights, bar: float) -> Score:
+    """Weigh one memory's features against a bar. Every score comes from here, in recall and in the fit."""
+    evidence = weigh(features, weights.evidence)
+    total = sum(evidence.values()) - bar
+    parts = _shares(relevance(total), evidence)
+    for name in filter(features.__contains__, ADJUSTMENTS):
+        parts[name] = relevance(total + features[name]) - relevance(total)
+        evidence[name] = features[name]
+        total += features[name]
+    return Score(evidence, relevance(total), parts)
+
+
+def weigh(features: Features, worth: Mapping[str, float]) -> dict[str, float]:
+    """Return what each feature counts, leaving out those that count nothing."""
+    return {name: value * worth[name] for name, value in features.items() if value and worth.get(name)}
+
+
+def standing(totals: Sequence[float], weights: Weights) -> dict[str, float]:
+    """Return the features of the bar that follow from the candidates' evidence, given best first."""
+    return {"best": at_rank(totals, 1, weights), "crowd": at_rank(totals, CROWD, weights)}
+
+
+def at_rank(totals: Sequence[float], rank: int, weights: Weights) -> float:
+    return max(weights.background, totals[rank - 1]) if rank <= len(totals) else 0
+
+
+def relevance(surplus: float) -> float:
+    """Steep at the bar, so that bonuses decide only close calls, and never flat, so that order is kept."""
+    reach = MAX_RELEVANCE - AT_THE_BAR if surplus > 0 else AT_THE_BAR
+    return AT_THE_BAR + reach * surplus / (abs(surplus) + HALFWAY)
+
+
+def surplus(relevance: float) -> float:
+    """The inverse of `relevance`."""
+    beyond = relevance - AT_THE_BAR
+    reach = MAX_RELEVANCE - AT_THE_BAR if beyond > 0 else AT_THE_BAR
+    return HALFWAY * beyond / max(reach - abs(beyond), 1e-3)
+
+
+def bonuses(memory: Memory, settings: RecallSettings, now: datetime) -> dict[str, float]:
+    """Return what a memory earns whatever the query: a little for its priority, a little for being fresh."""
+    priority = max(0.0, settings.bonus.priority_base - settings.bonus.priority_step * memory.priority)
+    recency = settings.recency
+    if not recency.enabled:
+        return {"priority": priority, "recency": 0.0}
+    exempt = memory.priority <= recency.priority_exempt
+    days = 0 if exempt else max(0, (now - (memory.updated_at or now)).days)
+    return {"priority": priority, "recency": recency.max_bonus * 2 ** (-days / recency.half_life_days)}
+
+
+def stage_weights(settings: Settings) -> dict[str, float]:
+    weights = settings.recall.weights
+    return {
+        "exact": weights.w_exact,
+        "glossary": weights.w_glossary_semantic,
+        "semantic": weights.w_dense,
+        "lexical": weights.w_lexical,
+    }
+
+
+_USUAL_STAGE_WEIGHTS = stage_weights(Settings())
+
+
+def _shares(relevance: float, evidence: Features) -> dict[str, float]:
+    """Divide the relevance among the stages by the evidence that each brought."""
+    brought: dict[str, float] = {}
+    for name, worth in evidence.items():
+        stage = FEATURES[name].stage
+        brought[stage] = brought.get(stage, 0) + worth
+    total = sum(worth for worth in brought.values() if worth > 0)
+    shares = {stage: relevance * worth / total for stage, worth in brought.items() if worth > 0}
+    return shares or {"base": relevance}
