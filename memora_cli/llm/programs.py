@@ -176,7 +176,7 @@ def _codex(program: str, model: list[str], prompt: str, system: Path, call: Prog
         unknown = [
             one for one in switches if f"`{one}`" in output.err or f"`{one.split('.')[0]}`" in output.err
         ]
-        if not output.code or output.out or not unknown:
+        if not output.code or output.out.strip() or not unknown:
             break
         switches = [one for one in switches if one not in unknown]
     events = [_object(parse_json(line)) for line in output.out.split("\n")]
@@ -205,7 +205,7 @@ def _gemini(program: str, model: list[str], prompt: str, system: Path, call: Pro
     The workspace is always the same, because Gemini CLI keeps a record of each one that it has seen.
     """
     workspace, policy, session = (
-        locate().cache / "gemini-workspace",
+        locate(environ=call.environ).cache / "gemini-workspace",
         system.with_name("deny.toml"),
         uuid.uuid4(),
     )
@@ -272,10 +272,10 @@ def _kill_running() -> None:
 
 def _last_words(output: _Output) -> str:
     """Return the end of what a program printed, where its reason for failing usually is."""
-    lines = (output.err.strip() or output.out.strip()).splitlines()
+    lines = re.sub(r"\x1b\[[\d;?]*[A-Za-z]", "", output.err.strip() or output.out.strip()).splitlines()
     errors = [line for line in lines if line.lower().startswith("error")]
-    said = " ".join(errors[-1:] or lines[-3:])[-250:]
-    return f"{said.rstrip('.')} (exit code {output.code})" if said else f"exit code {output.code}"
+    said = quotable(" ".join(errors[-1:] or lines[-3:]))[:250]
+    return f"{said} (exit code {output.code})" if said else f"exit code {output.code}"
 
 
 def _object(value: object) -> dict[str, Any]:
