@@ -68,7 +68,7 @@ def server(file):
 
 
 @both
-def test_connect_installs_three_hooks_and_the_server_by_absolute_path(cli, user, agent):
+def test_connect_installs_the_hooks_and_the_server_by_absolute_path(cli, user, agent):
     told = cli("agent", "connect", agent).text
     hooks, servers = (user / name for name in FILES[agent])
     for event, hook in {"SessionStart": "start", "UserPromptSubmit": "prompt", "Stop": "stop"}.items():
@@ -77,9 +77,9 @@ def test_connect_installs_three_hooks_and_the_server_by_absolute_path(cli, user,
         assert shlex.split(command)[0] == server(servers)["command"]
     assert Path(server(servers)["command"]).is_absolute()
     assert f"mcp --channel {agent}" in " ".join(server(servers)["args"])
-    assert ("trust memora's three hooks under /hooks" in told) is (agent == "codex")
+    assert ("trust memora's hooks under /hooks" in told) is (agent == "codex")
     assert cli.json("agent", "status")["connections"] == [
-        {"agent": agent, "project": None, "hooks": ["start", "prompt", "stop"], "mcp": True}
+        {"agent": agent, "project": None, "hooks": ["start", "prompt", "tool", "stop"], "mcp": True}
     ]
 
 
@@ -220,7 +220,7 @@ def test_here_writes_personal_settings_that_git_does_not_see(cli, user, reposito
         assert files == [repository / ".claude" / "settings.local.json", user / ".claude.json"]
         assert "memora" in json.loads(files[1].read_text())["projects"][str(repository)]["mcpServers"]
     assert git("status", "--porcelain") == ""
-    assert f"{agent} here: hooks (start, prompt, stop) and MCP" in cli("agent", "status").text
+    assert f"{agent} here: hooks (start, prompt, tool, stop) and MCP" in cli("agent", "status").text
     assert "still connected in this project" in cli("agent", "disconnect", agent).text
 
     cli("agent", "disconnect", agent, "--here")
@@ -260,6 +260,6 @@ def test_print_gives_the_server_for_any_client_and_writes_nothing(cli, user):
         json.loads(cli("agent", "connect", "--print").out)["mcpServers"]["memora"]["command"]
         == entry["command"]
     )
-    assert "--print" in cli("agent", "connect", "cursor", code=2).err
+    assert "--print" in cli("agent", "connect", "zed", code=2).err
     assert "--print" in cli("agent", "connect", code=2).err
     assert contents(user) == {}

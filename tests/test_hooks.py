@@ -223,7 +223,7 @@ def test_stop_captures_the_turn_in_the_background_when_asked_to(no_embedder, hoo
         (["prompt", "--channel"], "{}", "'--channel'"),
         (["prompt", "--set", "recall.colour=red"], "{}", "no setting recall.colour"),
         (["finish"], "{}", "'finish'"),
-        ([], "{}", "prompt, start or stop"),
+        ([], "{}", "prompt, tool or stop"),
     ],
 )
 def test_bad_input_exits_zero_and_shows_in_status(cli, arguments, stdin, cause):

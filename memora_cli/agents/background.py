@@ -11,13 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memora_cli.agents import faults
+from memora_cli.agents.launch import MEMORA
 from memora_cli.errors import ModelError
 
 if TYPE_CHECKING:
     from memora_cli.workspace import Workspace
-
-MEMORA = (sys.executable, "-P", "-m", "memora_cli")
-"""-P, so that nothing is imported from the folder that an agent works in."""
 
 _REST_SECONDS = 300
 """Before the same repair is tried again. Offline, every prompt would otherwise start a download."""

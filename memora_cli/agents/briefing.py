@@ -1,14 +1,16 @@
-"""What a session is told as it starts: how to use the tools, and the memories of priority 0."""
+"""What an agent is told without a recall: the standing rules as a session starts, and a guard's reason."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from memora_cli.memory import Memory, utc_now
+from memora_cli.agents.hosts import Host
+from memora_cli.memory import Memory
 from memora_cli.recall import block
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate
 from memora_cli.recall.routing import route
-from memora_cli.recall.select import fit
-from memora_cli.store import memories
+from memora_cli.store import memories, sessions
+from memora_cli.store.database import Database
 from memora_cli.workspace import Workspace
 
 # Worded as facts: agents distrust injected commands.
@@ -16,21 +18,48 @@ GUIDE = (
     "The memora tools reach long-term memory: recall_long_term_memory finds notes, get opens one by URI.\n"
     "remember saves a lasting decision, preference or fact; update and archive correct a stale one."
 )
+_TURNED_BACK = (
+    "This call has not run. The user asked that the rule below be read before such an action. "
+    "If the call is right under it, the same call will now go through."
+)
 _MOST_CONSIDERED = 100
 
 
-def brief(workspace: Workspace, known: Sequence[str], *, tools: bool) -> tuple[list[Memory], str]:
-    """The memories that fit into the preset's budget, the newest first, and the text for the model."""
-    request = Request("", workspace.scope(), utc_now(), tools=tools)
-    routing = route(workspace.settings, request, "lookup", None)
-    routing = routing._replace(budget_chars=routing.budget_chars - len(GUIDE))
+class Briefing(NamedTuple):
+    text: str
+    whole: list[Memory]
+    """The memories that it gives whole."""
+
+
+def brief(workspace: Workspace, request: Request, host: Host, *, guide: bool) -> Briefing:
+    """Return the memories of priority 0 that fit into the preset's budget, the newest first."""
+    lines = [GUIDE] * guide
+    room = route(workspace.settings, request, "lookup", None).budget_chars - len(_wrap(lines))
     filter = request.filter._replace(max_priority=0)
-    chosen: list[Candidate] = []
-    texts: list[str] = []
+    whole = []
     for memory in list(memories.matching(workspace.db, filter, order="priority", limit=_MOST_CONSIDERED)):
-        candidate = Candidate(memory.id, memory.uri, score=1, relevance=1, parts={}, hits={}, memory=memory)
-        if memory.id not in known and (fitted := fit([*chosen, candidate], routing, "", "bodies")):
-            chosen.append(candidate)
-            texts = fitted[0]
-    lines = ["<memora>", GUIDE, *map(block.entry, chosen, texts), "</memora>"]
-    return [candidate.source for candidate in chosen], "\n".join(lines)
+        if memory.id not in request.known and len(line := _entry(memory)) < room:
+            whole.append(memory)
+            lines.append(line)
+            room -= len(line) + 1
+    return Briefing(_wrap(lines) if lines else "", whole)
+
+
+def refusal(workspace: Workspace, guards: Sequence[Memory]) -> Briefing:
+    """Return the reason for which these guards turn an action back."""
+    return Briefing(_wrap([_TURNED_BACK, *map(_entry, guards)]), list(guards))
+
+
+def note_given(db: Database, context: str, briefing: Briefing) -> None:
+    """Record that a session has what it was told, so that no recall repeats it."""
+    if context:
+        sessions.give(db, context, briefing.whole)
+
+
+def _entry(memory: Memory) -> str:
+    candidate = Candidate(memory.id, memory.uri, score=1, relevance=1, parts={}, hits={}, memory=memory)
+    return block.entry(candidate, memory.content)
+
+
+def _wrap(lines: Sequence[str]) -> str:
+    return "\n".join(["<memora>", *lines, "</memora>"])

@@ -68,15 +68,15 @@ def answer(
     def run() -> Sequence[str]:
         if call.mistake:
             raise InputError(call.mistake)
-        places = {"db": call.db, "config": call.config, "folder": folder}
+        places = {"db": call.db, "config": call.config, "folder": folder, "environ": environ}
         memora = open_memora(**places, settings=call.settings, channel=call.channel, patient=False)
         timeout_ms = memora.workspace.settings.recall.safety.timeout_ms
         deadline = started + timeout_ms / 1000 * _WORKING_SHARE
 
         def respond() -> Sequence[str]:
             with memora:
-                parsed = parse_event(event() if callable(event) else event, call.hook, folder)
-                return Hook(memora, call, parsed, printed.append, deadline).respond()
+                parsed = parse_event(event() if callable(event) else event, call, environ, folder)
+                return Hook(memora, call, parsed, printed.append, deadline).respond() if parsed else ()
 
         try:
             return Deadline(deadline - time.monotonic(), "the hook").run(respond)
@@ -89,11 +89,13 @@ def answer(
         warning = str(error)
     except Exception as error:
         warning = f"{type(error).__name__}: {error}"
-    return HookAnswer("".join(printed), warning and _report(call, warning))
+    return HookAnswer("".join(printed), warning and _report(call, warning, environ))
 
 
-def _report(call: Call, message: str) -> str:
+def _report(call: Call, message: str, environ: Mapping[str, str]) -> str:
     """Keep a fault for `status`, and return its line for standard error."""
     with suppress(Exception):
-        faults.record(locate(db=call.db).db, call.channel, f"hook {call.hook}".strip(), message)
+        faults.record(
+            locate(db=call.db, environ=environ).db, call.channel, f"hook {call.hook}".strip(), message
+        )
     return f"memora: {printable(message)}\n"

@@ -1,38 +1,72 @@
-"""The command lines by which an agent starts memora, whatever its PATH and environment."""
+"""The command lines by which an agent starts memora, whatever its PATH, environment and shell."""
 
 import os
+import re
 import shlex
-import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from memora_cli.agents.background import MEMORA
 from memora_cli.settings.paths import Paths, locate
 
+MEMORA = (sys.executable, "-P", "-m", "memora_cli")
+"""-P, so that nothing is imported from the folder that an agent works in."""
+
 _SHELL_OPERATORS = {"&&", "||", "|", ";"}
+_POSIX_SUCCESS, _POWERSHELL_SUCCESS = " || true", "; exit 0"
+_POWERSHELL_QUOTE = "['\u2018-\u201b]"
 
 
-def hook_command(paths: Paths, hook: str, channel: str) -> str:
-    words = [*_program(), "hook", hook, "--channel", channel, "--tools", *_places(paths)]
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+def hook_words(paths: Paths, hook: str, channel: str) -> list[str]:
+    return [*_program(), "hook", hook, "--channel", channel, "--tools", *_places(paths)]
 
 
 def server_entry(paths: Paths, channel: str) -> dict[str, Any]:
-    """The MCP server in the form that most clients take. They hand it few of the shell's variables."""
+    """Return the MCP server in the form that most clients take. They hand it few of the shell's variables."""
     words = [*_program(), "mcp", "--channel", channel, *_places(paths)]
     cache = {"env": {"MEMORA_CACHE": str(paths.cache)}} if _any_set("MEMORA_CACHE", "XDG_CACHE_HOME") else {}
     return {"command": words[0], "args": words[1:]} | cache
 
 
-def hook_program(command: object) -> str | None:
-    """The program, if this is a hook of ours from any installation. One inside a user's script is not."""
+def posix_line(words: Sequence[str], *, never_fails: bool = False) -> str:
+    return shlex.join(words) + _POSIX_SUCCESS * never_fails
+
+
+def powershell_line(words: Sequence[str], *, never_fails: bool = False) -> str:
+    """Without `&`, PowerShell would take a quoted program for a text to print."""
+    quoted = (
+        word
+        if re.fullmatch(r"-*[a-z][a-z-]*", word)
+        else "'" + re.sub(_POWERSHELL_QUOTE, r"\g<0>\g<0>", word) + "'"
+        for word in words
+    )
+    return " ".join(["&", *quoted]) + _POWERSHELL_SUCCESS * never_fails
+
+
+def our_words(command: object) -> list[str]:
+    """Return the words of a hook of ours, from any installation. Any other command gives none.
+
+    So does a hook of ours inside a script of the user's.
+    """
+    words = [str(word) for word in command] if isinstance(command, list) else _split(command)
+    if "hook" not in words[1:] or not _SHELL_OPERATORS.isdisjoint(words):
+        return []
+    start = words[: words.index("hook", 1)]
+    is_ours = start[1:] == list(MEMORA[1:]) or (len(start) == 1 and Path(start[0]).stem == "memora")
+    return words if is_ours else []
+
+
+def _split(line: object) -> list[str]:
+    if not isinstance(line, str):
+        return []
+    if line.startswith("& "):
+        found = re.findall(r"'((?:[^']|'')*)'|([^\s';]+|;)", line[2:].removesuffix(_POWERSHELL_SUCCESS))
+        return [bare or re.sub(rf"({_POWERSHELL_QUOTE})\1", r"\1", quoted) for quoted, bare in found]
     try:
-        program, *arguments = shlex.split(command if isinstance(command, str) else "")
+        return shlex.split(line.removesuffix(_POSIX_SUCCESS))
     except ValueError:
-        return None
-    start = ["hook"] if Path(program).stem == "memora" else [*MEMORA[1:], "hook"]
-    return program if arguments[: len(start)] == start and _SHELL_OPERATORS.isdisjoint(arguments) else None
+        return []
 
 
 def _program() -> list[str]:
@@ -45,7 +79,7 @@ def _program() -> list[str]:
 
 
 def _places(paths: Paths) -> list[str]:
-    """Flags for the store and settings, unless an agent would find them without."""
+    """Return flags for the store and settings, unless an agent would find them without."""
     if paths == locate() and not _any_set("MEMORA_HOME", "XDG_DATA_HOME"):
         return []
     return ["--db", paths.db.as_posix(), "--config", paths.config.as_posix()]

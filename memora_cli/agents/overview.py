@@ -7,13 +7,14 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from memora_cli.agents import faults, hosts, launch
-from memora_cli.agents.connect import SERVER, our_hooks, project_root
-from memora_cli.agents.event import EVENTS
-from memora_cli.agents.settings_file import SettingsFile
+from memora_cli.agents import faults, hosts
+from memora_cli.agents.connect import SERVER, AgentFiles
+from memora_cli.agents.event import HOOKS
+from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import utc_now
 from memora_cli.store import sessions
+from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 
 
@@ -35,7 +36,7 @@ class AgentStatus(NamedTuple):
 
 
 def overview(workspace: Workspace) -> AgentStatus:
-    """It raises nothing, since it is wanted most when something is broken."""
+    """Return the state of every connection. Nothing is raised: it is wanted most when things are broken."""
     result = AgentStatus([], {}, faults.last(workspace.paths.db), [])
     for host in _hosts(workspace):
         try:
@@ -57,20 +58,27 @@ def _is_current(fault: faults.Fault, last_recalls: Mapping[str, datetime]) -> bo
 
 def _hosts(workspace: Workspace) -> Iterator[hosts.Host]:
     for agent in hosts.AGENTS:
-        everywhere, here = hosts.host(agent), hosts.host(agent, project_root(workspace))
-        yield everywhere
-        if here.hooks_file != everywhere.hooks_file:  # as it is for Codex in the home folder
+        yield (everywhere := hosts.host(workspace, agent))
+        if (here := everywhere.other_level()).hooks_file != everywhere.hooks_file:  # not in the home folder
             yield here
 
 
 def _examine(host: hosts.Host, result: AgentStatus) -> None:
-    document = SettingsFile(host.hooks_file)
-    hooks = {hook: found[0] for hook, event in EVENTS.items() if (found := our_hooks(document, event))}
-    server = SettingsFile(host.servers_file).find((*host.servers_keys, SERVER))
-    if hooks or server:
-        result.connections.append(Connection(host.name, host.root, list(hooks), bool(server)))
-    programs = {server.get("command"), *(launch.hook_program(hook["command"]) for hook in hooks.values())}
-    again = f"memora agent connect {host.name}{' --here' if host.root else ''}"
-    for program in programs - {None}:
+    files = AgentFiles(host)
+    installed = files.hooks.ours()
+    found = (document.find((*table.keys, SERVER)) for table, document in files.servers.items())
+    servers = [server.get("command") for server in found if server]
+    if installed or servers:
+        hooks = [hook for hook in HOOKS if any(HOOK_OF[host.events[event]] == hook for event in installed)]
+        result.connections.append(
+            Connection(host.name, host.root if host.here else None, hooks, bool(servers))
+        )
+    programs = [one.words[0] for one in installed.values()]
+    programs += [server[0] if isinstance(server, list) else server for server in servers if server]
+    again = command("agent", "connect", host.name, *["--here"] * host.here)
+    for program in programs:
         if not shutil.which(str(program)):
             result.problems.append(f"{host.name} runs {program}, which is gone. Run `{again}`.")
+    if installed and installed.keys() != host.events.keys():
+        missing = ", ".join(event for event in host.events if event not in installed)
+        result.problems.append(f"{host.name} has no hook for {missing}. Run `{again}` to upgrade it.")

@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import os
 import re
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
@@ -12,7 +11,7 @@ from typing import Any
 import tomlkit
 
 from memora_cli.errors import InputError
-from memora_cli.settings.file import replace_text
+from memora_cli.files import write_text
 
 Table = MutableMapping[str, Any]
 
@@ -62,7 +61,7 @@ class SettingsFile:
     @property
     def outcome(self) -> str:
         """What saving does to the file: `unchanged`, `created`, `updated` or `removed`."""
-        if _plain(self.data) == _plain(self._parse()):
+        if not self._is_changed():
             return "unchanged"
         if not self.path.exists():
             return "created"
@@ -77,9 +76,10 @@ class SettingsFile:
             self.path.unlink()
         elif outcome != "unchanged":
             text = "\ufeff" * self._raw.startswith(codecs.BOM_UTF8) + self._dump()
-            keeps_crlf = b"\r\n" in self._raw and os.linesep == "\n"
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            replace_text(self.path, text.replace("\n", "\r\n") if keeps_crlf else text)
+            write_text(self.path, text.replace("\n", "\r\n") if b"\r\n" in self._raw else text)
+
+    def _is_changed(self) -> bool:
+        return _plain(self.data) != _plain(self._parse())
 
     def _new_table(self, top: str) -> Table:
         """Among dotted keys, a table with a header would swallow the keys that follow it."""

@@ -21,11 +21,11 @@ if TYPE_CHECKING:
 app = typer.Typer()
 agent = typer.Typer(
     no_args_is_help=True,
-    help="Give a coding agent memory on every prompt.\n\nExample: memora agent connect claude-code",
+    help="Give a coding agent memory as it works.\n\nExample: memora agent connect claude-code",
 )
 app.add_typer(agent, name="agent")
 
-_AGENT_HELP = "claude-code or codex."
+_AGENT_HELP = "claude-code, codex, cursor, gemini, qwen, copilot or opencode."
 Here = Annotated[bool, Option("--here", help="For the current project only, in personal settings.")]
 _PLANNED = {"created": "would create", "updated": "would update", "removed": "would remove"}
 
@@ -40,7 +40,7 @@ def connect(
         bool, Option("--print", help="Only print MCP settings, for any other client.")
     ] = False,
 ) -> None:
-    """Install the hooks and the MCP server in an agent's settings.
+    """Install the hooks and the MCP server in an agent's settings, or upgrade them.
 
     Example: memora agent connect claude-code
     """
@@ -54,7 +54,7 @@ def connect(
             wiring = connect.connect(memora.workspace, name, here=here, dry_run=dry_run)
             show(ctx, wiring, lambda _: _print_wiring(wiring, "Connected", "is already connected"))
         else:
-            raise InputError("name the agent, claude-code or codex, or pass --print for any other client.")
+            raise InputError("name the agent, such as claude-code, or pass --print for any other client.")
 
 
 @agent.command()
@@ -90,7 +90,7 @@ def status(ctx: typer.Context) -> None:
 @app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
 def hook(
     ctx: typer.Context,
-    event: Annotated[str, Argument(help="prompt, start or stop.", show_default=False)] = "",
+    event: Annotated[str, Argument(help="start, prompt, tool or stop.", show_default=False)] = "",
     channel: options.Channel = "hook",
     tools: options.Tools = False,
 ) -> None:

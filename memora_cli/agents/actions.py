@@ -1,0 +1,116 @@
+"""Reading an agent's tool call as an action. Agents name the same few tools and arguments differently."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from memora_cli.recall.action import Action
+from memora_cli.text.safe import encodable
+
+_TOOLS = {
+    "read": "read readfile view notebookread",
+    "search": "grep grepsearch rg searchfilecontent",
+    "edit": "edit multiedit write notebookedit delete strreplace replace writefile create strreplaceeditor "
+    "applypatch patch createfile editfiles editnotebookfile inserteditintofile replacestringinfile "
+    "multireplacestringinfile",
+    "command": "bash powershell shell runshellcommand runinterminal execcommand shellcommand",
+    "task": "task agent spawnagent invokeagent runsubagent",
+}
+_KIND_OF = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
+_FILE_KEYS = ("filepath", "path", "notebookpath", "absolutepath", "targetfile", "dirpath", "files")
+_TEXT_KEYS = {
+    "read": (),
+    "search": ("pattern", "query"),
+    "edit": ("newstring", "newstr", "content", "contents", "filetext", "newsource", "code", "newcode"),
+    "command": ("description", "explanation"),
+    "task": ("description", "prompt", "message"),
+}
+_PATCH_KEYS = ("command", "input", "patch", "patchtext")
+_OUTPUT_KEYS = ("output", "stdout", "stderr", "llmcontent", "textresultforllm")
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
+_EXIT_CODE = re.compile(r"(?im)^(?:<?[\w: ]{0,40} with )?(?:exit )?code:? (-?\d+)>?$")
+_ERROR_LINE = re.compile(
+    r"(?m)^(?:(?:--- )?FAIL|Traceback |npm (?:ERR|error)| ?ERR_"
+    r"|\S{0,200} ?\b(?i:error|fatal|panic)\b[^:\s]{0,12}(?: \w+)?: "
+    r"|[\w.]{0,80}(?:Error|Exception): |\S{1,200}: .{0,300}(?:not found|No such file|denied))"
+)
+_TEXT_CHARS = 4000
+_COMMAND_CHARS = 100_000
+
+
+def action_of(payload: Mapping[str, Any]) -> Action | None:
+    """Return the action in an event with Claude Code's field names, or None for a tool of no interest."""
+    kind = _KIND_OF.get(_plain(str(payload.get("tool_name"))).removeprefix("copilot"))
+    if kind is None:
+        return None
+    arguments = _fields(payload.get("tool_input"), "input")
+    if kind == "edit" and arguments.get("command") == "view":
+        kind = "read"
+    files = [] if kind in ("command", "task") else list(_texts(arguments, _FILE_KEYS))
+    text = "\n".join(_texts(arguments, _TEXT_KEYS[kind]))
+    command = " ".join(_texts(arguments, ("command", "cmd", "input"))) if kind == "command" else ""
+    if kind == "edit" or command.startswith("apply_patch"):
+        patch = "\n".join(_texts(arguments, _PATCH_KEYS))
+        if patched := [name.strip() for name in _PATCHED_FILE.findall(patch)]:
+            kind, files, command = "edit", patched, ""
+            text = "\n".join(line[1:] for line in patch.splitlines() if line.startswith("+"))
+    if not (files or command or text):
+        return None
+    error = "" if payload.get("is_interrupt") else _error(payload, kind)
+    return Action(
+        tuple(dict.fromkeys(map(encodable, files))),
+        encodable(ends_of(command, _COMMAND_CHARS)),
+        encodable(ends_of(error.strip(), _TEXT_CHARS)),
+        encodable(text[:_TEXT_CHARS]),
+        kind,
+    )
+
+
+def ends_of(text: str, limit: int) -> str:
+    """Return a text or, of one that is too long, its start and its end."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-(limit // 2) :]}"
+
+
+def _error(payload: Mapping[str, Any], kind: str) -> str:
+    """Return what a failed call printed. Only some agents have an event for a failure."""
+    response = _fields(payload.get("tool_response"), "output")
+    for error in (payload.get("error"), response.get("error")):
+        if message := "\n".join(_texts(_fields(error, "message"), ("message",))) or _text(error):
+            return message
+    if kind != "command":
+        return ""
+    output = ends_of("\n".join(_texts(response, _OUTPUT_KEYS)), _TEXT_CHARS)
+    codes = [response["exitcode"]] if "exitcode" in response else _EXIT_CODE.findall(output)
+    if codes:
+        return output if str(codes[-1]) != "0" else ""
+    # Codex and VS Code give the output alone, so a failure shows only by how that reads.
+    is_bare = isinstance(payload.get("tool_response"), str)
+    return output if is_bare and _ERROR_LINE.search(output) else ""
+
+
+def _fields(value: object, name_of_text: str) -> dict[str, Any]:
+    """Return an object's fields under plain names. It may come as JSON in a text, or be only a text."""
+    if isinstance(value, str) and value.startswith("{"):
+        with suppress(ValueError, RecursionError):
+            value = json.loads(value)
+    if isinstance(value, dict):
+        return {_plain(name): item for name, item in value.items()}
+    return {name_of_text: value} if isinstance(value, str) else {}
+
+
+def _texts(fields: Mapping[str, Any], names: tuple[str, ...]) -> Iterator[str]:
+    """Yield the texts under these names, also those of each part of an edit that has several."""
+    lists = [value for value in fields.values() if isinstance(value, list)]
+    for part in (fields, *(_fields(item, "") for items in lists for item in items if isinstance(item, dict))):
+        for value in map(part.get, names):
+            yield from filter(None, map(_text, value if isinstance(value, list) else [value]))
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()

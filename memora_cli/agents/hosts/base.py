@@ -1,0 +1,194 @@
+"""What memora needs to know of an agent. The defaults are Claude Code's forms, which most others follow."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+from memora_cli.agents import launch
+from memora_cli.settings.project import repository_root
+
+if TYPE_CHECKING:
+    from memora_cli.settings.schema import Settings
+
+Payload = Mapping[str, Any]
+"""An event's fields."""
+
+HOOK_OF = {
+    "SessionStart": "start",
+    "SubagentStart": "start",
+    "PreCompact": "start",
+    "UserPromptSubmit": "prompt",
+    "PreToolUse": "tool",
+    "PostToolUse": "tool",
+    "PostToolUseFailure": "tool",
+    "Stop": "stop",
+}
+"""The events that memora answers, by Claude Code's names, and the hook that answers each."""
+
+_IMPORT = re.compile(r"(?<!\S)@([\w~./-]+\w)")
+
+
+class Servers(NamedTuple):
+    """A table of MCP servers in a settings file."""
+
+    file: Path
+    keys: tuple[str, ...] = ("mcpServers",)
+
+
+def same_names(*events: str) -> dict[str, str]:
+    return {event: event for event in events}
+
+
+@dataclass(frozen=True)
+class Host:
+    """An agent, as seen from one folder. This class itself stands for any agent that memora doesn't know."""
+
+    environ: Mapping[str, str]
+    folder: Path
+    here: bool = False
+    """Whether the settings meant are this project's, and not those for every project."""
+
+    name: ClassVar[str] = ""
+    title: ClassVar[str] = ""
+    programs: ClassVar[tuple[str, ...]] = ()
+    events: ClassVar[Mapping[str, str]] = {}
+    """The agent's name for each event that `connect` installs, and Claude Code's name for it."""
+    tools: ClassVar[str] = ""
+    """The matcher for the tools whose calls are actions."""
+    groups_hooks: ClassVar[bool] = True
+    """Whether an event lists groups of hooks, each with a matcher, or the hooks themselves."""
+    fails_closed: ClassVar[bool] = False
+    """Whether a hook that cannot be started would stop the agent."""
+    has_known_transcript: ClassVar[bool] = True
+    """Whether `conversation import` reads its transcripts."""
+    rule_names: ClassVar[tuple[str, ...]] = ()
+    """The rule files that it loads from the working folder and those above."""
+    follows_imports: ClassVar[bool] = False
+    """Whether `@path` in a rule file loads that file too."""
+
+    @property
+    def home(self) -> Path:
+        return Path(self.environ.get("USERPROFILE" if os.name == "nt" else "HOME") or Path.home())
+
+    @property
+    def root(self) -> Path:
+        """The project's folder."""
+        return repository_root(self.folder) or self.folder.absolute()
+
+    @property
+    def user_folder(self) -> Path:
+        """Where the agent keeps its settings for every project."""
+        return self.home / f".{self.name}"
+
+    @property
+    def settings_folder(self) -> Path:
+        return self.root / f".{self.name}" if self.here else self.user_folder
+
+    @property
+    def hooks_file(self) -> Path:
+        return self.settings_folder / "settings.json"
+
+    @property
+    def servers(self) -> list[Servers]:
+        return [Servers(self.hooks_file)]
+
+    @property
+    def files_in_project(self) -> list[Path]:
+        """The files that connecting writes inside the repository."""
+        files = dict.fromkeys([self.hooks_file, *(table.file for table in self.servers)])
+        return list(files) if self.here else []
+
+    def other_level(self) -> Self:
+        """Return the agent with this project's settings in place of those for all, or the other way round."""
+        return replace(self, here=not self.here)
+
+    def is_installed(self) -> bool:
+        from shutil import which
+
+        path = self.environ.get("PATH", "")
+        return self.user_folder.is_dir() or any(which(program, path=path) for program in self.programs)
+
+    def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
+        """Return the settings of one hook that runs a command."""
+        line = launch.powershell_line if os.name == "nt" else launch.posix_line
+        return {"type": "command", "command": line(words, never_fails=self.fails_closed), "timeout": seconds}
+
+    def matcher(self, event: str) -> str | None:
+        return self.tools if HOOK_OF[self.events[event]] == "tool" else None
+
+    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+        """Return the MCP server's settings, given its `command`, `args` and perhaps `env`."""
+        return entry
+
+    def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
+        """Yield what the user must still do after connecting, given the two settings files."""
+        if hooks.get("disableAllHooks"):
+            yield f"disableAllHooks is set in {self.hooks_file}. Remove it."
+        yield f"Restart {self.title}. /hooks and /mcp then list memora."
+
+    def translate(self, payload: Payload, hook: str) -> Payload | None:
+        """Return an event in Claude Code's field names, or None if the agent would drop the answer."""
+        name = str(payload.get("hook_event_name"))
+        return {**payload, "hook_event_name": self.events.get(name, name)}
+
+    def context(self, payload: Payload, event: str, text: str) -> Payload:
+        """Return the output that puts a text before the model. `payload` is the event as it was sent."""
+        return {"hookSpecificOutput": {"hookEventName": event, "additionalContext": text}}
+
+    def refusal(self, payload: Payload, reason: str) -> Payload:
+        """Return the output that turns a tool call back."""
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+
+    def personal_files(self) -> list[Path]:
+        """Return the user's own rule files, which the agent loads in every project."""
+        return existing(self.user_folder / name for name in self.rule_names[:1])
+
+    def memory_files(self) -> list[Path]:
+        """Return the notes that the agent itself keeps on this project."""
+        return []
+
+    def project_files(self) -> list[Path]:
+        """Return the project's rule files that the agent loads as a session starts."""
+        return existing(folder / name for folder in self.folders() for name in self.rule_names)
+
+    def loaded_whole(self) -> list[Path]:
+        """Return every file that is in the agent's context from the start of a session, links resolved."""
+        files = list(dict.fromkeys(file.resolve() for file in self.personal_files() + self.project_files()))
+        for file in files if self.follows_imports else ():  # the list grows while it is read
+            named = (re.sub("^~/", lambda _: f"{self.home}/", name) for name in _IMPORT.findall(read(file)))
+            for imported in existing(file.parent / name for name in named):
+                if imported.resolve() not in files:
+                    files.append(imported.resolve())
+        return files
+
+    def folders(self) -> list[Path]:
+        """Return the project's folder and those below it, down to the working folder."""
+        folder, root = self.folder.absolute(), self.root
+        return [one for one in (*reversed(folder.parents), folder) if one.is_relative_to(root)]
+
+
+def existing(files: Iterable[Path]) -> list[Path]:
+    return [file for file in files if os.path.isfile(file)]  # noqa: PTH113  # this one never raises
+
+
+def read(file: Path) -> str:
+    """Return enough of a file's text to look for an ASCII mark in it, or nothing if it cannot be read."""
+    with suppress(OSError):
+        return file.read_text(encoding="utf-8-sig", errors="replace")
+    return ""
+
+
+def has_key(file: Path, pattern: str) -> bool:
+    """Tell whether a line of a file's front matter starts with a pattern."""
+    text = read(file)
+    return text.startswith("---") and bool(re.search(f"(?m)^{pattern}", text[3:].partition("\n---")[0]))
+
+
+def unconditional_rules(folder: Path) -> list[Path]:
+    """Return the rule files under a folder that are not kept for certain paths."""
+    return [file for file in existing(sorted(folder.rglob("*.md"))) if not has_key(file, "paths:")]

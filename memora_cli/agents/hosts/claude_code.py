@@ -1,0 +1,64 @@
+"""Claude Code."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.agents import launch
+from memora_cli.agents.hosts.base import HOOK_OF, Host, Servers, existing, same_names, unconditional_rules
+
+if TYPE_CHECKING:
+    from memora_cli.settings.schema import Settings
+
+
+class ClaudeCode(Host):
+    name, title, programs = "claude-code", "Claude Code", ("claude",)
+    events = same_names(*(event for event in HOOK_OF if event != "PreCompact"))
+    tools = "Bash|PowerShell|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
+    rule_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+    follows_imports = True
+
+    @property
+    def user_folder(self) -> Path:
+        return Path(self.environ.get("CLAUDE_CONFIG_DIR") or self.home / ".claude")
+
+    @property
+    def hooks_file(self) -> Path:
+        return self.root / ".claude/settings.local.json" if self.here else self.user_folder / "settings.json"
+
+    @property
+    def servers(self) -> list[Servers]:
+        state = Path(self.environ.get("CLAUDE_CONFIG_DIR") or self.home) / ".claude.json"
+        project = ("projects", self.root.as_posix()) if self.here else ()
+        return [Servers(state, (*project, "mcpServers"))]
+
+    @property
+    def files_in_project(self) -> list[Path]:
+        return [self.hooks_file] if self.here else []
+
+    def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
+        """On Windows it runs hooks in Git's bash, and in PowerShell where there is no Git."""
+        from shutil import which
+
+        handler = super().handler(words, seconds)
+        if os.name == "nt" and not which("git"):
+            return handler | {"shell": "powershell"}
+        return handler | {"command": launch.posix_line(words)}
+
+    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+        return {"type": "stdio"} | entry
+
+    def personal_files(self) -> list[Path]:
+        return super().personal_files() + unconditional_rules(self.user_folder / "rules")
+
+    def memory_files(self) -> list[Path]:
+        folder = self.user_folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(self.root)) / "memory"
+        return [file for file in existing(sorted(folder.glob("*.md"))) if file.name != "MEMORY.md"]
+
+    def project_files(self) -> list[Path]:
+        return super().project_files() + unconditional_rules(self.root / ".claude/rules")
+
+    def folders(self) -> list[Path]:
+        """It reads on past the repository, up to the root of the disk."""
+        return [*reversed(self.folder.absolute().parents), self.folder.absolute()]

@@ -1,0 +1,54 @@
+"""OpenAI's Codex."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, same_names
+
+if TYPE_CHECKING:
+    from memora_cli.settings.schema import Settings
+
+
+class Codex(Host):
+    name, title, programs = "codex", "Codex", ("codex",)
+    events = same_names(
+        "SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"
+    )
+    tools = "Bash|apply_patch|spawn_agent"
+    rule_names = ("AGENTS.override.md", "AGENTS.md")
+
+    @property
+    def user_folder(self) -> Path:
+        return Path(self.environ.get("CODEX_HOME") or self.home / ".codex")
+
+    @property
+    def hooks_file(self) -> Path:
+        return self.settings_folder / "hooks.json"
+
+    @property
+    def servers(self) -> list[Servers]:
+        return [Servers(self.settings_folder / "config.toml", ("mcp_servers",))]
+
+    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+        """Codex passes on only the variables that are named."""
+        mirror = "HF_ENDPOINT" if "HF_ENDPOINT" in self.environ else ""
+        variables = sorted({settings.embedding.api_key_env, settings.llm.api_key_env, mirror} - {""})
+        return entry | ({"env_vars": variables} if variables else {})
+
+    def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
+        features = servers.get("features")
+        if isinstance(features, Mapping) and False in (features.get("hooks"), features.get("codex_hooks")):
+            yield f"Hooks are turned off under [features] in {self.servers[0].file}. Turn them on."
+        if self.here:
+            yield "Trust this project when Codex asks: it reads .codex/ only then."
+        yield "Start Codex and trust memora's hooks under /hooks. Until then it skips them."
+
+    def personal_files(self) -> list[Path]:
+        return self._first_in(self.user_folder)
+
+    def project_files(self) -> list[Path]:
+        return [file for folder in self.folders() for file in self._first_in(folder)]
+
+    def _first_in(self, folder: Path) -> list[Path]:
+        return existing(folder / name for name in self.rule_names)[:1]

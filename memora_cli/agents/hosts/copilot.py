@@ -1,0 +1,133 @@
+"""GitHub Copilot, on the command line and in VS Code. Both read the same hooks, and send different events."""
+
+import json
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.agents import launch
+from memora_cli.agents.hosts.base import Host, Payload, Servers, existing
+
+if TYPE_CHECKING:
+    from memora_cli.settings.schema import Settings
+
+_EVENTS = {
+    "sessionStart": "SessionStart",
+    "subagentStart": "SubagentStart",
+    "preCompact": "PreCompact",
+    "userPromptSubmitted": "UserPromptSubmit",  # only VS Code takes its output
+    "userPromptTransformed": "UserPromptSubmit",  # only the command line has it
+    "preToolUse": "PreToolUse",
+    "postToolUse": "PostToolUse",
+    "postToolUseFailure": "PostToolUseFailure",
+    "agentStop": "Stop",
+}
+_TAIL_BYTES = 200_000
+
+
+class Copilot(Host):
+    name, title, programs = "copilot", "GitHub Copilot", ("copilot",)
+    events = _EVENTS
+    tools = "bash|powershell|view|create|edit|str_replace_editor|apply_patch|grep|rg|task"
+    groups_hooks = has_known_transcript = False
+    rule_names = (".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md")
+
+    @property
+    def user_folder(self) -> Path:
+        return Path(self.environ.get("COPILOT_HOME") or self.home / ".copilot")
+
+    @property
+    def hooks_file(self) -> Path:
+        return (self.root / ".github" if self.here else self.user_folder) / "hooks/memora.json"
+
+    @property
+    def servers(self) -> list[Servers]:
+        own = self.root / ".github/mcp.json" if self.here else self.user_folder / "mcp-config.json"
+        editor = self._editor_folder()
+        if not editor.is_dir():
+            return [Servers(own)]
+        return [
+            Servers(own),
+            Servers((self.root / ".vscode" if self.here else editor) / "mcp.json", ("servers",)),
+        ]
+
+    def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
+        """A preToolUse hook that fails, even one that is gone, denies the call."""
+        return {
+            "type": "command",
+            "bash": launch.posix_line(words, never_fails=True),
+            "powershell": launch.powershell_line(words, never_fails=True),
+            "timeoutSec": seconds,
+        }
+
+    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+        return {"type": "stdio"} | entry | ({} if table.keys == ("servers",) else {"tools": ["*"]})
+
+    def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
+        if self.here:
+            yield "Trust this folder when Copilot asks: it reads .github/ only then."
+        yield "Restart Copilot, or reload VS Code's window. Its MCP servers then include memora."
+
+    def translate(self, payload: Payload, hook: str) -> Payload | None:
+        fields = {re.sub("(?=[A-Z])", "_", key).lower(): value for key, value in payload.items()}
+        is_cli = self._is_cli(payload)
+        if is_cli and hook == "prompt" and "transformed_prompt" not in fields:
+            return None
+        fields.setdefault("hook_event_name", _event_of(fields, hook))
+        fields.setdefault("tool_input", fields.get("tool_args"))
+        fields.setdefault("tool_response", fields.get("tool_result"))
+        if is_cli and fields.get("agent_id"):  # there a subagent is a session, with a prompt of its own
+            fields["session_id"] = fields.pop("agent_id")
+            if fields["hook_event_name"] == "SubagentStart":
+                fields["hook_event_name"] = "SessionStart"
+        if hook == "stop":
+            fields.setdefault("last_assistant_message", _last_reply(str(fields.get("transcript_path"))))
+        return fields
+
+    def context(self, payload: Payload, event: str, text: str) -> Payload:
+        if "transformedPrompt" in payload:
+            return {"modifiedTransformedPrompt": f"{payload['transformedPrompt']}\n\n{text}"}
+        return {"additionalContext": text} if self._is_cli(payload) else super().context(payload, event, text)
+
+    def refusal(self, payload: Payload, reason: str) -> Payload:
+        decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
+        return decision if self._is_cli(payload) else super().refusal(payload, reason)
+
+    def personal_files(self) -> list[Path]:
+        return existing([self.user_folder / "copilot-instructions.md"])
+
+    def _is_cli(self, payload: Payload) -> bool:
+        return "COPILOT_CLI" in self.environ or payload.keys().isdisjoint(
+            {"hook_event_name", "hookEventName"}
+        )
+
+    def _editor_folder(self) -> Path:
+        usual = self.home / ("Library/Application Support" if sys.platform == "darwin" else ".config")
+        moved = self.environ.get("APPDATA" if os.name == "nt" else "XDG_CONFIG_HOME")
+        return Path(moved or usual) / "Code/User"
+
+
+def _event_of(fields: Payload, hook: str) -> str:
+    """The command line's own events carry no name."""
+    marks = {
+        "tool": {"error": "PostToolUseFailure", "tool_result": "PostToolUse", "tool_name": "PreToolUse"},
+        "start": {"trigger": "PreCompact", "agent_name": "SubagentStart"},
+    }
+    return next((event for field, event in marks.get(hook, {}).items() if field in fields), "")
+
+
+def _last_reply(transcript: str) -> object:
+    """Its stop event lacks the reply, so that is read from the end of the transcript."""
+    if not existing([Path(transcript)]):
+        return None
+    with suppress(OSError), Path(transcript).open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        for line in reversed(file.readlines()):
+            with suppress(ValueError, LookupError, TypeError):
+                if (record := json.loads(line))["type"] == "assistant.message":
+                    return record["data"]["content"]
+    return None

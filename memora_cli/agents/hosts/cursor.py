@@ -1,0 +1,70 @@
+"""Cursor, the editor and its command-line agent."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, has_key
+
+if TYPE_CHECKING:
+    from memora_cli.settings.schema import Settings
+
+_EVENTS = {
+    "sessionStart": "SessionStart",
+    "preCompact": "PreCompact",
+    "beforeSubmitPrompt": "UserPromptSubmit",
+    "preToolUse": "PreToolUse",
+    "postToolUse": "PostToolUse",
+    "postToolUseFailure": "PostToolUseFailure",
+    "afterAgentResponse": "Stop",
+}
+
+
+class Cursor(Host):
+    name, title, programs = "cursor", "Cursor", ("cursor", "cursor-agent")
+    events = _EVENTS
+    tools = "Shell|Read|Write|Delete|Grep|Task"
+    groups_hooks = has_known_transcript = False
+    rule_names = ("AGENTS.md", "CLAUDE.md", ".cursorrules")
+
+    @property
+    def hooks_file(self) -> Path:
+        return self.settings_folder / "hooks.json"
+
+    @property
+    def servers(self) -> list[Servers]:
+        return [Servers(self.settings_folder / "mcp.json")]
+
+    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+        """Cursor doesn't start a server in the project, but it fills in this placeholder."""
+        env = entry.get("env", {}) | {"CURSOR_PROJECT_DIR": "${workspaceFolder}"}
+        return {"type": "stdio"} | entry | {"env": env}
+
+    def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
+        yield "Restart Cursor. Its settings then list memora under Hooks and MCP."
+
+    def translate(self, payload: Payload, hook: str) -> Payload | None:
+        name = str(payload.get("hook_event_name"))
+        if name == "subagentStart":  # it takes no context there
+            return None
+        return {
+            **payload,
+            "hook_event_name": self.events.get(name, name),
+            "session_id": payload.get("conversation_id") or payload.get("session_id"),
+            "tool_response": payload.get("tool_output"),
+            "error": payload.get("error_message"),
+            "last_assistant_message": payload.get("text"),
+        }
+
+    def context(self, payload: Payload, event: str, text: str) -> Payload:
+        return {"additional_context": text} | ({"continue": True} if event == "UserPromptSubmit" else {})
+
+    def refusal(self, payload: Payload, reason: str) -> Payload:
+        return {"permission": "deny", "agent_message": reason, "user_message": reason}
+
+    def personal_files(self) -> list[Path]:
+        return []  # they are kept in the account
+
+    def project_files(self) -> list[Path]:
+        rules = existing(sorted((self.root / ".cursor/rules").rglob("*.mdc")))
+        return super().project_files() + [file for file in rules if has_key(file, r"alwaysApply:\s*true")]

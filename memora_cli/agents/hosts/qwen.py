@@ -1,0 +1,40 @@
+"""Qwen Code."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from memora_cli.agents.hosts.base import Host, Payload, unconditional_rules
+from memora_cli.agents.hosts.claude_code import ClaudeCode
+from memora_cli.agents.hosts.gemini import with_square_tags
+
+
+class Qwen(Host):
+    name, title, programs = "qwen", "Qwen Code", ("qwen",)
+    events = ClaudeCode.events
+    tools = "^(run_shell_command|read_file|write_file|edit|notebook_edit|grep_search|agent|task)$"
+    fails_closed = follows_imports = True
+    has_known_transcript = False
+    rule_names = ("QWEN.md", "AGENTS.md")
+
+    @property
+    def user_folder(self) -> Path:
+        return Path(self.environ.get("QWEN_HOME") or self.home / ".qwen")
+
+    def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
+        """Every version reads a timeout of 1000 or more as milliseconds."""
+        shell = {"shell": "powershell"} if os.name == "nt" else {}
+        return {"name": "memora"} | super().handler(words, seconds * 1000) | shell
+
+    def translate(self, payload: Payload, hook: str) -> Payload | None:
+        """A tool's result is a prompt too, with no text but the agent's own reminders."""
+        prompt = payload.get("submitted_prompt") or payload.get("prompt")
+        if isinstance(prompt, str):
+            prompt = prompt.rpartition("</system-reminder>")[2]
+        return {**payload, "prompt": prompt}
+
+    def context(self, payload: Payload, event: str, text: str) -> Payload:
+        return super().context(payload, event, with_square_tags(text))
+
+    def project_files(self) -> list[Path]:
+        return super().project_files() + unconditional_rules(self.root / ".qwen/rules")
