@@ -22,10 +22,12 @@ with Memora() as memora:
     print(memora.recall("install the dependencies").block)
 ```
 
-The public API is what `memora_cli` exports, and this page lists all of it. Submodules such as `memora_cli.store`,
-`Memora.workspace` and names that start with an underscore are private, and may change in any release.
+The public API is what `memora_cli` exports, and this page lists all of it. Submodules such as
+`memora_cli.store`, `Memora.workspace` and names that start with an underscore are private, and may change
+in any release.
 
-A release may add methods, optional arguments, attributes and JSON keys. It removes none, and a tuple keeps its length.
+A release may add methods, optional arguments, attributes and JSON keys. It removes none, and a tuple
+keeps its length.
 """
 
 

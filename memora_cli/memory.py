@@ -36,11 +36,13 @@ def new_id() -> str:
 
 
 def iso(moment: datetime) -> str:
-    """The one spelling of a time in the store and in JSON. It sorts as text."""
+    """Return the one spelling of a time in the store and in JSON. It sorts as text."""
     return moment.astimezone(UTC).isoformat(timespec="seconds").replace("+00:00", "Z")
 
 
 class MemoryType(StrEnum):
+    """What kind of thing a memory says."""
+
     FACT = "FACT"
     DECISION = "DECISION"
     PREFERENCE = "PREFERENCE"
@@ -49,6 +51,8 @@ class MemoryType(StrEnum):
 
 
 class Status(StrEnum):
+    """Recall shows active memories. Search also finds archived ones, and nothing finds suppressed ones."""
+
     ACTIVE = "active"
     ARCHIVED = "archived"
     SUPPRESSED = "suppressed"
@@ -71,7 +75,7 @@ class Scope(NamedTuple):
     project: str | None = None
 
     def sees(self, owner: "Scope") -> bool:
-        """A part that the owner sets must match; a part that it leaves unset matches everyone."""
+        """Tell whether this asker may see an owner's memory: each part that the owner sets must match."""
         return all(theirs in (None, mine) for mine, theirs in zip(self, owner, strict=True))
 
     def __str__(self) -> str:
@@ -134,10 +138,12 @@ class Memory:
 
     @property
     def scope(self) -> Scope:
+        """Return whom it is for."""
         return Scope(self.agent, self.user, self.project)
 
     @property
     def expired(self) -> bool:
+        """Tell whether its time has run out."""
         return self.expires_at is not None and self.expires_at <= utc_now()
 
     def to_json(self) -> dict[str, Any]:

@@ -80,7 +80,7 @@ class Workspace:
     def tree(self) -> str | None:
         """Return the top of the git working tree that the caller is in, as the store names it."""
         root = repository_root(self.folder.resolve())
-        return root and storable(root.as_posix())
+        return storable(root.as_posix()) if root else None
 
     def is_off(self) -> bool:
         """Tell whether `memora project off` has silenced hooks and capture in the current project."""

@@ -1,5 +1,6 @@
 """The help and the docs keep up with the code."""
 
+import inspect
 import re
 import runpy
 import shlex
@@ -10,6 +11,7 @@ import pytest
 
 import memora_cli
 from memora_cli.cli.app import PANELS
+from memora_cli.memory import FIELDS
 from memora_cli.settings.load import values_in
 from memora_cli.settings.schema import KEYS
 
@@ -66,6 +68,12 @@ def test_the_shell_completes_commands(cli, monkeypatch):
 def test_every_export_resolves():
     assert all(getattr(memora_cli, name) for name in memora_cli.__all__)
     assert not hasattr(memora_cli, "Workspace")
+
+
+def test_typed_keywords_name_every_field_and_option():
+    assert set(memora_cli.MemoryFields.__annotations__) == set(FIELDS) - {"content"}
+    options = inspect.signature(memora_cli.Memora.recall).parameters.keys() - {"self", "prompt", "log"}
+    assert set(memora_cli.RecallOptions.__annotations__) == options
 
 
 def test_every_dependency_has_both_bounds():

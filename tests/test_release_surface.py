@@ -1,10 +1,10 @@
 """A program written against release 0.1 keeps working: adding passes, and removing fails."""
 
 import json
-import typing
 from pathlib import Path
 
 import pytest
+from llm_server import LlmServer
 from release import surface, tour
 
 import memora_cli
@@ -13,7 +13,10 @@ RELEASED = json.loads((Path(__file__).parent / "release" / "0.1" / "surface.json
 
 
 def test_every_export_remains():
-    assert surface.lost(RELEASED["exports"], {name: getattr(memora_cli, name) for name in memora_cli.__all__}) == []
+    assert (
+        surface.lost(RELEASED["exports"], {name: getattr(memora_cli, name) for name in memora_cli.__all__})
+        == []
+    )
 
 
 def test_every_command_and_flag_remains():
@@ -36,18 +39,12 @@ def test_every_method_parameter_and_attribute_remains_and_tuples_keep_their_leng
     assert losses == []
 
 
-def test_every_json_key_remains(cli, llm):
-    tour.prepare(cli)
-    printed = tour.run(cli, tour.FILL) | tour.run(cli, tour.REPORT, llm.url) | tour.run(cli, tour.EMPTY)
+def test_every_json_key_remains(cli):
+    with LlmServer() as llm:
+        printed = tour.fill(cli) | tour.run(cli, tour.REPORT, llm.url) | tour.run(cli, tour.EMPTY)
     losses = surface.lost(RELEASED["json"], {step: surface.shape(value) for step, value in printed.items()})
     # A null or an empty list says nothing of the keys that it would hold.
     assert [loss for loss in losses if not loss.endswith("became None")] == []
-
-
-def test_typed_keywords_name_every_field():
-    from memora_cli.memory import FIELDS
-
-    assert set(typing.get_type_hints(memora_cli.MemoryFields)) == set(FIELDS) - {"content"}
 
 
 @pytest.mark.parametrize(

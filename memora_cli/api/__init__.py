@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self, Unpack
 
+from memora_cli.api.keywords import AddOptions, RecallOptions, ScopeOptions
 from memora_cli.memory import Memory, Progress, no_progress
 from memora_cli.settings.load import load
 from memora_cli.settings.paths import Paths, StrPath, locate
@@ -79,24 +80,29 @@ class Memora:
         self.close()
 
     def close(self) -> None:
+        """Close the store and let go of the models. Leaving a `with` block does this."""
         self.workspace.close()
 
     @property
     def paths(self) -> Paths:
+        """Return where the store, the settings and the models are."""
         return self.workspace.paths
 
-    def add(self, content: str, **fields: Any) -> Memory:
-        """Store a memory. It takes any field of `Memory`, and the options of `memories.add`."""
+    def add(self, content: str, **fields: Unpack[AddOptions]) -> Memory:
+        """Store a memory and return it. Short for `memories.add`."""
         return self.memories.add(content, **fields)
 
-    def get(self, name: str, **options: Any) -> Memory:
-        """The memory that an id or URI means. It takes the options of `memories.get`."""
-        return self.memories.get(name, **options)
+    def get(self, name: str, *, query_id: str | None = None, **options: Unpack[ScopeOptions]) -> Memory:
+        """Return the memory that an id or URI means. Short for `memories.get`."""
+        return self.memories.get(name, query_id=query_id, **options)
 
     def recall(
         self,
-        prompt: str,
+        prompt: str = "",
         *,
+        file: StrPath | None = None,
+        command: str | None = None,
+        error: str | None = None,
         agent: str | None = None,
         user: str | None = None,
         project: str | None = None,
@@ -111,12 +117,14 @@ class Memora:
         asked: bool = False,
         log: bool = True,
     ) -> "Recall":
-        """The few memories that help with a prompt, and the reason for every verdict.
+        """Return the few memories that help with a prompt or an action, and the reason for every verdict.
 
+        An action is a `file` that is being edited, a `command` that is run, or the `error` that it printed.
         `tools` says that the caller's model has the memory tool, and `asked` that it has just called it.
         `headroom` is the room in its context, in characters, and `known` the ids of memories it has.
         """
         from memora_cli.api.recalling import clock_of, recall, types_of
+        from memora_cli.recall.action import Action
         from memora_cli.recall.request import Request
 
         request = Request(
@@ -131,15 +139,16 @@ class Memora:
             top_k=top_k,
             known=frozenset(known),
             asked=asked,
+            action=Action.of(file, command, error),
         )
         return recall(self.workspace, request, log=log)
 
-    def trace(self, prompt: str, **options: Any) -> "Recall":
-        """The same recall, left out of the log and so out of analytics."""
+    def trace(self, prompt: str = "", **options: Unpack[RecallOptions]) -> "Recall":
+        """Return what `recall` would, and leave it out of the log and so out of analytics."""
         return self.recall(prompt, **options, log=False)
 
     def replay(self, query_id: str) -> "Recall":
-        """A logged recall as it was, by its query id, the start of one, or `last`."""
+        """Return a logged recall as it was, by its query id, the start of one, or `last`."""
         from memora_cli.recall.log import replay
 
         return replay(self.workspace.db, query_id)

@@ -17,6 +17,8 @@ from memora_cli.workspace import Workspace
 
 
 class Saved(NamedTuple):
+    """A backup that was just made."""
+
     path: Path
     memories: int
     size_bytes: int
@@ -25,6 +27,8 @@ class Saved(NamedTuple):
 
 
 class Restored(NamedTuple):
+    """What a restore brought back."""
+
     path: Path
     memories: int
     settings_changed: bool
@@ -33,6 +37,8 @@ class Restored(NamedTuple):
 
 
 class Backups:
+    """Back up the store with its settings, and restore them."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
         self._store = workspace.paths.db
@@ -62,13 +68,13 @@ class Backups:
         return Saved(target, contents.memories, target.stat().st_size, removed)
 
     def before(self, action: str) -> Path:
-        """A backup that rotation leaves alone, named for the one word that says what comes next."""
+        """Make a backup that rotation leaves alone, and return its path. `action` goes into its name."""
         target = snapshots.dated(self._store, self._place(None), action)
         snapshots.take(self._store, target, self._settings())
         return target
 
     def list(self, folder: StrPath | None = None) -> builtins.list[Backup]:
-        """The dated backups, newest first."""
+        """Return the dated backups, newest first."""
         return snapshots.listed(self._store, self._place(folder))
 
     def restore(

@@ -13,6 +13,8 @@ from memora_cli.workspace import Workspace
 
 
 class Setting(NamedTuple):
+    """One setting, with the value in force."""
+
     key: str
     value: Value
     default: Value
@@ -22,12 +24,16 @@ class Setting(NamedTuple):
 
 
 class SettingChange(NamedTuple):
+    """A setting's value before and after a change."""
+
     key: str
     before: Value
     after: Value
 
 
 class TierChange(NamedTuple):
+    """What setting a tier changed, or would change."""
+
     before: str
     tier: str
     settings: builtins.list[SettingChange]
@@ -37,6 +43,8 @@ class TierChange(NamedTuple):
 
 
 class TierReport(NamedTuple):
+    """The tier that the settings are nearest to, and how they differ from it."""
+
     tier: str
     auto: bool
     lean: bool
@@ -47,19 +55,22 @@ class TierReport(NamedTuple):
 
 
 class Config:
-    """A bad value in the file doesn't stop any of this, since this is how it gets mended."""
+    """Read and change settings. A bad value in the file stops none of this, so that it can be mended."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     @property
     def problems(self) -> builtins.list[str]:
+        """Return each value that cannot be used, with its remedy."""
         return self._workspace.loaded.problems
 
     def get(self, key: str) -> Value:
+        """Return the value in force for a dotted key."""
         return self._settings[key]
 
     def list(self, prefix: str = "") -> builtins.list[Setting]:
+        """Return the settings whose keys start with a prefix."""
         keys = [key for key in KEYS if key.startswith(prefix)] or [known(prefix)]
         sources = self._workspace.loaded.sources
         return [
@@ -68,6 +79,7 @@ class Config:
         ]
 
     def set(self, key: str, value: object) -> SettingChange:
+        """Check a value and write it to the file, keeping the file's comments."""
         return self._write({key: parse(key, value)})[0]
 
     def unset(self, key: str) -> SettingChange:
@@ -75,17 +87,19 @@ class Config:
         return self._write({known(key): None})[0]
 
     def tier(self) -> TierReport:
+        """Return the nearest tier and what differs from it."""
         tier = tiers.nearest(self._settings)
         differences = tiers.differences(self._settings, tier)
         return TierReport(*tier, not differences, differences, tiers.traps(self._settings))
 
     def tiers(self) -> dict[str, dict[str, Value]]:
-        """What each tier sets."""
+        """Return what each tier sets."""
         return {name: Tier(name).values() for name in tiers.TIERS}
 
     def set_tier(
         self, name: str, *, auto: bool = False, lean: bool = False, dry_run: bool = False
     ) -> TierChange:
+        """Write all the settings of a tier to the file, and return what changed."""
         tier, before = Tier.named(name, auto=auto, lean=lean), tiers.nearest(self._settings)
         label = f"near {before}" if tiers.differences(self._settings, before) else str(before)
         advice = self._advice(self._settings.changed(tier.values()))
@@ -128,6 +142,6 @@ class Config:
             advice.append(
                 "`memora model pull --reranker` fetches the local reranker that this tier blends in."
             )
-        if not (settings.llm.base_url and settings.llm.model):
+        if not settings.llm.has_endpoint:
             advice.append("No LLM is configured, so no call is made. llm.base_url and llm.model add one.")
         return advice

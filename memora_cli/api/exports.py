@@ -1,32 +1,188 @@
 """Everything that `memora_cli` exports: `Memora`, each type that it takes or returns, and the errors."""
 
+from memora_cli.analytics.report import Advice, Band, Channel, DateRange, Figures, Report, Stats, Unshown
+from memora_cli.analytics.verdicts import Use
 from memora_cli.api import Memora
+from memora_cli.api.analytics import Analytics
+from memora_cli.api.backups import Backups, Restored, Saved
+from memora_cli.api.config import Config, Setting, SettingChange, TierChange, TierReport
+from memora_cli.api.context import Context
+from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, Conversations, MessagesAdded
+from memora_cli.api.diagnosis import Diagnosis
+from memora_cli.api.feedback import Feedback
+from memora_cli.api.files import Files
+from memora_cli.api.frameworks import Frameworks, Listed
+from memora_cli.api.graph import Branch, Graph, Link
+from memora_cli.api.keywords import AddOptions, MemoryFields, RecallOptions, ScopeOptions
+from memora_cli.api.knowledge import Document, DocumentAdded, Fact, Knowledge
+from memora_cli.api.learning import Held, Learning, Review
+from memora_cli.api.memories import Added, Deleted, Memories
+from memora_cli.api.personas import Personas
+from memora_cli.api.selection import Where
+from memora_cli.api.upkeep import Upkeep
+from memora_cli.context.arrange import Compiled, Preview
+from memora_cli.context.ask import Answer
+from memora_cli.context.manifest import Entry, Hits, Manifest
+from memora_cli.context.provider import Delivery
+from memora_cli.context.references import Page
+from memora_cli.diagnosis.cases import Case
+from memora_cli.diagnosis.evaluation import Check, Comparison, Evaluation, Sweep
+from memora_cli.diagnosis.health import Health
+from memora_cli.diagnosis.lint import Finding, Findings
+from memora_cli.diagnosis.outcomes import Outcome
+from memora_cli.diagnosis.proposals import Proposal
+from memora_cli.diagnosis.why import Explanation
 from memora_cli.errors import (
     CheckFailed,
     Conflict,
     InputError,
     MemoraError,
     ModelError,
+    ModelLate,
     NotFound,
+    ProviderError,
     SettingsError,
     StoreError,
 )
-from memora_cli.memory import Example, Memory, MemoryType, Status
-from memora_cli.recall.result import Recall
+from memora_cli.evolution import Evolved
+from memora_cli.extraction import Extraction
+from memora_cli.memory import Collection, Example, Memory, MemoryType, Scope, Status
+from memora_cli.models.service import ModelInfo, WorkerStatus
+from memora_cli.recall.action import Action
+from memora_cli.recall.result import Candidate, Hit, Reading, Recall, Routing
+from memora_cli.recall.search import Match
+from memora_cli.settings.paths import Paths
+from memora_cli.settings.tiers import Difference
+from memora_cli.sources.importing import Clash, Imported, ImportedMemory
+from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role, Scene
+from memora_cli.store.evolution import Kind, Projection, Relation, State
+from memora_cli.store.feedback import QueryKey, Verdict
+from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.personas import Persona
+from memora_cli.store.review_queue import Find
+from memora_cli.store.snapshots import Backup
+from memora_cli.store.usage import Day, Past, Tally
+from memora_cli.store.versions import Version
 
 __all__ = [
+    "Action",
+    "AddOptions",
+    "Added",
+    "Advice",
+    "Analytics",
+    "Answer",
+    "Backup",
+    "Backups",
+    "Band",
+    "Branch",
+    "Candidate",
+    "Case",
+    "Channel",
+    "Check",
     "CheckFailed",
+    "Clash",
+    "Collection",
+    "Comparison",
+    "Compiled",
+    "Config",
     "Conflict",
+    "Context",
+    "Conversation",
+    "ConversationDeleted",
+    "ConversationRecord",
+    "ConversationSummary",
+    "Conversations",
+    "DateRange",
+    "Day",
+    "Deleted",
+    "Delivery",
+    "Diagnosis",
+    "Difference",
+    "Document",
+    "DocumentAdded",
+    "Edition",
+    "Entry",
+    "Evaluation",
+    "Evolved",
     "Example",
+    "Explanation",
+    "Extraction",
+    "Fact",
+    "Feedback",
+    "Figures",
+    "Files",
+    "Find",
+    "Finding",
+    "Findings",
+    "Frameworks",
+    "Graph",
+    "Health",
+    "Held",
+    "Hit",
+    "Hits",
+    "Imported",
+    "ImportedMemory",
     "InputError",
+    "Kind",
+    "Knowledge",
+    "Learning",
+    "Link",
+    "Listed",
+    "Manifest",
+    "Match",
     "Memora",
     "MemoraError",
+    "Memories",
     "Memory",
+    "MemoryFields",
     "MemoryType",
+    "Message",
+    "MessagesAdded",
     "ModelError",
+    "ModelInfo",
+    "ModelLate",
     "NotFound",
+    "Outcome",
+    "Page",
+    "Past",
+    "Paths",
+    "Persona",
+    "Personas",
+    "Preview",
+    "Projection",
+    "Proposal",
+    "ProviderError",
+    "QueryKey",
+    "Reading",
     "Recall",
+    "RecallOptions",
+    "Relation",
+    "Report",
+    "Restored",
+    "Review",
+    "Role",
+    "Routing",
+    "Saved",
+    "Scene",
+    "Scope",
+    "ScopeOptions",
+    "Setting",
+    "SettingChange",
     "SettingsError",
+    "State",
+    "Stats",
     "Status",
     "StoreError",
+    "Sweep",
+    "Tally",
+    "Target",
+    "TierChange",
+    "TierReport",
+    "Unshown",
+    "Upkeep",
+    "Use",
+    "Verdict",
+    "Version",
+    "Where",
+    "WorkerStatus",
 ]

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
+from memora_cli.api.keywords import Examples, MemoryFields
 from memora_cli.api.selection import Where, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
-from memora_cli.memory import Collection, Example, Memory, Status
+from memora_cli.memory import Collection, Memory, Status
 from memora_cli.store import feedback, log, memories, versions
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
@@ -21,6 +22,8 @@ _VERY_SIMILAR = 0.45
 
 
 class Added(NamedTuple):
+    """What came of `memories.remember`."""
+
     memory: Memory
     outcome: str
     """`created`, or `updated` or `unchanged` for a text that was known."""
@@ -30,30 +33,42 @@ class Added(NamedTuple):
 
 
 class Deleted(NamedTuple):
+    """What a delete erased, and the backup that it made first."""
+
     deleted: builtins.list[dict[str, str]]
     """The id and URI of each."""
     backup: Path | None
 
 
 class Memories:
-    """Wherever a method takes a name, that is an id or a URI."""
+    """Add, find, change and delete memories. Wherever a method takes a name, that is an id or a URI."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def add(
-        self, content: str, *, supersedes: str | None = None, keep_secrets: bool = False, **fields: Any
+        self,
+        content: str,
+        *,
+        supersedes: str | None = None,
+        keep_secrets: bool = False,
+        **fields: Unpack[MemoryFields],
     ) -> Memory:
-        """Store a memory. The same text twice in a scope, with no URI given, is one memory.
+        """Store a memory and return it. The same text twice in a scope, with no URI given, is one memory.
 
         The memory that it `supersedes` is archived and linked to it.
         """
         return self._add(content, supersedes, keep_secrets, fields)[0].after
 
     def remember(
-        self, content: str, *, supersedes: str | None = None, keep_secrets: bool = False, **fields: Any
+        self,
+        content: str,
+        *,
+        supersedes: str | None = None,
+        keep_secrets: bool = False,
+        **fields: Unpack[MemoryFields],
     ) -> Added:
-        """Like `add`, and says what came of it."""
+        """Store a memory as `add` does, and return the outcome too, with a similar memory if there is one."""
         change, *old = self._add(content, supersedes, keep_secrets, fields)
         similar = self._similar(change.after) if change.before is None else None
         return Added(change.after, change.outcome, old[0].after if old else None, similar)
@@ -67,7 +82,7 @@ class Memories:
         user: str | None = None,
         project: str | None = None,
     ) -> Memory:
-        """The memory that an id or URI means. The id of a recall that showed it records a use."""
+        """Return the memory that an id or URI means. The id of a recall that showed it records a use."""
         db, scope = self._workspace.db, {"agent": agent, "user": user, "project": project}
         try:
             memory = self._resolve(name, scope)
@@ -82,18 +97,19 @@ class Memories:
         return memory
 
     def list(self, *, limit: int = 0, **where: Unpack[Where]) -> builtins.list[Memory]:
-        """Newest first, of every scope and status unless filtered. A limit of 0 means all."""
+        """Return memories newest first, of every scope and status unless filtered. A limit of 0 means all."""
         return list(memories.matching(self._workspace.db, filter_of(self._workspace, where), limit=limit))
 
     def count(self, **where: Unpack[Where]) -> int:
+        """Return how many memories pass the filters."""
         return memories.count(self._workspace.db, filter_of(self._workspace, where))
 
     def search(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> builtins.list[Memory]:
-        """Best first, by words and meaning. Archived memories are found, and suppressed ones never."""
+        """Return the best matches by words and meaning, archived ones included and suppressed ones never."""
         return [match.memory for match in self.matches(query, limit=limit, **where)]
 
     def matches(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> "builtins.list[Match]":
-        """Like `search`, with each memory's score."""
+        """Return what `search` does, with each memory's score."""
         from memora_cli.recall.search import search
 
         filter = filter_of(self._workspace, where)
@@ -106,20 +122,21 @@ class Memories:
         self,
         name: str,
         *,
+        content: str | None = None,
         add_terms: Sequence[str] = (),
         remove_terms: Sequence[str] = (),
         add_tags: Sequence[str] = (),
         remove_tags: Sequence[str] = (),
-        add_examples: Sequence[str | Example | Mapping[str, str]] = (),
-        remove_examples: Sequence[str | Example | Mapping[str, str]] = (),
+        add_examples: Examples = (),
+        remove_examples: Examples = (),
         add_paths: Sequence[str] = (),
         remove_paths: Sequence[str] = (),
         add_commands: Sequence[str] = (),
         remove_commands: Sequence[str] = (),
         keep_secrets: bool = False,
-        **fields: Any,
+        **fields: Unpack[MemoryFields],
     ) -> Memory:
-        """Replace the given fields, as a new version. None or an empty value clears one."""
+        """Replace the given fields, as a new version, and return it. None or an empty value clears one."""
         edits = {
             "terms": (add_terms, remove_terms),
             "tags": (add_tags, remove_tags),
@@ -128,15 +145,17 @@ class Memories:
             "commands": (add_commands, remove_commands),
         }
         added, removed = ({field: pair[side] for field, pair in edits.items()} for side in (0, 1))
+        changes = fields if content is None else {"content": content, **fields}
         return editing.update(
-            self._workspace, self._resolve(name), fields, added, removed, keep_secrets=keep_secrets
+            self._workspace, self._resolve(name), changes, added, removed, keep_secrets=keep_secrets
         )
 
     def set_status(self, name: str, status: Status | str) -> Memory:
+        """Archive, suppress or activate a memory. Short for `update(name, status=status)`."""
         return self.update(name, status=status)
 
     def history(self, name: str) -> builtins.list[Version]:
-        """Oldest first. The last version is the present one."""
+        """Return a memory's versions, oldest first. The last is the present one."""
         return versions.history(self._workspace.db, self._resolve(name).id)
 
     def rollback(self, name: str, version: int | None = None) -> Memory:
@@ -179,7 +198,7 @@ class Memories:
         )
 
     def _add(
-        self, content: str, supersedes: str | None, keep_secrets: bool, fields: dict[str, Any]
+        self, content: str, supersedes: str | None, keep_secrets: bool, fields: Mapping[str, Any]
     ) -> builtins.list[writer.Change]:
         scope = {part: fields.get(part) for part in ("agent", "user", "project")}
         old = self._resolve(supersedes, scope) if supersedes else None

@@ -1,4 +1,4 @@
-"""The filters that listing, searching and exporting share."""
+"""The filters that listing, searching, exporting and deleting share."""
 
 from collections.abc import Sequence
 from datetime import timedelta
@@ -14,6 +14,8 @@ _MOST_DAYS = 100_000
 
 
 class Where(TypedDict, total=False):
+    """The filters of listing, searching, exporting and deleting."""
+
     types: Sequence[str]
     statuses: Sequence[str]
     agent: str | None

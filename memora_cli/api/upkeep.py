@@ -8,19 +8,21 @@ from memora_cli.write import indexing
 
 
 class Upkeep:
+    """Check the store, rebuild its indexes, and manage the models."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
     def status(self, *, check: bool = False) -> Health:
-        """What is there, and what to do about anything wrong. `check` reads the whole store."""
+        """Return what is there, and what to do about anything wrong. `check` reads the whole store."""
         return examine(self._workspace, check=check)
 
     def reindex(self) -> int:
-        """Derive views, vectors, words and graph again. Returns the number of memories."""
+        """Derive views, vectors, words and graph again, and return the number of memories."""
         return indexing.reindex(self._workspace)
 
     def fill_vectors(self) -> int:
-        """Embed only the views that lack a vector. Returns their number."""
+        """Embed only the views that lack a vector, and return their number."""
         return indexing.fill_vectors(self._workspace)
 
     def pull_model(self, *, reranker: bool = False) -> ModelInfo:
@@ -31,8 +33,9 @@ class Upkeep:
         return pulled
 
     def list_models(self) -> list[ModelInfo]:
+        """Return the models that are configured or downloaded."""
         return self._workspace.models.installed()
 
     def unload_models(self) -> bool:
-        """Stop the worker. Returns whether one was running."""
+        """Stop the worker, and return whether one was running."""
         return self._workspace.models.unload()

@@ -29,6 +29,11 @@ Types = Annotated[
         metavar="TYPE",
     ),
 ]
+ActionFile = Annotated[str | None, Option("--file", help="Recall for an edit of this file.", metavar="PATH")]
+ActionCommand = Annotated[
+    str | None, Option("--command", help="Recall for this shell command.", metavar="TEXT")
+]
+ActionError = Annotated[str | None, Option("--error", help="Recall for this error output.", metavar="TEXT")]
 AsOf = Annotated[str | None, Option("--as-of", help="Set the clock to this time.", metavar="DATE")]
 Session = Annotated[
     str | None, Option("--session", help="The caller's session, for its recent turns.", metavar="ID")
@@ -47,7 +52,7 @@ Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
 
 
 def chosen_project(project: str | None, here: bool) -> str | None:
-    """What --project or --here names."""
+    """Return the project that --project or --here names."""
     if not here:
         return project
     if project:
@@ -119,7 +124,7 @@ _FILTERS = ("types", "statuses", "agent", "user", "project", "conversation", "do
 
 
 def given(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The fields among a command's parameters, which are named after them."""
+    """Return the fields among a command's parameters, which are named after them."""
     fields = _set(parameters, FIELDS)
     if expiry := fields.get("expires_at"):
         from memora_cli.text.dates import parse_expiry
@@ -129,7 +134,7 @@ def given(parameters: dict[str, Any]) -> dict[str, Any]:
 
 
 def filters(parameters: dict[str, Any]) -> dict[str, Any]:
-    """The filters among a command's parameters, which are named after them."""
+    """Return the filters among a command's parameters, which are named after them."""
     return _set(parameters, _FILTERS)
 
 
@@ -161,7 +166,7 @@ OwnTools = Annotated[
 
 
 def turn_of(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    """A command's parameters as the API takes them."""
+    """Return a command's parameters as the API takes them."""
     given = {name: value for name, value in parameters.items() if value is not None}
     if "prompt" in given:
         given["prompt"] = text_or_stdin(given["prompt"])

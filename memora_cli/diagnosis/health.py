@@ -7,7 +7,7 @@ from memora_cli.errors import ModelError, StoreError
 from memora_cli.memory import Status
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
-from memora_cli.settings.project import project_of
+from memora_cli.settings.project import checkout_of
 from memora_cli.store import memories, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
@@ -18,6 +18,8 @@ from memora_cli.workspace import Workspace
 
 @dataclass(kw_only=True)
 class Health:
+    """The state of an installation, as `memora status` reports it."""
+
     version: str = __version__
     home: Path
     db: Path
@@ -45,11 +47,12 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
     settings = workspace.loaded.settings
     models = Models(settings, workspace.paths.cache, waits=False)
     tier = tiers.nearest(settings)
+    checkout = checkout_of(workspace.folder)
     health = Health(
         **workspace.paths._asdict(),
-        project=settings.scope.project or project_of(workspace.folder),
+        project=settings.scope.project or (checkout and (checkout.origin or checkout.name)),
         tier=f"near {tier}" if tiers.differences(settings, tier) else str(tier),
-        llm=settings.llm.model if settings.llm.base_url and settings.llm.model else None,
+        llm=settings.llm.name,
         models=[model for model in models.installed() if model.configured],
         worker=models.worker_status(),
         problems=[*workspace.loaded.problems],
@@ -74,6 +77,7 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
 
 def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
     db, embedding = workspace.db, workspace.loaded.settings.embedding
+    health.project = workspace.loaded.settings.scope.project or workspace.project_of(workspace.folder)
     if check:
         health.faults = faults(db)
         health.problems += health.faults

@@ -9,6 +9,8 @@ StrPath = str | os.PathLike[str]
 
 
 class Paths(NamedTuple):
+    """Where memora keeps its files."""
+
     home: Path
     db: Path
     config: Path

@@ -64,6 +64,7 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
         if key in quoting or _was_asked_for(trace["candidates"], ids):
             db.run("UPDATE recalls SET prompt = NULL WHERE key = ?", (key,))
             trace["reading"] = {"intent": trace["reading"]["intent"]}
+            trace["action"] = trace.get("action") and {"kind": trace["action"]["kind"]}
             trace["candidates"] = list(map(_without_cues, trace["candidates"]))
         trace["candidates"] = [_without_cues(one) if one["id"] in ids else one for one in trace["candidates"]]
         uris = {one["uri"]: f"deleted://{one['id']}" for one in trace["candidates"] if one["id"] in ids}
@@ -85,7 +86,7 @@ def _passages(memory: Memory) -> list[str]:
 
 
 def _was_asked_for(candidates: Sequence[Mapping[str, Any]], ids: set[str]) -> bool:
-    """The prompt brought up a deleted memory, or has a word that only deleted ones matched."""
+    """Tell whether the prompt brought up a deleted memory, or has a word that only deleted ones matched."""
     elsewhere = {cue for one in candidates if one["id"] not in ids for cue in one["cues"]}
     deleted = (one for one in candidates if one["id"] in ids)
     return any(one["status"] != "withheld" or not elsewhere.issuperset(one["cues"]) for one in deleted)
@@ -97,7 +98,7 @@ def _without_cues(candidate: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _renamed(value: Any, uris: Mapping[str, str]) -> Any:
-    """A neighbour's cue or reason may name the memory too."""
+    """Replace URIs throughout a trace, since a neighbour's cue or reason may name the memory too."""
     if isinstance(value, dict):
         return {name: _renamed(item, uris) for name, item in value.items()}
     if isinstance(value, list):

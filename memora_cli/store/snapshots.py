@@ -21,6 +21,8 @@ _NAME = r"-(\d{8}T\d{6}Z)(?:-(\d+))?(?:-before-([a-z]+))?\.db"
 
 
 class Backup(NamedTuple):
+    """A dated backup."""
+
     path: Path
     at: datetime
     size_bytes: int
@@ -39,14 +41,14 @@ def folder_of(store: Path) -> Path:
 
 
 def dated(store: Path, folder: Path, before: str | None = None) -> Path:
-    """A free name for a backup made now."""
+    """Return a free name for a backup made now."""
     start, end = f"{store.stem}-{utc_now():%Y%m%dT%H%M%SZ}", f"-before-{before}.db" if before else ".db"
     names = (folder / f"{start}{f'-{number}' * (number > 1)}{end}" for number in count(1))
     return next(name for name in names if not name.exists())
 
 
 def listed(store: Path, folder: Path) -> list[Backup]:
-    """A store's dated backups in a folder, newest first."""
+    """Return a store's dated backups in a folder, newest first."""
     found = []
     for path in folder.glob("*.db"):
         if named := re.fullmatch(re.escape(store.stem) + _NAME, path.name):
@@ -101,7 +103,7 @@ def restore(path: Path, store: Path, settings: str | None) -> Path | None:
 
 
 def _overwrite(path: Path, store: Path, keep: Callable[[], None]) -> None:
-    """One transaction on the live file, which other processes see as any other write."""
+    """Restore in one transaction on the live file, which other processes see as any other write."""
     with closing(connect(path)) as source, closing(connect(store)) as live:
         version_of(live, store)
         with live.backup("main", source, "main") as copying:
@@ -112,7 +114,7 @@ def _overwrite(path: Path, store: Path, keep: Callable[[], None]) -> None:
 
 
 def _swap(path: Path, store: Path, safety: Path | None) -> None:
-    """For a store that SQLite won't write to."""
+    """Restore by replacing the file, for a store too damaged for SQLite to write to."""
     if safety:
         _copy_bytes(store, safety)
     with draft_of(store) as draft:

@@ -16,6 +16,8 @@ _KEY = "(SELECT key FROM memories WHERE id = ?1)"
 
 
 class Version(NamedTuple):
+    """One state of a memory, with when and how it came about."""
+
     number: int
     at: datetime
     channel: str
@@ -42,7 +44,7 @@ def append(db: Database, memory: Memory, *, channel: str, action: str) -> int:
 
 
 def history(db: Database, memory_id: str) -> list[Version]:
-    """Oldest first. The last is the present state."""
+    """Return the versions, oldest first. The last is the present state."""
     sql = f"SELECT number, at, channel, action, record FROM versions WHERE memory = {_KEY} ORDER BY number"
     return [
         Version(number, datetime.fromisoformat(at), channel, action, Memory.from_json(json.loads(record)))
@@ -57,7 +59,7 @@ def last_action(db: Database, memory_id: str) -> str | None:
 
 
 def revisions(db: Database, memory_id: str) -> list[str]:
-    """Every state that the memory is known to have had, here or elsewhere, sorted."""
+    """Return every state that the memory is known to have had, here or elsewhere, sorted."""
     sql = f"SELECT revision FROM revisions WHERE memory = {_KEY} ORDER BY revision"
     return [name for (name,) in db.rows(sql, (memory_id,))]
 

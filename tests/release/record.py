@@ -18,17 +18,15 @@ sys.path.insert(0, str(HERE.parent))
 
 from conftest import MODEL_CACHE, CommandLine  # noqa: E402
 from llm_server import LlmServer  # noqa: E402
+from release import surface, tour  # noqa: E402
 
 import memora_cli  # noqa: E402
 from memora_cli.store import evolution  # noqa: E402
-from release import surface, tour  # noqa: E402
 
 
 def record(target):
     cli = CommandLine()
-    tour.prepare(cli)
-    printed = tour.run(cli, tour.FILL)
-    cli("hook", "prompt", stdin=json.dumps({"prompt": tour.QUESTION, "session_id": "second", "cwd": "."}))
+    printed = tour.fill(cli)
     with memora_cli.Memora() as memora:
         db = memora.workspace.db
         evolution.put_reading(db, memora.get("db://new"), "dba", "Plan the backups.")
@@ -81,7 +79,9 @@ if __name__ == "__main__":
     folder = HERE / ".".join(memora_cli.__version__.split(".")[:2])
     folder.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(HOME=f"{scratch}/user", MEMORA_HOME=f"{scratch}/home", MEMORA_CACHE=str(MODEL_CACHE))
+        os.environ.update(
+            HOME=f"{scratch}/user", MEMORA_HOME=f"{scratch}/home", MEMORA_CACHE=str(MODEL_CACHE)
+        )
         os.environ.update(MEMORA_WORKER__ENABLED="false")
         Path(scratch, "shop").mkdir()
         os.chdir(Path(scratch, "shop"))

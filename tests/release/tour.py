@@ -120,6 +120,14 @@ def prepare(cli):
     Path("framework.toml").write_text(cli("context", "framework", "show").out, "utf-8")
 
 
+def fill(cli):
+    """Put something in each table, and return what the steps printed."""
+    prepare(cli)
+    printed = run(cli, FILL)
+    cli("hook", "prompt", stdin=json.dumps({"prompt": QUESTION, "session_id": "second", "cwd": "."}))
+    return printed
+
+
 def run(cli, steps, llm_url=""):
     """Return what each step printed, by the step."""
     printed = {}
