@@ -15,7 +15,7 @@ _SUFFIX = ".memora-part"
 _ABANDONED_AFTER_S = 3600
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 """ASCII is among them because the library settles for likely UTF-8 only after it has tried both."""
-_SAMPLE_BYTES = 1 << 22
+_SAMPLE_BYTES = 1 << 20
 _NOT_TEXT = {
     b"SQLite format 3\0": "is a database. `memora restore` reads a backup",
     b"PK\3\4": "is a workbook or an archive. Save it as CSV, or unpack it",

@@ -84,7 +84,6 @@ def test_the_format_is_recognised_from_the_text(cli, text):
         ("a.jsonl", b'<<<<<<< HEAD\n{"content": "A"}\n', "line 1: git left a conflict"),
         ("a.jsonl", bytes(range(256)) + b"\x81", "a.jsonl is not UTF-8 text"),
         ("a.csv", b"PK\3\4", "Save it as CSV"),
-        ("a.md", b"---\ntags: [a\n---\nText", "front matter is not valid YAML"),
     ],
 )
 def test_what_is_ambiguous_or_broken_is_named(cli, name, data, cause):

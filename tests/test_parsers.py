@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from memora_cli import InputError, Memory
 from memora_cli.fields import clean_fields
 from memora_cli.files import as_text, open_text
-from memora_cli.formats import registry
+from memora_cli.formats import exporting, reading
 from memora_cli.formats.form import changes_in, form_of
 from memora_cli.formats.records import Format
 from memora_cli.memory import FIELDS
@@ -46,14 +46,14 @@ MEMORIES = st.fixed_dictionaries(
 
 def read(data, kind=None, encoding=None):
     with open_text(io.BytesIO(data), "file", lambda notice: None, encoding) as text:
-        return list(registry.read(text, registry.format_of(text, kind), "file"))
+        return list(reading.read(text, reading.format_of(text, kind), "file", lambda what: None).records)
 
 
 @pytest.mark.parametrize("kind", Format)
 @given(memories=st.lists(MEMORIES, min_size=1, max_size=2))
 def test_what_is_written_is_read_back(kind, memories):
     out = io.StringIO(newline="")
-    registry.write([memory.to_json() | {"revisions": ["a"]} for memory in memories], kind, out)
+    exporting.write([memory.to_json() | {"revisions": ["a"]} for memory in memories], kind, out)
     records = read(out.getvalue().encode(), kind, "utf-8")
     assert [
         Memory(**clean_fields({name: one.fields[name] for name in FIELDS})) for one in records
@@ -78,7 +78,7 @@ def test_any_bytes_give_records_or_an_explanation(kind, start, data):
         for record in read(start + data, kind):
             assert record.line >= 1
             assert not (record.problem and record.fields)
-            clean_fields(record.fields)
+            clean_fields({name: value for name, value in record.fields.items() if name != "links"})
 
 
 @given(st.lists(st.sampled_from(["# {}", "## {}", "{}", "- {}", "```\n# {}\n```", "{} " * 300]), max_size=12))

@@ -1,18 +1,19 @@
 """Writing memories out, with all that an import needs to give them back."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
 from memora_cli.errors import Conflict, InputError
 from memora_cli.files import writing
-from memora_cli.formats import registry
+from memora_cli.formats import markdown_export, tables
 from memora_cli.formats.records import LINKS, REVISIONS, Format
 from memora_cli.store import graph, memories, versions
 from memora_cli.store.connection import is_part_of
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
+from memora_cli.text.safe import dump_json
 
 _HEAD_BYTES = 16_000_000
 """Enough for the longest first record."""
@@ -21,7 +22,7 @@ _HEAD_BYTES = 16_000_000
 def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str]) -> int:
     """Returns the number of memories."""
     with db.read():
-        registry.write(_records(db, filter), kind, out)
+        write(_records(db, filter), kind, out)
         return memories.count(db, filter)
 
 
@@ -40,6 +41,20 @@ def to_file(db: Database, filter: Filter, kind: Format, path: Path, *, force: bo
     encoding = "utf-8-sig" if kind in (Format.CSV, Format.TSV) else "utf-8"
     with writing(path, encoding) as out:
         return to_stream(db, filter, kind, out)
+
+
+def write(records: Iterable[Mapping[str, Any]], kind: Format, out: IO[str]) -> None:
+    """Write records to a stream in one of the formats."""
+    if kind is Format.JSONL:
+        out.writelines(dump_json(record) + "\n" for record in records)
+    elif kind is Format.JSON:
+        out.write("[")
+        out.writelines(f"{',' * bool(index)}\n{dump_json(record)}" for index, record in enumerate(records))
+        out.write("\n]\n")
+    elif kind is Format.MARKDOWN:
+        markdown_export.write_markdown(records, out)
+    else:
+        tables.write_table(records, out, "\t" if kind is Format.TSV else ",")
 
 
 def _records(db: Database, filter: Filter) -> Iterator[dict[str, Any]]:

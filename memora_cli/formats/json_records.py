@@ -7,7 +7,7 @@ from itertools import accumulate, count
 from typing import IO
 
 from memora_cli.fields import quoted
-from memora_cli.formats.records import FENCE, Record, by_field
+from memora_cli.formats.records import FENCE, Record
 from memora_cli.memory import MAX_TEXT_BYTES
 
 MAX_DEPTH = 64
@@ -67,7 +67,7 @@ def _line(number: int, line: str) -> Record:
 
 def _record(line: int, value: object) -> Record:
     if isinstance(value, dict):
-        return Record(line, by_field(value))
+        return Record(line, value)
     return Record(line, problem=f'a memory is an object like {{"content": "…"}}, not {quoted(value)}.')
 
 

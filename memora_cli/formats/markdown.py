@@ -1,17 +1,17 @@
-"""Markdown that people wrote: a rules file gives a memory a topic, a decision record gives one."""
+"""Markdown that people wrote: a rules file gives a memory for each topic, a decision record gives one."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from memora_cli.errors import InputError
-from memora_cli.fields import clean_fields
-from memora_cli.formats.records import Record, by_field
+from memora_cli.fields import clean_fields, quoted
+from memora_cli.formats import decisions, front_matter
+from memora_cli.formats.records import LINKS, Record, by_field, split_list, with_lists
 from memora_cli.formats.sections import MarkdownSection, sections, topics
-from memora_cli.memory import FIELDS, MemoryType, Status
-from memora_cli.text.dates import parse_time
+from memora_cli.memory import FIELDS, MemoryType, Notify, Scope, Status
+from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact
 from memora_cli.text.uris import slug
 
@@ -19,118 +19,158 @@ PART = "#"
 """Stands between a section's URI and the number of its second or later part."""
 
 _SLUG_COLUMNS = 40
-_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n((?:#.*\n)*[\w\"'-]+ ?:.*\n(?:.*\n)*?)(?:---|\.\.\.)[ \t]*$", re.M)
-_DECISION = r"(?:the )?decision(?: outcome)?|决策|决定|決策|決定"
-_AROUND_DECISION = r"context.*|status|consequences|背景|上下文|状态|狀態|后果|後果"
-_RETIRED = r"\b(?:superseded|deprecated|rejected|obsolete)\b|弃用|棄用|废弃|已取代|被.*取代|已拒绝"
+_HEADING_CHARS = 1000
+_FIELD_CHARS = 10_000
+"""Front matter goes to every memory of its file, so one long value would be stored many times."""
+_MOST_GLOBS = 200
+_UNSET = ("", "null", "~", [], None)
+_GLOB_KEYS = ("paths", "globs", "glob", "applyto", "filematchpattern")
+_ALWAYS = {("alwaysapply", "true"), ("alwaysapply", "yes"), ("trigger", "always_on"), ("inclusion", "always")}
+_WINDSURF_TRIGGERS = ("always_on", "glob", "manual", "model_decision")
+_IMPORT = r"(?<![^\s(（：，*])@((?:\\ |[^\s`'\"()（）<>*,;，。；])+)"
+_IMPORT_LINE = re.compile(r"(?im)^(?:[-*] )?@(?:\S|\\ )*(?:\.(?:mdc?|markdown|txt)|readme)[ \t]*$\n?")
 
 
-def read_markdown(text: str, name: str) -> Iterator[Record]:
-    """`name` stands for the file in its memories' URIs."""
-    given: dict[str, Any] = {}
-    if front := _FRONT_MATTER.match(text):
-        try:
-            given = _front_matter(front[1])
-        except InputError as error:
-            yield Record(1, problem=str(error))
-            return
-        text = "\n" * front[0].count("\n") + text[front.end() :]
-    found = list(sections(text))
+def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
+    """Yield a file's memories. `name` stands for it in their URIs, and `left_out` is told what is unused."""
+    keys, body, prose = front_matter.split(text)
+    keys = by_field({key.lower(): value for key, value in keys.items() if value not in _UNSET})
+    given = _fields(keys, left_out)
+    if isinstance(keys.get("content"), str):
+        body = f"{body}\n\n{keys['content']}" if body.strip() else keys["content"]
+    elif not body.strip():
+        body = str(keys.get("description") or prose or given.get("title", ""))
+    found = list(sections(body))
     if not any(section.text or section.path for section in found):
         return
-    if _is_decision(found) or str(given.get("type")).upper() == MemoryType.DECISION:
-        yield Record(1, _whole(text, found, f"decision://{name}") | _decision(text, found) | given)
+    if given.get("type") == MemoryType.DECISION or decisions.is_record(found, name, keys.get("status")):
+        decision: dict[str, Any] = {"type": MemoryType.DECISION}
+        if date := decisions.date_of(found):
+            decision["event_at"] = date
+        if decisions.is_retired(found):
+            decision["status"] = Status.ARCHIVED
+        yield Record(1, _whole(body, found, f"decision://{name}") | decision | given)
     elif "uri" in given:
-        yield Record(1, _whole(text, found, given["uri"]) | given)
+        yield Record(1, _whole(body, found, given["uri"]) | given)
     else:
-        yield from _by_topic(found, f"note://{name}", given)
+        yield from _by_topic(found, name, given, left_out)
 
 
-def _front_matter(source: str) -> dict[str, Any]:
-    """The keys that are fields. Other tools put theirs here too, and their own words for type and status."""
-    import yaml
+def imports_in(text: str) -> list[str]:
+    """Return the paths that a text names as `@path` outside code. Some may be people or packages."""
+    if "@" not in text:
+        return []
+    paths = []
+    for section in sections(front_matter.split(text).body):
+        for block in section.blocks:
+            prose = re.sub(r"(?s)(```|~~~).*?(?:\1|$)|`[^`\n]*`", " ", block)
+            paths += re.findall(_IMPORT, prose)
+    return list(dict.fromkeys(path.partition("#")[0].rstrip(".:!?").replace("\\ ", " ") for path in paths))
 
-    try:
-        # Cursor writes its globs unquoted, which isn't YAML. BaseLoader keeps `no` and `1.10` as typed.
-        loaded = by_field(yaml.load(re.sub(r"(?m)^globs:.*\*.*", "", source), yaml.BaseLoader) or {})
-    except (yaml.YAMLError, RecursionError, AttributeError) as error:
-        cause = getattr(error, "problem", None) or "it is not a list of keys and values"
-        raise InputError(
-            f"the front matter is not valid YAML: {cause}. Put quotes around the value."
-        ) from None
-    given = {
-        name: value for name, value in loaded.items() if name in FIELDS and value not in ("", "null", "~")
-    }
-    if description := loaded.get("description"):
-        given.setdefault("trigger", description)
-    if isinstance(status := given.get("status"), str) and re.search(_RETIRED, status.lower()):
+
+def _fields(keys: Mapping[str, Any], left_out: Notify) -> dict[str, Any]:
+    """Return the fields that front matter gives. It is other tools' too, so no value stops the file."""
+    given = {name: value for name, value in keys.items() if name in FIELDS and name not in ("id", "content")}
+    is_own = bool(re.fullmatch(r"(?!https?:|file:)[^\s:/]+://\S+", str(given.get("uri"))))
+    if given.pop("guard", "false") not in ("false", False):
+        left_out("guard, which no front matter can set. `memora update URI --guard` does.")
+    for name in () if is_own else (*Scope._fields, "conversation"):
+        if given.pop(name, None):
+            left_out(f'the key "{name}", which counts only in a file with a memora uri.')
+    if given.get("trigger") in _WINDSURF_TRIGGERS:
+        del given["trigger"]
+    given = _in_our_words(keys) | given
+    if globs := [glob for key in _GLOB_KEYS for glob in _globs(keys.get(key))]:
+        given["paths"] = globs
+    if decisions.says_retired([str(given.get("status"))]) or keys.keys() & {"superseded_by", "superseded-by"}:
         given["status"] = Status.ARCHIVED
-    for name in given.keys() & {"type", "status"}:
+    if given.get("type") == "feedback":  # what Claude Code calls a user's correction
+        given["type"] = MemoryType.PREFERENCE
+    fields = {LINKS: keys[LINKS]} if is_own and LINKS in keys else {}
+    for name, value in given.items():
         try:
-            clean_fields({name: given[name]})
-        except InputError:
-            del given[name]
-    return {name: value for name, value in given.items() if name not in ("id", "content")}
+            if not is_own and len(str(value)) > _FIELD_CHARS:
+                raise InputError(f"{name} is longer than {_FIELD_CHARS:,} characters.")
+            fields |= clean_fields(with_lists({name: value}))
+        except InputError as error:
+            if name not in ("type", "status"):  # every tool has its own words for these
+                left_out(f'the key "{name}": {error}')
+    return fields
 
 
-def _heading(section: MarkdownSection) -> str:
-    return section.path[-1].strip("*:： ").lower() if section.path else ""
+def _in_our_words(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields that agents' own keys stand for."""
+    nested = keys["metadata"] if isinstance(keys.get("metadata"), dict) else {}
+    fields = {"title": keys.get("name"), "trigger": keys.get("description"), "type": nested.get("type")}
+    is_always = any(str(keys.get(key)).lower() == word for key, word in _ALWAYS)
+    return {name: value for name, value in fields.items() if value} | ({"priority": 0} if is_always else {})
 
 
-def _is_decision(found: Sequence[MarkdownSection]) -> bool:
-    decisions = sum(bool(re.fullmatch(_DECISION, _heading(section))) for section in found)
-    return decisions == 1 and any(re.fullmatch(_AROUND_DECISION, _heading(section)) for section in found)
+def _globs(value: object) -> Iterator[str]:
+    """Yield gitignore-style globs from a list or a text, with each `{a,b}` spelled out."""
+    for item in value if isinstance(value, list) else [value]:
+        if not isinstance(item, str):
+            continue
+        # An unquoted `[*.ts, *.js]` is not YAML, so it arrives as text.
+        text = item[1:-1] if item.startswith("[") and item.endswith("]") else item
+        waiting = [str(glob).strip("'\" ") for glob in reversed(split_list("paths", text[:_FIELD_CHARS]))]
+        for _ in range(_MOST_GLOBS):
+            if not waiting:
+                break
+            glob = waiting.pop()
+            if braces := re.search(r"\{([^{}]*,[^{}]*)\}", glob):
+                before, after = glob[: braces.start()], glob[braces.end() :]
+                waiting += [before + choice.strip() + after for choice in reversed(braces[1].split(","))]
+            elif glob:
+                yield glob
+        yield from waiting
 
 
 def _whole(text: str, found: Sequence[MarkdownSection], uri: str) -> dict[str, Any]:
-    title = next((section.path[0] for section in found if section.path), None)
+    title = next((one_line(section.path[0]) for section in found if section.path), None)
     content = "\n".join(line.rstrip() for line in text.split("\n"))
     return {"uri": uri, "title": title, "content": content}
 
 
-def _decision(text: str, found: Sequence[MarkdownSection]) -> dict[str, Any]:
-    fields: dict[str, Any] = {"type": MemoryType.DECISION}
-    preamble = "\n".join(section.text for section in found[:2])
-    if dated := re.search(r"(?im)^\W*(?:date|日期)\W*[:：][\s*]*(.+)", preamble):
-        with suppress(InputError):  # a template's placeholder, which the content still shows
-            fields["event_at"] = parse_time(dated[1])
-    stated = re.findall(r"(?im)^\W*(?:status|状态)\W*[:：](.+)", preamble)
-    stated += [section.text for section in found if _heading(section) in ("status", "状态", "狀態")]
-    # A status section is a log, so its last line holds. A line with many slashes lists the choices.
-    lines = [line for line in "\n".join(stated).lower().split("\n") if line.strip()]
-    states = [
-        line
-        for line in lines
-        if not re.search(r"[^\W\d] ?[/|] ?[^\W\d]+ ?[/|] ?[^\W\d]", line.split("](")[0])
-    ]
-    if states and re.search(_RETIRED, states[-1]):
-        fields["status"] = Status.ARCHIVED
-    return fields
-
-
-def _by_topic(found: Sequence[MarkdownSection], root: str, given: dict[str, Any]) -> Iterator[Record]:
+def _by_topic(
+    found: Sequence[MarkdownSection], name: str, given: Mapping[str, Any], left_out: Notify
+) -> Iterator[Record]:
     # A heading that stands over the whole file says nothing that the file's name doesn't.
     skipped = int(len({section.path[0] for section in found if section.path}) == 1)
+    filled = {section.path for section in found if section.text}
     seen: set[tuple[tuple[str, ...], str]] = set()
     uses: Counter[str] = Counter()
     for section, following in zip(found, [*found[1:], None], strict=True):
-        parts = topics(section) or _bare_heading(section, following)
+        parts = topics(section)
+        is_parent = following and following.path[: len(section.path)] == section.path
+        if section.path and not is_parent and section.path not in filled:
+            parts = _heading_as_rule(section.path[-1], left_out)
         if not parts or (section.path, section.text) in seen:
             continue
         seen.add((section.path, section.text))
-        names = (slug(redact(heading).text, _SLUG_COLUMNS) or "_" for heading in section.path[skipped:])
-        uri = "/".join([root, *names])
+        headings = [one_line(heading[:_HEADING_CHARS]) for heading in section.path]
+        names = (slug(redact(heading).text, _SLUG_COLUMNS) or "_" for heading in headings[skipped:])
+        uri = "/".join([f"note://{name}", *names])
         uses[uri] += 1
         uri += f"~{uses[uri]}" if uses[uri] > 1 else ""
-        title = " > ".join(dict.fromkeys(filter(None, [str(given.get("title", "")), *section.path])))
+        own: dict[str, Any] = {"title": _title(given.get("title") or "", headings)}
+        if decisions.is_retired_entry(section, name):
+            own["status"] = Status.ARCHIVED
         for number, part in enumerate(parts, 1):
-            own = {"uri": uri + (f"{PART}{number}" if number > 1 else ""), "title": title, "content": part}
-            yield Record(section.line, given | own)
+            # An imported file is read by itself, and the line that names it tells an agent nothing.
+            if content := part if "```" in part else _IMPORT_LINE.sub("", part).strip():
+                address = uri + (f"{PART}{number}" if number > 1 else "")
+                yield Record(section.line, {**given, **own, "uri": address, "content": content})
 
 
-def _bare_heading(section: MarkdownSection, following: MarkdownSection | None) -> list[str]:
-    """A heading with nothing under it is a rule in itself if it is as long as a sentence."""
-    is_parent = following and following.path[: len(section.path)] == section.path
-    return (
-        [section.path[-1]] if section.path and not is_parent and len(section.path[-1].encode()) > 20 else []
-    )
+def _title(above: str, headings: Sequence[str]) -> str:
+    is_repeated = headings and slug(above, _HEADING_CHARS) == slug(headings[0], _HEADING_CHARS)
+    return " > ".join(dict.fromkeys(filter(None, ["" if is_repeated else above, *headings])))
+
+
+def _heading_as_rule(heading: str, left_out: Notify) -> list[str]:
+    """A heading with nothing under it is a rule in itself, unless it is one word, such as `Notes`."""
+    if len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\W\d_]+", heading[:100])) > 1 or len(heading.encode()) > 20:
+        return [heading]
+    left_out(f"the heading {quoted(heading)}, which has nothing under it.")
+    return []

@@ -16,7 +16,7 @@ def read_prompts(path: str, notify: Notify) -> list[str]:
 
 
 def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each object that has a prompt, after where it stands. `-` is standard input."""
+    """Yield the place and object of each line with a prompt or an action. `-` is standard input."""
     name = "standard input" if path == "-" else path
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
@@ -29,6 +29,8 @@ def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[s
             record = json.loads(line)
         except (ValueError, RecursionError):
             record = None
+        if isinstance(record, dict) and record.keys() & {"file", "command", "error"}:
+            record.setdefault("prompt", "")
         if not isinstance(record, dict) or not isinstance(record.get("prompt"), str):
             raise InputError(f'{name} line {number}: each line must be JSON like {{"prompt": "…"}}.')
         yield f"{name} line {number}", record

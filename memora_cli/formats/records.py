@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
+from memora_cli.fields import quoted
+from memora_cli.memory import FIELDS, LIST_FIELDS, Notify, Scope
 
 REVISIONS = "revisions"
 """An export adds this key to a memory's fields: a digest of each state that it has had."""
@@ -37,7 +38,6 @@ _ALIASES = {
     "examples": "example 示例",
     "paths": "globs 路径",
     "commands": "命令",
-    LINKS: "link",
 }
 _NAMES = {name.replace("_", ""): name for name in (*FIELDS, REVISIONS, LINKS)} | {
     alias: name for name, aliases in _ALIASES.items() for alias in aliases.split()
@@ -47,6 +47,7 @@ _ITEM = {
     "facts": _SENTENCES,
     "examples": _SENTENCES,
     "commands": r"(?:[^;；,，、\n]|,(?! ))+",
+    LINKS: r"(?:[^;；,，\n]|,(?! ))+",
     "paths": r"(?:\{[^{}]*\}|[^;；,，、|\n])+",
 }
 """What one item of a list looks like in text, for the fields whose items may hold a comma."""
@@ -107,6 +108,20 @@ def with_lists(given: Mapping[str, Any]) -> dict[str, Any]:
     """Split each list that was typed as one text."""
     typed = (name for name in LIST_FIELDS if isinstance(given.get(name), str))
     return {**given, **{name: split_list(name, given[name]) for name in typed}}
+
+
+def links_in(value: object, left_out: Notify) -> Iterator[tuple[str, str]]:
+    """Yield the kind and URI of each link: `KIND URI`, a URI alone, or an object with `kind` and `uri`."""
+    items = split_list(LINKS, value) if isinstance(value, str) else value or []
+    for item in items if isinstance(items, list) else [items]:
+        written = str(item)
+        if isinstance(item, dict):
+            target = item.get("uri") or item.get("target") or item.get("to")
+            written = f"{item.get('kind') or item.get('type') or ''} {target}"
+        if link := re.fullmatch(r"(?:([\w-]+):?\s+)?((?!https?:)[^\s:/]+://\S+)", written.strip()):
+            yield link[1] or "related", link[2]
+        else:
+            left_out(f'the link {quoted(item)}. A link is a kind and a URI, like "related team://ci/cache".')
 
 
 def split_list(name: str, text: str) -> list[Any]:

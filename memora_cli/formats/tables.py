@@ -59,6 +59,15 @@ def find_header(lines: Sequence[str]) -> tuple[int, str] | None:
     return best
 
 
+def starts_a_table(lines: Sequence[str]) -> bool:
+    """Tell a table from prose in which a word such as `text` happens to stand between commas."""
+    if not (found := find_header(lines)):
+        return False
+    cells = list(filter(None, _cells(lines[found[0]][:2000], found[1])))
+    is_terse = all(len(cell.split()) <= 3 and not cell.endswith((".", "。")) for cell in cells)
+    return sum(map(bool, map(field_named, cells))) > 1 or (is_terse and (found[0] == 0 or len(cells) > 1))
+
+
 def write_table(records: Iterable[Mapping[str, Any]], out: IO[str], delimiter: str = ",") -> None:
     columns = (*FIELDS, REVISIONS, LINKS)
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")

@@ -1,15 +1,21 @@
 """The first half of an import: every record is read and checked, and nothing is written to the store."""
 
 import json
-import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields, unknown_field
-from memora_cli.files import open_text
-from memora_cli.formats import registry
-from memora_cli.formats.records import LINKS, REVISIONS, Format, Options, Record, split_list, with_lists
+from memora_cli.formats.records import (
+    LINKS,
+    REVISIONS,
+    Format,
+    Options,
+    Record,
+    links_in,
+    split_list,
+    with_lists,
+)
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
 from memora_cli.sources import finding, merging
 from memora_cli.sources.finding import Source
@@ -24,7 +30,7 @@ from memora_cli.write.writer import Fields
 
 _MADE_IF_EMPTY = ("id", "uri", "created_at", "updated_at")
 _ADDRESS = {"uri", *Scope._fields}
-_MOST_UNKNOWN = 10
+_MOST_LEFT_OUT = 20
 
 
 def identity(fields: Fields) -> str:
@@ -37,10 +43,15 @@ class Checker:
 
     def __init__(self, workspace: Workspace, staging: Staging, options: Options) -> None:
         self._workspace, self._staging, self._options = workspace, staging, options
+        self._left_out: set[str] = set()
         self._unknown: set[str] = set()
         self._secrets: set[str] = set()
         self._projects: set[str] = set()
         self.sources: list[Source] = []
+        self.prose: set[int] = set()
+        """The indexes of the sources that were read as prose."""
+        self.failed: set[int] = set()
+        """And of those that could not be read, or not to their end."""
         self.staged = 0
 
     def check(self, source: Source) -> Iterator[str]:
@@ -53,6 +64,7 @@ class Checker:
                 except InputError as error:
                     yield f"{source.label} line {record.line}: {error}"
         except InputError as error:
+            self.failed.add(len(self.sources) - 1)
             yield str(error)
 
     def report(self) -> None:
@@ -62,22 +74,23 @@ class Checker:
             self._workspace.notify(f"Scoped to the project {project}. --global imports for every project.")
 
     def _read(self, source: Source) -> Iterator[tuple[Record, Scope]]:
-        options = self._options
-        with finding.opened(source) as file:
-            size = file.tell()
-            with open_text(file, source.label, self._workspace.notify, options.encoding) as text:
-                kind = options.format or registry.format_of(text, finding.format_named(source.path))
-                name = source.origin.name if source.origin else None
-                for number, record in enumerate(registry.read(text, kind, name), 1):
-                    if number % 1000 == 0:
-                        self._workspace.progress(f"Checking {source.label}", file.tell(), size)
-                    scope = options.scope
-                    if kind is Format.MARKDOWN and source.project and "project" not in record.fields:
-                        self._projects.add(source.project)
-                        scope = scope._replace(project=source.project)
-                    yield record, scope
-        if kind is Format.MARKDOWN and source.origin:
+        with finding.contents_of(self._workspace, source, self._options, self._leave_out) as contents:
+            if contents.is_prose:
+                self.prose.add(len(self.sources) - 1)
+            for record in contents.records:
+                scope = self._options.scope
+                if contents.format is Format.MARKDOWN and source.project and "project" not in record.fields:
+                    self._projects.add(source.project)
+                    scope = scope._replace(project=source.project)
+                yield record, scope
+        if contents.format is Format.MARKDOWN and source.origin:
             self._follow_moves(source.origin)
+
+    def _leave_out(self, what: str) -> None:
+        """Name each thing once, in the first file that has it."""
+        if what not in self._left_out and len(self._left_out) < _MOST_LEFT_OUT:
+            self._left_out.add(what)
+            self._workspace.notify(f"Left out of {self.sources[-1].label}: {what}")
 
     def _stage(self, record: Record, scope: Scope) -> None:
         if record.problem:
@@ -97,7 +110,7 @@ class Checker:
             fields[name] != getattr(ours, name) for name in fields.keys() & _ADDRESS
         )
         revisions = _revisions(record.fields.get(REVISIONS))
-        for kind, uri in _links(record.fields.get(LINKS)) if revisions else ():
+        for kind, uri in links_in(record.fields.get(LINKS), self._leave_out):
             self._staging.link(key, kind, uri)
         self._staging.put(Staged(key, len(self.sources) - 1, record.line, plain(fields), revisions, moves))
         self.staged += 1
@@ -122,11 +135,10 @@ class Checker:
                     break
 
     def _fields(self, given: Mapping[str, Any], scope: Scope) -> Fields:
-        of_an_export = (REVISIONS, LINKS) if REVISIONS in given else ()
-        for name in given.keys() - {*FIELDS, *of_an_export} - self._unknown:
-            if len(self._unknown) < _MOST_UNKNOWN:
+        for name in given.keys() - {*FIELDS, REVISIONS, LINKS} - self._unknown:
+            if len(self._unknown) < _MOST_LEFT_OUT:
                 self._unknown.add(name)
-                self._workspace.notify(f"Left out of {self.sources[-1].label}: {unknown_field(name)}")
+                self._leave_out(unknown_field(name))
         known = with_lists({name: value for name, value in given.items() if name in FIELDS})
         if narrowed := {
             part: value for part, value in scope._asdict().items() if value and not known.get(part)
@@ -162,11 +174,3 @@ def _revisions(value: object) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str) and name.isalnum() for name in names):
         raise InputError("revisions must stay as `memora export` wrote it. Remove it, or export again.")
     return names
-
-
-def _links(value: object) -> list[tuple[str, str]]:
-    items = value if isinstance(value, list) else [value] if value else []
-    found = [re.fullmatch(r"([\w-]+) (\S+://\S+)", str(item)) for item in items]
-    if not all(found):
-        raise InputError('each of links must be a kind and a URI, like "related team://ci/cache".')
-    return [(link[1], link[2]) for link in found if link]

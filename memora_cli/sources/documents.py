@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import InputError, ModelError
+from memora_cli.formats import front_matter
 from memora_cli.formats.sections import TOPIC_CHARS, sections, topics
 from memora_cli.memory import Collection, Memory, MemoryType, Scope
 from memora_cli.store import documents, memories
@@ -18,7 +19,6 @@ from memora_cli.write import writer
 _SUMMARY_CHARS = 300
 _TITLE_CHARS = 120
 _LLM_READS_CHARS = 12_000
-_FRONT_MATTER = r"\A\s*---[ \t]*\n[\w-]+ ?:.*\n(?:.*\n)*?---[ \t]*\n"
 _SENTENCE = r"[。！？]|[\u4e00-\u9fff，]{10}|\D[.!?](?:\s|$)"
 _NOT_PROSE = ("```", "~~~", "|", "![", "[![", "<")
 _INSTRUCTIONS = f"""\
@@ -45,7 +45,7 @@ def split(text: str, *, markdown: bool) -> list[DocumentPart]:
         return [DocumentPart((), piece) for piece in chunks(text, TOPIC_CHARS)]
     found = [
         DocumentPart(section.path, piece)
-        for section in sections(re.sub(_FRONT_MATTER, "", text))
+        for section in sections(front_matter.split(text).body)
         for topic in topics(section)
         for piece in ([topic] if len(topic) <= 2 * TOPIC_CHARS else chunks(topic, TOPIC_CHARS))
     ]
