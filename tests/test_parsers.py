@@ -11,9 +11,9 @@ from memora_cli import InputError, Memory
 from memora_cli.fields import clean_fields
 from memora_cli.files import as_text, open_text
 from memora_cli.formats import exporting, reading
-from memora_cli.formats.form import changes_in, form_of
+from memora_cli.formats.memory_file import MEMORY_KEYS, changes_in, edited, form_of, parse, render
 from memora_cli.formats.records import Format
-from memora_cli.memory import FIELDS
+from memora_cli.memory import FIELDS, Example
 
 SYNTAX = [
     *"\"',;|\t\n =+-@[]{}:#<>\\\x1b\x85\u2028\ufeff中a1",
@@ -66,6 +66,29 @@ def test_an_unedited_form_changes_nothing(tmp_path_factory, memory):
     form = tmp_path_factory.getbasetemp() / "form.md"
     form.write_bytes(form_of(memory).encode())
     assert changes_in(form, memory) == {}
+
+
+def shared(memory):
+    fields = {key: getattr(memory, key) for key in ("content", *MEMORY_KEYS) if key != "supersedes"}
+    return fields | {"supersedes": (Example("n://old"), Example("n://rules", memory.content))}
+
+
+@given(memory=MEMORIES, other=MEMORIES)
+def test_a_shared_file_gives_its_fields_back_and_is_edited_as_it_would_be_written(memory, other):
+    text = render(shared(memory), MEMORY_KEYS)
+    assert parse(text, MEMORY_KEYS) == shared(memory)
+    assert edited(text, shared(other), MEMORY_KEYS) == render(shared(other), MEMORY_KEYS)
+
+
+def test_a_shared_file_written_by_hand_keeps_its_layout_and_sets_nothing_personal():
+    text = "---\n# ours\ntrigger: when: paying\npaths:\n- **/*.py\nguard: true\nuser: ann\n---\n先验签\n"
+    changed = edited(text.replace("\n", "\r\n"), {"terms": ["退款"]}, MEMORY_KEYS)
+    assert changed == text.replace("ann\n", "ann\n\nterms:\n- 退款\n").replace("\n", "\r\n")
+    fields = parse(changed, MEMORY_KEYS)
+    assert (fields["trigger"], fields["paths"], fields["content"]) == ("when: paying", ("**/*.py",), "先验签")
+    assert not fields.keys() & {"guard", "user"}
+    with pytest.raises(InputError, match="line 3"):
+        parse("---\ntitle: a\ntags: [a\n---\nText", MEMORY_KEYS)
 
 
 @pytest.mark.parametrize("kind", [*Format, None])

@@ -2,8 +2,9 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 import yaml
@@ -54,18 +55,40 @@ def split(text: str) -> FrontMatter:
 
 
 def split_own(text: str) -> FrontMatter:
-    """Read a file that memora wrote for editing: one block, in which every line must belong to a key."""
-    if not (block := _block(text, 0)):
-        raise InputError("the fields must stay between two lines of ---, above the text.")
-    source, _, end = block
-    if not isinstance(keys := _yaml(source), dict):
-        keys = {}
-        for key, lines in _entries(source):
-            if key in keys or (key is None and lines[0].strip()[:1] not in ("", "#")):
-                raise InputError(f"the fields are not valid YAML at {lines[0].strip()[:40]!r}.")
-            if key:
-                keys[key] = _value(key, lines)
+    """Read a file that memora wrote for editing. It has one block, and what is unclear there is an error."""
+    source, start, end = _own_block(text)
+    if isinstance(keys := _yaml(source), dict):
+        return FrontMatter(keys, text[end:])
+    keys, line = {}, text.count("\n", 0, start) + 1
+    for key, lines in _entries(source):
+        is_open = key and re.match(r"""[^:]*:\s*["'[{]""", lines[0]) and not _yaml("\n".join(lines))
+        if is_open or key in keys or not (key or _is_markup(lines[0])):
+            raise InputError(f"the fields are not valid YAML at line {line}: {lines[0].strip()[:40]}.")
+        if key:
+            keys[key] = _value(key, lines)
+        line += len(lines)
     return FrontMatter(keys, text[end:])
+
+
+def replaced(text: str, entries: Mapping[str, str], body: str | None) -> str:
+    """Return one of memora's own files with these keys replaced or added, and perhaps its body."""
+    source, start, end = _own_block(text)
+    front, missing = [], dict(entries)
+    for key, lines in _entries(source):
+        written = "".join(line + "\n" for line in lines)
+        if key and key in entries:
+            gap = sum(1 for _ in takewhile(_is_markup, reversed(lines[1:])))
+            written = missing.pop(key, "") + "".join(line + "\n" for line in lines[len(lines) - gap :])
+        front.append(written)
+    front += [f"\n{entry}" for entry in missing.values()]
+    rest = text[end:] if body is None else f"\n{body}"
+    return "".join([text[:start], *front, text[start + len(source) : end], rest])
+
+
+def _own_block(text: str) -> tuple[str, int, int]:
+    if block := _block(text, 0):
+        return block
+    raise InputError("the fields must stay between two lines of ---, above the text.")
 
 
 def _block(text: str, position: int) -> tuple[str, int, int] | None:
@@ -146,11 +169,11 @@ def _value(key: str, lines: list[str]) -> Any:
             return loaded["key"]
         items = [line for line in typed if not line.startswith("#")]
         if all(line.startswith("- ") for line in items):
-            return [unquoted(line[2:]) for line in items]
-    return unquoted(" ".join(typed))
+            return [_unquoted(line[2:]) for line in items]
+    return _unquoted(" ".join(typed))
 
 
-def unquoted(text: str) -> str:
+def _unquoted(text: str) -> str:
     """Return a value without the quotes around it."""
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text

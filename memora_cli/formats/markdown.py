@@ -23,7 +23,7 @@ _HEADING_CHARS = 1000
 _FIELD_CHARS = 10_000
 """Front matter goes to every memory of its file, so one long value would be stored many times."""
 _MOST_GLOBS = 200
-_UNSET = ("", "null", "~", [], None)
+_UNSET: tuple[object, ...] = ("", "null", "~", [], None)
 _GLOB_KEYS = ("paths", "globs", "glob", "applyto", "filematchpattern")
 _ALWAYS = {("alwaysapply", "true"), ("alwaysapply", "yes"), ("trigger", "always_on"), ("inclusion", "always")}
 _WINDSURF_TRIGGERS = ("always_on", "glob", "manual", "model_decision")

@@ -70,12 +70,12 @@ def opening_summary(passages: Sequence[DocumentPart]) -> str:
 
 def llm_summary(workspace: Workspace, text: str) -> str:
     from memora_cli.llm.chat import Llm
+    from memora_cli.llm.structured_reply import chat
 
-    messages = [
-        {"role": "system", "content": _INSTRUCTIONS},
-        {"role": "user", "content": text[:_LLM_READS_CHARS]},
-    ]
-    if summary := one_line(Llm(workspace.settings.llm).complete(messages), 2 * _SUMMARY_CHARS):
+    messages = chat(_INSTRUCTIONS, {"document": text[:_LLM_READS_CHARS]})
+    if summary := one_line(
+        Llm(workspace.settings.llm, workspace.environ).complete(messages), 2 * _SUMMARY_CHARS
+    ):
         return summary
     raise ModelError("the LLM's summary was empty. Nothing was stored; try again, or give --summary.")
 

@@ -155,12 +155,13 @@ def _ignores_in(folder: Path, name: str) -> _Ignores:
 
     if not os.path.isfile(folder / name):  # noqa: PTH113
         return []
-    patterns = []
+    lines = []
     with suppress(InputError):
         for line in read_text(folder / name, _quiet).split("\n"):
             with suppress(ValueError, re.error):  # git skips a bad pattern too
-                patterns += GitIgnoreSpec.from_lines([line]).patterns
-    return [(folder, GitIgnoreSpec(patterns))]
+                GitIgnoreSpec.from_lines([line])
+                lines.append(line)
+    return [(folder, GitIgnoreSpec.from_lines(lines))]
 
 
 def _is_ignored(path: Path, ignores: _Ignores, *, is_folder: bool) -> bool:
