@@ -1,36 +1,130 @@
-"""The entry point. A hook runs before every prompt, so it goes around Typer and Rich."""
+"""The entry point. It hands hooks and `recall` to the worker if one is running, and else runs the command.
 
-import atexit
-import gc
-import io
-import os
+Until it knows that it must do the work itself, it imports next to nothing: see `channel`.
+"""
+
 import sys
+import time
+
+from memora_cli import channel
+
+if sys.platform != "win32":
+    import posix
+
+_VALUED_OPTIONS = ("--db", "--config", "--set")
+_STDIN_SECONDS = 0.5
+_LARGEST_STDIN = 32_000_000
 
 
 def main() -> int:
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # the caller closed it
-            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: PTH123, SIM115
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # whatever the locale or code page
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    arguments = sys.argv[1:]
-    if sys.getfilesystemencoding() == "ascii" and not "".join(arguments).isascii():
-        # Python could not decode them, and only a new start changes how it reads arguments and paths.
-        os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "memora_cli", *arguments])
-    # A command makes little garbage, and searching for it slows both the imports and the exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    """Run the command in `sys.argv`, and return its exit code."""
+    arguments, stdin = sys.argv[1:], bytearray()
+    command = _command_of(arguments)
+    is_own_process = sys.stdout is sys.__stdout__  # a program that swaps the streams is only calling us
+    started = time.monotonic() - (time.process_time() if is_own_process else 0)
     try:
-        if arguments[:1] == ["hook"] and "--help" not in arguments:
-            from memora_cli.agents import hook
+        if is_own_process and (answer := _ask_worker(command, arguments, stdin, started)):
+            return _deliver(command, *answer)
+        if sys.flags.no_site:  # started by `channel.lean_command`
+            import site
 
-            return hook.main(arguments[1:])
-        from memora_cli.cli import app
+            site.main()
+        from memora_cli.worker.fallback import run_here
 
-        return app.main(arguments)
+        return run_here(command, arguments, bytes(stdin))
     except KeyboardInterrupt:
         return 130
+
+
+def _command_of(arguments: list[str]) -> str:
+    """Return the first word that is not an option or its value, or nothing where help is wanted."""
+    if "--help" in arguments or "-h" in arguments:
+        return ""
+    pairs = zip(["", *arguments], arguments, strict=False)
+    return next((word for before, word in pairs if word[:1] != "-" and before not in _VALUED_OPTIONS), "")
+
+
+def _ask_worker(
+    command: str, arguments: list[str], stdin: bytearray, started: float
+) -> tuple[int, list[tuple[int, bytes]]] | None:
+    """Return the exit code and output that the worker gives, or None. What is read collects in `stdin`."""
+    if not (command in ("hook", "recall") and channel.SUPPORTED and sys.stdin and sys.stdout and sys.stderr):
+        return None
+    # A batch prints as it goes, and a path such as /dev/fd/63 means another file in another process.
+    if sys.getfilesystemencoding() != "utf-8" or any(
+        w[:7] == "--batch" or "/dev/fd/" in w for w in arguments
+    ):
+        return None
+    if not (address := channel.address(_cache_folder())) or not posix.access(address, posix.F_OK):
+        return None
+    try:
+        reads = command == "hook" or any(word.rpartition("=")[2] in ("-", "/dev/stdin") for word in arguments)
+        if (reads and not _read_stdin(stdin)) or not (connection := channel.dial(address)):
+            return None
+        folder = posix.stat(".")
+        job = {
+            "do": "command",
+            "command": command,
+            "arguments": arguments,
+            "environ": posix.environ,
+            "folder": (posix.getcwd(), folder.st_dev, folder.st_ino),
+            "stdin": bytes(stdin),
+            "terminals": (posix.isatty(1), posix.isatty(2)),
+            "columns": _columns(),
+            "elapsed": time.monotonic() - started,
+        }
+        try:
+            return channel.exchange(connection, job)  # type: ignore[no-any-return]
+        finally:
+            connection.close()
+    except (OSError, channel.Unavailable):
+        return None
+
+
+def _cache_folder() -> str:
+    """Return the folder that `settings.paths.locate` would. A wrong guess only misses the worker."""
+    home, given, xdg = (
+        posix.environ.get(name, b"").decode(errors="surrogateescape")
+        for name in (b"HOME", b"MEMORA_CACHE", b"XDG_CACHE_HOME")
+    )
+    if given:
+        return home + given[1:] if given.startswith("~/") else given
+    usual = f"{home}/Library/Caches" if sys.platform == "darwin" else f"{home}/.cache"
+    return f"{xdg if xdg.startswith('/') else usual}/memora"
+
+
+def _read_stdin(data: bytearray) -> bool:
+    """Read standard input into `data`. Return False if it is a terminal, slow to end, or huge."""
+    from select import select
+
+    end = time.monotonic() + _STDIN_SECONDS
+    while not posix.isatty(0) and len(data) < _LARGEST_STDIN:
+        if (left := end - time.monotonic()) <= 0 or not select([0], [], [], left)[0]:
+            break
+        if not (chunk := posix.read(0, 1 << 16)):
+            return True
+        data += chunk
+    return False
+
+
+def _columns() -> int:
+    """Return the width of the first standard stream that is a terminal, as Rich would, or 0."""
+    return next((posix.get_terminal_size(stream).columns for stream in range(3) if posix.isatty(stream)), 0)
+
+
+def _deliver(command: str, code: int, output: list[tuple[int, bytes]]) -> int:
+    """Write the worker's output to our own streams, and return the exit code."""
+    try:
+        for stream, data in output:
+            while data:
+                data = data[posix.write(stream, data) :]
+    except OSError as error:
+        if command != "hook" and not isinstance(error, BrokenPipeError):
+            print(f"error: output: {error.strerror}.", file=sys.stderr)
+            return 3
+    if command == "hook":
+        posix._exit(code)  # an orderly exit takes a tenth of the hook's time
+    return code
 
 
 if __name__ == "__main__":

@@ -30,7 +30,7 @@ class Deadline:
         return ModelLate(f"{self._who} did not answer within {max(self._timeout or 0, 0) * 1000:.0f} ms.")
 
     def left(self) -> float | None:
-        """The seconds that remain. Raises `ModelLate` when none do."""
+        """Return the seconds that remain. Raise `ModelLate` when none do."""
         if self._end is None:
             return None
         if (seconds := self._end - time.monotonic()) <= 0:
@@ -38,7 +38,7 @@ class Deadline:
         return seconds
 
     def run(self, work: Callable[[], T]) -> T:
-        """The work's result. Late work is left behind, and should call `left` to learn that it may stop."""
+        """Return the work's result, or raise `ModelLate`. Late work runs on until it calls `left`."""
         seconds = self.left()
         if seconds is None:
             return work()

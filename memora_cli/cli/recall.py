@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.cli import options, quick
+from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, text_or_stdin, wants_json
 from memora_cli.errors import CheckFailed, InputError, ModelError
-from memora_cli.text.safe import dump_json, one_line, printable
+from memora_cli.text.safe import dump_json, one_line
 
 if TYPE_CHECKING:
     from memora_cli.recall.result import Recall
@@ -30,10 +30,13 @@ def recall(
     ctx: typer.Context,
     prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
     format: Annotated[
-        OutputFormat, Option(help="A table, the text for a model, or only pointers.")
-    ] = OutputFormat.TABLE,
+        OutputFormat | None, Option(help="A table (the default), the text for a model, or only pointers.")
+    ] = None,
     batch: Annotated[
-        str | None, Option(help='Read {"prompt": …} lines and print a JSON line for each.', metavar="FILE")
+        str | None,
+        Option(
+            help='Answer each {"prompt": …} line, as a JSON line unless --format is given.', metavar="FILE"
+        ),
     ] = None,
     agent: options.Agent = None,
     user: options.User = None,
@@ -84,22 +87,23 @@ def recall(
                 require_whole(result)
             for notice in result.notices:
                 memora.workspace.notify(notice)
-            if batch is not None or wants_json(ctx):
+            if wants_json(ctx) or (batch is not None and format is None):
                 print(dump_json(result), flush=True)
             else:
-                _print(result, format)
+                _print(result, format or OutputFormat.TABLE, in_batch=batch is not None)
             failures += _failures(result, expect or (), fail_empty)
     if failures:
         raise CheckFailed("\n".join(failures))
 
 
 def require_whole(result: "Recall") -> None:
-    """A check must never judge half a pipeline."""
+    """Raise unless every stage ran, since a check must not judge a partial recall."""
     if result.outcome != "complete":
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
 
 
 def why_nothing(result: "Recall") -> str:
+    """Return the sentence that says why a recall showed nothing."""
     if result.preset == "tool_first":
         return "Nothing shown: tool_first leaves recall to the model's memory tool."
     if result.outcome == "skipped":
@@ -110,24 +114,26 @@ def why_nothing(result: "Recall") -> str:
     return f"Nothing shown. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
 
 
-def _print(result: "Recall", format: OutputFormat) -> None:
+def _print(result: "Recall", format: OutputFormat, *, in_batch: bool) -> None:
+    """Print one answer. In a batch each ends with an empty line, so that silent ones can be counted."""
     from memora_cli.recall.block import pointer
 
+    if in_batch and format is OutputFormat.TABLE:
+        terminal.say((one_line(result.prompt, 76), "bold cyan"))
     if format is OutputFormat.BLOCK:
         print(result.block, end="\n" if result.block else "")
     elif format is OutputFormat.POINTERS:
         print("".join(f"{pointer(one)}\n" for one in result.shown), end="")
     elif result.shown:
-        quick.line(quick.styled("Score  Memory", bold=True))
+        terminal.say(("Score  Memory", "bold"))
         for one in result.shown:
-            score = quick.styled(f"{one.score:5.2f}", fg="green")
-            quick.line(f"{score}  {quick.styled(printable(one.uri), bold=True)}")
-            quick.line("\n".join(quick.wrapped(one.text, indent=7)))
-        quick.line(
-            quick.styled(f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", dim=True)
-        )
+            terminal.say((f"{one.score:5.2f}", "green"), "  ", (one.uri, "bold"))
+            terminal.paragraph(one.text, indent=7)
+        terminal.say((f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", "dim"))
     else:
-        quick.line(quick.styled("\n".join(quick.wrapped(why_nothing(result))), dim=True))
+        terminal.paragraph((why_nothing(result), "dim"))
+    if in_batch:
+        print(flush=True)
 
 
 def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list[str]:

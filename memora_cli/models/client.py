@@ -1,93 +1,99 @@
 """Reaching the worker: starting it on demand, and never depending on it."""
 
-import json
 import os
 import socket
 import sys
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from memora_cli import channel
+from memora_cli.channel import ACKNOWLEDGE_SECONDS, STUCK_SECONDS, Connection, HungUp, Unavailable
 from memora_cli.deadline import Deadline
 from memora_cli.errors import ModelLate
-from memora_cli.models import channel
-
-SUPPORTED = os.name == "posix" and bool(sys.executable)
-
-_ACKNOWLEDGE_SECONDS = 0.75
-_STUCK_SECONDS = 5.0
-"""A worker that starts, or loads a library, can be silent for a while, but not for this long."""
-
-
-class Unavailable(Exception):
-    """The worker cannot do this job, so the caller must."""
-
-
-class _HungUp(Unavailable):
-    """The worker was leaving, or outdated, when the job came."""
 
 
 class Client:
-    def __init__(self, cache: Path, model: str, idle_seconds: int) -> None:
-        self._cache = cache
-        self._model = model
+    """The worker of one model cache."""
+
+    def __init__(self, cache: Path, idle_seconds: int) -> None:
+        self._cache = str(cache)
         self._idle_seconds = idle_seconds
 
     def ask(self, job: dict[str, Any], deadline: Deadline) -> Any:
-        """The job's answer. Raises `ModelLate` or `Unavailable`."""
+        """Return a job's answer, from a worker started now if need be. Raise `ModelLate` or `Unavailable`."""
         try:
             return self._ask(job, deadline)
-        except _HungUp:
+        except HungUp:
             return self._ask(job, deadline)
 
     def tell(self, job: dict[str, Any]) -> None:
         """Leave a job with the worker, if one can be had at once."""
         with suppress(Unavailable, ModelLate, OSError):
-            deadline = Deadline(_ACKNOWLEDGE_SECONDS, "the worker")
-            with self._connect(self._address(), deadline) as connection:
-                connection.sendall(self._envelop(job))
+            deadline = Deadline(ACKNOWLEDGE_SECONDS, "the worker")
+            with closing(self._connect(self._address(), deadline)) as connection:
+                channel.send(connection, self._signed(job))
+
+    def loaded(self) -> list[str]:
+        """Return the names of the worker's loaded models, without starting it or waiting for its start."""
+        address = channel.address(self._cache)
+        if address and _recorded_pid(address) and (connection := channel.dial(address)):
+            with closing(connection), suppress(Unavailable, OSError):
+                return list(_exchange(connection, self._signed({"do": "loaded"}), address, None))
+        return []
 
     def status(self) -> dict[str, Any] | None:
-        """What the worker says of itself, or just its pid if it says nothing."""
-        address = channel.address(self._cache, self._model, create=False)
-        if address is None or (connection := _dial(address)) is None:
+        """Return what the worker says of itself, only its pid if it is silent, or None if none runs."""
+        address = channel.address(self._cache)
+        if address is None or (connection := channel.dial(address)) is None:
             return None
-        with connection:
+        with closing(connection):
             try:
-                answer: dict[str, Any] = _exchange(connection, channel.encode({"do": "status"}), address)
+                return dict(channel.exchange(connection, {"do": "status"}, silence=_patience(address)))
             except TimeoutError:
                 return {"pid": _recorded_pid(address), "responsive": False}
             except Unavailable:
                 return None
-        return answer
+
+    def stop(self) -> bool:
+        """End this installation's worker. Return whether it was running."""
+        address = channel.address(self._cache)
+        return address is not None and _stop(address)
+
+    def stop_all(self) -> bool:
+        """End the workers of every installation that uses this cache. Return whether there was one."""
+        folders = map(Path, filter(channel.is_private, channel.folders(self._cache)))
+        pattern = f"{channel.family(self._cache)}-*.sock"
+        return sum(_stop(str(address)) for folder in folders for address in list(folder.glob(pattern))) > 0
 
     def _ask(self, job: dict[str, Any], deadline: Deadline) -> Any:
         address = self._address()
         try:
-            with self._connect(address, deadline) as connection:
-                try:
-                    return _exchange(connection, self._envelop(job), address, deadline)
-                except TimeoutError:
-                    if _is_stuck(address):
-                        _evict(address, connection)
-                    raise
+            with closing(self._connect(address, deadline)) as connection:
+                return _exchange(connection, self._signed(job), address, deadline.left())
         except OSError as error:
             deadline.left()
             raise Unavailable(str(error)) from error
 
-    def _envelop(self, job: dict[str, Any]) -> bytes:
-        return channel.encode(job | {"build": channel.build(), "idle_seconds": self._idle_seconds})
+    def _signed(self, job: dict[str, Any]) -> dict[str, Any]:
+        return job | {"build": build(), "idle_seconds": self._idle_seconds}
 
-    def _address(self) -> Path:
-        if address := channel.address(self._cache, self._model, create=True):
-            return address
+    def _address(self) -> str:
+        """Return the socket's path, and make its folder if there is none."""
+        for folder in channel.folders(self._cache):
+            if not channel.is_private(folder):
+                with suppress(OSError):
+                    Path(folder).mkdir(mode=0o700, parents=True)
+            if address := channel.is_private(folder) and channel.address(self._cache):
+                return address
         raise Unavailable("there is no private folder for its socket")
 
-    def _connect(self, address: Path, deadline: Deadline) -> socket.socket:
-        give_up = time.monotonic() + _ACKNOWLEDGE_SECONDS
-        while (connection := _dial(address)) is None:
+    def _connect(self, address: str, deadline: Deadline) -> Connection:
+        give_up = time.monotonic() + ACKNOWLEDGE_SECONDS
+        while (connection := channel.dial(address)) is None:
             if started := _start(address, self._idle_seconds):
                 return started
             if time.monotonic() > give_up:
@@ -98,58 +104,43 @@ class Client:
         return connection
 
 
-def stop_all(cache: Path) -> bool:
-    """End every worker on this cache. Whether there was one."""
-    stopped = False
-    for address in channel.addresses(cache):
-        if connection := _dial(address):
-            stopped = True
-            with connection:
-                with suppress(Unavailable, TimeoutError):
-                    _exchange(connection, channel.encode({"do": "stop"}), address)
-                _evict(address, connection)
-        else:
-            _evict(address, None)
-    return stopped
+@cache
+def build() -> int:
+    """Return the `installed_build` that this process started with."""
+    return installed_build()
 
 
-def _dial(address: Path) -> socket.socket | None:
-    connection = None
+def installed_build(*, rescan: bool = False) -> int:
+    """Return a number that changes when memora's files are upgraded or edited, or with `rescan` added."""
+    if rescan:
+        _source_files.cache_clear()
     try:
-        connection = socket.socket(socket.AF_UNIX)
-        connection.settimeout(_ACKNOWLEDGE_SECONDS)
-        connection.connect(str(address))
+        return sum(os.stat(file).st_mtime_ns for file in _source_files())  # noqa: PTH116
     except OSError:
-        if connection:
-            connection.close()
-        return None
-    return connection
+        return 0
 
 
-def _exchange(connection: socket.socket, job: bytes, address: Path, deadline: Deadline | None = None) -> Any:
-    """Send a job and read its answer. Raises `TimeoutError` when the worker is silent or time is up."""
-    end = time.monotonic() + ((deadline and deadline.left()) or float("inf"))
-    silence = _ACKNOWLEDGE_SECONDS if _recorded_pid(address) else _STUCK_SECONDS
-    received, acknowledged = bytearray(), False
+@cache
+def _source_files() -> list[str]:
+    tree = (entry for entry in os.walk(channel.PACKAGE) if not entry[0].endswith("__pycache__"))
+    return [f"{folder}/{name}" for folder, _, names in tree for name in names if not name.startswith(".")]
+
+
+def _exchange(connection: Connection, job: dict[str, Any], address: str, timeout: float | None) -> Any:
+    """Return a job's answer. A worker that is late, and has long given no sign of life, is ended."""
     try:
-        connection.settimeout(max(min(silence, end - time.monotonic()), 1e-3))
-        connection.sendall(job)
-        while not received.endswith(b"\n"):
-            if not (chunk := connection.recv(1 << 20)):
-                raise ConnectionResetError
-            received += chunk if received else chunk.lstrip(b"\n")
-            acknowledged = True
-            if (left := end - time.monotonic()) <= 0:
-                raise TimeoutError
-            connection.settimeout(min(_STUCK_SECONDS, left))
-        return json.loads(received)["answer"]
-    except ConnectionError as error:
-        raise (Unavailable if acknowledged else _HungUp)("it hung up") from error
-    except (ValueError, LookupError, TypeError) as error:
-        raise Unavailable("it gave no answer") from error
+        return channel.exchange(connection, job, silence=_patience(address), timeout=timeout)
+    except TimeoutError:
+        if _is_stuck(address):
+            _evict(address, connection)
+        raise
 
 
-def _start(address: Path, idle_seconds: int) -> socket.socket | None:
+def _patience(address: str) -> float:
+    return ACKNOWLEDGE_SECONDS if _recorded_pid(address) else STUCK_SECONDS
+
+
+def _start(address: str, idle_seconds: int) -> Connection | None:
     """Start the worker and connect to it, unless another holds the lock.
 
     We listen on its behalf, so that callers can queue from the first moment and nobody polls.
@@ -157,20 +148,20 @@ def _start(address: Path, idle_seconds: int) -> socket.socket | None:
     import fcntl
     import subprocess
 
-    with channel.lock_of(address).open("ab", buffering=0) as lock, socket.socket(socket.AF_UNIX) as listener:
+    with _lock_of(address).open("ab", buffering=0) as lock, socket.socket(socket.AF_UNIX) as listener:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             return None
         lock.truncate(0)
         os.utime(lock.fileno())
-        address.unlink(missing_ok=True)
-        listener.bind(str(address))
+        Path(address).unlink(missing_ok=True)
+        listener.bind(address)
         listener.listen(socket.SOMAXCONN)
         handed = listener.fileno(), lock.fileno()
         # -P and the root folder: code in the caller's folder must not be imported, nor the folder kept busy.
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "memora_cli.models.worker", *map(str, (*handed, idle_seconds))],
+            [sys.executable, "-P", "-m", "memora_cli.worker", *map(str, (*handed, idle_seconds))],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
@@ -179,25 +170,41 @@ def _start(address: Path, idle_seconds: int) -> socket.socket | None:
             start_new_session=True,
         )
         threading.Thread(target=process.wait, daemon=True).start()  # a long-lived caller leaves no zombie
-        return _dial(address)
+        return channel.dial(address)
 
 
-def _recorded_pid(address: Path) -> int:
-    """0 while the worker is still starting."""
+def _stop(address: str) -> bool:
+    if (connection := channel.dial(address)) is None:
+        _evict(address, None)
+        return False
+    with closing(connection):
+        with suppress(Unavailable, TimeoutError):
+            channel.exchange(connection, {"do": "stop"}, silence=_patience(address))
+        _evict(address, connection)
+    return True
+
+
+def _lock_of(address: str) -> Path:
+    """Return the file that a worker holds locked, writes its pid into, and touches as a sign of life."""
+    return Path(address.removesuffix(".sock") + ".lock")
+
+
+def _recorded_pid(address: str) -> int:
+    """Return the worker's pid, or 0 while it is still starting."""
     try:
-        return int(channel.lock_of(address).read_bytes())
+        return int(_lock_of(address).read_bytes())
     except (OSError, ValueError):
         return 0
 
 
-def _is_stuck(address: Path) -> bool:
+def _is_stuck(address: str) -> bool:
     try:
-        return time.time() - channel.lock_of(address).stat().st_mtime >= _STUCK_SECONDS
+        return time.time() - _lock_of(address).stat().st_mtime >= STUCK_SECONDS
     except OSError:
         return True
 
 
-def _evict(address: Path, connection: socket.socket | None) -> None:
+def _evict(address: str, connection: Connection | None) -> None:
     """Clear the way for a new worker. One that cannot be ended leaves when it finds its socket gone."""
     import signal
 
@@ -205,12 +212,12 @@ def _evict(address: Path, connection: socket.socket | None) -> None:
         # A pid from a file alone could be anyone's by now, or belong to another container.
         if connection and (pid := _recorded_pid(address)) and pid == _peer_pid(connection):
             os.kill(pid, signal.SIGKILL)
-    for file in (address, channel.lock_of(address)):
+    for file in (Path(address), _lock_of(address)):
         with suppress(OSError):
             file.unlink()
 
 
-def _peer_pid(connection: socket.socket) -> int:
+def _peer_pid(connection: Connection) -> int:
     if sys.platform == "linux":
         credentials = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         return int.from_bytes(credentials[:4], sys.byteorder)

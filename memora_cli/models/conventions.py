@@ -22,7 +22,7 @@ _POOLINGS = {"cls_token": "cls", "cls": "cls", "mean_tokens": "mean", "mean": "m
 
 
 def prefixes(name: str, source: Folder) -> tuple[str, str]:
-    """What goes before a query, and before a passage."""
+    """Return what goes before a query, and before a passage."""
     prompts = source.json("config_sentence_transformers.json").get("prompts") or {}
     stated = prompts.get("query") or "", prompts.get("document") or prompts.get("passage") or ""
     return stated if any(stated) else prefixes_by_name(_known_as(name, source))
@@ -46,7 +46,7 @@ def pooling(name: str, source: Folder) -> str:
 
 
 def has_extra_layers(source: Folder) -> bool:
-    """Whether sentence-transformers would run more than the encoder, pooling and normalising."""
+    """Tell whether sentence-transformers would run more than the encoder, pooling and normalising."""
     kinds = {module["type"].rpartition(".")[2] for module in source.json("modules.json")}
     return not kinds <= {"Transformer", "Pooling", "Normalize"}
 
@@ -62,6 +62,6 @@ def max_tokens(source: Folder) -> int:
 
 
 def _known_as(name: str, source: Folder) -> str:
-    """The model's name without its owner or folder, and the name of what it was exported from."""
+    """Return the model's name without its owner or folder, and the name of what it was exported from."""
     names = name, source.json("config.json").get("_name_or_path") or ""
     return " ".join(re.split(r"[/\\]", each)[-1] for each in names).lower()

@@ -1,10 +1,11 @@
 """The models of this process, each loaded once, and the jobs that they do.
 
-A job and its answer are plain JSON, and `serve` is the only way to run one. That is why results
+A job and its answer are plain data, and `serve` is the only way to run one. That is why results
 are the same in the worker and without it.
 """
 
 import threading
+import time
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.deadline import Check, native_step
@@ -17,39 +18,55 @@ if TYPE_CHECKING:
 Job = dict[str, Any]
 """`do` names it. `model` (a manifest) and `han` say what it needs loaded."""
 
+SEGMENTER = "jieba"
+
 _engines: dict[str, "Engine"] = {}
+_last_used: dict[str, float] = {}
 _loading = {part: threading.Lock() for part in ("embedder", "reranker", "segmenter")}
 _segmenter_loaded = threading.Event()
 
 
 def serve(job: Job, check: Check) -> Any:
+    """Load what a job needs, do it, and return its answer."""
     engine = _engine(Prepared(**job["model"])) if job.get("model") else None
     if job.get("han"):
         _load_segmenter()
     if job["do"] == "analyse":
         return [_analyse(text, check) for text in job["texts"]]
     if engine and job["do"] == "embed":
-        return [vector.hex() for vector in engine.embed(job["texts"], job["query"], check)]
+        return engine.embed(job["texts"], job["query"], check)
     if engine and job["do"] == "rerank":
         return engine.rerank(job["query"], job["texts"], check)
     return None
 
 
 def loaded() -> list[str]:
+    """Return the names of the loaded models."""
     names = [engine.model.name for engine in list(_engines.values())]
-    return [*names, "jieba"] if _segmenter_loaded.is_set() else names
+    return [*names, SEGMENTER] if _segmenter_loaded.is_set() else names
+
+
+def release_unused(seconds: float) -> None:
+    """Unload each model that went unused for so long while another was in use, as after a change of model."""
+    uses = _last_used.copy()
+    for folder, used in uses.items():
+        if used < max(uses.values()) - seconds:
+            _engines.pop(folder, None)
+            _last_used.pop(folder, None)
 
 
 def _engine(model: Prepared) -> "Engine":
-    with _loading[model.role]:
-        engine = _engines.get(model.folder)
-        # A repaired model has its old fingerprint, but the engine has the damaged files mapped.
-        if engine is None or engine.model != model:
-            with native_step():
-                from memora_cli.models import runtime
+    engine = _engines.get(model.folder)
+    # A repaired model has its old fingerprint, but the engine has the damaged files mapped.
+    if engine is None or engine.model != model:
+        with _loading[model.role]:
+            if (engine := _engines.get(model.folder)) is None or engine.model != model:
+                with native_step():
+                    from memora_cli.models import runtime
 
-            engine = _engines[model.folder] = runtime.load(model)
-        return engine
+                engine = _engines[model.folder] = runtime.load(model)
+    _last_used[model.folder] = time.monotonic()
+    return engine
 
 
 def _load_segmenter() -> None:
@@ -58,6 +75,6 @@ def _load_segmenter() -> None:
         _segmenter_loaded.set()
 
 
-def _analyse(text: str, check: Check) -> Any:
+def _analyse(text: str, check: Check) -> tuple[Any, ...]:
     check()
-    return analyse(text)
+    return tuple(analyse(text))

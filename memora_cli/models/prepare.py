@@ -27,11 +27,11 @@ _FASTEMBED_FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "s
 
 
 def prepare(cache: Path, name: str, role: Role, progress: Progress) -> Prepared:
-    """Fetch and prepare a model, unless a whole one is there by the time it is our turn."""
+    """Fetch and prepare a model, unless a whole one is there once we hold its lock."""
     folder = folder_for(cache, name, role)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _turn(folder, progress):
+        with _locked(folder, progress):
             return find(folder, verify=True) or _install(folder, name, role, progress)
     except DownloadFailed as error:
         raise ModelError(
@@ -45,7 +45,7 @@ def prepare(cache: Path, name: str, role: Role, progress: Progress) -> Prepared:
 
 
 @contextmanager
-def _turn(folder: Path, progress: Progress) -> Iterator[None]:
+def _locked(folder: Path, progress: Progress) -> Iterator[None]:
     lock = FileLock(f"{folder}.lock")
     try:
         lock.acquire(timeout=0)
@@ -91,7 +91,7 @@ def _remove(folder: Path) -> None:
 
 
 def _open(name: str, role: Role, downloads: Path, progress: Progress) -> tuple[Folder, dict[str, Any] | None]:
-    """The model's files, and fastembed's description if they are fastembed's."""
+    """Return the model's files, and fastembed's description if they are fastembed's."""
     if is_local(name):
         if not Path(name).is_dir():
             raise ValueError("there is no such folder")
@@ -136,7 +136,7 @@ def _convert(
 def _write_graph(
     source: Folder, draft: Path, pooling: str, max_tokens: int, progress: Progress
 ) -> tuple[str, list[Path]]:
-    """The graph's name in the draft, and the files that its weights came from."""
+    """Write the graph into the draft. Return its name, and the files that its weights came from."""
     if conventions.has_extra_layers(source):
         raise ValueError("it has layers after its pooling")
     config = source.json("config.json")

@@ -39,7 +39,7 @@ class Prepared(NamedTuple):
 
 
 def canonical(name: str) -> str:
-    """A local folder goes by its absolute path. `a/b` is never one, or its meaning would vary by folder."""
+    """Return a model's name, with a local folder's made absolute. `a/b` always names a repository."""
     if name.startswith((".", "~")) or is_local(name):
         return os.path.abspath(os.path.expanduser(name))  # noqa: PTH100, PTH111
     return name
@@ -72,7 +72,7 @@ def pull_command(role: Role) -> str:
 
 
 def find(folder: Path, *, verify: bool = False) -> Prepared | None:
-    """The model in `folder` if it is whole and current. Only touched files are read, unless `verify`."""
+    """Return the model in `folder` if it is whole and current. `verify` reads even its untouched files."""
     model = read(folder)
     if model is None:
         return None

@@ -19,9 +19,11 @@ from memora_cli.models.vocabulary import Tokenizer, Tokens
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 Array = NDArray[Any]
+Batches = Iterator[tuple[list[int], Any]]
 
 _BATCH_TOKENS = 512  # larger batches are no quicker on a CPU, and take more memory
-_TEXTS_AT_ONCE = 64
+_CHARS_AT_ONCE = 20_000
+_KEPT_QUERIES = 512
 
 
 class Engine:
@@ -31,19 +33,31 @@ class Engine:
         self.model = model
         # Queries have a lane of their own, so they never queue behind an import.
         self._lanes = {True: threading.Lock(), False: threading.Lock()}
+        self._queries: dict[str, bytes] = {}
 
     def embed(self, texts: Sequence[str], query: bool, check: Check) -> list[bytes]:
+        """Return a unit vector for each text. An agent repeats itself, so a lone query's vector is kept."""
+        # Only a lone one, since in a batch the last digits depend on the other texts.
+        key = texts[0] if query and len(texts) == 1 and len(texts[0]) <= _CHARS_AT_ONCE else None
+        if key and (known := self._queries.get(key)):
+            return [known]
         prefix = self.model.query_prefix if query else self.model.passage_prefix
         rows = self._rows([prefix + text for text in texts], None, query, check)
-        return [(row / (np.linalg.norm(row) or 1)).astype("<f4").tobytes() for row in rows]
+        vectors = [(row / (np.linalg.norm(row) or 1)).astype("<f4").tobytes() for row in rows]
+        if key:
+            if len(self._queries) >= _KEPT_QUERIES:
+                self._queries.clear()
+            self._queries[key] = vectors[0]
+        return vectors
 
     def rerank(self, query: str, texts: Sequence[str], check: Check) -> list[float]:
+        """Return the logit of each text for the query."""
         return [float(row[-1]) for row in self._rows(texts, query, True, check)]
 
     def _rows(self, texts: Sequence[str], after: str | None, query: bool, check: Check) -> list[Array]:
         rows: dict[int, Array] = {}
         try:
-            for places, batch in self._batches(texts, after):
+            for places, batch in self._batches(texts, after, check):
                 with self._lanes[query], native_step():
                     check()
                     rows.update(zip(places, self._run(batch, query).astype(np.float32), strict=True))
@@ -53,12 +67,12 @@ class Engine:
             raise _broken(self.model, "run", error) from error
         return [rows[place] for place in range(len(texts))]
 
-    def _batches(self, texts: Sequence[str], after: str | None) -> Iterator[tuple[list[int], Any]]:
-        """The model's inputs, each with the places of its texts."""
+    def _batches(self, texts: Sequence[str], after: str | None, check: Check) -> Batches:
+        """Yield the model's inputs, each with the places of its texts."""
         raise NotImplementedError
 
     def _run(self, batch: Any, query: bool) -> Array:
-        """One row for each text."""
+        """Return one row for each text."""
         raise NotImplementedError
 
 
@@ -81,10 +95,12 @@ class _Onnx(Engine):
         self._output = self._session.get_outputs()[0].name
         self._tokenizer = Tokenizer(Path(model.folder), model.max_tokens)
 
-    def _batches(self, texts: Sequence[str], after: str | None) -> Iterator[tuple[list[int], Any]]:
+    def _batches(self, texts: Sequence[str], after: str | None, check: Check) -> Batches:
         tokens: list[Tokens] = []
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            tokens += self._tokenizer.encode(texts[start : start + _TEXTS_AT_ONCE], after=after)
+        step = max(1, _CHARS_AT_ONCE // max([1, *map(len, texts)]))
+        for start in range(0, len(texts), step):
+            check()
+            tokens += self._tokenizer.encode(texts[start : start + step], after=after)
         # Quantised graphs scale by the whole batch, which would make a vector depend on its neighbours.
         alone = Path(self.model.graph).name != "model.onnx"
         for places in _by_length([len(each.ids) for each in tokens], 0 if alone else _BATCH_TOKENS):
@@ -106,7 +122,7 @@ class _Onnx(Engine):
 
 
 def _by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
-    """Batches of places whose texts are of like length, so that little is padding."""
+    """Yield batches of places whose texts are of like length, so that little is padding."""
     batch: list[int] = []
     for place in sorted(range(len(lengths)), key=lengths.__getitem__):
         padded = lengths[place] * len(batch)
@@ -130,7 +146,7 @@ class _Fastembed(Engine):
                 model.name, cache_dir=model.folder, specific_model_path=model.folder, local_files_only=True
             )
 
-    def _batches(self, texts: Sequence[str], after: str | None) -> Iterator[tuple[list[int], Any]]:
+    def _batches(self, texts: Sequence[str], after: str | None, check: Check) -> Batches:
         limit = self.model.max_tokens * 4
         return (([place], (after, text[:limit])) for place, text in enumerate(texts))
 
@@ -149,11 +165,13 @@ def _fastembed(role: Role) -> Any:
 
 
 def fastembed_description(name: str, role: Role) -> dict[str, Any] | None:
+    """Return what fastembed knows of a model, or None if it is not one of its own."""
     described: list[dict[str, Any]] = _fastembed(role).list_supported_models()
     return next((each for each in described if each["model"].lower() == name.lower()), None)
 
 
 def load(model: Prepared) -> Engine:
+    """Load a prepared model. Raise `ModelError` if it is damaged."""
     try:
         return _Fastembed(model) if model.pooling == "fastembed" else _Onnx(model)
     except ModelError:

@@ -1,18 +1,22 @@
-"""The one door to the models, wherever they run. It is on every recall's path, so it imports little."""
+"""Using the models, in the worker or in this process. It is on every recall's path, so it imports little."""
 
+import re
 import threading
 import time
+import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from memora_cli import channel
 from memora_cli.deadline import Deadline
 from memora_cli.errors import ModelError
 from memora_cli.memory import Progress, no_progress
 from memora_cli.models import local, prepared
 from memora_cli.models.prepared import Prepared, Role
 from memora_cli.settings.schema import Settings
+from memora_cli.text.safe import encodable
 from memora_cli.text.tokens import Analysis, analyse, has_han
 
 if TYPE_CHECKING:
@@ -24,9 +28,13 @@ T = TypeVar("T")
 _TEXTS_PER_JOB = 256
 _RETRY_SECONDS = 120.0
 """How long a failed download, or a worker that could not be had, is left alone."""
+_SURPLUS_MARKS = re.compile(r"([^\w\s\0-\x7f]{30})[^\w\s\0-\x7f]+")
+"""A run of combining marks or symbols longer than any script needs. Composing one takes quadratic time."""
 
 
 class ModelInfo(NamedTuple):
+    """A model that is configured or in the cache."""
+
     name: str
     role: Role
     ready: bool
@@ -37,6 +45,8 @@ class ModelInfo(NamedTuple):
 
 
 class WorkerStatus(NamedTuple):
+    """The background process that keeps the models loaded."""
+
     pid: int
     memory_bytes: int = 0
     idle_seconds: float = 0.0
@@ -46,6 +56,8 @@ class WorkerStatus(NamedTuple):
     """Those in hand just now."""
     responsive: bool = True
     """Of a worker that does not answer, only the pid is known."""
+    runs_commands: bool = False
+    """Whether it has started far enough to answer hooks and `recall`."""
 
 
 class Models:
@@ -72,26 +84,30 @@ class Models:
         self._shun_worker_until = 0.0
 
     def fingerprint(self) -> str:
-        """Equal only for embedders whose vectors can be compared."""
+        """Return a name for the embedder that is equal only where vectors can be compared."""
         return self._remote.fingerprint if self._provider == "openai" else self._model("embedder").fingerprint
 
     def embed(
         self, texts: Sequence[str], *, query: bool = False, timeout: float | None = None
     ) -> list[bytes]:
-        """A unit vector of little-endian float32 for each text."""
+        """Return a unit vector of little-endian float32 for each text."""
         if self._provider == "openai":
             return _once_each(texts, lambda unique: self._remote.embed(unique, query, timeout))
         job = {"do": "embed", "model": self._model("embedder")._asdict(), "query": query}
-        vectors = _once_each(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
-        return [bytes.fromhex(vector) for vector in vectors]
+        return _once_each(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
 
     def rerank(self, query: str, texts: Sequence[str], *, timeout: float | None = None) -> list[float]:
-        """The cross-encoder's logit for each text. It is never downloaded unasked."""
-        job = {"do": "rerank", "model": self._model("reranker")._asdict(), "query": _encodable(query)}
+        """Return the cross-encoder's logit for each text. It is never downloaded unasked."""
+        job = {"do": "rerank", "model": self._model("reranker")._asdict(), "query": _composed(query)}
         return _once_each(texts, lambda unique: self._run(job, unique, timeout, "the cross-encoder"))
 
-    def analyse(self, texts: Sequence[str], *, timeout: float | None = None) -> list[Analysis]:
+    def analyse(
+        self, texts: Sequence[str], *, timeout: float | None = None, wait: bool = True
+    ) -> list[Analysis]:
+        """Return each text's tokens. Without `wait`, Chinese is segmented only if the segmenter is loaded."""
         han = list(dict.fromkeys(filter(has_han, texts)))
+        if han and not wait and not self._has_loaded(local.SEGMENTER):
+            return [analyse(text, segment=False) for text in texts]
         answers = self._run({"do": "analyse", "han": True}, han, timeout, "the Chinese segmenter")
         segmented = dict(zip(han, answers, strict=True))
         return [Analysis(*segmented[text]) if text in segmented else analyse(text) for text in texts]
@@ -105,6 +121,19 @@ class Models:
         finally:  # recall goes on from words alone when there is no embedder
             if self._waits_for_models and (model or han):
                 self._dispatch({"model": model, "han": han}, [{"do": "load"}], None, "the embedder")
+
+    def is_loaded(self) -> bool:
+        """Tell whether the embedder can answer at once. If it cannot, the worker starts loading it.
+
+        An endpoint has nothing to load, and counts as loaded once the worker is warm.
+        """
+        if self._provider == "none":
+            return False
+        return self._has_loaded(self._names["embedder"] if self._provider == "local" else local.SEGMENTER)
+
+    def needs_download(self) -> bool:
+        """Tell whether the embedder runs locally and has yet to be fetched."""
+        return self._provider == "local" and prepared.find(self._folder("embedder")) is None
 
     def warm(self) -> None:
         """Have the worker start and load, without waiting for it."""
@@ -123,7 +152,7 @@ class Models:
         return self._info(role)
 
     def installed(self) -> list[ModelInfo]:
-        """The configured models, downloaded or not, then the others in the cache."""
+        """Return the configured models, downloaded or not, then the others in the cache."""
         roles = [role for role in self._names if role == "reranker" or self._provider != "none"]
         configured = [self._info(role) for role in roles]
         taken = {info.path for info in configured}
@@ -131,14 +160,18 @@ class Models:
         return configured + [_describe(m.name, m.role, Path(m.folder), configured=False) for m in others]
 
     def worker_status(self) -> WorkerStatus | None:
+        """Return the worker's state, or None if it is not running."""
         status = self._worker.status() if self._worker else None
         return WorkerStatus(**status) if status else None
 
     def unload(self) -> bool:
-        """Stop every worker on this cache, also those of models no longer configured. Whether any ran."""
-        from memora_cli.models import client
+        """Stop the workers of every installation that uses this cache. Return whether any ran."""
+        return self._worker is not None and self._worker.stop_all()
 
-        return client.SUPPORTED and client.stop_all(self._cache)
+    def restart_worker(self) -> None:
+        """Replace the worker if one runs, so that no text that has passed through it stays in its memory."""
+        if self._worker and self._worker.stop():
+            self.warm()
 
     def close(self) -> None:
         """Forget past failures. No connection outlives its call, and loaded models are shared."""
@@ -153,11 +186,18 @@ class Models:
 
     @cached_property
     def _worker(self) -> "Client | None":
-        from memora_cli.models import client
+        from memora_cli.models.client import Client
 
-        if not client.SUPPORTED:
-            return None
-        return client.Client(self._cache, self._names["embedder"], self._settings.worker.idle_seconds)
+        return Client(self._cache, self._settings.worker.idle_seconds) if channel.SUPPORTED else None
+
+    def _has_loaded(self, name: str) -> bool:
+        """Tell whether a model is loaded where its jobs would go. If it is not, warm the worker."""
+        if not (self._settings.worker.enabled and self._worker):
+            return name in local.loaded()
+        if name in self._worker.loaded():
+            return True
+        self.warm()
+        return False
 
     def _folder(self, role: Role) -> Path:
         return prepared.folder_for(self._cache, self._names[role], role)
@@ -197,7 +237,7 @@ class Models:
         return [row for answer in self._dispatch(job, parts, timeout, who) for row in answer]
 
     def _dispatch(self, job: local.Job, parts: list[local.Job], timeout: float | None, who: str) -> list[Any]:
-        """The answer to each part of a job. What the worker fails to do is done here."""
+        """Return the answer to each part of a job. What the worker fails to do is done here."""
         answers: list[Any] = []
         begun = Deadline(timeout, who)
 
@@ -211,11 +251,9 @@ class Models:
 
         wanted = parts and self._settings.worker.enabled and time.monotonic() >= self._shun_worker_until
         if wanted and self._worker:
-            from memora_cli.models.client import Unavailable
-
             try:
                 finish(self._worker.ask)
-            except Unavailable:
+            except channel.Unavailable:
                 self._shun_worker_until = time.monotonic() + _RETRY_SECONDS
         if len(answers) < len(parts):
             finish(_serve_here)
@@ -229,12 +267,15 @@ def _serve_here(job: local.Job, deadline: Deadline) -> Any:
 def _once_each(texts: Sequence[str], work: Callable[[list[str]], list[T]]) -> list[T]:
     """Do the work for each distinct text, shortest first, and answer in the caller's order."""
     unique = sorted(dict.fromkeys(texts), key=len)
-    answers = dict(zip(unique, work([_encodable(text) for text in unique]), strict=True))
+    answers = dict(zip(unique, work(list(map(_composed, unique))), strict=True))
     return [answers[text] for text in texts]
 
 
-def _encodable(text: str) -> str:
-    return text.encode(errors="replace").decode()  # a lone surrogate can arrive by argument or JSON
+def _composed(text: str) -> str:
+    """Return the text with its accents composed, since a model reads a decomposed one as another letter."""
+    return (
+        text if text.isascii() else unicodedata.normalize("NFC", _SURPLUS_MARKS.sub(r"\1", encodable(text)))
+    )
 
 
 def _describe(name: str, role: Role, folder: Path, *, configured: bool) -> ModelInfo:

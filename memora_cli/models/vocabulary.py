@@ -7,10 +7,10 @@ given just the entries that occur in its texts. The tokens are the same.
 """
 
 import json
-import threading
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,7 +42,7 @@ def write_tokenizer(source: Path, folder: Path) -> None:
 
 
 def _entries(spec: dict[str, Any]) -> dict[str, list[Any]]:
-    """Each token's id with its score (Unigram) or the merges that make it (BPE)."""
+    """Return each token's id with its score (Unigram) or the merges that make it (BPE)."""
     model = spec["model"]
     added_words = [t for t in spec["added_tokens"] if not (t["special"] or t["content"].startswith("<|"))]
     if added_words or not spec.get("pre_tokenizer"):
@@ -67,43 +67,62 @@ def _emptied(model: dict[str, Any]) -> dict[str, Any]:
 
 
 class Tokenizer:
-    """Texts to token ids. A special token that a text spells out stays text."""
+    """Turns texts into token ids, for any number of threads. A special token in a text stays text."""
 
     def __init__(self, folder: Path, max_tokens: int) -> None:
-        spec = (folder / TOKENIZER_FILE).read_bytes().decode()
-        self._library: Any = LibraryTokenizer.from_str(spec)
-        self._library.no_padding()
-        self._library.enable_truncation(max_tokens)
-        self._library.encode_special_tokens = True
+        self._spec = (folder / TOKENIZER_FILE).read_bytes().decode()
+        self._max_tokens = max_tokens
         self._max_chars = max_tokens * _MAX_CHARS_PER_TOKEN
-        self._lock = threading.Lock()
+        self._idle = [self._new_library()]
         self._lines: list[str] = []
         if (folder / _ENTRIES_FILE).exists():
             self._lines = (folder / _ENTRIES_FILE).read_bytes().decode().split(_ENTRY_END)
-            self._model = json.loads(spec)["model"]
+            self._model = json.loads(self._spec)["model"]
+            self._longest = max(map(len, self._lines))
 
     def encode(self, texts: Sequence[str], *, after: str | None = None) -> list[Tokens]:
-        """Each text alone, or as the second of a pair."""
+        """Return the tokens of each text, alone or as the second of a pair."""
         texts = [text[: self._max_chars] for text in texts]
         first = [] if after is None else [after[: self._max_chars]]
-        with self._lock:
-            true_ids = self._narrow([*first, *texts]) if self._lines else None
-            encodings = [self._library.encode(*first, text) for text in texts]
+        if self._lines:
+            with self._own_library() as library:
+                true_ids = self._narrow(library, [*first, *texts])
+                encodings = [library.encode(*first, text) for text in texts]
+        else:
+            true_ids, encodings = None, [self._idle[0].encode(*first, text) for text in texts]
         if true_ids is None:
             return [Tokens(each.ids, each.type_ids) for each in encodings]
         return [Tokens(_renumbered(each, true_ids), each.type_ids) for each in encodings]
 
-    def _narrow(self, texts: Sequence[str]) -> list[int] | None:
-        """Give the library the entries that these texts need. Unigram numbers them anew: say how."""
-        normalise = self._library.normalizer.normalize_str if self._library.normalizer else str
-        split = self._library.pre_tokenizer.pre_tokenize_str
-        words = {word for text in texts for word, _ in split(normalise(text))}
+    def _new_library(self) -> Any:
+        library = LibraryTokenizer.from_str(self._spec)
+        library.no_padding()
+        library.enable_truncation(self._max_tokens)
+        library.encode_special_tokens = True
+        return library
+
+    @contextmanager
+    def _own_library(self) -> Iterator[Any]:
+        """Lend a tokenizer that no other thread is narrowing, so that a query never waits for an import."""
+        try:
+            library = self._idle.pop()
+        except IndexError:
+            library = self._new_library()
+        yield library
+        self._idle.append(library)
+
+    def _narrow(self, library: Any, texts: Sequence[str]) -> list[int] | None:
+        """Give the library the entries that these texts need. Return their true ids if it renumbers them."""
+        normalise = library.normalizer.normalize_str if library.normalizer else str
+        split = library.pre_tokenizer.pre_tokenize_str
+        # A word is at least one token, so those beyond the limit are cut off whatever they are.
+        words = {word for text in texts for word, _ in split(normalise(text))[: self._max_tokens]}
         if self._model["type"] == "BPE":
             entries = self._look_up(words)
             ranked = sorted(
                 (rank, token[:cut], token[cut:]) for token, (_, ways) in entries.items() for rank, cut in ways
             )
-            self._library.model = models.BPE(
+            library.model = models.BPE(
                 {token: number for token, (number, _) in entries.items()},
                 [(left, right) for _, left, right in ranked],
                 ignore_merges=self._model.get("ignore_merges", False),
@@ -112,28 +131,29 @@ class Tokenizer:
         kept = [token for token, _ in self._model["vocab"]]
         entries = self._look_up(words | set(kept))
         tokens = list(dict.fromkeys([*kept, *entries]))
-        self._library.model = models.Unigram([(token, entries[token][1]) for token in tokens], 0, False)
+        library.model = models.Unigram([(token, entries[token][1]) for token in tokens], 0, False)
         return [entries[token][0] for token in tokens]
 
     def _look_up(self, words: set[str]) -> dict[str, Any]:
-        found = dict(entry for word in words for entry in self._occurring(word))
+        # Tokens are short, so in a long run of one character nearly every start is like another.
+        starts = {word[at : at + self._longest] for word in words for at in range(len(word))}
+        found = dict(entry for start in starts for entry in self._prefixes(start))
         return dict(zip(found, json.loads(f"[{','.join(found.values())}]"), strict=True))
 
-    def _occurring(self, word: str) -> Iterator[tuple[str, str]]:
-        lines, last = self._lines, len(self._lines) - 1
-        for start in range(len(word)):
-            place = 0
-            for end in range(start + 1, len(word) + 1):
-                piece = word[start:end]
-                place = bisect_left(lines, piece, place, last)
-                token, _, entry = lines[place].partition(_TOKEN_END)
-                if token == piece:
-                    yield token, entry
-                elif not token.startswith(piece):
-                    break
+    def _prefixes(self, text: str) -> Iterator[tuple[str, str]]:
+        """Yield each token that the text starts with, and its entry."""
+        lines, place, last = self._lines, 0, len(self._lines) - 1
+        for end in range(1, len(text) + 1):
+            piece = text[:end]
+            place = bisect_left(lines, piece, place, last)
+            token, _, entry = lines[place].partition(_TOKEN_END)
+            if token == piece:
+                yield token, entry
+            elif not token.startswith(piece):
+                break
 
 
 def _renumbered(encoding: Any, true_ids: list[int]) -> list[int]:
-    """The tokens that frame a text already have their true ids."""
+    """Return an encoding's true ids. The tokens that frame a text have theirs already."""
     numbered = zip(encoding.ids, encoding.special_tokens_mask, strict=True)
     return [number if framing else true_ids[number] for number, framing in numbered]

@@ -1,0 +1,46 @@
+"""Running a command in the process that was started for it, when the worker does not."""
+
+import atexit
+import gc
+import io
+import os
+import sys
+from typing import Any
+
+
+def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
+    """Run a command and return its exit code. `read_ahead` is what was taken from standard input already."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: PTH123, SIM115
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # whatever the locale or code page
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if sys.getfilesystemencoding() == "ascii" and not "".join(arguments).isascii():
+        # Python could not decode them, and only a new start changes how it reads arguments and paths.
+        os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "memora_cli", *arguments])
+    if read_ahead:
+        sys.stdin = io.TextIOWrapper(io.BufferedReader(_Rewound(read_ahead)), "utf-8")
+    # A command makes little garbage, and searching for it slows both the imports and the exit.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    if command == "hook":
+        from memora_cli.agents import hook
+
+        return hook.main(arguments)
+    from memora_cli.cli import app
+
+    return app.main(arguments)
+
+
+class _Rewound(io.RawIOBase):
+    """Standard input from its start, although a part of it has been read."""
+
+    def __init__(self, read_ahead: bytes) -> None:
+        self._start = io.BytesIO(read_ahead)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._start.readinto(buffer) or os.readv(0, [buffer])

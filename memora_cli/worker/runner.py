@@ -1,0 +1,164 @@
+"""A process that runs hooks and `recall` for the worker, one at a time.
+
+It takes on each caller's folder, variables and streams, and then calls the code that the caller would have
+run. That is why the answers are the same. It keeps no store and no settings from one command to the next.
+
+Run as a module, this is the template: it imports everything once, and forks a runner whenever it is sent
+a socket to serve.
+"""
+
+import gc
+import io
+import os
+import pkgutil
+import signal
+import socket
+import sys
+import threading
+import time
+from contextlib import suppress
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from memora_cli import channel
+from memora_cli.agents import hook
+from memora_cli.agents.event import parse_arguments
+from memora_cli.cli import app
+from memora_cli.models import client, local
+from memora_cli.models.service import Models
+from memora_cli.settings.load import load
+from memora_cli.settings.paths import locate
+
+Output = list[tuple[int, bytes]]
+"""What was written, in order, each with the number of its stream."""
+
+_PACKAGES = ("memora_cli.recall", "memora_cli.store", "memora_cli.text")
+_MODULES = "memora_cli.api.recalling memora_cli.cli.recall numpy platformdirs rich.console rich.table tomllib"
+_THREAD_SECONDS = 0.05
+
+
+class _Recorder(io.RawIOBase):
+    """A stream of the caller's."""
+
+    def __init__(self, number: int, is_terminal: bool, output: Output) -> None:
+        self._number = number
+        self._is_terminal = is_terminal
+        self._output = output
+
+    def writable(self) -> bool:
+        return True
+
+    def isatty(self) -> bool:
+        return self._is_terminal
+
+    def write(self, data: Any) -> int:
+        self._output.append((self._number, bytes(data)))
+        return len(data)
+
+
+def serve(worker: socket.socket) -> None:
+    """Run the worker's commands until one leaves something behind that could affect the next."""
+    channel.send(worker, os.getpid())
+    reusable = True
+    while reusable:
+        reply = _run(channel.receive(worker))
+        for thread in set(threading.enumerate()) - {threading.current_thread()}:
+            thread.join(_THREAD_SECONDS)
+        succeeded = not reply.get("answer", (0,))[0]
+        reusable = succeeded and threading.active_count() == 1 and not local.loaded()
+        channel.send(worker, reply | {"reusable": reusable})
+        os.chdir("/")  # or the caller's folder would be kept busy
+        gc.collect(0)
+
+
+def _run(job: dict[str, Any]) -> dict[str, Any]:
+    """Return the reply to a command: its exit code and output, or why the caller must run it itself."""
+    started, arguments = time.monotonic() - job["elapsed"], job["arguments"]
+    if not _enter(*job["folder"]):
+        return {"failed": "the caller sees other files, as in a container"}
+    _set_variables(job["environ"], job["columns"])
+    call = parse_arguments(arguments, Path())
+    paths = locate(config=call.config)
+    settings = load(paths.config, call.settings).settings
+    if not settings.worker.enabled:
+        return {"failed": "the caller's settings turn the worker off"}
+    if job["command"] == "hook":
+        stdout, stderr, code = hook.answer(arguments, job["stdin"], os.environ, Path(), started=started)
+        output = [
+            (1, stdout.encode(errors="backslashreplace")),
+            (2, stderr.encode(errors="backslashreplace")),
+        ]
+    elif Models(settings, paths.cache).needs_download():
+        return {"failed": "only the caller can show the progress of a download"}
+    else:
+        code, output = _run_command_line(arguments, job["stdin"], job["terminals"])
+    return {"answer": (code, output), "idle_seconds": settings.worker.idle_seconds}
+
+
+def _enter(folder: str, device: int, inode: int) -> bool:
+    """Change to the caller's folder. Return False if that path is not the same folder here."""
+    with suppress(OSError):
+        os.chdir(folder)
+        status = Path().stat()
+        return (status.st_dev, status.st_ino) == (device, inode)
+    return False
+
+
+def _set_variables(wanted: dict[bytes, bytes], columns: int) -> None:
+    if columns and not wanted.get(b"COLUMNS", b"").isdigit():
+        wanted[b"COLUMNS"] = b"%d" % columns
+    present = os.environb.copy()
+    for name in present.keys() - wanted.keys():
+        del os.environb[name]
+    os.environb.update(wanted.items() - present.items())
+    time.tzset()
+
+
+def _run_command_line(arguments: list[str], stdin: bytes, terminals: tuple[bool, bool]) -> tuple[int, Output]:
+    output: Output = []
+    sys.stdin = io.TextIOWrapper(io.BytesIO(stdin), "utf-8")
+    sys.stdout, sys.stderr = (
+        io.TextIOWrapper(
+            _Recorder(number, is_terminal, output), "utf-8", "backslashreplace", write_through=True
+        )
+        for number, is_terminal in enumerate(terminals, 1)
+    )
+    return app.main(arguments), output
+
+
+def _import_everything() -> None:
+    """Import what commands would import as they go, so that a new runner is quick from its first one."""
+    for package in map(import_module, _PACKAGES):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            import_module(module.name)
+    for name in _MODULES.split():
+        import_module(name)
+    app.root().commands["recall"]
+    client.build()
+    gc.set_threshold(100_000)
+    gc.freeze()  # a collection would touch every object, and so make each runner copy it
+
+
+def _fork_runners(worker: socket.socket) -> None:
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that none is left a zombie
+    channel.send(worker, "ready")
+    while descriptors := socket.recv_fds(worker, 1, 1)[1]:
+        with socket.socket(fileno=descriptors[0]) as line:
+            if os.fork() == 0:
+                try:
+                    worker.close()
+                    line.set_inheritable(False)
+                    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                    serve(line)
+                finally:
+                    os._exit(0)
+
+
+if __name__ == "__main__":
+    try:
+        _import_everything()
+        _fork_runners(socket.socket(fileno=int(sys.argv[1])))
+    finally:
+        # The worker has gone, so its callers run their commands themselves. No runner may finish one too.
+        os.killpg(os.getpid(), signal.SIGKILL)
