@@ -1,4 +1,5 @@
 import json
+import marshal
 import os
 import shutil
 import signal
@@ -12,12 +13,12 @@ import pytest
 from model_fixtures import MEMORA, eventually, is_running, models_of
 
 import memora_cli
-from memora_cli import Memora
+from memora_cli import Memora, channel
 from memora_cli.errors import ModelLate
-from memora_cli.models import channel, client
+from memora_cli.models import client
 
 pytestmark = [
-    pytest.mark.skipif(not client.SUPPORTED, reason="this platform has no worker"),
+    pytest.mark.skipif(not channel.SUPPORTED, reason="this platform has no worker"),
     pytest.mark.usefixtures("own_worker"),
 ]
 
@@ -96,16 +97,16 @@ def test_a_killed_worker_and_its_stale_socket_are_replaced(own_worker):
 
 
 def test_a_job_outlives_the_worker_that_had_it(monkeypatch):
-    pid, receive = worker_pid(), socket.socket.recv
+    pid, receive = worker_pid(), channel.receive
 
-    def kill_once_it_has_the_job(connection, size):
-        monkeypatch.setattr(socket.socket, "recv", receive)
-        acknowledgement = receive(connection, 1)
+    def kill_once_it_has_the_job(connection):
+        monkeypatch.setattr(channel, "receive", receive)
+        acknowledgement = receive(connection)
         os.kill(pid, signal.SIGKILL)
         return acknowledgement
 
     texts = [f"{TEXTS[0]} Case {n}." for n in range(20)]
-    monkeypatch.setattr(socket.socket, "recv", kill_once_it_has_the_job)
+    monkeypatch.setattr(channel, "receive", kill_once_it_has_the_job)
     assert models_of().embed(texts) == in_process(texts)
     eventually(lambda: not is_running(pid))
 
@@ -139,7 +140,7 @@ def test_an_upgrade_replaces_the_worker(tmp_path, own_worker, monkeypatch):
 
 def test_a_caller_from_before_an_upgrade_leaves_the_new_worker_alone(monkeypatch):
     pid = worker_pid()
-    monkeypatch.setattr(channel, "build", lambda: "earlier")
+    monkeypatch.setattr(client, "build", lambda: 1)
     assert models_of().embed(TEXTS) == in_process()
     assert models_of().worker_status().pid == pid
 
@@ -164,7 +165,8 @@ def test_where_it_cannot_start_the_work_is_done_in_process(monkeypatch, tmp_path
 
 def test_a_malformed_job_does_not_end_it(own_worker):
     pid = worker_pid()
-    for job in (b"", b"\x80\x04 not JSON\n", b"[]\n", json.dumps({"do": "embed"}).encode() + b"\n"):
+    framed = (len(data).to_bytes(4) + data for data in (b"\x01", *map(marshal.dumps, ([], {"do": "embed"}))))
+    for job in (b"", b'{"do": "status"}\n', *framed):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(str(address(own_worker)))
             connection.sendall(job)

@@ -23,7 +23,7 @@ Batches = Iterator[tuple[list[int], Any]]
 
 _BATCH_TOKENS = 512  # larger batches are no quicker on a CPU, and take more memory
 _CHARS_AT_ONCE = 20_000
-_KEPT_QUERIES = 512
+_KEPT_QUERIES, _KEPT_CHARS = 512, 1000
 
 
 class Engine:
@@ -38,7 +38,7 @@ class Engine:
     def embed(self, texts: Sequence[str], query: bool, check: Check) -> list[bytes]:
         """Return a unit vector for each text. An agent repeats itself, so a lone query's vector is kept."""
         # Only a lone one, since in a batch the last digits depend on the other texts.
-        key = texts[0] if query and len(texts) == 1 and len(texts[0]) <= _CHARS_AT_ONCE else None
+        key = texts[0] if query and len(texts) == 1 and len(texts[0]) <= _KEPT_CHARS else None
         if key and (known := self._queries.get(key)):
             return [known]
         prefix = self.model.query_prefix if query else self.model.passage_prefix

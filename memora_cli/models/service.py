@@ -1,9 +1,7 @@
 """Using the models, in the worker or in this process. It is on every recall's path, so it imports little."""
 
-import re
 import threading
 import time
-import unicodedata
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +15,7 @@ from memora_cli.models import local, prepared
 from memora_cli.models.prepared import Prepared, Role
 from memora_cli.settings.schema import Settings
 from memora_cli.text.safe import encodable
-from memora_cli.text.tokens import Analysis, analyse, has_han
+from memora_cli.text.tokens import Analysis, analyse, has_han, normalised
 
 if TYPE_CHECKING:
     from memora_cli.models.client import Client
@@ -28,8 +26,6 @@ T = TypeVar("T")
 _TEXTS_PER_JOB = 256
 _RETRY_SECONDS = 120.0
 """How long a failed download, or a worker that could not be had, is left alone."""
-_SURPLUS_MARKS = re.compile(r"([^\w\s\0-\x7f]{30})[^\w\s\0-\x7f]+")
-"""A run of combining marks or symbols longer than any script needs. Composing one takes quadratic time."""
 
 
 class ModelInfo(NamedTuple):
@@ -273,9 +269,7 @@ def _once_each(texts: Sequence[str], work: Callable[[list[str]], list[T]]) -> li
 
 def _composed(text: str) -> str:
     """Return the text with its accents composed, since a model reads a decomposed one as another letter."""
-    return (
-        text if text.isascii() else unicodedata.normalize("NFC", _SURPLUS_MARKS.sub(r"\1", encodable(text)))
-    )
+    return normalised(encodable(text))
 
 
 def _describe(name: str, role: Role, folder: Path, *, configured: bool) -> ModelInfo:

@@ -78,7 +78,7 @@ class Tokenizer:
         if (folder / _ENTRIES_FILE).exists():
             self._lines = (folder / _ENTRIES_FILE).read_bytes().decode().split(_ENTRY_END)
             self._model = json.loads(self._spec)["model"]
-            self._longest = max(map(len, self._lines))
+            self._longest = max(line.find(_TOKEN_END) for line in self._lines)
 
     def encode(self, texts: Sequence[str], *, after: str | None = None) -> list[Tokens]:
         """Return the tokens of each text, alone or as the second of a pair."""

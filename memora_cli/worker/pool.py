@@ -24,6 +24,10 @@ class Runner(NamedTuple):
 class Pool:
     """Threads may share it. The runners end when this process does."""
 
+    _template: subprocess.Popen[bytes]
+    _line: socket.socket
+    _ready: bool
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._idle: list[Runner] = []

@@ -38,16 +38,13 @@ _MODULES = "memora_cli.api.recalling memora_cli.cli.recall numpy platformdirs ri
 _THREAD_SECONDS = 0.05
 
 
-class _Recorder(io.RawIOBase):
-    """A stream of the caller's."""
+class _Recorder(io.BytesIO):
+    """Stands in for one of the caller's streams, and adds what is written to the output."""
 
     def __init__(self, number: int, is_terminal: bool, output: Output) -> None:
         self._number = number
         self._is_terminal = is_terminal
         self._output = output
-
-    def writable(self) -> bool:
-        return True
 
     def isatty(self) -> bool:
         return self._is_terminal
