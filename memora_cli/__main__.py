@@ -6,7 +6,7 @@ Until it knows that it must do the work itself, it imports next to nothing: see 
 import sys
 import time
 
-from memora_cli import channel
+import memora_cli.channel as channel  # `from` would first ask the package, which imports importlib
 
 if sys.platform != "win32":
     import posix

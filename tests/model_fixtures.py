@@ -1,15 +1,16 @@
 """Fixtures for tests that need a model cache of their own, and ways to watch other processes."""
 
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
 from memora_cli import Memora
+from memora_cli.models.client import Client
 
 MEMORA = (sys.executable, "-m", "memora_cli")
 TINY = "team/tiny-bert"
@@ -28,6 +29,12 @@ def eventually(condition, seconds=60):
         assert time.monotonic() < give_up, "it never happened"
         time.sleep(0.02)
     return value
+
+
+def warm_worker():
+    """The status of a worker that has the embedder loaded and runs commands, started now if need be."""
+    models_of().load()
+    return eventually(lambda: (status := models_of().worker_status()) and status.runs_commands and status)
 
 
 def is_running(pid):
@@ -49,17 +56,28 @@ def hub(home, tmp_path, monkeypatch):
         yield server
 
 
-@pytest.fixture
-def own_worker(home, monkeypatch):
-    """The worker is on, in a cache that links to the prepared models. It is gone after the test."""
+@contextmanager
+def worker_cache():
+    """A folder for a cache, short enough to hold the socket. Its worker is gone afterwards."""
+    with tempfile.TemporaryDirectory(prefix="memora-") as cache:
+        yield Path(cache)
+        Client(Path(cache), 1).stop_all()
+
+
+def turn_worker_on(cache, monkeypatch):
+    """Use the worker of this cache, which links to the prepared models."""
     models_of().fingerprint()
-    cache = Path(tempfile.mkdtemp(prefix="memora-"))  # short enough to hold the socket
     for part in ("embedders", "calibrations"):
         (shared := Memora().paths.cache / part).mkdir(exist_ok=True)
-        (cache / part).symlink_to(shared)
+        if not (cache / part).exists():
+            (cache / part).symlink_to(shared)
     monkeypatch.setenv("MEMORA_CACHE", str(cache))
     monkeypatch.setenv("MEMORA_WORKER__ENABLED", "true")
-    models = models_of()
-    yield cache
-    models.unload()
-    shutil.rmtree(cache)
+
+
+@pytest.fixture
+def own_worker(home, monkeypatch):
+    """The worker is on, and not yet running. It is gone after the test."""
+    with worker_cache() as cache:
+        turn_worker_on(cache, monkeypatch)
+        yield cache

@@ -5,23 +5,27 @@ import subprocess
 import sys
 
 import pytest
+from model_fixtures import warm_worker
+
+from memora_cli import channel
 
 MODELS = {"numpy", "fastembed", "onnxruntime", "tokenizers", "jieba", "huggingface_hub"}
 
 
-def imported(*arguments):
-    command = [sys.executable, "-X", "importtime", "-m", "memora_cli", *arguments]
-    done = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
-    return set(re.findall(r"\| +(\w+)", done.stderr))
+def imported(*arguments, program=("-m", "memora_cli"), stdin=""):
+    command = [sys.executable, "-X", "importtime", *program, *arguments]
+    done = subprocess.run(command, input=stdin, capture_output=True, encoding="utf-8", check=True)
+    return set(re.findall(r"\| +([a-z_]\w*)", done.stderr))
 
 
-def test_a_warm_recall_imports_nothing_heavy(cli, own_worker):
+@pytest.mark.skipif(not channel.SUPPORTED, reason="this platform has no worker")
+def test_a_caller_of_the_worker_imports_next_to_nothing(cli, own_worker):
     cli("add", "退款回调 refund callbacks are retried three times.")
-    cli("config", "set", "recall_engine.top_k", "6")
-    for arguments in (["退款回调", "--json"], ["refund callback"]):
-        names = imported("recall", *arguments, "--fail-empty")
-        assert "apsw" in names
-        assert names & {*MODELS, "httpx", "tomlkit", "rich", "pydantic"} == set()
+    warm_worker()
+    bare = imported(program=("-ISc", "pass"))
+    for arguments in (["hook", "prompt"], ["--db", "other.db", "recall", "-"], ["recall", "退款回调"]):
+        names = imported(*arguments, program=channel.lean_command()[1:], stdin='{"prompt": "refunds"}')
+        assert names - bare <= {"memora_cli", "_socket", "select"}
 
 
 @pytest.mark.parametrize(

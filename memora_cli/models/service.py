@@ -1,8 +1,9 @@
 """Using the models, in the worker or in this process. It is on every recall's path, so it imports little."""
 
+import os
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
@@ -64,13 +65,20 @@ class Models:
     """
 
     def __init__(
-        self, settings: Settings, cache: Path, *, waits: bool = True, progress: Progress = no_progress
+        self,
+        settings: Settings,
+        cache: Path,
+        *,
+        waits: bool = True,
+        progress: Progress = no_progress,
+        environ: Mapping[str, str] = os.environ,
     ) -> None:
         self._settings = settings
         self._provider = settings.embedding.provider
         self._cache = cache
         self._waits_for_models = waits
         self._progress = progress
+        self._environ = environ
         self._names: dict[Role, str] = {
             "embedder": prepared.canonical(settings.embedding.model),
             "reranker": prepared.canonical(settings.reranker.model),
@@ -131,11 +139,11 @@ class Models:
         """Tell whether the embedder runs locally and has yet to be fetched."""
         return self._provider == "local" and prepared.find(self._folder("embedder")) is None
 
-    def warm(self) -> None:
-        """Have the worker start and load, without waiting for it."""
+    def warm(self, *, han: bool = True) -> None:
+        """Have the worker start and load the embedder, and with `han` the segmenter, without waiting."""
         if self._settings.worker.enabled and self._worker:
             model = prepared.find(self._folder("embedder")) if self._provider == "local" else None
-            self._worker.tell({"do": "load", "model": model and model._asdict(), "han": True})
+            self._worker.tell({"do": "load", "model": model and model._asdict(), "han": han})
 
     def pull(self, *, reranker: bool = False) -> ModelInfo:
         """Download and prepare a model, or check every byte of it and repair it."""
@@ -178,7 +186,7 @@ class Models:
     def _remote(self) -> "RemoteEmbedder":
         from memora_cli.models.remote import RemoteEmbedder
 
-        return RemoteEmbedder(self._settings.embedding)
+        return RemoteEmbedder(self._settings.embedding, self._environ)
 
     @cached_property
     def _worker(self) -> "Client | None":

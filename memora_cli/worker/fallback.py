@@ -5,7 +5,15 @@ import gc
 import io
 import os
 import sys
-from typing import Any
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.errors import MemoraError
+
+if TYPE_CHECKING:
+    from memora_cli.models.service import Models
+    from memora_cli.settings.schema import Settings
 
 
 def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
@@ -24,6 +32,9 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
     # A command makes little garbage, and searching for it slows both the imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
+    if command in ("hook", "recall") and not os.environ.get("MEMORA_NESTED"):
+        with suppress(MemoraError):  # the command will say so
+            configured(arguments)[1].warm(han=False)  # it starts while we import, and answers the next call
     if command == "hook":
         from memora_cli.agents import hook
 
@@ -31,6 +42,19 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
     from memora_cli.cli import app
 
     return app.main(arguments)
+
+
+def configured(arguments: list[str]) -> tuple["Settings", "Models"]:
+    """Return the settings and the models that a command will have."""
+    from memora_cli.agents.event import parse_arguments
+    from memora_cli.models.service import Models
+    from memora_cli.settings.load import load
+    from memora_cli.settings.paths import locate
+
+    call = parse_arguments(arguments, Path())
+    paths = locate(config=call.config)
+    settings = load(paths.config, call.settings).settings
+    return settings, Models(settings, paths.cache)
 
 
 class _Rewound(io.RawIOBase):

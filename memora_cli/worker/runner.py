@@ -23,12 +23,9 @@ from typing import Any
 
 from memora_cli import channel
 from memora_cli.agents import hook
-from memora_cli.agents.event import parse_arguments
 from memora_cli.cli import app
 from memora_cli.models import client, local
-from memora_cli.models.service import Models
-from memora_cli.settings.load import load
-from memora_cli.settings.paths import locate
+from memora_cli.worker.fallback import configured
 
 Output = list[tuple[int, bytes]]
 """What was written, in order, each with the number of its stream."""
@@ -55,7 +52,10 @@ class _Recorder(io.BytesIO):
 
 
 def serve(worker: socket.socket) -> None:
-    """Run the worker's commands until one leaves something behind that could affect the next."""
+    """Run the worker's commands until one leaves something behind that could affect the next.
+
+    An exception ends the runner. The caller then runs the command itself, and meets the error first-hand.
+    """
     channel.send(worker, os.getpid())
     reusable = True
     while reusable:
@@ -75,9 +75,7 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
     if not _enter(*job["folder"]):
         return {"failed": "the caller sees other files, as in a container"}
     _set_variables(job["environ"], job["columns"])
-    call = parse_arguments(arguments, Path())
-    paths = locate(config=call.config)
-    settings = load(paths.config, call.settings).settings
+    settings, models = configured(arguments)
     if not settings.worker.enabled:
         return {"failed": "the caller's settings turn the worker off"}
     if job["command"] == "hook":
@@ -86,7 +84,7 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
             (1, stdout.encode(errors="backslashreplace")),
             (2, stderr.encode(errors="backslashreplace")),
         ]
-    elif Models(settings, paths.cache).needs_download():
+    elif models.needs_download():
         return {"failed": "only the caller can show the progress of a download"}
     else:
         code, output = _run_command_line(arguments, job["stdin"], job["terminals"])
