@@ -7,6 +7,7 @@ MemoraError
 │   ├── Conflict
 │   └── SettingsError
 ├── StoreError           the store failed (exit 3)
+│   └── StoreDamaged
 └── ModelError           a model or provider failed (exit 3)
     ├── ModelLate
     └── ProviderError
@@ -45,6 +46,10 @@ class SettingsError(InputError):
 
 class StoreError(MemoraError):
     """The store cannot be opened, read or written."""
+
+
+class StoreDamaged(StoreError):
+    """Bytes of the store are not as they were written."""
 
 
 class ModelError(MemoraError):

@@ -15,6 +15,19 @@ from memora_cli.__main__ import main
 
 MODEL_CACHE = Path(os.environ.get("MEMORA_TEST_CACHE") or Path(__file__).parents[1] / ".cache" / "models")
 
+OUTSIDE = (
+    "MEMORA_",
+    "CLAUDE",
+    "CODEX_",
+    "COPILOT_",
+    "CURSOR_",
+    "GEMINI_",
+    "QWEN_",
+    "OPENCODE",
+    "XDG_CONFIG_",
+)
+"""Variables that could lead a test to a real store or a real agent's settings."""
+
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
@@ -22,7 +35,7 @@ settings.load_profile("quick")
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """Every test gets its own home and working folder, and shares the prepared models."""
-    for name in [name for name in os.environ if name.startswith("MEMORA_")]:
+    for name in [name for name in os.environ if name.startswith(OUTSIDE)]:
         monkeypatch.delenv(name)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "user"))

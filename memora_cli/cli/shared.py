@@ -58,6 +58,7 @@ def with_shared_options(command: Any, *, below: bool = True) -> Any:
 @contextmanager
 def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Iterator["Memora"]:
     from memora_cli.api import Memora
+    from memora_cli.store.connection import UNREADABLE
 
     given: Invocation = ctx.obj
     with terminal.Reporter() as reporter:
@@ -73,7 +74,11 @@ def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Ite
             progress=reporter.progress,
             **options,
         ) as memora:
-            yield memora
+            try:
+                yield memora
+            except UNREADABLE:
+                _raise_if_damaged(memora)
+                raise
 
 
 def wants_json(ctx: typer.Context) -> bool:
@@ -96,12 +101,12 @@ def show(ctx: typer.Context, value: T, render: Callable[[T], object]) -> None:
 
 
 def shielded(argument: str) -> str:
-    """Text such as "- a bullet" can be no flag. A space in front keeps the parser from trying."""
+    """Return text such as "- a bullet" with a space in front, so that the parser takes it for no flag."""
     return f" {argument}" if re.match(r"-(?![A-Za-z0-9_-]*(?:=|\Z))", argument) else argument
 
 
 def text_or_stdin(argument: str) -> str:
-    """The argument as it was typed, or standard input where it is `-`."""
+    """Return the argument as it was typed, or standard input where it is `-`."""
     if argument != "-":
         return argument[1:] if argument.startswith(" -") else argument
     from memora_cli.files import as_text
@@ -125,6 +130,14 @@ def confirm(question: str, *, yes: bool) -> None:
         raise KeyboardInterrupt from None
     if not agreed:
         raise InputError("cancelled. Nothing was changed.")
+
+
+def _raise_if_damaged(memora: "Memora") -> None:
+    """Look for the cause of an unexpected error in the store, whose rows any part of memora may decode."""
+    from memora_cli.store.check import faults
+
+    if memora.paths.db.exists():
+        faults(memora.workspace.db)
 
 
 def _keep(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> None:

@@ -2,9 +2,9 @@
 
 import json
 
-from memora_cli.errors import StoreError
 from memora_cli.memory import Memory
-from memora_cli.store import memories
+from memora_cli.store import log, memories
+from memora_cli.store.connection import UNREADABLE, damaged
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 from memora_cli.text.safe import count
@@ -27,20 +27,31 @@ _DISAGREEMENTS = {
 
 
 def faults(db: Database) -> list[str]:
-    """What is wrong, each with its remedy. It reads everything and writes nothing."""
-    try:
-        with db.read():
-            damage = [line for (line,) in db.rows("PRAGMA integrity_check(3)") if line != "ok"]
-            if damage:
-                return [f"the file is damaged: {' '.join('; '.join(damage).split())}. {_RESTORE}"]
+    """Return what disagrees, each with its remedy, or raise StoreDamaged. It reads all and writes nothing."""
+    with db.read():
+        if damage := [line for (line,) in db.rows("PRAGMA integrity_check(3)") if line != "ok"]:
+            raise damaged(db.path, " ".join("; ".join(damage).split()))
+        try:
+            _read_every_value(db)
             found = {fault: db.value(sql) for fault, sql in _DISAGREEMENTS.items()} | _changed_outside(db)
-    except StoreError as error:
-        return [str(error)]
+        except UNREADABLE as error:
+            raise damaged(db.path, "a value in it cannot be read") from error
     return [f"{count(n, noun)} {what}. {remedy}" for (noun, what, remedy), n in found.items() if n]
 
 
+def _read_every_value(db: Database) -> None:
+    """Decode all text, versions and traces. SQLite checks its pages, and not what they hold."""
+    for (table,) in db.rows("SELECT name FROM pragma_table_list WHERE type = 'table' AND schema = 'main'"):
+        for _ in db.stream(f'SELECT * FROM "{table}"'):
+            pass
+    for (record,) in db.stream("SELECT record FROM versions UNION ALL SELECT record FROM finds"):
+        Memory.from_json(json.loads(record))
+    for (trace,) in db.stream("SELECT trace FROM traces"):
+        log.unpacked(trace)
+
+
 def _changed_outside(db: Database) -> dict[tuple[str, str, str], int]:
-    """A memory's row, its last version and its views were written together, so they say the same."""
+    """Count the memories that differ from their last version or their views, which were written with them."""
     unversioned = stale = 0
     for memory in memories.matching(db, Filter(collections=()), order="uri"):
         [(record, gist)] = db.rows(

@@ -1,6 +1,7 @@
 """Opening a store's file, knowing it for ours, and saying in plain words why it failed."""
 
 import os
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib.machinery import PathFinder
@@ -8,15 +9,16 @@ from pathlib import Path
 
 import apsw
 
-from memora_cli.errors import InputError, StoreError
+from memora_cli.errors import InputError, StoreDamaged, StoreError
 from memora_cli.store.migrations import APPLICATION_ID, MIGRATIONS
 
 DAMAGE = (apsw.CorruptError, apsw.NotADBError)
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
+"""What decoding a value raises after one of its bits has flipped, which SQLite does not notice."""
 
 _ADVICE: dict[type[apsw.Error], str] = {
     apsw.BusyError: "is busy: another process holds its write lock. Try again when that one is done",
     apsw.CantOpenError: "cannot be opened. Check the path and its permissions",
-    apsw.CorruptError: "is damaged. `memora restore PATH` brings back a backup",
     apsw.FullError: "cannot grow: the disk is full. Free some space and try again",
     apsw.IOError: "cannot be read or written. Check the disk and its free space",
     apsw.NotADBError: "is not a memora store. Name another file with --db, or `memora restore PATH`",
@@ -25,7 +27,7 @@ _ADVICE: dict[type[apsw.Error], str] = {
 
 
 def connect(path: Path, busy_timeout_ms: int = 30_000) -> apsw.Connection:
-    """A connection to a file that exists."""
+    """Return a connection to a file that exists."""
     path = path.resolve()
     address = path.as_uri()
     if not beside(path, "wal").exists() and not all(os.access(one, os.W_OK) for one in (path, path.parent)):
@@ -40,7 +42,7 @@ def connect(path: Path, busy_timeout_ms: int = 30_000) -> apsw.Connection:
 
 
 def beside(path: Path, kind: str) -> Path:
-    """The `wal`, `shm` or `journal` file that SQLite keeps next to a database."""
+    """Return the `wal`, `shm` or `journal` file that SQLite keeps next to a database."""
     return Path(f"{path.resolve()}-{kind}")
 
 
@@ -49,7 +51,7 @@ def is_part_of(store: Path, path: Path) -> bool:
 
 
 def version_of(connection: apsw.Connection, path: Path) -> int:
-    """0 for an empty file. Ask before writing anything, so that a file we must refuse stays untouched."""
+    """Return the store's format, 0 for an empty file. Ask first, so that a refused file is untouched."""
     application, version, tables, page_size = connection.execute(
         """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema), page_size
         FROM pragma_application_id, pragma_user_version, pragma_page_size"""
@@ -77,13 +79,23 @@ def explained(path: Path) -> Iterator[None]:
         raise InputError(
             "an argument holds bytes that are not valid Unicode. Give it as UTF-8 text."
         ) from None
+    except (apsw.CorruptError, UnicodeDecodeError) as error:
+        raise damaged(path) from error
     except apsw.Error as error:
         advice = _ADVICE.get(type(error), f"failed: {error}. Run `memora status --check`")
         raise StoreError(f"{path} {advice}.") from error
 
 
+def damaged(path: Path, detail: str = "") -> StoreDamaged:
+    """Return the error for a damaged store, with the ways out."""
+    return StoreDamaged(
+        f"{path} is damaged{f': {detail}' if detail else ''}. `memora export FILE` saves what can still be "
+        "read, and `memora restore PATH` brings back a backup."
+    )
+
+
 def _is_cut(path: Path, page_size: int) -> bool:
-    """SQLite misses a cut inside the last page. While someone writes, a part of a page means nothing."""
+    """Tell whether the file ends inside a page, which SQLite misses. That is normal while someone writes."""
     size = path.stat().st_size
     if size % page_size == 0:
         return False

@@ -48,7 +48,7 @@ class Database:
             yield from self.connection.execute(sql, parameters)
 
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
-        """The first column of the first row, or None."""
+        """Return the first column of the first row, or None."""
         rows = self.rows(sql, parameters)
         return rows[0][0] if rows else None
 
@@ -63,7 +63,7 @@ class Database:
 
     @contextmanager
     def write(self, *, wait_ms: int | None = None, durable: bool = True) -> Iterator[None]:
-        """One transaction, or a part of the one that is open. Keep it short: no model calls inside.
+        """Open a transaction, or join the one that is open. Keep it short: no model calls inside.
 
         One that is not `durable` doesn't wait for the disk, so a power cut may undo it, though never half.
         """
@@ -84,7 +84,7 @@ class Database:
 
     @contextmanager
     def read(self) -> Iterator[None]:
-        """Several queries see the store as it is at one moment. No writer waits for this."""
+        """Let several queries see the store as it is at one moment. No writer waits for this."""
         if self.connection.in_transaction:
             yield
             return
@@ -150,5 +150,5 @@ class Database:
 
 
 def json_list(values: Iterable[Any]) -> str:
-    """A list as one parameter, for `IN (SELECT value FROM json_each(?))`."""
+    """Return a list as one parameter, for `IN (SELECT value FROM json_each(?))`."""
     return json.dumps(list(values), ensure_ascii=False)

@@ -29,7 +29,7 @@ class Filter(NamedTuple):
     """The asker's working tree. Rules that only other trees' files hold are left out."""
 
     def sql(self) -> tuple[str, dict[str, Any]]:
-        """A condition on `memories AS m`, and its named parameters."""
+        """Return a condition on `memories AS m`, and its named parameters."""
         conditions: list[str] = []
         parameters: dict[str, Any] = {}
 

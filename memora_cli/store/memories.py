@@ -4,10 +4,12 @@ import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
 from typing import Any, Literal
+from unicodedata import normalize
 
-from memora_cli.errors import Conflict, NotFound
+from memora_cli.errors import Conflict, NotFound, StoreDamaged
 from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, Status, iso, utc_now
 from memora_cli.store import versions
+from memora_cli.store.connection import UNREADABLE, damaged
 from memora_cli.store.database import Database, Parameters, Row, json_list
 from memora_cli.store.filters import Filter
 from memora_cli.text.digests import digest
@@ -18,6 +20,8 @@ _IN_SCOPE = "m.agent IS ? AND m.user IS ? AND m.project IS ? AND m.collection = 
 _ONCE_NAMED = "m.key IN (SELECT memory FROM former_uris WHERE uri = ?) AND m.collection = ?"
 _COPY_IN_TREE = """m.key IN (SELECT b.memory FROM bases AS b JOIN holdings AS h USING (memory)
     WHERE h.tree = ? AND b.original = (SELECT key FROM memories WHERE id = ?))"""
+_MOST_NORMALISED = 2000
+"""Normalising a run of combining marks takes quadratic time."""
 _ORDERS = {
     "newest": "m.created_at DESC, m.key DESC",
     "uri": "m.uri, m.project, m.agent, m.user",
@@ -37,23 +41,29 @@ def by_ids(db: Database, ids: Iterable[str]) -> dict[str, Memory]:
 def by_uri(
     db: Database, uri: str, scope: Scope, collection: Collection = Collection.MEMORIES
 ) -> Memory | None:
-    """The memory that has this URI in exactly this scope."""
-    return _first(db, f"m.uri = ? AND {_IN_SCOPE}", (uri, *scope, collection.value))
+    """Return the memory that has this URI in exactly this scope."""
+    return _first(
+        db,
+        f"m.uri IN (?, ?, ?) AND {_IN_SCOPE} ORDER BY m.uri != ?1",
+        (*_spellings(uri), *scope, collection.value),
+    )
 
 
 def by_content(
     db: Database, text: str, scope: Scope, collection: Collection = Collection.MEMORIES
 ) -> Memory | None:
-    """The oldest memory that has this content in exactly this scope."""
+    """Return the oldest memory that has this content in exactly this scope."""
     return _first(
-        db, f"m.digest = ? AND {_IN_SCOPE} ORDER BY m.key", (digest(text), *scope, collection.value)
+        db,
+        f"m.digest IN (?, ?, ?) AND {_IN_SCOPE} ORDER BY m.key",
+        (*map(digest, _spellings(text)), *scope, collection.value),
     )
 
 
 def suppressed_with(db: Database, text: str, scope: Scope) -> Memory | None:
-    """A suppressed memory that has this content in exactly this scope."""
-    condition = f"m.digest = ? AND {_IN_SCOPE} AND m.status = 'suppressed'"
-    return _first(db, condition, (digest(text), *scope, Collection.MEMORIES.value))
+    """Return a suppressed memory that has this content in exactly this scope."""
+    condition = f"m.digest IN (?, ?, ?) AND {_IN_SCOPE} AND m.status = 'suppressed'"
+    return _first(db, condition, (*map(digest, _spellings(text)), *scope, Collection.MEMORIES.value))
 
 
 def resolve(
@@ -66,7 +76,12 @@ def resolve(
     visible_only: bool = False,
 ) -> Memory:
     """Return the memory that an id or URI means: the most specific that the asker sees, else the only one."""
-    named = where(db, "(m.id = ?1 OR m.uri = ?1) AND m.collection = ?2", (name, collection.value))
+    named = where(
+        db,
+        "(m.id = ?1 OR m.uri IN (?1, ?2, ?3)) AND m.collection = ?4",
+        (*_spellings(name), collection.value),
+    )
+    named = [memory for memory in named if name in (memory.id, memory.uri)] or named
     visible = [memory for memory in named if asker.sees(memory.scope)]
     if not visible:
         former = where(db, _ONCE_NAMED, (name, collection.value))
@@ -90,7 +105,25 @@ def matching(db: Database, filter: Filter, *, order: str = "newest", limit: int 
     """Stream what the filter lets through. A limit of 0 means all."""
     condition, parameters = filter.sql()
     sql = f"{_SELECT} WHERE {condition} ORDER BY {_ORDERS[order]} LIMIT :limit"
-    return map(_memory, db.stream(sql, parameters | {"limit": limit or -1}))
+    return (_memory(db, row) for row in db.stream(sql, parameters | {"limit": limit or -1}))
+
+
+def readable(db: Database, filter: Filter, lost: list[int]) -> Iterator[Memory]:
+    """Stream by URI what the filter lets through, past any damage. Unreadable rows' keys go to `lost`."""
+    condition, parameters = filter.sql()
+    condition = f"(({condition}) OR m.collection NOT IN {tuple(map(str, Collection))})"
+    try:
+        sql = f"SELECT m.key FROM memories AS m NOT INDEXED WHERE {condition} ORDER BY {_ORDERS['uri']}"
+        keys = [key for (key,) in db.stream(sql, parameters)]
+    except StoreDamaged:  # a page of the table is broken, and an index still knows what lies beyond it
+        keys = [key for (key,) in db.stream("SELECT key FROM memories INDEXED BY memories_by_uri")]
+    for key in keys:
+        try:
+            found = where(db, f"m.key = :key AND {condition}", parameters | {"key": key})
+        except StoreDamaged:
+            lost.append(key)
+        else:
+            yield from found
 
 
 def count(db: Database, filter: Filter) -> int:
@@ -99,13 +132,13 @@ def count(db: Database, filter: Filter) -> int:
 
 
 def ids(db: Database) -> list[str]:
-    """Of every collection, oldest first."""
+    """Return the ids of every collection, oldest first."""
     return [memory_id for (memory_id,) in db.rows("SELECT id FROM memories ORDER BY key")]
 
 
 def where(db: Database, condition: str, parameters: Parameters) -> list[Memory]:
-    """For the store's other modules: the memories for which a condition on `m` holds."""
-    return [_memory(row) for row in db.rows(f"{_SELECT} WHERE {condition}", parameters)]
+    """Return the memories for which a condition on `m` holds. It serves the store's other modules."""
+    return [_memory(db, row) for row in db.rows(f"{_SELECT} WHERE {condition}", parameters)]
 
 
 def put(db: Database, memory: Memory, *, channel: str, action: str) -> int:
@@ -145,10 +178,22 @@ def _first(db: Database, condition: str, parameters: Parameters) -> Memory | Non
     return next(iter(where(db, f"{condition} LIMIT 1", parameters)), None)
 
 
-def _memory(row: Row) -> Memory:
+def _memory(db: Database, row: Row) -> Memory:
     record: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True))
-    record |= {name: json.loads(record[name]) for name in LIST_FIELDS}
-    return Memory.from_json(record | {"collection": Collection(record["collection"])})
+    try:
+        if bytes in map(type, row) or not (record["content"] and record["uri"] and record["created_at"]):
+            raise TypeError("a column has lost its type")
+        record |= {name: json.loads(record[name]) for name in LIST_FIELDS}
+        return Memory.from_json(record | {"collection": Collection(record["collection"])})
+    except UNREADABLE as error:
+        raise damaged(db.path, f"memory {record['id']} cannot be read") from error
+
+
+def _spellings(text: str) -> tuple[str, str, str]:
+    """Return a text as it is, with its accents composed, and with them decomposed."""
+    if text.isascii() or len(text) > _MOST_NORMALISED:
+        return text, text, text
+    return text, normalize("NFC", text), normalize("NFD", text)
 
 
 def count_by(db: Database, column: Literal["type", "status"], filter: Filter) -> dict[str, int]:
@@ -158,7 +203,7 @@ def count_by(db: Database, column: Literal["type", "status"], filter: Filter) ->
 
 
 def earliest(db: Database, filter: Filter) -> str | None:
-    """When the oldest of these memories was created."""
+    """Return when the oldest of these memories was created."""
     condition, parameters = filter.sql()
     first: str | None = db.value(f"SELECT min(m.created_at) FROM memories AS m WHERE {condition}", parameters)
     return first
@@ -170,7 +215,7 @@ def name_of(db: Database, memory_id: str, uri: str) -> str:
 
 
 def holders(db: Database, uri: str) -> int:
-    """How many memories have this URI, each in a scope of its own."""
+    """Return how many memories have this URI, each in a scope of its own."""
     return int(db.value("SELECT count(*) FROM memories WHERE uri = ? AND collection = 'memories'", (uri,)))
 
 
@@ -178,12 +223,12 @@ _NEWEST = "ORDER BY m.event_at DESC, m.key DESC LIMIT 1"
 
 
 def last_event(db: Database, filter: Filter, now: datetime) -> Memory | None:
-    """The latest event that has happened by now."""
+    """Return the latest event that has happened by now."""
     return _newest(db, filter, "m.event_at <= :now", now=iso(now))
 
 
 def event_before(db: Database, filter: Filter, event: Memory) -> Memory | None:
-    """Of events at the same time, the one stored first happened first."""
+    """Return the event before another. Of those at the same time, the one stored first happened first."""
     earlier = "(m.event_at, m.key) < (SELECT event_at, key FROM memories WHERE id = :id)"
     return _newest(db, filter, earlier, id=event.id)
 

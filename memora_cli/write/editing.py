@@ -21,7 +21,7 @@ _ACTIONS = {Status.ACTIVE: "activated", Status.ARCHIVED: "archived", Status.SUPP
 def add(
     workspace: Workspace, record: Mapping[str, object], old: Memory | None, *, keep_secrets: bool
 ) -> list[Change]:
-    """The new memory's change, then that of the old one which it supersedes."""
+    """Store a memory. Return its change, then that of the old one which it supersedes."""
     db = workspace.db
 
     def plan(fields: Fields) -> list[Change]:
@@ -56,7 +56,7 @@ def update(
     *,
     keep_secrets: bool,
 ) -> Memory:
-    """Items are added to and removed from the lists as they are at the moment of writing."""
+    """Change a memory and return it. Lists are edited as they are at the moment of writing."""
     if "id" in fields:
         raise InputError("a memory's id never changes. Its URI can.")
     added, removed = clean_fields(added), clean_fields(removed)

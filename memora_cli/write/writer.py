@@ -11,6 +11,7 @@ from memora_cli.store import memories
 from memora_cli.store.database import Database
 from memora_cli.text.commands import command
 from memora_cli.text.secrets import redact
+from memora_cli.text.tokens import normalised
 from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
 from memora_cli.write import indexing
@@ -62,13 +63,15 @@ def write(
     for _ in range(_TRIES):
         with db.read():
             planned = [change for fields in cleaned for change in plan(fields)]
-            changes, twins = _completed(db, planned), _twins(db, planned)
+            changes, same_texts = _completed(db, planned), _same_texts(db, planned)
         real = [change for change in changes if change.outcome != "unchanged"]
         if not real and not also:
             return changes
         prepared = indexing.prepare(workspace, [change.after for change in real if _needs_indexing(change)])
         with db.write():
-            if twins != _twins(db, planned) or not all(_still_applies(db, change) for change in real):
+            if same_texts != _same_texts(db, planned) or not all(
+                _still_applies(db, change) for change in real
+            ):
                 continue
             for change in real:
                 memories.put(
@@ -84,31 +87,31 @@ def write(
 
 
 def draft(fields: Fields, collection: Collection = Collection.MEMORIES) -> Memory:
-    """A memory that is not stored yet."""
+    """Build a memory that is not stored yet."""
     if not fields.get("content"):
         raise InputError("a memory needs content. Give the text to remember.")
     return Memory(**fields, collection=collection)
 
 
 def existing(db: Database, new: Memory) -> Memory | None:
-    """The stored memory that a draft means: the one with its URI or, without a URI, its text."""
+    """Return the stored memory that a draft means: the one with its URI or, without a URI, its text."""
     if new.uri:
         return memories.by_uri(db, new.uri, new.scope, new.collection)
     return memories.by_content(db, new.content, new.scope, new.collection)
 
 
 def plan_add(db: Database, fields: Fields, collection: Collection = Collection.MEMORIES) -> Change:
-    """A new memory. Adding a known text again only gives that memory what it lacked."""
+    """Plan a new memory. Adding a known text again only gives that memory what it lacked."""
     new = draft(fields, collection)
     if (known := existing(db, new)) is None:
         return Change(None, new)
-    if known.content != new.content:
+    if normalised(known.content) != normalised(new.content):
         raise Conflict(
             f"{known.uri} already holds another text. Change it with `{command('update', known.uri)}`, "
             "or choose another URI."
         )
     lists = {name: tuple(dict.fromkeys(getattr(known, name) + getattr(new, name))) for name in LIST_FIELDS}
-    merged: Fields = fields | lists | {"id": known.id, "uri": known.uri}
+    merged: Fields = fields | lists | {"id": known.id, "uri": known.uri, "content": known.content}
     return Change(known, replace(known, **merged))
 
 
@@ -130,7 +133,7 @@ def update(
 
 
 def without_secrets(fields: Fields, kinds: set[str]) -> Fields:
-    """The kinds of credential that were taken out are added to `kinds`."""
+    """Return the fields with their credentials redacted, and add the kinds that were found to `kinds`."""
 
     def clean(value: Any) -> Any:
         if isinstance(value, Example):
@@ -188,8 +191,8 @@ def _other_holder(db: Database, memory: Memory) -> Memory | None:
     return holder if holder and holder.id != memory.id else None
 
 
-def _twins(db: Database, planned: Sequence[Change]) -> list[Memory | None]:
-    """What the store holds of the texts that came without a URI, which someone else may be adding too."""
+def _same_texts(db: Database, planned: Sequence[Change]) -> list[Memory | None]:
+    """Return what the store holds of the texts without a URI, which someone else may be adding too."""
     return [existing(db, change.after) for change in planned if not change.after.uri]
 
 
@@ -198,6 +201,6 @@ def _still_applies(db: Database, change: Change) -> bool:
 
 
 def _needs_indexing(change: Change) -> bool:
-    """Archiving a memory or changing its priority loads no model."""
+    """Tell whether indexed fields changed. Archiving a memory or changing its priority loads no model."""
     unindexed: Fields = dict.fromkeys(("status", "priority", "guard", "expires_at", "updated_at"))
     return change.before is None or replace(change.before, **unindexed) != replace(change.after, **unindexed)
