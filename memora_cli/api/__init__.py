@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from memora_cli.api.context import Context
     from memora_cli.api.conversations import Conversations
     from memora_cli.api.diagnosis import Diagnosis
+    from memora_cli.api.enrichment import Enrichment
     from memora_cli.api.feedback import Feedback
     from memora_cli.api.files import Files
     from memora_cli.api.graph import Graph
@@ -182,6 +183,13 @@ class Memora:
         from memora_cli.api.analytics import Analytics
 
         return Analytics(self.workspace)
+
+    @cached_property
+    def enrichment(self) -> "Enrichment":
+        """Cues that a model writes for memories."""
+        from memora_cli.api.enrichment import Enrichment
+
+        return Enrichment(self.workspace)
 
     @cached_property
     def feedback(self) -> "Feedback":

@@ -9,6 +9,7 @@ from memora_cli.api.config import Config, Setting, SettingChange, TierChange, Ti
 from memora_cli.api.context import Context
 from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, Conversations, MessagesAdded
 from memora_cli.api.diagnosis import Diagnosis
+from memora_cli.api.enrichment import Enriched, Enrichment, EnrichmentPlan
 from memora_cli.api.feedback import Feedback
 from memora_cli.api.files import Files
 from memora_cli.api.frameworks import Frameworks, Listed
@@ -42,6 +43,7 @@ from memora_cli.errors import (
     NotFound,
     ProviderError,
     SettingsError,
+    StoreDamaged,
     StoreError,
 )
 from memora_cli.evolution import Evolved
@@ -101,6 +103,9 @@ __all__ = [
     "Document",
     "DocumentAdded",
     "Edition",
+    "Enriched",
+    "Enrichment",
+    "EnrichmentPlan",
     "Entry",
     "Evaluation",
     "Evolved",
@@ -172,6 +177,7 @@ __all__ = [
     "State",
     "Stats",
     "Status",
+    "StoreDamaged",
     "StoreError",
     "Sweep",
     "Tally",

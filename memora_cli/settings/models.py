@@ -79,8 +79,10 @@ class LlmSettings(Section):
     recall_timeout_ms = Key(
         8000, "How long recall waits for a rewrite or a rerank by the LLM.", between=(1, 600_000)
     )
-    generate_views = Key(False, "Have the LLM write a gist and questions for each memory as it is stored.")
-    view_model = Key("", "The model that writes views. Empty means llm.model.")
+    enrich_in_background = Key(False, "Enrich each new or edited memory in the background, without asking.")
+    generate_views = Key(False, "Enrich each new or edited memory as it is stored, and wait for that.")
+    view_model = Key("", "The model that enriches. Empty means llm.model.")
+    enrich_parallel_calls = Key(2, "Calls of `enrich` that may run at once.", between=(1, 16))
 
     @property
     def has_endpoint(self) -> bool:

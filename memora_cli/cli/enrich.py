@@ -1,0 +1,135 @@
+"""`memora enrich`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.shared import confirm, open_memora, show
+from memora_cli.errors import InputError, SettingsError
+from memora_cli.text.commands import command
+from memora_cli.text.safe import count
+
+if TYPE_CHECKING:
+    from memora_cli.api import Memora
+    from memora_cli.api.enrichment import Enriched, EnrichmentPlan
+
+app = typer.Typer()
+
+_LISTED = 10
+
+
+@app.command()
+def enrich(
+    ctx: typer.Context,
+    uris: Annotated[
+        list[str] | None, Argument(help="Only these memories. By default, all that lack cues.")
+    ] = None,
+    llm: Annotated[
+        str | None,
+        Option("--llm", help="claude-code, codex, gemini, openai or command, for this run.", metavar="NAME"),
+    ] = None,
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    tag: options.WithTag = None,
+    limit: options.Limit = 0,
+    redo: Annotated[bool, Option("--redo", help="Replace what a model wrote earlier.")] = False,
+    undo: Annotated[bool, Option("--undo", help="Remove all that a model wrote.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Say what would be sent, and send nothing.")] = False,
+    yes: options.Yes = False,
+    channel: options.Channel = "cli",
+    queued: Annotated[bool, Option("--queued", hidden=True)] = False,
+) -> None:
+    """Have a model write when each memory is needed: examples, paths and commands.
+
+    Example: memora enrich --llm claude-code
+    """
+    if undo and (redo or dry_run or limit):
+        raise InputError("--undo takes none of --redo, --dry-run and --limit.")
+    if llm:
+        ctx.obj.settings["llm.provider"] = llm
+    names = uris or []
+    where: dict[str, Any] = {"agent": agent, "user": user, "project": project, "tag": tag}
+    with open_memora(ctx, channel) as memora:
+        if queued:
+            memora.enrichment.run_queued()
+        elif undo:
+            confirm("Remove the cues, triggers and terms that a model wrote?", yes=yes)
+            show(ctx, memora.enrichment.undo(*names, **where), _print_undone)
+        else:
+            plan = memora.enrichment.plan(*names, redo=redo, limit=limit, **where)
+            if dry_run:
+                show(ctx, plan, _print_plan)
+                if plan.memories and not plan.recipient:
+                    terminal.notice(f"No LLM is configured. {_ways_to_an_llm(memora)}")
+                return
+            if plan.memories:
+                _get_consent(memora, plan, yes=yes)
+            show(ctx, memora.enrichment.run(*names, redo=redo, limit=limit, **where), _print_enriched)
+
+
+def _get_consent(memora: "Memora", plan: "EnrichmentPlan", *, yes: bool) -> None:
+    if not plan.recipient:
+        raise SettingsError(f"enrich needs an LLM. {_ways_to_an_llm(memora)}")
+    terminal.notice(f"This sends {_what_goes(plan)}")
+    confirm("Send them?", yes=yes)
+
+
+def _ways_to_an_llm(memora: "Memora") -> str:
+    if memora.workspace.settings.llm.provider == "command":
+        return "llm.provider is command, so set llm.command."
+    if found := memora.enrichment.agents():
+        once, always = (
+            command("enrich", "--llm", found[0]),
+            command("config", "set", "llm.provider", found[0]),
+        )
+        return f"`{once}` uses your own login, and `{always}` makes that the default."
+    return (
+        "Install Claude Code, Codex or Gemini CLI and name it with --llm, or set llm.base_url and llm.model."
+    )
+
+
+def _what_goes(plan: "EnrichmentPlan") -> str:
+    what = count(plan.memories, "memory")
+    if plan.passages > plan.memories:
+        what = f"{count(plan.passages, 'passage')} of {what}"
+    if plan.layout:
+        what += ", with the names of this repository's folders and some files,"
+    size = f"about {plan.tokens:,} tokens in {count(plan.requests, 'request')}"
+    return f"{what} to {plan.recipient or 'the LLM'}: {size}."
+
+
+def _print_plan(plan: "EnrichmentPlan") -> None:
+    if not plan.memories:
+        terminal.say("Nothing to send: no memory here lacks cues.")
+        return
+    terminal.paragraph(f"Would send {_what_goes(plan)}")
+    for uri in plan.uris[:_LISTED]:
+        terminal.say(f"  {uri}")
+    if plan.memories > _LISTED:
+        terminal.say((f"  and {plan.memories - _LISTED:,} more, which --json lists", "dim"))
+
+
+def _print_enriched(done: "Enriched") -> None:
+    if not done.memories:
+        terminal.say("The model found no cues to add." if done.requests else "No memory here lacks cues.")
+        return
+    terminal.paragraph(f"Enriched {count(done.memories, 'memory')}{_counts(done)}.")
+    hint = (
+        "`memora history URI` shows what one got, and `memora rollback URI` undoes that. --undo undoes all."
+    )
+    terminal.paragraph((hint, "dim"))
+
+
+def _print_undone(done: "Enriched") -> None:
+    said = f"Removed from {count(done.memories, 'memory')}{_counts(done)}."
+    terminal.paragraph(said if done.memories else "No memory here has cues that a model wrote.")
+
+
+def _counts(done: "Enriched") -> str:
+    kinds = ("example", "path", "command", "term", "trigger")
+    counts = [count(number, kind) for kind in kinds if (number := getattr(done, f"{kind}s"))]
+    return f": {', '.join(counts)}" if counts else ""

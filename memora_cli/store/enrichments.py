@@ -1,0 +1,62 @@
+"""What a model wrote for each memory, and the memories that wait for one."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from memora_cli.store import meta
+from memora_cli.store.database import Database, json_list
+
+_FAILURE = "enrichment_failure"
+
+
+class Queued(NamedTuple):
+    key: int
+    memory_id: str
+    folder: str
+
+
+def written(db: Database, memory_ids: Iterable[str]) -> dict[str, dict[str, Any]]:
+    """Return the record of each of these memories that has one."""
+    sql = """SELECT m.id, e.written FROM enrichments AS e JOIN memories AS m ON m.key = e.memory
+        WHERE m.id IN (SELECT value FROM json_each(?))"""
+    return {memory_id: json.loads(record) for memory_id, record in db.rows(sql, (json_list(memory_ids),))}
+
+
+def put(db: Database, memory_id: str, record: Mapping[str, Any]) -> None:
+    text = json.dumps(record, ensure_ascii=False)
+    db.run("REPLACE INTO enrichments SELECT key, ? FROM memories WHERE id = ?", (text, memory_id))
+
+
+def enqueue(db: Database, memory_ids: Iterable[str], folder: str) -> None:
+    sql = "REPLACE INTO enrichment_queue (memory, folder) SELECT key, ? FROM memories WHERE id = ?"
+    db.run_many(sql, [(folder, memory_id) for memory_id in memory_ids])
+
+
+def queued(db: Database) -> list[Queued]:
+    """Return what waits, oldest first."""
+    sql = "SELECT q.key, m.id, q.folder FROM enrichment_queue AS q JOIN memories AS m ON m.key = q.memory"
+    return [Queued(*row) for row in db.rows(f"{sql} ORDER BY q.key")]
+
+
+def dequeue(db: Database, done: Iterable[Queued]) -> None:
+    """Remove these entries. A memory that was queued again since has another key, and stays."""
+    db.run_many("DELETE FROM enrichment_queue WHERE key = ?", [(one.key,) for one in done])
+
+
+def failure(db: Database) -> str | None:
+    """Return why the last run in the background failed, unless a run has succeeded since."""
+    reason: str | None = meta.get(db, _FAILURE)
+    return reason
+
+
+def set_failure(db: Database, reason: str | None) -> None:
+    if reason != failure(db):
+        with db.write():
+            meta.put(db, _FAILURE, reason)
+
+
+def latest_prompts(db: Database, limit: int) -> list[str]:
+    """Return the starts of the latest logged prompts, which tell what languages the user writes."""
+    sql = "SELECT substr(prompt, 1, 200) FROM recalls WHERE prompt IS NOT NULL AND action IS NULL"
+    return [prompt for (prompt,) in db.rows(f"{sql} ORDER BY key DESC LIMIT ?", (limit,))]

@@ -1,0 +1,157 @@
+"""Which parts of a memory lack examples, and how a model's cues join those that a person wrote.
+
+A part is a passage, or the whole of a short memory. It is named by a digest of its words, so an edit
+makes a new part. What a model wrote is kept on record, and nothing else is ever replaced.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+from memora_cli.memory import Example, Memory
+from memora_cli.store import enrichments, versions
+from memora_cli.store.database import Database
+from memora_cli.text import passages
+from memora_cli.text.passages import Passage
+
+LISTS = ("paths", "commands", "terms")
+
+_ENOUGH_EXAMPLES = 3
+_MOST_ITEMS = 8
+_NAMING_CHARS = 40
+
+
+@dataclass
+class Cues:
+    """What a model wrote for one memory."""
+
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    """By the key of their part. A part that needs none has an empty list."""
+    paths: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    terms: list[str] = field(default_factory=list)
+    trigger: str | None = None
+
+    def add(self, other: "Cues") -> None:
+        """Take in the answer for further parts of the same memory."""
+        self.examples |= other.examples
+        self.trigger = self.trigger or other.trigger
+        for name in LISTS:
+            getattr(self, name).extend(getattr(other, name))
+
+
+class Need(NamedTuple):
+    memory: Memory
+    parts: list[Passage]
+    """Those that lack examples. With none, the memory only has examples of removed parts to drop."""
+
+
+def parts_of(memory: Memory) -> dict[str, Passage]:
+    return {passage.key: passage for passage in passages.split(memory.content)}
+
+
+def records(db: Database, memory_ids: Iterable[str]) -> dict[str, Cues]:
+    """Return what a model has written for each of these memories, where it has."""
+    return {memory_id: Cues(**record) for memory_id, record in enrichments.written(db, memory_ids).items()}
+
+
+def needs(db: Database, memories: Sequence[Memory], *, redo: bool = False) -> list[Need]:
+    """Return what there is to do for each memory, leaving out those that are up to date."""
+    written, found = records(db, (memory.id for memory in memories)), []
+    for memory in memories:
+        parts, record = parts_of(memory), written.get(memory.id, Cues())
+        done = set() if redo else _done(db, memory, parts, record)
+        stale = {text for key, texts in record.examples.items() if key not in parts for text in texts}
+        if parts.keys() - done or any(example.text in stale for example in memory.examples):
+            found.append(Need(memory, [part for key, part in parts.items() if key not in done]))
+    return found
+
+
+def merged(memory: Memory, record: Cues, new: Cues) -> tuple[Memory, Cues]:
+    """Return the memory with a model's new cues in place of its outdated ones, and the new record."""
+    parts = parts_of(memory)
+    fresh = {key: texts for key, texts in new.examples.items() if key in parts}  # it may have changed since
+    kept = {key: texts for key, texts in record.examples.items() if key in parts and key not in fresh}
+    outdated = _texts(record.examples) - _texts(kept)
+    examples = [example for example in memory.examples if example.text not in outdated]
+    others = {example.text for example in examples} - _texts(kept)
+    fresh = {key: [text for text in texts if text not in others] for key, texts in fresh.items()}
+    for key, texts in fresh.items():
+        words = _naming_words(parts[key], list(parts.values())) if len(parts) > 1 and texts else None
+        examples += (Example(text, words) for text in texts)
+    values: dict[str, Any] = {"examples": tuple(dict.fromkeys(examples))}
+    record = (
+        replace(record, examples=kept | fresh)
+        if _stands(memory, record)
+        else _revived(memory, record, kept | fresh)
+    )
+    if fresh:
+        anew = not any(kept.values())
+        for name in LISTS if not memory.guard else ("terms",):  # what a guard stops is a person's choice
+            held, earlier = getattr(memory, name), getattr(record, name)
+            if set(held) <= set(earlier):
+                removed = [item for item in earlier if item not in held]
+                items = dict.fromkeys([*(() if anew else held), *getattr(new, name)])
+                values[name] = tuple(item for item in items if item not in removed)[:_MOST_ITEMS]
+                setattr(record, name, [*values[name], *removed])
+        if new.trigger and memory.trigger == record.trigger and (anew or not memory.trigger):
+            values["trigger"] = record.trigger = new.trigger
+    return replace(memory, **values), record
+
+
+def without(memory: Memory, record: Cues) -> Memory:
+    """Return the memory without anything that a model wrote."""
+    texts = _texts(record.examples)
+    values: dict[str, Any] = {
+        name: tuple(item for item in getattr(memory, name) if item not in getattr(record, name))
+        for name in (LISTS if not memory.guard else ("terms",))
+    }
+    values["examples"] = tuple(example for example in memory.examples if example.text not in texts)
+    return replace(memory, **values, trigger=None if memory.trigger == record.trigger else memory.trigger)
+
+
+def _done(db: Database, memory: Memory, parts: Mapping[str, Passage], record: Cues) -> set[str]:
+    """Return the keys of the parts that need no examples: a model has seen to them, or someone else has."""
+    held, by_model = {example.text for example in memory.examples}, _texts(record.examples)
+    done = {key for key, texts in record.examples.items() if not texts or held.intersection(texts)}
+    given = [example for example in memory.examples if example.text not in by_model]
+    if len(given) < _ENOUGH_EXAMPLES or done >= parts.keys():
+        return done
+    listed = list(parts.values())
+    named = (passages.find(listed, words) for words in {example.passage for example in given} if words)
+    covered = {part.key for part in named if part}
+    general = sum(not example.passage for example in given)
+    if parts.keys() - covered and (general >= _ENOUGH_EXAMPLES or 2 * len(covered) >= len(parts)):
+        # Whoever wrote these saw the whole memory, and left out the rest on purpose.
+        states = (version.memory for version in versions.history(db, memory.id))
+        seen = next((state for state in states if set(given) <= set(state.examples)), memory)
+        covered |= parts.keys() if len(parts) == 1 else parts_of(seen).keys()
+    return done | covered
+
+
+def _stands(memory: Memory, record: Cues) -> bool:
+    """Tell whether the model's work is still there, and so has not been rolled back."""
+    return not _texts(record.examples).isdisjoint(example.text for example in memory.examples)
+
+
+def _revived(memory: Memory, record: Cues, examples: dict[str, list[str]]) -> Cues:
+    """Start the record again. What went with a rollback was not singled out, so it may be written again."""
+    lists = {
+        name: [item for item in getattr(record, name) if item in getattr(memory, name)] for name in LISTS
+    }
+    return Cues(examples, **lists, trigger=record.trigger if record.trigger == memory.trigger else None)
+
+
+def _naming_words(part: Passage, parts: Sequence[Passage]) -> str:
+    """Return as much of a passage's start as tells it from the others."""
+    text = " ".join(part.text.split())
+    starts = (
+        text[: cut if (cut := text.find(" ", n, n + 20)) > 0 else n]
+        for n in (_NAMING_CHARS, 4 * _NAMING_CHARS)
+    )
+    choices = (*starts, text, " ".join([*part.lead, text]))
+    return next((words for words in choices if passages.find(parts, words) == part), text).strip()
+
+
+def _texts(examples: Mapping[str, Sequence[str]]) -> set[str]:
+    return {text for texts in examples.values() for text in texts}

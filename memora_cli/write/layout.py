@@ -1,0 +1,93 @@
+"""The names of a repository's files: described for a model, and used to check the globs that it writes."""
+
+import re
+import subprocess
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from memora_cli.memory import Memory
+from memora_cli.recall.action import Action, matching_paths
+from memora_cli.settings.project import repository_root
+
+_FOLDERS_CHARS = 2500
+_TOP_FILES = 40
+_EXTENSIONS = 8
+_MENTIONS = 30
+_NAMESAKES = 3
+_EVERY_FILE = ("*", "**", "**/*", "/**", "/*", "*.*", "**/*.*", "*/", "**/", "*/**")
+
+
+class Layout:
+    """`files` are relative to the top of the repository."""
+
+    def __init__(self, files: Sequence[str] = ()) -> None:
+        self.files = files
+
+    def describe(self) -> dict[str, Any]:
+        """Return the commonest extensions, the top files, and the main folders with their sizes."""
+        if not self.files:
+            return {}
+        extensions = Counter(PurePosixPath(file).suffix for file in self.files)
+        del extensions[""]
+        sizes = Counter(file[: slash.end()] for file in self.files for slash in re.finditer("/", file))
+        room, folders = _FOLDERS_CHARS, []
+        for folder in sorted(sizes, key=lambda one: (one.count("/") > 1, -sizes[one], one)):
+            if (room := room - len(folder) - 8) < 0:
+                break
+            folders.append(folder)
+        return {
+            "file_types": dict(extensions.most_common(_EXTENSIONS)),
+            "top_files": [file for file in self.files if "/" not in file][:_TOP_FILES],
+            "folders": {folder: sizes[folder] for folder in sorted(folders)},
+        }
+
+    def mentioned(self, text: str) -> list[str]:
+        """Return the whole paths of the files that a text names, perhaps by their last part alone."""
+        found = []
+        for name in dict.fromkeys(re.findall(r"[\w./-]+", text, re.ASCII)):
+            ending = "/" + name.rstrip(".").removeprefix("./")
+            namesakes = self._by_name.get(ending.rpartition("/")[2], []) if "." in ending else []
+            files = [file for file in namesakes if f"/{file}".endswith(ending)]
+            found += files if len(files) <= _NAMESAKES else []
+        return list(dict.fromkeys(found))[:_MENTIONS]
+
+    def usable_globs(self, globs: Iterable[str]) -> list[str]:
+        """Return the globs that match some file, except any that is written to match them all."""
+        everything = Action(tuple(self.files))
+        narrow = (glob for glob in globs if glob not in _EVERY_FILE)
+        return [glob for glob in narrow if matching_paths(Memory(content="", paths=(glob,)), everything)]
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[str]]:
+        by_name = defaultdict(list)
+        for file in self.files:
+            by_name[file.rpartition("/")[2]].append(file)
+        return by_name
+
+
+def of(folder: Path) -> Layout:
+    """Return the layout of the repository around a folder, less what git ignores. Outside one it is empty."""
+    if (root := repository_root(folder)) is None:
+        return Layout()
+    # A repository's own configuration could name a program as its file monitor.
+    git = [
+        "git",
+        "-c",
+        "core.fsmonitor=false",
+        "ls-files",
+        "-z",
+        "--cached",
+        "--others",
+        "--exclude-standard",
+    ]
+    try:
+        listed = subprocess.run(
+            git, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, check=True
+        ).stdout
+    except (OSError, subprocess.CalledProcessError):
+        return Layout()
+    files = set(listed.decode(errors="replace").split("\0")) - {""}
+    return Layout(sorted(file for file in files if not file.startswith(".memora/")))
