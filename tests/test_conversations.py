@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from transcripts import claude, write
 
 from memora_cli.store import conversations
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
@@ -9,21 +10,6 @@ pytestmark = pytest.mark.usefixtures("no_embedder")
 
 TOKEN = "ghp_" + "a1B2" * 9
 BLOCK = '<memora query_id="1">\n- fact://x (fact, 2026-01-01): old note\n</memora>'
-
-
-def lines(path, *entries):
-    path.write_text("".join((one if isinstance(one, str) else json.dumps(one)) + "\n" for one in entries))
-    return path
-
-
-def claude(kind, content, **more):
-    return {
-        "type": kind,
-        "message": {"role": kind, "content": content},
-        "sessionId": "s1",
-        "cwd": "/",
-        **more,
-    }
 
 
 def said(cli, name):
@@ -94,7 +80,7 @@ def test_bad_input_is_explained_and_changes_nothing(cli, arguments, advice):
 
 
 def test_claude_code_transcript_keeps_only_what_was_said(cli, tmp_path):
-    file = lines(
+    file = write(
         tmp_path / "t.jsonl",
         {"type": "queue-operation"},
         claude("user", f"<system-reminder>rules</system-reminder>use {TOKEN}\n{BLOCK}"),
@@ -117,7 +103,7 @@ def test_claude_code_transcript_keeps_only_what_was_said(cli, tmp_path):
 def test_codex_transcript_is_read_once_and_belongs_to_its_repository(cli, tmp_path):
     (tmp_path / "shop" / ".git").mkdir(parents=True)
     (tmp_path / "shop" / ".git" / "config").touch()
-    file = lines(
+    file = write(
         tmp_path / "rollout.jsonl",
         {"type": "session_meta", "payload": {"id": "c1", "cwd": str(tmp_path / "shop")}},
         {"type": "response_item", "payload": {"type": "message", "role": "user", "content": "hi"}},
@@ -135,7 +121,7 @@ def test_codex_transcript_of_completed_items_is_read_once(cli, tmp_path):
         item = {"type": kind, "content": content}
         return {"type": "event_msg", "payload": {"type": "item_completed", "item": item}}
 
-    file = lines(
+    file = write(
         tmp_path / "rollout.jsonl",
         {"type": "session_meta", "payload": {"id": "c2", "cwd": str(tmp_path)}},
         {"type": "response_item", "payload": {"type": "message", "role": "user", "content": "你好"}},
@@ -183,21 +169,21 @@ def test_tool_exchanges_are_kept_when_asked_for(cli):
 
 
 def test_a_file_without_a_conversation_is_refused(cli, tmp_path):
-    file = lines(tmp_path / "notes.jsonl", {"content": "a memory", "type": "FACT"}, "plain text")
+    file = write(tmp_path / "notes.jsonl", {"content": "a memory", "type": "FACT"}, "plain text")
     assert "holds no conversation" in cli("conversation", "import", file, code=2).err
 
 
 def test_a_growing_transcript_adds_only_its_new_messages(cli, tmp_path):
     start = [claude("user", "go on"), claude("assistant", "one"), claude("user", "go on")]
-    cli("conversation", "import", lines(tmp_path / "t.jsonl", *start), "--last-reply", "-", stdin="two")
-    file = lines(tmp_path / "t.jsonl", *start, claude("assistant", "two"), claude("user", "go on"))
+    cli("conversation", "import", write(tmp_path / "t.jsonl", *start), "--last-reply", "-", stdin="two")
+    file = write(tmp_path / "t.jsonl", *start, claude("assistant", "two"), claude("user", "go on"))
     assert cli.json("conversation", "import", file)["added"] == 1
     assert [text for _, text in said(cli, "s1")] == ["go on", "one", "go on", "two", "go on"]
 
 
 def test_the_same_words_on_a_later_day_are_a_new_message(cli, tmp_path):
     for day in (1, 2, 2):
-        file = lines(
+        file = write(
             tmp_path / "log.jsonl", {"role": "user", "content": "同意", "timestamp": f"2026-03-0{day}"}
         )
         cli("conversation", "import", file)
@@ -206,6 +192,7 @@ def test_the_same_words_on_a_later_day_are_a_new_message(cli, tmp_path):
 
 def test_deleting_takes_messages_and_finds_off_the_disk_but_keeps_memories(cli, home):
     cli("conversation", "add", "c", "We decided to ship on Tuesdays. The okapi is asleep.")
+    assert cli.json("conversation", "search", "okapi")
     cli("conversation", "extract", "c")
     cli("review", "accept", "--all")
     cli("conversation", "add", "c", "Remember that the okapi eats leaves.")
@@ -243,7 +230,35 @@ def test_another_scene_never_shows_another_users_messages(memora):
 
 def test_an_import_says_when_nobody_spoke_in_the_file(cli):
     done = cli(
-        "conversation", "import", "-", "--conversation", "c", stdin='[{"role": "human", "content": "hi"}]'
+        "conversation", "import", "-", "--conversation", "c", stdin='[{"role": "narrator", "content": "hi"}]'
     )
     assert "nothing was stored" in done.err
+    assert "neither user nor assistant: narrator" in done.err
     assert cli.json("conversation", "list") == []
+
+
+def test_search_finds_past_messages_by_their_words_with_how_the_turn_ended(cli):
+    talk = [
+        ("user", "Some background. " * 40 + "The rebase stopped at index.lock again. " + "And so on. " * 40),
+        ("assistant", "Let me look."),
+        ("assistant", "A stale lock; I removed it."),
+        ("user", "支付回调又超时了"),
+        ("assistant", "Raised the limit."),
+    ]
+    for role, text in talk:
+        cli("conversation", "add", "c", text, "--role", role)
+    [found] = cli.json("conversation", "search", "how did we fix rebasing before?")
+    assert "The rebase stopped" in found["excerpt"]
+    assert (found["number"], len(found["excerpt"]) <= 300, found["outcome"]) == (1, True, talk[2][1])
+    assert [one["number"] for one in cli.json("conversation", "search", "上次回调超时是怎么解决的")] == [4]
+    assert cli.json("conversation", "search", 'index.lock" NEAR(* OR')[0]["number"] == 1
+    assert "No message" in cli("conversation", "search", "***").out
+
+
+def test_search_stays_within_the_callers_scope(cli):
+    owners = {"all": [], "ann": ["--user", "ann"], "pay": ["--project", "pay"], "mia": ["--agent", "mia"]}
+    for name, flags in owners.items():
+        cli("conversation", "add", name, "the okapi", *flags)
+    for name, flags in owners.items():
+        found = cli.json("conversation", "search", "okapi", *flags)
+        assert {one["conversation"] for one in found} == {"all", name}

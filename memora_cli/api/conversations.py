@@ -3,30 +3,33 @@
 import builtins
 from collections.abc import Sequence
 from datetime import datetime
-from io import BytesIO
 from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from memora_cli.errors import InputError
 from memora_cli.fields import quoted
-from memora_cli.files import decoded
-from memora_cli.formats import transcripts
-from memora_cli.memory import Scope
+from memora_cli.formats import chats
+from memora_cli.formats.transcripts import Origin
+from memora_cli.memory import MAX_TEXT_BYTES, Scope
 from memora_cli.settings.paths import StrPath
-from memora_cli.settings.project import project_of
-from memora_cli.store import conversations, erasing, memories, review_queue
-from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role
+from memora_cli.store import conversations, erasing, memories, message_search, review_queue
+from memora_cli.store.conversations import Conversation, ConversationSummary, Message
 from memora_cli.store.filters import Filter
+from memora_cli.store.message_search import MessageMatch
+from memora_cli.text.safe import encodable
 from memora_cli.workspace import Workspace
-from memora_cli.write.conversations import append_new, opened, scene_of
+from memora_cli.write.conversations import opened, scene_of
 
 if TYPE_CHECKING:
     from memora_cli.extraction import Extraction
 
 
 class MessagesAdded(NamedTuple):
+    """What adding a message or importing a file did."""
+
     conversation: str
+    """Of a file that holds several conversations, the first."""
     added: int
     known: int = 0
     """Messages that the conversation already had."""
@@ -35,8 +38,15 @@ class MessagesAdded(NamedTuple):
     extraction: "Extraction | None" = None
     """Where `extraction.auto` made one due."""
 
+    @staticmethod
+    def total(each: "Sequence[MessagesAdded]") -> "MessagesAdded":
+        """Add up the results for the conversations of one file."""
+        return each[0]._replace(added=sum(one.added for one in each), known=sum(one.known for one in each))
+
 
 class ConversationRecord(NamedTuple):
+    """A conversation with its messages."""
+
     conversation: Conversation
     messages: list[Message]
     memories: dict[int, list[str]]
@@ -48,13 +58,15 @@ class ConversationRecord(NamedTuple):
 
 
 class ConversationDeleted(NamedTuple):
+    """How many messages went with a conversation, and how many of its memories stay."""
+
     conversation: str
     messages: int
     memories_kept: int
 
 
 class Conversations:
-    """A new conversation belongs to the scope that is given, and else to recall's default scope."""
+    """Stored conversations. A new one belongs to the given scope, else to the default one."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -73,7 +85,7 @@ class Conversations:
         scene: str | None = None,
         token_limit: int | None = None,
     ) -> MessagesAdded:
-        """Append a message. Without a text, only create the conversation or set its token limit."""
+        """Append a message of at most 1 MB. Without a text, create the conversation or set its limit."""
         meant = opened(
             self._workspace,
             conversation,
@@ -101,35 +113,57 @@ class Conversations:
         project: str | None = None,
         scene: str | None = None,
     ) -> MessagesAdded:
-        """Add what is new in a file of OpenAI-style messages, or in a Claude Code or Codex transcript.
+        """Add what is new in a file of chat messages, an agent's transcript or a chat export.
 
-        The conversation's id defaults to the transcript's session, and else to the file's name.
+        The conversation's id defaults to the one that the file gives, and else to the file's name.
         `last_reply` is the assistant's latest message, for a transcript that may not hold it yet.
         `keep_tools` keeps the tool calls and results of OpenAI-style messages, for a compiled context.
         """
+        each = self.import_each(
+            file,
+            conversation,
+            last_reply=last_reply,
+            keep_tools=keep_tools,
+            agent=agent,
+            user=user,
+            project=project,
+            scene=scene,
+        )
+        return MessagesAdded.total(each)
+
+    def import_each(
+        self,
+        file: StrPath | IO[bytes],
+        conversation: str | None = None,
+        *,
+        last_reply: str | None = None,
+        keep_tools: bool = False,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        scene: str | None = None,
+    ) -> builtins.list[MessagesAdded]:
+        """Do what `import_` does, and return a result for each conversation of an export."""
+        from memora_cli.extraction.importing import Import
+
         workspace = self._workspace
-        path, data = (
-            (Path(file), _bytes_of(Path(file))) if isinstance(file, str | PathLike) else (None, file.read())
-        )
-        name = str(path or "standard input")
-        transcript = transcripts.read(
-            decoded(BytesIO(data), name, None, workspace.notify).read(), name, tools=keep_tools
-        )
-        if not (conversation := conversation or transcript.session or (path.stem if path else None)):
-            raise InputError("these messages name no conversation. Give its id with --conversation.")
-        is_new = conversations.find(workspace.db, conversation) is None
-        if is_new and transcript.folder and not (project or workspace.settings.scope.project):
-            project = project_of(Path(transcript.folder))
-        meant = opened(workspace, conversation, agent=agent, user=user, project=project, scene=scene)
-        messages = _ending_with(transcript.messages, transcripts.said(last_reply or ""))
-        if not messages:
-            workspace.notify(
-                f'{name} holds no message whose role is "user" or "assistant", so nothing was stored.'
-            )
-        added = len(append_new(workspace.db, meant, messages)) if messages else 0
-        return MessagesAdded(
-            meant.id, added, len(messages) - added, transcript.skipped, self._extract_if_due(meant.id)
-        )
+        source = Path(file) if isinstance(file, str | PathLike) else file
+
+        def choose(origin: Origin | None) -> Conversation:
+            default = source.stem if isinstance(source, Path) else None
+            if not (name := conversation or (origin.session if origin else default)):
+                raise InputError("these messages name no conversation. Give its id with --conversation.")
+            owner = project or self._project_of(name, origin)
+            return opened(workspace, name, agent=agent, user=user, project=owner, scene=scene)
+
+        done = Import(workspace, choose, conversation, keep_tools)
+        done.read(source, chats.said(last_reply or ""))
+        every = [MessagesAdded(name, one.added, one.known) for name, one in done.appenders.items()]
+        if not (spoken := [one for one in every if one.added or one.known]):
+            workspace.notify("The file holds no message of a user or an assistant, so nothing was stored.")
+        first, *others = spoken or every[:1]
+        extraction = None if others else self._extract_if_due(first.conversation)
+        return [first._replace(skipped=done.skipped, extraction=extraction), *others]
 
     def list(
         self,
@@ -140,21 +174,39 @@ class Conversations:
         scene: str | None = None,
         limit: int = 0,
     ) -> builtins.list[ConversationSummary]:
-        """The latest first, in every scope unless one is given."""
+        """Return the conversations, the latest first, in every scope unless one is given."""
         return conversations.overviews(
-            self._workspace.db, Scope(agent, user, project), scene_of(scene), limit
+            self._workspace.db,
+            Scope(agent, user, self._workspace.project_named(project)),
+            scene_of(scene),
+            limit,
         )
 
     def show(self, conversation: str, *, limit: int = 0) -> ConversationRecord:
-        """A conversation with its latest messages, or with all of them."""
+        """Return a conversation with its latest `limit` messages, or with all of them."""
         db = self._workspace.db
         found = conversations.get(db, conversation)
         return ConversationRecord(
             found, conversations.messages(db, found.id)[-limit:], review_queue.resting_on(db, found.id)
         )
 
+    def search(
+        self,
+        query: str,
+        *,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        limit: int = 10,
+    ) -> builtins.list[MessageMatch]:
+        """Return the past messages that best match a query's words, among those in the scope."""
+        if not query.strip():
+            raise InputError("the query is empty. Give some words of the message.")
+        scope = self._workspace.scope(agent, user, project)
+        return message_search.search(self._workspace.db, encodable(query), scope, limit)
+
     def delete(self, conversation: str) -> ConversationDeleted:
-        """Delete its messages and the finds that wait for review. The memories that came from it stay."""
+        """Delete a conversation with its messages and waiting finds. Its memories stay."""
         db = self._workspace.db
         with db.write():
             messages = conversations.remove(db, conversations.get(db, conversation).id)
@@ -173,6 +225,17 @@ class Conversations:
 
         return extract(self._workspace, conversation, dry_run=dry_run, again=again)
 
+    def _project_of(self, conversation: str, origin: Origin | None) -> str | None:
+        """Return the project in which a new conversation's agent worked, unless the settings name one."""
+        workspace = self._workspace
+        if not (origin and origin.folder) or workspace.settings.scope.project:
+            return None
+        return (
+            None
+            if conversations.find(workspace.db, conversation)
+            else workspace.project_of(Path(origin.folder))
+        )
+
     def _extract_if_due(self, conversation: str) -> "Extraction | None":
         if not self._workspace.settings.extraction.auto:
             return None
@@ -182,22 +245,10 @@ class Conversations:
 
 
 def _message(role: str, text: str, speaker: str | None, at: datetime | str | None) -> Message:
-    if role not in (Role.USER, Role.ASSISTANT):
+    if not (named := chats.role_named(role)):
         raise InputError(f"a role is user or assistant, not {quoted(role)}.")
-    if not (text := transcripts.said(text)):
+    if len(encodable(text).encode()) > MAX_TEXT_BYTES:
+        raise InputError("a message holds at most 1 MB. Give a part of it.")
+    if not (text := chats.said(text)):
         raise InputError("the message is empty. Give its text.")
-    return Message(Role(role), text, speaker or None, transcripts.sent_at(str(at)) if at else None)
-
-
-def _bytes_of(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}. Check the path.") from None
-
-
-def _ending_with(messages: Sequence[Message], reply: str) -> Sequence[Message]:
-    last = messages[-1] if messages else None
-    if not reply or (last and last.role is Role.ASSISTANT and reply.endswith(last.content)):
-        return messages
-    return [*messages, Message(Role.ASSISTANT, reply)]
+    return Message(named, text, speaker or None, chats.sent_at(str(at)) if at else None)

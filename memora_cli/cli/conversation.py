@@ -1,6 +1,5 @@
 """`memora conversation`."""
 
-import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,12 +11,14 @@ from memora_cli.cli.render import terminal
 from memora_cli.cli.review import print_find
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, ProviderError
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
     from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
     from memora_cli.extraction import Extraction
     from memora_cli.store.conversations import ConversationSummary, Message
+    from memora_cli.store.message_search import MessageMatch
     from memora_cli.store.review_queue import Find
 
 app = typer.Typer()
@@ -86,14 +87,14 @@ def import_(
     project: options.Project = None,
     scene: Scene = None,
 ) -> None:
-    """Add what is new in OpenAI-style messages, or a Claude Code or Codex transcript.
+    """Add what is new in a file of messages, an agent's transcript or a chat export.
 
     Example: memora conversation import session.jsonl --conversation refunds
     """
     if file == last_reply == "-":
         raise InputError("standard input can give the messages or the last reply, not both.")
     with open_memora(ctx) as memora:
-        added = memora.conversations.import_(
+        each = memora.conversations.import_each(
             sys.stdin.buffer if file == "-" else file,
             name,
             last_reply=last_reply and text_or_stdin(last_reply),
@@ -103,7 +104,9 @@ def import_(
             project=project,
             scene=scene,
         )
-    show(ctx, added, _print_added)
+    added = each[0].total(each)
+    record = added._asdict() | {"conversations": [one.conversation for one in each]}
+    show(ctx, record, lambda _: _print_added(added, len(each)))
 
 
 @conversation.command("list")
@@ -134,6 +137,26 @@ def show_(ctx: typer.Context, name: Id, limit: options.Limit = 0) -> None:
     """
     with open_memora(ctx) as memora:
         show(ctx, memora.conversations.show(name, limit=limit), _print_record)
+
+
+@conversation.command()
+def search(
+    ctx: typer.Context,
+    query: Annotated[str, Argument(help="Some words of the message.")],
+    agent: options.Agent = None,
+    user: options.User = None,
+    project: options.Project = None,
+    limit: options.Limit = 10,
+) -> None:
+    """Find past messages by their words, within your scope.
+
+    Example: memora conversation search "index.lock during rebase"
+    """
+    with open_memora(ctx) as memora:
+        found = memora.conversations.search(
+            text_or_stdin(query), agent=agent, user=user, project=project, limit=limit
+        )
+    show(ctx, found, _print_matches)
 
 
 @conversation.command()
@@ -168,11 +191,12 @@ def extract(
         )
 
 
-def _print_added(added: "MessagesAdded") -> None:
+def _print_added(added: "MessagesAdded", conversations: int = 1) -> None:
+    where = added.conversation if conversations == 1 else count(conversations, "conversation")
     others = [f"{added.known:,} already there"] * bool(added.known)
     others += [f"{count(added.skipped, 'other entry')} skipped"] * bool(added.skipped)
     terminal.say(
-        f"Added {count(added.added, 'message')} to {added.conversation}",
+        f"Added {count(added.added, 'message')} to {where}",
         f" ({', '.join(others)})." if others else ".",
     )
     if added.extraction:
@@ -206,6 +230,21 @@ def _print_record(record: "ConversationRecord") -> None:
             terminal.say((f"  → {uri}", "green"))
 
 
+def _print_matches(found: list["MessageMatch"]) -> None:
+    if not found:
+        terminal.say("No message in this scope has these words.")
+    for place, match in enumerate(found):
+        terminal.say(
+            "\n" if place else "",
+            (f"{match.conversation} #{match.number}", "bold"),
+            (f"  {match.speaker or match.role}", "cyan"),
+            (f"  {match.at.astimezone():%Y-%m-%d %H:%M}", "dim"),
+        )
+        terminal.paragraph(match.excerpt, indent=2)
+        if match.outcome:
+            terminal.paragraph((f"→ {match.outcome}", "dim"), indent=2)
+
+
 def _body(message: "Message") -> str:
     if message.tool_call_id:
         return one_line(message.content, _TOOL_CHARS)
@@ -216,8 +255,8 @@ def _body(message: "Message") -> str:
 def _print_deleted(deleted: "ConversationDeleted") -> None:
     terminal.say(f"Deleted {deleted.conversation} with {count(deleted.messages, 'message')}.")
     if deleted.memories_kept:
-        command = shlex.join(["memora", "list", "--from-conversation", deleted.conversation])
-        terminal.say(f"Kept {count(deleted.memories_kept, 'memory')}: {command}")
+        listing = command("list", "--from-conversation", deleted.conversation)
+        terminal.say(f"Kept {count(deleted.memories_kept, 'memory')}: {listing}")
 
 
 def _print_extraction(done: "Extraction") -> None:

@@ -3,11 +3,9 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from memora_cli.extraction.drafts import new_id
-from memora_cli.extraction.reconcile import expired
 from memora_cli.llm.chat import Llm, parse_json
 from memora_cli.llm.structured_reply import chat
-from memora_cli.memory import Collection, Memory, MemoryType, Status
+from memora_cli.memory import Collection, Memory, MemoryType, Status, new_id
 from memora_cli.store import evolution
 from memora_cli.store.conversations import storable
 from memora_cli.store.database import Database
@@ -99,7 +97,7 @@ def summarise(workspace: Workspace, group: Group, llm: Llm | None) -> Projection
 
 
 def _live(memory: Memory) -> bool:
-    return memory.status is Status.ACTIVE and not expired(memory)
+    return memory.status is Status.ACTIVE and not memory.expired
 
 
 def _connected(relations: Sequence[Relation]) -> Iterator[dict[str, Memory]]:

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
-from memora_cli.extraction.drafts import new_id
 from memora_cli.llm.chat import Llm
 from memora_cli.llm.structured_reply import Entry, chat, entries_in, field, numbers_in
-from memora_cli.memory import Memory, Status
+from memora_cli.memory import Memory, Status, new_id
 from memora_cli.recall.expand import MOST_SHARED
 from memora_cli.recall.similarity import similar
 from memora_cli.store import evolution, graph, memories

@@ -1,12 +1,11 @@
 """Building a find, which is an extracted memory, from its fields and their source messages."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from memora_cli.fields import clean_fields
-from memora_cli.memory import utc_now
+from memora_cli.memory import new_id, utc_now
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.review_queue import Find
 from memora_cli.text.periods import Period, find_period
@@ -37,10 +36,6 @@ def draft_find(conversation: Conversation, fields: Mapping[str, object], cited: 
         "event_at": cleaned.get("event_at") or at,
     }
     return Find(writer.draft(cleaned), tuple(message.number for message in cited))
-
-
-def new_id() -> str:
-    return os.urandom(6).hex()
 
 
 def said_at(messages: Sequence[Message]) -> datetime:

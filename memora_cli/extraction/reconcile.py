@@ -63,7 +63,7 @@ def reconciled(
 def approved(db: Database, find: Find) -> Find:
     """Return an accepted find without its doubt, checked against the store's present state."""
     twin = memories.by_content(db, find.memory.content, find.memory.scope)
-    if twin and twin.status is Status.ACTIVE and not expired(twin):
+    if twin and twin.status is Status.ACTIVE and not twin.expired:
         return find._replace(action=Action.NOTHING, target=twin, doubt=None)
     target = find.target and memories.by_id(db, find.target.id)
     if target and target.status is Status.ACTIVE:
@@ -71,15 +71,11 @@ def approved(db: Database, find: Find) -> Find:
     return Find(find.memory, find.messages)
 
 
-def expired(memory: Memory) -> bool:
-    return memory.expires_at is not None and memory.expires_at <= utc_now()
-
-
 def _against_store(workspace: Workspace, find: Find) -> Find:
     """Choose a find's action by its wording, unless the LLM named a target and the text is new."""
     memory = find.memory
     twin = memories.by_content(workspace.db, memory.content, memory.scope)
-    if twin and twin.status is not Status.ARCHIVED and not expired(twin):
+    if twin and twin.status is not Status.ARCHIVED and not twin.expired:
         return find._replace(action=Action.NOTHING, target=twin, doubt=None)
     if find.target:
         return find
@@ -123,7 +119,7 @@ def _objection(db: Database, find: Find, messages: Sequence[Message], settled: S
 
 
 def _nearby(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
-    """Return similar memories, suppressed ones too, so that what a person ruled out doesn't come back."""
+    """Return similar memories, suppressed ones too, so that what was ruled out doesn't come back."""
     try:
         workspace.embedder()
         [vector] = workspace.models.embed([text])

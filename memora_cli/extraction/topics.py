@@ -6,12 +6,12 @@ from itertools import combinations, pairwise
 from statistics import fmean
 from typing import Any
 
-from memora_cli.extraction.drafts import new_id, title_of
+from memora_cli.extraction.drafts import title_of
 from memora_cli.extraction.reflection import listed
 from memora_cli.llm.chat import Llm
 from memora_cli.llm.gate import Gate, Purpose
 from memora_cli.llm.structured_reply import chat, entries_in, field, numbers_in
-from memora_cli.memory import LIST_FIELDS
+from memora_cli.memory import LIST_FIELDS, new_id
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.review_queue import Find
 from memora_cli.workspace import Workspace

@@ -1,7 +1,7 @@
 """Conversations and their messages."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -68,6 +68,23 @@ class ConversationSummary(NamedTuple):
         return self.conversation._asdict() | counts
 
 
+class Bookmark(NamedTuple):
+    """Where the last import of a transcript stopped."""
+
+    position: int
+    """The bytes that have been read."""
+    number: int
+    """The conversation's last message that comes from those bytes."""
+    messages: int
+    skipped: int
+    session: str | None
+    digest: bytes = b""
+    """Of the first and last of those bytes."""
+
+
+KEY = "(SELECT key FROM conversations WHERE id = ?)"
+"""SQL for a conversation's key, given its id."""
+
 _COLUMNS = ", ".join(f"c.{name}" for name in Conversation._fields)
 _MESSAGES = f"""SELECT {", ".join(f"m.{name}" for name in Message._fields)}
     FROM messages AS m JOIN conversations AS c ON c.key = m.conversation"""
@@ -108,7 +125,11 @@ def append(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
 
     A conversation is created as given. One that exists keeps its owner and scene, and takes a new limit.
     """
-    cleaned = [_cleaned(message) for message in new]
+    return insert(db, conversation, [cleaned(message) for message in new])
+
+
+def insert(db: Database, conversation: Conversation, new: Sequence[Message]) -> list[Message]:
+    """Do what `append` does, for messages that are `cleaned` already."""
     with db.write():
         key = db.value(
             """INSERT INTO conversations VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
@@ -116,7 +137,8 @@ def append(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
             (conversation.id, *conversation.scope, str(conversation.scene), conversation.token_limit),
         )
         last = db.value("SELECT ifnull(max(number), 0) FROM messages WHERE conversation = ?", (key,))
-        stored = [message._replace(number=number) for number, message in enumerate(cleaned, last + 1)]
+        now = utc_now()
+        stored = [one._replace(number=number, at=one.at or now) for number, one in enumerate(new, last + 1)]
         db.run_many(
             "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [(key, *_row(message)) for message in stored],
@@ -134,11 +156,23 @@ def remove(db: Database, conversation_id: str) -> int:
     key = db.value("SELECT key FROM conversations WHERE id = ?", (conversation_id,))
     removed = db.run("DELETE FROM messages WHERE conversation = ?", (key,))
     db.run("DELETE FROM conversations WHERE key = ?", (key,))
+    db.run("INSERT INTO message_words (message_words) VALUES ('optimize')")  # until then its words stay
     return removed
 
 
 def messages(db: Database, conversation_id: str) -> list[Message]:
     return _messages(db, "c.id = ? ORDER BY m.number", (conversation_id,))
+
+
+def stream(db: Database, conversation_id: str, after: int = 0) -> Iterator[Message]:
+    """Yield the messages after a number one at a time, for a conversation of any length."""
+    sql = f"{_MESSAGES} WHERE c.id = ? AND m.number > ? ORDER BY m.number"
+    return map(_message, db.stream(sql, (conversation_id, after)))
+
+
+def last_reply(db: Database, conversation_id: str) -> Message | None:
+    condition = f"c.id = ? AND m.role = 'assistant' AND {_SPOKEN} ORDER BY m.number DESC LIMIT 1"
+    return next(iter(_messages(db, condition, (conversation_id,))), None)
 
 
 def message(db: Database, conversation_id: str, number: int) -> Message | None:
@@ -185,6 +219,12 @@ def pending(db: Database, conversation_id: str) -> list[Message]:
     return _messages(db, "c.id = ? AND m.pending ORDER BY m.number", (conversation_id,))
 
 
+def pending_prompts(db: Database, conversation_id: str) -> set[int]:
+    """Return the numbers of the user's messages that extraction has not read yet."""
+    sql = f"SELECT number FROM messages WHERE conversation = {KEY} AND pending AND role = 'user'"
+    return {number for (number,) in db.rows(sql, (conversation_id,))}
+
+
 def mark_read(db: Database, conversation_id: str, numbers: Sequence[int]) -> int:
     """Mark messages as read by extraction, and return how many of them were still pending."""
     return db.run(
@@ -202,13 +242,28 @@ def mark_unread(db: Database, conversation_id: str) -> None:
     )
 
 
-def _cleaned(message: Message) -> Message:
+def bookmarks(db: Database, path: str) -> dict[str, Bookmark]:
+    """Return a file's bookmark in each conversation that it was imported into."""
+    columns = ", ".join(f"b.{name}" for name in Bookmark._fields)
+    sql = f"SELECT id, {columns} FROM bookmarks AS b JOIN conversations ON key = conversation WHERE path = ?"
+    return {name: Bookmark(*row) for name, *row in db.rows(sql, (path,))}
+
+
+def put_bookmark(db: Database, path: str, conversation_id: str, bookmark: Bookmark) -> None:
+    """Store a bookmark, unless the conversation has had no message yet."""
+    db.run(
+        "REPLACE INTO bookmarks SELECT ?, key, ?, ?, ?, ?, ?, ? FROM conversations WHERE id = ?",
+        (path, *bookmark, conversation_id),
+    )
+
+
+def cleaned(message: Message) -> Message:
+    """Return a message as the store will hold it."""
     return message._replace(
         role=Role(message.role),
         content=storable(message.content),
         speaker=message.speaker and storable(message.speaker),
         tool_call_id=message.tool_call_id and encodable(message.tool_call_id),
-        at=message.at or utc_now(),
         tool_calls=tuple(_storable_call(call) for call in message.tool_calls),
     )
 
@@ -226,12 +281,13 @@ def _row(message: Message) -> Row:
 
 
 def _messages(db: Database, condition: str, parameters: Parameters) -> list[Message]:
-    return [
-        Message(
-            Role(role), content, speaker, datetime.fromisoformat(at), tuple(json.loads(calls or "[]")), *rest
-        )
-        for role, content, speaker, at, calls, *rest in db.rows(f"{_MESSAGES} WHERE {condition}", parameters)
-    ]
+    return list(map(_message, db.rows(f"{_MESSAGES} WHERE {condition}", parameters)))
+
+
+def _message(row: Row) -> Message:
+    role, content, speaker, at, calls, *rest = row
+    calls = tuple(json.loads(calls)) if calls else ()
+    return Message(Role(role), content, speaker, datetime.fromisoformat(at), calls, *rest)
 
 
 def _conversation(row: Row) -> Conversation:

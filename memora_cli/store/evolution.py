@@ -143,16 +143,6 @@ def forget_projections_of(db: Database, source_ids: Sequence[str]) -> None:
     )
 
 
-def readings(db: Database, agent: str, memory_ids: Iterable[str]) -> dict[str, str]:
-    return dict(
-        db.rows(
-            """SELECT id, text FROM memories JOIN readings ON readings.memory = memories.key
-            WHERE readings.agent = ? AND id IN (SELECT value FROM json_each(?))""",
-            (agent, json_list(memory_ids)),
-        )
-    )
-
-
 def _relations(db: Database, condition: str, parameters: Parameters) -> list[Relation]:
     rows = db.rows(
         f"""SELECT r.id, s.id, t.id, r.kind, r.confidence, r.state FROM relations AS r

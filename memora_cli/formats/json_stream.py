@@ -1,0 +1,152 @@
+"""Reading the entries of a JSON file of any size, one at a time: JSON Lines, or a document of lists."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import IO, Any, AnyStr
+
+from memora_cli.errors import InputError
+
+LISTS = ("messages", "conversations", "conversation", "history", "contents")
+"""The keys under which an object wraps its entries."""
+
+LONGEST_LINE = 16_000_000
+_LONGEST_VALUE = 64_000_000
+_FIRST_LINE = 4_000_000
+_BLOCK = 1 << 18
+_SPACE = re.compile(r"[\s,\ufeff]*")
+"""Commas count as space, so that one too many does no harm."""
+
+
+def is_lines(file: IO[Any]) -> bool:
+    """Tell whether a file, of bytes or of text, has an object on each line. Its position is kept."""
+    start = file.tell()
+    head = [file.readline(_FIRST_LINE) for _ in range(4)]
+    file.seek(start)
+    texts = [one if isinstance(one, str) else one.decode(errors="replace") for one in head]
+    first, *rest = [one for text in texts if (one := text.lstrip("\ufeff").rstrip())] or [""]
+    if first.lstrip().startswith("[") or len(head[0]) == _FIRST_LINE:
+        return False
+    unindented = [line for line in rest if line.startswith("{")]
+    return any(isinstance(_parsed(line), dict) for line in (first, *unindented))
+
+
+def lines(file: IO[AnyStr]) -> Iterator[tuple[list[Any], bool]]:
+    """Yield each line's entries, and whether the line has ended. An unreadable line's entry is None."""
+    while line := file.readline(LONGEST_LINE):
+        if len(line) == LONGEST_LINE:
+            while line and not _has_ended(line):
+                line = file.readline(_BLOCK)
+            yield [None], bool(line)
+        elif line.strip():
+            yield _unwrapped(_parsed(line)), _has_ended(line)
+
+
+def document(text: IO[str], name: str) -> Iterator[Any]:
+    """Yield the items of a document's lists, and its other objects. Raise InputError at a syntax error."""
+    scanner = _Scanner(text, name)
+    while mark := scanner.peek():
+        if mark == "[":
+            yield from scanner.items()
+        elif mark == "{":
+            yield from scanner.members()
+        elif mark == "`":  # a code fence around the document
+            scanner.skip_line()
+        else:
+            yield scanner.value()
+
+
+def _has_ended(line: str | bytes) -> bool:
+    return line[-1:] in ("\n", b"\n")
+
+
+def _parsed(line: str | bytes) -> Any:
+    text = line if isinstance(line, str) else line.decode(errors="replace")
+    with suppress(ValueError, RecursionError):
+        return json.loads(text.strip("\ufeff, \t\r\n"), strict=False)
+    return None
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    if isinstance(value, dict):
+        for key in LISTS:
+            if isinstance(items := value.get(key), list):
+                return [value | {key: None}, *items] if "sessionId" in value else items
+    return value if isinstance(value, list) else [value]
+
+
+class _Scanner:
+    """A window on a JSON text that holds little more than the value being read."""
+
+    def __init__(self, text: IO[str], name: str) -> None:
+        self._text, self._name = text, name
+        self._window, self._at, self._line = "", 0, 1
+        self._decode = json.JSONDecoder(strict=False).raw_decode
+
+    def peek(self) -> str:
+        """Return the next character that counts, or "" at the end."""
+        while True:
+            self._at = space.end() if (space := _SPACE.match(self._window, self._at)) else self._at
+            if self._at < len(self._window) or not self._read_more():
+                return self._window[self._at : self._at + 1]
+
+    def skip_line(self) -> None:
+        self._at = self._window.find("\n", self._at) + 1 or len(self._window)
+
+    def value(self) -> Any:
+        self.peek()
+        while True:
+            try:
+                value, end = self._decode(self._window, self._at)
+            except json.JSONDecodeError as error:
+                if not self._read_more():
+                    raise self._invalid(error.msg.removesuffix(" at"), error.pos) from None
+            except (ValueError, RecursionError):
+                raise self._invalid("a number is too long, or the nesting too deep", self._at) from None
+            else:
+                if end < len(self._window) or not self._read_more():  # a number may go on
+                    self._at = end
+                    return value
+
+    def items(self) -> Iterator[Any]:
+        self._at += 1
+        while self.peek() != "]":
+            yield self.value()
+        self._at += 1
+
+    def members(self) -> Iterator[Any]:
+        """Yield an object or, where it wraps a list of entries, those."""
+        self._at += 1
+        found: dict[str, Any] = {}
+        wraps = False
+        while self.peek() != "}":
+            key = self.value()
+            if self.peek() != ":" or not isinstance(key, str):
+                raise self._invalid("Expecting a name and ':'", self._at)
+            self._at += 1
+            if key in LISTS and self.peek() == "[":
+                yield from [found] if "sessionId" in found else []
+                yield from self.items()
+                wraps = True
+            else:
+                found[key] = self.value()
+        self._at += 1
+        if not wraps:
+            yield found
+
+    def _read_more(self) -> bool:
+        held = len(self._window) - self._at
+        if held > _LONGEST_VALUE:
+            raise self._invalid("an entry does not end within 64 MB", self._at)
+        if more := self._text.read(max(_BLOCK, held)):
+            self._line += self._window.count("\n", 0, self._at)
+            self._window, self._at = self._window[self._at :] + more, 0
+        return bool(more)
+
+    def _invalid(self, reason: str, position: int) -> InputError:
+        line = self._line + self._window.count("\n", 0, position)
+        return InputError(
+            f"{self._name} line {line}: this is not valid JSON: {reason}. Mend it or get a whole copy, "
+            "and import it again."
+        )

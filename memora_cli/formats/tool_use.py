@@ -1,0 +1,123 @@
+"""Following a transcript's tool calls, to notice a command that failed and the one that then worked."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from memora_cli.formats.chats import time_of
+from memora_cli.store.incidents import Incident, IncidentKind
+
+_SHELLS = {"Bash", "PowerShell", "shell", "shell_command", "exec_command", "run_shell_command"}
+_EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "replace", "write_file"}
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
+_PREAMBLE = re.compile(
+    r"(?im)^(?:exit code:? -?\d+$|(?:chunk id|wall time|original token count|command|directory|signal"
+    r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:)\s*"
+)
+_MISSING_PROGRAM = re.compile(r"command not found|: not found|is not recognized as")
+_COMMAND_CHARS, _ERROR_CHARS = 600, 400
+_LATER_COMMANDS = 4
+"""A command that comes later than this after a failure is taken to be about something else."""
+_SHARED_WORDS = 0.4
+_MOST_OPEN = 100
+
+
+class ToolUse(NamedTuple):
+    """A command that the agent ran, or a file that it read or edited."""
+
+    command: str = ""
+    file: str = ""
+
+
+class _Failure(NamedTuple):
+    incident: Incident
+    number: int
+    """Its place among the commands of the turn."""
+
+
+class ToolTracker:
+    """Follows the tool calls of one turn."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, ToolUse] = {}
+        self._last = ToolUse()
+        self._failures: list[_Failure] = []
+        self._commands = 0
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call awaits its result, or a failure its fix."""
+        return bool(self._open or self._failures)
+
+    def called(
+        self, call: str, tool: str, arguments: Mapping[str, Any], folder: object = None
+    ) -> Iterator[ToolUse]:
+        """Note a call, and yield it if it runs a command or names a file."""
+        self._last = (
+            ToolUse(_command(arguments)) if tool in _SHELLS else ToolUse(file=_file(arguments, folder))
+        )
+        if tool in _EDITORS:  # what works after an edit was mended in the code, not in the command
+            self._failures.clear()
+        if any(self._last) and call not in self._open:
+            self._open[call] = self._last
+            yield self._last
+        if len(self._open) > _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+
+    def finished(self, call: str, error: str | None, when: object) -> Iterator[Incident]:
+        """Note a call's result, and yield a fix if it did what an earlier command failed to do."""
+        if not (command := self._open.pop(call, ToolUse()).command):
+            return
+        self._commands += 1
+        recent = [one for one in self._failures if self._commands - one.number <= _LATER_COMMANDS]
+        if error is not None:
+            error = _ends(_PREAMBLE.sub("", error).strip())
+            failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
+            self._failures = [*recent, _Failure(failed, self._commands)]
+            return
+        retried = [one for one in recent if _is_retry(one.incident, command)]
+        self._failures = [one for one in recent if one not in retried]
+        if retried and all(one.incident.command != command for one in retried):
+            yield retried[0].incident._replace(fix=command)
+
+    def incident(self, kind: IncidentKind, call: str | None = None) -> Incident:
+        """Return an incident at this call, or else at the latest one."""
+        use = self._last if call is None else self._open.pop(call, ToolUse())
+        return Incident(kind, use.command, use.file)
+
+
+def _command(arguments: Mapping[str, Any]) -> str:
+    match arguments.get("command") or arguments.get("cmd"):
+        case str(line) | [_, "-lc" | "-c" | "-Command", str(line)]:
+            return _start(line)
+        case list(words):
+            return _start(" ".join(map(str, words)))
+    return ""
+
+
+def _file(arguments: Mapping[str, Any], folder: object) -> str:
+    path = arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("absolute_path")
+    if not isinstance(path, str):
+        patched = _PATCHED_FILE.search(patch) if isinstance(patch := arguments.get("input"), str) else None
+        path = patched[1] if patched else ""
+    return _start(path.removeprefix(f"{folder}/").removeprefix(f"{folder}\\"))
+
+
+def _is_retry(failed: Incident, command: str) -> bool:
+    before, after = (re.findall(r"\w+", one) for one in (failed.command, command))
+    shared = set(before) & set(after)
+    if _MISSING_PROGRAM.search(failed.error):
+        return len(shared) >= max(1, len(set(before)) / 2)
+    return len(shared) >= _SHARED_WORDS * max(len(set(before)), len(set(after)))
+
+
+def _start(text: str) -> str:
+    """Shorten at a space, so that no credential is cut into a piece that redaction would miss."""
+    return text.strip() if len(text) <= _COMMAND_CHARS else text[:_COMMAND_CHARS].rpartition(" ")[0] + " …"
+
+
+def _ends(text: str) -> str:
+    if len(text) <= _ERROR_CHARS:
+        return text
+    half = _ERROR_CHARS // 2
+    return f"{text[:half].rpartition(' ')[0]} […] {text[-half:].partition(' ')[2]}"

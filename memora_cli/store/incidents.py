@@ -1,0 +1,70 @@
+"""What happened at an agent's tools: refusals, interruptions, and failed commands with their fixes."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from enum import StrEnum
+from typing import NamedTuple
+
+from memora_cli.memory import iso
+from memora_cli.store.conversations import KEY, storable
+from memora_cli.store.database import Database
+
+
+class IncidentKind(StrEnum):
+    REFUSAL = "refusal"
+    INTERRUPTION = "interruption"
+    FIX = "fix"
+
+
+class Incident(NamedTuple):
+    kind: IncidentKind
+    command: str = ""
+    """The command that was refused, was interrupted or failed."""
+    file: str = ""
+    error: str = ""
+    fix: str = ""
+    """The command that then worked."""
+    at: datetime | None = None
+    number: int = 0
+    """The user's message that explains it or, for a fix, the message before it."""
+    pending: bool = True
+
+    def redacted(self) -> "Incident":
+        command, file, error, fix = map(storable, (self.command, self.file, self.error, self.fix))
+        return self._replace(command=command, file=file, error=error, fix=fix)
+
+    def __str__(self) -> str:
+        return f"$ {self.command}\n{self.error}\n$ {self.fix}" if self.fix else self.command or self.file
+
+
+def add(db: Database, conversation_id: str, found: Iterable[Incident]) -> None:
+    """Store the incidents that the conversation lacks, without their secrets."""
+    db.run_many(
+        f"INSERT OR IGNORE INTO incidents VALUES ({KEY}, ?, ?, ?, ?, ?, ?, ?, ?)",
+        [
+            (conversation_id, kind.value, *texts, at and iso(at), number, pending)
+            for kind, *texts, at, number, pending in map(Incident.redacted, found)
+        ],
+    )
+
+
+def of(db: Database, conversation_id: str) -> list[Incident]:
+    """Return a conversation's incidents in their order."""
+    columns = ", ".join(Incident._fields)
+    rows = db.rows(
+        f"SELECT {columns} FROM incidents WHERE conversation = {KEY} ORDER BY number, rowid",
+        (conversation_id,),
+    )
+    return [
+        Incident(IncidentKind(kind), command, file, error, fix, at and datetime.fromisoformat(at), *rest)
+        for kind, command, file, error, fix, at, *rest in rows
+    ]
+
+
+def mark_read(db: Database, conversation_id: str, number: int, fix: str) -> int:
+    """Mark a fix as read by an LLM, and return 1 if it was still pending."""
+    return db.run(
+        f"""UPDATE incidents SET pending = FALSE
+        WHERE pending AND conversation = {KEY} AND number = ? AND fix = ?""",
+        (conversation_id, number, fix),
+    )
