@@ -16,7 +16,7 @@ from memora_cli.api.frameworks import Frameworks, Listed
 from memora_cli.api.graph import Branch, Graph, Link
 from memora_cli.api.keywords import AddOptions, MemoryFields, RecallOptions, ScopeOptions
 from memora_cli.api.knowledge import Document, DocumentAdded, Fact, Knowledge
-from memora_cli.api.learning import Held, Learning, Review
+from memora_cli.api.learning import Learning, PendingFind, Review, ReviewOutcome
 from memora_cli.api.memories import Added, Deleted, Memories
 from memora_cli.api.personas import Personas
 from memora_cli.api.selection import Where
@@ -57,11 +57,12 @@ from memora_cli.settings.paths import Paths
 from memora_cli.settings.tiers import Difference
 from memora_cli.sources.importing import Clash, Imported, ImportedMemory
 from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role, Scene
-from memora_cli.store.evolution import Kind, Projection, Relation, State
+from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.store.feedback import QueryKey, Verdict
 from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
-from memora_cli.store.review_queue import Find
+from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.store.snapshots import Backup
 from memora_cli.store.usage import Day, Past, Tally
 from memora_cli.store.versions import Version
@@ -117,18 +118,17 @@ __all__ = [
     "Figures",
     "Files",
     "Find",
+    "FindAction",
     "Finding",
     "Findings",
     "Frameworks",
     "Graph",
     "Health",
-    "Held",
     "Hit",
     "Hits",
     "Imported",
     "ImportedMemory",
     "InputError",
-    "Kind",
     "Knowledge",
     "Learning",
     "Link",
@@ -142,6 +142,7 @@ __all__ = [
     "MemoryFields",
     "MemoryType",
     "Message",
+    "MessageMatch",
     "MessagesAdded",
     "ModelError",
     "ModelInfo",
@@ -151,6 +152,7 @@ __all__ = [
     "Page",
     "Past",
     "Paths",
+    "PendingFind",
     "Persona",
     "Personas",
     "Preview",
@@ -162,9 +164,12 @@ __all__ = [
     "Recall",
     "RecallOptions",
     "Relation",
+    "RelationKind",
+    "RelationState",
     "Report",
     "Restored",
     "Review",
+    "ReviewOutcome",
     "Role",
     "Routing",
     "Saved",
@@ -174,7 +179,6 @@ __all__ = [
     "Setting",
     "SettingChange",
     "SettingsError",
-    "State",
     "Stats",
     "Status",
     "StoreDamaged",

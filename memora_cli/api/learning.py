@@ -8,8 +8,8 @@ from memora_cli.errors import Conflict, NotFound
 from memora_cli.memory import Status
 from memora_cli.store import conversations, evolution, review_queue
 from memora_cli.store.conversations import Message
-from memora_cli.store.evolution import Projection, Relation, State
-from memora_cli.store.review_queue import Action, Find
+from memora_cli.store.evolution import Projection, Relation, RelationState
+from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 Item = Find | Relation | Projection
 
 
-class Held(NamedTuple):
+class PendingFind(NamedTuple):
     """A find that waits, with the messages to judge it by."""
 
     find: Find
@@ -30,11 +30,15 @@ class Held(NamedTuple):
 
 
 class Review(NamedTuple):
-    finds: list[Held]
+    """What waits for a person."""
+
+    finds: list[PendingFind]
     relations: list[Relation]
 
 
-class Verdict(NamedTuple):
+class ReviewOutcome(NamedTuple):
+    """What accepting or rejecting one item did."""
+
     id: str
     kind: str
     """`find`, `relation` or `projection`."""
@@ -45,6 +49,8 @@ class Verdict(NamedTuple):
 
 
 class Learning:
+    """Reviewing finds and relations, and deriving relations and summaries."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
@@ -56,14 +62,14 @@ class Learning:
             cited = (
                 conversations.message(db, find.memory.conversation or "", number) for number in find.messages
             )
-            held.append(Held(find, list(filter(None, cited))))
-        return Review(held, evolution.relations(db, State.WAITING))
+            held.append(PendingFind(find, list(filter(None, cited))))
+        return Review(held, evolution.relations(db, RelationState.WAITING))
 
-    def accept(self, *ids: str, everything: bool = False, keep_both: bool = False) -> list[Verdict]:
+    def accept(self, *ids: str, everything: bool = False, keep_both: bool = False) -> list[ReviewOutcome]:
         """Accept by id, or by the start of one. With `keep_both`, a find replaces no memory."""
         return [self._accept(item, keep_both) for item in self._chosen(ids, everything)]
 
-    def reject(self, *ids: str, everything: bool = False) -> list[Verdict]:
+    def reject(self, *ids: str, everything: bool = False) -> list[ReviewOutcome]:
         """Reject by id. That also withdraws a relation or a summary which was accepted."""
         return [self._reject(item) for item in self._chosen(ids, everything)]
 
@@ -76,16 +82,17 @@ class Learning:
             return new
         standing = [one for one in evolution.projections(db) if one.memory.status is Status.ACTIVE]
         return new._replace(
-            relations=evolution.relations(db, State.ACCEPTED, State.WAITING), projections=standing
+            relations=evolution.relations(db, RelationState.ACCEPTED, RelationState.WAITING),
+            projections=standing,
         )
 
     def _chosen(self, ids: Sequence[str], everything: bool) -> list[Item]:
         db = self._workspace.db
         if everything:
-            return [*review_queue.waiting(db), *evolution.relations(db, State.WAITING)]
+            return [*review_queue.waiting(db), *evolution.relations(db, RelationState.WAITING)]
         items: list[Item] = [
             *review_queue.waiting(db),
-            *evolution.relations(db, *State),
+            *evolution.relations(db, *RelationState),
             *evolution.projections(db),
         ]
         chosen = {}
@@ -98,33 +105,33 @@ class Learning:
             chosen[_id(matching[0])] = matching[0]
         return list(chosen.values())
 
-    def _accept(self, item: Item, keep_both: bool) -> Verdict:
+    def _accept(self, item: Item, keep_both: bool) -> ReviewOutcome:
         if not isinstance(item, Find):
-            return self._settle(item, State.ACCEPTED)
+            return self._settle(item, RelationState.ACCEPTED)
         from memora_cli.extraction.reconcile import approved, store_finds
 
         find = approved(
-            self._workspace.db, item._replace(action=Action.ADD, target=None) if keep_both else item
+            self._workspace.db, item._replace(action=FindAction.ADD, target=None) if keep_both else item
         )
         [kept] = store_finds(self._workspace, [find], "accepted", partial(self._release, item))
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
-        return Verdict(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
+        return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 
-    def _reject(self, item: Item) -> Verdict:
+    def _reject(self, item: Item) -> ReviewOutcome:
         if not isinstance(item, Find):
-            return self._settle(item, State.REJECTED)
+            return self._settle(item, RelationState.REJECTED)
         with self._workspace.db.write():
             self._release(item)
-        return Verdict(item.memory.id, "find", State.REJECTED, [])
+        return ReviewOutcome(item.memory.id, "find", RelationState.REJECTED, [])
 
-    def _settle(self, item: Relation | Projection, state: State) -> Verdict:
+    def _settle(self, item: Relation | Projection, state: RelationState) -> ReviewOutcome:
         if isinstance(item, Relation):
             with self._workspace.db.write():
                 evolution.settle(self._workspace.db, item, state)
-            return Verdict(item.id, "relation", state, [item.source.uri, item.target.uri])
-        status = Status.ACTIVE if state is State.ACCEPTED else Status.SUPPRESSED
+            return ReviewOutcome(item.id, "relation", state, [item.source.uri, item.target.uri])
+        status = Status.ACTIVE if state is RelationState.ACCEPTED else Status.SUPPRESSED
         writer.update(self._workspace, item.memory, {"status": status})
-        return Verdict(item.memory.id, "projection", state, [item.memory.uri])
+        return ReviewOutcome(item.memory.id, "projection", state, [item.memory.uri])
 
     def _release(self, find: Find) -> None:
         if not review_queue.release(self._workspace.db, find.memory.id):

@@ -13,7 +13,7 @@ from memora_cli.errors import InputError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.api.learning import Review, Verdict
+    from memora_cli.api.learning import Review, ReviewOutcome
     from memora_cli.evolution import Evolved
     from memora_cli.memory import Memory
     from memora_cli.store.conversations import Message
@@ -152,7 +152,7 @@ def _print_relation(relation: "Relation") -> None:
     terminal.pairs([("  newer", _quoted(relation.source)), ("  older", _quoted(relation.target))])
 
 
-def _print_verdicts(verdicts: list["Verdict"]) -> None:
+def _print_verdicts(verdicts: list["ReviewOutcome"]) -> None:
     if not verdicts:
         terminal.say("Nothing waits for review.")
     for one in verdicts:

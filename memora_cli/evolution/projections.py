@@ -9,7 +9,7 @@ from memora_cli.memory import Collection, Memory, MemoryType, Status, new_id
 from memora_cli.store import evolution
 from memora_cli.store.conversations import storable
 from memora_cli.store.database import Database
-from memora_cli.store.evolution import Kind, Projection, Relation, State
+from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
@@ -44,23 +44,23 @@ def groups(db: Database) -> list[Group]:
     """Return the groups of memories that accepted relations tie together, except those in dispute."""
     relations = [
         one
-        for one in evolution.relations(db, State.ACCEPTED, State.WAITING)
+        for one in evolution.relations(db, RelationState.ACCEPTED, RelationState.WAITING)
         if _live(one.source) and _live(one.target)
     ]
-    accepted = [one for one in relations if one.state is State.ACCEPTED]
+    accepted = [one for one in relations if one.state is RelationState.ACCEPTED]
     disputed = {
         memory.id
         for one in relations
-        if one.kind is Kind.CONTRADICTS or (one.kind.disputes and one.state is State.WAITING)
+        if one.kind is RelationKind.CONTRADICTS or (one.kind.disputes and one.state is RelationState.WAITING)
         for memory in (one.source, one.target)
     }
-    superseded = {one.target.id for one in accepted if one.kind is Kind.SUPERSEDES}
+    superseded = {one.target.id for one in accepted if one.kind is RelationKind.SUPERSEDES}
     ties = {
-        "episode": [one for one in accepted if one.kind is Kind.SAME_EPISODE],
+        "episode": [one for one in accepted if one.kind is RelationKind.SAME_EPISODE],
         "preference": [
             one
             for one in accepted
-            if one.kind is not Kind.SAME_EPISODE
+            if one.kind is not RelationKind.SAME_EPISODE
             and one.source.type is one.target.type is MemoryType.PREFERENCE
         ],
     }

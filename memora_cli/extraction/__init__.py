@@ -13,7 +13,7 @@ from memora_cli.llm.gate import Gate
 from memora_cli.store import conversations, review_queue
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.database import Database
-from memora_cli.store.review_queue import Action, Find
+from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
 
@@ -33,7 +33,7 @@ class Extraction(NamedTuple):
     @property
     def memories(self) -> list[Find]:
         """All that is new, whether it is stored or waits for review."""
-        return [find for find in self.finds if find.action is not Action.NOTHING]
+        return [find for find in self.finds if find.action is not FindAction.NOTHING]
 
     @property
     def stored(self) -> list[Find]:
@@ -45,7 +45,7 @@ class Extraction(NamedTuple):
 
     @property
     def known(self) -> list[Find]:
-        return [find for find in self.finds if find.action is Action.NOTHING]
+        return [find for find in self.finds if find.action is FindAction.NOTHING]
 
     def to_json(self) -> dict[str, Any]:
         lists = {

@@ -16,7 +16,7 @@ from memora_cli.store import graph, memories, review_queue
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
-from memora_cli.store.review_queue import Action, Find
+from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 from memora_cli.write.claims import Stance, claims_of, stance
@@ -51,9 +51,9 @@ def reconciled(
     for find in found:
         find = _against_store(workspace, find)
         others = [one for one in (*settled, *earlier) if find.doubt or not one.doubt]
-        if find.action is not Action.NOTHING and _repeats(workspace, find, others):
+        if find.action is not FindAction.NOTHING and _repeats(workspace, find, others):
             continue
-        if find.action in (Action.UPDATE, Action.SUPERSEDE):
+        if find.action in (FindAction.UPDATE, FindAction.SUPERSEDE):
             doubts = filter(None, (find.doubt, _objection(workspace.db, find, messages, settled)))
             find = find._replace(doubt="; ".join(doubts) or None)
         settled.append(find)
@@ -64,7 +64,7 @@ def approved(db: Database, find: Find) -> Find:
     """Return an accepted find without its doubt, checked against the store's present state."""
     twin = memories.by_content(db, find.memory.content, find.memory.scope)
     if twin and twin.status is Status.ACTIVE and not twin.expired:
-        return find._replace(action=Action.NOTHING, target=twin, doubt=None)
+        return find._replace(action=FindAction.NOTHING, target=twin, doubt=None)
     target = find.target and memories.by_id(db, find.target.id)
     if target and target.status is Status.ACTIVE:
         return find._replace(target=target, doubt=None)
@@ -76,7 +76,7 @@ def _against_store(workspace: Workspace, find: Find) -> Find:
     memory = find.memory
     twin = memories.by_content(workspace.db, memory.content, memory.scope)
     if twin and twin.status is not Status.ARCHIVED and not twin.expired:
-        return find._replace(action=Action.NOTHING, target=twin, doubt=None)
+        return find._replace(action=FindAction.NOTHING, target=twin, doubt=None)
     if find.target:
         return find
     near = _nearby(workspace, memory.content, memory.scope)
@@ -84,15 +84,15 @@ def _against_store(workspace: Workspace, find: Find) -> Find:
     stances = [(one.memory, stance(new, old, one.similarity)) for one, old in zip(near, olds, strict=True)]
     for other, how in stances:
         if how is Stance.REPEATS:
-            return find._replace(action=Action.NOTHING, target=other, doubt=None)
+            return find._replace(action=FindAction.NOTHING, target=other, doubt=None)
     for other, how in stances:
         if how is Stance.EXTENDS and other.status is Status.SUPPRESSED:
             return find._replace(doubt=find.doubt or "it repeats a memory that is suppressed")
         if how is Stance.EXTENDS:
-            return find._replace(action=Action.UPDATE, target=other)
+            return find._replace(action=FindAction.UPDATE, target=other)
         if how and other.status is Status.ACTIVE:
             doubt = find.doubt or "it seems to contradict a memory"
-            return find._replace(action=Action.SUPERSEDE, target=other, doubt=doubt)
+            return find._replace(action=FindAction.SUPERSEDE, target=other, doubt=doubt)
     return find
 
 
@@ -112,7 +112,7 @@ def _objection(db: Database, find: Find, messages: Sequence[Message], settled: S
     cited = [message for message in messages if message.number in find.messages]
     if (last := review_queue.last_said(db, target.id)) and last > said_at(cited):
         return "it would replace a memory that was said later"
-    rivals = [one.target for one in settled if one.action is not Action.NOTHING]
+    rivals = [one.target for one in settled if one.action is not FindAction.NOTHING]
     if target in rivals or memories.by_id(db, target.id) != target:
         return "something else has just changed the memory that it would replace"
     return None
@@ -150,7 +150,9 @@ def store_finds(
     `action` is what history calls the writes.
     """
     db = workspace.db
-    sure = {find.memory.id: find for find in found if not find.doubt and find.action is not Action.NOTHING}
+    sure = {
+        find.memory.id: find for find in found if not find.doubt and find.action is not FindAction.NOTHING
+    }
 
     def plan(fields: writer.Fields) -> list[Change]:
         return _changes(db, sure[fields["id"]], action)
@@ -162,7 +164,7 @@ def store_finds(
                 review_queue.hold(db, find)
                 continue
             review_queue.ground(db, _stored_id(find), find.memory.conversation, find.messages)
-            if find.target and find.action is Action.SUPERSEDE:
+            if find.target and find.action is FindAction.SUPERSEDE:
                 graph.link(db, find.memory.id, find.target.id, "supersedes")
 
     changes = writer.write(workspace, [{"id": name} for name in sure], plan, also=also)
@@ -173,7 +175,7 @@ def store_finds(
 
 
 def _stored_id(find: Find) -> str:
-    stays = find.action in (Action.UPDATE, Action.NOTHING)
+    stays = find.action in (FindAction.UPDATE, FindAction.NOTHING)
     return find.target.id if find.target and stays else find.memory.id
 
 
@@ -182,7 +184,7 @@ def _changes(db: Database, find: Find, action: str) -> list[Change]:
         return [Change(None, find.memory, action)]
     if memories.by_id(db, target.id) != target:
         raise Conflict(f"{target.uri} was changed meanwhile. Nothing was written; try again.")
-    if find.action is Action.UPDATE:
+    if find.action is FindAction.UPDATE:
         return [Change(target, _updated(target, find.memory), action)]
     retired = replace(target, status=Status.ARCHIVED) if target.status is Status.ACTIVE else target
     return [Change(None, find.memory, action), Change(target, retired, "superseded")]

@@ -11,7 +11,7 @@ from memora_cli.fields import clean_fields
 from memora_cli.llm.structured_reply import Entry, entries_in, field, numbers_in
 from memora_cli.memory import Memory
 from memora_cli.store.conversations import Conversation, Message, Role
-from memora_cli.store.review_queue import Action, Find
+from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
@@ -33,10 +33,10 @@ _NAMES = {
 }
 """Each field, and what models call it when they stray from the form."""
 _CITATIONS = ("messages", "message_ids", "message_numbers", "source_messages", "sources", "source")
-_ACTIONS = {action.value: action for action in Action} | {
-    "replace": Action.SUPERSEDE,
-    "noop": Action.NOTHING,
-    "none": Action.NOTHING,
+_ACTIONS = {action.value: action for action in FindAction} | {
+    "replace": FindAction.SUPERSEDE,
+    "noop": FindAction.NOTHING,
+    "none": FindAction.NOTHING,
 }
 
 _INSTRUCTIONS = """\
@@ -117,10 +117,10 @@ def finds_in(reply: str, conversation: Conversation, batch: Batch, locate: Locat
     found = []
     for entry in entries_in(reply, "memories", *_NAMES["content"], "action"):
         fields = _fields(entry)
-        action = _ACTIONS.get(str(field(entry, "action", "event") or "add").lower(), Action.ADD)
+        action = _ACTIONS.get(str(field(entry, "action", "event") or "add").lower(), FindAction.ADD)
         named = field(entry, "target", "target_id", "id")
         target = next((memory for memory in batch.known if memory.id == named), None)
-        if action is Action.NOTHING and not (target and fields.get("content")):
+        if action is FindAction.NOTHING and not (target and fields.get("content")):
             continue
         if not fields.get("content"):
             raise ProviderError("a memory in the LLM's answer had no text.")
@@ -129,13 +129,15 @@ def finds_in(reply: str, conversation: Conversation, batch: Batch, locate: Locat
         find = draft_find(
             conversation, fields, cited or locate([fields["content"], *fields.get("facts", ())])
         )
-        found.append(find._replace(action=action, target=target) if target and action != Action.ADD else find)
+        found.append(
+            find._replace(action=action, target=target) if target and action != FindAction.ADD else find
+        )
     return found
 
 
 def checked(workspace: Workspace, find: Find, messages: Sequence[Message]) -> Find:
     """Return the find, with a doubt if it states nothing or its messages don't bear it out."""
-    if find.action is Action.NOTHING:
+    if find.action is FindAction.NOTHING:
         return find
     if _states_nothing(workspace, find.memory.content):
         return find._replace(doubt="it is a question or a pleasantry, not a statement")

@@ -15,7 +15,7 @@ from memora_cli.llm.gate import Gate, Purpose
 from memora_cli.llm.structured_reply import chat
 from memora_cli.store import conversations
 from memora_cli.store.conversations import Conversation, Message, Role
-from memora_cli.store.review_queue import Action, Find
+from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
@@ -114,7 +114,7 @@ class Reader:
         found = [
             find for find in found if not find.messages or max(find.messages) >= batch.messages[0].number
         ]
-        if surplus := [find for find in found if find.action is not Action.NOTHING][self._most :]:
+        if surplus := [find for find in found if find.action is not FindAction.NOTHING][self._most :]:
             workspace.notify(f"Left out {count(len(surplus), 'memory')} beyond extraction.max_memories.")
         found = [find for find in found if find not in surplus]
         messages = [*batch.earlier, *batch.messages]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from memora_cli.errors import InputError
@@ -53,8 +53,14 @@ def sent_at(text: str) -> datetime:
 
 
 def time_of(value: object) -> datetime | None:
+    """Return the time that an entry gives, or None if it gives no valid one."""
+    if not value:
+        return None
+    with suppress(ValueError):  # agents write this form, and it is far quicker to read
+        if (moment := datetime.fromisoformat(str(value))).tzinfo is UTC and 1970 <= moment.year < 9999:
+            return moment.replace(microsecond=0)
     with suppress(InputError):
-        return sent_at(str(value)) if value else None
+        return sent_at(str(value))
     return None
 
 

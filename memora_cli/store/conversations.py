@@ -14,17 +14,23 @@ from memora_cli.text.secrets import redact
 
 
 class Scene(StrEnum):
+    """Whether a conversation is with one person or in a group."""
+
     DIRECT = "direct"
     GROUP = "group"
 
 
 class Role(StrEnum):
+    """Who sent a message."""
+
     USER = "user"
     ASSISTANT = "assistant"
     TOOL = "tool"
 
 
 class Conversation(NamedTuple):
+    """A conversation's id, scope and scene."""
+
     id: str
     agent: str | None = None
     user: str | None = None
@@ -39,7 +45,7 @@ class Conversation(NamedTuple):
 
 
 class Message(NamedTuple):
-    """The number and a missing time are filled in when it is stored."""
+    """One message of a conversation. Its number and a missing time are filled in when it is stored."""
 
     role: Role
     content: str
@@ -58,6 +64,8 @@ class Message(NamedTuple):
 
 
 class ConversationSummary(NamedTuple):
+    """A conversation with the number of its messages, and of those that extraction has yet to read."""
+
     conversation: Conversation
     messages: int
     pending: int

@@ -13,7 +13,9 @@ _KEY = "(SELECT key FROM memories WHERE id = {})"
 _KEYS = "(SELECT key FROM memories WHERE id IN (SELECT value FROM json_each({})))"
 
 
-class Kind(StrEnum):
+class RelationKind(StrEnum):
+    """What a newer memory does to an older one."""
+
     RELATED = "related"
     SUPPORTS = "supports"
     SAME_EPISODE = "same_episode"
@@ -24,10 +26,15 @@ class Kind(StrEnum):
     @property
     def disputes(self) -> bool:
         """Whether it puts the older memory in question, which only a person may do."""
-        return self in (Kind.UPDATES, Kind.CONTRADICTS, Kind.SUPERSEDES)
+        return self in (RelationKind.UPDATES, RelationKind.CONTRADICTS, RelationKind.SUPERSEDES)
 
 
-class State(StrEnum):
+Kind = RelationKind
+
+
+class RelationState(StrEnum):
+    """Whether a relation waits for review, takes part in recall, or was ruled out."""
+
     WAITING = "waiting"
     ACCEPTED = "accepted"
     REJECTED = "rejected"
@@ -39,12 +46,14 @@ class Relation(NamedTuple):
     id: str
     source: Memory
     target: Memory
-    kind: Kind
+    kind: RelationKind
     confidence: float
-    state: State
+    state: RelationState
 
 
 class Projection(NamedTuple):
+    """A summary of memories that belong together."""
+
     memory: Memory
     sources: list[str]
     """The ids of the memories that it sums up."""
@@ -82,13 +91,13 @@ def relate(db: Database, relation: Relation) -> bool:
     return db.run(sql, (name, source.id, target.id, kind.value, confidence, state.value)) > 0
 
 
-def settle(db: Database, relation: Relation, state: State) -> None:
+def settle(db: Database, relation: Relation, state: RelationState) -> None:
     """Record a person's verdict. The projections that it may make wrong go, to be derived again."""
     db.run("UPDATE relations SET state = ? WHERE id = ?", (state.value, relation.id))
     forget_projections_of(db, [relation.source.id, relation.target.id])
 
 
-def relations(db: Database, *states: State) -> list[Relation]:
+def relations(db: Database, *states: RelationState) -> list[Relation]:
     return _relations(db, "r.state IN (SELECT value FROM json_each(?))", (json_list(states),))
 
 
@@ -152,7 +161,7 @@ def _relations(db: Database, condition: str, parameters: Parameters) -> list[Rel
     )
     found = memories.by_ids(db, {end for row in rows for end in row[1:3]})
     return [
-        Relation(name, found[source], found[target], Kind(kind), confidence, State(state))
+        Relation(name, found[source], found[target], RelationKind(kind), confidence, RelationState(state))
         for name, source, target, kind, confidence, state in rows
         if source in found and target in found
     ]

@@ -10,6 +10,8 @@ ANY = "*"
 
 
 class Persona(NamedTuple):
+    """Who an agent is, or what it should know of a user."""
+
     agent: str | None
     user: str | None
     """None for an agent's own persona. With an agent too, the user as that agent knows them."""

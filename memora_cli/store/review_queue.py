@@ -14,7 +14,9 @@ EXTRACTED = "extracted"
 """The action, in a memory's history, of a version that no person wrote or approved."""
 
 
-class Action(StrEnum):
+class FindAction(StrEnum):
+    """What storing a find does to the memories."""
+
     ADD = "add"
     UPDATE = "update"
     SUPERSEDE = "supersede"
@@ -27,7 +29,7 @@ class Find(NamedTuple):
     memory: Memory
     messages: tuple[int, ...]
     """The numbers of the messages that it rests on."""
-    action: Action = Action.ADD
+    action: FindAction = FindAction.ADD
     target: Memory | None = None
     """The memory that it updates, supersedes or repeats."""
     doubt: str | None = None
@@ -67,7 +69,7 @@ def waiting(db: Database) -> list[Find]:
         Find(
             Memory.from_json(json.loads(record)),
             tuple(json.loads(numbers)),
-            Action(action),
+            FindAction(action),
             targets.get(target),
             doubt,
         )
