@@ -25,6 +25,10 @@ _NOT_TEXT = {
 }
 
 
+def unheard(notice: str) -> None:
+    """Stand in for `notify` where nobody is listening."""
+
+
 def create_private(path: Path) -> None:
     """Create an empty file that only its owner can read. SQLite would make it readable by all."""
     try:

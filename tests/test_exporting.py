@@ -1,10 +1,11 @@
 import csv
 import json
+import subprocess
 from pathlib import Path
 
 import pytest
 
-from memora_cli import Memora
+from memora_cli import Conflict, Memora
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
@@ -28,13 +29,16 @@ FULL = {
     "expires_at": "2099-01-01",
     "created_at": "2020-01-01",
     "updated_at": "2021-01-01",
+    "examples": ["push it, now; please", {"text": "发布", "for": "quoted"}],
+    "paths": ["*.{ts,tsx}", "[ab]/**"],
+    "commands": ["git push", "cut -d, -f1"],
+    "guard": True,
 }
 
 
 @pytest.mark.parametrize("suffix", ["jsonl", "json", "csv", "tsv", "md"])
 def test_an_export_gives_back_every_field(cli, memora, suffix):
-    Path(".git").mkdir()
-    Path(".git/config").touch()
+    subprocess.run(["git", "init", "-q"], check=True)
     memora.add('## Heading\n\n"quoted",\ttabbed \x1b[31m\n<!-- memora {} -->', **FULL)
     memora.add("Bare.")
     memora.memories.update(memora.add("Hidden.", status="suppressed").id, content="Hidden, and changed.")
@@ -50,6 +54,21 @@ def test_an_export_gives_back_every_field(cli, memora, suffix):
         if one["uri"] == "a://2"
     ]
     assert newer["via"] == ["backlink supersedes"]
+
+
+def test_a_file_that_git_tracks_sets_no_guard_and_lifts_none(cli, memora):
+    subprocess.run(["git", "init", "-q"], check=True)
+    memora.add("Never force-push.", uri="team://push", commands=["git push"], guard=True)
+    cli("export", "team.jsonl")
+    cli("export", "CLAUDE.md")
+    subprocess.run(["git", "add", "team.jsonl"], check=True)
+    for file in ("team.jsonl", "CLAUDE.md"):
+        assert "cannot set" in cli("import", file, "--db", f"{file}.db").err
+        theirs = cli.json("list", "--db", f"{file}.db")[0]
+        assert (theirs["commands"], theirs["guard"]) == (["git push"], False)
+    cli("export", "team.jsonl", "--db", "team.jsonl.db")
+    cli("import", "team.jsonl")
+    assert memora.get("team://push").guard
 
 
 def test_a_link_to_a_memory_outside_the_export_is_left_out(cli, memora):
@@ -140,6 +159,19 @@ class TestSharing:
         report = self.send(one, two)
         assert (report.created, report.updated, report.conflicts) == (1, 1, [])
         assert two.get("team://z_old").content == "We use npm."
+
+    @pytest.mark.parametrize("file", ["team.jsonl", "team.json", "team.csv", "team.md"])
+    def test_an_export_does_not_drop_what_the_store_has_never_seen(self, pair, file):
+        one, two = pair
+        one.add("Squash before merging.", uri="team://git")
+        self.edit(one, "We use pnpm.", 1)
+        one.files.export(file)
+        with pytest.raises(Conflict, match=r"2 rows .* team://git, team://pm"):
+            two.files.export(file)
+        assert two.files.import_file(file).created == 1
+        self.edit(two, "We use bun.", 2)
+        assert two.files.export(file) == 2
+        assert one.files.export(file, force=True) == 2
 
     def test_an_export_edited_by_hand_is_an_update(self, pair):
         one, _ = pair

@@ -11,7 +11,7 @@ from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields
-from memora_cli.files import as_text
+from memora_cli.files import as_text, unheard
 from memora_cli.formats import front_matter
 from memora_cli.formats.records import with_lists
 from memora_cli.memory import FIELDS, Example, Memory, iso
@@ -73,9 +73,7 @@ def form_of(memory: Memory) -> str:
 
 def changes_in(path: Path, memory: Memory) -> dict[str, Any]:
     """Return only the fields that a form changes, so that what someone else changed meanwhile stays."""
-    given, body, _ = front_matter.split_own(
-        as_text(path.read_bytes(), str(path), lambda notice: None, "utf-8")
-    )
+    given, body, _ = front_matter.split_own(as_text(path.read_bytes(), str(path), unheard, "utf-8"))
     fields = clean_fields(with_lists(given | {"content": body}))
     return {name: value for name, value in fields.items() if value != getattr(memory, name)}
 

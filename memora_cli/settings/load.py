@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memora_cli.errors import InputError, SettingsError
-from memora_cli.files import as_text
+from memora_cli.files import as_text, unheard
 from memora_cli.settings.fields import Value
 from memora_cli.settings.schema import KEYS, Settings, known, parse
 
@@ -60,7 +60,7 @@ def load(
 def read_text(path: Path) -> str:
     """Return the settings file's text, which is empty where there is no file."""
     try:
-        return as_text(path.read_bytes(), str(path), lambda notice: None)
+        return as_text(path.read_bytes(), str(path), unheard)
     except FileNotFoundError:
         return ""
     except OSError as error:

@@ -33,14 +33,14 @@ class DocumentPart(NamedTuple):
 
 
 def uri_of(path: Path) -> str:
-    """A file is named by its path from the working folder, so that two READMEs stay two documents."""
+    """Return a URI from the file's path below the working folder, so that two READMEs stay two documents."""
     path, here = path.resolve(), Path.cwd().resolve()
     folders = path.parent.relative_to(here).parts if path.is_relative_to(here) else (path.parent.name,)
     return "doc://" + re.sub(rf"[\s{documents.PASSAGE}]+", "_", "/".join(filter(None, [*folders, path.name])))
 
 
 def split(text: str, *, markdown: bool) -> list[DocumentPart]:
-    """Markdown is cut at its headings and blocks. Whatever is still long is cut between sentences."""
+    """Return the passages: Markdown is cut at headings and blocks, and any long text between sentences."""
     if not markdown:
         return [DocumentPart((), piece) for piece in chunks(text, TOPIC_CHARS)]
     found = [
@@ -53,13 +53,13 @@ def split(text: str, *, markdown: bool) -> list[DocumentPart]:
 
 
 def title_of(passages: Sequence[DocumentPart]) -> str | None:
-    """The heading that stands over the whole text, if one does."""
+    """Return the heading that stands over the whole text, if one does."""
     outermost = {passage.headings[0] for passage in passages if passage.headings}
     return one_line(outermost.pop(), _TITLE_CHARS) if len(outermost) == 1 else None
 
 
 def opening_summary(passages: Sequence[DocumentPart]) -> str:
-    """The first sentences of prose, and the headings of the main sections."""
+    """Return the first sentences of prose, and the headings of the main sections."""
     paragraphs = [part.strip() for passage in passages for part in passage.text.split("\n\n")]
     prose = (part for part in paragraphs if re.search(_SENTENCE, part) and not part.startswith(_NOT_PROSE))
     opening = chunks(one_line(next(prose, paragraphs[0])), 2 * _SUMMARY_CHARS // 3)[0]
@@ -69,6 +69,7 @@ def opening_summary(passages: Sequence[DocumentPart]) -> str:
 
 
 def llm_summary(workspace: Workspace, text: str) -> str:
+    """Ask the LLM for a summary of the text's opening."""
     from memora_cli.llm.chat import Llm
     from memora_cli.llm.structured_reply import chat
 

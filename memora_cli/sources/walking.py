@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memora_cli.errors import InputError
-from memora_cli.files import read_text
+from memora_cli.files import read_text, unheard
 from memora_cli.formats.reading import format_named
 from memora_cli.formats.records import Format
 from memora_cli.memory import Notify
@@ -29,11 +29,7 @@ _PassedOver = dict[str, list[str]]
 """The paths that were not read, by the reason."""
 
 
-def _quiet(notice: str) -> None:
-    """Stand in for `notify` where nobody is listening."""
-
-
-def files_at(path: str, notify: Notify = _quiet) -> list[str]:
+def files_at(path: str, notify: Notify = unheard) -> list[str]:
     """Return the file itself or a folder's Markdown files, and then the files that they import."""
     if path == STDIN:
         return [path]
@@ -157,7 +153,7 @@ def _ignores_in(folder: Path, name: str) -> _Ignores:
         return []
     lines = []
     with suppress(InputError):
-        for line in read_text(folder / name, _quiet).split("\n"):
+        for line in read_text(folder / name, unheard).split("\n"):
             with suppress(ValueError, re.error):  # git skips a bad pattern too
                 GitIgnoreSpec.from_lines([line])
                 lines.append(line)
@@ -190,7 +186,7 @@ def _imports_of(file: Path, notify: Notify) -> Iterator[str]:
     from memora_cli.formats.markdown import imports_in
 
     try:
-        names = imports_in(read_text(file, _quiet))
+        names = imports_in(read_text(file, unheard))
     except InputError:
         return  # reading the file itself names the fault
     folder = file.parent.resolve()
