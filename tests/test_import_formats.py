@@ -103,3 +103,60 @@ def test_settings_saved_on_windows_load(cli, home, encoding):
     home.mkdir()
     (home / "config.toml").write_bytes('[scope]\r\nuser = "用户"\r\n'.encode(encoding))
     assert cli("config", "get", "scope.user").out == "用户\n"
+
+
+MEM0 = [
+    {"memory": "Is allergic to peanuts", "hash": "a", "user_id": "ann", "agent_id": "chef", "metadata": None},
+    {"memory": "Eats peanuts", "user_id": "bob", "categories": ["food"], "expiration_date": "2025-04-01"},
+]
+
+
+@pytest.mark.parametrize("export", [MEM0, {"count": 2, "next": None, "results": MEM0}])
+def test_mem0_memories_keep_their_user_agent_and_expiry(cli, export):
+    assert cli("import", "-", stdin=json.dumps(export)).err.count("Left out") == 0
+    found = [json.loads(line) for line in cli("export").out.splitlines()]
+    assert [(one["user"], one["agent"], one["tags"], one["expires_at"]) for one in found] == [
+        ("bob", None, ["food"], "2025-04-01T23:59:59Z"),
+        ("ann", "chef", [], None),
+    ]
+
+
+def test_a_knowledge_graph_gives_a_memory_for_each_entity_with_its_links(cli):
+    lines = [
+        {"type": "relation", "from": "Ann Lee", "to": "账单", "relationType": "works on"},
+        {"type": "relation", "from": "Ann Lee", "to": "Oslo", "relationType": "lives in"},
+        {"type": "entity", "name": "Ann Lee", "entityType": "Person", "observations": ["Reviews changes"]},
+        {"type": "entity", "name": "账单", "entityType": "Service", "observations": []},
+    ]
+    cli("import", "-", stdin="\n".join(map(json.dumps, lines)))
+    ann, billing = map(json.loads, cli("export").out.splitlines())
+    assert ann["content"] == "Ann Lee (Person):\n- Reviews changes\n- Ann Lee lives in Oslo"
+    assert (ann["links"], billing["content"]) == (["works_on entity://账单"], "账单 (Service)")
+
+
+@pytest.mark.parametrize(
+    "links",
+    [
+        ["related n://b", "depends_on n://c"],
+        "n://b; depends_on n://c",
+        ["n://b", {"kind": "depends_on", "uri": "n://c"}],
+    ],
+)
+def test_links_written_by_hand_are_read(cli, links):
+    records = [{"uri": f"n://{name}", "content": name} for name in "abc"]
+    cli("import", "-", stdin=json.dumps([records[0] | {"links": links}, *records[1:]]))
+    assert json.loads(cli("export").out.splitlines()[0])["links"] == ["depends_on n://c", "related n://b"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '[{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Noted."}]',
+        '{"type": "summary"}\n{"type": "user", "sessionId": "s", "message": {"content": "Hello"}}',
+        '[{"uuid": "c", "chat_messages": [{"sender": "human", "text": "Hello"}]}]',
+        "role,content\nuser,Hello\nassistant,Noted.\n",
+    ],
+)
+def test_a_chat_is_refused_with_the_command_that_reads_it(cli, text):
+    assert "conversation import" in cli("import", "-", "--skip-invalid", stdin=text, code=2).err
+    assert stored(cli) == []

@@ -3,14 +3,16 @@
 from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Unpack
 
+from memora_cli.api.keywords import MemoryFields
 from memora_cli.errors import InputError, NotFound
 from memora_cli.files import read_text
 from memora_cli.memory import Collection, Memory, Scope, iso, utc_now
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import documents, memories
 from memora_cli.store.filters import Filter
+from memora_cli.text.commands import command
 from memora_cli.text.dates import parse_expiry, parse_time
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
@@ -19,6 +21,8 @@ _MARKDOWN = (".md", ".markdown", ".mdx", ".mdc")
 
 
 class Document(NamedTuple):
+    """A file in the knowledge base: its summary, and its number of passages."""
+
     id: str
     uri: str
     title: str | None
@@ -29,6 +33,8 @@ class Document(NamedTuple):
 
 
 class DocumentAdded(NamedTuple):
+    """A document, and what adding it did."""
+
     document: Document
     outcome: str
     """`created`, `updated` or `unchanged`."""
@@ -38,6 +44,8 @@ class DocumentAdded(NamedTuple):
 
 
 class Fact(NamedTuple):
+    """A statement of the knowledge base that holds for a time."""
+
     id: str
     uri: str
     content: str
@@ -49,6 +57,8 @@ class Fact(NamedTuple):
 
 
 class Knowledge:
+    """Documents and facts, which compiled requests draw on apart from memories."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
@@ -92,13 +102,15 @@ class Knowledge:
     def documents(
         self, *, agent: str | None = None, user: str | None = None, project: str | None = None
     ) -> list[Document]:
+        """Return the documents in the order of their URIs, narrowed by each part of a scope that is given."""
         return list(map(self._document, documents.heads(self._workspace.db, Scope(agent, user, project))))
 
     def document(self, name: str) -> Document:
-        """The document that an id, a URI or the file's name means."""
+        """Return the document that an id, a URI or the file's name means."""
         return self._document(self._head(name))
 
     def remove_document(self, name: str) -> Document:
+        """Delete a document and its passages for good, and return it."""
         db = self._workspace.db
         with db.write():
             head = self._head(name)
@@ -113,7 +125,7 @@ class Knowledge:
         *,
         valid_from: datetime | str | None = None,
         expires: datetime | str | None = None,
-        **fields: Any,
+        **fields: Unpack[MemoryFields],
     ) -> Fact:
         """Store a fact that holds from one time until before another. It takes the fields of a memory.
 
@@ -136,22 +148,23 @@ class Knowledge:
                 )
             return [writer.Change(known, fact)]
 
-        given = {name: value for name, value in (fields | dates).items() if value is not None}
+        given = {name: value for name, value in {**fields, **dates}.items() if value is not None}
         [change] = writer.write(self._workspace, [{"content": content, **given}], plan)
         return _fact(change.after)
 
     def facts(
         self, *, agent: str | None = None, user: str | None = None, project: str | None = None
     ) -> list[Fact]:
-        """Newest first, whether valid now or not."""
+        """Return the facts, newest first, whether or not they hold now."""
         filter = Filter(owner=Scope(agent, user, project), collections=(Collection.FACTS,))
         return list(map(_fact, memories.matching(self._workspace.db, filter)))
 
     def fact(self, name: str) -> Fact:
-        """The fact that an id or URI means."""
+        """Return the fact that an id or URI means."""
         return _fact(self._resolve(name, Collection.FACTS))
 
     def remove_fact(self, name: str) -> Fact:
+        """Delete a fact for good, and return it."""
         with self._workspace.db.write():
             row = self._resolve(name, Collection.FACTS)
             memories.remove(self._workspace.db, row, channel=self._workspace.channel)
@@ -172,9 +185,9 @@ class Knowledge:
         try:
             return memories.resolve(self._workspace.db, name, self._workspace.scope(), collection)
         except NotFound:
-            noun, command = ("fact", "fact") if collection is Collection.FACTS else ("document", "doc")
+            noun, group = ("fact", "fact") if collection is Collection.FACTS else ("document", "doc")
             raise NotFound(
-                f"no {noun} has the id or URI {name}. `memora knowledge {command} list` shows them."
+                f"no {noun} has the id or URI {name}. `{command('knowledge', group, 'list')}` shows them."
             ) from None
 
     def _document(self, head: Memory) -> Document:

@@ -1,4 +1,4 @@
-"""`memora knowledge`."""
+"""The `memora knowledge` commands, for documents and facts."""
 
 from datetime import datetime
 from pathlib import Path
@@ -13,6 +13,7 @@ from memora_cli.cli.render.terminal import Column, Part
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError
 from memora_cli.memory import Scope, iso
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
@@ -187,7 +188,9 @@ def remove_fact(ctx: typer.Context, name: Name, yes: options.Yes = False) -> Non
 
 def _mention_if_off(memora: "Memora", kind: str) -> None:
     if not memora.workspace.settings[key := f"knowledge.{kind}.auto_recall"]:
-        terminal.notice(f"Compiled requests leave {kind} out until `memora config set {key} true`.")
+        terminal.notice(
+            f"Compiled requests leave {kind} out until `{command('config', 'set', key, 'true')}`."
+        )
 
 
 def _print_added(added: list["DocumentAdded"]) -> None:

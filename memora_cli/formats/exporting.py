@@ -40,10 +40,8 @@ def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str], *, notif
     with db.read():
         write(records(), kind, out)
     if personal := users.total() - users[None]:
-        named = _some(sorted(filter(None, users)))
-        notify(
-            f"The export holds {count(personal, 'personal memory')} (user {named}). Check before you share it."
-        )
+        named = _some(sorted(user for user in users if user))
+        notify(f"The export holds {count(personal, 'personal memory')} (user {named}). Share it with care.")
     return users.total()
 
 

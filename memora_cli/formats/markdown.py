@@ -34,8 +34,9 @@ _IMPORT_LINE = re.compile(r"(?im)^(?:[-*] )?@(?:\S|\\ )*(?:\.(?:mdc?|markdown|tx
 def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
     """Yield a file's memories. `name` stands for it in their URIs, and `left_out` is told what is unused."""
     keys, body, prose = front_matter.split(text)
-    keys = by_field({key.lower(): value for key, value in keys.items() if value not in _UNSET})
-    given = _fields(keys, left_out)
+    typed = {key.lower(): value for key, value in keys.items() if value not in _UNSET}
+    keys = by_field(typed)
+    given = _fields(keys, dict(zip(keys, typed, strict=False)), left_out)
     if isinstance(keys.get("content"), str):
         body = f"{body}\n\n{keys['content']}" if body.strip() else keys["content"]
     elif not body.strip():
@@ -68,7 +69,7 @@ def imports_in(text: str) -> list[str]:
     return list(dict.fromkeys(path.partition("#")[0].rstrip(".:!?").replace("\\ ", " ") for path in paths))
 
 
-def _fields(keys: Mapping[str, Any], left_out: Notify) -> dict[str, Any]:
+def _fields(keys: Mapping[str, Any], spelled: Mapping[str, str], left_out: Notify) -> dict[str, Any]:
     """Return the fields that front matter gives. It is other tools' too, so no value stops the file."""
     given = {name: value for name, value in keys.items() if name in FIELDS and name not in ("id", "content")}
     is_own = bool(re.fullmatch(r"(?!https?:|file:)[^\s:/]+://\S+", str(given.get("uri"))))
@@ -94,7 +95,7 @@ def _fields(keys: Mapping[str, Any], left_out: Notify) -> dict[str, Any]:
             fields |= clean_fields(with_lists({name: value}))
         except InputError as error:
             if name not in ("type", "status"):  # every tool has its own words for these
-                left_out(f'the key "{name}": {error}')
+                left_out(f'the key "{spelled.get(name, name)}": {str(error).removeprefix(f"{name}: ")}')
     return fields
 
 

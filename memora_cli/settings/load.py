@@ -9,6 +9,7 @@ from memora_cli.errors import InputError, SettingsError
 from memora_cli.files import as_text, unheard
 from memora_cli.settings.fields import Value
 from memora_cli.settings.schema import KEYS, Settings, known, parse
+from memora_cli.text.commands import command
 
 ENV_PREFIX = "MEMORA_"
 
@@ -47,7 +48,7 @@ def load(
             if key not in KEYS:  # perhaps a later version's, so no reason to stop
                 notices.append(f"{where}: {error}")
             else:
-                fix = f" Run `memora config set {key} VALUE`." if source == "file" else ""
+                fix = f" Run `{command('config', 'set', key, 'VALUE')}`." if source == "file" else ""
                 problems.append(f"{where}: {error}{fix}")
     settings = Settings(values)
     try:

@@ -9,7 +9,7 @@ PASSAGE = "#"
 
 
 def heads(db: Database, owner: Scope) -> list[Memory]:
-    """The summaries of the documents that carry each part set here."""
+    """Return the summaries of the documents that carry each part set here."""
     condition, parameters = Filter(owner=owner, collections=(Collection.DOCUMENTS,)).sql()
     return memories.where(db, f"{condition} AND NOT instr(m.uri, '{PASSAGE}') ORDER BY m.uri", parameters)
 
