@@ -75,7 +75,7 @@ def _walk(top: Path, passed: _PassedOver, *, other_repositories: bool = True) ->
     """Yield the Markdown files below a folder that git doesn't ignore, and note the rest in `passed`."""
     real_top = top.resolve()
     root = repository_root(real_top)
-    visited: set[Path] = set()
+    visited = set(real_top.parents)  # a link may lead back up
     waiting = [(top, real_top, _ignores_above(real_top, root))]
     while waiting:
         folder, real, ignores = waiting.pop()
