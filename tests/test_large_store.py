@@ -19,7 +19,7 @@ def shrink(monkeypatch):
 
     def apply():
         monkeypatch.setattr("memora_cli.store.sketches.FROM_VIEWS", 50)
-        monkeypatch.setattr("memora_cli.store.nearest._SHORTLIST", 3)
+        monkeypatch.setattr("memora_cli.store.nearest._VIEWS_PER_MEMORY", 4)
 
     return apply
 

@@ -1,20 +1,23 @@
 """Finding memories by the cosine of their views' vectors."""
 
-from array import array
+import json
 from collections.abc import Iterable, Sequence
 from math import isqrt
-from operator import mul
 from typing import NamedTuple
 
 from memora_cli.store import sketches
 from memora_cli.store.database import Database, json_list
 from memora_cli.store.filters import Filter
 
-_SHORTLIST = 12
+_SHORTLIST = 2
 """Times the root of their number: the views with the nearest sketches, whose exact vectors then decide."""
+_VIEWS_PER_MEMORY = 8
+"""For each memory that is asked for, the shortlist has at least so many."""
 
 
 class Near(NamedTuple):
+    """A memory, and the cosine of its best view."""
+
     memory_id: str
     cosine: float
 
@@ -37,29 +40,33 @@ def nearest(
     terms: bool = False,
     exact: bool = False,
 ) -> list[Near]:
-    """The memories closest to any of the vectors, each by its best view: among terms, or among the others."""
-    condition, parameters = filter.sql()
-    parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)} | {"limit": limit}
-    kind = "v.kind = 'term'" if terms else "v.kind != 'term'"
-    if not exact and (centre := sketches.centre(db)):
-        size = max(_SHORTLIST * isqrt(db.value("SELECT ifnull(max(key), 0) FROM views")), 4 * limit)
-        keys = _shortlist(db, [_sketch(db, vector, centre) for vector in vectors], filter, terms, size)
-        views = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
-        parameters["keys"] = json_list(sorted(keys))
-    else:
-        views = "views AS v NOT INDEXED"
-    distance = _least(f"vec_distance_cosine(v.vector, :vector{at})" for at in range(len(vectors)))
-    rows = db.rows(
-        f"""WITH measured AS MATERIALIZED (  -- or grouping would sort the vectors themselves
-            SELECT v.memory, m.id, {distance} AS distance
-            FROM {views} CROSS JOIN memories AS m ON m.key = v.memory
-            WHERE v.vector IS NOT NULL AND {kind} AND {condition}
-        )
-        SELECT id, 1 - min(distance) AS cosine FROM measured
-        GROUP BY memory ORDER BY cosine DESC, memory LIMIT :limit""",
-        parameters,
-    )
-    return [Near(*row) for row in rows]
+    """Return the memories closest to any of the vectors, each by its best view, best first.
+
+    The views are the memories' terms with `terms`, and else all the others. A large store is searched
+    through its sketches, which can miss a few, unless `exact`.
+    """
+    centre = None if exact else sketches.centre(db)
+    if centre is None:
+        return _measure(db, vectors, filter, limit, terms, None)[0]
+    if db.value("SELECT 1 FROM sketches WHERE of_terms = ? LIMIT 1", (terms,)) is None:
+        return []
+    from memora_cli.store.shortlist import shortlist
+
+    views = db.value("SELECT ifnull(max(key), 0) FROM views")
+    size, among = max(_SHORTLIST * isqrt(views), _VIEWS_PER_MEMORY * limit), None
+    while True:
+        keys = shortlist(sketches.blocks(db, centre, terms=terms), centre, vectors, size, among)
+        found, visible = _measure(db, vectors, filter, limit, terms, keys)
+        if len(keys) < size:
+            return found
+        if among is None and visible < size / 2:
+            # Testing the filter on every memory costs more than the scan, so it is done only now.
+            if not (among := _visible_views(db, filter)):
+                return []
+        elif len(found) < limit:  # a few long memories filled the list
+            size *= 4
+        else:
+            return found
 
 
 def compare(db: Database, vectors: Sequence[bytes], memory_ids: Iterable[str]) -> list[Compared]:
@@ -74,40 +81,31 @@ def compare(db: Database, vectors: Sequence[bytes], memory_ids: Iterable[str]) -
     return [Compared(memory_id, kind, text, cosines) for memory_id, kind, text, *cosines in rows]
 
 
-def _shortlist(db: Database, asked: Sequence[bytes], filter: Filter, terms: bool, size: int) -> list[int]:
-    """Testing the filter costs more than comparing bits, so it goes first only if it hides much."""
+def _measure(
+    db: Database, vectors: Sequence[bytes], filter: Filter, limit: int, terms: bool, keys: list[int] | None
+) -> tuple[list[Near], int]:
+    """Return the nearest memories by the exact vectors of some views or all, and how many were visible."""
     condition, parameters = filter.sql()
-    parameters |= {f"bits{at}": bits for at, bits in enumerate(asked)} | {"size": size}
-    index, kind = ("term_sketches", "v.kind = 'term'") if terms else ("views_sketches", "v.kind != 'term'")
-    distance = _least(
-        f"vec_distance_hamming(vec_bit(v.sketch), vec_bit(:bits{at}))" for at in range(len(asked))
-    )
-    rest = f"{kind} AND v.sketch IS NOT NULL ORDER BY {distance} LIMIT :size"
-    best = db.rows(
-        f"""SELECT best.key, {condition}
-        FROM (SELECT v.key, v.memory FROM views AS v INDEXED BY {index} WHERE {rest}) AS best
-        CROSS JOIN memories AS m ON m.key = best.memory""",
+    parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)}
+    parameters |= {"limit": limit, "terms": terms, "keys": json_list(keys or ())}
+    listed = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
+    distances = [f"vec_distance_cosine(v.vector, :vector{at})" for at in range(len(vectors))]
+    rows = db.rows(
+        f"""WITH measured AS MATERIALIZED (  -- or grouping would sort the vectors themselves
+            SELECT v.memory, m.id, min(2.0, {", ".join(distances)}) AS distance
+            FROM {"views AS v NOT INDEXED" if keys is None else listed}
+            CROSS JOIN memories AS m ON m.key = v.memory
+            WHERE v.vector IS NOT NULL AND (v.kind = 'term') = :terms AND {condition}
+        )
+        SELECT id, 1 - min(distance) AS cosine, (SELECT count(*) FROM measured) FROM measured
+        GROUP BY memory ORDER BY cosine DESC, memory LIMIT :limit""",
         parameters,
     )
-    visible = [key for key, passes in best if passes]
-    if len(best) < size or len(visible) >= size / 2:
-        return visible
-    filtered = db.rows(
-        f"""SELECT v.key FROM memories AS m CROSS JOIN views AS v INDEXED BY {index} ON v.memory = m.key
-        WHERE {condition} AND {rest}""",
-        parameters,
-    )
-    return [key for (key,) in filtered]
+    return [Near(memory_id, cosine) for memory_id, cosine, _ in rows], rows[0][2] if rows else 0
 
 
-def _sketch(db: Database, vector: bytes, centre: bytes) -> bytes:
-    """Every view lies about as far along the centre as any other, so that direction says nothing."""
-    own, middle = array("f", vector), array("f", centre)
-    along = sum(map(mul, own, middle)) / (sum(map(mul, middle, middle)) or 1)
-    across = array("f", (value - along * part for value, part in zip(own, middle, strict=True)))
-    return bytes(db.value("SELECT vec_quantize_binary(?)", (across.tobytes(),)))
-
-
-def _least(expressions: Iterable[str]) -> str:
-    first, *others = expressions
-    return f"min({', '.join([first, *others])})" if others else first
+def _visible_views(db: Database, filter: Filter) -> list[int]:
+    condition, parameters = filter.sql()
+    sql = f"""SELECT json_group_array(v.key) FROM memories AS m
+    CROSS JOIN views AS v INDEXED BY views_by_memory ON v.memory = m.key WHERE {condition}"""
+    return list(json.loads(db.value(sql, parameters)))

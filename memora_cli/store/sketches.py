@@ -5,6 +5,8 @@ would be the same for every text, since an embedder's vectors all point much the
 """
 
 from array import array
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from memora_cli.store import meta
 from memora_cli.store.database import Database
@@ -14,27 +16,60 @@ FROM_VIEWS = 1500
 
 _CENTRE = "sketch.centre"
 _SAMPLE = 500
+_BLOCK_KEYS = 4096  # as in the schema's triggers
+
+
+class Block(NamedTuple):
+    """The sketches of views whose keys lie close together."""
+
+    first_key: int
+    slots: bytes
+    """For each view, its key less the first, in two big-endian bytes."""
+    bits: bytes
 
 
 def centre(db: Database) -> bytes | None:
-    """None while the store has no sketches."""
+    """Return the vector that the sketches are taken around, or None while the store has no sketches."""
     found: bytes | None = meta.get(db, _CENTRE)
     return found
 
 
+def blocks(db: Database, middle: bytes, *, terms: bool) -> Iterator[Block]:
+    """Yield the sketches of the terms, or of the other views. A block that has changed is packed afresh."""
+    for block, slots, bits in db.stream(
+        "SELECT block, slots, bits FROM sketches WHERE of_terms = ?", (terms,)
+    ):
+        if slots is None:
+            slots, bits = _pack(db, middle, block, terms)
+        if slots:
+            yield Block(block * _BLOCK_KEYS, slots, bits)
+
+
 def complete(db: Database) -> None:
-    """Inside a transaction: once the store is large, give each vector that lacks it a sketch."""
+    """Inside a transaction: once the store is large, pack each block whose views have changed."""
     if middle := centre(db) or _find_centre(db):
-        db.run(
-            """UPDATE views INDEXED BY views_unsketched SET sketch = vec_quantize_binary(vec_sub(vector, ?))
-            WHERE sketch IS NULL AND vector IS NOT NULL""",
-            (middle,),
-        )
+        for block, terms in db.rows("SELECT block, of_terms FROM sketches WHERE slots IS NULL"):
+            db.run(
+                "UPDATE sketches SET slots = ?, bits = ? WHERE of_terms = ? AND block = ?",
+                (*_pack(db, middle, block, terms), terms, block),
+            )
 
 
 def clear(db: Database) -> None:
-    db.run("UPDATE views SET sketch = NULL WHERE sketch IS NOT NULL")
+    """Inside a transaction: drop the sketches and their centre."""
+    db.run("UPDATE sketches SET slots = NULL, bits = NULL")
     meta.put(db, _CENTRE, None)
+
+
+def _pack(db: Database, middle: bytes, block: int, terms: bool) -> tuple[bytes, bytes]:
+    """Return a block's slots and bits. A vector of another length, which only damage makes, is left out."""
+    rows = db.rows(
+        """SELECT key - :first, vec_quantize_binary(vec_sub(vector, :centre)) FROM views
+        WHERE key BETWEEN :first AND :first + :size - 1 AND (kind = 'term') = :terms
+        AND length(vector) = length(:centre)""",
+        {"first": block * _BLOCK_KEYS, "size": _BLOCK_KEYS, "terms": terms, "centre": middle},
+    )
+    return b"".join(slot.to_bytes(2) for slot, _ in rows), b"".join(bits for _, bits in rows)
 
 
 def _find_centre(db: Database) -> bytes | None:
