@@ -20,6 +20,7 @@ PART = "#"
 
 _SLUG_COLUMNS = 40
 _HEADING_CHARS = 1000
+_SENTENCE_BYTES = 20
 _FIELD_CHARS = 10_000
 """Front matter goes to every memory of its file, so one long value would be stored many times."""
 _MOST_GLOBS = 200
@@ -144,8 +145,8 @@ def _by_topic(
     for section, following in zip(found, [*found[1:], None], strict=True):
         parts = topics(section)
         is_parent = following and following.path[: len(section.path)] == section.path
-        if section.path and not is_parent and section.path not in filled:
-            parts = _heading_as_rule(section.path[-1], left_out)
+        if section.path and not parts and not is_parent:
+            parts = _heading_as_rule(section.path[-1], left_out, is_label=section.path in filled)
         if not parts or (section.path, section.text) in seen:
             continue
         seen.add((section.path, section.text))
@@ -169,9 +170,14 @@ def _title(above: str, headings: Sequence[str]) -> str:
     return " > ".join(dict.fromkeys(filter(None, ["" if is_repeated else above, *headings])))
 
 
-def _heading_as_rule(heading: str, left_out: Notify) -> list[str]:
-    """A heading with nothing under it is a rule in itself, unless it is one word, such as `Notes`."""
-    if len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\W\d_]+", heading[:100])) > 1 or len(heading.encode()) > 20:
+def _heading_as_rule(heading: str, left_out: Notify, *, is_label: bool) -> list[str]:
+    """Return a heading with nothing under it as a rule, unless it is short and merely a label.
+
+    One word is a label, as in `Notes`, and so is a heading that has text elsewhere in the file.
+    """
+    words = re.findall(r"[\u3040-\u9fff]{1,2}|[^\W\d_]+", heading[:_SENTENCE_BYTES])
+    if len(heading.encode()) > _SENTENCE_BYTES or (len(words) > 1 and not is_label):
         return [heading]
-    left_out(f"the heading {quoted(heading)}, which has nothing under it.")
+    if not is_label:
+        left_out(f"the heading {quoted(heading)}, which has nothing under it.")
     return []
