@@ -3,11 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any
 
-from memora_cli.errors import Conflict, InputError
+from memora_cli.errors import Conflict, InputError, StoreDamaged
 from memora_cli.fields import clean_fields
 from memora_cli.files import open_text, unheard, writing
 from memora_cli.formats import markdown_export, reading, tables
@@ -25,24 +26,20 @@ _HEAD_BYTES = 16_000_000
 _MOST_NAMED = 3
 
 
+@dataclass
+class _Tally:
+    users: Counter[str | None] = field(default_factory=Counter)
+    """How many of the written memories each user has."""
+    lost: list[int] = field(default_factory=list)
+    """The rows that damage made unreadable."""
+
+
 def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str], *, notify: Notify = unheard) -> int:
-    """Write the memories that the filter lets through, and return their number."""
-    users: Counter[str | None] = Counter()
+    """Write the memories that the filter lets through, and return their number.
 
-    def records() -> Iterator[dict[str, Any]]:
-        for memory in memories.matching(db, filter, order="uri"):
-            users[memory.user] += 1
-            record = memory.to_json() | {REVISIONS: versions.revisions(db, memory.id)}
-            # A URI can quote its text, so a memory that the filter leaves out is not named either.
-            links = [f"{kind} {uri}" for kind, uri in graph.links_from(db, memory.id, filter)]
-            yield record | {LINKS: links} if links else record
-
-    with db.read():
-        write(records(), kind, out)
-    if personal := users.total() - users[None]:
-        named = _some(sorted(user for user in users if user))
-        notify(f"The export holds {count(personal, 'personal memory')} (user {named}). Share it with care.")
-    return users.total()
+    A damaged store raises `StoreDamaged` once every row that can be read is written.
+    """
+    return _report(db, _write_store(db, filter, kind, out), notify)
 
 
 def to_file(
@@ -58,7 +55,13 @@ def to_file(
         _refuse_to_lose(db, path)
     # Excel reads a table as UTF-8 only if it starts with a byte-order mark.
     with writing(path, "utf-8-sig" if kind in (Format.CSV, Format.TSV) else "utf-8") as out:
-        return to_stream(db, filter, kind, out, notify=notify)
+        tally = _write_store(db, filter, kind, out)
+        if tally.lost and path.exists() and not force:
+            raise StoreDamaged(
+                f"{db.path} is damaged, and {path} may hold what it has lost. "
+                "Export to a new file, or pass --force."
+            )
+    return _report(db, tally, notify)
 
 
 def write(records: Iterable[Mapping[str, Any]], kind: Format, out: IO[str]) -> None:
@@ -73,6 +76,39 @@ def write(records: Iterable[Mapping[str, Any]], kind: Format, out: IO[str]) -> N
         markdown_export.write_markdown(records, out)
     else:
         tables.write_table(records, out, "\t" if kind is Format.TSV else ",")
+
+
+def _write_store(db: Database, filter: Filter, kind: Format, out: IO[str]) -> _Tally:
+    tally = _Tally()
+
+    def records() -> Iterator[dict[str, Any]]:
+        for memory in memories.readable(db, filter, tally.lost):
+            tally.users[memory.user] += 1
+            record = memory.to_json() | {REVISIONS: []}
+            with suppress(StoreDamaged):
+                record[REVISIONS] = versions.revisions(db, memory.id)
+                # A URI can quote its text, so a memory that the filter leaves out is not named either.
+                if links := graph.links_from(db, memory.id, filter):
+                    record[LINKS] = [f"{kind} {uri}" for kind, uri in links]
+            yield record
+
+    with db.read():
+        write(records(), kind, out)
+    return tally
+
+
+def _report(db: Database, tally: _Tally, notify: Notify) -> int:
+    """Warn of personal memories, raise for lost ones, and return the number written."""
+    written = tally.users.total()
+    if personal := written - tally.users[None]:
+        users = _some(sorted(user for user in tally.users if user))
+        notify(f"The export holds {count(personal, 'personal memory')} (user {users}). Share it with care.")
+    if tally.lost:
+        raise StoreDamaged(
+            f"{db.path} is damaged: {count(len(tally.lost), 'memory')} could not be read. "
+            f"The other {written:,} were exported; `memora restore PATH` brings back a backup."
+        )
+    return written
 
 
 def _refuse_to_lose(db: Database, path: Path) -> None:

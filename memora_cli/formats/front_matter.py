@@ -16,6 +16,7 @@ _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 """A base loader keeps `no` and `1.10` as they were typed."""
 _MOST_ALIASES = 8
 _MOST_DEPTH = 16
+_MOST_DOTS = 500
 _OPENING = re.compile(r"\s*(---|\+\+\+)(?:ya?ml|toml|json)?[ \t]*\n")
 _CLOSING = {"---": re.compile(r"^(?:---|\.\.\.)[ \t]*$", re.M), "+++": re.compile(r"^\+\+\+[ \t]*$", re.M)}
 _KEY = re.compile(r"""["']?([\w$@][\w$. -]{0,60}?)["']? ?(?::(?!//)|：)(.*)""")
@@ -106,7 +107,8 @@ def _read(source: str) -> FrontMatter | None:
     if not source.strip():
         return FrontMatter({}, blank)
     with suppress(ValueError, RecursionError):
-        if table := tomllib.loads(source):
+        # A key of many dotted parts takes tomllib quadratic time.
+        if source.count(".") < _MOST_DOTS and (table := tomllib.loads(source)):
             return FrontMatter(table, blank)
     whole = _yaml(source)
     whole = whole if isinstance(whole, dict) else {}

@@ -31,6 +31,7 @@ def read_table(text: IO[str]) -> Iterator[Record]:
     if twice := next((cell for cell in header if field_named(cell) and header.count(cell) > 1), None):
         yield Record(above + 1, problem=f"two columns are named {twice}. Remove or rename one.")
         return
+    header = header[: max(index for index, cell in enumerate(header) if cell) + 1]
     lines = chain(top[above + 1 :], text)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
@@ -80,7 +81,7 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 
 def _record(line: int, header: list[str], row: list[str], delimiter: str) -> Record:
-    named = len(header) - next(index for index, cell in enumerate(reversed(header)) if cell)
+    named = len(header)
     if any(row[named:]):
         advice = f"Put quotes around a cell that holds {json.dumps(delimiter, ensure_ascii=False)}."
         return Record(line, problem=f"the row has {len(row)} cells and the header {named}. {advice}")
