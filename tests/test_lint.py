@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import subprocess
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -121,7 +123,6 @@ def test_a_memory_is_never_used_only_where_use_is_reported(no_embedder, cli, mem
 def test_rules_and_memories_can_be_chosen(no_embedder, cli):
     for name in "abcdefg":
         cli("add", f"Rule {name}.", "--uri", f"team://rule_{name}", *["--project", "shop"] * (name == "g"))
-    assert "and 2 more: memora lint --rule no-terms" in cli("lint").text
     assert cli("lint", "--rule", "no-terms").text.count("--add-term") == 7
     assert (
         cli.json("lint", "--project", "shop")["checked"] == cli.json("lint", "team://rule_a")["checked"] == 1
@@ -129,6 +130,75 @@ def test_rules_and_memories_can_be_chosen(no_embedder, cli):
     assert "14 findings" in cli("lint", "--check", code=1).err
     cli("lint", "--check", "--ignore", "no-terms", "--ignore", "no-trigger")
     assert "The rules are" in cli("lint", "--rule", "typo", code=2).err
+
+
+def test_what_enrich_mends_is_one_line_and_the_rest_is_listed(no_embedder, cli):
+    for name in "abcdefg":
+        cli("add", f"Rule {name}.", "--uri", f"team://{name}/misc")
+    Path("CLAUDE.md").write_text("# Rules\n\n## Notes\n\nUse tabs.\n\n## Tests\n\nRun make test.\n")
+    cli("import", "CLAUDE.md")
+    findings = cli.json("lint")["findings"]
+    assert {(one["rule"], one["needs"]) for one in findings} == {
+        ("vague-path", "person"),
+        ("vague-path", "nothing"),
+        ("no-trigger", "enrich"),
+        ("no-terms", "enrich"),
+    }
+    printed = cli("lint").text
+    assert "and 2 more: memora lint --rule vague-path" in printed
+    assert "7 findings to act on. memora enrich writes the trigger or terms missing from 9 memories" in printed
+    assert "--add-term" not in printed
+    assert cli("lint", "--rule", "vague-path").text.count("NEW_URI") == 8
+
+
+@pytest.fixture
+def missing(no_embedder, cli):
+    """Makes a repository that has lost some files, and gives what lint says that a memory names in vain."""
+
+    def git(*arguments):
+        subprocess.run(["git", "-c", "user.name=t", "-c", "user.email=t@example.com", *arguments], check=True)
+
+    git("init", "-q")
+    for name in ("src/pay/api.py", "scripts/deploy.sh", "legacy/cron.py", "文档/部署.md"):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text(name)
+    Path(".gitignore").write_text("dist/\nhome/\n")
+    git("add", ".")
+    git("commit", "-qm", "Start")
+    git("rm", "-rq", "legacy", "文档")
+    git("commit", "-qm", "Tidy")
+    Path("scripts/deploy.sh").unlink()
+
+    def missing(content, *flags):
+        uri = cli.json("add", content, *flags)["uri"]
+        return [one["problem"] for one in cli.json("lint", uri, "--rule", "missing-file")["findings"]]
+
+    return missing
+
+
+def test_a_file_that_is_gone_is_found_however_it_is_named(missing):
+    for content, path in {
+        "Ship with ./scripts/deploy.sh.": "scripts/deploy.sh",
+        "定时任务在cron.py里": "cron.py",
+        "Leave `legacy/` alone.": "legacy/",
+        "先读 `文档/部署.md`。": "文档/部署.md",
+        "See [the guide](docs/guide.md#setup) and src/pay/api.py:40.": "docs/guide.md",
+    }.items():
+        assert missing(content, "--here") == [f"the repository has no {path}"]
+    globs = "--path", "src/**/*.py", "--path", "legacy/**", "--path", "dist/**"
+    assert missing("Keep it typed.", "--here", *globs) == ["no file matches its path legacy/**"]
+
+
+def test_what_only_looks_like_a_lost_file_is_passed_over(missing):
+    innocent = """
+        - `pay/api.py` and api.py are built to dist/app.js, by Node.js and/or React/Next.js over TCP/IP.
+        - See https://example.com/docs/a.md, github.com/acme/tool.js, ~/.config/tool.toml and /etc/app/a.conf.
+        - Name them `src/<name>/test.py` or src/**/b.py, e.g. src/shop/test.py.
+        - legacy/cron.py was removed.
+    """
+    assert missing(textwrap.dedent(innocent), "--here") == []
+    assert missing("Read docs/guide.md.", "--project", "another") == []
+    assert missing("Read docs/guide.md, not legacy/cron.py.") == ["the repository has no legacy/cron.py"]
 
 
 def test_the_guide_explains_every_rule():

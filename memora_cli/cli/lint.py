@@ -10,6 +10,7 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.errors import CheckFailed
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
@@ -41,13 +42,16 @@ def lint(
         result = memora.diagnosis.lint(
             *uris or (), rules=rule or (), ignore=ignore or (), agent=agent, user=user, project=project
         )
-    show(ctx, result, lambda result: _print(result, None if rule or uris else _LISTED))
+    show(ctx, result, lambda result: _print(result, in_full=bool(rule or uris)))
     if check and result.findings:
-        raise CheckFailed(f"lint has {count(len(result.findings), 'finding')}.")
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in result.findings))
+        raise CheckFailed(f"lint has {count(len(result.findings), 'finding')}, of {rules}.")
 
 
-def _print(result: "Findings", most: int | None) -> None:
-    for rule, found in groupby(result.findings, key=lambda finding: finding.rule):
+def _print(result: "Findings", *, in_full: bool) -> None:
+    listed = [one for one in result.findings if in_full or one.needs == "person"]
+    most = None if in_full else _LISTED
+    for rule, found in groupby(listed, key=lambda finding: finding.rule):
         findings = list(found)
         terminal.heading(rule, f"{len(findings):,}", first=True)
         terminal.paragraph(findings[0].fix)
@@ -55,9 +59,17 @@ def _print(result: "Findings", most: int | None) -> None:
             terminal.paragraph((finding.uri, "bold"), f": {finding.problem}", indent=2)
             terminal.say((f"    {finding.command}", "dim"))
         if rest := len(findings) - len(findings[:most]):
-            terminal.say(f"  and {rest:,} more: memora lint --rule {rule}")
+            terminal.say(f"  and {rest:,} more: {command('lint', '--rule', rule)}")
         terminal.say()
-    checked = count(result.checked, "memory")
-    terminal.say(
-        f"Checked {checked}: {count(len(result.findings), 'finding') if result.findings else 'no findings'}."
-    )
+    checked = f"Checked {count(result.checked, 'memory')}"
+    if len(listed) == len(result.findings):
+        terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'no findings'}.")
+        return
+    terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'nothing'} to act on.")
+    if lacking := {one.id for one in result.findings if one.needs == "enrich"}:
+        terminal.say(
+            ("memora enrich", "bold"), f" writes the trigger or terms missing from {count(len(lacking), 'memory')}."
+        )
+    if harmless := [one.rule for one in result.findings if one.needs == "nothing"]:
+        remark = f"Left out: {count(len(harmless), 'finding')} on how imported files are laid out; --rule lists them"
+        terminal.paragraph((f"{remark} ({', '.join(dict.fromkeys(harmless))}).", "dim"))

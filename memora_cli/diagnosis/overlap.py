@@ -1,4 +1,7 @@
-"""Rules about what memories say. They weigh words first, and meaning where there is an embedder."""
+"""Finding memories that hold several topics, and memories that say the same.
+
+Both weigh words first, and meaning where there is an embedder.
+"""
 
 import re
 from collections import defaultdict
@@ -6,13 +9,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, combinations
 from typing import NamedTuple
 
-from memora_cli.diagnosis.lint.subject import Problem, Subject
 from memora_cli.errors import ModelError
 from memora_cli.memory import Memory
 from memora_cli.recall.calibration import cosine
 from memora_cli.recall.similarity import similarity
 from memora_cli.store import vectors
-from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
 
@@ -41,32 +42,30 @@ class _Sentence(NamedTuple):
     words: frozenset[str]
 
 
-def several_topics(subject: Subject) -> Iterator[Problem]:
-    """Sentences fall into groups that no word, no back-reference and no likeness ties together."""
-    workspace = subject.workspace
-    has_embedder = bool(subject.checked) and _has_embedder(workspace)
-    for done, memory in enumerate(subject.checked):
-        workspace.progress("Reading memories", done, len(subject.checked))
+def unrelated_sentences(workspace: Workspace, checked: Sequence[Memory]) -> Iterator[tuple[Memory, str, str]]:
+    """Yield each memory whose sentences fall into groups that nothing ties, with a sentence from two."""
+    has_embedder = bool(checked) and _has_embedder(workspace)
+    for done, memory in enumerate(checked):
+        workspace.progress("Reading memories", done, len(checked))
         groups = _by_words(workspace, memory.content)
         if len(groups) > 1:
             groups = _by_meaning(workspace, groups) if has_embedder else _by_asides(groups)
         if len(groups) > 1:
-            one, other = (one_line(group[0].text, 50) for group in groups[:2])
-            problem = f'"{one}" and "{other}" seem unrelated'
-            yield Problem(memory, problem, ("update", "--content", "ONE_TOPIC"))
+            yield memory, groups[0][0].text, groups[1][0].text
 
 
-def near_duplicates(subject: Subject) -> Iterator[Problem]:
-    """Of two that one caller can be shown together. The finding is on the older."""
-    workspace = subject.workspace
-    reported = set()
-    for one, other, alike in chain(_same_words(subject), _close_in_meaning(subject)):
+def near_duplicates(
+    workspace: Workspace, checked: Sequence[Memory], active: Sequence[Memory]
+) -> Iterator[tuple[Memory, Memory]]:
+    """Yield the older and the newer of two memories that say nearly the same to one caller."""
+    ids, reported = {memory.id for memory in checked}, set()
+    for one, other, alike in chain(_same_words(ids, active), _close_in_meaning(workspace, ids, active)):
         older, newer = sorted((one, other), key=lambda memory: (memory.updated_at, memory.uri, memory.id))
         if older.id in reported or not (one.scope.sees(other.scope) or other.scope.sees(one.scope)):
             continue
         if alike >= _SAME or _shared_words(workspace, one, other) >= _SHARED_WORDS:
             reported.add(older.id)
-            yield Problem(older, f"{newer.uri} says nearly the same", ("archive",))
+            yield older, newer
 
 
 def _has_embedder(workspace: Workspace) -> bool:
@@ -125,10 +124,9 @@ def _joined(
     return joined
 
 
-def _same_words(subject: Subject) -> Iterator[tuple[Memory, Memory, float]]:
-    checked = {memory.id for memory in subject.checked}
+def _same_words(checked: set[str], active: Sequence[Memory]) -> Iterator[tuple[Memory, Memory, float]]:
     by_text = defaultdict(list)
-    for memory in subject.active:
+    for memory in active:
         by_text[" ".join(re.findall(r"\w+", memory.content.casefold())) or memory.content].append(memory)
     for twins in by_text.values():
         yield from (
@@ -136,23 +134,21 @@ def _same_words(subject: Subject) -> Iterator[tuple[Memory, Memory, float]]:
         )
 
 
-def _close_in_meaning(subject: Subject) -> Iterator[tuple[Memory, Memory, float]]:
+def _close_in_meaning(workspace: Workspace, checked: set[str], active: Sequence[Memory]) -> Iterator[tuple[Memory, Memory, float]]:
     import numpy as np
 
-    workspace = subject.workspace
-    gists = vectors.gists(workspace.db, (memory.id for memory in subject.active))
-    if not (embedded := [memory for memory in subject.active if memory.id in gists]):
+    gists = vectors.gists(workspace.db, (memory.id for memory in active))
+    if not (embedded := [memory for memory in active if memory.id in gists]):
         return
     matrix = np.frombuffer(b"".join(gists[memory.id] for memory in embedded), "<f4").reshape(
         len(embedded), -1
     )
-    checked = {memory.id for memory in subject.checked}
     wanted = [at for at, memory in enumerate(embedded) if memory.id in checked]
     zero, one = similarity(workspace, 0), similarity(workspace, 1)
     for start in range(0, len(wanted), _ROWS_AT_ONCE):
         workspace.progress("Comparing memories", start, len(wanted))
         rows = wanted[start : start + _ROWS_AT_ONCE]
-        alike = zero + (one - zero) * (matrix[rows] @ matrix.T)  # likeness is linear in the cosine
+        alike = zero + (one - zero) * (matrix[rows] @ matrix.T)  # similarity is linear in the cosine
         for at, row in zip(rows, alike, strict=True):
             close = np.flatnonzero(row >= _ALIKE)
             nearest = close[np.argsort(-row[close])][:_NEAREST]
