@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from memora_cli.api.recalling import clock_of
 from memora_cli.diagnosis.cases import Cases, load
 from memora_cli.memory import Scope, Status, utc_now
+from memora_cli.recall.action import Action
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import memories, vectors
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class Diagnosis:
-    """None of the recalls made here is logged."""
+    """Explaining, measuring and checking recall. None of the recalls made here is logged."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -33,20 +34,29 @@ class Diagnosis:
         uri: str,
         *,
         apply: bool = False,
+        passage: str | None = None,
+        file: StrPath | None = None,
+        command: str | None = None,
+        error: str | None = None,
         agent: str | None = None,
         user: str | None = None,
         project: str | None = None,
         as_of: datetime | str | None = None,
         headroom: int | None = None,
     ) -> "Explanation":
-        """Where a memory stops for a prompt, and what would make it show. `apply` makes the edit."""
+        """Explain why a memory shows for a prompt or an action, or where it stops and what would fix that.
+
+        `apply` makes the proposed edit. `passage` holds words of the part of the memory that should show.
+        With `file`, `command` or `error`, the prompt may be empty.
+        """
         from memora_cli.diagnosis.why import explain, fix
 
         workspace = self._workspace
-        request = Request(prompt, workspace.scope(agent, user, project), clock_of(as_of), headroom=headroom)
-        memory = memories.resolve(workspace.db, uri, request.scope)
+        scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
+        request = Request(prompt, scope, clock_of(as_of), headroom=headroom, action=action)
+        memory = memories.resolve(workspace.db, uri, scope, visible_only=workspace.confined)
         self._catch_up()
-        return (fix if apply else explain)(workspace, request, memory)
+        return (fix if apply else explain)(workspace, request, memory, passage)
 
     def evaluate(
         self,
@@ -64,7 +74,7 @@ class Diagnosis:
         project: str | None = None,
         as_of: datetime | str | None = None,
     ) -> "Evaluation":
-        """Measure recall on a file of cases, or on the cases themselves.
+        """Measure recall on a file of cases, or on the cases themselves, and return the figures.
 
         An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
         """
@@ -76,7 +86,7 @@ class Diagnosis:
         earlier = eval_files.read_baseline(Path(baseline)) if baseline else None
         eval_files.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
-        asked = [(case, Request(case.prompt, case.asked_by(asker), now)) for case in load(workspace, cases)]
+        asked = [(case, case.request(workspace.scope(*case.asked_by(asker)), now)) for case in load(workspace, cases)]
         self._catch_up()
         runs = evaluation.run(workspace, asked)
         outcomes = evaluation.outcomes_of(runs)
@@ -101,7 +111,7 @@ class Diagnosis:
         user: str | None = None,
         project: str | None = None,
     ) -> "Findings":
-        """Check how the named memories are written, or else all active ones that carry the scope given."""
+        """Check how the named memories are written, or else the active ones of a scope. Return the findings."""
         from memora_cli.diagnosis.lint import lint
 
         workspace = self._workspace
@@ -109,7 +119,7 @@ class Diagnosis:
             asker = workspace.scope(agent, user, project)
             chosen = list(dict.fromkeys(memories.resolve(workspace.db, uri, asker) for uri in uris))
         else:
-            filter = Filter(owner=Scope(agent, user, project), statuses=(Status.ACTIVE,), valid_at=utc_now())
+            filter = Filter(owner=Scope(agent, user, workspace.project_named(project)), statuses=(Status.ACTIVE,), valid_at=utc_now())
             chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)
 

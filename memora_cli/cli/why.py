@@ -1,14 +1,17 @@
 """`memora why`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Column
+from memora_cli.cli.render.terminal import Cell, Column
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
+from memora_cli.errors import InputError
+from memora_cli.text.safe import one_line
 
 if TYPE_CHECKING:
     from memora_cli.diagnosis.proposals import Proposal
@@ -28,24 +31,40 @@ _CUES = 8
 @app.command()
 def why(
     ctx: typer.Context,
-    prompt: options.Prompt,
-    uri: options.Uri,
+    prompt: Annotated[
+        str, Argument(help="The prompt, or - to read it from standard input. An action needs none.")
+    ],
+    uri: Annotated[str | None, Argument(help="A memory's URI or id.")] = None,
     apply: Annotated[bool, Option("--apply", help="Make the proposed edit to the memory.")] = False,
+    passage: Annotated[
+        str | None, Option(help="Words of the passage that should show, in a long memory.", metavar="WORDS")
+    ] = None,
+    file: options.File = None,
+    command: options.Command = None,
+    error: options.Error = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
     as_of: options.AsOf = None,
     headroom: options.Headroom = None,
 ) -> None:
-    """Say why a memory shows for a prompt or where it stops, and what would fix it.
+    """Say why a memory shows for a prompt or an action, or where it stops and what would fix it.
 
     Example: memora why "the customer wants their money back" project://pay/refunds
     """
+    if uri is None:
+        if not (file or command or error):
+            raise InputError("give a prompt and a URI, or a URI with --file, --command or --error.")
+        prompt, uri = "", prompt
     with open_memora(ctx) as memora:
         explanation = memora.diagnosis.why(
             text_or_stdin(prompt),
             uri,
             apply=apply,
+            passage=passage and text_or_stdin(passage),
+            file=file,
+            command=command,
+            error=error,
             agent=agent,
             user=user,
             project=project,
@@ -61,26 +80,42 @@ def _print(explanation: "Explanation") -> None:
     if explanation.applied:
         terminal.paragraph(("Applied: ", "bold"), explanation.applied.summary)
     shown = explanation.verdict == "shown"
-    outcome = ("shows", "bold green") if shown else ("does not show", "bold red")
-    terminal.say((explanation.uri, "bold"), " ", outcome)
+    outcome = "shows without that passage" if explanation.verdict == "passage" else "does not show"
+    terminal.say((explanation.uri, "bold"), " ", ("shows", "bold green") if shown else (outcome, "bold red"))
     terminal.paragraph(f"{explanation.detail[0].upper()}{explanation.detail[1:]}.")
+    if explanation.because:
+        terminal.paragraph(explanation.because)
+    if explanation.passage:
+        terminal.paragraph((f'Passage: "{one_line(explanation.passage, 300)}"', "dim"))
     if explanation.ahead and explanation.verdict not in ("scope", "status", "expired"):
         terminal.paragraph((f"Shown ahead of it: {', '.join(explanation.ahead)}", "dim"))
     if explanation.candidate:
         _print_evidence(explanation.candidate)
     for proposal in explanation.proposals:
         _print_proposal(proposal)
-    if not shown and not explanation.proposals:
+    if explanation.feedback and not explanation.applied:
+        if explanation.verdict in ("shown", "passage"):
+            terminal.heading("If it is wrong here", "feedback stops it for like prompts")
+        else:
+            terminal.heading("If the feedback was a mistake")
+        _print_commands(explanation.feedback)
+    elif not shown and not explanation.proposals:
         terminal.say()
         terminal.paragraph(
             "Give its scope with --agent, --user or --project to see where it stops after that."
             if explanation.verdict == "scope"
-            else "No term from the prompt and no small change of settings makes it show. If it belongs "
-            "here, rewrite it in the words that people use; `memora lint` checks the result."
+            else "No new cue and no small change of settings makes it show. If it belongs here, "
+            "rewrite it in the words that people use; `memora lint` checks the result."
         )
 
 
 def _print_evidence(candidate: "Candidate") -> None:
+    from memora_cli.diagnosis.reasons import parts
+
+    terminal.heading("Parts of the score")
+    rows: list[list[Cell]] = [[name, f"{amount:+.2f}", reason] for name, amount, reason in parts(candidate)]
+    total: list[Cell] = [("score", "bold"), f"{candidate.score:.2f}", ""]
+    terminal.table(["", Column("", right=True), Column("", share=1)], [*rows, total])
     terminal.heading("Found by")
     terminal.table(
         ["Stage", "View", Column("Pre", right=True), Column("Cues", share=1)],
@@ -89,9 +124,6 @@ def _print_evidence(candidate: "Candidate") -> None:
             for stage, hit in candidate.hits.items()
         ],
     )
-    terminal.heading("Parts of the score")
-    parts = [(name, f"{value:+.2f}") for name, value in candidate.parts.items() if abs(value) >= 0.005]
-    terminal.table(["", Column("", right=True)], [*parts, (("score", "bold"), f"{candidate.score:.2f}")])
 
 
 def _print_proposal(proposal: "Proposal") -> None:
@@ -100,5 +132,9 @@ def _print_proposal(proposal: "Proposal") -> None:
     terminal.paragraph(
         f"{proposal.summary} Re-scored, it shows at {proposal.score:.2f}, rank {proposal.rank}{cost}."
     )
-    for command in proposal.commands:
+    _print_commands(proposal.commands)
+
+
+def _print_commands(commands: Sequence[str]) -> None:
+    for command in commands:
         terminal.say("  ", (command, "bold"))

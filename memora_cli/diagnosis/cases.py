@@ -5,11 +5,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from datetime import datetime
 from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.formats.prompts import read_prompt_records
 from memora_cli.memory import Scope
+from memora_cli.recall.action import Action
+from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import feedback, memories, usage
 from memora_cli.store.database import Database
@@ -56,6 +59,10 @@ class Case(GrownTuple):
     def asked_by(self, default: Scope) -> Scope:
         """Return the case's own scope, with the default's parts where it sets none."""
         return Scope(*(own or given for own, given in zip(self.scope, default, strict=True)))
+
+    def request(self, scope: Scope, now: datetime) -> Request:
+        """Return what recall is asked for this case."""
+        return Request(self.prompt, scope, now, action=Action.of(self.file, self.command, self.error))
 
     def to_json(self) -> dict[str, Any]:
         """Return the case as a line of a file of cases."""

@@ -1,28 +1,33 @@
-"""What would make a memory show for a prompt. Nothing is offered that a trial recall didn't confirm."""
+"""What would make a memory show for a query. Nothing is offered that a trial recall didn't confirm."""
 
 import math
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memora_cli.diagnosis import trials
-from memora_cli.diagnosis.terms import terms_from
-from memora_cli.memory import Memory, Scope, Status, utc_now
+from memora_cli.diagnosis.cases import comparable
+from memora_cli.memory import Example, Memory, Scope, Status, utc_now
+from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
+from memora_cli.settings.project import repository_root
 from memora_cli.settings.tiers import Tier
 from memora_cli.store.memories import name_of
-from memora_cli.text.commands import command, why_command
+from memora_cli.text.commands import command, prompt_command, scope_flags
 from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 
-_MOST_TERMS = 3
-_TRIGGER_CHARS = 120
+_EXAMPLE_CHARS = 300
 _JUST_BELOW = 0.1
 """A threshold lowered by more than this for one memory would let noise in for all."""
+_SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
 
 
 class Proposal(NamedTuple):
+    """A change that gets a memory shown, with the score and rank that a trial gave it."""
+
     kind: str
     """`edit` to the memory, another `scope` to ask in, or a `setting`."""
     summary: str
@@ -35,18 +40,44 @@ class Proposal(NamedTuple):
     """The memories that show now and would no longer."""
 
 
-def proposals(workspace: Workspace, request: Request, memory: Memory, recall: Recall) -> list[Proposal]:
-    """The smallest edit that works, and then a change of settings that does."""
-    if not request.scope.sees(memory.scope):
-        tried = [_other_scope(workspace, request, memory)]
-    else:
-        tried = [_edits(workspace, request, memory, recall), _settings(workspace, request, memory, recall)]
+class Question(NamedTuple):
+    """One memory, and the recall that it is wanted in."""
+
+    request: Request
+    memory: Memory
+    recall: Recall
+    passage: str | None
+    """Words of the passage that is wanted, if not just any."""
+
+    @property
+    def candidate(self) -> Candidate | None:
+        return next((one for one in self.recall.candidates if one.id == self.memory.id), None)
+
+    def asked_again(self, name: str, *rest: str, scope: Scope, flags: tuple[str, ...] = ()) -> str:
+        """Return a command that puts the same query, without any credential that it held."""
+        flags = (*scope_flags(scope), *flags)
+        if not (action := self.recall.action):
+            return prompt_command(name, self.recall.prompt, *rest, flags=flags)
+        given = {"--file": "".join(self.request.action.files[:1]) if self.request.action else ""}
+        given |= {"--command": action.command, "--error": action.error}
+        flags = (*(word for flag, value in given.items() if value for word in (flag, value)), *flags)
+        if self.request.prompt:
+            return prompt_command(name, self.recall.prompt, *rest, flags=flags)
+        return command(name, *rest, *flags)
+
+
+Trials = Iterator[tuple[Proposal, Recall]]
+
+
+def proposals(workspace: Workspace, question: Question) -> list[Proposal]:
+    """Return the smallest edit that works, and then a change of settings that does."""
+    kinds = [_edits, _settings] if question.request.scope.sees(question.memory.scope) else [_other_scope]
     offered = []
-    for trials_of_a_kind in tried:
-        for proposal, trial in trials_of_a_kind:
-            if shown := next((one for one in trial.shown if one.id == memory.id), None):
+    for tried in kinds:
+        for proposal, trial in tried(workspace, question):
+            if shown := shown_in(question._replace(recall=trial)):
                 kept = {one.id for one in trial.shown}
-                lost = tuple(one.uri for one in recall.shown if one.id not in kept)
+                lost = tuple(one.uri for one in question.recall.shown if one.id not in kept)
                 offered.append(
                     proposal._replace(score=round(shown.score, 4), rank=shown.rank, displaces=lost)
                 )
@@ -54,32 +85,33 @@ def proposals(workspace: Workspace, request: Request, memory: Memory, recall: Re
     return offered
 
 
-def candidate_for(memory: Memory, recall: Recall) -> Candidate | None:
-    return next((one for one in recall.candidates if one.id == memory.id), None)
+def shown_in(question: Question) -> Candidate | None:
+    """Return the memory's candidate if it shows, and with the wanted passage where one is named."""
+    candidate = question.candidate
+    if candidate is None or candidate.status == "withheld":
+        return None
+    return candidate if comparable(question.passage or "") in comparable(candidate.text) else None
 
 
-def _other_scope(workspace: Workspace, request: Request, memory: Memory) -> Iterator[tuple[Proposal, Recall]]:
+def _other_scope(workspace: Workspace, question: Question) -> Trials:
     """Widening the memory's scope is never proposed: it would hand one user's memory to all."""
+    request, memory = question.request, question.memory
     scope = Scope(*(theirs or mine for mine, theirs in zip(request.scope, memory.scope, strict=True)))
-    again = why_command(request.prompt, name_of(workspace.db, memory.id, memory.uri), scope)
+    again = question.asked_again("why", name_of(workspace.db, memory.id, memory.uri), scope=scope)
     changes = {part: value for part, value in memory.scope._asdict().items() if value}
     proposal = Proposal("scope", f"Ask as {memory.scope}.", [again], changes)
     yield proposal, trials.recall_locally(workspace, request._replace(scope=scope))
 
 
-def _edits(
-    workspace: Workspace, request: Request, memory: Memory, recall: Recall
-) -> Iterator[tuple[Proposal, Recall]]:
-    name = name_of(workspace.db, memory.id, memory.uri)
-    for changes in _changes(workspace, request, memory, recall):
-        edited = replace(memory, **changes, updated_at=utc_now())
-        yield _edit(name, memory, changes), trials.recall_edited(workspace, request, edited)
+def _edits(workspace: Workspace, question: Question) -> Trials:
+    for changes in _changes(question):
+        edited = replace(question.memory, **changes, updated_at=utc_now())
+        yield _edit(workspace, question, changes), trials.recall_edited(workspace, question.request, edited)
 
 
-def _changes(
-    workspace: Workspace, request: Request, memory: Memory, recall: Recall
-) -> Iterator[dict[str, Any]]:
-    """Smallest first. What someone wrote is only ever added to."""
+def _changes(question: Question) -> Iterator[dict[str, Any]]:
+    """Yield edits, the smallest first. What someone wrote is only ever added to."""
+    request, memory, recall, passage = question
     needed: dict[str, Any] = {}
     if memory.status is not Status.ACTIVE:
         needed["status"] = Status.ACTIVE
@@ -87,16 +119,33 @@ def _changes(
         needed["expires_at"] = None
     if needed:
         yield needed
-    terms = terms_from(workspace, recall.reading.windows, memory, _MOST_TERMS)
-    for number in range(1, len(terms) + 1):
-        yield needed | {"terms": (*memory.terms, *terms[:number])}
-    if terms and not memory.trigger:
-        trigger = {"trigger": one_line(recall.prompt, _TRIGGER_CHARS)}
-        yield needed | trigger
-        yield needed | trigger | {"terms": (*memory.terms, *terms)}
+    action = recall.action
+    if action and not action.error and not matches(memory, action):
+        yield from (needed | cue for cue in _cues(memory, action))
+    asked = action.error if action and action.error and not request.prompt else recall.prompt
+    example = Example(_shortened(asked), passage)
+    if example.text and example not in memory.examples:
+        yield needed | {"examples": (*memory.examples, example)}
 
 
-def _edit(name: str, memory: Memory, changes: dict[str, Any]) -> Proposal:
+def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
+    """Yield the action's file as a path, then the start of each command that it runs, the last first."""
+    for file in action.files:
+        if not file.startswith("/"):  # else it lies outside the repository
+            yield {"paths": (*memory.paths, re.sub(r"[*?\[\]\\]|^[!#]", r"\\\g<0>", file))}
+    for program, *arguments in reversed(action.commands):
+        start = " ".join([program, *filter(_SUBCOMMAND.fullmatch, arguments[:1])])
+        yield {"commands": (*memory.commands, start)}
+
+
+def _shortened(prompt: str) -> str:
+    """Keep both ends of a long prompt, where the request stands around whatever was pasted."""
+    line, half = one_line(prompt), _EXAMPLE_CHARS // 2
+    return line if len(line) <= _EXAMPLE_CHARS else f"{line[:half]} … {line[-half:]}"
+
+
+def _edit(workspace: Workspace, question: Question, changes: dict[str, Any]) -> Proposal:
+    name = name_of(workspace.db, question.memory.id, question.memory.uri)
     steps, flags, commands = [], [], []
     if "status" in changes:
         steps.append("activate it")
@@ -104,25 +153,33 @@ def _edit(name: str, memory: Memory, changes: dict[str, Any]) -> Proposal:
     if "expires_at" in changes:
         steps.append("remove its expiry")
         flags += ["--expires", "never"]
-    if added := changes.get("terms", ())[len(memory.terms) :]:
-        steps.append(f"add the term{'s' * (len(added) > 1)} " + ", ".join(f'"{term}"' for term in added))
-        flags += [word for term in added for word in ("--add-term", term)]
-    if "trigger" in changes:
-        steps.append("make the prompt its trigger")
-        flags += ["--trigger", changes["trigger"]]
+    for field, noun in (("paths", "path"), ("commands", "command")):
+        if field in changes:
+            steps.append(f'add the {noun} "{changes[field][-1]}"')
+            flags += [f"--add-{noun}", changes[field][-1]]
+    if "examples" in changes:
+        steps.append(f"add the {'prompt' if question.request.prompt else 'action'} as an example")
+        flags += ["--add-example", changes["examples"][-1].text]
     if flags:
         commands.append(command("update", name, *flags))
+    if "examples" in changes and (question.passage or _may_be_shared(workspace, question.memory)):
+        # `update` can neither tie an example to a passage nor keep it out of the team's folder.
+        more = ("--passage", question.passage, "--apply") if question.passage else ("--apply",)
+        commands = [question.asked_again("why", name, scope=question.request.scope, flags=more)]
     summary = " and ".join(steps)
     return Proposal("edit", f"{summary[0].upper()}{summary[1:]}.", commands, changes)
 
 
-def _settings(
-    workspace: Workspace, request: Request, memory: Memory, recall: Recall
-) -> Iterator[tuple[Proposal, Recall]]:
-    if candidate := candidate_for(memory, recall):
-        for proposal in _loosenings(workspace, candidate, recall):
+def _may_be_shared(workspace: Workspace, memory: Memory) -> bool:
+    root = repository_root(workspace.folder)
+    return bool(memory.project and root and (root / ".memora").is_dir())
+
+
+def _settings(workspace: Workspace, question: Question) -> Trials:
+    if candidate := question.candidate:
+        for proposal in _loosenings(workspace, candidate, question.recall):
             with trials.with_settings(workspace, proposal.changes) as changed:
-                trial = trials.recall_locally(changed, request)
+                trial = trials.recall_locally(changed, question.request)
             yield proposal, trial
 
 

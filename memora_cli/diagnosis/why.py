@@ -1,23 +1,40 @@
-"""Where one memory stopped on its way to one prompt, or why it showed."""
+"""Where one memory stopped on its way to one prompt or action, or why it showed."""
 
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
-from memora_cli.diagnosis.proposals import Proposal, candidate_for, proposals
-from memora_cli.errors import ModelError
+from memora_cli.diagnosis import reasons
+from memora_cli.diagnosis.proposals import Proposal, Question, proposals, shown_in
+from memora_cli.errors import InputError, ModelError
 from memora_cli.memory import Memory, Status
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
-from memora_cli.recall.result import Candidate, Recall
+from memora_cli.recall.result import Candidate
+from memora_cli.store import feedback, hidden, usage
+from memora_cli.store.memories import name_of
+from memora_cli.text import passages
+from memora_cli.text.commands import command
+from memora_cli.text.safe import one_line
+from memora_cli.text.tuples import GrownTuple
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 
+_PASSAGE_CHARS = 80
+"""The start of a passage that names it in an example."""
 
-class Explanation(NamedTuple):
+
+@dataclass(frozen=True)
+class Explanation(GrownTuple):
+    """Why one memory shows for a prompt or an action, or where it stops and what would fix that."""
+
+    _fields = (
+        "id", "uri", "prompt", "verdict", "detail", "threshold", "candidate", "ahead", "proposals", "applied"
+    )  # fmt: skip
+
     id: str
     uri: str
     prompt: str
     verdict: str
-    """`shown`; `status`, `scope`, `expired` or `not_found`; or the reason that recall withheld it for."""
+    """`shown`; `status`, `scope`, `expired`, `not_found` or `passage`; or recall's reason to withhold it."""
     detail: str
     threshold: float
     candidate: Candidate | None
@@ -26,9 +43,17 @@ class Explanation(NamedTuple):
     proposals: list[Proposal]
     applied: Proposal | None = None
     """The edit that was made. All the rest then describes the memory as it is afterwards."""
+    because: str | None = None
+    """What speaks for it and against it, in the words of `trace`."""
+    passage: str | None = None
+    """The passage that matched best."""
+    feedback: tuple[str, ...] = ()
+    """The commands that stop it from showing for like prompts or, if feedback stops it, that undo that."""
 
 
-def explain(workspace: Workspace, request: Request, memory: Memory) -> Explanation:
+def explain(workspace: Workspace, request: Request, memory: Memory, passage: str | None) -> Explanation:
+    """Recall, and report on one memory. `passage` holds words of the part of it that is wanted."""
+    wanted = _start_of_passage(memory, passage) if passage else None
     recall = pipeline.run(workspace, request)
     if recall.outcome == "skipped":
         raise ModelError(f"there is no recall to explain. {' '.join(recall.notices)}")
@@ -36,28 +61,44 @@ def explain(workspace: Workspace, request: Request, memory: Memory) -> Explanati
         workspace.notify(notice)
     if not workspace.settings.recall_engine.top_k:
         workspace.notify("recall_engine.top_k is 0, so nothing shows for any prompt.")
-    candidate = candidate_for(memory, recall)
-    verdict, detail = _excluded(request, memory) or _judged(candidate, recall)
-    offered = [] if verdict == "shown" else proposals(workspace, request, memory, recall)
+    question = Question(request, memory, recall, wanted)
+    candidate = question.candidate
+    verdict, detail = _excluded(request, memory) or _judged(question)
+    offered = [] if verdict == "shown" else proposals(workspace, question)
     if offered and recall.llm_calls:
         workspace.notify("Proposals are re-scored without the LLM's steps, which may move their scores.")
     ahead = [one.uri for one in recall.shown if not candidate or one.rank < candidate.rank]
+    because = candidate and reasons.because(candidate)
+    if because and verdict == "threshold" and (raised := reasons.raised_bar(recall)):
+        because += f" {raised}"
     return Explanation(
-        memory.id, memory.uri, recall.prompt, verdict, detail, recall.threshold, candidate, ahead, offered
+        *(memory.id, memory.uri, recall.prompt, verdict, detail, recall.threshold, candidate, ahead, offered),
+        because=because,
+        passage=(candidate and candidate.passage) or None,
+        feedback=_feedback_commands(workspace, question),
     )
 
 
-def fix(workspace: Workspace, request: Request, memory: Memory) -> Explanation:
+def fix(workspace: Workspace, request: Request, memory: Memory, passage: str | None) -> Explanation:
     """Make the proposed edit, if there is one, and explain again."""
-    before = explain(workspace, request, memory)
+    before = explain(workspace, request, memory, passage)
     if not (edit := next((one for one in before.proposals if one.kind == "edit"), None)):
         return before
+    if examples := edit.changes.get("examples"):
+        with workspace.db.write():
+            hidden.keep_private(workspace.db, examples[-1].text)
     after = writer.update(workspace, memory, edit.changes).after
-    return explain(workspace, request, after)._replace(applied=edit)
+    return replace(explain(workspace, request, after, passage), applied=edit)
+
+
+def _start_of_passage(memory: Memory, words: str) -> str:
+    if (passage := passages.find(passages.split(memory.content), words)) is None:
+        raise InputError(f'no passage of {memory.uri} says "{one_line(words, 60)}". Copy some of its words.')
+    return one_line(passage.text)[:_PASSAGE_CHARS].strip()
 
 
 def _excluded(request: Request, memory: Memory) -> tuple[str, str] | None:
-    """What keeps every stage from seeing a memory."""
+    """Return the verdict and its detail where something keeps every stage from seeing a memory."""
     if not request.scope.sees(memory.scope):
         asker = request.scope if any(request.scope) else "no agent, user or project"
         return "scope", f"it is only for {memory.scope}, and this recall is for {asker}"
@@ -68,10 +109,26 @@ def _excluded(request: Request, memory: Memory) -> tuple[str, str] | None:
     return None
 
 
-def _judged(candidate: Candidate | None, recall: Recall) -> tuple[str, str]:
+def _judged(question: Question) -> tuple[str, str]:
+    candidate, recall = question.candidate, question.recall
     if candidate is None:
         return "not_found", "no stage found it"
     standing = f"it scores {candidate.score:.2f}, rank {candidate.rank} of {len(recall.candidates)}"
-    if candidate.reason is None:
-        return "shown", f"{standing}, and the threshold is {recall.threshold:.2f}"
-    return candidate.reason, f"{standing}: {candidate.detail}"
+    if candidate.reason:
+        return candidate.reason, f"{standing}: {candidate.detail}"
+    if not shown_in(question):
+        return "passage", f"{standing}, but other passages of it show in place of that one"
+    return "shown", f"{standing}, and the threshold is {recall.threshold:.2f}"
+
+
+def _feedback_commands(workspace: Workspace, question: Question) -> tuple[str, ...]:
+    """Feedback is on a logged recall, so one comes first where the log has none for this query."""
+    db, memory, candidate = workspace.db, question.memory, question.candidate
+    name = name_of(db, memory.id, memory.uri)
+    if candidate is None or candidate.status == "withheld":
+        held_down = candidate and reasons.is_held_down_by_feedback(candidate)
+        return (command("feedback", "--reset", "--memory", name),) if held_down else ()
+    scope = question.request.scope
+    if query_id := usage.last_with_prompt(db, question.recall.prompt, scope):
+        return (command("feedback", query_id, "--wrong", name),)
+    return question.asked_again("recall", scope=scope), command("feedback", "last", "--wrong", name)

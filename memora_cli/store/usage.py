@@ -174,6 +174,14 @@ def last_to_show(db: Database, period: LogFilter) -> str | None:
     return next((query_id for (query_id,) in _rows(db, sql, period)), None)
 
 
+def last_with_prompt(db: Database, prompt: str, scope: Scope) -> str | None:
+    """Return the query id of the newest recall for this very prompt in this scope."""
+    sql = """SELECT query_id FROM recalls WHERE prompt = ? AND agent IS ? AND user IS ? AND project IS ?
+        ORDER BY key DESC LIMIT 1"""
+    query_id: str | None = db.value(sql, (prompt, *scope))
+    return query_id
+
+
 def past(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[Past]:
     """Return logged recalls, newest first. A limit of 0 means all."""
     columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in Past._fields)
