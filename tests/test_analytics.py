@@ -48,8 +48,9 @@ def channel(report, name="bot"):
 
 
 def advice(cli):
-    """The command for each symptom."""
-    return {one["symptom"]: one["command"] for one in cli.json("analytics")["advice"]}
+    """The command for each symptom in the log."""
+    given = cli.json("analytics")["advice"]
+    return {one["symptom"]: one["command"] for one in given if one["symptom"] != "no_cues"}
 
 
 def follow(cli, command):
@@ -256,6 +257,32 @@ def test_logged_use_becomes_cases(cli, log):
         {"prompt": "two", "expect": ["team://moved", GOOD]},
         {"prompt": "one", "expect": [GOOD], "project": "p"},
     ]
+
+
+def test_advice_leads_with_enrich_until_every_memory_has_examples(cli, log):
+    log()
+    first, second = cli.json("analytics")["advice"]
+    assert (first["command"], second["symptom"]) == ("memora enrich", "unmeasured")
+    assert "3 memories have none" in first["text"]
+    for uri in (GOOD, NOISY, IDLE):
+        cli("update", uri, "--add-example", f"what about {uri}?")
+    assert [one["symptom"] for one in cli.json("analytics")["advice"]] == ["unmeasured"]
+
+
+def test_actions_are_counted_apart_from_prompts(cli, log):
+    log()
+    before = cli.json("analytics")
+    cli("update", IDLE, "--add-command", "git commit")
+    cli("recall", "--command", "git commit -m wip", "--channel", "bot")
+    cli("use", "last", IDLE)
+    report = cli.json("analytics")
+    for name in ("queries", "merged", "shown", "used", "recent", "daily"):
+        assert report[name] == before[name]
+    assert "Action Logged Shown Used p50 ms bot command 1 1 1" in cli("analytics").text
+    assert IDLE not in [one["uri"] for one in report["never_shown"]]
+    assert [one["prompt"] for one in cli.json("analytics", "queries", "--actions")] == ["git commit -m wip"]
+    case = json.loads(cli("analytics", "queries", "--actions", "--as-cases").out)
+    assert case == {"prompt": "", "expect": [IDLE], "command": "git commit -m wip"}
 
 
 def test_stats_count_memories_and_their_use(cli, log):

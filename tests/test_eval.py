@@ -152,6 +152,17 @@ def test_a_rejected_memory_fails_its_case_beside_an_expected_one(memora):
     assert tuple(strict.case) == (both["prompt"], (REFUNDS,), (), (None, None, None))
 
 
+def test_a_case_may_be_an_action(cli):
+    cli("update", PNPM, "--add-command", "npm install", "--add-path", "package.json")
+    lines = [
+        {"command": "cd web && npm install left-pad", "expect": [PNPM]},
+        {"file": "web/package.json", "expect_text": "pnpm, not npm"},
+        {"command": "ls -la", "error": "ls: cannot open directory", "expect": []},
+    ]
+    assert "3 of 3 cases passed" in cli("eval", cases(*lines), "--junit", "out.xml").text
+    assert ElementTree.parse("out.xml").find(".//testcase[2]").get("name") == "file: web/package.json"
+
+
 def test_a_case_is_asked_in_its_own_scope_and_may_name_ids(memora):
     memory = memora.memories.update(REFUNDS, project="shop")
     lines = [HIT | {"expect": memory.id, "project": "shop"}, HIT]

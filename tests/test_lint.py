@@ -146,7 +146,9 @@ def test_what_enrich_mends_is_one_line_and_the_rest_is_listed(no_embedder, cli):
     }
     printed = cli("lint").text
     assert "and 2 more: memora lint --rule vague-path" in printed
-    assert "7 findings to act on. memora enrich writes the trigger or terms missing from 9 memories" in printed
+    assert (
+        "7 findings to act on. memora enrich writes the trigger or terms missing from 9 memories" in printed
+    )
     assert "--add-term" not in printed
     assert cli("lint", "--rule", "vague-path").text.count("NEW_URI") == 8
 

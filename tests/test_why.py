@@ -4,6 +4,8 @@ import shlex
 
 import pytest
 
+from memora_cli.models.service import Models
+
 URI = "project://pay/refund_callback"
 MATCHING = "how often are refund callbacks retried?"
 UNRELATED = "is the blue heron job stuck?"
@@ -69,7 +71,7 @@ def test_the_threshold_is_named_with_the_distance_to_it(cli):
     assert f"{0.6 - why['candidate']['score']:.2f} below" in why["detail"]
 
 
-def test_a_memory_that_no_stage_found_gets_terms_too(cli, no_embedder):
+def test_a_memory_that_no_stage_found_gets_an_example_too(cli, no_embedder):
     why = cli.json("why", UNRELATED, URI)
     assert (why["verdict"], why["candidate"]) == ("not_found", None)
     follow(cli, why["proposals"][0])
@@ -85,15 +87,13 @@ def test_a_proposal_leaves_no_trace_in_the_store(cli, memora):
 
 
 @pytest.mark.parametrize("prompt", [UNRELATED, "蓝鹭任务是不是卡住了"])
-def test_apply_adds_words_from_the_prompt_and_gets_the_score_it_promised(cli, prompt):
+def test_apply_adds_the_prompt_as_an_example_and_gets_the_score_it_promised(cli, prompt):
     proposal = cli.json("why", prompt, URI)["proposals"][0]
     done = cli.json("why", prompt, URI, "--apply")
     assert (done["verdict"], done["applied"]) == ("shown", proposal)
     assert cli.json("recall", prompt)["shown"][0]["score"] == pytest.approx(proposal["score"], abs=0.002)
     memory = cli.json("get", URI)
-    had, *added = filter(None, [*memory["terms"], memory["trigger"]])
-    assert had == "refund callback"
-    assert {words in prompt for words in added} == {True}
+    assert (memory["examples"], memory["terms"]) == ([prompt], ["refund callback"])
     cli("rollback", URI)
     assert cli.shown(prompt) == []
 
@@ -108,7 +108,7 @@ def test_an_edit_comes_before_a_lower_threshold(cli):
     score = cli.json("why", prompt, URI)["candidate"]["score"]
     cli("config", "set", "recall.display.min_display_score", round(score + 0.02, 2))
     edit, setting = cli.json("why", prompt, URI)["proposals"]
-    assert (edit["kind"], list(edit["changes"]), setting["kind"]) == ("edit", ["terms"], "setting")
+    assert (edit["kind"], list(edit["changes"]), setting["kind"]) == ("edit", ["examples"], "setting")
     follow(cli, setting)
     assert cli.shown(prompt) == [URI]
 
@@ -126,13 +126,48 @@ def test_the_budget_is_named_and_nothing_unproven_is_offered(cli):
     assert (why["verdict"], why["proposals"]) == ("budget", [])
 
 
-def test_a_credential_in_the_prompt_never_becomes_a_term(cli, no_embedder):
+def test_a_credential_in_the_prompt_never_gets_into_an_example(cli, no_embedder):
     cli("why", "heron with sk-abcdefghijklmnopqrstuvwx1234", URI, "--apply")
-    assert cli.json("get", URI)["terms"] == ["refund callback", "heron"]
+    [example] = cli.json("get", URI)["examples"]
+    assert example.startswith("heron with")
+    assert "abcdefgh" not in example
 
 
-def test_a_prompt_without_words_gets_no_terms(cli):
-    assert "No term from the prompt" in cli("why", "ok, thanks!", URI).text
+def test_no_model_is_called_while_the_store_is_locked(memora, monkeypatch):
+    locked, embed = [], Models.embed
+
+    def watched(self, *arguments, **options):
+        locked.append(memora.workspace.db.connection.in_transaction)
+        return embed(self, *arguments, **options)
+
+    monkeypatch.setattr(Models, "embed", watched)
+    assert memora.diagnosis.why(UNRELATED, URI).proposals
+    assert set(locked) == {False}
+
+
+def test_an_example_can_be_tied_to_the_passage_that_is_wanted(cli):
+    rules = [f"- Invoice template {number} has a margin of {number} millimetres." for number in range(40)]
+    rules[25] = "- The nightly job is safe to **rerun**."
+    cli("add", "\n".join(rules), "--uri", "team://rules")
+    [proposal, *_] = cli.json("why", UNRELATED, "team://rules", "--passage", "safe to rerun")["proposals"]
+    follow(cli, proposal)
+    assert "nightly job" in cli.json("get", "team://rules")["examples"][0]["for"]
+    assert "nightly job" in cli.json("recall", UNRELATED)["block"]
+    assert "no passage" in cli("why", UNRELATED, "team://rules", "--passage", "unsaid", code=2).err
+
+
+@pytest.mark.parametrize(
+    ("action", "field", "cue"),
+    [
+        (["--file", "app/[id]/heron.ts"], "paths", "app/\\[id\\]/heron.ts"),
+        (["--command", "cd ops && heron feed --all"], "commands", "heron feed"),
+        (["--command", "make", "--error", "heron: nest is locked"], "examples", "heron: nest is locked"),
+    ],
+)
+def test_an_action_gets_the_cue_that_fits_it(cli, action, field, cue):
+    assert cli.json("why", URI, *action, "--apply")["verdict"] == "shown"
+    assert cli.json("get", URI)[field] == [cue]
+    assert "give a prompt and a URI" in cli("why", URI, code=2).err
 
 
 def test_trials_spend_no_llm_calls(cli, llm):

@@ -6,8 +6,8 @@ Memories come before settings, since most trouble with recall lies in how a memo
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memora_cli.analytics.report import MIN_SHOWN, MIN_USED, Advice, Band, Report
-from memora_cli.memory import Status
+from memora_cli.analytics.report import MIN_SHOWN, MIN_USED, Advice, Report, ScoreBand
+from memora_cli.memory import Status, utc_now
 from memora_cli.recall.log import replay
 from memora_cli.recall.result import Recall
 from memora_cli.store import log, memories, usage
@@ -40,6 +40,7 @@ def advise(workspace: Workspace, period: LogFilter, report: Report) -> tuple[Adv
         if past.prompt and past.merged and past.outcome == "complete"
     ]
     return (
+        *_missing_cues(db, period),
         *_health(report, workspace.settings.recall.safety.timeout_ms),
         *_wiring(db, period, report),
         *_noisy_memory(db, report),
@@ -48,6 +49,16 @@ def advise(workspace: Workspace, period: LogFilter, report: Report) -> tuple[Adv
         *_never_shown(db, report),
         *(list(_low_separation(report)) or _low_use(report)),
     )
+
+
+def _missing_cues(db: Database, period: LogFilter) -> Iterator[Advice]:
+    if lacking := usage.without_examples(db, period, utc_now()):
+        text = (
+            f"Examples of the prompts that call for a memory help recall most, and "
+            f"{count(lacking, 'memory')} {'has' if lacking == 1 else 'have'} none. Have a model write them, once."
+        )
+        flags = ("--project", period.project) if period.project else ()
+        yield Advice("no_cues", text, command("enrich", *flags))
 
 
 def _health(report: Report, timeout_ms: int) -> Iterator[Advice]:
@@ -87,7 +98,7 @@ def _noisy_memory(db: Database, report: Report) -> Iterator[Advice]:
 
 
 def _near_miss(db: Database, recent: Sequence[Recall]) -> Iterator[Advice]:
-    """The memory that most often came first and still fell just short, as it is written today."""
+    """Name the memory that most often came first and still fell just short, as it is written today."""
     misses: dict[str, list[Recall]] = defaultdict(list)
     for recall in recent:
         best = recall.candidates[0]
@@ -126,7 +137,7 @@ def _never_shown(db: Database, report: Report) -> Iterator[Advice]:
         first = report.never_shown[0]
         text = (
             f"{count(report.never_shown_total, 'memory')} never showed. If you needed one, its trigger and "
-            "terms don't match how the work is described; `memora why PROMPT URI` proposes terms. "
+            "terms don't match how the work is described; `memora why PROMPT URI` proposes a cue. "
             "Start with the most important."
         )
         yield Advice("never_shown", text, command("lint", name_of(db, *first)))
@@ -147,7 +158,7 @@ def _low_separation(report: Report) -> Iterator[Advice]:
 
 
 def _low_use(report: Report) -> Iterator[Advice]:
-    """Of what would still show today, so that advice once taken is not repeated."""
+    """Count only what would still show today, so that advice once taken is not repeated."""
     bands = [band for band in report.histogram if band.reaches(report.threshold)]
     used = sum(band.used for band in bands)
     shown = used + sum(band.ignored for band in bands)
@@ -165,11 +176,11 @@ def _low_use(report: Report) -> Iterator[Advice]:
         yield Advice("low_use", text, command("lint"))
 
 
-def _noise_below_uses(bands: Sequence[Band]) -> Band | None:
-    """The lowest threshold that cuts the most noise and keeps nearly every use, with what lies below it."""
+def _noise_below_uses(bands: Sequence[ScoreBand]) -> ScoreBand | None:
+    """Return the lowest threshold that cuts the most noise and keeps nearly every use, with what it cuts."""
     used, ignored = sum(band.used for band in bands), sum(band.ignored for band in bands)
     cuts = [
-        Band(band.score, sum(one.used for one in bands[:at]), sum(one.ignored for one in bands[:at]))
+        ScoreBand(band.score, sum(one.used for one in bands[:at]), sum(one.ignored for one in bands[:at]))
         for at, band in enumerate(bands)
     ]
     safe = [

@@ -8,8 +8,9 @@ from typing import NamedTuple
 from memora_cli.memory import MemoryType, Scope, Status, iso, utc_now
 from memora_cli.store import memories, usage
 from memora_cli.store.database import Database
+from memora_cli.store.feedback import VERDICTS
 from memora_cli.store.filters import Filter
-from memora_cli.store.usage import Day, LogFilter, Past, Scores, Tally
+from memora_cli.store.usage import ActionCounts, DailyCounts, LogFilter, LoggedRecall, MemoryUsage, Scores
 from memora_cli.workspace import Workspace
 
 MIN_USED = 3
@@ -18,11 +19,14 @@ MIN_SHOWN = 5
 BANDS = 20
 LISTED = 5
 
+_MOST_USED = 10
 _NOISY_FROM = 3
 _NOISY_SHARE = 0.75
 
 
-class Channel(NamedTuple):
+class ChannelFigures(NamedTuple):
+    """What one runtime was shown for its prompts, used and changed."""
+
     channel: str
     queries: int
     shown: int
@@ -38,7 +42,7 @@ class Channel(NamedTuple):
     """`measured`, `too_few`, or `unmeasured` where the channel has never reported a use."""
 
 
-class Band(NamedTuple):
+class ScoreBand(NamedTuple):
     """The shown memories that scored from `score` up to the next band."""
 
     score: float
@@ -50,45 +54,56 @@ class Band(NamedTuple):
         return round(self.score + 1 / BANDS, 6) > threshold
 
 
-class Unshown(NamedTuple):
+class UnshownMemory(NamedTuple):
+    """A memory that no recall of the period showed."""
+
     id: str
     uri: str
 
 
 class Advice(NamedTuple):
+    """A symptom in a report, what it means, and the command that acts on it."""
+
     symptom: str
     text: str
     command: str
 
 
 @dataclass(frozen=True, kw_only=True)
-class Figures:
+class PeriodFigures:
+    """The totals of one period. All but `actions` and `feedback` are about prompts alone."""
+
     since: datetime | None
     until: datetime | None
     queries: int
     merged: int
     shown: int
     used: int
-    channels: list[Channel]
+    channels: list[ChannelFigures]
     latency_p50_ms: float | None
     latency_p95_ms: float | None
     skipped: int
     degraded: int
     llm_calls: int
     presets: dict[str, int]
+    actions: list[ActionCounts]
+    feedback: dict[str, int]
+    """The number of verdicts: `helped`, `wrong` and `missed`."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Report(Figures):
+class Report(PeriodFigures):
+    """A period's totals with their details, and the advice that follows."""
+
     threshold: float
-    daily: list[Day]
-    histogram: list[Band]
+    daily: list[DailyCounts]
+    histogram: list[ScoreBand]
     """Of the channels that report use, as `noisiest` is."""
-    noisiest: list[Tally]
-    never_shown: list[Unshown]
+    noisiest: list[MemoryUsage]
+    never_shown: list[UnshownMemory]
     never_shown_total: int
-    recent: list[Past]
-    previous: Figures | None = None
+    recent: list[LoggedRecall]
+    previous: PeriodFigures | None = None
     advice: tuple[Advice, ...] = ()
 
 
@@ -103,15 +118,16 @@ def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None =
         daily=usage.days(db, period),
         histogram=_histogram(usage.spread(db, period, measured, BANDS)),
         noisiest=_noisiest(usage.tallies(db, period, measured)),
-        never_shown=[Unshown(*memory) for memory in unshown[:LISTED]],
+        never_shown=[UnshownMemory(*memory) for memory in unshown[:LISTED]],
         never_shown_total=len(unshown),
         recent=usage.past(db, period, LISTED),
         previous=_figures(db, previous, measured) if previous else None,
     )
 
 
-def _figures(db: Database, period: LogFilter, measured: list[str]) -> Figures:
+def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigures:
     scores, changes = usage.scores(db, period), usage.changes(db, period)
+    verdicts = usage.verdicts(db, period)
     queries: Counter[str] = Counter()
     presets: Counter[str] = Counter()
     for channel, preset, number in usage.queries(db, period):
@@ -121,7 +137,7 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> Figures:
     channels = [
         _channel(name, queries[name], scores.get(name, Scores()), changes, name in measured) for name in names
     ]
-    return Figures(
+    return PeriodFigures(
         **usage.load(db, period)._asdict(),
         since=period.since,
         until=period.until,
@@ -129,15 +145,17 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> Figures:
         used=sum(channel.used for channel in channels),
         channels=channels,
         presets=dict(presets.most_common()),
+        actions=usage.actions(db, period),
+        feedback={name: verdicts.get(name, 0) for name in VERDICTS},
     )
 
 
 def _channel(
     name: str, queries: int, scores: Scores, changes: dict[tuple[str, str], int], measured: bool
-) -> Channel:
+) -> ChannelFigures:
     enough = scores.used >= MIN_USED and scores.shown >= MIN_SHOWN
     low, high = (scores.used_p25, scores.unused_p75) if enough else (None, None)
-    return Channel(
+    return ChannelFigures(
         name,
         queries,
         scores.shown,
@@ -152,46 +170,49 @@ def _channel(
     )
 
 
-def _histogram(spread: dict[int, tuple[int, int]]) -> list[Band]:
+def _histogram(spread: dict[int, tuple[int, int]]) -> list[ScoreBand]:
     filled = range(min(spread), max(spread) + 1) if spread else ()
-    return [Band(band / BANDS, *spread.get(band, (0, 0))) for band in filled]
+    return [ScoreBand(band / BANDS, *spread.get(band, (0, 0))) for band in filled]
 
 
-def _noisiest(tallies: list[Tally]) -> list[Tally]:
-    """Ignored most often, of those that are ignored as a rule."""
+def _noisiest(tallies: list[MemoryUsage]) -> list[MemoryUsage]:
+    """Return the memories that were ignored most often, of those that are ignored as a rule."""
     noisy = [one for one in tallies if one.shown - one.used >= max(_NOISY_FROM, _NOISY_SHARE * one.shown)]
     return sorted(noisy, key=lambda one: (one.used - one.shown, one.uri))[:LISTED]
 
 
-_MOST_USED = 10
-
-
 class DateRange(NamedTuple):
+    """The first and the last time that statistics cover."""
+
     since: str | None
     until: str
 
 
 class Stats(NamedTuple):
+    """How many memories there are, and how much they are used."""
+
     total: int
     by_type: dict[str, int]
     by_status: dict[str, int]
     created: int
     """Within the date range, as everything below is."""
-    most_used: list[Tally]
+    most_used: list[MemoryUsage]
     shown: int
     used: int
     retrieval_effectiveness: float | None
-    """Used ÷ shown."""
+    """Used ÷ shown, for prompts."""
     date_range: DateRange
 
 
 def stats(db: Database, period: LogFilter) -> Stats:
-    """An agent's statistics are of the memories that it owns and the recalls that it made."""
+    """Count memories and their use. An agent's figures are of the memories and recalls that are its own."""
     filter = Filter(owner=Scope(agent=period.agent))
     types, statuses = memories.count_by(db, "type", filter), memories.count_by(db, "status", filter)
     scores = usage.scores(db, period)
     shown, used = sum(one.shown for one in scores.values()), sum(one.used for one in scores.values())
-    ever_used = [one for one in usage.tallies(db, period, scores) if one.used]
+    ever_used = [
+        one for one in usage.tallies(db, period._replace(actions=None), usage.measured(db)) if one.used
+    ]
     firsts = (
         [iso(period.since)] if period.since else [memories.earliest(db, filter), usage.earliest(db, period)]
     )

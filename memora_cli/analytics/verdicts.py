@@ -13,6 +13,8 @@ from memora_cli.workspace import Workspace
 
 
 class Use(NamedTuple):
+    """Whether a reported use of a memory was counted."""
+
     uri: str
     outcome: str
     """`counted`, `already_counted` or `not_shown`."""
@@ -76,13 +78,7 @@ def _judged_memory(db: Database, recall: log.Logged, name: str) -> str:
     shown = _among(log.shown(db, recall.query_id), name)
     if shown and memories.by_id(db, shown.memory_id):
         return shown.memory_id
-    named = memories.where(db, "m.id = ?1 OR m.uri = ?1", (name,))
-    if not any(_scope(recall).sees(memory.scope) for memory in named):
-        raise NotFound(
-            f"no memory has the id or URI {name} in the scope of that recall ({_scope(recall)}). "
-            "Nothing was recorded. `memora search WORDS` finds memories by their text."
-        )
-    return memories.resolve(db, name, _scope(recall)).id
+    return memories.resolve(db, name, _scope(recall), visible_only=True).id
 
 
 def _among(shown: Sequence[log.Shown], name: str) -> log.Shown | None:

@@ -8,7 +8,7 @@ from memora_cli.analytics import verdicts
 from memora_cli.errors import InputError
 from memora_cli.memory import utc_now
 from memora_cli.store import usage
-from memora_cli.store.usage import LogFilter, Past
+from memora_cli.store.usage import LogFilter, LoggedRecall
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Analytics:
         from memora_cli.analytics.advice import advise
         from memora_cli.analytics.report import report
 
-        period = _period(days, channel, agent, project)
+        period = self._period(days, channel, agent, project)
         previous = None
         if compare and period.since:
             previous = period._replace(since=period.since - timedelta(days=days), until=period.since)
@@ -65,13 +65,14 @@ class Analytics:
         project: str | None = None,
         limit: int = 20,
         page: int = 1,
-    ) -> list[Past]:
-        """Return a page of past recalls, newest first. A limit of 0 puts them all on the first page."""
+        actions: bool = False,
+    ) -> list[LoggedRecall]:
+        """Return a page of the recalls for prompts or for `actions`, newest first. A limit of 0 is all."""
         if limit < 0 or page < 1 or limit * page >= 2**63:
             raise InputError(f"there is no page {page} of {limit} recalls each. Pages count from 1.")
         if not limit and page > 1:
             return []
-        period = _period(days, channel, agent, project)
+        period = self._period(days, channel, agent, project, actions)
         return usage.past(self._workspace.db, period, limit, (page - 1) * limit)
 
     def cases(
@@ -81,23 +82,31 @@ class Analytics:
         channel: str | None = None,
         agent: str | None = None,
         project: str | None = None,
+        actions: bool = False,
     ) -> list["Case"]:
-        """Return logged uses and verdicts as cases for `diagnosis.evaluate`, newest first."""
+        """Return the uses and verdicts on prompts, or on `actions`, as cases for `diagnosis.evaluate`."""
         from memora_cli.diagnosis.cases import from_log
 
-        return from_log(self._workspace.db, _period(days, channel, agent, project))
+        return from_log(self._workspace.db, self._period(days, channel, agent, project, actions))
 
     def stats(self, days: int | None = None, *, agent: str | None = None) -> "Stats":
         """Count memories by type and status, and return that with the most used ones."""
         from memora_cli.analytics.report import stats
 
         with self._workspace.db.read():
-            return stats(self._workspace.db, _period(days, None, agent, None))
+            return stats(self._workspace.db, self._period(days, None, agent, None))
 
-
-def _period(days: int | None, channel: str | None, agent: str | None, project: str | None) -> LogFilter:
-    if days is not None and not 1 <= days <= _MOST_DAYS:
-        raise InputError(f"a period is from 1 to {_MOST_DAYS:,} days, not {days}.")
-    now = utc_now()
-    since = now - timedelta(days=days) if days else None
-    return LogFilter(since, now, channel or None, agent or None, project or None)
+    def _period(
+        self,
+        days: int | None,
+        channel: str | None,
+        agent: str | None,
+        project: str | None,
+        actions: bool = False,
+    ) -> LogFilter:
+        if days is not None and not 1 <= days <= _MOST_DAYS:
+            raise InputError(f"a period is from 1 to {_MOST_DAYS:,} days, not {days}.")
+        now = utc_now()
+        since = now - timedelta(days=days) if days else None
+        project = self._workspace.project_named(project)
+        return LogFilter(since, now, channel or None, agent or None, project, actions)

@@ -86,7 +86,10 @@ class Diagnosis:
         earlier = eval_files.read_baseline(Path(baseline)) if baseline else None
         eval_files.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
-        asked = [(case, case.request(workspace.scope(*case.asked_by(asker)), now)) for case in load(workspace, cases)]
+        asked = [
+            (case, case.request(workspace.scope(*case.asked_by(asker)), now))
+            for case in load(workspace, cases)
+        ]
         self._catch_up()
         runs = evaluation.run(workspace, asked)
         outcomes = evaluation.outcomes_of(runs)
@@ -111,7 +114,7 @@ class Diagnosis:
         user: str | None = None,
         project: str | None = None,
     ) -> "Findings":
-        """Check how the named memories are written, or else the active ones of a scope. Return the findings."""
+        """Return the flaws in how the named memories are written, or else the active ones of a scope."""
         from memora_cli.diagnosis.lint import lint
 
         workspace = self._workspace
@@ -119,7 +122,11 @@ class Diagnosis:
             asker = workspace.scope(agent, user, project)
             chosen = list(dict.fromkeys(memories.resolve(workspace.db, uri, asker) for uri in uris))
         else:
-            filter = Filter(owner=Scope(agent, user, workspace.project_named(project)), statuses=(Status.ACTIVE,), valid_at=utc_now())
+            filter = Filter(
+                owner=Scope(agent, user, workspace.project_named(project)),
+                statuses=(Status.ACTIVE,),
+                valid_at=utc_now(),
+            )
             chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)
 

@@ -1,6 +1,15 @@
 """Everything that `memora_cli` exports: `Memora`, each type that it takes or returns, and the errors."""
 
-from memora_cli.analytics.report import Advice, Band, Channel, DateRange, Figures, Report, Stats, Unshown
+from memora_cli.analytics.report import (
+    Advice,
+    ChannelFigures,
+    DateRange,
+    PeriodFigures,
+    Report,
+    ScoreBand,
+    Stats,
+    UnshownMemory,
+)
 from memora_cli.analytics.verdicts import Use
 from memora_cli.api import Memora
 from memora_cli.api.analytics import Analytics
@@ -27,7 +36,7 @@ from memora_cli.context.manifest import Entry, Hits, Manifest
 from memora_cli.context.provider import Delivery
 from memora_cli.context.references import Page
 from memora_cli.diagnosis.cases import Case
-from memora_cli.diagnosis.evaluation import Check, Comparison, Evaluation, Sweep
+from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, MinimumCheck, Sweep
 from memora_cli.diagnosis.health import Health
 from memora_cli.diagnosis.lint import Finding, Findings
 from memora_cli.diagnosis.outcomes import Outcome
@@ -51,6 +60,7 @@ from memora_cli.extraction import Extraction
 from memora_cli.memory import Collection, Example, Memory, MemoryType, Scope, Status
 from memora_cli.models.service import ModelInfo, WorkerStatus
 from memora_cli.recall.action import Action
+from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Hit, Reading, Recall, Routing
 from memora_cli.recall.search import Match
 from memora_cli.settings.paths import Paths
@@ -59,16 +69,18 @@ from memora_cli.sources.importing import Clash, Imported, ImportedMemory
 from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role, Scene
 from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.store.feedback import QueryKey, Verdict
+from memora_cli.store.filters import Filter
 from memora_cli.store.frameworks import Edition, Target
 from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.store.snapshots import Backup
-from memora_cli.store.usage import Day, Past, Tally
+from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryUsage
 from memora_cli.store.versions import Version
 
 __all__ = [
     "Action",
+    "ActionCounts",
     "AddOptions",
     "Added",
     "Advice",
@@ -76,16 +88,14 @@ __all__ = [
     "Answer",
     "Backup",
     "Backups",
-    "Band",
+    "BaselineComparison",
     "Branch",
     "Candidate",
     "Case",
-    "Channel",
-    "Check",
+    "ChannelFigures",
     "CheckFailed",
     "Clash",
     "Collection",
-    "Comparison",
     "Compiled",
     "Config",
     "Conflict",
@@ -95,8 +105,8 @@ __all__ = [
     "ConversationRecord",
     "ConversationSummary",
     "Conversations",
+    "DailyCounts",
     "DateRange",
-    "Day",
     "Deleted",
     "Delivery",
     "Diagnosis",
@@ -115,8 +125,8 @@ __all__ = [
     "Extraction",
     "Fact",
     "Feedback",
-    "Figures",
     "Files",
+    "Filter",
     "Find",
     "FindAction",
     "Finding",
@@ -133,6 +143,7 @@ __all__ = [
     "Learning",
     "Link",
     "Listed",
+    "LoggedRecall",
     "Manifest",
     "Match",
     "Memora",
@@ -141,18 +152,20 @@ __all__ = [
     "Memory",
     "MemoryFields",
     "MemoryType",
+    "MemoryUsage",
     "Message",
     "MessageMatch",
     "MessagesAdded",
+    "MinimumCheck",
     "ModelError",
     "ModelInfo",
     "ModelLate",
     "NotFound",
     "Outcome",
     "Page",
-    "Past",
     "Paths",
     "PendingFind",
+    "PeriodFigures",
     "Persona",
     "Personas",
     "Preview",
@@ -167,6 +180,7 @@ __all__ = [
     "RelationKind",
     "RelationState",
     "Report",
+    "Request",
     "Restored",
     "Review",
     "ReviewOutcome",
@@ -176,6 +190,7 @@ __all__ = [
     "Scene",
     "Scope",
     "ScopeOptions",
+    "ScoreBand",
     "Setting",
     "SettingChange",
     "SettingsError",
@@ -184,11 +199,10 @@ __all__ = [
     "StoreDamaged",
     "StoreError",
     "Sweep",
-    "Tally",
     "Target",
     "TierChange",
     "TierReport",
-    "Unshown",
+    "UnshownMemory",
     "Upkeep",
     "Use",
     "Verdict",

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from memora_cli.analytics.report import Report, Stats
     from memora_cli.analytics.verdicts import Use
     from memora_cli.diagnosis.cases import Case
-    from memora_cli.store.usage import Past
+    from memora_cli.store.usage import LoggedRecall
 
 app = typer.Typer()
 analytics = typer.Typer()
@@ -103,6 +103,7 @@ def queries(
         ),
     ] = None,
     page: Annotated[int, Option(min=1, help="Which page, the newest being 1.", metavar="N")] = 1,
+    actions: Annotated[bool, Option("--actions", help="Those for tool calls, not for prompts.")] = False,
     as_cases: Annotated[bool, Option("--as-cases", help="Print feedback as cases for eval.")] = False,
     csv: Csv = False,
 ) -> None:
@@ -115,12 +116,14 @@ def queries(
     size = limit if limit is not None else 0 if as_cases else _PAGE
     with open_memora(ctx) as memora:
         if as_cases:
-            cases = memora.analytics.cases(days, **asked)
+            cases = memora.analytics.cases(days, **asked, actions=actions)
             step = size or len(cases)
             _print_cases(cases[(page - 1) * step : page * step])
         else:
-            found = memora.analytics.queries(days, **asked, limit=size, page=page)
-            as_page = partial(_print_page, size=size, page=page, filtered=any((days, *asked.values())))
+            found = memora.analytics.queries(days, **asked, limit=size, page=page, actions=actions)
+            as_page = partial(
+                _print_page, size=size, page=page, filtered=any((days, actions, *asked.values()))
+            )
             show(ctx, found, _queries_as_csv if csv else as_page)
 
 
@@ -139,7 +142,7 @@ def _print_uses(uses: Sequence["Use"]) -> None:
         terminal.say(_OUTCOMES[one.outcome].format(one.uri))
 
 
-def _print_page(found: Sequence["Past"], size: int, page: int, filtered: bool) -> None:
+def _print_page(found: Sequence["LoggedRecall"], size: int, page: int, filtered: bool) -> None:
     if found:
         print_queries(found)
         older = f"Older: --page {page + 1}. " if len(found) == size else ""
@@ -180,7 +183,7 @@ def _print_stats(stats: "Stats") -> None:
 
 
 def _channels_as_csv(report: "Report") -> None:
-    from memora_cli.analytics.report import Channel
+    from memora_cli.analytics.report import ChannelFigures
     from memora_cli.memory import iso
 
     rows = [
@@ -188,13 +191,13 @@ def _channels_as_csv(report: "Report") -> None:
         for figures in filter(None, (report, report.previous))
         for channel in figures.channels
     ]
-    _print_csv((*Channel._fields, "since", "until"), rows)
+    _print_csv((*ChannelFigures._fields, "since", "until"), rows)
 
 
-def _queries_as_csv(found: Sequence["Past"]) -> None:
-    from memora_cli.store.usage import Past
+def _queries_as_csv(found: Sequence["LoggedRecall"]) -> None:
+    from memora_cli.store.usage import LoggedRecall
 
-    _print_csv(Past._fields, found)
+    _print_csv(LoggedRecall._fields, found)
 
 
 def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -16,7 +16,7 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.diagnosis.evaluation import Comparison, Evaluation, Sweep
+    from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, Sweep
     from memora_cli.diagnosis.outcomes import Figures, Outcome
 
 app = typer.Typer()
@@ -106,7 +106,7 @@ def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
         terminal.paragraph((result, "green" if one.passed else "red"), indent=2)
 
 
-def _print_changes(comparison: "Comparison", *, first: bool) -> None:
+def _print_changes(comparison: "BaselineComparison", *, first: bool) -> None:
     terminal.heading("Fixed", str(len(comparison.fixed)), first=first)
     _print_outcomes(comparison.fixed)
     terminal.heading("Broken", str(len(comparison.broken)))

@@ -67,9 +67,8 @@ def _print(result: "Findings", *, in_full: bool) -> None:
         return
     terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'nothing'} to act on.")
     if lacking := {one.id for one in result.findings if one.needs == "enrich"}:
-        terminal.say(
-            ("memora enrich", "bold"), f" writes the trigger or terms missing from {count(len(lacking), 'memory')}."
-        )
+        many = count(len(lacking), "memory")
+        terminal.say(("memora enrich", "bold"), f" writes the trigger or terms missing from {many}.")
     if harmless := [one.rule for one in result.findings if one.needs == "nothing"]:
-        remark = f"Left out: {count(len(harmless), 'finding')} on how imported files are laid out; --rule lists them"
-        terminal.paragraph((f"{remark} ({', '.join(dict.fromkeys(harmless))}).", "dim"))
+        many, rules = count(len(harmless), "finding"), ", ".join(dict.fromkeys(harmless))
+        terminal.paragraph((f"Left out: {many} on how imported files are laid out (--rule {rules}).", "dim"))

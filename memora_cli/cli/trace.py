@@ -1,8 +1,7 @@
 """`memora trace`: one recall, stage by stage."""
 
-from collections.abc import Mapping, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,10 +9,8 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.recall import require_whole
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Cell, Column
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
 from memora_cli.errors import InputError
-from memora_cli.text.safe import count, one_line
 
 app = typer.Typer()
 
@@ -38,9 +35,9 @@ def trace(
     query_id: Annotated[
         str | None, Option(help="Replay a logged recall: its id, the start of it, or last.", metavar="ID")
     ] = None,
-    file: options.File = None,
-    command: options.Command = None,
-    error: options.Error = None,
+    file: options.ActionFile = None,
+    command: options.ActionCommand = None,
+    error: options.ActionError = None,
     verbose: Annotated[
         bool, Option("--verbose", "-v", help="Cut nothing short, and add the scoring model's raw figures.")
     ] = False,
@@ -73,9 +70,9 @@ def trace(
             result = memora.trace(
                 text_or_stdin(prompt or ""),
                 file=file,
-command=command,
-error=error,
-top_k=k,
+                command=command,
+                error=error,
+                top_k=k,
                 agent=agent,
                 user=user,
                 project=project,
@@ -92,5 +89,3 @@ top_k=k,
     for notice in result.notices:
         terminal.notice(notice)
     show(ctx, result, lambda result: print_trace(result, settings, stage, k, verbose=verbose))
-
-

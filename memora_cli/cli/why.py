@@ -39,9 +39,9 @@ def why(
     passage: Annotated[
         str | None, Option(help="Words of the passage that should show, in a long memory.", metavar="WORDS")
     ] = None,
-    file: options.File = None,
-    command: options.Command = None,
-    error: options.Error = None,
+    file: options.ActionFile = None,
+    command: options.ActionCommand = None,
+    error: options.ActionError = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,

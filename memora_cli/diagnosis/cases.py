@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
-from memora_cli.errors import InputError
+from memora_cli.errors import InputError, NotFound
 from memora_cli.formats.prompts import read_prompt_records
 from memora_cli.memory import Scope
 from memora_cli.recall.action import Action
+from memora_cli.recall.log import replay
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import feedback, memories, usage
@@ -138,7 +139,7 @@ def from_log(db: Database, period: LogFilter) -> list[Case]:
     judged = [
         (one.at, one.query_id, one.prompt, Scope(one.agent, one.user, one.project), one.uri, one.verdict)
         for one in feedback.listed(db, period)
-        if one.prompt and one.kind == "prompt"
+        if one.prompt
     ]
     used = [(*use, "helped") for use in usage.uses(db, period)]
     verdicts: dict[tuple[str, Scope], dict[str, str]] = {}
@@ -154,8 +155,22 @@ def from_log(db: Database, period: LogFilter) -> list[Case]:
         reject = tuple(uri for uri in by_uri if uri not in expect)
         shown = [] if expect else usage.shown_uris(db, newest[prompt, scope])
         allow = tuple(uri for uri in shown if uri not in reject)
-        cases.append(Case(prompt, expect, allow, scope, reject=reject))
-    return cases
+        case = Case(prompt, expect, allow, scope, reject=reject)
+        cases.append(_for_action(db, newest[prompt, scope], case) if period.actions else case)
+    return [case for case in cases if case]
+
+
+def _for_action(db: Database, query_id: str, case: Case) -> Case | None:
+    """Return the case with its action's parts, or None where the log no longer has any."""
+    try:
+        action = replay(db, query_id).action
+    except NotFound:
+        return None
+    if not (action and (action.files or action.command or action.error)):
+        return None
+    parts = {"file": "".join(action.files[:1]), "command": action.command, "error": action.error}
+    given: dict[str, Any] = {name: value for name, value in parts.items() if value}
+    return replace(case, prompt="" if case.prompt == str(action) else case.prompt, **given)
 
 
 def _text(record: Mapping[str, Any], field: str, where: str) -> str | None:

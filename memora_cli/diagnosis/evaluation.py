@@ -44,7 +44,7 @@ class Baseline(NamedTuple):
     passed: dict[Case, bool]
 
 
-class Comparison(NamedTuple):
+class BaselineComparison(NamedTuple):
     """What has been fixed and broken since a baseline was saved."""
 
     figures: Figures
@@ -56,7 +56,7 @@ class Comparison(NamedTuple):
     dropped: int
 
 
-class Check(NamedTuple):
+class MinimumCheck(NamedTuple):
     """Whether a figure reaches its minimum."""
 
     figure: str
@@ -76,8 +76,8 @@ class Evaluation:
     """The figures over some cases, and how each case fared."""
 
     figures: Figures
-    checks: list[Check]
-    baseline: Comparison | None
+    checks: list[MinimumCheck]
+    baseline: BaselineComparison | None
     tiers: dict[str, Figures] | None
     sweep: Sweep | None
     outcomes: list[Outcome]
@@ -101,10 +101,10 @@ def outcomes_of(runs: Sequence[Run]) -> list[Outcome]:
     return [judge(one.case, one.recall) for one in runs]
 
 
-def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> Comparison:
+def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> BaselineComparison:
     changed = [one for one in outcomes if baseline.passed.get(one.case, one.passed) != one.passed]
     cases = {one.case for one in outcomes}
-    return Comparison(
+    return BaselineComparison(
         baseline.figures,
         fixed=[one for one in changed if one.passed],
         broken=[one for one in changed if not one.passed],
@@ -161,9 +161,9 @@ def checked_minimums(minimums: Mapping[str, float], k: int) -> dict[str, float]:
     return named
 
 
-def checks(measured: Figures, minimums: Mapping[str, float]) -> list[Check]:
+def checks(measured: Figures, minimums: Mapping[str, float]) -> list[MinimumCheck]:
     return [
-        Check(name, minimum, value, value is not None and round(value, 9) >= minimum)
+        MinimumCheck(name, minimum, value, value is not None and round(value, 9) >= minimum)
         for name, minimum in minimums.items()
         for value in [measured[name]]
     ]

@@ -12,7 +12,7 @@ from memora_cli.diagnosis.named_files import Repository, missing_files, unmatche
 from memora_cli.errors import InputError
 from memora_cli.memory import Memory, MemoryType, Scope, Status, utc_now
 from memora_cli.settings.project import repository_root
-from memora_cli.store import hidden, memories, origins, usage
+from memora_cli.store import hidden, memories, usage
 from memora_cli.store.filters import Filter
 from memora_cli.store.memories import name_of
 from memora_cli.text.commands import command
@@ -113,7 +113,7 @@ def lint(
     wanted = [name for name in RULES if name in (rules or RULES) and name not in ignore]
     if not rules and "one-language" in wanted and not _is_bilingual(subject):
         wanted.remove("one-language")
-    imported = origins.from_rule_files(db)
+    imported = usage.from_rule_files(db)
     findings = []
     for name in wanted:
         for memory, problem, (verb, *flags) in RULES[name].find(subject):
@@ -236,21 +236,15 @@ def _missing_file(subject: Subject) -> Iterator[Flaw]:
 
 
 RULES = {
-    "several-topics": Rule(
-        _several_topics, "Keep one topic here, and add each other as its own memory."
-    ),
+    "several-topics": Rule(_several_topics, "Keep one topic here, and add each other as its own memory."),
     "dated-path": Rule(_dated_path, "Name the concept, and put the date in --event-at."),
     "vague-path": Rule(_vague_path, "Name the one concept that the memory is about."),
     "no-trigger": Rule(_no_trigger, "Name the one future situation that calls for the memory."),
-    "either-or-trigger": Rule(
-        _either_or_trigger, "Keep one situation. If both matter, split the memory."
-    ),
+    "either-or-trigger": Rule(_either_or_trigger, "Keep one situation. If both matter, split the memory."),
     "no-terms": Rule(_no_terms, "Add the words that people type for it."),
     "one-language": Rule(_one_language, "Add the words that people type in the other language."),
     "inflated-priority": Rule(_inflated_priority, "Keep 0 for identity and 1 for hard constraints."),
-    "near-duplicate": Rule(
-        _near_duplicates, "Move what only the older says to the newer; archive it."
-    ),
+    "near-duplicate": Rule(_near_duplicates, "Move what only the older says to the newer; archive it."),
     "never-used": Rule(_never_used, "Narrow its trigger and terms, or archive it."),
     "stale-progress": Rule(_stale_progress, "Archive it if the task is over, or else update it."),
     "missing-file": Rule(_missing_file, "Name the file as it is called today, or archive the memory."),

@@ -134,7 +134,9 @@ def _same_words(checked: set[str], active: Sequence[Memory]) -> Iterator[tuple[M
         )
 
 
-def _close_in_meaning(workspace: Workspace, checked: set[str], active: Sequence[Memory]) -> Iterator[tuple[Memory, Memory, float]]:
+def _close_in_meaning(
+    workspace: Workspace, checked: set[str], active: Sequence[Memory]
+) -> Iterator[tuple[Memory, Memory, float]]:
     import numpy as np
 
     gists = vectors.gists(workspace.db, (memory.id for memory in active))

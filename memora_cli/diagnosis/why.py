@@ -9,7 +9,7 @@ from memora_cli.memory import Memory, Status
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate
-from memora_cli.store import feedback, hidden, usage
+from memora_cli.store import hidden, usage
 from memora_cli.store.memories import name_of
 from memora_cli.text import passages
 from memora_cli.text.commands import command
@@ -68,7 +68,7 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
     if offered and recall.llm_calls:
         workspace.notify("Proposals are re-scored without the LLM's steps, which may move their scores.")
     ahead = [one.uri for one in recall.shown if not candidate or one.rank < candidate.rank]
-    because = candidate and reasons.because(candidate)
+    because = reasons.because(candidate) if candidate else None
     if because and verdict == "threshold" and (raised := reasons.raised_bar(recall)):
         because += f" {raised}"
     return Explanation(

@@ -180,7 +180,9 @@ def listed(
     memory_ids: Sequence[str] = (),
 ) -> list[Verdict]:
     """Return the verdicts of a period, newest first: all, or those on one recall or on some memories."""
-    condition, parameters = period.sql()
+    condition, parameters = period._replace(actions=None).sql()
+    if period.actions is not None:
+        condition += f" AND r.kind = '{'action' if period.actions else 'prompt'}'"
     if query_id is not None:
         condition += " AND r.query_id BETWEEN :query AND :query || '~'"
     if memory_ids:

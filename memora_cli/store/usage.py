@@ -16,12 +16,15 @@ class LogFilter(NamedTuple):
     channel: str | None = None
     agent: str | None = None
     project: str | None = None
+    actions: bool | None = None
+    """Only recalls for actions, or only those for prompts. Of the tables, just `recalls` tells them apart."""
 
     def sql(self) -> tuple[str, dict[str, Any]]:
         """Return a condition on `recalls`, `changes` or `feedback` as `r`, and its named parameters."""
         tests = {"since": "r.at >", "until": "r.at <="}
         given = {name: value for name, value in self._asdict().items() if value is not None}
-        conditions = [f"{tests.get(name, f'r.{name} =')} :{name}" for name in given]
+        kind = [f"r.action IS {'NOT ' * given.pop('actions')}NULL"] if "actions" in given else []
+        conditions = kind + [f"{tests.get(name, f'r.{name} =')} :{name}" for name in given]
         values = {name: iso(value) if name in tests else value for name, value in given.items()}
         return " AND ".join(conditions) or "TRUE", values
 
@@ -45,14 +48,16 @@ class Scores(NamedTuple):
     unused_p75: float | None = None
 
 
-class Day(NamedTuple):
+class DailyCounts(NamedTuple):
+    """The recalls of one local day."""
+
     date: str
     queries: int
     shown: int
     used: int
 
 
-class Tally(NamedTuple):
+class MemoryUsage(NamedTuple):
     """How often one memory was shown and used."""
 
     id: str
@@ -61,7 +66,18 @@ class Tally(NamedTuple):
     used: int
 
 
-class Past(NamedTuple):
+class ActionCounts(NamedTuple):
+    """The recalls for one kind of action on one channel. A session's silent actions aren't logged."""
+
+    channel: str
+    kind: str
+    queries: int
+    shown: int
+    used: int
+    latency_p50_ms: float
+
+
+class LoggedRecall(NamedTuple):
     """One logged recall, in brief."""
 
     query_id: str
@@ -81,6 +97,8 @@ class Past(NamedTuple):
 
 _SHOWN = "recalls AS r CROSS JOIN shown AS s ON s.recall = r.key"
 _USED = "(SELECT count(*) FROM shown WHERE recall = r.key AND used_at IS NOT NULL)"
+_RECALLABLE = """m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
+    AND ifnull(m.agent = :asker, TRUE) AND ifnull(m.project = :place, TRUE)"""
 _IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
 
 
@@ -97,10 +115,26 @@ def queries(db: Database, period: LogFilter) -> list[tuple[str, str, int]]:
     return _rows(db, "SELECT channel, preset, count(*) FROM recalls AS r WHERE {} GROUP BY 1, 2", period)
 
 
+def actions(db: Database, period: LogFilter) -> list[ActionCounts]:
+    """Count the recalls for actions by channel and kind, the most frequent first."""
+    sql = f"""SELECT channel, action, count(*), sum(r.shown), sum({_USED}),
+        round(percentile(elapsed_ms, 50), 1)
+        FROM recalls AS r WHERE {{}} GROUP BY 1, 2 ORDER BY 3 DESC, 1, 2"""
+    return [ActionCounts(*row) for row in _rows(db, sql, period._replace(actions=True))]
+
+
+def verdicts(db: Database, period: LogFilter) -> dict[str, int]:
+    """Count the verdicts given in a period, on prompts and actions alike, by name."""
+    sql = "SELECT verdict, count(*) FROM feedback AS r WHERE {} GROUP BY 1"
+    return dict(_rows(db, sql, period._replace(actions=None)))
+
+
 def changes(db: Database, period: LogFilter) -> dict[tuple[str, str], int]:
     """Count changes to memories by channel and kind: created, updated or deleted."""
     sql = "SELECT channel, kind, count(*) FROM changes AS r WHERE {} GROUP BY 1, 2"
-    return {(channel, kind): number for channel, kind, number in _rows(db, sql, period)}
+    return {
+        (channel, kind): number for channel, kind, number in _rows(db, sql, period._replace(actions=None))
+    }
 
 
 def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
@@ -119,11 +153,11 @@ def measured(db: Database) -> list[str]:
     return [channel for (channel,) in db.rows(sql)]
 
 
-def days(db: Database, period: LogFilter) -> list[Day]:
+def days(db: Database, period: LogFilter) -> list[DailyCounts]:
     """Return the counts for each local day that had a recall."""
     sql = f"""SELECT date(r.at, 'localtime'), count(*), sum(r.shown), sum({_USED})
         FROM recalls AS r WHERE {{}} GROUP BY 1 ORDER BY 1"""
-    return [Day(*row) for row in _rows(db, sql, period)]
+    return [DailyCounts(*row) for row in _rows(db, sql, period)]
 
 
 def spread(
@@ -136,18 +170,19 @@ def spread(
     return {band: (used, ignored) for band, used, ignored in rows}
 
 
-def tallies(db: Database, period: LogFilter, channels: Iterable[str]) -> list[Tally]:
+def tallies(db: Database, period: LogFilter, channels: Iterable[str]) -> list[MemoryUsage]:
     """Count how often each memory that still exists was shown and used."""
     sql = f"""SELECT m.id, m.uri, t.shown, t.used FROM (
             SELECT s.memory_id, count(*) AS shown, count(s.used_at) AS used
             FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1
         ) AS t CROSS JOIN memories AS m ON m.id = t.memory_id"""
-    return [Tally(*row) for row in _rows(db, sql, period, channels=json_list(channels))]
+    return [MemoryUsage(*row) for row in _rows(db, sql, period, channels=json_list(channels))]
 
 
 def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int]:
-    """Count the showings since its last change of each memory that has had no use in that time."""
-    sql = f"""SELECT m.id, count(*) FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
+    """Count the prompts that each memory showed for since its last change, if it has had no use since."""
+    sql = f"""SELECT m.id, sum(r.action IS NULL)
+        FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
         WHERE {_IN_CHANNELS} AND (r.at > m.updated_at OR m.updated_at = m.created_at)
         GROUP BY m.key HAVING count(s.used_at) = 0"""
     return dict(db.rows(sql, {"channels": json_list(channels)}))
@@ -155,12 +190,24 @@ def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int
 
 def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[str, str]]:
     """Return the id and URI of each memory that could have shown and didn't, the most important first."""
-    sql = f"""SELECT m.id, m.uri FROM memories AS m
-        WHERE m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
-        AND ifnull(m.agent = :asker, TRUE) AND ifnull(m.project = :place, TRUE)
+    sql = f"""SELECT m.id, m.uri FROM memories AS m WHERE {_RECALLABLE}
         AND m.id NOT IN (SELECT s.memory_id FROM {_SHOWN} WHERE {{}})
         ORDER BY m.priority, m.created_at, m.key"""
-    return _rows(db, sql, period, now=iso(now), asker=period.agent, place=period.project)
+    either = period._replace(actions=None)
+    return _rows(db, sql, either, now=iso(now), asker=period.agent, place=period.project)
+
+
+def without_examples(db: Database, period: LogFilter, now: datetime) -> int:
+    """Count the memories that could show and have no example of a prompt that calls for them."""
+    sql = f"SELECT count(*) FROM memories AS m WHERE {_RECALLABLE} AND m.examples = '[]'"
+    return int(db.value(sql, {"now": iso(now), "asker": period.agent, "place": period.project}))
+
+
+def from_rule_files(db: Database) -> set[str]:
+    """Return the ids of the memories that were cut from a Markdown file."""
+    sql = """SELECT id FROM memories
+        WHERE key IN (SELECT memory FROM bases WHERE kind = 'rule' UNION SELECT memory FROM origins)"""
+    return {memory_id for (memory_id,) in db.rows(sql)}
 
 
 def earliest(db: Database, period: LogFilter) -> str | None:
@@ -182,12 +229,12 @@ def last_with_prompt(db: Database, prompt: str, scope: Scope) -> str | None:
     return query_id
 
 
-def past(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[Past]:
+def past(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[LoggedRecall]:
     """Return logged recalls, newest first. A limit of 0 means all."""
-    columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in Past._fields)
+    columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in LoggedRecall._fields)
     sql = f"""SELECT {columns} FROM recalls AS r WHERE {{}}
         ORDER BY r.at DESC, r.key DESC LIMIT :limit OFFSET :offset"""
-    return [Past(*row) for row in _rows(db, sql, period, limit=limit or -1, offset=offset)]
+    return [LoggedRecall(*row) for row in _rows(db, sql, period, limit=limit or -1, offset=offset)]
 
 
 def uses(db: Database, period: LogFilter) -> list[tuple[str, str, str, Scope, str]]:

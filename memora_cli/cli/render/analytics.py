@@ -9,8 +9,8 @@ from memora_cli.cli.render.terminal import MISSING, Cell, Column, bar, figure, s
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.analytics.report import Channel, Figures, Report
-    from memora_cli.store.usage import Past, Tally
+    from memora_cli.analytics.report import ChannelFigures, PeriodFigures, Report
+    from memora_cli.store.usage import LoggedRecall, MemoryUsage
 
 _HOW_TO_FILL = (
     "Every `memora recall` is logged, and so is each prompt of an agent after `memora agent connect`. "
@@ -32,7 +32,7 @@ _BAR_CELLS = 24
 
 
 def print_report(report: "Report", *, filtered: bool) -> None:
-    if not report.queries and not (report.previous and report.previous.queries):
+    if not any(one.queries or one.actions for one in (report, report.previous) if one):
         print_nothing_logged(f" from {_span(report)}", filtered=filtered)
         return
     _totals(report)
@@ -43,18 +43,20 @@ def print_report(report: "Report", *, filtered: bool) -> None:
         _memories(report)
         terminal.heading("Recent queries", "more: memora analytics queries")
         print_queries(report.recent)
+    _actions(report)
+    if report.queries or report.actions:
         _advice(report)
 
 
 def print_nothing_logged(when: str = "", *, filtered: bool) -> None:
     terminal.paragraph(
-        f"No recall{when} passes these filters. `memora analytics queries` lists every recall."
+        f"No recall{when} passes these filters. `memora analytics queries` lists every prompt."
         if filtered
         else f"No recall was logged{when}. {_HOW_TO_FILL}"
     )
 
 
-def print_queries(queries: Sequence["Past"]) -> None:
+def print_queries(queries: Sequence["LoggedRecall"]) -> None:
     numbers = [Column(name, right=True) for name in ("ms", "Shown", "Used")]
     terminal.table(
         ["Query", "When", "Channel", *numbers, Column("Prompt", share=1)],
@@ -74,19 +76,19 @@ def print_queries(queries: Sequence["Past"]) -> None:
     )
 
 
-def print_tallies(tallies: Sequence["Tally"]) -> None:
+def print_tallies(tallies: Sequence["MemoryUsage"]) -> None:
     terminal.table(
         [Column("Shown", right=True), Column("Used", right=True), Column("Memory", share=1)],
         [(figure(one.shown), figure(one.used), one.uri) for one in tallies],
     )
 
 
-def _span(figures: "Figures") -> str:
+def _span(figures: "PeriodFigures") -> str:
     return " to ".join(f"{end.astimezone():%Y-%m-%d}" for end in (figures.since, figures.until) if end)
 
 
 def _totals(report: "Report") -> None:
-    terminal.heading("Recall", _span(report), first=True)
+    terminal.heading("Recall for prompts", _span(report), first=True)
     periods = [report, report.previous] if report.previous else [report]
     columns = [_column(figures) for figures in periods]
     if not report.previous:
@@ -98,7 +100,7 @@ def _totals(report: "Report") -> None:
     )
 
 
-def _column(figures: "Figures") -> dict[str, str]:
+def _column(figures: "PeriodFigures") -> dict[str, str]:
     shown, used = figure(figures.shown), figure(figures.used)
     latency = (
         f"p50 {figure(figures.latency_p50_ms, '.0f')} ms, p95 {figure(figures.latency_p95_ms, '.0f')} ms"
@@ -113,6 +115,7 @@ def _column(figures: "Figures") -> dict[str, str]:
         "Degraded": figure(figures.degraded),
         "Presets": ", ".join(f"{name} {number:,}" for name, number in figures.presets.items()) or MISSING,
         "LLM calls": figure(figures.llm_calls),
+        "Feedback": ", ".join(f"{number:,} {name}" for name, number in figures.feedback.items()),
     }
 
 
@@ -126,13 +129,15 @@ def _channels(report: "Report") -> None:
     rows += [
         [(cell, "dim") for cell in (f"{name} before", *_channel_cells(one))] for name, one in before.items()
     ]
+    if not rows:
+        return
     terminal.heading("Channels")
     terminal.table(
         [Column("Channel", share=1), *(Column(name, right=True) for name in _CHANNEL_COLUMNS)], rows, gap=1
     )
 
 
-def _channel_cells(channel: "Channel") -> list[str]:
+def _channel_cells(channel: "ChannelFigures") -> list[str]:
     counts = channel.shown, channel.used, channel.created, channel.updated, channel.deleted
     verdict = figure(channel.separation, "+.2f")
     if channel.status != "measured" and channel.queries:
@@ -184,6 +189,19 @@ def _memories(report: "Report") -> None:
         terminal.heading("Never shown", f"{count(report.never_shown_total, 'memory')}, most important first")
         for memory in report.never_shown:
             terminal.say(memory.uri)
+
+
+def _actions(report: "Report") -> None:
+    before = report.previous.actions if report.previous else []
+    rows: list[list[Cell]] = [
+        [(cell, style) for cell in (f"{channel}{suffix}", kind, *map(figure, counts), f"{latency:.0f}")]
+        for actions, suffix, style in ((report.actions, "", ""), (before, " before", "dim"))
+        for channel, kind, *counts, latency in actions
+    ]
+    if rows:
+        terminal.heading("Recall for actions", "more: memora analytics queries --actions")
+        numbers = [Column(name, right=True) for name in ("Logged", "Shown", "Used", "p50 ms")]
+        terminal.table([Column("Channel", share=1), "Action", *numbers], rows)
 
 
 def _advice(report: "Report") -> None:

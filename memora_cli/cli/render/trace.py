@@ -10,7 +10,6 @@ from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Cell, Part
 from memora_cli.diagnosis import reasons
 from memora_cli.recall.result import STAGES, Candidate, Hit, Recall
-from memora_cli.recall.scoring.features import FEATURES
 from memora_cli.settings.schema import Settings
 from memora_cli.text.safe import count, one_line, printable
 
@@ -38,7 +37,9 @@ class Extent(NamedTuple):
     """Of each other stage."""
 
 
-def print_trace(recall: Recall, settings: Settings, stage: str | None, k: int | None, *, verbose: bool) -> None:
+def print_trace(
+    recall: Recall, settings: Settings, stage: str | None, k: int | None, *, verbose: bool
+) -> None:
     """Print one stage in full, or else the fullest page that keeps to its length."""
     page = _Page(recall, settings, verbose)
     if stage:
@@ -88,7 +89,9 @@ class _Page:
             lines += self._wrapped((f"Next: {miss.uri} at {miss.score:.2f} ({miss.detail}).", "dim"))
         elif miss:
             lines += self._explanation(miss)
-        remarks = [reasons.out_of_order(recall, self._settings) if recall.shown else reasons.raised_bar(recall)]
+        remarks = [
+            reasons.out_of_order(recall, self._settings) if recall.shown else reasons.raised_bar(recall)
+        ]
         judged = filter(reasons.is_held_down_by_feedback, recall.candidates)
         if stopped := [one.uri for one in judged if one.status == "withheld" and one.id != explained_miss]:
             remarks.append(f"Held down by feedback: {', '.join(stopped[:3])}.")
@@ -151,8 +154,8 @@ class _Page:
 
     def _found(self, stage: str) -> list[Row]:
         if stage in STAGES:
-            found = [(one, one.hits[stage]) for one in self._recall.candidates if stage in one.hits]
-            return sorted(found, key=lambda pair: -pair[1].score)
+            found = [one for one in self._recall.candidates if stage in one.hits]
+            return [(one, one.hits[stage]) for one in sorted(found, key=lambda one: -one.hits[stage].score)]
         ranked = self._recall.shown if stage == "shown" else self._recall.candidates
         return [(one, one.lead and one.lead._replace(cues=one.cues)) for one in ranked]
 
@@ -173,7 +176,10 @@ class _Page:
         above = [Text(uri)] if self._verbose and cell_len(uri) > widths[0] else []
         entry = "" if above else _end(uri, widths[0])
         cells = [(cell, "") for cell in (entry, *middle)]
-        return [*above, self._row([*cells, (status, _STYLES[status]), (_start(cues, widths[-1]), "")], widths)]
+        return [
+            *above,
+            self._row([*cells, (status, _STYLES[status]), (_start(cues, widths[-1]), "")], widths),
+        ]
 
     def _row(self, cells: Sequence[tuple[str, str]], widths: Sequence[int]) -> Text:
         line = Text(" ").join(
