@@ -55,7 +55,8 @@ def _missing_cues(db: Database, period: LogFilter) -> Iterator[Advice]:
     if lacking := usage.without_examples(db, period, utc_now()):
         text = (
             f"Examples of the prompts that call for a memory help recall most, and "
-            f"{count(lacking, 'memory')} {'has' if lacking == 1 else 'have'} none. Have a model write them, once."
+            f"{count(lacking, 'memory')} {'has' if lacking == 1 else 'have'} none. "
+            "Have a model write them, once."
         )
         flags = ("--project", period.project) if period.project else ()
         yield Advice("no_cues", text, command("enrich", *flags))

@@ -9,6 +9,7 @@ from pathlib import Path
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matching_paths
 from memora_cli.text.passages import split
+from memora_cli.write import layout
 
 _URL = re.compile(r"[a-z][\w+.-]*://[^\s)>`]*", re.IGNORECASE)
 _LINK = re.compile(r"\[[^\[\]\n]*\]\(([^()\s]*)\)")
@@ -37,9 +38,8 @@ class Repository:
 
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
         self._root, self._environ = root, environ
-        listed = self._git("ls-files", "-z", "--cached", "--others", "--exclude-standard")
         deleted = self._git("ls-files", "-z", "--deleted")
-        self.files = sorted(set(listed) - set(deleted))
+        self.files = sorted(set(layout.of(root).files) - set(deleted))
         self._present = _endings(self.files)
         history = ("log", "-z", "--no-renames", "--diff-filter=D", "--name-only", "--format=")
         self._former = _endings([*deleted, *self._git(*history, f"--max-count={_COMMITS_READ}")])
@@ -59,7 +59,7 @@ class Repository:
         """Return the names that git prints, or none where it isn't installed."""
         try:
             done = subprocess.run(
-                ["git", *arguments],
+                ["git", "-c", "core.fsmonitor=false", *arguments],
                 cwd=self._root,
                 env=self._environ,
                 input="\0".join(stdin).encode(),

@@ -20,6 +20,7 @@ from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 
 _EXAMPLE_CHARS = 300
+_TRIGGER_CHARS = 120
 _JUST_BELOW = 0.1
 """A threshold lowered by more than this for one memory would let noise in for all."""
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
@@ -104,12 +105,12 @@ def _other_scope(workspace: Workspace, question: Question) -> Trials:
 
 
 def _edits(workspace: Workspace, question: Question) -> Trials:
-    for changes in _changes(question):
+    for changes in _changes(question, _may_be_shared(workspace, question.memory)):
         edited = replace(question.memory, **changes, updated_at=utc_now())
         yield _edit(workspace, question, changes), trials.recall_edited(workspace, question.request, edited)
 
 
-def _changes(question: Question) -> Iterator[dict[str, Any]]:
+def _changes(question: Question, may_be_shared: bool) -> Iterator[dict[str, Any]]:
     """Yield edits, the smallest first. What someone wrote is only ever added to."""
     request, memory, recall, passage = question
     needed: dict[str, Any] = {}
@@ -125,7 +126,10 @@ def _changes(question: Question) -> Iterator[dict[str, Any]]:
     asked = action.error if action and action.error and not request.prompt else recall.prompt
     example = Example(_shortened(asked), passage)
     if example.text and example not in memory.examples:
-        yield needed | {"examples": (*memory.examples, example)}
+        taught = needed | {"examples": (*memory.examples, example)}
+        yield taught
+        if request.prompt and not (memory.trigger or passage or may_be_shared):
+            yield taught | {"trigger": one_line(example.text, _TRIGGER_CHARS)}
 
 
 def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
@@ -160,6 +164,9 @@ def _edit(workspace: Workspace, question: Question, changes: dict[str, Any]) -> 
     if "examples" in changes:
         steps.append(f"add the {'prompt' if question.request.prompt else 'action'} as an example")
         flags += ["--add-example", changes["examples"][-1].text]
+    if "trigger" in changes:
+        steps.append("make it the trigger")
+        flags += ["--trigger", changes["trigger"]]
     if flags:
         commands.append(command("update", name, *flags))
     if "examples" in changes and (question.passage or _may_be_shared(workspace, question.memory)):
