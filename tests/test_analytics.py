@@ -163,7 +163,7 @@ def test_a_channel_that_never_reported_a_use_gets_wiring_advice_only(cli, log):
     report = cli.json("analytics")
     assert channel(report, "codex")["status"] == "unmeasured"
     assert report["noisiest"] == report["histogram"] == []
-    codex, script, never_shown = report["advice"]
+    _, codex, script, never_shown = report["advice"]
     assert (codex["command"], never_shown["symptom"]) == ("memora agent connect codex", "never_shown")
     assert "Counted" in follow(cli, script["command"]).out
 

@@ -27,11 +27,14 @@ def because(candidate: Candidate) -> str:
     totals = {stage: sum(for_it[name] for name in names) for stage, names in by_stage.items()}
     telling = [stage for stage in totals if totals[stage] >= _TELLING * sum(totals.values())]
     named = [by_stage[stage][0] for stage in sorted(telling, key=lambda stage: -totals[stage])[:_CLAUSES]]
+    named = by_stage.get("exact", [])[:1] + named
     named += [names[0] for names in by_stage.values() if names[0].startswith(_ALWAYS_NAMED)]
     clauses = [_clause(name, candidate) for name in dict.fromkeys(named)]
     sentence = _listed(clauses) or "nothing in it matches"
     if against := _against(candidate):
         sentence += f", but {_listed(against)}"
+    elif clauses and candidate.reason == "threshold":
+        sentence = f"there are only weak signs that {sentence}"
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
@@ -41,7 +44,7 @@ def parts(candidate: Candidate) -> list[tuple[str, float, str]]:
     found = []
     for part, amount in sorted(candidate.parts.items(), key=lambda pair: -pair[1]):
         names = [name for name in by_stage.get(part, ()) if candidate.evidence[name] * amount > 0]
-        reason = _listed([_clause(name, candidate) for name in names[:_CLAUSES]]) or _BONUSES.get(part, "")
+        reason = _clause(names[0], candidate) if names else _BONUSES.get(part, "")
         if abs(amount) >= 0.005:
             found.append((part, amount, reason))
     return found

@@ -17,7 +17,8 @@ _MOST_LINES = 50
 _HEADER = ("Entry", "View", "Pre", "Final", "Rank", "Displayed", "Status", "Cues")
 _RIGHT = ("Pre", "Final", "Rank")
 _STYLES = {"shown": "green", "used": "bold green", "withheld": "dim"}
-_ROWS = 5
+_MERGED_ROWS = 5
+_STAGE_ROWS = 3
 _CUES = 3
 _CUES_ROOM = 6
 """What the cues keep where the entries would take all the room."""
@@ -54,8 +55,8 @@ def print_trace(
 
 def _extents(recall: Recall, k: int | None) -> Iterator[Extent]:
     """Yield ever shorter pages. The stages give way first, then the merge, and the answer last."""
-    shown, merged = len(recall.shown), k or max(_ROWS, len(recall.shown) + 1)
-    for rows in range(k or _ROWS, 0, -1):
+    shown, merged = len(recall.shown), k or max(_MERGED_ROWS, len(recall.shown) + 1)
+    for rows in range(k or _STAGE_ROWS, 0, -1):
         yield Extent(None, merged, rows)
     for fewer in range(merged - 1, 0, -1):
         yield Extent(None if fewer >= 3 else 6, fewer, 1)
@@ -168,7 +169,7 @@ class _Page:
         """Return each column's width. The entries and the cues share what the others leave."""
         entry, *fixed, _ = (max(map(cell_len, column)) for column in zip(_HEADER, *rows, strict=True))
         room = self._width - sum(fixed) - (len(_HEADER) - 1)
-        entry = max(len("Entry"), min(entry, room - max(_CUES_ROOM, room // 4 if entry > room else 0)))
+        entry = max(len("Entry"), min(entry, room - max(_CUES_ROOM, room // 3 if entry > room else 0)))
         return [entry, *fixed, max(len("Cues"), room - entry)]
 
     def _entry(self, candidate: Candidate, hit: Hit | None, stage: str, widths: Sequence[int]) -> list[Text]:
