@@ -135,12 +135,6 @@ def _undecodable(name: str, encoding: str) -> InputError:
     )
 
 
-def decoded(file: IO[bytes], name: str, encoding: str | None, notify: Notify) -> IO[str]:
-    """Return the whole text of a file as a stream."""
-    with open_text(file, name, notify, encoding) as text:
-        return io.StringIO(text.read())
-
-
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:
     """Return a file's bytes. Raises `InputError` if it cannot be read or is over the limit."""
     try:

@@ -62,6 +62,7 @@ class TestFrontMatter:
             ("permalink: a\n---\n\n---\nname: cache", {"title": "cache"}),
             ("标签：甲，乙", {"tags": ("甲", "乙")}),
             ('{"title": "JSON"}', {"title": "JSON"}),
+            ("memory: project", {}),
             ("", {}),
         ],
     )
@@ -149,8 +150,10 @@ class TestDecisions:
     def test_the_status_may_stand_in_front_matter(self, status, expected):
         assert read(f"---\nstatus: {status}\n---\n# Queue{self.BODY}")[0][0].get("status") == expected
 
-    def test_rules_with_the_headings_of_a_record_stay_rules(self):
-        found, _ = read("# Rules\n## Status\nThe old importer is deprecated.\n## Decision\nAsk first.\n")
+    @pytest.mark.parametrize("title", ["Rules", "Team notes"])
+    @pytest.mark.parametrize("status", ["The old importer is deprecated.", "Deprecated calls go in May."])
+    def test_rules_with_the_headings_of_a_record_stay_rules(self, title, status):
+        found, _ = read(f"# {title}\n## Status\n{status}\n## Decision\nAsk first.\n", "notes/like-adr")
         assert [one.keys() & {"type", "status"} for one in found] == [set(), set()]
 
     def test_each_entry_of_a_log_has_its_own_status(self):

@@ -13,16 +13,21 @@ _DECISION = r"(?:the )?decision(?: outcome)?|决策(?:结果)?|决定|決策(?:�
 _AROUND_DECISION = r"context.*|consequences|背景|上下文|后果|後果"
 _STATUS = r"status|状态|狀態"
 _RECORD_NAME = r"(?i)(?:^|[/_-])(?:adrs?|decisions?|决策)(?:[/_-]|$)"
+_NUMBERED = r"(?i)(?:adr\W?)?\d"
 _RULES_TITLE = r"(?i)\b(?:rules|guidelines|conventions|instructions|claude|agents|gemini)\b|规则|规范"
 
+_STANDS_ALONE = r"\b(?! +(?!(?:by|on|in|at|as|of|for|with|since|after|due|because|see|and|but|adr)\b)[a-z])"
+"""`Deprecated in May` is a status, and `Deprecated calls go in May` is not."""
 _REPLACED = r"(?:super[sc]ed+ed|super[sc]eeded|replaced|obsoleted) by|已?[被由].{0,80}?(?:取代|替代|代替)"
 _RETIRED = (
-    r"(?:super[sc]ee?ded|deprecated|rejected|obsoleted?|withdrawn|abandoned|declined|retired|reverted)\b"
-    r"|已?被?(?:弃用|棄用|废弃|廢棄|废止|廢止|作废|拒绝|拒絕|否决|否決|驳回|过时|撤回)|已(?:取代|替代)"
+    r"(?:super[sc]ee?ded|deprecated|rejected|obsoleted?|withdrawn|abandoned|declined|retired|reverted)"
+    + _STANDS_ALONE
+    + r"|已?被?(?:弃用|棄用|废弃|廢棄|废止|廢止|作废|拒绝|拒絕|否决|否決|驳回|过时|撤回)|已(?:取代|替代)"
 )
 _IN_FORCE = (
-    r"(?:accepted|proposed|approved|adopted|decided|draft|pending|active|done|implemented|in review)\b"
-    r"|已?(?:通过|通過|提议|提議|完成|接受|采纳|採納|批准|草[稿案]|生效)"
+    r"(?:accepted|proposed|approved|adopted|decided|draft|pending|active|done|implemented|in review)"
+    + _STANDS_ALONE
+    + r"|已?(?:通过|通過|提议|提議|完成|接受|采纳|採納|批准|草[稿案]|生效)"
 )
 _SUBJECT = r"[\W\d_年月日]*(?:(?:this (?:\w+ )?)?(?:is|was|has been) )?(?:now |later |but )?"
 _IN_PART = r"\b(?:in part|partly|partially)\b|部分"
@@ -34,17 +39,18 @@ def is_record(found: Sequence[MarkdownSection], name: str, stated: object) -> bo
     headings = [_heading(section) for section in found]
     decisions = sum(bool(re.fullmatch(_DECISION, heading)) for heading in headings)
     title = next((section.path[0] for section in found if section.path), "")
-    is_numbered = bool(re.search(r"\d", name.rpartition("/")[2]))
-    is_filed = bool(re.search(_RECORD_NAME, name) or re.match(r"(?i)adr\b", title))
-    if any(_state(line) is not None for line in [str(stated), *_status_lines(found)]):
-        return decisions == 1 or (not decisions and is_filed and is_numbered)
-    if decisions != 1 or (re.search(_RULES_TITLE, f"{name} {title}") and not (is_numbered or is_filed)):
-        return False
-    return any(
-        re.fullmatch(_AROUND_DECISION, heading)
-        or ((is_numbered or is_filed) and re.fullmatch(_STATUS, heading))
-        for heading in headings
-    )
+    folder, _, file = name.rpartition("/")
+    is_numbered = bool(re.match(_NUMBERED, file) or re.match(_NUMBERED, title))
+    is_filed = bool(re.search(_RECORD_NAME, folder))
+    has_state = any(_state(line) is not None for line in [str(stated), *_status_lines(found)])
+    has_context = any(re.fullmatch(_AROUND_DECISION, heading) for heading in headings)
+    if decisions != 1:
+        return not decisions and has_state and is_filed and is_numbered
+    if is_numbered or is_filed:
+        return has_state or has_context or any(re.fullmatch(_STATUS, heading) for heading in headings)
+    if re.search(_RULES_TITLE, f"{file} {title}"):
+        return has_state and has_context
+    return has_state or has_context
 
 
 def is_retired(found: Sequence[MarkdownSection]) -> bool:

@@ -29,7 +29,9 @@ _GLOB_KEYS = ("paths", "globs", "glob", "applyto", "filematchpattern")
 _ALWAYS = {("alwaysapply", "true"), ("alwaysapply", "yes"), ("trigger", "always_on"), ("inclusion", "always")}
 _WINDSURF_TRIGGERS = ("always_on", "glob", "manual", "model_decision")
 _IMPORT = r"(?<![^\s(（：，*])@((?:\\ |[^\s`'\"()（）<>*,;，。；])+)"
-_IMPORT_LINE = re.compile(r"(?im)^(?:[-*] )?@(?:\S|\\ )*(?:\.(?:mdc?|markdown|txt)|readme)[ \t]*$\n?")
+_IMPORT_LINE = re.compile(
+    r"(?im)(?<![:：]\n)^(?:[-*] )?@(?:\S|\\ )*(?:\.(?:mdc?|markdown|txt)|readme)[ \t]*$\n?"
+)
 
 
 def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
@@ -38,7 +40,7 @@ def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
     typed = {key.lower(): value for key, value in keys.items() if value not in _UNSET}
     keys = by_field(typed)
     given = _fields(keys, dict(zip(keys, typed, strict=False)), left_out)
-    if isinstance(keys.get("content"), str):
+    if isinstance(keys.get("content"), str) and _has_words(keys["content"]):
         body = f"{body}\n\n{keys['content']}" if body.strip() else keys["content"]
     elif not body.strip():
         body = str(keys.get("description") or prose or given.get("title", ""))
@@ -165,6 +167,11 @@ def _by_topic(
                 yield Record(section.line, {**given, **own, "uri": address, "content": content})
 
 
+def _has_words(text: str) -> bool:
+    """Tell whether a text has more than one word, taking two Chinese characters for one."""
+    return len(re.findall(r"[\u3040-\u9fff]{1,2}|[^\W\d_]+", text[:100])) > 1
+
+
 def _title(above: str, headings: Sequence[str]) -> str:
     is_repeated = headings and slug(above, _HEADING_CHARS) == slug(headings[0], _HEADING_CHARS)
     return " > ".join(dict.fromkeys(filter(None, ["" if is_repeated else above, *headings])))
@@ -175,8 +182,7 @@ def _heading_as_rule(heading: str, left_out: Notify, *, is_label: bool) -> list[
 
     One word is a label, as in `Notes`, and so is a heading that has text elsewhere in the file.
     """
-    words = re.findall(r"[\u3040-\u9fff]{1,2}|[^\W\d_]+", heading[:_SENTENCE_BYTES])
-    if len(heading.encode()) > _SENTENCE_BYTES or (len(words) > 1 and not is_label):
+    if len(heading.encode()) > _SENTENCE_BYTES or (_has_words(heading) and not is_label):
         return [heading]
     if not is_label:
         left_out(f"the heading {quoted(heading)}, which has nothing under it.")

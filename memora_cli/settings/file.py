@@ -33,9 +33,6 @@ def write_values(path: Path, values: Mapping[str, Value | None]) -> None:
         raise SettingsError(f"cannot write {path}: {error.strerror}. It is unchanged.") from None
 
 
-replace_text = write_text
-
-
 def _spellings(text: str, key: str, value: Value | None) -> Iterator[str]:
     document = tomlkit.parse(text)
     with suppress(TOMLKitError):
