@@ -54,7 +54,13 @@ class Workspace:
 
     @cached_property
     def models(self) -> Models:
-        return Models(self.settings, self.paths.cache, waits=self.waits_for_models, progress=self.progress)
+        return Models(
+            self.settings,
+            self.paths.cache,
+            waits=self.waits_for_models,
+            progress=self.progress,
+            environ=self.environ,
+        )
 
     def scope(self, agent: str | None = None, user: str | None = None, project: str | None = None) -> Scope:
         """Return who is asking: what is given, else the settings, else the current git repository."""

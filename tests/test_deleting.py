@@ -74,3 +74,22 @@ def test_ctrl_c_at_the_question_deletes_nothing_and_is_no_failed_check(cli, memo
         monkeypatch.setattr(sys, stream, Terminal())
     assert app.main(["delete", memory.uri]) == 130
     assert memora.get(memory.uri) == memory
+
+
+def test_delete_takes_the_filters_of_list(cli, memora, no_embedder):
+    for user in ("ann", "bob"):
+        memora.add(f"{user} likes tea.", uri="user://drink", user=user)
+        memora.add(f"{user} lives in Oslo.", user=user)
+    assert "--yes" in cli("delete", "--user", "ann", code=2).err
+    assert len(cli.json("delete", "--user", "ann", "--yes")["deleted"]) == 2
+    assert cli.json("delete", "--user", "ann", "--yes")["deleted"] == []
+    assert "passes these filters" in cli("delete", "user://drink", "--user", "ann", "--yes", code=2).err
+    cli("delete", "user://drink", "--user", "bob", "--yes")
+    assert [one.content for one in memora.memories.list()] == ["bob lives in Oslo."]
+
+
+@pytest.mark.parametrize("arguments", [[], ["--user", ""], ["--user", "", "--type", "fact"]])
+def test_no_filter_or_an_empty_one_deletes_nothing(cli, memora, no_embedder, arguments):
+    memora.add("Use tabs.")
+    cli("delete", *arguments, "--yes", code=2)
+    assert memora.memories.count() == 1

@@ -145,3 +145,18 @@ def test_rollback_is_a_new_version(cli):
         "rolled back to 1",
     ]
     assert "versions 1 to 5" in cli("rollback", URI, 9, code=2).err
+
+
+def test_several_memories_change_their_status_together_or_not_at_all(cli, memora, no_embedder):
+    uris = [memora.add(text).uri for text in ("Use tabs.", "Use pnpm.")]
+    cli("archive", *uris, "no://such", code=2)
+    assert memora.memories.count(statuses=["archived"]) == 0
+    assert [one["status"] for one in cli.json("suppress", *uris)] == ["suppressed"] * 2
+    assert cli.json("activate", uris[0])["status"] == "active"
+
+
+def test_composed_and_decomposed_accents_name_one_memory(memora, no_embedder):
+    stored = memora.add("Le caf\u00e9 ferme.", uri="lieu://caf\u00e9")
+    assert memora.get("lieu://cafe\u0301") == stored
+    assert memora.add("Le cafe\u0301 ferme.") == stored
+    assert memora.add("Le cafe\u0301 ferme.", uri="lieu://cafe\u0301") == stored

@@ -11,6 +11,7 @@ import pytest
 
 import memora_cli
 from memora_cli.cli.app import PANELS
+from memora_cli.cli.render import terminal
 from memora_cli.memory import FIELDS
 from memora_cli.settings.load import values_in
 from memora_cli.settings.schema import KEYS
@@ -80,3 +81,29 @@ def test_every_dependency_has_both_bounds():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     requirements = project["dependencies"] + project["optional-dependencies"]["dev"]
     assert [one for one in requirements if not re.search(">=.+,<", one)] == []
+
+
+def test_bare_memora_starts_with_five_commands(cli):
+    assert re.findall(r"(?m)^  memora (\w+)", cli().out) == ["init", "add", "recall", "trace", "status"]
+
+
+@pytest.mark.parametrize(
+    ("typed", "meant"), [("forget", "delete"), ("remember", "add"), ("doctor", "status")]
+)
+def test_a_command_from_habit_suggests_the_right_one(cli, typed, meant):
+    assert f"memora {meant}" in cli(typed, "something", code=2).err
+
+
+def test_two_dashes_protect_a_file_name(cli, no_embedder):
+    Path("-notes.jsonl").write_text('{"content": "Use tabs."}')
+
+    cli("import", "--", "-notes.jsonl")
+    assert len(cli.json("list")) == 1
+
+
+def test_progress_never_runs_backwards(monkeypatch, capsys):
+    monkeypatch.setattr(terminal, "_SECONDS_BETWEEN_LINES", -1)
+    with terminal.Reporter() as reporter:
+        for done, total in [(5, 10), (6, 20), (20, 20), (1, 4)]:
+            reporter.progress("Fetching", done, total)
+    assert capsys.readouterr().err.splitlines() == [*["Fetching: 50%"] * 2, "Fetching: 100%", "Fetching…"]

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from memora_cli.api.knowledge import Knowledge
     from memora_cli.api.learning import Learning
     from memora_cli.api.memories import Memories
+    from memora_cli.api.projects import Projects
     from memora_cli.api.upkeep import Upkeep
     from memora_cli.recall.result import Recall
 
@@ -165,6 +166,12 @@ class Memora:
         from memora_cli.api.files import Files
 
         return Files(self.workspace)
+
+    @cached_property
+    def projects(self) -> "Projects":
+        from memora_cli.api.projects import Projects
+
+        return Projects(self.workspace)
 
     @cached_property
     def backups(self) -> "Backups":

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from memora_cli.errors import Conflict, InputError, SettingsError
 from memora_cli.files import write_text
+from memora_cli.models.service import Models
 from memora_cli.settings.load import read_text
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import snapshots
@@ -93,6 +94,10 @@ class Backups:
             approve(memories)
         self._workspace.close()
         safety = snapshots.restore(source, self._store, ours)
+        # Not the workspace's models, which bad settings would stop: a restore may be what mends those.
+        Models(
+            self._workspace.loaded.settings, self._workspace.paths.cache, environ=self._workspace.environ
+        ).restart_worker()
         changed = not keep_settings and theirs is not None and theirs != ours
         if changed:
             if config.exists():  # a store that was missing or damaged has no safety copy to hold them

@@ -215,6 +215,7 @@ class Memories:
     def _sweep(self) -> None:
         from memora_cli.store.erasing import sweep
 
+        self._workspace.models.restart_worker()  # its memory may hold the text too
         try:
             if not sweep(self._workspace.db):
                 self._workspace.notify(

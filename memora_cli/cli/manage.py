@@ -190,7 +190,7 @@ def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> M
     from tempfile import mkdtemp
 
     from memora_cli.cli.shared import edit_file
-    from memora_cli.formats.form import changes_in, form_of
+    from memora_cli.formats.memory_file import changes_in, form_of
 
     draft, form = Path(mkdtemp(prefix="memora-"), "memory.md"), form_of(memory).encode()
     draft.write_bytes(form)

@@ -72,7 +72,10 @@ def _print(health: "Health", agents: AgentStatus) -> None:
             ),
             ("Settings", str(health.config)),
             ("Cache", str(health.cache)),
-            ("Project", health.project),
+            (
+                "Project",
+                health.project and health.project + " (hooks and capture are off)" * health.project_off,
+            ),
             ("Memories", "cannot be read" if health.store_error else by_status or "none yet"),
             ("Index", None if health.store_error else index),
             ("Tier", health.tier),

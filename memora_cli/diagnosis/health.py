@@ -8,9 +8,10 @@ from memora_cli.memory import Status
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
 from memora_cli.settings.project import checkout_of
-from memora_cli.store import memories, vectors
+from memora_cli.store import enrichments, memories, projects, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 from memora_cli.version import __version__
 from memora_cli.workspace import Workspace
@@ -26,6 +27,7 @@ class Health:
     config: Path
     cache: Path
     project: str | None
+    project_off: bool = False
     tier: str
     llm: str | None
     models: list[ModelInfo]
@@ -75,9 +77,36 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
     return health
 
 
+def strays(workspace: Workspace) -> list[str]:
+    """Return advice on each project that may be this repository under a name that it once had."""
+    db, checkout = workspace.db, checkout_of(workspace.folder)
+    if checkout is None or workspace.loaded.settings.scope.project:
+        return []
+    current = projects.describe(db, projects.identify(db, checkout))
+    remotes = {projects.canonical(db, remote) for remote in (checkout.origin, checkout.upstream) if remote}
+    short_names = {checkout.name.lower(), current.name.rpartition("/")[2].lower()}
+    advice = []
+    for name in projects.names(db):
+        if name == current.name or (
+            name not in remotes and name.rpartition("/")[2].lower() not in short_names
+        ):
+            continue
+        other = projects.describe(db, name)
+        # One that lives in another folder is a namesake, and so is another remote beside memories of our own.
+        is_namesake = other.folders or ("/" in name and current.memories)
+        if other.memories and (name in remotes or not is_namesake):
+            advice.append(
+                f"the project {name} has {count(other.memories, 'memory')} that this repository doesn't see. "
+                f"If they are its own: {command('project', 'merge', name)}"
+            )
+    return advice
+
+
 def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
     db, embedding = workspace.db, workspace.loaded.settings.embedding
     health.project = workspace.loaded.settings.scope.project or workspace.project_of(workspace.folder)
+    health.project_off = bool(health.project and projects.is_off(db, health.project))
+    health.problems += strays(workspace)
     if check:
         health.faults = faults(db)
         health.problems += health.faults
@@ -88,6 +117,8 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
         health.vectors_made_by = stored.name
         if fingerprint and stored.fingerprint != fingerprint:
             health.problems.append(f"{stored.unlike(embedding.model)}. Run `memora reindex`.")
+    if reason := enrichments.failure(db):
+        health.problems.append(f"enriching in the background failed: {reason}")
     if health.pending_vectors and embedding.provider != "none":
         lacking = count(health.pending_vectors, "view")
         health.problems.append(f"no vector yet for {lacking}. `memora reindex` fills them in.")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from memora_cli.memory import Memory
-from memora_cli.store import feedback, log, memories, versions
+from memora_cli.store import feedback, log, memories, sketches, versions
 from memora_cli.store.database import Database, json_list
 
 _KEY_CHARS = 4
@@ -39,6 +39,7 @@ def erase(db: Database, doomed: Sequence[Memory], *, channel: str) -> None:
         states = [version.memory for memory in doomed for version in versions.history(db, memory.id)]
         for memory in doomed:
             memories.remove(db, memory, channel=channel)
+        sketches.complete(db)
         _scrub_log(db, {memory.id for memory in doomed}, states)
 
 

@@ -3,12 +3,25 @@
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
+from typing import NamedTuple
 
 from memora_cli.errors import StoreError
 from memora_cli.settings.project import Checkout, checkout_of
 from memora_cli.store.database import Database
 
 _WAIT_MS = 200
+
+
+class Project(NamedTuple):
+    """A project, and the repositories on this machine that belong to it."""
+
+    name: str
+    off: bool
+    memories: int
+    conversations: int
+    aliases: list[str]
+    """Its remotes and former names."""
+    folders: list[str]
 
 
 def identify(db: Database, checkout: Checkout, *, remember: bool = True) -> str:
@@ -38,6 +51,13 @@ def attach(db: Database, checkout: Checkout, project: str) -> None:
         add_alias(db, checkout.origin, project)
 
 
+def detach(db: Database, checkout: Checkout, project: str) -> None:
+    """Make one repository a new project. An origin that only led to the old one goes with it."""
+    db.run("DELETE FROM project_aliases WHERE alias IN (?, ?)", (project, checkout.origin))
+    db.run("INSERT OR IGNORE INTO projects (name) VALUES (?)", (project,))
+    attach(db, checkout, project)
+
+
 def add_alias(db: Database, alias: str, project: str) -> None:
     """Make a name, and whatever led to it, lead to a project."""
     db.run("DELETE FROM project_aliases WHERE alias IN (?, ?)", (alias, project))
@@ -60,6 +80,29 @@ def is_in_use(db: Database, project: str) -> bool:
             OR EXISTS (SELECT 1 FROM projects WHERE name = ?1)""",
             (project,),
         )
+    )
+
+
+def names(db: Database) -> list[str]:
+    """Return the projects that are in use."""
+    rows = db.rows(
+        """SELECT project FROM memories WHERE project IS NOT NULL
+        UNION SELECT project FROM conversations WHERE project IS NOT NULL UNION SELECT name FROM projects"""
+    )
+    return [name for (name,) in rows]
+
+
+def describe(db: Database, project: str) -> Project:
+    def column(sql: str) -> list[str]:
+        return [value for (value,) in db.rows(f"{sql} WHERE project = ? ORDER BY 1", (project,))]
+
+    return Project(
+        project,
+        is_off(db, project),
+        db.value("SELECT count(*) FROM memories WHERE project = ? AND collection = 'memories'", (project,)),
+        db.value("SELECT count(*) FROM conversations WHERE project = ?", (project,)),
+        column("SELECT alias FROM project_aliases"),
+        [folder for folder in column("SELECT folder FROM checkouts") if Path(folder).exists()],
     )
 
 

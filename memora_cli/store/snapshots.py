@@ -27,7 +27,7 @@ class Backup(NamedTuple):
     at: datetime
     size_bytes: int
     before: str | None = None
-    """What memora was about to do when it made the backup unasked: `delete`, `migration` or `restore`."""
+    """For one that memora made unasked, what came next: `delete`, `merge`, `migration` or `restore`."""
 
 
 class Contents(NamedTuple):

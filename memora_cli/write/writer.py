@@ -80,8 +80,8 @@ def write(
             prepared.store(db, prepared.entries)
             if also:
                 also(changes)
-        if real and workspace.after_write:
-            workspace.after_write(workspace, real)
+        if real:
+            _follow_up(workspace, real)
         return changes
     raise StoreError("other processes keep changing the same memories. Nothing was written; try again.")
 
@@ -150,6 +150,17 @@ def without_secrets(fields: Fields, kinds: set[str]) -> Fields:
 def report_secrets(workspace: Workspace, kinds: set[str]) -> None:
     if kinds:
         workspace.notify(f"Redacted before storing: {', '.join(sorted(kinds))}. --keep-secrets keeps them.")
+
+
+def _follow_up(workspace: Workspace, changes: Sequence[Change]) -> None:
+    """Pass committed changes on to the files that share them, and to enrichment where that is automatic."""
+    if workspace.after_write:
+        workspace.after_write(workspace, changes)
+    llm = workspace.loaded.settings.llm
+    if llm.generate_views or llm.enrich_in_background:
+        from memora_cli.write.enrichment.automatic import follow
+
+        follow(workspace, changes)
 
 
 def _completed(db: Database, changes: Sequence[Change]) -> list[Change]:

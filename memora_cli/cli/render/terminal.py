@@ -1,6 +1,7 @@
 """Printing for people. Text is never markup and never an escape, and Rich is imported only when it prints."""
 
 import math
+import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,9 @@ Part = str | tuple[str, str]
 Cell = Part | list[Part]
 
 _SECONDS_BETWEEN_LINES = 5.0
+_BREAK = "\x1f"
+"""White space to Rich, and of no width. Rich breaks lines only at white space, which Chinese lacks."""
+_BETWEEN_HAN = r"(?<=[\u2e80-\u9fff\uff00-\uffef])(?<![（「『《“])(?=[^\s，。、；：！？）」』》”’…])"
 _bars: list["Progress"] = []
 
 
@@ -41,13 +45,20 @@ def console(*, stderr: bool = False) -> "Console":
     return Quiet(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
-def text(cell: Cell) -> "Text":
+def text(cell: Cell, *, wraps: bool = False) -> "Text":
+    """Return a cell as Rich's text. One that `wraps` may break between Chinese characters, in `draw`."""
     from rich.text import Text
 
     parts = [
         (part, "") if isinstance(part, str) else part for part in (cell if isinstance(cell, list) else [cell])
     ]
-    return Text.assemble(*((printable(words), style) for words, style in parts))
+    parts = [(printable(words), style) for words, style in parts]
+    if wraps:
+        parts = [
+            (words if words.isascii() else re.sub(_BETWEEN_HAN, _BREAK, words), style)
+            for words, style in parts
+        ]
+    return Text.assemble(*parts)
 
 
 def draw(renderable: "RenderableType") -> None:
@@ -57,7 +68,8 @@ def draw(renderable: "RenderableType") -> None:
     _end_progress()
     screen = console()
     segments: list[Segment] = []
-    for line in screen.render_lines(renderable, pad=False):
+    for rendered in screen.render_lines(renderable, pad=False):
+        line = [Segment(segment.text.replace(_BREAK, ""), segment.style) for segment in rendered]
         while line and not line[-1].text.strip():
             line.pop()
         if line:
@@ -67,16 +79,16 @@ def draw(renderable: "RenderableType") -> None:
 
 
 def say(*parts: Part) -> None:
-    """One line, left unbroken so that a URI or a command in it can be copied."""
+    """Print one line, left unbroken so that a URI or a command in it can be copied."""
     _end_progress()
     console().print(text(list(parts)), soft_wrap=True)
 
 
 def paragraph(*parts: Part, indent: int = 0) -> None:
-    """Prose, wrapped at the terminal's width."""
+    """Print prose, wrapped at the terminal's width."""
     from rich.padding import Padding
 
-    draw(Padding(text(list(parts)), (0, 0, 0, indent), expand=False))
+    draw(Padding(text(list(parts), wraps=True), (0, 0, 0, indent), expand=False))
 
 
 def heading(title: str, remark: str = "", *, first: bool = False) -> None:
@@ -84,9 +96,15 @@ def heading(title: str, remark: str = "", *, first: bool = False) -> None:
 
 
 def table(columns: Sequence[Column | str], rows: Iterable[Sequence[Cell]], *, gap: int = 2) -> None:
-    """Nothing is cut off: a cell that doesn't fit wraps."""
+    """Print a table. Nothing is cut off: a cell that doesn't fit wraps."""
     specs = [Column(column) if isinstance(column, str) else column for column in columns]
-    cells = [[text(cell) for cell in row] for row in rows]
+    cells = [
+        [
+            text(cell, wraps=bool(spec.share) and not spec.whole)
+            for spec, cell in zip(specs, row, strict=False)
+        ]
+        for row in rows
+    ]
     room = console().width - gap * (len(specs) - 1)
     widths, has_header = _widths(specs, cells, room), any(spec.name for spec in specs)
     if not specs[0].whole or all(row[0].cell_len <= widths[0] for row in cells):
@@ -101,12 +119,12 @@ def table(columns: Sequence[Column | str], rows: Iterable[Sequence[Cell]], *, ga
 
 
 def pairs(rows: Iterable[tuple[str, Cell | None]]) -> None:
-    """Labels and their values. A row without a value is left out."""
+    """Print labels and their values. A row without a value is left out."""
     table(["", Column("", share=1)], [((label, "dim"), value) for label, value in rows if value])
 
 
 def size(number: float) -> str:
-    """Bytes, as `195 MB`."""
+    """Spell bytes, as `195 MB`."""
     for unit in ("bytes", "kB", "MB"):
         if number < 999.5:
             return f"{number:.0f} {unit}"
@@ -132,6 +150,7 @@ class Reporter:
 
     def __init__(self) -> None:
         self._said: set[str] = set()
+        self._shares: dict[str, float] = {}
         self._task: str | None = None
         self._last_line = time.monotonic()
 
@@ -147,13 +166,17 @@ class Reporter:
             notice(message)
 
     def progress(self, task: str, done: int, total: int | None) -> None:
+        """Show progress that never runs backwards. A task that starts over after its end shows no share."""
+        share = None
+        if total and (self._shares.get(task, 0) < 1 or done >= total):
+            share = self._shares[task] = max(self._shares.get(task, 0), min(done / total, 1))
         if sys.stderr.isatty():
             if task != self._task or not _bars:
                 _start_progress(task)
-            _bars[0].update(_bars[0].task_ids[0], completed=done, total=total)
+            _bars[0].update(_bars[0].task_ids[0], completed=share or 0, total=None if share is None else 1)
         elif time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES:
             self._last_line = time.monotonic()
-            print(printable(task) + (f": {done / total:.0%}" if total else "…"), file=sys.stderr)
+            print(printable(task) + ("…" if share is None else f": {share:.0%}"), file=sys.stderr)
         self._task = task
 
 
@@ -178,7 +201,7 @@ def _grid(
 
 
 def _widths(specs: Sequence[Column], cells: Sequence[Sequence["Text"]], room: int) -> list[int]:
-    """Each column's natural width, less what the wrapping ones must give up for the table to fit."""
+    """Return each column's natural width, less what the wrapping ones must give up for the table to fit."""
     from rich.cells import cell_len
 
     widths = [
@@ -229,11 +252,11 @@ def figure(value: float | None, spelling: str = ",") -> str:
 
 
 def sparkline(values: Sequence[int]) -> str:
-    """Only a zero is drawn as a dot."""
+    """Draw values in one line. Only a zero is drawn as a dot."""
     most = max(values, default=0) or 1
     return "".join(_LEVELS[math.ceil(value / most * (len(_LEVELS) - 1))] for value in values)
 
 
 def bar(value: int, most: int, width: int, block: str = "█") -> str:
-    """Anything above zero gets at least one block."""
+    """Draw a value as a bar. Anything above zero gets at least one block."""
     return block * math.ceil(value / (most or 1) * width)
