@@ -28,6 +28,7 @@ from memora_cli.api.knowledge import Document, DocumentAdded, Fact, Knowledge
 from memora_cli.api.learning import Learning, PendingFind, Review, ReviewOutcome
 from memora_cli.api.memories import Added, Deleted, Memories
 from memora_cli.api.personas import Personas
+from memora_cli.api.projects import ProjectMerge, Projects
 from memora_cli.api.selection import Where
 from memora_cli.api.upkeep import Upkeep
 from memora_cli.context.arrange import Compiled, Preview
@@ -73,6 +74,7 @@ from memora_cli.store.filters import Filter
 from memora_cli.store.frameworks import Edition, Target
 from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
+from memora_cli.store.projects import Project
 from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.store.snapshots import Backup
 from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryUsage
@@ -169,7 +171,10 @@ __all__ = [
     "Persona",
     "Personas",
     "Preview",
+    "Project",
+    "ProjectMerge",
     "Projection",
+    "Projects",
     "Proposal",
     "ProviderError",
     "QueryKey",
