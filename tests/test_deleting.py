@@ -2,6 +2,8 @@ import io
 import json
 import sys
 
+import pytest
+
 from memora_cli.cli import app
 from memora_cli.store.check import faults
 
