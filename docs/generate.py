@@ -40,7 +40,7 @@ def commands() -> str:
             "```",
             "",
         ]
-        lines += _parameters([each for each in command.params if each not in shared])
+        lines += _parameters([each for each in command.params if each not in shared and not each.hidden])
     return "\n".join(lines)
 
 

@@ -41,7 +41,7 @@ def test_help_groups_the_commands_into_panels(cli):
 def test_a_command_has_an_example_of_itself_and_explains_each_parameter(cli, path):
     assert "Example: " in cli(*path.split()[1:], "--help").text
     assert path in COMMANDS[path].help.partition("Example: ")[2]
-    assert [each.name for each in COMMANDS[path].params if not each.help] == []
+    assert [each.name for each in COMMANDS[path].params if not (each.help or each.hidden)] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

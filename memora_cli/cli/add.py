@@ -76,6 +76,10 @@ def add(
 
 def _print_added(added: "Added") -> None:
     scope = added.memory.scope
-    terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (f"  {scope}", "dim"))
+    terminal.say(
+        _OUTCOMES[added.outcome],
+        (added.memory.uri, "bold"),
+        (f"  {scope}" * (any(scope) or added.outcome == "created"), "dim"),
+    )
     if added.superseded:
         terminal.say(f"It supersedes {added.superseded.uri}, which is {added.superseded.status}.")
