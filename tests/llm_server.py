@@ -92,6 +92,8 @@ class LlmServer(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.default = "OK"
         self.vector = word_vector
+        self.refuse_embeddings = lambda texts: None
+        """Gives a fault for the texts of a request, or None."""
         self.requests = []
         """Chat requests, retries included."""
         self.embedding_requests = []
@@ -141,6 +143,8 @@ class LlmServer(ThreadingHTTPServer):
                 self._active -= 1
 
     def _embeddings(self, request):
+        if fault := self.refuse_embeddings(request.body["input"]):
+            return fault
         rows = [{"index": n, "embedding": self.vector(text)} for n, text in enumerate(request.body["input"])]
         return Raw(json.dumps({"data": rows[::-1]}))  # the index, not the order, says which is which
 

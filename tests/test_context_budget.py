@@ -6,8 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from turns import assert_calls_are_answered, chat, region, store, stored, text_of, tool_use
 
-from memora_cli.context.budget import Budget, judge, selected
-from memora_cli.context.regions import Region, message_tokens
+from memora_cli.context.regions import Budget, Region, judge, message_tokens, selected
 from memora_cli.memory import utc_now
 from memora_cli.store.conversations import Message, Role
 

@@ -112,6 +112,7 @@ def test_retries_are_bounded_in_number_and_in_time(llm, pauses):
         (Fault(404), ProviderError, "llm.base_url and llm.model"),
         (Fault(501, "not supported"), ProviderError, "not supported"),
         (OVERFLOW, ContextOverflow, "context length"),
+        (Fault(400, "Range of input length should be [1, 30720]"), ContextOverflow, "input length"),
         (Fault(500, "the request exceeds the available context size"), ContextOverflow, "context size"),
     ],
 )
@@ -190,6 +191,36 @@ def test_reasoning_and_signatures_go_back_with_a_tool_call(llm):
             "extra_content": signature,
         }
     ]
+
+
+def part(call_id, name, arguments):
+    return {"tool_calls": [{"index": 0, "id": call_id, "function": {"name": name, "arguments": arguments}}]}
+
+
+@pytest.mark.parametrize("ids", [("a", "b"), ("", ""), ("a", "a")])
+def test_parallel_calls_under_one_index_stay_apart(llm, ids):
+    llm.reply(
+        events(part(ids[0], "recall", '{"q": 1}'), part(ids[1], "recall", '{"q":'), part("", "", " 2}"))
+    )
+    calls = client().stream(HELLO, on_text=pytest.fail).tool_calls
+    assert [parse_json(call.arguments) for call in calls] == [{"q": 1}, {"q": 2}]
+    assert len({call.id for call in calls}) == 2
+
+
+def test_a_name_that_is_repeated_in_each_part_makes_one_call(llm):
+    llm.reply(events(*(part("a", "recall", piece) for piece in ("", '{"q":', " 1}", ""))))
+    assert [call.arguments for call in client().stream(HELLO, on_text=pytest.fail).tool_calls] == ['{"q": 1}']
+
+
+def test_extra_fields_go_with_every_request(cli, llm, home):
+    home.mkdir()
+    (home / "config.toml").write_text('[llm.extra_body]\nmodel = "no"\nthinking = {type = "disabled"}\n')
+    client().complete(HELLO)
+    assert llm.requests[0].body == {"model": "scripted", "messages": HELLO, "thinking": {"type": "disabled"}}
+    cli("config", "set", "llm.extra_body", '{"reasoning_effort": "none"}')
+    client().stream(HELLO, on_text=len)
+    assert llm.requests[1].body["reasoning_effort"] == "none"
+    assert "JSON object" in cli("config", "set", "llm.extra_body", "[1]", code=2).err
 
 
 def test_a_server_that_does_not_stream_is_understood(llm):

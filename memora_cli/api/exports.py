@@ -15,27 +15,25 @@ from memora_cli.api import Memora
 from memora_cli.api.analytics import Analytics
 from memora_cli.api.backups import Backups, Restored, Saved
 from memora_cli.api.config import Config, Setting, SettingChange, TierChange, TierReport
-from memora_cli.api.context import Context
+from memora_cli.api.context import CompileOptions, Context, Personas, TurnOptions
 from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, Conversations, MessagesAdded
 from memora_cli.api.diagnosis import Diagnosis
 from memora_cli.api.enrichment import Enriched, Enrichment, EnrichmentPlan
 from memora_cli.api.feedback import Feedback
 from memora_cli.api.files import Files
-from memora_cli.api.frameworks import Frameworks, Listed
+from memora_cli.api.frameworks import Frameworks, ListedFramework
 from memora_cli.api.graph import Branch, Graph, Link
 from memora_cli.api.keywords import AddOptions, MemoryFields, RecallOptions, ScopeOptions
 from memora_cli.api.knowledge import Document, DocumentAdded, Fact, Knowledge
 from memora_cli.api.learning import Learning, PendingFind, Review, ReviewOutcome
 from memora_cli.api.memories import Added, Deleted, Memories
-from memora_cli.api.personas import Personas
 from memora_cli.api.projects import ProjectMerge, Projects
 from memora_cli.api.selection import Where
 from memora_cli.api.upkeep import Upkeep
-from memora_cli.context.arrange import Compiled, Preview
+from memora_cli.context.arrange import Compiled, Manifest, ManifestEntry, ManifestHits, Preview
 from memora_cli.context.ask import Answer
-from memora_cli.context.manifest import Entry, Hits, Manifest
 from memora_cli.context.provider import Delivery
-from memora_cli.context.references import Page
+from memora_cli.context.tools import ReferencePage
 from memora_cli.diagnosis.cases import Case
 from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, MinimumCheck, Sweep
 from memora_cli.diagnosis.health import Health
@@ -71,7 +69,7 @@ from memora_cli.store.conversations import Conversation, ConversationSummary, Me
 from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.store.feedback import QueryKey, Verdict
 from memora_cli.store.filters import Filter
-from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.projects import Project
@@ -98,6 +96,7 @@ __all__ = [
     "CheckFailed",
     "Clash",
     "Collection",
+    "CompileOptions",
     "Compiled",
     "Config",
     "Conflict",
@@ -115,11 +114,9 @@ __all__ = [
     "Difference",
     "Document",
     "DocumentAdded",
-    "Edition",
     "Enriched",
     "Enrichment",
     "EnrichmentPlan",
-    "Entry",
     "Evaluation",
     "Evolved",
     "Example",
@@ -133,20 +130,23 @@ __all__ = [
     "FindAction",
     "Finding",
     "Findings",
+    "FrameworkTarget",
+    "FrameworkVersion",
     "Frameworks",
     "Graph",
     "Health",
     "Hit",
-    "Hits",
     "Imported",
     "ImportedMemory",
     "InputError",
     "Knowledge",
     "Learning",
     "Link",
-    "Listed",
+    "ListedFramework",
     "LoggedRecall",
     "Manifest",
+    "ManifestEntry",
+    "ManifestHits",
     "Match",
     "Memora",
     "MemoraError",
@@ -164,7 +164,6 @@ __all__ = [
     "ModelLate",
     "NotFound",
     "Outcome",
-    "Page",
     "Paths",
     "PendingFind",
     "PeriodFigures",
@@ -181,6 +180,7 @@ __all__ = [
     "Reading",
     "Recall",
     "RecallOptions",
+    "ReferencePage",
     "Relation",
     "RelationKind",
     "RelationState",
@@ -204,9 +204,9 @@ __all__ = [
     "StoreDamaged",
     "StoreError",
     "Sweep",
-    "Target",
     "TierChange",
     "TierReport",
+    "TurnOptions",
     "UnshownMemory",
     "Upkeep",
     "Use",

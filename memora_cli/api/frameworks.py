@@ -10,12 +10,14 @@ from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields, quoted
 from memora_cli.store import frameworks
 from memora_cli.store.conversations import Scene, storable
-from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.workspace import Workspace
 
 
-class Listed(NamedTuple):
-    edition: Edition
+class ListedFramework(NamedTuple):
+    """A framework's version or draft, with its state."""
+
+    edition: FrameworkVersion
     state: str
     """`draft`, `active` or `replaced`."""
 
@@ -31,8 +33,8 @@ class Frameworks:
 
     def get(
         self, version: int | None = None, *, agent: str | None = None, scene: str | None = None
-    ) -> Edition:
-        """A version, where 0 is the built-in default. Without one, the draft, or else what is in force."""
+    ) -> FrameworkVersion:
+        """Return a version, where 0 is the built-in default. Without one, the draft or what is in force."""
         db, target = self._workspace.db, _target(agent, scene)
         if version is None:
             return frameworks.draft(db, target) or framework.in_force(db, target)
@@ -43,8 +45,13 @@ class Frameworks:
         )
 
     def edit(
-        self, source: str, *, agent: str | None = None, scene: str | None = None, since: Edition | None = None
-    ) -> Edition:
+        self,
+        source: str,
+        *,
+        agent: str | None = None,
+        scene: str | None = None,
+        since: FrameworkVersion | None = None,
+    ) -> FrameworkVersion:
         """Save the draft, even a faulty one. `since` is what the edit began from, which must still stand."""
         db, target = self._workspace.db, _target(agent, scene)
         with db.write():
@@ -60,12 +67,12 @@ class Frameworks:
     def preview(
         self, version: int | None = None, *, agent: str | None = None, scene: str | None = None
     ) -> Compiled:
-        """The request that a framework makes of sample data."""
+        """Return the request that a framework makes of sample data."""
         edition = self.get(version, agent=agent, scene=scene)
         return compile_sample(self._workspace.settings, edition, _target(agent, scene), clock_of(None))
 
-    def publish(self, *, agent: str | None = None, scene: str | None = None) -> Edition:
-        """Make the draft the next version, which compiles that begin from now on use."""
+    def publish(self, *, agent: str | None = None, scene: str | None = None) -> FrameworkVersion:
+        """Check the draft, put it in force as the next version, and return that."""
         db, target = self._workspace.db, _target(agent, scene)
         with db.write():
             if (draft := frameworks.draft(db, target)) is None:
@@ -75,7 +82,7 @@ class Frameworks:
 
     def restore(
         self, version: int, *, agent: str | None = None, scene: str | None = None, discard: bool = False
-    ) -> Edition:
+    ) -> FrameworkVersion:
         """Copy a version into the draft: that of its own agent and scene, unless others are named.
 
         Conflict if that would lose unpublished changes, unless told to `discard` them.
@@ -89,26 +96,26 @@ class Frameworks:
                 raise Conflict(f"the draft for {target} has changes that were never published.")
             return frameworks.put_draft(db, target, edition.source)
 
-    def remove(self, *, agent: str | None = None, scene: str | None = None) -> Edition:
-        """Delete a draft and its versions. Returns the more general framework that is in force instead."""
+    def remove(self, *, agent: str | None = None, scene: str | None = None) -> FrameworkVersion:
+        """Delete a draft and its versions, and return the more general framework in force instead."""
         db, target = self._workspace.db, _target(agent, scene)
         if not frameworks.remove(db, target):
             raise NotFound(f"there is no framework for {target}. `memora context framework list` shows them.")
         return framework.in_force(db, target)
 
-    def list(self) -> list[Listed]:
-        """The drafts, the versions from the newest, and the built-in default."""
+    def list(self) -> list[ListedFramework]:
+        """Return the drafts, the versions from the newest, and the built-in default."""
         listed, served = [], set()
         for edition in [*frameworks.editions(self._workspace.db), framework.built_in()]:
             if edition.version is None:
-                listed.append(Listed(edition, "draft"))
+                listed.append(ListedFramework(edition, "draft"))
             else:
-                listed.append(Listed(edition, "replaced" if edition.target in served else "active"))
+                listed.append(ListedFramework(edition, "replaced" if edition.target in served else "active"))
                 served.add(edition.target)
         return listed
 
 
-def _target(agent: str | None, scene: str | None) -> Target:
+def _target(agent: str | None, scene: str | None) -> FrameworkTarget:
     if scene not in (None, *Scene):
         raise InputError(f"a scene is direct or group, not {quoted(scene)}.")
-    return Target(clean_fields({"agent": agent})["agent"], scene and str(scene))
+    return FrameworkTarget(clean_fields({"agent": agent})["agent"], scene and str(scene))

@@ -7,21 +7,27 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.framework import framework
-from memora_cli.cli.persona import persona
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.requests import print_manifest, print_manifests, print_preview, summary
-from memora_cli.cli.shared import open_memora, show
+from memora_cli.cli.render.terminal import Column
+from memora_cli.cli.shared import open_memora, show, text_or_stdin
 from memora_cli.text.safe import dump_json, printable
 
 if TYPE_CHECKING:
     from memora_cli.context.arrange import Compiled
-    from memora_cli.context.references import Page
+    from memora_cli.context.tools import ReferencePage
+    from memora_cli.store.personas import Persona
 
 app = typer.Typer()
 context = typer.Typer(
     no_args_is_help=True,
     help="Compile the whole request for a turn of your own agent.\n\n"
     'Example: memora context preview "when can we deploy?"',
+)
+persona = typer.Typer(
+    no_args_is_help=True,
+    help="Say who an agent is, and who its users are.\n\n"
+    'Example: memora context persona set "You look after releases." --agent mia',
 )
 app.add_typer(context, name="context")
 context.add_typer(persona, name="persona")
@@ -117,12 +123,61 @@ def read(
         show(ctx, memora.context.read(conversation, reference, offset, chars), _print_page)
 
 
+@persona.command("set")
+def set_persona(
+    ctx: typer.Context,
+    text: Annotated[str, Argument(help="The persona, or - to read it from standard input.")],
+    agent: options.Agent = None,
+    user: options.User = None,
+) -> None:
+    """Set an agent's persona, a user's, or with both names a user's for that agent. '*' means any.
+
+    Example: memora context persona set "Likes short answers." --user '*'
+    """
+    with open_memora(ctx) as memora:
+        stored = memora.context.personas.set(text_or_stdin(text), agent=agent, user=user)
+    show(ctx, stored, lambda one: terminal.say("Set the persona of ", (one.subject, "bold")))
+
+
+@persona.command("list")
+def list_personas(ctx: typer.Context) -> None:
+    """List the personas.
+
+    Example: memora context persona list
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.context.personas.list(), _print_personas)
+
+
+@persona.command()
+def remove(ctx: typer.Context, agent: options.Agent = None, user: options.User = None) -> None:
+    """Remove a persona, and print what it was.
+
+    Example: memora context persona remove --agent mia
+    """
+    with open_memora(ctx) as memora:
+        removed = memora.context.personas.remove(agent=agent, user=user)
+    show(
+        ctx,
+        removed,
+        lambda one: terminal.say("Removed the persona of ", (one.subject, "bold"), f": {one.text}"),
+    )
+
+
+def _print_personas(personas: list["Persona"]) -> None:
+    if personas:
+        rows = [((one.subject, "bold"), one.text) for one in personas]
+        terminal.table([Column("Of", share=1), Column("Persona", share=2)], rows)
+    else:
+        terminal.say(("No personas. `memora context persona set TEXT --agent NAME` sets one.", "dim"))
+
+
 def _print_request(compiled: "Compiled") -> None:
     print(dump_json(compiled.request, indent=2), flush=True)
     terminal.notice(summary(compiled.manifest))
 
 
-def _print_page(page: "Page") -> None:
+def _print_page(page: "ReferencePage") -> None:
     print(printable(page.text), flush=True)
     if page.next_offset:
         terminal.notice(f"It has {page.total_chars:,} characters. Go on with --offset {page.next_offset}.")

@@ -1,7 +1,6 @@
 """`memora context framework`."""
 
 import os
-import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,12 +14,13 @@ from memora_cli.cli.render.requests import print_messages, version_name
 from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import Conflict, MemoraError
+from memora_cli.text.commands import command
 from memora_cli.text.safe import printable
 
 if TYPE_CHECKING:
-    from memora_cli.api.frameworks import Frameworks, Listed
+    from memora_cli.api.frameworks import Frameworks, ListedFramework
     from memora_cli.context.arrange import Compiled
-    from memora_cli.store.frameworks import Edition
+    from memora_cli.store.frameworks import FrameworkVersion
 
 framework = typer.Typer(
     no_args_is_help=True,
@@ -141,8 +141,8 @@ def remove(
     show(ctx, instead, lambda one: terminal.say(f"Deleted. In force instead: {version_name(one.version)}"))
 
 
-def _in_editor(frameworks: "Frameworks", agent: str | None, scene: str | None) -> "Edition":
-    """The file stays where the edit could not be saved."""
+def _in_editor(frameworks: "Frameworks", agent: str | None, scene: str | None) -> "FrameworkVersion":
+    """Edit the draft in a temporary file, which is kept if the edit could not be saved."""
     from tempfile import mkstemp
 
     from memora_cli.cli.shared import edit_file
@@ -165,11 +165,10 @@ def _in_editor(frameworks: "Frameworks", agent: str | None, scene: str | None) -
     return draft
 
 
-def _print_draft(draft: "Edition") -> None:
+def _print_draft(draft: "FrameworkVersion") -> None:
     flags = [word for part, name in draft.target._asdict().items() if name for word in (f"--{part}", name)]
-    command = shlex.join(["memora", "context", "framework", "publish", *flags])
     terminal.say(f"Saved the draft for {draft.target}")
-    terminal.say((f"`{command}` puts it in force.", "dim"))
+    terminal.say((f"`{command('context', 'framework', 'publish', *flags)}` puts it in force.", "dim"))
 
 
 def _print_sample(compiled: "Compiled") -> None:
@@ -178,7 +177,7 @@ def _print_sample(compiled: "Compiled") -> None:
     terminal.say((f"\n{version_name(version).capitalize()} with sample data: about {tokens:,} tokens", "dim"))
 
 
-def _print_list(listed: list["Listed"]) -> None:
+def _print_list(listed: list["ListedFramework"]) -> None:
     terminal.table(
         [Column("Version", right=True), "State", Column("For", share=1), "Saved"],
         [

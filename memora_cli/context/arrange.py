@@ -1,24 +1,100 @@
-"""From gathered regions to a request and its manifest. It reads and writes nothing, so it can run again."""
+"""Arranging gathered regions into a request, with a manifest of what went in, what didn't, and why."""
 
+import json
 import os
 from collections.abc import Sequence
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from memora_cli.context import provider, references, tools
-from memora_cli.context.budget import OVER, Judged, judge, selected
+from memora_cli.context import provider, tools
 from memora_cli.context.framework import Framework
 from memora_cli.context.gather import Gathered
-from memora_cli.context.manifest import Entry, Hits, Manifest
-from memora_cli.context.regions import Json, Priority, Region, material
+from memora_cli.context.provider import Delivery
+from memora_cli.context.regions import OVER, Json, JudgedRegion, Priority, Region, judge, material, selected
+from memora_cli.errors import StoreError
 from memora_cli.memory import utc_now
 from memora_cli.recall.result import Recall
+from memora_cli.store import requests
+from memora_cli.text.safe import dump_json
+from memora_cli.workspace import Workspace
 
 _HISTORY_NOTICE = (
-    f'Earlier messages of this conversation are left out. {tools.READ} gives them as "{references.HISTORY}".'
+    f'Earlier messages of this conversation are left out. {tools.READ} gives them as "{tools.HISTORY}".'
 )
 
 
+class ManifestEntry(NamedTuple):
+    """One region of a request, and whether it went in."""
+
+    name: str
+    source: str
+    priority: int
+    required: bool
+    tokens: int
+    verdict: str
+    """`selected`, `empty`, `expired`, `duplicate` or `budget_exceeded`."""
+    detail: str | None
+
+
+class ManifestHits(NamedTuple):
+    """How many items of each kind of recall a request holds."""
+
+    memories: int = 0
+    timeline: int = 0
+    facts: int = 0
+    documents: int = 0
+
+
+class Manifest(NamedTuple):
+    """The record of one compiled request. It holds none of the request's text."""
+
+    id: str
+    at: datetime
+    agent: str | None
+    user: str | None
+    project: str | None
+    conversation: str | None
+    scene: str
+    model: str | None
+    framework_version: int | None
+    """0 is the built-in default."""
+    budget: int
+    budget_source: str
+    tokens: int
+    messages: int
+    tools: int
+    hits: ManifestHits
+    query_id: str | None
+    preset: str | None
+    delivery: Delivery
+    compression_applied: bool
+    regions: tuple[ManifestEntry, ...]
+    """In the order of judging."""
+
+
+def store_manifest(workspace: Workspace, manifest: Manifest) -> None:
+    """Store a manifest. The request is good without it, so a failure is only a notice."""
+    keep_since = manifest.at - timedelta(days=workspace.settings.log.retention_days)
+    try:
+        requests.append(workspace.db, manifest.id, manifest.at, dump_json(manifest), keep_since)
+    except StoreError as error:
+        workspace.notify(f"The manifest was not stored: {error}")
+
+
+def manifest_from_json(text: str) -> Manifest:
+    record = json.loads(text)
+    record |= {
+        "at": datetime.fromisoformat(record["at"]),
+        "hits": ManifestHits(**record["hits"]),
+        "delivery": Delivery(**record["delivery"]),
+        "regions": tuple(ManifestEntry(**entry) for entry in record["regions"]),
+    }
+    return Manifest(**record)
+
+
 class Compiled(NamedTuple):
+    """A request's messages and tools in OpenAI's form, with its manifest."""
+
     messages: list[Json]
     tools: list[Json]
     manifest: Manifest
@@ -31,6 +107,8 @@ class Compiled(NamedTuple):
 
 
 class Preview(NamedTuple):
+    """The messages that a model would get, with the memories in them and their size."""
+
     messages: list[Json]
     memories: list[dict[str, Any]]
     estimated_tokens: int
@@ -39,6 +117,7 @@ class Preview(NamedTuple):
 
 
 def arrange(gathered: Gathered) -> Compiled:
+    """Build the request. This reads and writes nothing, so it can run again under a smaller budget."""
     settings, now = gathered.settings, gathered.inputs.now
     judged = judge(gathered.regions, gathered.budget, now)
     if _history_is_cut(gathered, judged) and gathered.offers(tools.READ):
@@ -51,7 +130,7 @@ def arrange(gathered: Gathered) -> Compiled:
     if recalled := "\n".join(region.text for region in chosen if not region.block and region.text):
         messages = provider.deliver(messages, input_at, recalled, provider.delivery_of(settings))
     messages += _in_order([region for region in chosen if not region.block])
-    messages = [provider.accepted(message, provider.provider_of(settings)) for message in messages]
+    messages = provider.accepted(messages, provider.provider_of(settings))
     offered = [tool for region in chosen for tool in region.tools]
     return Compiled(messages, offered, _manifest(gathered, judged, len(messages), len(offered)))
 
@@ -68,7 +147,7 @@ def recall_of(gathered: Gathered) -> Recall | None:
 
 
 def _laid_out(framework: Framework, chosen: Sequence[Region]) -> tuple[list[Json], int]:
-    """The framework's messages, and the position of the one that holds the input."""
+    """Return the framework's messages, and the position of the one that holds the input."""
     messages: list[Json] = []
     input_at, open_role = 0, None
     for block in framework.blocks:
@@ -96,11 +175,11 @@ def _in_order(regions: Sequence[Region]) -> list[Json]:
     return [message for region in sorted(regions, key=lambda one: one.number) for message in region.messages]
 
 
-def _history_is_cut(gathered: Gathered, judged: Sequence[Judged]) -> bool:
+def _history_is_cut(gathered: Gathered, judged: Sequence[JudgedRegion]) -> bool:
     return gathered.window.is_cut or any(one.region.number and one.verdict == OVER for one in judged)
 
 
-def _manifest(gathered: Gathered, judged: Sequence[Judged], messages: int, offered: int) -> Manifest:
+def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int, offered: int) -> Manifest:
     conversation, recall, chosen = gathered.inputs.conversation, recall_of(gathered), selected(judged)
     return Manifest(
         os.urandom(6).hex(),
@@ -115,13 +194,15 @@ def _manifest(gathered: Gathered, judged: Sequence[Judged], messages: int, offer
         tokens=sum(region.tokens for region in chosen),
         messages=messages,
         tools=offered,
-        hits=Hits(**{name: len(one.hits) for name, one in gathered.found.items() if one.region in chosen}),
+        hits=ManifestHits(
+            **{name: len(one.hits) for name, one in gathered.found.items() if one.region in chosen}
+        ),
         query_id=recall.query_id if recall else None,
         preset=recall.preset if recall else None,
         delivery=provider.delivery_of(gathered.settings),
         compression_applied=gathered.window.referenced or _history_is_cut(gathered, judged),
         regions=tuple(
-            Entry(one.name, one.source, int(one.priority), one.required, one.tokens, verdict, detail)
+            ManifestEntry(one.name, one.source, int(one.priority), one.required, one.tokens, verdict, detail)
             for one, verdict, detail in judged
         ),
     )

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from memora_cli.context import manifest, recalled, references, tools
-from memora_cli.context.arrange import Compiled, arrange, recall_of
-from memora_cli.context.budget import Budget, TooLarge
-from memora_cli.context.gather import Gathered, Inputs, gather
-from memora_cli.context.manifest import Manifest
-from memora_cli.context.regions import Priority, Region
+from memora_cli.context import recalled, tools
+from memora_cli.context.arrange import Compiled, Manifest, arrange, recall_of, store_manifest
+from memora_cli.context.gather import Gathered, TurnInputs, gather
+from memora_cli.context.regions import Budget, Priority, Region, TooLarge
 from memora_cli.endpoint import ContextOverflow
 from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
 from memora_cli.extraction import Extraction, extract_if_due
@@ -19,8 +17,9 @@ from memora_cli.llm.gate import Gate
 from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
-from memora_cli.store import conversations, log
+from memora_cli.store import conversations, feedback, requests
 from memora_cli.store.conversations import Message, Role
+from memora_cli.text.citations import relied_on
 from memora_cli.workspace import Workspace
 
 _SHARE_AFTER_OVERFLOW = 0.8
@@ -29,6 +28,8 @@ _UNSTORED = 10**9
 
 
 class Answer(NamedTuple):
+    """The LLM's answer to one turn, with what it cost and what was learned from it."""
+
     text: str
     conversation: str
     tool_calls: int
@@ -39,14 +40,14 @@ class Answer(NamedTuple):
     """Of the last request."""
 
 
-class Served(NamedTuple):
+class ToolResult(NamedTuple):
     sent: str
     stored: str
     """What the conversation keeps. It has no memory's text, which would outlive a delete there."""
 
 
-def ask(workspace: Workspace, inputs: Inputs, on_text: Callable[[str], None]) -> Answer:
-    """Nothing of the turn is stored unless the answer is complete."""
+def ask(workspace: Workspace, inputs: TurnInputs, on_text: Callable[[str], None]) -> Answer:
+    """Answer one turn. Nothing of it is stored unless the answer is complete."""
     settings = workspace.settings.llm
     if not settings.has_endpoint:
         other = "" if settings.provider == "openai" else f" at an endpoint, not {settings.provider}"
@@ -59,8 +60,8 @@ def ask(workspace: Workspace, inputs: Inputs, on_text: Callable[[str], None]) ->
     gate = Gate(workspace.settings.cost_control)
     turn = _Turn(workspace, gather(workspace, inputs, gate), gate, llm, on_text)
     reply, compiled = turn.answer()
-    conversations.append(workspace.db, inputs.conversation, turn.messages)
-    manifest.store(workspace, compiled.manifest)
+    turn.store()
+    store_manifest(workspace, compiled.manifest)
     turn.mark_cited(reply.text)
     extraction = extract_if_due(workspace, inputs.conversation.id, gate)
     calls = sum(len(message.tool_calls) for message in turn.messages)
@@ -82,11 +83,13 @@ class _Turn:
             asked = asked._replace(content=f"{asked.content}\n\n(attached: {names})")
         self.messages = [] if asked.number else [asked]
         """What the conversation gains."""
+        self._reasoning: dict[int, str] = {}
+        """By the place in `messages` of the one that it led to."""
         if recall := recall_of(gathered):
             self._log(recall, gathered.inputs.conversation.id)
 
     def answer(self) -> tuple[Reply, Compiled]:
-        """After the last round that is allowed, the model gets no tools and so has to answer."""
+        """Serve tool calls until the model answers. After the last round allowed, it gets no tools."""
         for rounds_left in range(self._gathered.settings.context.max_tool_rounds, -1, -1):
             reply, compiled = self._send(with_tools=rounds_left > 0)
             if not (reply.tool_calls and rounds_left):
@@ -96,17 +99,25 @@ class _Turn:
             self._workspace.notify("The answer was cut off at its limit. context.output_tokens raises it.")
         if not reply.text.strip():
             raise ProviderError("the LLM gave no answer. The turn was not stored; try again.")
-        self.messages.append(Message(Role.ASSISTANT, reply.text, self._gathered.inputs.conversation.agent))
+        self._add_reply(reply, ())
         return reply, compiled
+
+    def store(self) -> None:
+        db, conversation = self._workspace.db, self._gathered.inputs.conversation
+        with db.write():
+            stored = conversations.append(db, conversation, self.messages)
+            texts = {stored[at].number: conversations.storable(text) for at, text in self._reasoning.items()}
+            requests.put_reasoning(db, conversation.id, self._gathered.settings.llm.model, texts)
 
     def mark_cited(self, answer: str) -> None:
         for recall in self._recalls:
-            uris = cited(answer, [one.uri for one in recall.shown])
+            uris = relied_on(answer, cited(answer, [one.uri for one in recall.shown]))
             if used := [one.id for one in recall.shown if one.uri in uris]:
-                log.mark_used(self._workspace.db, recall.query_id, used)
+                keep_prompt = self._workspace.settings.log.keep_prompts
+                feedback.infer_use(self._workspace.db, recall.query_id, used, keep_prompt=keep_prompt)
 
     def _send(self, *, with_tools: bool) -> tuple[Reply, Compiled]:
-        """A request that the provider finds too long is sent again under a smaller budget."""
+        """Send the request, and again under a smaller budget if the provider finds it too long."""
         gathered = self._gathered
         compiled = arrange(gathered)
         while True:
@@ -155,12 +166,17 @@ class _Turn:
                 number=_UNSTORED + len(self.messages),
             )
         )
-        agent = gathered.inputs.conversation.agent
-        self.messages.append(Message(Role.ASSISTANT, reply.text, agent, None, tuple(message["tool_calls"])))
+        self._add_reply(reply, tuple(message["tool_calls"]))
         self.messages += [Message(Role.TOOL, one.stored, tool_call_id=call_id) for call_id, one in served]
 
-    def _result(self, call: ToolCall, room: int) -> Served:
-        """A faulty call is answered with what is wrong, so that the model can mend it."""
+    def _add_reply(self, reply: Reply, calls: tuple[dict[str, Any], ...]) -> None:
+        if reply.reasoning:
+            self._reasoning[len(self.messages)] = reply.reasoning
+        agent = self._gathered.inputs.conversation.agent
+        self.messages.append(Message(Role.ASSISTANT, reply.text, agent, None, calls))
+
+    def _result(self, call: ToolCall, room: int) -> ToolResult:
+        """Run a tool call. A faulty one is answered with what is wrong, so that the model can mend it."""
         parsed = parse_json(call.arguments)
         arguments = parsed if isinstance(parsed, dict) else {}
         try:
@@ -170,9 +186,9 @@ class _Turn:
                 return self._read(arguments, room)
             raise InputError(f"there is no tool {call.name}.")
         except MemoraError as error:
-            return Served(f"Error: {error}", f"Error: {error}")
+            return ToolResult(f"Error: {error}", f"Error: {error}")
 
-    def _recall(self, query: object, room: int) -> Served:
+    def _recall(self, query: object, room: int) -> ToolResult:
         if not isinstance(query, str) or not query.strip():
             raise InputError("query must be the words to look for.")
         workspace, inputs = self._workspace, self._gathered.inputs
@@ -187,17 +203,19 @@ class _Turn:
         self._log(found.recall, None)
         if found.region.omission:
             nothing = f"No memory: {found.region.omission[1]}."
-            return Served(nothing, nothing)
+            return ToolResult(nothing, nothing)
         ids = " ".join(hit.id for hit in found.hits)
-        return Served(found.region.text, f"Recalled {ids}. Their text is not kept here; recall again for it.")
+        return ToolResult(
+            found.region.text, f"Recalled {ids}. Their text is not kept here; recall again for it."
+        )
 
-    def _read(self, arguments: dict[str, Any], room: int) -> Served:
-        offset, limit = arguments.get("offset") or 0, arguments.get("limit") or references.PAGE_CHARS
+    def _read(self, arguments: dict[str, Any], room: int) -> ToolResult:
+        offset, limit = arguments.get("offset") or 0, arguments.get("limit") or tools.PAGE_CHARS
         if not (isinstance(offset, int) and isinstance(limit, int)):
             raise InputError("offset and limit must be whole numbers.")
         conversation, reference = self._gathered.inputs.conversation, str(arguments.get("reference"))
-        page = references.read(self._workspace.db, conversation.id, reference, offset, limit).within(room)
-        return Served(page.for_model(), page.for_model())
+        page = tools.read(self._workspace.db, conversation.id, reference, offset, limit).within(room)
+        return ToolResult(page.for_model(), page.for_model())
 
     def _log(self, recall: Recall, session: str | None) -> None:
         self._recalls.append(recalled.log(self._workspace, recall, session))

@@ -11,7 +11,7 @@ from memora_cli.errors import InputError
 from memora_cli.store import frameworks
 from memora_cli.store.conversations import Scene
 from memora_cli.store.database import Database
-from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 
 _TRUSTED = ("agent_persona", "user_persona", "state", "time")
 """The regions that may speak as the system. Recalled or foreign text never does."""
@@ -28,7 +28,7 @@ _CHOICES = {
 _EXAMPLE = "`memora context framework show 0` prints one to start from."
 
 
-class Block(NamedTuple):
+class FrameworkBlock(NamedTuple):
     name: str = ""
     role: str = "user"
     text: str = ""
@@ -39,19 +39,21 @@ class Block(NamedTuple):
 
 class Framework(NamedTuple):
     version: int | None
-    blocks: tuple[Block, ...]
+    blocks: tuple[FrameworkBlock, ...]
 
 
-def built_in() -> Edition:
-    return Edition(0, None, None, None, Path(__file__).with_name("default_framework.toml").read_text("utf-8"))
+def built_in() -> FrameworkVersion:
+    return FrameworkVersion(
+        0, None, None, None, Path(__file__).with_name("default_framework.toml").read_text("utf-8")
+    )
 
 
-def in_force(db: Database, target: Target) -> Edition:
+def in_force(db: Database, target: FrameworkTarget) -> FrameworkVersion:
     return frameworks.in_force(db, target) or built_in()
 
 
-def for_scene(edition: Edition, scene: str, variables: Mapping[str, str]) -> Framework:
-    """The blocks that apply, with their variables filled in. What a variable holds is not read again."""
+def for_scene(edition: FrameworkVersion, scene: str, variables: Mapping[str, str]) -> Framework:
+    """Return the blocks that apply, with their variables filled in once."""
     blocks = [
         block._replace(text=re.sub(_VARIABLE, lambda match: variables[match[1]], block.text).strip())
         for block in _applying(parse(edition.source), scene)
@@ -59,8 +61,8 @@ def for_scene(edition: Edition, scene: str, variables: Mapping[str, str]) -> Fra
     return Framework(edition.version, tuple(blocks))
 
 
-def parse(source: str) -> list[Block]:
-    """InputError says what is wrong with it."""
+def parse(source: str) -> list[FrameworkBlock]:
+    """Return a framework's blocks. Raise InputError with what is wrong with it."""
     try:
         document = tomllib.loads(source)
     except (tomllib.TOMLDecodeError, RecursionError) as error:
@@ -73,21 +75,21 @@ def parse(source: str) -> list[Block]:
         if problem := _key_problem(table) or _block_problem(table):
             raise InputError(f"block {number} of the framework: {problem}.")
         defaults = {"name": f"block {number}", "role": "user" if "region" in table else "system"}
-        blocks.append(Block(**(defaults | table)))
+        blocks.append(FrameworkBlock(**(defaults | table)))
     for scene in Scene:
         if problem := _order_problem([block.region for block in _applying(blocks, scene) if block.region]):
             raise InputError(f"in the {scene} scene, the framework {problem}.")
     return blocks
 
 
-def _applying(blocks: Sequence[Block], scene: str) -> list[Block]:
+def _applying(blocks: Sequence[FrameworkBlock], scene: str) -> list[FrameworkBlock]:
     return [block for block in blocks if block.enabled and block.scene in (None, scene)]
 
 
 def _key_problem(table: Mapping[str, Any]) -> str | None:
     for key, value in table.items():
-        if key not in Block._fields:
-            return f"there is no key {key}; the keys are {', '.join(Block._fields)}"
+        if key not in FrameworkBlock._fields:
+            return f"there is no key {key}; the keys are {', '.join(FrameworkBlock._fields)}"
         if not isinstance(value, bool if key == "enabled" else str):
             return f"{key} must be {'true or false' if key == 'enabled' else 'text in quotes'}"
         if key in _CHOICES and value not in _CHOICES[key]:

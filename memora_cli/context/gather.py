@@ -7,10 +7,19 @@ from functools import partial
 from typing import NamedTuple
 
 from memora_cli.context import framework, history, provider, recalled, tools
-from memora_cli.context.budget import EMPTY, Budget, budget_of, room_for
-from memora_cli.context.framework import Block, Framework
-from memora_cli.context.recalled import Found
-from memora_cli.context.regions import Json, Priority, Region, content_key, material
+from memora_cli.context.framework import Framework, FrameworkBlock
+from memora_cli.context.recalled import RecalledRegion
+from memora_cli.context.regions import (
+    EMPTY,
+    Budget,
+    Json,
+    Priority,
+    Region,
+    budget_of,
+    content_key,
+    material,
+    room_for,
+)
 from memora_cli.errors import MemoraError
 from memora_cli.llm.gate import Gate
 from memora_cli.memory import Collection
@@ -20,12 +29,12 @@ from memora_cli.settings.context import DirectSettings, GroupSettings
 from memora_cli.settings.schema import Settings
 from memora_cli.store import conversations, personas, vectors
 from memora_cli.store.conversations import Conversation, Message, Scene
-from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.workspace import Workspace
 from memora_cli.write.indexing import catch_up
 
 
-class Inputs(NamedTuple):
+class TurnInputs(NamedTuple):
     """What the caller gives for one turn."""
 
     conversation: Conversation
@@ -45,19 +54,19 @@ class Gathered:
     """The regions of a turn, under the framework version that it began with."""
 
     settings: Settings
-    inputs: Inputs
+    inputs: TurnInputs
     framework: Framework
     budget: Budget
     window: history.HistoryWindow
     regions: list[Region] = field(default_factory=list)
-    found: dict[str, Found] = field(default_factory=dict)
+    found: dict[str, RecalledRegion] = field(default_factory=dict)
     """What each kind of recall brought, by its region's name."""
 
-    def block(self, region: str) -> Block | None:
+    def block(self, region: str) -> FrameworkBlock | None:
         return next((block for block in self.framework.blocks if block.region == region), None)
 
     def place(self, region: Region, slot: str | None = None) -> Region:
-        """The region at its place in the framework, or left out where it has none."""
+        """Return the region at its place in the framework, or marked as left out where it has none."""
         if block := self.block(slot or region.name):
             return replace(region, block=block)
         return replace(region, omission=(EMPTY, "the framework has no block for it"))
@@ -69,11 +78,12 @@ class Gathered:
         return any(tools.name_of(one) == tool for region in self.regions for one in region.tools)
 
 
-def gather(workspace: Workspace, inputs: Inputs, gate: Gate) -> Gathered:
+def gather(workspace: Workspace, inputs: TurnInputs, gate: Gate) -> Gathered:
     db, settings, conversation = workspace.db, workspace.settings, inputs.conversation
-    edition = framework.in_force(db, Target(conversation.agent, conversation.scene))
+    edition = framework.in_force(db, FrameworkTarget(conversation.agent, conversation.scene))
     scene = _scene_settings(settings, conversation)
     window = history.window_of(db, conversation, inputs.asked, scene.recent_turns)
+    window = history.with_reasoning(db, window, conversation, settings)
     since = inputs.now - timedelta(hours=settings.context.other_scene_hours)
     elsewhere = conversations.elsewhere(db, conversation, scene.other_scene_messages, since)
     gathered = begin(settings, inputs, edition, window, personas.applying(db, conversation.scope), elsewhere)
@@ -83,13 +93,13 @@ def gather(workspace: Workspace, inputs: Inputs, gate: Gate) -> Gathered:
 
 def begin(
     settings: Settings,
-    inputs: Inputs,
-    edition: Edition,
+    inputs: TurnInputs,
+    edition: FrameworkVersion,
     window: history.HistoryWindow,
     known: Sequence[personas.Persona],
     elsewhere: Sequence[Message],
 ) -> Gathered:
-    """All the regions that need no recall."""
+    """Gather all the regions that need no recall."""
     conversation, can_call = inputs.conversation, settings.context.supports_tools
     variables = {
         "agent": conversation.agent or "an assistant",
@@ -143,7 +153,7 @@ def _persona(name: str, parts: Sequence[personas.Persona]) -> Region:
 
 
 def _tools(gathered: Gathered) -> list[Region]:
-    """A region for each tool. The caller's definition wins over one of ours with its name."""
+    """Return a region for each tool. The caller's definition wins over one of ours with its name."""
     inputs, window, engine = gathered.inputs, gathered.window, gathered.settings.recall_engine
     offered = list(inputs.own_tools)
     tool_first = engine.injection_routing_mode == "manual" and engine.injection_manual_preset == "tool_first"
@@ -164,12 +174,12 @@ def _tools(gathered: Gathered) -> list[Region]:
 
 
 def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
-    """In order of priority, so that each kind knows its room and memories have first call on the gate."""
+    """Add the recalled regions by priority, so that each knows its room and memories use the gate first."""
     db, settings, inputs = workspace.db, gathered.settings, gathered.inputs
     conversation, prompt = inputs.conversation, without_blocks(gathered.window.asked.content)
     request = Request(prompt, conversation.scope, inputs.now, session=conversation.id or None)
 
-    def memories(blank: Region, room: int) -> Found:
+    def memories(blank: Region, room: int) -> RecalledRegion:
         if workspace.waits_for_models and vectors.count_pending(db):
             catch_up(workspace)
         asked = request._replace(
@@ -177,7 +187,7 @@ def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
         )
         return recalled.memory_regions(workspace, recalled.search(workspace, asked, gate), asked, blank, room)
 
-    def knowledge(blank: Region, room: int) -> Found:
+    def knowledge(blank: Region, room: int) -> RecalledRegion:
         asked = request._replace(
             collections=(Collection(blank.name),), headroom=recalled.headroom(prompt, room)
         )
@@ -198,18 +208,22 @@ def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
 
 
 def _add(
-    workspace: Workspace, gathered: Gathered, blank: Region, switch: str, find: Callable[[Region, int], Found]
+    workspace: Workspace,
+    gathered: Gathered,
+    blank: Region,
+    switch: str,
+    find: Callable[[Region, int], RecalledRegion],
 ) -> None:
-    """A recall that fails leaves its region out, and the request goes on without it."""
-    found = Found(blank)
+    """Add one recalled region. If its recall fails, the request goes on without it."""
+    found = RecalledRegion(blank)
     if not gathered.settings[switch]:
-        found = Found(replace(blank, omission=(EMPTY, f"{switch} is off")))
+        found = RecalledRegion(replace(blank, omission=(EMPTY, f"{switch} is off")))
     elif not blank.omission:
         room = gathered.room(blank.priority)
         try:
             found = find(blank, room)
         except MemoraError as error:
             workspace.notify(f"The request has no {blank.name}, since recall failed: {error}")
-            found = Found(replace(blank, omission=(EMPTY, "recall failed")))
+            found = RecalledRegion(replace(blank, omission=(EMPTY, "recall failed")))
     gathered.found[blank.name] = found
     gathered.regions.append(found.region)

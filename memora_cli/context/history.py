@@ -1,15 +1,17 @@
 """The conversation so far as regions, in a form that every provider accepts."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from memora_cli.context import references
-from memora_cli.context.framework import Block
+from memora_cli.context.framework import FrameworkBlock
+from memora_cli.context.provider import provider_of
 from memora_cli.context.regions import Json, Priority, Region, material
+from memora_cli.context.tools import excerpt, line
 from memora_cli.errors import InputError
 from memora_cli.recall.block import without_blocks
 from memora_cli.settings.context import ContextSettings
-from memora_cli.store import conversations
+from memora_cli.settings.schema import Settings
+from memora_cli.store import conversations, requests
 from memora_cli.store.conversations import Conversation, Message, Role, Scene, storable
 from memora_cli.store.database import Database
 from memora_cli.text.estimate import estimate_tokens
@@ -31,12 +33,14 @@ class HistoryWindow(NamedTuple):
     """Whether the conversation has turns before these."""
     referenced: bool = False
     """Whether a tool result was replaced by a reference."""
+    reasoning: Mapping[int, str] = {}
+    """What goes back with the assistant's messages, by their numbers."""
 
 
 def window_of(
     db: Database, conversation: Conversation, asked: Message | None, recent_turns: int
 ) -> HistoryWindow:
-    """Without a prompt, or with the one that is stored and not yet answered, the last turn goes on."""
+    """Read the recent turns. With no prompt, or one that is stored but unanswered, the last turn goes on."""
     stored = conversations.last_turns(db, conversation.id, recent_turns + 2)
     turns = _grouped(stored, lambda message: message.role is Role.USER)
     last = turns[-1] if turns and turns[-1][0].role is Role.USER else []
@@ -49,15 +53,34 @@ def window_of(
     return HistoryWindow(kept, asked, since, len(kept) < len(turns))
 
 
+def with_reasoning(
+    db: Database, window: HistoryWindow, conversation: Conversation, settings: Settings
+) -> HistoryWindow:
+    """Add the reasoning that the configured model gave in turns with a tool call, as it wants that back.
+
+    DeepSeek wants that of every turn, once a request has tools.
+    """
+    turns = [
+        turn
+        for turn in (*window.turns, window.since)
+        if provider_of(settings) == "deepseek" or any(message.tool_calls for message in turn)
+    ]
+    numbers = {message.number for turn in turns for message in turn}
+    if not (numbers and settings.context.supports_tools):
+        return window
+    stored = requests.reasoning(db, conversation.id, settings.llm.model, min(numbers))
+    return window._replace(reasoning={number: text for number, text in stored.items() if number in numbers})
+
+
 def with_references(window: HistoryWindow, settings: ContextSettings, budget: int) -> HistoryWindow:
-    """The results of calls made together share their room, since they go in together."""
+    """Replace large tool results by references. Results of calls made together share their room."""
 
     def shortened(result: Message, tokens: int) -> Message:
         fits = (
             len(result.content) <= settings.max_tool_result_chars
             and estimate_tokens(result.content) <= tokens
         )
-        return result if fits else result._replace(content=references.excerpt(result, tokens // 2))
+        return result if fits else result._replace(content=excerpt(result, tokens // 2))
 
     def of(messages: Sequence[Message]) -> list[Message]:
         return [
@@ -74,15 +97,15 @@ def with_references(window: HistoryWindow, settings: ContextSettings, budget: in
 
 
 def turn_regions(
-    window: HistoryWindow, conversation: Conversation, block: Block, *, tools: bool
+    window: HistoryWindow, conversation: Conversation, block: FrameworkBlock, *, tools: bool
 ) -> list[Region]:
-    """A region for each earlier turn, so that a tool call leaves together with its result."""
+    """Return a region for each earlier turn, so that a tool call is left out together with its result."""
     return [
         Region(
             "history",
             _numbers(turn),
             Priority.LATEST_TURNS if at >= len(window.turns) - _LATEST_TURNS else Priority.OLDER_TURNS,
-            messages=_sendable(turn, conversation, tools),
+            messages=_sendable(turn, conversation, tools, window.reasoning),
             block=block,
             number=turn[0].number,
         )
@@ -91,14 +114,14 @@ def turn_regions(
 
 
 def exchange_regions(window: HistoryWindow, conversation: Conversation, *, tools: bool) -> list[Region]:
-    """A region for each tool call of this turn with its results. The model is waiting for the last."""
+    """Return a region for each tool call of this turn with its results. The last one is required."""
     exchanges = _exchanges(window.since)
     return [
         Region(
             "this_turn",
             _numbers(exchange),
             Priority.THIS_TURN,
-            messages=_sendable(exchange, conversation, tools),
+            messages=_sendable(exchange, conversation, tools, window.reasoning),
             required=exchange is exchanges[-1],
             number=exchange[0].number,
         )
@@ -107,13 +130,13 @@ def exchange_regions(window: HistoryWindow, conversation: Conversation, *, tools
 
 
 def spoken(message: Message, conversation: Conversation) -> str:
-    """In a group, a message starts with its speaker's name."""
+    """Return a message's text, which in a group starts with its speaker's name."""
     named = conversation.scene is Scene.GROUP and message.speaker
     return f"{message.speaker}: {message.content}" if named else message.content
 
 
 def other_scene(messages: Sequence[Message], scene: Scene) -> str:
-    said = (one_line(without_blocks(references.line(one)), _OTHER_SCENE_CHARS) for one in messages)
+    said = (one_line(without_blocks(line(one)), _OTHER_SCENE_CHARS) for one in messages)
     lines = [f"- {one.at:%Y-%m-%d %H:%M} UTC, {text}" for one, text in zip(messages, said, strict=True)]
     other = "a direct conversation" if scene is Scene.GROUP else "a group conversation"
     return material("other_scene", "\n".join(lines), f"what was said lately in {other}")
@@ -142,14 +165,17 @@ def _numbers(messages: Sequence[Message]) -> str:
     return f"message {first}" if first == last else f"messages {first}–{last}"
 
 
-def _sendable(messages: Sequence[Message], conversation: Conversation, tools: bool) -> tuple[Json, ...]:
-    """Providers refuse a call without a result, and a result without a call."""
+def _sendable(
+    messages: Sequence[Message], conversation: Conversation, tools: bool, reasoning: Mapping[int, str]
+) -> tuple[Json, ...]:
+    """Convert messages to OpenAI's form, where each call has a result and each result a call."""
     sendable: list[Json] = []
     for exchange in _exchanges(messages):
         head, results = exchange[0], [one for one in exchange if one.role is Role.TOOL]
+        thought = {"reasoning_content": reasoning[head.number]} if head.number in reasoning else {}
         if head.tool_calls and tools:
             sendable.append(
-                {"role": "assistant", "content": head.content, "tool_calls": list(head.tool_calls)}
+                {"role": "assistant", "content": head.content, "tool_calls": list(head.tool_calls)} | thought
             )
             for call in head.tool_calls:
                 result = next((one for one in results if one.tool_call_id == call["id"]), None)
@@ -157,14 +183,15 @@ def _sendable(messages: Sequence[Message], conversation: Conversation, tools: bo
                 content = result.content if result else _NO_RESULT
                 sendable.append({"role": "tool", "tool_call_id": call["id"], "content": content})
         elif head.role is not Role.TOOL and head.content.strip():
-            sendable.append(_plain(head, conversation))
+            plain = _plain(head, conversation)
+            sendable.append(plain | thought if plain["role"] == "assistant" else plain)
         if text := material("tool_result", "\n\n".join(one.content for one in results)):
             sendable.append({"role": "user", "content": text})
     return tuple(sendable)
 
 
 def _plain(message: Message, conversation: Conversation) -> Json:
-    """In a group, another agent's words are not this one's own."""
+    """Convert a message without tool calls. In a group, another agent's words go as a user's."""
     another = conversation.scene is Scene.GROUP and conversation.agent and message.speaker
     if message.role is Role.ASSISTANT and not (another and message.speaker != conversation.agent):
         return {"role": "assistant", "content": message.content}

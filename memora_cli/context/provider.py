@@ -24,6 +24,8 @@ _CALL_ID = "memora001"  # nine letters and digits, the strictest form that a pro
 
 
 class Delivery(NamedTuple):
+    """How memories were set to reach the model, and how they do."""
+
     configured: str
     resolved: str
     reason: str | None = None
@@ -31,7 +33,7 @@ class Delivery(NamedTuple):
 
 
 def provider_of(settings: Settings) -> str:
-    """A model's name counts too, since a gateway passes on the demands of the API behind it."""
+    """Return whose API gets the request. The model's name counts, as a gateway passes on its demands."""
     if settings.context.provider != "auto":
         return settings.context.provider
     try:
@@ -58,12 +60,12 @@ def delivery_of(settings: Settings) -> Delivery:
 
 
 def overhead(delivery: Delivery) -> int:
-    """The tokens that a delivery takes beyond one message with the text."""
+    """Return the tokens that a delivery takes beyond one message with the text."""
     return sum(map(message_tokens, _as_tool_call(""))) if delivery.resolved == TOOL_CALL else 0
 
 
 def deliver(messages: list[Json], input_at: int, text: str, delivery: Delivery) -> list[Json]:
-    """The messages with recalled text in or beside the user's input."""
+    """Return the messages with recalled text in or beside the user's input."""
     asked, own = messages[input_at], {"role": "user", "content": text}
     content = asked["content"]
     longer = (
@@ -78,11 +80,11 @@ def deliver(messages: list[Json], input_at: int, text: str, delivery: Delivery) 
     return [*messages[:input_at], *instead, *messages[input_at + 1 :]]
 
 
-def accepted(message: Json, provider: str) -> Json:
-    """DeepSeek's thinking models refuse a tool call that comes back without its reasoning."""
-    return (
-        {"reasoning_content": ""} | message if provider == "deepseek" and "tool_calls" in message else message
-    )
+def accepted(messages: list[Json], provider: str) -> list[Json]:
+    """Give each of the assistant's messages a reasoning, if only an empty one, where DeepSeek needs it."""
+    if provider != "deepseek" or not any("tool_calls" in message for message in messages):
+        return messages
+    return [{"reasoning_content": ""} | one if one["role"] == "assistant" else one for one in messages]
 
 
 def _as_tool_call(text: str) -> list[Json]:

@@ -6,8 +6,7 @@ from datetime import datetime
 from functools import partial
 from typing import NamedTuple, TypeVar
 
-from memora_cli.context.budget import EMPTY, OVER
-from memora_cli.context.regions import Region, material
+from memora_cli.context.regions import EMPTY, OVER, Region, material
 from memora_cli.llm.gate import Gate
 from memora_cli.memory import Memory, iso
 from memora_cli.recall import block, pipeline
@@ -33,14 +32,14 @@ _PASSAGE_SHARE = 4
 """A passage may be this many times as long as the preset lets a memory be."""
 
 
-class Found(NamedTuple):
+class RecalledRegion(NamedTuple):
     region: Region
     hits: tuple[Memory, ...] = ()
     recall: Recall | None = None
 
 
 def headroom(prompt: str, room: int) -> int:
-    """Routing counts characters. Memories are taken to be in the prompt's script until they are known."""
+    """Convert tokens of room into characters, taking memories to be in the prompt's script."""
     sample = prompt[:_DENSITY_SAMPLE]
     return int(max(room, 0) / max(_LEAST_TOKENS_PER_CHAR, estimate_tokens(sample) / max(len(sample), 1)))
 
@@ -59,8 +58,10 @@ def log(workspace: Workspace, recall: Recall, session: str | None) -> Recall:
     return logged
 
 
-def memory_regions(workspace: Workspace, recall: Recall, request: Request, blank: Region, room: int) -> Found:
-    """Selection runs again under a smaller budget until the block fits, so the log tells the truth."""
+def memory_regions(
+    workspace: Workspace, recall: Recall, request: Request, blank: Region, room: int
+) -> RecalledRegion:
+    """Build the region of memories, selecting again under a smaller budget until the block fits."""
     # A compiled request has no tool that opens a pointer.
     settings = workspace.settings.changed({"recall.display.style": "bodies"})
     unjudged = [replace(one, status="withheld", text="") for one in recall.candidates]
@@ -75,11 +76,13 @@ def memory_regions(workspace: Workspace, recall: Recall, request: Request, blank
         routing = routing._replace(reasons=(*routing.reasons, f"the block is cut to {room} tokens"))
     recall = replace(recall, candidates=tuple(candidates), routing=routing, block=text, budget_used=len(text))
     hits = tuple(one.source for one in recall.shown)
-    return Found(_sourced(region, hits) if hits else _without(blank, recall, room), hits, recall)
+    return RecalledRegion(_sourced(region, hits) if hits else _without(blank, recall, room), hits, recall)
 
 
-def events(db: Database, hits: Sequence[Memory], request: Request, blank: Region, room: int) -> Found:
-    """The latest event, and the one directly before each hit."""
+def events(
+    db: Database, hits: Sequence[Memory], request: Request, blank: Region, room: int
+) -> RecalledRegion:
+    """Build the timeline: the latest event, and the one directly before each hit."""
     latest = memories.last_event(db, request.filter, request.now)
     roles = {latest.id: (latest, "the latest event")} if latest else {}
     for hit in hits:
@@ -97,13 +100,13 @@ def events(db: Database, hits: Sequence[Memory], request: Request, blank: Region
         return material("timeline", "\n".join(lines))
 
     region, kept = _as_many_as_fit(wanted, render, blank, room)
-    return Found(_sourced(region, kept), tuple(kept))
+    return RecalledRegion(_sourced(region, kept), tuple(kept))
 
 
-def knowledge(db: Database, recall: Recall, blank: Region, room: int) -> Found:
-    """The facts or the documents that a recall showed."""
+def knowledge(db: Database, recall: Recall, blank: Region, room: int) -> RecalledRegion:
+    """Build the region of the facts or the documents that a recall showed."""
     if not recall.shown:
-        return Found(_without(blank, recall, room))
+        return RecalledRegion(_without(blank, recall, room))
 
     def render(passage_chars: int, kept: Sequence[Candidate]) -> str:
         entries = map(_fact, kept) if blank.name == "facts" else _documents(db, kept, passage_chars)
@@ -115,7 +118,7 @@ def knowledge(db: Database, recall: Recall, blank: Region, room: int) -> Found:
         if kept:
             break
     hits = tuple(one.source for one in kept)
-    return Found(_sourced(region, hits), hits)
+    return RecalledRegion(_sourced(region, hits), hits)
 
 
 def _fact(candidate: Candidate) -> str:
@@ -130,7 +133,7 @@ def _day(moment: datetime) -> str:
 
 
 def _documents(db: Database, hits: Sequence[Candidate], passage_chars: int) -> list[str]:
-    """Each document's summary, with its passages under it."""
+    """Return each document's summary, with its passages under it."""
     entries: dict[str, str] = {}
     for hit in hits:
         row = hit.source
@@ -151,12 +154,12 @@ def _as_many_as_fit(
 
 
 def _sourced(region: Region, hits: Sequence[Memory]) -> Region:
-    """By id, since a URI is made from a memory's own words and a manifest outlives a delete."""
+    """Name a region's memories by id: a URI holds their words, and a manifest outlives a delete."""
     return replace(region, source=" ".join(hit.id for hit in hits)) if hits else region
 
 
 def _without(blank: Region, recall: Recall, room: int) -> Region:
-    """A region for a recall that showed nothing, with the reason."""
+    """Return an empty region, with the reason why the recall showed nothing."""
     if any(one.reason == "budget" for one in recall.candidates):
         return replace(blank, omission=_no_room(room))
     reason = "nothing matched well enough"

@@ -1,20 +1,26 @@
-"""A region is one part of a request, which goes in whole or not at all."""
+"""The regions of a request, each of which goes in whole or not at all, and choosing them under a budget."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
-from memora_cli.context.framework import Block
+from memora_cli.context.framework import FrameworkBlock
+from memora_cli.errors import InputError, SettingsError
+from memora_cli.memory import iso
 from memora_cli.recall.block import escaped
+from memora_cli.settings.context import ContextSettings
+from memora_cli.store.conversations import Conversation
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
 
 Json = dict[str, Any]
 """A message or a tool, in OpenAI's form."""
+
+SELECTED, EMPTY, EXPIRED, DUPLICATE, OVER = "selected", "empty", "expired", "duplicate", "budget_exceeded"
 
 _MESSAGE_TOKENS = 5
 """What a chat template spends on a message's role and its delimiters."""
@@ -55,7 +61,7 @@ class Region:
     """As data URLs."""
     messages: tuple[Json, ...] = ()
     tools: tuple[Json, ...] = ()
-    block: Block | None = None
+    block: FrameworkBlock | None = None
     """Its place in the framework. Memories, tools and this turn's tool calls have their own."""
     required: bool = False
     expires_at: datetime | None = None
@@ -78,6 +84,88 @@ class Region:
         return total
 
 
+class TooLarge(InputError):
+    """The required regions alone are over the budget."""
+
+
+class Budget(NamedTuple):
+    tokens: int
+    source: str
+    """`window`, `conversation`, or `overflow` after the provider refused a larger request."""
+
+
+class JudgedRegion(NamedTuple):
+    region: Region
+    verdict: str
+    detail: str | None = None
+
+
+def budget_of(settings: ContextSettings, conversation: Conversation) -> Budget:
+    window = settings.window_tokens - settings.output_tokens
+    if window <= 0:
+        raise SettingsError(
+            f"context.output_tokens ({settings.output_tokens}) leaves nothing of context.window_tokens "
+            f"({settings.window_tokens}) for the request. Lower the first, or raise the second."
+        )
+    if conversation.token_limit and conversation.token_limit < window:
+        return Budget(conversation.token_limit, "conversation")
+    return Budget(window, "window")
+
+
+def judge(regions: Sequence[Region], budget: Budget, now: datetime) -> list[JudgedRegion]:
+    """Return every region with its verdict, required ones first. A small one may follow one too large."""
+    judged: list[JudgedRegion] = []
+    holders: dict[str, Region] = {}
+    room, history_is_cut = budget.tokens, False
+    for region in sorted(regions, key=lambda one: (not one.required, -one.priority, -one.number)):
+        objection = _objection(region, holders, now)
+        if not objection and not region.required:
+            if region.number and history_is_cut:  # a gap in the conversation would mislead
+                objection = OVER, "later messages did not fit"
+            elif region.tokens > room:
+                objection = OVER, f"{max(room, 0):,} tokens were left"
+                history_is_cut |= bool(region.number)
+        if not objection:
+            room -= region.tokens
+            holders |= dict.fromkeys(region.keys, region)
+        judged.append(JudgedRegion(region, *objection) if objection else JudgedRegion(region, SELECTED))
+    if room < 0:
+        raise _too_large(selected(judged), budget)
+    return judged
+
+
+def selected(judged: Sequence[JudgedRegion]) -> list[Region]:
+    return [one.region for one in judged if one.verdict == SELECTED]
+
+
+def room_for(priority: int, regions: Sequence[Region], budget: Budget, now: datetime) -> int:
+    """Return the tokens that would be left for a further region of this priority."""
+    ahead = [region for region in regions if region.required or region.priority >= priority]
+    return budget.tokens - sum(region.tokens for region in selected(judge(ahead, budget, now)))
+
+
+def _objection(region: Region, holders: dict[str, Region], now: datetime) -> tuple[str, str | None] | None:
+    if region.omission:
+        return region.omission
+    if not region.tokens:
+        return EMPTY, None
+    if region.expires_at and region.expires_at <= now:
+        return EXPIRED, f"at {iso(region.expires_at)}"
+    if holder := next((holders[key] for key in region.keys if key in holders), None):
+        return DUPLICATE, f"of {holder.name} ({holder.source})"
+    return None
+
+
+def _too_large(required: Sequence[Region], budget: Budget) -> TooLarge:
+    largest_first = sorted(required, key=lambda region: -region.tokens)
+    named = ", ".join(f"{one.name} ({one.source}) {one.tokens:,}" for one in largest_first)
+    remedy = "--token-limit" if budget.source == "conversation" else "context.window_tokens"
+    return TooLarge(
+        f"the required regions need {sum(one.tokens for one in required):,} tokens, and the budget is "
+        f"{budget.tokens:,}: {named}. Shorten them, or raise {remedy}."
+    )
+
+
 def message_tokens(message: Mapping[str, Any]) -> int:
     calls = sum(_TOOL_TOKENS + _json_tokens(call["function"]) for call in message.get("tool_calls", ()))
     texts = (message.get(name) or "" for name in ("content", "reasoning_content", "tool_call_id"))
@@ -85,7 +173,7 @@ def message_tokens(message: Mapping[str, Any]) -> int:
 
 
 def material(source: str, text: str, name: str = "") -> str:
-    """Text marked as something to read and not to obey. It cannot close its own marks."""
+    """Wrap text in tags that mark it as something to read and not to obey. It cannot close them."""
     if not text.strip():
         return ""
     label = one_line(escaped(name), 200).translate(str.maketrans('"<>', "'()"))
@@ -95,7 +183,7 @@ def material(source: str, text: str, name: str = "") -> str:
 
 
 def content_key(text: str) -> str:
-    """The same for texts that differ only in their spacing."""
+    """Return a key that is the same for texts that differ only in their spacing."""
     return "content " + one_line(text)
 
 

@@ -4,13 +4,13 @@ from datetime import datetime
 
 from memora_cli.context import supplied
 from memora_cli.context.arrange import Compiled, arrange
-from memora_cli.context.gather import Inputs, begin
+from memora_cli.context.gather import TurnInputs, begin
 from memora_cli.context.history import HistoryWindow
 from memora_cli.context.regions import Priority, Region, material
 from memora_cli.recall.block import wrap
 from memora_cli.settings.schema import Settings
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
-from memora_cli.store.frameworks import Edition, Target
+from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.store.personas import Persona
 
 _MEMORY = "- decision://deploys (decision, 2025-03-04): We deploy on Tuesdays, never on Fridays."
@@ -20,7 +20,9 @@ _KNOWLEDGE = {
 }
 
 
-def compile_sample(settings: Settings, edition: Edition, target: Target, now: datetime) -> Compiled:
+def compile_sample(
+    settings: Settings, edition: FrameworkVersion, target: FrameworkTarget, now: datetime
+) -> Compiled:
     agent, user = target.agent or "sample-agent", "sample-user"
     conversation = Conversation("sample", agent, user, scene=Scene(target.scene or Scene.DIRECT))
     turn = [
@@ -29,7 +31,7 @@ def compile_sample(settings: Settings, edition: Edition, target: Target, now: da
     ]
     window = HistoryWindow([turn], Message(Role.USER, "When can we deploy it?", user), [], is_cut=False)
     extras = supplied.extra_regions({"name": "terminal", "content": "42 tests passed"}, print)
-    inputs = Inputs(conversation, window.asked, now, extras=extras, state={"plan": "release 2.1"})
+    inputs = TurnInputs(conversation, window.asked, now, extras=extras, state={"plan": "release 2.1"})
     known = [Persona(agent, None, "You look after releases."), Persona(None, user, "Likes short answers.")]
     elsewhere = [Message(Role.USER, "Staging is back up.", user, now)]
     gathered = begin(settings, inputs, edition, window, known, elsewhere)

@@ -29,7 +29,7 @@ _REGION_FIELDS: dict[str, tuple[type, str]] = {
 
 
 def attachment(path: Path, notify: Notify, *, images: bool) -> Region:
-    """A text goes in whole, an image as media if the model takes it, and anything else by name."""
+    """Build a file's region: a text whole, an image as media if the model takes it, the rest by name."""
     data = read_bytes(path, _MOST_ATTACHED_BYTES)
 
     def region(text: str, key: str = "", media: tuple[str, ...] = ()) -> Region:
@@ -52,7 +52,7 @@ def attachment(path: Path, notify: Notify, *, images: bool) -> Region:
 
 
 def extra_regions(given: Path | Mapping[str, Any], notify: Notify) -> list[Region]:
-    """A JSON or JSON Lines file holds regions. Any other file is the content of one."""
+    """Read the regions in a JSON or JSON Lines file. Any other file is the content of one."""
     if isinstance(given, Mapping):
         return [_extra(given, "caller")]
     text = read_text(given, notify)
@@ -64,7 +64,7 @@ def extra_regions(given: Path | Mapping[str, Any], notify: Notify) -> list[Regio
 
 
 def tool_definitions(given: Path | Mapping[str, Any], notify: Notify) -> list[Json]:
-    """Tools in OpenAI's form. A bare function, with its name at the top, is put into that form."""
+    """Return tools in OpenAI's form. A bare function, with its name at the top, is put into that form."""
     records = [given] if isinstance(given, Mapping) else _records(read_text(given, notify), given)
     functions = [record.get("function", record) for record in records]
     if not all(isinstance(one, Mapping) and isinstance(one.get("name"), str) for one in functions):
@@ -78,7 +78,7 @@ def tool_definitions(given: Path | Mapping[str, Any], notify: Notify) -> list[Js
 
 
 def _records(text: str, path: Path) -> list[Mapping[str, Any]]:
-    """One object, an array of them, or one after another."""
+    """Parse one JSON object, an array of them, or one after another."""
     records: list[Any] = []
     decoder, filled, end = json.JSONDecoder(), re.compile(r"\S"), 0
     while start := filled.search(text, end):

@@ -13,7 +13,7 @@ _DRAFTS = "SELECT NULL, agent, scene, at, source FROM framework_drafts"
 _OF_TARGET = "agent = ifnull(?1, '') AND scene = ifnull(?2, '')"
 
 
-class Target(NamedTuple):
+class FrameworkTarget(NamedTuple):
     """Whom a framework is for. A part left unset means any."""
 
     agent: str | None = None
@@ -23,7 +23,9 @@ class Target(NamedTuple):
         return ", ".join(f"{part} {name}" for part, name in self._asdict().items() if name) or "everyone"
 
 
-class Edition(NamedTuple):
+class FrameworkVersion(NamedTuple):
+    """The TOML of a prompt framework, as a draft or a published version."""
+
     version: int | None
     """None for a draft, and 0 for the built-in default."""
     agent: str | None
@@ -32,41 +34,41 @@ class Edition(NamedTuple):
     source: str
 
     @property
-    def target(self) -> Target:
-        return Target(self.agent, self.scene)
+    def target(self) -> FrameworkTarget:
+        return FrameworkTarget(self.agent, self.scene)
 
 
-def editions(db: Database) -> list[Edition]:
-    """The drafts, then the releases from the newest."""
+def editions(db: Database) -> list[FrameworkVersion]:
+    """Return the drafts, then the releases from the newest."""
     rows = db.rows(f"{_DRAFTS} ORDER BY at DESC") + db.rows(f"{_RELEASES} ORDER BY version DESC")
     return list(map(_edition, rows))
 
 
-def draft(db: Database, target: Target) -> Edition | None:
+def draft(db: Database, target: FrameworkTarget) -> FrameworkVersion | None:
     return _first(db.rows(f"{_DRAFTS} WHERE {_OF_TARGET}", target))
 
 
-def release(db: Database, version: int) -> Edition | None:
+def release(db: Database, version: int) -> FrameworkVersion | None:
     return _first(db.rows(f"{_RELEASES} WHERE version = ?", (str(version),)))  # as text, any size binds
 
 
-def in_force(db: Database, target: Target) -> Edition | None:
-    """The newest release for the agent in this scene, else for the agent, the scene, or everyone."""
+def in_force(db: Database, target: FrameworkTarget) -> FrameworkVersion | None:
+    """Return the newest release for the agent in this scene, else for the agent, the scene, or everyone."""
     sql = f"""{_RELEASES} WHERE agent IN ('', ?) AND scene IN ('', ?)
         ORDER BY agent = '', scene = '', version DESC LIMIT 1"""
     return _first(db.rows(sql, target))
 
 
-def put_draft(db: Database, target: Target, source: str) -> Edition:
+def put_draft(db: Database, target: FrameworkTarget, source: str) -> FrameworkVersion:
     now = utc_now()
     db.run(
         "REPLACE INTO framework_drafts VALUES (ifnull(?, ''), ifnull(?, ''), ?, ?)",
         (*target, iso(now), source),
     )
-    return Edition(None, *target, now, source)
+    return FrameworkVersion(None, *target, now, source)
 
 
-def publish(db: Database, target: Target, source: str) -> Edition:
+def publish(db: Database, target: FrameworkTarget, source: str) -> FrameworkVersion:
     """Add a release in the draft's place. Call it inside a transaction."""
     now = utc_now()
     version = db.value(
@@ -80,10 +82,10 @@ def publish(db: Database, target: Target, source: str) -> Edition:
         )""",
         (*target, KEPT_RELEASES),
     )
-    return Edition(version, *target, now, source)
+    return FrameworkVersion(version, *target, now, source)
 
 
-def remove(db: Database, target: Target) -> int:
+def remove(db: Database, target: FrameworkTarget) -> int:
     """Delete a target's draft and releases, and return how many there were."""
     with db.write():
         return sum(
@@ -92,10 +94,10 @@ def remove(db: Database, target: Target) -> int:
         )
 
 
-def _first(rows: list[Row]) -> Edition | None:
+def _first(rows: list[Row]) -> FrameworkVersion | None:
     return _edition(rows[0]) if rows else None
 
 
-def _edition(row: Row) -> Edition:
+def _edition(row: Row) -> FrameworkVersion:
     version, agent, scene, at, source = row
-    return Edition(version, agent or None, scene or None, datetime.fromisoformat(at), source)
+    return FrameworkVersion(version, agent or None, scene or None, datetime.fromisoformat(at), source)

@@ -9,8 +9,7 @@ from memora_cli.cli.render.terminal import Cell, Column, Part
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.context.arrange import Preview
-    from memora_cli.context.manifest import Entry, Manifest
+    from memora_cli.context.arrange import Manifest, ManifestEntry, Preview
 
 _BAR_CELLS = 30
 _VERDICT_STYLES = {"selected": "green", "empty": "dim", "budget_exceeded": "red"}
@@ -27,7 +26,7 @@ def version_name(version: int | None) -> str:
 
 
 def summary(manifest: "Manifest") -> str:
-    """One line that says how full a request is, and what it lacks."""
+    """Say in one line how full a request is, and what it lacks."""
     dropped = {
         f"{one.source if one.name in ('extra', 'tool') else one.name} ({_in_words(one.verdict)})": None
         for one in manifest.regions
@@ -130,9 +129,9 @@ def _bar(tokens: int, budget: int) -> list[Part]:
     ]
 
 
-def _folded(entries: Sequence["Entry"]) -> list["Entry"]:
-    """A run of turns with one verdict makes one row."""
-    rows: list[Entry] = []
+def _folded(entries: Sequence["ManifestEntry"]) -> list["ManifestEntry"]:
+    """Merge each run of turns with one verdict into one row."""
+    rows: list[ManifestEntry] = []
     for (name, *_), group in groupby(entries, lambda one: (one.name, one.priority, one.verdict)):
         run = list(group)
         if name == "history" and len(run) > 1:
@@ -147,7 +146,7 @@ def _in_words(verdict: str) -> str:
     return "over budget" if verdict == "budget_exceeded" else verdict
 
 
-def _row(entry: "Entry") -> list[Cell]:
+def _row(entry: "ManifestEntry") -> list[Cell]:
     if entry.verdict == "empty":
         source: Cell = (entry.detail or "", "dim")
     else:

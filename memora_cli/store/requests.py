@@ -1,5 +1,6 @@
-"""The manifests of compiled requests, as JSON."""
+"""What is kept of requests to a model: their manifests as JSON, and the reasoning that came back."""
 
+from collections.abc import Mapping
 from datetime import datetime
 
 from memora_cli.errors import Conflict, NotFound
@@ -22,13 +23,13 @@ def append(db: Database, manifest_id: str, at: datetime, manifest: str, keep_sin
 
 
 def latest(db: Database, limit: int) -> list[str]:
-    """Newest first. A limit of 0 means all."""
+    """Return the latest manifests, newest first. A limit of 0 means all."""
     rows = db.rows("SELECT manifest FROM manifests ORDER BY key DESC LIMIT ?", (limit or -1,))
     return [manifest for (manifest,) in rows]
 
 
 def find(db: Database, name: str) -> str:
-    """The manifest that an id, the start of one, or `last` means."""
+    """Return the manifest that an id, the start of one, or `last` means."""
     if name == "last":
         found = latest(db, 1)
     else:
@@ -39,3 +40,19 @@ def find(db: Database, name: str) -> str:
     if len(found) > 1:
         raise Conflict(f"several manifest ids start with {name}. Give more of it.")
     return found[0]
+
+
+def put_reasoning(db: Database, conversation_id: str, model: str, texts: Mapping[int, str]) -> None:
+    """Store a model's reasoning for messages, given by their numbers."""
+    db.run_many(
+        """INSERT INTO reasoning SELECT m.key, ?, ? FROM messages AS m
+        JOIN conversations AS c ON c.key = m.conversation WHERE c.id = ? AND m.number = ?""",
+        [(model, text, conversation_id, number) for number, text in texts.items()],
+    )
+
+
+def reasoning(db: Database, conversation_id: str, model: str, first: int) -> dict[int, str]:
+    """Return one model's reasoning by message number, from the number `first` on."""
+    sql = """SELECT m.number, r.text FROM reasoning AS r JOIN messages AS m ON m.key = r.message
+        JOIN conversations AS c ON c.key = m.conversation WHERE c.id = ? AND m.number >= ? AND r.model = ?"""
+    return dict(db.rows(sql, (conversation_id, first, model)))
