@@ -74,8 +74,9 @@ class Enrichment:
         Answers are stored as they come, so after a `ModelError` another call goes on with the rest.
         """
         job = self._job(names, redo, limit, where)
-        if job.batches and not self._workspace.settings.llm.configured:
-            raise SettingsError(NOT_CONFIGURED)
+        llm = Llm(self._workspace.settings.llm, self._workspace.environ)
+        if job.batches and not llm.configured:
+            raise SettingsError(llm.problem() or NOT_CONFIGURED)
         job.run()
         return _gains([(one.before, one.after) for one in job.changes if one.before], job.calls)
 

@@ -51,6 +51,21 @@ class Llm:
     def configured(self) -> bool:
         return self._settings.configured
 
+    def problem(self) -> str | None:
+        """Return what is plainly wrong with the chosen provider, without calling it."""
+        provider = self._settings.provider
+        if provider == "command" and not self.configured:
+            return "llm.provider is command, so set llm.command."
+        if provider in AGENT_PROVIDERS:
+            from memora_cli.llm.programs import EXECUTABLES, installed_agents
+
+            if provider not in installed_agents(self._environ):
+                return (
+                    f"llm.provider is {provider}, but `{EXECUTABLES[provider]}` is not on the PATH. "
+                    f"Install {AGENT_PROVIDERS[provider]}, or choose another provider."
+                )
+        return None
+
     def recipient(self, model: str | None = None) -> str:
         """Say who gets a request, in words for the user who is asked to agree."""
         settings, model = self._settings, model or self._settings.model
@@ -120,11 +135,8 @@ class Llm:
 
     def _request(self, messages: Sequence[Message], model: str | None) -> dict[str, Any]:
         settings = self._settings
-        if not self.configured:
-            is_command = settings.provider == "command"
-            raise ProviderError(
-                "llm.provider is command, so set llm.command." if is_command else NOT_CONFIGURED
-            )
+        if (problem := self.problem()) or not self.configured:
+            raise ProviderError(problem or NOT_CONFIGURED)
         extra = {name: it for name, it in json.loads(settings.extra_body or "{}").items() if name != "stream"}
         return extra | {"model": model or settings.model, "messages": _redacted(list(messages))}
 

@@ -27,7 +27,7 @@ from memora_cli.text.safe import encodable
 NESTED = "MEMORA_NESTED"
 """Set for the program, so that memora's hooks stay silent inside it."""
 
-_EXECUTABLES = {"claude-code": "claude", "codex": "codex", "gemini": "gemini"}
+EXECUTABLES = {"claude-code": "claude", "codex": "codex", "gemini": "gemini"}
 
 _LOGINS = {"claude-code": "claude auth login", "codex": "codex login", "gemini": "gemini"}
 _RATE_LIMIT = r"(?i)\b429\b|rate.?limit|usage limit|limit reached|hit your .*limit|quota|resource.exhausted"
@@ -79,7 +79,7 @@ class _Failed(Exception):
 def installed_agents(environ: Mapping[str, str]) -> list[str]:
     """Return the values of `llm.provider` whose agent is on the PATH."""
     return [
-        provider for provider, name in _EXECUTABLES.items() if shutil.which(name, path=environ.get("PATH"))
+        provider for provider, name in EXECUTABLES.items() if shutil.which(name, path=environ.get("PATH"))
     ]
 
 
@@ -118,12 +118,7 @@ def _command(command: str, call: ProgramCall) -> str:
 
 def _agent(provider: str, call: ProgramCall) -> str:
     """Run an agent away from the project, so that it loads none of the project's files."""
-    program = shutil.which(_EXECUTABLES[provider], path=call.environ.get("PATH"))
-    if not program:
-        raise ProviderError(
-            f"llm.provider is {provider}, but `{_EXECUTABLES[provider]}` is not on the PATH. "
-            f"Install {AGENT_PROVIDERS[provider]}, or choose another provider."
-        )
+    program = shutil.which(EXECUTABLES[provider], path=call.environ.get("PATH")) or EXECUTABLES[provider]
     # Agents attach the file that "@path" names even without tools. In JSON, the escape means the same.
     call = call._replace(data=call.data.replace("@", "\\u0040"))
     run = {"claude-code": _claude_code, "codex": _codex, "gemini": _gemini}[provider]
