@@ -33,7 +33,9 @@ class Feedback:
         scope that the asker sees can be judged.
         """
         named = zip(feedback.VERDICTS, map(_names, (helped, wrong, missed)), strict=True)
-        return verdicts.record(self._workspace, query_id, dict(named), asker)
+        workspace = self._workspace
+        asker = asker or (workspace.scope() if workspace.confined else None)
+        return verdicts.record(workspace, query_id, dict(named), asker)
 
     def list(self, *uris: str, query_id: str | None = None) -> builtins.list[Verdict]:
         """Return verdicts, newest first: all of them, or those on the named memories or on one recall."""

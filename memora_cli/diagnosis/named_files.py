@@ -27,6 +27,7 @@ _TWO_NAMES = re.compile(r"[\w-]+\.\w+/|[A-Z]\w+/[A-Z][a-z]+\.js$")
 """Such as `go.mod/go.sum` and `React/Next.js`."""
 _PLACEHOLDER = re.compile(r"path/to|\.\.\.|(?<![a-z])(?:foo|bar|baz|xxx+|your|my)(?![a-z])|NNN|YYYY|XXX")
 _EXAMPLE = re.compile(r"(?:e\.g\.|\bfor example|\bsuch as|例如|比如)[^。\n]{0,60}$", re.IGNORECASE)
+_SAMPLE_CODE = re.compile(r"```(?!sh|bash|zsh|console)\w")
 _KNOWN_GONE = re.compile(
     r"\b(?:was|were|been|we) (?:removed|deleted)\b|\bno longer exists?\b|已经?被?(?:删除|移除)", re.IGNORECASE
 )
@@ -110,7 +111,9 @@ def _named(text: str) -> Iterator[tuple[str, bool]]:
         path = match[1].rstrip(".")
         if path.strip("./") and ("/" in path or _FILE.search(path)) and "../" not in path:
             is_doubtful = _HOST.match(path) or _TWO_NAMES.match(path) or _PLACEHOLDER.search(path)
-            is_example = _EXAMPLE.search(text[max(0, match.start() - 80) : match.start()])
+            is_example = _SAMPLE_CODE.search(text) or _EXAMPLE.search(
+                text[max(0, match.start() - 80) : match.start()]
+            )
             yield path, "/" in path and bool(_FILE.search(path)) and not (is_doubtful or is_example)
 
 
