@@ -6,6 +6,11 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from memora_cli import Memora
+from memora_cli.agents import hosts, jsonc, launch
 
 FILES = {
     "claude-code": (".claude/settings.json", ".claude.json"),
@@ -74,7 +79,7 @@ def test_connect_installs_the_hooks_and_the_server_by_absolute_path(cli, user, a
     for event, hook in {"SessionStart": "start", "UserPromptSubmit": "prompt", "Stop": "stop"}.items():
         [command] = commands(hooks)[event]
         assert f" hook {hook} --channel {agent} " in command
-        assert shlex.split(command)[0] == server(servers)["command"]
+        assert Path(shlex.split(command)[0]).parent == Path(server(servers)["command"]).parent
     assert Path(server(servers)["command"]).is_absolute()
     assert f"mcp --channel {agent}" in " ".join(server(servers)["args"])
     assert ("trust memora's hooks under /hooks" in told) is (agent == "codex")
@@ -263,3 +268,101 @@ def test_print_gives_the_server_for_any_client_and_writes_nothing(cli, user):
     assert "--print" in cli("agent", "connect", "zed", code=2).err
     assert "--print" in cli("agent", "connect", code=2).err
     assert contents(user) == {}
+
+
+@pytest.mark.parametrize("flags", [[], ["--here"]], ids=["everywhere", "here"])
+@pytest.mark.parametrize("agent", ["cursor", "gemini", "qwen", "copilot", "opencode"])
+def test_every_agent_connects_shows_in_status_and_leaves_no_trace(cli, user, repository, agent, flags):
+    before = contents(repository)
+    assert {file["outcome"] for file in cli.json("agent", "connect", agent, *flags)["files"]} == {"created"}
+    assert "is already connected" in cli("agent", "connect", agent, *flags).out
+    status = cli.json("agent", "status")
+    [connection] = status["connections"]
+    assert (connection["hooks"], connection["mcp"]) == (["start", "prompt", "tool", "stop"], True)
+    assert (connection["agent"], status["problems"], git("status", "--porcelain")) == (agent, [], "")
+    cli("agent", "disconnect", agent, *flags)
+    assert (contents(repository), contents(user)) == (before, {})
+
+
+def test_a_connection_without_the_tool_hook_is_due_and_connecting_upgrades_it(cli, user):
+    events = {"SessionStart": "start", "UserPromptSubmit": "prompt", "Stop": "stop"}
+    line = f"{Path(sys.executable).with_name('memora')} hook {{}} --channel claude-code --tools"
+    hooks = {event: [{"hooks": [{"command": line.format(hook)}]}] for event, hook in events.items()}
+    put(file := user / ".claude" / "settings.json", json.dumps({"hooks": hooks}))
+    assert "Run `memora agent connect claude-code` to upgrade it." in cli("status").text
+    cli("agent", "connect", "claude-code")
+    assert {len(lines) for lines in commands(file).values()} == {1}
+    assert "Bash|" in json.loads(file.read_text())["hooks"]["PostToolUseFailure"][0]["matcher"]
+    assert cli.json("agent", "status")["problems"] == []
+
+    file.write_text(file.read_text().replace('sys.path.append(\\"', 'sys.path.append(\\"/old'))
+    assert "where it was installed before" in cli("agent", "status").text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '// mine\n{\n  "theme": "dark" // for now, "x"\n}\n',
+        '{\n\t"url": "http://a/*b*/", /* c */\n\t"mcpServers": {\n\t\t// none yet\n\t\t"a": {},\n\t},\n}',
+        '{\n  "hooks": {\n    "AfterTool": [\n      {"hooks": [{"command": "lint"}]} // 我的\n    ]\n  }\n}\n',
+    ],
+)
+def test_comments_stay_in_the_settings_of_an_agent_that_allows_them(cli, user, text):
+    put(file := user / ".gemini" / "settings.json", text)
+    cli("agent", "connect", "gemini")
+    assert "gemini everywhere: hooks (start, prompt, tool, stop) and MCP" in cli("agent", "status").text
+    cli("agent", "disconnect", "gemini")
+    assert file.read_text() == text
+
+
+values = st.recursive(
+    st.sampled_from([None, 7, "a,", "// b", '"]']),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from("abc"), inner),
+    max_leaves=8,
+)
+
+
+@given(values, values)
+def test_an_edit_among_comments_gives_exactly_the_wanted_data(old, new):
+    text = json.dumps({"x": old}, indent=1).replace("\n", " // c,]\n")
+    assert jsonc.loads(jsonc.edited(text, {"x": new}, " ")) == {"x": new}
+
+
+def test_copilot_also_gets_the_server_into_vs_code_where_that_is_installed(cli, user, monkeypatch):
+    monkeypatch.setattr(sys, "platform", "linux")
+    (editor := user / ".config/Code/User").mkdir(parents=True)
+    cli("agent", "connect", "copilot")
+    assert json.loads((editor / "mcp.json").read_text())["servers"]["memora"]["type"] == "stdio"
+    assert server(user / ".copilot" / "mcp-config.json")["tools"] == ["*"]
+
+
+@pytest.mark.parametrize("line", [launch.posix_line, launch.powershell_line])
+def test_a_command_is_quoted_for_its_shell_and_known_again(line):
+    words = ["C:/Users/O'Neil 李/$x/memora.exe", "hook", "tool", "--db", "D:/it’s; `a` & b.db"]
+    assert launch.our_words(line(words)) == launch.our_words(line(words, never_fails=True)) == words
+    assert launch.powershell_line(words[:3]) == "& 'C:/Users/O''Neil 李/$x/memora.exe' hook tool"
+    assert launch.our_words(f"{line(words)} ; say done") == []
+
+
+def test_a_hook_that_is_gone_does_not_stop_an_agent_that_fails_closed(cli, user, tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "gone" / "python"))
+    for agent in ("gemini", "copilot"):
+        cli("agent", "connect", agent)
+    [copilot] = json.loads((user / ".copilot/hooks/memora.json").read_text())["hooks"]["preToolUse"]
+    for line in (copilot["bash"], *commands(user / ".gemini" / "settings.json")["BeforeTool"]):
+        assert subprocess.run(line, shell=True, capture_output=True).returncode == 0
+
+
+def test_installed_agents_are_listed_with_the_files_that_each_loads_whole(user, repository, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    (user / ".codex").mkdir()
+    (repository / ".claude/rules").mkdir(parents=True)
+    put(user / ".claude" / "CLAUDE.md", "Mine.")
+    put(repository / "CLAUDE.md", "@AGENTS.md and me@example.com")
+    put(repository / "AGENTS.md", "@CLAUDE.md")
+    put(repository / ".claude/rules/all.md", "Always.")
+    put(repository / ".claude/rules/db.md", "---\npaths: [db/**]\n---\nSometimes.")
+    with Memora() as memora:
+        loaded = {host.name: host.loaded_whole() for host in hosts.installed(memora.workspace)}
+    ours = [repository / name for name in ("CLAUDE.md", ".claude/rules/all.md", "AGENTS.md")]
+    assert loaded == {"claude-code": [user / ".claude/CLAUDE.md", *ours], "codex": [repository / "AGENTS.md"]}

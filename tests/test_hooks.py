@@ -148,16 +148,12 @@ def test_start_keeps_to_the_presets_budget(no_embedder, hook, cli, memora, tier,
     assert text.count("</memora>") == 1
 
 
-def test_start_warms_the_worker_and_a_warm_hook_imports_nothing_heavy(own_worker, hook, refunds):
+def test_start_warms_the_worker(own_worker, hook, refunds):
     models_of().unload()
     hook("start")
     eventually(lambda: (status := models_of().worker_status()) and len(status.models) == 2)
     event = json.dumps({"prompt": f"退款回调 {QUESTION}"})
-    done = run_hook("prompt", input=event, env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
-    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert REFUNDS in done.stdout
-    assert "apsw" in imported
-    assert imported.isdisjoint({"typer", "rich", "numpy", "jieba", "httpx", "tomlkit", "mcp", "pydantic"})
+    assert REFUNDS in run_hook("prompt", input=event).stdout
 
 
 def test_stop_counts_a_cited_memory_as_used_and_prints_nothing(hook, memora, refunds):

@@ -5,6 +5,8 @@ import os
 import re
 import subprocess
 from contextlib import contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -12,6 +14,9 @@ from anyio.from_thread import start_blocking_portal
 from filelock import FileLock
 from mcp import Client, StdioServerParameters
 from model_fixtures import MEMORA, eventually, models_of
+
+from memora_cli.agents.tools import Tools
+from memora_cli.errors import InputError, NotFound
 
 RULE = "A failed refund callback is retried five times with exponential backoff."
 QUESTION = "How often is a failed refund callback retried?"
@@ -133,6 +138,7 @@ def test_it_starts_without_a_model_and_never_waits_for_a_download(hub, cli, home
             "remember",
             "update",
             "archive",
+            "feedback",
             "status",
         }
         assert all(50 < len(tool.description) < 2000 for tool in tools.values())
@@ -140,6 +146,7 @@ def test_it_starts_without_a_model_and_never_waits_for_a_download(hub, cli, home
             "remember",
             "update",
             "archive",
+            "feedback",
         ]
         assert hub.requests == []
 
@@ -153,18 +160,118 @@ def test_it_starts_without_a_model_and_never_waits_for_a_download(hub, cli, home
         assert hub.downloads("model.safetensors") == 1
 
 
-def test_standard_output_holds_only_protocol(no_embedder):
+def exchange(*calls):
+    """Send raw calls one after another, and return their results. Nothing but protocol may come back."""
     hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "t", "version": "1"}}
-    call = {"name": "remember", "arguments": {"content": "分词器会在加载时说话。"}}
-    messages = [
-        {"id": 1, "method": "initialize", "params": hello},
-        {"method": "notifications/initialized"},
-        {"id": 2, "method": "tools/call", "params": call},
-    ]
     with subprocess.Popen([*MEMORA, "mcp"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
-        server.stdin.write("".join(json.dumps({"jsonrpc": "2.0"} | one) + "\n" for one in messages).encode())
-        server.stdin.flush()
-        answers = [json.loads(server.stdout.readline()) for _ in range(2)]
-        rest, _ = server.communicate(timeout=60)
-    assert ([answer["id"] for answer in answers], rest, server.returncode) == ([1, 2], b"", 0)
-    assert not answers[1]["result"]["isError"]
+
+        def send(**message):
+            server.stdin.write(json.dumps({"jsonrpc": "2.0"} | message).encode() + b"\n")
+            server.stdin.flush()
+            return json.loads(server.stdout.readline())["result"] if "id" in message else None
+
+        send(id=0, method="initialize", params=hello)
+        send(method="notifications/initialized")
+        results = [
+            send(id=number, method="tools/call", params={"name": name, "arguments": arguments})
+            for number, (name, arguments) in enumerate(calls, 1)
+        ]
+        assert (server.communicate(timeout=60)[0], server.returncode) == (b"", 0)
+    return results
+
+
+def tools():
+    """The tools without the server around them, which takes a second to start."""
+    return Tools("cursor", None, None, {})
+
+
+def repository(folder):
+    (folder / ".git").mkdir(parents=True)
+    (folder / ".git" / "config").touch()
+    return str(folder)
+
+
+@pytest.mark.parametrize("owner", [{"project": "shop"}, {"user": "ann"}, {"agent": "reviewer"}])
+def test_what_the_scope_cannot_see_does_not_exist(no_embedder, memora, owner):
+    theirs = memora.add("The database is called orders.", uri="team://db", **owner)
+    mine = memora.recall("anything at all").query_id
+    calls = (
+        tools().get,
+        tools().archive,
+        lambda name: tools().update(name, content="Overwritten."),
+        lambda name: tools().feedback(mine, missed=[name]),
+    )
+    for call, name in product(calls, (theirs.uri, theirs.id)):
+        with pytest.raises(NotFound):
+            call(name)
+    assert tools().search("database orders").startswith("[]")
+    assert "orders" not in tools().recall_long_term_memory("team://db")
+    assert json.loads(tools().status())["by_status"]["active"] == 0
+    assert theirs.id not in tools().remember("The database is called orders.", uri="team://db")
+    with pytest.raises(NotFound):
+        tools().feedback(memora.recall("team://db", **owner).query_id, wrong=[theirs.id])
+    assert memora.memories.history(theirs.id)[-1].memory == theirs
+
+
+def test_outside_a_repository_the_agent_or_the_call_names_the_project(no_embedder, tmp_path, monkeypatch):
+    shop = repository(tmp_path / "shop")
+    monkeypatch.chdir(tmp_path)
+    assert "stored for all projects" in tools().remember("Tabs, not spaces.")
+    assert "note: There is no project" not in tools().remember("回复用中文。", scope="global")
+    assert '"project": "shop"' in tools().remember(RULE, uri="team://refunds", folder="shop")
+    assert "Give `folder`" in tools().recall_long_term_memory("team://refunds")
+    assert RULE in tools().recall_long_term_memory("team://refunds", folder=shop)
+    with pytest.raises(InputError, match="not in a git repository"):
+        tools().remember(RULE, folder="nowhere")
+
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(tmp_path / "pay"))
+    assert '"project": "pay"' in tools().remember(RULE)
+    with pytest.raises(InputError, match="outside this server's project"):
+        tools().get("team://refunds", folder=shop)
+
+
+def test_cues_are_stored_and_bring_a_memory_to_an_action_but_examples_are_never_shown(no_embedder, memora):
+    cues = {"paths": ["db/**"], "commands": ["make migrate"], "examples": ["给订单表加一列"]}
+    tools().remember("Never edit an applied migration.", uri="team://db", **cues)
+    tools().update("team://db", examples=[{"text": "rename a column", "for": "applied migration"}])
+    assert [one.text for one in memora.get("team://db").examples] == ["给订单表加一列", "rename a column"]
+    assert "examples" not in tools().get("team://db")
+    assert "Never edit" in tools().recall_long_term_memory(file="db/0001.sql")
+
+
+def test_no_tool_makes_or_moves_a_guard(no_embedder, memora):
+    guard = memora.add("Never force-push.", commands=["git push --force"], guard=True, project="pay")
+    for change in (partial(tools().update, guard.uri), partial(tools().remember, guard.content)):
+        with pytest.raises(InputError, match="only the user"):
+            change(commands=["git"])
+    assert memora.get(guard.uri) == guard
+
+
+def test_feedback_is_recorded(no_embedder, memora):
+    memora.add(RULE, uri="team://refunds")
+    query_id = re.search(r'query_id="(\w+)"', tools().recall_long_term_memory("team://refunds"))[1]
+    tools().feedback(query_id, wrong=["team://refunds"])
+    assert [(one.uri, one.verdict) for one in memora.feedback.list()] == [("team://refunds", "wrong")]
+
+
+def test_lists_as_text_nulls_and_half_an_emoji_are_taken(no_embedder, memora):
+    answers = exchange(
+        ("remember", {"content": "Cut at \ud83d, whole at \U0001f600.", "uri": "a://1", "title": "\udc00x"}),
+        (
+            "remember",
+            {
+                "content": "分词器会在加载时说话。We use ruff.",
+                "uri": "a://2",
+                "terms": "ruff, lint",
+                "paths": "*.py",
+            },
+        ),
+        ("remember", {"content": "We use mypy.", "uri": "a://3", "scope": None, "terms": ["mypy", None]}),
+        ("search", {"query": "ruff", "limit": None}),
+        ("remember", {"content": "Guard this.", "guard": True}),
+        ("feedback", {"query_id": memora.recall("a linter").query_id, "missed": "a://2, a://3"}),
+    )
+    assert [answer["isError"] for answer in answers] == [False] * 4 + [True, False]
+    assert memora.get("a://1").content == "Cut at ?, whole at \U0001f600."
+    assert (memora.get("a://2").terms, memora.get("a://2").paths) == (("ruff", "lint"), ("*.py",))
+    assert (memora.get("a://3").project, memora.get("a://3").terms) == ("pay", ("mypy",))

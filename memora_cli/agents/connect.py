@@ -42,10 +42,12 @@ class AgentFiles:
     def __init__(self, host: Host) -> None:
         self.host = host
         self.hooks = HookFile(host)
-        self.servers = {
-            table: self.hooks.document if table.file == host.hooks_file else SettingsFile(table.file)
-            for table in host.servers
-        }
+        self.servers = {table: self._open(table.file) for table in host.servers}
+
+    def _open(self, file: Path) -> SettingsFile:
+        if file == self.host.hooks_file:
+            return self.hooks.document
+        return SettingsFile(file, allows_comments=self.host.allows_comments)
 
     def changes(self) -> list[FileChange]:
         hooks = self.hooks.document

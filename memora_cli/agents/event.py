@@ -1,4 +1,4 @@
-"""What an agent hands a hook: its arguments, and the event on standard input."""
+"""Reading the event that an agent hands a hook on standard input."""
 
 import json
 import os
@@ -10,31 +10,16 @@ from typing import NamedTuple
 
 from memora_cli.agents import hosts
 from memora_cli.agents.actions import action_of
+from memora_cli.agents.arguments import HOOKS, Call
+from memora_cli.agents.arguments import parse_arguments as parse_arguments
 from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.errors import InputError
 from memora_cli.recall.action import Action
 from memora_cli.settings.project import repository_root
 from memora_cli.text.safe import encodable
 
-HOOKS = {"start": "SessionStart", "prompt": "UserPromptSubmit", "tool": "PostToolUse", "stop": "Stop"}
-"""Each hook, and the event that it takes an unnamed one for."""
 PROJECT_VARIABLES = ("CURSOR_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
 """By these an agent names its project's folder."""
-
-_SWITCHES = ("hook", "--tools", "--json")
-_PLACES = ("--db", "--config")
-_VALUED = ("--channel", "--set", *_PLACES)
-
-
-class Call(NamedTuple):
-    hook: str
-    channel: str
-    tools: bool
-    db: Path | None
-    config: Path | None
-    settings: dict[str, str]
-    mistake: str | None
-    """What is wrong with the arguments. The rest is read all the same, to know where to say so."""
 
 
 class Event(NamedTuple):
@@ -63,36 +48,6 @@ class Event(NamedTuple):
     def context(self) -> str:
         """The name under which to record what this model was given. A subagent has a context of its own."""
         return f"{self.session}/{self.subagent}" if self.session and self.subagent else self.session
-
-
-def parse_arguments(arguments: Sequence[str], folder: Path) -> Call:
-    """Read a hook's arguments, with or without the word `hook`. Paths are taken from `folder`.
-
-    This is done by hand, since argparse is slow to import and exits on a mistake.
-    """
-    values: dict[str, list[str]] = {flag: [] for flag in _VALUED}
-    strays: list[str] = []
-    words = iter(arguments)
-    for word in words:
-        flag, equals, value = word.partition("=")
-        if flag in values and (value := value if equals else next(words, "")):
-            values[flag].append(value)
-        elif word not in _SWITCHES:
-            strays.append(word)
-    hook = next((word for word in strays if word in HOOKS), "")
-    strays = [word for word in strays if word != hook]
-    fault = f"cannot use {strays[0]!r}" if strays else None if hook else "needs start, prompt, tool or stop"
-    last = {flag: given[-1] for flag, given in values.items() if given}
-    db, config = (folder / Path(last[flag]).expanduser() if flag in last else None for flag in _PLACES)
-    return Call(
-        hook,
-        last.get("--channel", "hook"),
-        "--tools" in arguments,
-        db,
-        config,
-        {key.strip(): text for key, _, text in (each.partition("=") for each in values["--set"])},
-        fault and f"the hook {fault}. See `memora hook --help`.",
-    )
 
 
 def parse_event(data: bytes, call: Call, environ: Mapping[str, str], folder: Path) -> Event | None:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.agents import faults
-from memora_cli.agents.event import Call, parse_arguments, parse_event
+from memora_cli.agents.arguments import Call, parse_arguments
+from memora_cli.agents.event import parse_event
 from memora_cli.agents.responses import Hook
 from memora_cli.api import Memora
 from memora_cli.deadline import Deadline
@@ -28,10 +29,10 @@ class HookAnswer(NamedTuple):
     exit_code: int = 0
 
 
-def main(arguments: Sequence[str]) -> int:
+def main(arguments: Sequence[str], started: float | None = None) -> int:
     """Answer the event on standard input in this process, and return the exit code."""
     is_own_process = sys.stdout is sys.__stdout__  # a program that swaps the streams is only calling us
-    started = time.monotonic() - (time.process_time() if is_own_process else 0)
+    started = started or time.monotonic() - (time.process_time() if is_own_process else 0)
     stdin = sys.stdin
 
     def read() -> bytes:

@@ -30,7 +30,11 @@ class HookFile:
     def __init__(self, host: Host) -> None:
         self._host = host
         path = host.hooks_file
-        self.document = _Plugin(path) if path.suffix == ".js" else SettingsFile(path)
+        self.document = (
+            _Plugin(path)
+            if path.suffix == ".js"
+            else SettingsFile(path, allows_comments=host.allows_comments)
+        )
 
     def ours(self) -> dict[str, Installed]:
         """Return memora's hook for each event that has one."""

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from memora_cli import channel as lean
 from memora_cli.settings.paths import Paths, locate
 
 MEMORA = (sys.executable, "-P", "-m", "memora_cli")
@@ -19,7 +20,9 @@ _POWERSHELL_QUOTE = "['\u2018-\u201b]"
 
 
 def hook_words(paths: Paths, hook: str, channel: str) -> list[str]:
-    return [*_program(), "hook", hook, "--channel", channel, "--tools", *_places(paths)]
+    """Return a hook's command. The frequent ones start Python with as little as it can do with."""
+    program = lean.lean_command() if lean.SUPPORTED and hook in ("prompt", "tool") else _program()
+    return [*program, "hook", hook, "--channel", channel, "--tools", *_places(paths)]
 
 
 def server_entry(paths: Paths, channel: str) -> dict[str, Any]:
@@ -54,7 +57,12 @@ def our_words(command: object) -> list[str]:
         return []
     start = words[: words.index("hook", 1)]
     is_ours = start[1:] == list(MEMORA[1:]) or (len(start) == 1 and Path(start[0]).stem == "memora")
-    return words if is_ours else []
+    return words if is_ours or lean.is_lean_command(start) else []
+
+
+def is_outdated(words: Sequence[str]) -> bool:
+    """Tell whether a lean command names a folder that memora has left, as after an upgrade of Python."""
+    return lean.is_lean_command(words) and words[0] == sys.executable and words[:3] != lean.lean_command()
 
 
 def _split(line: object) -> list[str]:

@@ -7,9 +7,9 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from memora_cli.agents import faults, hosts
+from memora_cli.agents import faults, hosts, launch
+from memora_cli.agents.arguments import HOOKS
 from memora_cli.agents.connect import SERVER, AgentFiles
-from memora_cli.agents.event import HOOKS
 from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import utc_now
@@ -79,6 +79,8 @@ def _examine(host: hosts.Host, result: AgentStatus) -> None:
     for program in programs:
         if not shutil.which(str(program)):
             result.problems.append(f"{host.name} runs {program}, which is gone. Run `{again}`.")
+    if any(launch.is_outdated(one.words) for one in installed.values()):
+        result.problems.append(f"{host.name} looks for memora where it was installed before. Run `{again}`.")
     if installed and installed.keys() != host.events.keys():
         missing = ", ".join(event for event in host.events if event not in installed)
         result.problems.append(f"{host.name} has no hook for {missing}. Run `{again}` to upgrade it.")

@@ -7,7 +7,8 @@ from datetime import timedelta
 
 from memora_cli.agents import background, briefing
 from memora_cli.agents.actions import ends_of
-from memora_cli.agents.event import Call, Event
+from memora_cli.agents.arguments import Call
+from memora_cli.agents.event import Event
 from memora_cli.agents.hosts import Payload
 from memora_cli.api import Memora
 from memora_cli.api.recalling import clock_of

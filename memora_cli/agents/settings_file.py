@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 import tomlkit
+from tomlkit.exceptions import TOMLKitError
 
+from memora_cli.agents import jsonc
 from memora_cli.errors import InputError
 from memora_cli.files import write_text
 
@@ -19,8 +21,9 @@ Table = MutableMapping[str, Any]
 class SettingsFile:
     """A JSON or TOML file, which need not exist. Change `data`, then `save`."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, allows_comments: bool = False) -> None:
         self.path = path
+        self._allows_comments = allows_comments
         self._is_toml = path.suffix == ".toml"
         try:
             self._raw = path.read_bytes() if path.exists() else b""
@@ -28,7 +31,7 @@ class SettingsFile:
             self.data = self._parse()
         except OSError as error:
             raise self.refusal(f"cannot be read ({error.strerror})") from None
-        except (ValueError, RecursionError, tomlkit.exceptions.TOMLKitError) as error:
+        except (ValueError, RecursionError, TOMLKitError) as error:
             raise self.refusal(f"is not valid {path.suffix[1:].upper()} ({error})") from None
         if not isinstance(self.data, MutableMapping):
             raise self.refusal("does not hold an object")
@@ -37,7 +40,7 @@ class SettingsFile:
         return InputError(f"{self.path} {problem}. Mend it and try again. Nothing was changed.")
 
     def find(self, keys: Sequence[str]) -> Table:
-        """The table under these keys, or an empty one."""
+        """Return the table under these keys, or an empty one."""
         table = self.data
         for key in keys:
             if not isinstance(table := table.get(key, {}), MutableMapping):
@@ -46,7 +49,7 @@ class SettingsFile:
 
     @contextmanager
     def editing(self, keys: Sequence[str]) -> Iterator[Table]:
-        """The table under these keys. It is made if need be, and removed if the edit leaves it empty."""
+        """Yield the table under these keys, made if need be, and removed if the edit leaves it empty."""
         self.find(keys)
         tables = [self.data]
         for key in keys:
@@ -68,7 +71,7 @@ class SettingsFile:
         text = self._dump()
         if self._is_toml and _plain(tomlkit.parse(text)) != _plain(self.data):
             raise self.refusal("is laid out so that an edit would change other settings")
-        is_empty = not (text.strip() if self._is_toml else self.data)
+        is_empty = not (text.strip() if self._is_toml else self.data or self._has_comments)
         return "removed" if is_empty and not self.path.is_symlink() else "updated"
 
     def save(self) -> None:
@@ -77,6 +80,10 @@ class SettingsFile:
         elif outcome != "unchanged":
             text = "\ufeff" * self._raw.startswith(codecs.BOM_UTF8) + self._dump()
             write_text(self.path, text.replace("\n", "\r\n") if b"\r\n" in self._raw else text)
+
+    @property
+    def _has_comments(self) -> bool:
+        return self._allows_comments and not jsonc.is_plain(self._text)
 
     def _is_changed(self) -> bool:
         return _plain(self.data) != _plain(self._parse())
@@ -87,15 +94,20 @@ class SettingsFile:
         return tomlkit.inline_table() if is_dotted else {}
 
     def _parse(self) -> Table:
-        parsed: Table = tomlkit.parse(self._text) if self._is_toml else json.loads(self._text.strip() or "{}")
+        if self._is_toml:
+            return tomlkit.parse(self._text)
+        parsed: Table = (jsonc.loads if self._allows_comments else json.loads)(self._text.strip() or "{}")
         return parsed
 
     def _dump(self) -> str:
         if self._is_toml:
             text = tomlkit.dumps(self.data)
         else:
-            indent = re.search(r"\n([ \t]+)\S", self._text)
-            text = json.dumps(self.data, indent=indent[1] if indent else 2, ensure_ascii=False)
+            indent = found[1] if (found := re.search(r'\n([ \t]+)"', self._text)) else "  "
+            if self._has_comments:
+                text = jsonc.edited(self._text, self.data, indent)
+            else:
+                text = json.dumps(self.data, indent=indent, ensure_ascii=False)
             text = text.encode(errors="backslashreplace").decode()  # JavaScript writes lone surrogates
         ending = self._text[len(self._text.rstrip("\n")) :] if self._text.strip() else "\n"
         return text.rstrip("\n") + ending

@@ -1,6 +1,8 @@
 """The tools that the MCP server offers. Their docstrings and descriptions are written for a model."""
 
-from collections.abc import Callable, Mapping
+import os
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,12 +11,24 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field
 
 from memora_cli.agents import background
+from memora_cli.agents.event import PROJECT_VARIABLES
 from memora_cli.api import Memora
 from memora_cli.errors import InputError
+from memora_cli.fields import clean_fields
 from memora_cli.memory import Memory, Status
-from memora_cli.text.safe import dump_json, one_line
+from memora_cli.settings.project import repository_root
+from memora_cli.text.safe import dump_json, one_line, plain
+from memora_cli.write import writer
 
 Uri = Annotated[str, Field(description="The memory's URI or id.")]
+Uris = Annotated[
+    Sequence[str],
+    BeforeValidator(lambda given: re.findall(r"[^\s,;，；、]+", given) if isinstance(given, str) else given),
+]
+Folder = Annotated[
+    str | None,
+    Field(description="The repository meant. Needed only if the server was started outside one."),
+]
 Kind = Annotated[
     Literal["FACT", "DECISION", "PREFERENCE", "TASK_PROGRESS", "REFERENCE"],
     BeforeValidator(lambda name: str(name).upper()),  # a block spells them in lower case
@@ -24,17 +38,32 @@ Terms = Annotated[
     list[str] | None,
     Field(description="The few words and names that the user would type for it, in each language they use."),
 ]
+Examples = Annotated[
+    list[str | dict[str, str]] | None,
+    Field(
+        description="About eight requests during which it will be needed, worded as this user would type "
+        "them and mostly not in the memory's own words: tasks that run into it, not only questions about it. "
+        "If the user writes both Chinese and English, give some in each. For one rule of a long memory: "
+        '{"text": the request, "for": words of that rule}.'
+    ),
+]
+Globs = Annotated[
+    list[str] | None,
+    Field(description='Files that it governs, as globs from the repository\'s top, such as "db/**/*.sql".'),
+]
+Commands = Annotated[
+    list[str] | None, Field(description='Starts of the shell commands that it governs, such as "git commit".')
+]
 Priority = Annotated[
     int | None,
-    Field(
-        ge=0,
-        description="0: given in every session. 1: a key constraint. 2: ordinary. 3: background.",
-    ),
+    Field(ge=0, description="0: given in every session. 1: a key constraint. 2: ordinary. 3: background."),
 ]
 
 _SNIPPET_CHARS = 300
 _PAGE_CHARS = 8000
 """Even in Chinese this stays below the size at which clients cut a result off."""
+_NO_PROJECT = "There is no project: the server was started outside a git repository"
+_NAME_ONE = "Give `folder` to name a repository."
 
 
 @dataclass(frozen=True)
@@ -45,32 +74,48 @@ class Tools:
     settings: Mapping[str, str]
 
     def recall_long_term_memory(
-        self, query: Annotated[str, Field(description="What you need to know, as a question or a phrase.")]
+        self,
+        query: Annotated[str, Field(description="What you need to know, as a question or a phrase.")] = "",
+        file: Annotated[str | None, Field(description="A file that you are about to change.")] = None,
+        command: Annotated[str | None, Field(description="A command that you ran or will run.")] = None,
+        error: Annotated[str | None, Field(description="What a failed command printed.")] = None,
+        folder: Folder = None,
     ) -> str:
-        """Get the few saved notes that help with a question: earlier decisions, the user's preferences,
-        project facts. Use it when the user refers to the past, or before deciding something that may be
-        settled already. It gives nothing rather than a poor match."""
+        """Get the few saved notes that help with a question, a file, a command or an error: rules, earlier
+        decisions, the user's preferences, project facts. Use it when the user refers to the past, or before
+        deciding something that may be settled already. It gives nothing rather than a poor match."""
+        if not (query.strip() or file or command or error):
+            raise InputError("there is nothing to recall for. Give a query, a file, a command or an error.")
 
         def recall(memora: Memora) -> str:
-            result = memora.recall(query, asked=True)
+            result = memora.recall(query, file=file, command=command, error=error, asked=True)
             memora.notices += result.notices
+            if not result.block and not memora.workspace.scope().project:
+                memora.notices.append(f"{_NO_PROJECT}, so only global memories were tried. {_NAME_ONE}")
             return result.block or "No saved note is a good match. `search` also lists weaker ones."
 
-        return self._answer(recall)
+        return self._answer(recall, folder)
 
     def search(
         self,
         query: Annotated[str, Field(description="Words, or a description.")],
         limit: Annotated[int, Field(ge=1, le=30)] = 10,
+        conversations: Annotated[
+            bool, Field(description="Search the messages of past sessions by their words, not the memories.")
+        ] = False,
+        folder: Folder = None,
     ) -> str:
         """List the memories nearest to a query, best first, weak matches and archived ones included.
-        Use it to find a memory's URI, or to check for one before remembering. `get` gives the whole text."""
+        Use it to find a memory's URI, or to check for one before remembering. `get` gives the whole text.
+        With `conversations` it answers "how did we do this before?" from what was said in past sessions."""
 
         def search(memora: Memora) -> list[dict[str, Any]]:
-            found = memora.memories.search(query, limit=limit, visible=True)
+            if conversations:
+                return [_given(**plain(one)) for one in memora.conversations.search(query, limit=limit)]
+            found = memora.memories.search(query, limit=limit)
             return [_brief(one) | {"content": one_line(one.content, _SNIPPET_CHARS)} for one in found]
 
-        return self._answer(search)
+        return self._answer(search, folder)
 
     def get(
         self,
@@ -82,16 +127,17 @@ class Tools:
         offset: Annotated[
             int, Field(ge=0, description="For a long memory: the next_offset of the last call.")
         ] = 0,
+        folder: Folder = None,
     ) -> str:
         """Open one memory, with its whole text and its fields."""
 
         def get(memora: Memora) -> dict[str, Any]:
             memory, end = memora.get(uri, query_id=query_id), offset + _PAGE_CHARS
-            page = replace(memory, content=memory.content[offset:end]).to_json()
+            page = replace(memory, content=memory.content[offset:end], examples=()).to_json()
             page["next_offset"] = end if end < len(memory.content) else None
             return {name: value for name, value in page.items() if value not in (None, [])}
 
-        return self._answer(get)
+        return self._answer(get, folder)
 
     def remember(
         self,
@@ -109,17 +155,31 @@ class Tools:
         ] = None,
         scope: Annotated[
             Literal["project", "global"],
+            BeforeValidator(lambda name: str(name).lower()),
             Field(description="project: recalled only in the current project. global: true everywhere."),
         ] = "project",
+        examples: Examples = None,
+        paths: Globs = None,
+        commands: Commands = None,
+        folder: Folder = None,
     ) -> str:
         """Save something that later sessions should know: a decision, a preference, a lasting fact, or where
         unfinished work stands. Not for what the code already says, and never for credentials.
-        To change what a memory says, use `update`."""
+        Always give `examples`, in each language that the user writes, and `paths` or `commands` where it
+        governs some: they bring it back at the right moment. To change what a memory says, use `update`."""
         fields = _given(type=type, title=title, trigger=trigger, terms=terms, priority=priority, uri=uri)
+        fields |= _given(examples=examples, paths=paths, commands=commands)
 
         def remember(memora: Memora) -> dict[str, Any]:
             project = memora.workspace.scope().project if scope == "project" else None
+            # Saying a known text again adds to that memory's cues.
+            _keep_guard(_known(memora, content, uri, project), paths, commands)
             added = memora.memories.remember(content, project=project, **fields)
+            if scope == "project" and not project:
+                memora.notices.append(
+                    f"{_NO_PROJECT}, so this is stored for all projects. If it holds for only one, archive "
+                    "it and remember it again with that repository as `folder`."
+                )
             if added.similar:
                 text = one_line(added.similar.content, _SNIPPET_CHARS)
                 memora.notices.append(
@@ -127,7 +187,7 @@ class Tools:
                 )
             return _brief(added.memory) | {"outcome": added.outcome}
 
-        return self._answer(remember)
+        return self._answer(remember, folder)
 
     def update(
         self,
@@ -138,17 +198,25 @@ class Tools:
         trigger: Trigger = None,
         terms: Terms = None,
         priority: Priority = None,
+        examples: Examples = None,
+        paths: Globs = None,
+        commands: Commands = None,
+        folder: Folder = None,
     ) -> str:
-        """Correct a memory. The fields given replace the old ones, and the others stay.
-        The earlier version is kept, and the user can roll back to it."""
-        fields = _given(
-            content=content, type=type, title=title, trigger=trigger, terms=terms, priority=priority
-        )
+        """Correct a memory. The fields given replace the old ones, and the others stay; `examples` are added
+        to those that it has. The earlier version is kept, and the user can roll back to it."""
+        fields = _given(content=content, type=type, title=title, trigger=trigger, terms=terms)
+        fields |= _given(priority=priority, add_examples=examples, paths=paths, commands=commands)
         if not fields:
             raise InputError("nothing to change. Give content or another field.")
-        return self._answer(lambda memora: _brief(memora.memories.update(uri, **fields)))
 
-    def archive(self, uri: Uri) -> str:
+        def update(memora: Memora) -> dict[str, Any]:
+            _keep_guard(memora.get(uri), paths, commands)
+            return _brief(memora.memories.update(uri, **fields))
+
+        return self._answer(update, folder)
+
+    def archive(self, uri: Uri, folder: Folder = None) -> str:
         """Retire a memory that is no longer true or needed. It is not recalled again, but `search` finds it
         and the user can bring it back. Nothing is deleted."""
 
@@ -158,28 +226,91 @@ class Tools:
                 memory = memora.memories.set_status(memory.id, Status.ARCHIVED)
             return _brief(memory)
 
-        return self._answer(archive)
+        return self._answer(archive, folder)
 
-    def status(self) -> str:
-        """Show the current project, how many memories there are, and anything that is wrong."""
+    def feedback(
+        self,
+        query_id: Annotated[str, Field(description="The query_id of the <memora> block.")],
+        helped: Annotated[Uris, Field(description="URIs of the memories that helped.")] = (),
+        wrong: Annotated[Uris, Field(description="URIs of those that were beside the point.")] = (),
+        missed: Annotated[Uris, Field(description="URIs of those that the block should have held.")] = (),
+        folder: Folder = None,
+    ) -> str:
+        """Say what a recall got right or wrong, so that like requests get better notes from now on.
+        For a note that is untrue rather than out of place, use `update` or `archive`."""
+
+        def feedback(memora: Memora) -> list[dict[str, str]]:
+            asker = memora.workspace.scope()
+            given = memora.feedback.give(query_id, helped=helped, wrong=wrong, missed=missed, asker=asker)
+            return [{"uri": one.uri, "verdict": one.verdict} for one in given]
+
+        return self._answer(feedback, folder)
+
+    def status(self, folder: Folder = None) -> str:
+        """Show the current project, how many memories it sees, and anything that is wrong."""
 
         def status(memora: Memora) -> dict[str, Any]:
             health = memora.upkeep.status()
+            if health.by_status and not memora.workspace.loaded.problems:
+                health.by_status = {one.value: memora.memories.count(statuses=[one]) for one in Status}
+            else:
+                health.by_status = {}
+            if not health.project:
+                memora.notices.append(f"{_NO_PROJECT}. {_NAME_ONE}")
             return {name: getattr(health, name) for name in ("project", "by_status", "tier", "problems")}
 
-        return self._answer(status)
+        return self._answer(status, folder)
 
-    def _answer(self, work: Callable[[Memora], object]) -> str:
-        """The result, then any notices. Each call opens memora anew, and so sees changed settings."""
-        opened = partial(Memora, db=self.db, config=self.config, settings=self.settings, channel=self.channel)
+    def _answer(self, work: Callable[[Memora], object], folder: str | None) -> str:
+        """Return the result, then any notices. Each call opens memora anew, and so sees changed settings."""
+        places: dict[str, Any] = {"db": self.db, "config": self.config, "folder": _own_folder()}
+        opened = partial(Memora, **places, settings=self.settings, channel=self.channel)
         with opened(patient=False) as memora:
             # A download would outlast the client's patience, so words must do until it is done.
             if lacks_model := background.lacks_model(memora.workspace):
                 background.mend(memora.workspace, self.settings)
         with opened(patient=not lacks_model) as memora:
+            memora.workspace.confined = True
+            if folder:
+                _enter(memora, folder)
             result = work(memora)
         notes = [f"note: {notice}" for notice in dict.fromkeys(memora.notices)]
         return "\n".join([result if isinstance(result, str) else dump_json(result), *notes])
+
+
+def _own_folder() -> Path:
+    """Return the project's folder as the agent names it, or else where it started the server."""
+    named = (Path(folder) for variable in PROJECT_VARIABLES if (folder := os.environ.get(variable)))
+    return next((one for one in named if one.is_absolute() and repository_root(one)), Path())
+
+
+def _enter(memora: Memora, name: str) -> None:
+    """Work in the repository that a call names. A server that has a project never leaves it."""
+    workspace = memora.workspace
+    own = workspace.scope().project
+    folder = (workspace.folder / os.path.expanduser(name)).resolve()  # noqa: PTH111  # this one never raises
+    if not folder.exists() or not (named := workspace.project_of(folder)):
+        raise InputError(f"{name} is not in a git repository, so nothing was done. Name one, or no folder.")
+    if own and named != own:
+        raise InputError(f"{name} is outside this server's project, {own}, so nothing was done.")
+    workspace.folder = folder if folder.is_dir() else folder.parent
+
+
+def _known(memora: Memora, content: str, uri: str | None, project: str | None) -> Memory | None:
+    """Return the stored memory that remembering this would add to."""
+    fields = writer.without_secrets(clean_fields(_given(content=content, uri=uri)), set())
+    return writer.existing(memora.workspace.db, replace(writer.draft(fields), project=project))
+
+
+def _keep_guard(memory: Memory | None, paths: list[str] | None, commands: list[str] | None) -> None:
+    """Refuse to change which actions a guard turns back: only a person decides that."""
+    if memory and memory.guard:
+        for given, held in ((paths, memory.paths), (commands, memory.commands)):
+            if given is not None and set(given) != set(held):
+                raise InputError(
+                    f"{memory.uri} is a guard, and only the user changes its paths and commands. "
+                    "Nothing was done."
+                )
 
 
 def _given(**fields: object) -> dict[str, Any]:

@@ -61,6 +61,8 @@ class Host:
     """The matcher for the tools whose calls are actions."""
     groups_hooks: ClassVar[bool] = True
     """Whether an event lists groups of hooks, each with a matcher, or the hooks themselves."""
+    allows_comments: ClassVar[bool] = True
+    """Whether its JSON files may hold comments."""
     fails_closed: ClassVar[bool] = False
     """Whether a hook that cannot be started would stop the agent."""
     has_known_transcript: ClassVar[bool] = True

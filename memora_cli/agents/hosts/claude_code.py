@@ -17,7 +17,7 @@ class ClaudeCode(Host):
     events = same_names(*(event for event in HOOK_OF if event != "PreCompact"))
     tools = "Bash|PowerShell|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
     rule_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
-    follows_imports = True
+    follows_imports, allows_comments = True, False
 
     @property
     def user_folder(self) -> Path:

@@ -16,6 +16,7 @@ class Codex(Host):
         "SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"
     )
     tools = "Bash|apply_patch|spawn_agent"
+    allows_comments = False
     rule_names = ("AGENTS.override.md", "AGENTS.md")
 
     @property

@@ -4,14 +4,14 @@ import os
 from pathlib import Path
 from typing import Any
 
-from memora_cli.agents.hosts.base import Host, Payload, unconditional_rules
-from memora_cli.agents.hosts.claude_code import ClaudeCode
+from memora_cli.agents.hosts.base import HOOK_OF, Host, Payload, same_names, unconditional_rules
 from memora_cli.agents.hosts.gemini import with_square_tags
 
 
 class Qwen(Host):
     name, title, programs = "qwen", "Qwen Code", ("qwen",)
-    events = ClaudeCode.events
+    # What SubagentStart gives reaches only a subagent whose prompt asks for ${hook_context}.
+    events = same_names(*(event for event in HOOK_OF if event not in ("PreCompact", "SubagentStart")))
     tools = "^(run_shell_command|read_file|write_file|edit|notebook_edit|grep_search|agent|task)$"
     fails_closed = follows_imports = True
     has_known_transcript = False
