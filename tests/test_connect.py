@@ -304,7 +304,7 @@ def test_a_connection_without_the_tool_hook_is_due_and_connecting_upgrades_it(cl
     [
         '// mine\n{\n  "theme": "dark" // for now, "x"\n}\n',
         '{\n\t"url": "http://a/*b*/", /* c */\n\t"mcpServers": {\n\t\t// none yet\n\t\t"a": {},\n\t},\n}',
-        '{\n  "hooks": {\n    "AfterTool": [\n      {"hooks": [{"command": "lint"}]} // 我的\n    ]\n  }\n}\n',
+        '{\n  "hooks": {\n    "AfterTool": [\n      {"hooks": [{"command": "a"}]} // 我的\n    ]\n  }\n}\n',
     ],
 )
 def test_comments_stay_in_the_settings_of_an_agent_that_allows_them(cli, user, text):
