@@ -8,6 +8,7 @@ from datetime import datetime
 from memora_cli.errors import InputError
 from memora_cli.formats.sections import MarkdownSection
 from memora_cli.text.dates import parse_time
+from memora_cli.text.safe import one_line
 
 _DECISION = r"(?:the )?decision(?: outcome)?|决策(?:结果)?|决定|決策(?:結果)?|決定"
 _AROUND_DECISION = r"context.*|consequences|背景|上下文|后果|後果"
@@ -101,11 +102,15 @@ def _plain(line: str) -> str:
     """Return a line in lower case, without other records' titles and without what is struck out."""
     line = re.sub(r"!\[[^\]]*\]\([^)]*badge/status-(\w+)[^)]*\)", r"\1", line[:_LONGEST_LINE].lower())
     line = re.sub(r"\[[^\[\]]*\]\([^)]*\)|~~.*?~~|<[^<>]*>", " ", line)
-    return re.sub(r"[*_`]", "", line).strip()
+    return one_line(re.sub(r"[*_`]", "", line))
 
 
 def _heading(section: MarkdownSection) -> str:
-    return re.sub(r"^[\W\d_]+", "", section.path[-1][:100]).strip("*:： ").lower() if section.path else ""
+    return (
+        re.sub(r"^[\W\d_]+", "", one_line(section.path[-1][:100])).strip("*:： ").lower()
+        if section.path
+        else ""
+    )
 
 
 def _preamble(found: Sequence[MarkdownSection]) -> str:

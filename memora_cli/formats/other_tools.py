@@ -22,6 +22,10 @@ _MEM0_NAMES = {
 }
 _MEM0_BOOKKEEPING = ("hash", "score", "structured_attributes", "immutable", "role")
 _MEM0_OPTIONAL = ("metadata", "app_id", "actor_id")
+_GRAPH_NEEDS = {
+    "entity": 'an entity needs a "name", and "observations" or an "entityType".',
+    "relation": 'a relation needs "from", "to" and "relationType".',
+}
 
 
 @dataclass
@@ -37,25 +41,29 @@ def translate(records: Iterable[Record], left_out: Notify) -> Iterator[Record]:
     """Yield each record under memora's names for its fields. A graph's entities come last."""
     graph = []
     for record in records:
-        for one in _unwrapped(record):
+        for one in _unwrapped(record, left_out):
             if one.problem:
                 yield one
             elif _is_entity(one.fields) or _is_relation(one.fields):
                 graph.append(one)
+            elif str(one.fields.get("type")) in _GRAPH_NEEDS:
+                yield Record(one.line, problem=_GRAPH_NEEDS[one.fields["type"]])
             else:
                 yield one._replace(fields=by_field(_from_mem0(one.fields)))
     yield from _from_graph(graph, left_out)
 
 
-def _unwrapped(record: Record) -> Iterator[Record]:
+def _unwrapped(record: Record, left_out: Notify) -> Iterator[Record]:
     key = next((key for key in ENVELOPES if isinstance(record.fields.get(key), list)), None)
     if key is None or "content" in by_field(record.fields):
         yield record
         return
-    relations = record.fields.get("relations") if key == "entities" else None
-    for number, item in enumerate(
-        [*record.fields[key], *(relations if isinstance(relations, list) else ())], 1
-    ):
+    items, relations = record.fields[key], record.fields.get("relations")
+    if key == "entities" and isinstance(relations, list):
+        items = [*items, *relations]
+    elif relations:
+        left_out('"relations", which join names and not memories.')
+    for number, item in enumerate(items, 1):
         problem = f'item {number} of "{key}" is not an object like {{"content": "…"}}.'
         yield Record(record.line, item) if isinstance(item, dict) else Record(record.line, problem=problem)
 
