@@ -154,9 +154,15 @@ def test_links_written_by_hand_are_read(cli, links):
         '[{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Noted."}]',
         '{"type": "summary"}\n{"type": "user", "sessionId": "s", "message": {"content": "Hello"}}',
         '[{"uuid": "c", "chat_messages": [{"sender": "human", "text": "Hello"}]}]',
+        '[{"from": "Human", "value": "Hello"}, {"from": "gpt", "value": "Noted."}]',
         "role,content\nuser,Hello\nassistant,Noted.\n",
     ],
 )
 def test_a_chat_is_refused_with_the_command_that_reads_it(cli, text):
     assert "conversation import" in cli("import", "-", "--skip-invalid", stdin=text, code=2).err
     assert stored(cli) == []
+
+
+def test_a_note_with_an_author_or_a_role_is_no_chat(cli):
+    notes = '{"content": "A", "author": "me"}\n{"content": "B", "role": "engineer"}'
+    assert cli.json("import", "-", stdin=notes)["created"] == 2

@@ -1,14 +1,18 @@
-"""JSON Lines, read a line at a time, and JSON documents."""
+"""Reading memories and prompts from JSON Lines, a line at a time, and memories from JSON documents."""
 
 import json
 import re
+import sys
 from collections.abc import Iterator
 from itertools import accumulate, count
-from typing import IO
+from pathlib import Path
+from typing import IO, Any
 
+from memora_cli.errors import InputError
 from memora_cli.fields import quoted
+from memora_cli.files import as_text
 from memora_cli.formats.records import FENCE, Record
-from memora_cli.memory import MAX_TEXT_BYTES
+from memora_cli.memory import MAX_TEXT_BYTES, Notify
 
 MAX_DEPTH = 64
 _LONGEST_LINE = 13 * MAX_TEXT_BYTES  # an escape takes six characters for one byte
@@ -17,6 +21,7 @@ _BETWEEN = re.compile(r"[\s,]*")
 
 
 def read_lines(text: IO[str]) -> Iterator[Record]:
+    """Yield a record for each line, or what is wrong with it."""
     for number in count(1):
         if not (line := text.readline(_LONGEST_LINE)):
             return
@@ -30,7 +35,7 @@ def read_lines(text: IO[str]) -> Iterator[Record]:
 
 
 def read_document(text: IO[str]) -> Iterator[Record]:
-    """An array of objects, or objects one after another. Reading ends at the first syntax error."""
+    """Yield an array's objects, or objects that follow each other, up to the first syntax error."""
     document = re.sub(f"(?m)^{FENCE.pattern}$", "", text.read())
     if _too_deep(document):
         yield Record(1, problem=_TOO_DEEP)
@@ -51,6 +56,32 @@ def read_document(text: IO[str]) -> Iterator[Record]:
         position = between.end() if (between := _BETWEEN.match(document, position)) else position
     if opening[1] and not document.rstrip().endswith("]"):
         yield Record(line, problem="the array never closes, so the file was cut short. Get a whole copy.")
+
+
+def read_prompts(path: str, notify: Notify) -> list[str]:
+    """Return the prompts of a JSON Lines file that holds one on each line."""
+    return [record["prompt"] for _, record in read_prompt_records(path, notify)]
+
+
+def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the place and object of each line with a prompt or an action. `-` is standard input."""
+    name = "standard input" if path == "-" else path
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
+    for number, line in enumerate(as_text(data, name, notify).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict) and record.keys() & {"file", "command", "error"}:
+            record.setdefault("prompt", "")
+        if not isinstance(record, dict) or not isinstance(record.get("prompt"), str):
+            raise InputError(f'{name} line {number}: each line must be JSON like {{"prompt": "…"}}.')
+        yield f"{name} line {number}", record
 
 
 def _line(number: int, line: str) -> Record:

@@ -1,14 +1,14 @@
 """Telling a file's format, and reading it as records."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
 from pathlib import PurePath
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from memora_cli.errors import InputError
-from memora_cli.formats import json_records, markdown_export, other_tools, tables
-from memora_cli.formats.records import FENCE, SUFFIXES, Format, Record
+from memora_cli.formats import chats, json_records, json_stream, markdown_export, other_tools, tables
+from memora_cli.formats.records import FENCE, SUFFIXES, Format, Record, by_field
 from memora_cli.memory import Notify
 from memora_cli.text.digests import digest
 
@@ -17,6 +17,7 @@ PROSE_NAMES = (".cursorrules", ".windsurfrules", ".clinerules", ".roorules", ".g
 _PEEK = 8192
 _CHAT_WITHIN = 20
 _OF_A_MEMORY = {"uri", "memory", "revisions", "tags", "trigger", "terms"}
+_OF_A_TRANSCRIPT = {"mapping", "chat_messages", "sessionId", "payload", *json_stream.LISTS} - {"conversation"}
 
 
 class Contents(NamedTuple):
@@ -75,13 +76,16 @@ def read(text: IO[str], kind: Format, name: str | None, left_out: Notify) -> Con
 
 def _unless_a_chat(records: Iterator[Record]) -> Iterator[Record]:
     first = list(islice(records, _CHAT_WITHIN))
-    given = [record.fields for record in first]
-    if any(map(is_conversation, given)) and not any(_OF_A_MEMORY & fields.keys() for fields in given):
+    if _is_chat([record.fields for record in first]):
         raise InputError("holds a conversation, not memories. `memora conversation import` reads it.")
     return chain(first, records)
 
 
-def is_conversation(entry: object) -> bool:
-    return isinstance(entry, dict) and bool(
-        entry.keys() & {"role", "mapping", "chat_messages", "messages", "sessionId", "payload"}
-    )
+def _is_chat(entries: Sequence[Mapping[str, Any]]) -> bool:
+    if any(_OF_A_MEMORY & entry.keys() for entry in entries):
+        return False
+    if any(_OF_A_TRANSCRIPT & entry.keys() and "content" not in by_field(entry) for entry in entries):
+        return True
+    # A note may have an author or a role too, but no assistant answers it.
+    roles = {chats.role_named(chats.role_name(entry)) for entry in entries} - {None}
+    return len(roles) > 1 or any(chats.role_named(entry.get("role")) for entry in entries)

@@ -91,7 +91,7 @@ class Record(NamedTuple):
 
 @lru_cache(maxsize=256)
 def field_named(key: str) -> str | None:
-    """The field that a column or key means, whatever its case and spacing."""
+    """Return the field that a column or key means, whatever its case and spacing."""
     return _NAMES.get(re.sub(r"[\s_\ufeff-]+", "", key).lower())
 
 

@@ -35,7 +35,7 @@ class _Heading(NamedTuple):
 
 
 def sections(text: str) -> Iterator[MarkdownSection]:
-    """Prompt-style tags on a line of their own, such as `<workflow>`, count as headings."""
+    """Yield the sections in order. A tag on a line of its own, such as `<workflow>`, counts as a heading."""
     parser = MarkdownIt("commonmark", {"html": False}).disable("inline")
     lines = [line.rstrip() + "\n" for line in text.split("\n")]
     fenced = {
@@ -70,7 +70,7 @@ def sections(text: str) -> Iterator[MarkdownSection]:
 
 
 def topics(section: MarkdownSection) -> list[str]:
-    """The section's text in parts of about `TOPIC_CHARS`. A lead-in stays with what it introduces."""
+    """Return the text in parts of about `TOPIC_CHARS`. A lead-in stays with what it introduces."""
     parts = [""]
     for block in _with_lead_ins(section.blocks):
         if len(parts[-1]) + len(block) > TOPIC_CHARS and len(parts[-1]) > TOPIC_CHARS // 8:
@@ -95,7 +95,7 @@ def _with_lead_ins(blocks: list[str]) -> list[str]:
 
 
 def _below(above: list[_Heading], heading: _Heading) -> list[_Heading]:
-    """The path after one more heading. Headings nest inside an open tag, and a tag ends the one before."""
+    """Return the path after one more heading. Headings nest in an open tag, and a tag ends the last."""
     tag = next((index for index, outer in enumerate(above) if outer.level == _TAG_LEVEL), None)
     if heading.level == _TAG_LEVEL:
         return above[:tag] + [heading] * (heading.title is not None)

@@ -19,6 +19,7 @@ _NEEDS_GUARD = r"""'*[=+\-@＝＋－＠]|'+\""""
 
 
 def read_table(text: IO[str]) -> Iterator[Record]:
+    """Yield a record for each row below the header, or what is wrong with it."""
     csv.field_size_limit(2**31 - 1)  # `clean_fields` holds the real limit, and explains it
     top = list(islice(text, _HEADER_WITHIN))
     if not (found := find_header(top)):
@@ -50,7 +51,7 @@ def read_table(text: IO[str]) -> Iterator[Record]:
 
 
 def find_header(lines: Sequence[str]) -> tuple[int, str] | None:
-    """The index and delimiter of the line that names the most fields, content among them."""
+    """Return the index and delimiter of the line that names the most fields, content among them."""
     best, most = None, 0
     for index, line in enumerate(lines[:_HEADER_WITHIN]):
         for delimiter in ",\t;|，":
@@ -100,7 +101,7 @@ def _flat(name: str, value: object) -> str:
 
 
 def guarded(text: str) -> str:
-    """A cell that neither a spreadsheet nor a terminal acts on, and that `_unguarded` gives back."""
+    """Return a cell that neither a spreadsheet nor a terminal acts on, and that `_unguarded` gives back."""
     if printable(text) != text:
         return "'" + dump_json(text)
     return "'" + text if re.match(_NEEDS_GUARD, text) else text
