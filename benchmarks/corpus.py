@@ -4,61 +4,83 @@ import json
 import random
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from memora_cli import Memora
 from memora_cli.memory import Memory
-from memora_cli.text.tokens import has_han
+from memora_cli.text.tokens import analyse, has_han
 from memora_cli.write.views import views_of
 
 SCHOOL = Path(__file__).with_name("school")
 NOISE = 0.005
+IMPORTED_AT_ONCE = 20_000
 
 
-def column(file: Path, name: str) -> list[str]:
-    return [json.loads(line)[name] for line in file.read_bytes().splitlines() if line.strip()]
+def records(file: Path) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in file.read_bytes().splitlines() if line.strip()]
 
 
-def write(file: Path, texts: Sequence[str]) -> Path:
-    lines = (json.dumps({"uri": f"note://{n}", "content": text}) + "\n" for n, text in enumerate(texts))
-    file.write_text("".join(lines), encoding="utf-8")
+def column(file: Path, name: str) -> list[Any]:
+    return [record[name] for record in records(file)]
+
+
+PROMPTS = column(SCHOOL / "cases.jsonl", "prompt")
+
+
+def write(file: Path, texts: Sequence[str], first: int = 0) -> Path:
+    numbered = enumerate(texts, first)
+    file.write_text(
+        "".join(json.dumps({"uri": f"note://{n}", "content": text}) + "\n" for n, text in numbered)
+    )
     return file
 
 
 def spliced(sources: Sequence[str], count: int) -> dict[str, tuple[str, str]]:
-    """Distinct texts, each the start of one source and the end of another in its language, with those two."""
+    """Return distinct texts, each the start of one source and the end of another, with those two."""
     chance = random.Random(0)
     alike = {han: [text for text in sources if has_han(text) == han] for han in (False, True)}
     made: dict[str, tuple[str, str]] = {}
     while len(made) < count:
         first = chance.choice(sources)
         second = chance.choice(alike[has_han(first)])
-        start, end = first[: chance.randint(len(first) // 3, len(first))], second[len(second) // 2 :]
+        start = first[: chance.randint(len(first) // 3, len(first))]
+        end = second[chance.randint(len(second) // 3, 2 * len(second) // 3) :]
         made[(start + end)[: 80 if has_han(first + second) else 200].strip()] = first, second
     return made
 
 
 def view_texts(texts: Sequence[str]) -> list[str]:
-    """What importing these contents embeds."""
-    return [view.text for text in texts for view in views_of(Memory(content=text))]
+    """Return what importing these contents embeds."""
+    return list({view.text: None for text in texts for view in views_of(Memory(content=text))})
 
 
 def grow(home: Path, sources: Sequence[str], count: int) -> None:
-    """Import spliced texts. Each one's vector is a mix of its sources' real ones, with a little noise."""
+    """Import spliced texts. Each view's vector is a mix of its sources' real ones, with a little noise."""
     made, chance = spliced(sources, count), np.random.default_rng(0)
+    texts, origins = list(made), {}
     with Memora(home) as memora:
         models = memora.workspace.models
         memora.upkeep.pull_model()
-        real = dict(zip(sources, (np.frombuffer(one, "<f4") for one in models.embed(sources)), strict=True))
-        embed = models.embed
+        real = dict(zip(sources, _embedded(memora, sources, home.parent), strict=True))
 
         def mixed(text: str) -> bytes:
-            if text not in made:
-                return embed([text])[0]
-            (first, second), share = (real[source] for source in made[text]), chance.uniform(0.4, 0.8)
+            (first, second), share = (real[source] for source in origins[text]), chance.uniform(0.4, 0.8)
             vector = share * first + (1 - share) * second + chance.normal(0, NOISE, len(first))
             return (vector / np.linalg.norm(vector)).astype("<f4").tobytes()
 
         models.embed = lambda texts: list(map(mixed, texts))
-        memora.files.import_file(write(home.with_suffix(".jsonl"), list(made)))
+        models.analyse = lambda texts: list(map(analyse, texts))
+        for start in range(0, count, IMPORTED_AT_ONCE):
+            part = texts[start : start + IMPORTED_AT_ONCE]
+            origins = {view: made[text] for text in part for view in view_texts([text])}
+            memora.files.import_file(write(home.with_suffix(".jsonl"), part, start))
+
+
+def _embedded(memora: Memora, sources: Sequence[str], folder: Path) -> np.ndarray:
+    """Return the sources' real vectors, which are kept in the folder for the next store."""
+    file = folder / "sources.npy"
+    if not file.exists():
+        np.save(file, [np.frombuffer(one, "<f4") for one in memora.workspace.models.embed(sources)])
+    return np.load(file)
