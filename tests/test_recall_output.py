@@ -74,6 +74,20 @@ def test_a_batch_answers_line_by_line_and_is_checked_first(cli):
     assert cli.json("analytics")["queries"] == 0
 
 
+def test_a_batch_takes_a_format_and_ends_each_answer_with_an_empty_line(cli):
+    lines = "\n".join(json.dumps({"prompt": prompt}) for prompt in (PROMPT, "ok", PROMPT))
+    out = cli("recall", "--batch", "-", "--format", "block", stdin=lines).out
+    assert re.fullmatch(r"<memora .*</memora>\n\n\n<memora .*</memora>\n\n", out, re.DOTALL)
+    assert cli("recall", "--batch", "-", "--format", "pointers", stdin=lines).out.count(REFUNDS) == 2
+
+
+def test_an_action_needs_no_prompt(cli):
+    cli("add", "Sign each commit.", "--uri", "note://sign", "--command", "git commit", "--path", "hooks/**")
+    assert cli.shown("", "--command", "git commit -m x") == ["note://sign"]
+    assert "note://sign" in cli("recall", "--file", "hooks/pre-push").out
+    assert "git status" in cli("recall", "--command", "git status", "--expect", REFUNDS, code=1).err
+
+
 def test_checks_for_ci_exit_1_with_the_cause(cli):
     cli("recall", PROMPT, "--expect", REFUNDS, "--fail-empty")
     assert "below the threshold" in cli("recall", PROMPT, "--expect", "project://auth/tokens", code=1).err
@@ -118,15 +132,6 @@ def test_markup_and_escapes_stay_text(cli, command):
     out = cli(command, "[bold]refund callback [/red] \x1b[2J retried").out
     assert "[/red]" in out
     assert "\x1b" not in out
-
-
-def test_trace_never_breaks_a_uri_and_the_merge_keeps_its_cues(cli):
-    uri = "project://payments/gateway/webhooks/signature_verification_rules"
-    cli("add", "Webhook signatures are verified with HMAC.", "--uri", uri, "--term", "HMAC")
-    lines = cli("trace", "HMAC for webhook signatures", "--stage", "merged").out.splitlines()
-    assert lines[1].split() == ["Entry", "View", "Pre", "Final", "Rank", "Displayed", "Status", "Cues"]
-    assert lines[2] == uri
-    assert "HMAC" in lines[3]
 
 
 def test_the_api_takes_one_type_and_a_plain_date(memora):

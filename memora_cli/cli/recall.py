@@ -15,6 +15,7 @@ from memora_cli.text.safe import dump_json, one_line
 
 if TYPE_CHECKING:
     from memora_cli.recall.result import Recall
+    from memora_cli.settings.schema import Settings
 
 app = typer.Typer()
 
@@ -38,6 +39,9 @@ def recall(
             help='Answer each {"prompt": …} line, as a JSON line unless --format is given.', metavar="FILE"
         ),
     ] = None,
+    file: options.ActionFile = None,
+    command: options.ActionCommand = None,
+    error: options.ActionError = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
@@ -55,12 +59,15 @@ def recall(
     fail_empty: Annotated[bool, Option("--fail-empty", help="Exit 1 if nothing shows.")] = False,
     require_model: options.RequireModel = False,
 ) -> None:
-    """Show the few memories that help with a prompt, or nothing.
+    """Show the few memories that help with a prompt or an action, or nothing.
 
     Example: memora recall "how do we retry refund callbacks?"
     """
-    if (prompt is None) == (batch is None):
-        raise InputError('give either a prompt or --batch FILE, as in: memora recall "how do we deploy?"')
+    if (prompt is None and not (file or command or error)) == (batch is None):
+        raise InputError(
+            "give either a prompt, an action (--file, --command or --error) or --batch FILE, "
+            'as in: memora recall "how do we deploy?"'
+        )
     if batch is not None:
         from memora_cli.formats.prompts import read_prompts
 
@@ -72,6 +79,9 @@ def recall(
         for text in prompts:
             result = memora.recall(
                 text,
+                file=file,
+                command=command,
+                error=error,
                 agent=agent,
                 user=user,
                 project=project,
@@ -90,7 +100,12 @@ def recall(
             if wants_json(ctx) or (batch is not None and format is None):
                 print(dump_json(result), flush=True)
             else:
-                _print(result, format or OutputFormat.TABLE, in_batch=batch is not None)
+                _print(
+                    result,
+                    format or OutputFormat.TABLE,
+                    memora.workspace.settings,
+                    in_batch=batch is not None,
+                )
             failures += _failures(result, expect or (), fail_empty)
     if failures:
         raise CheckFailed("\n".join(failures))
@@ -102,20 +117,9 @@ def require_whole(result: "Recall") -> None:
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
 
 
-def why_nothing(result: "Recall") -> str:
-    """Return the sentence that says why a recall showed nothing."""
-    if result.preset == "tool_first":
-        return "Nothing shown: tool_first leaves recall to the model's memory tool."
-    if result.outcome == "skipped":
-        return "Nothing shown: the recall ran out of time."
-    if not result.candidates:
-        return "Nothing shown: no memory was found."
-    miss = result.candidates[0]
-    return f"Nothing shown. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
-
-
-def _print(result: "Recall", format: OutputFormat, *, in_batch: bool) -> None:
+def _print(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:
     """Print one answer. In a batch each ends with an empty line, so that silent ones can be counted."""
+    from memora_cli.diagnosis.reasons import out_of_order, why_nothing
     from memora_cli.recall.block import pointer
 
     if in_batch and format is OutputFormat.TABLE:
@@ -129,6 +133,8 @@ def _print(result: "Recall", format: OutputFormat, *, in_batch: bool) -> None:
         for one in result.shown:
             terminal.say((f"{one.score:5.2f}", "green"), "  ", (one.uri, "bold"))
             terminal.paragraph(one.text, indent=7)
+        if remark := out_of_order(result, settings):
+            terminal.paragraph((remark, "dim"))
         terminal.say((f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", "dim"))
     else:
         terminal.paragraph((why_nothing(result), "dim"))
@@ -137,7 +143,8 @@ def _print(result: "Recall", format: OutputFormat, *, in_batch: bool) -> None:
 
 
 def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list[str]:
-    asked = f'"{one_line(result.prompt, 60)}"'
+    query = one_line(result.prompt or str(result.action or ""), 60)
+    asked = f'"{query}"'
     failures = [f"nothing shows for {asked}."] if fail_empty and not result.shown else []
     for name in expect:
         named = [one for one in result.candidates if name in (one.id, one.uri)]

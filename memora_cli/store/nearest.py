@@ -38,25 +38,26 @@ def nearest(
     limit: int,
     *,
     terms: bool = False,
+    examples: bool = False,
     exact: bool = False,
 ) -> list[Near]:
     """Return the memories closest to any of the vectors, each by its best view, best first.
 
-    The views are the memories' terms with `terms`, and else all the others. A large store is searched
-    through its sketches, which can miss a few, unless `exact`.
+    The views are the memories' `terms`, or their `examples`, or else all the others. A large store is
+    searched through its sketches, which can miss a few, unless `exact`.
     """
-    centre = None if exact else sketches.centre(db)
-    if centre is None:
-        return _measure(db, vectors, filter, limit, terms, None)[0]
-    if db.value("SELECT 1 FROM sketches WHERE of_terms = ? LIMIT 1", (terms,)) is None:
+    family = "term" if terms else "example" if examples else "text"
+    if db.value("SELECT 1 FROM sketches WHERE family = ? LIMIT 1", (family,)) is None:
         return []
+    if exact or (centre := sketches.centre(db)) is None:
+        return _measure(db, vectors, filter, limit, family, None)[0]
     from memora_cli.store.shortlist import shortlist
 
     views = db.value("SELECT ifnull(max(key), 0) FROM views")
     size, among = max(_SHORTLIST * isqrt(views), _VIEWS_PER_MEMORY * limit), None
     while True:
-        keys = shortlist(sketches.blocks(db, centre, terms=terms), centre, vectors, size, among)
-        found, visible = _measure(db, vectors, filter, limit, terms, keys)
+        keys = shortlist(sketches.blocks(db, centre, family), centre, vectors, size, among)
+        found, visible = _measure(db, vectors, filter, limit, family, keys)
         if len(keys) < size:
             return found
         if among is None and visible < size / 2:
@@ -82,12 +83,12 @@ def compare(db: Database, vectors: Sequence[bytes], memory_ids: Iterable[str]) -
 
 
 def _measure(
-    db: Database, vectors: Sequence[bytes], filter: Filter, limit: int, terms: bool, keys: list[int] | None
+    db: Database, vectors: Sequence[bytes], filter: Filter, limit: int, family: str, keys: list[int] | None
 ) -> tuple[list[Near], int]:
     """Return the nearest memories by the exact vectors of some views or all, and how many were visible."""
     condition, parameters = filter.sql()
     parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)}
-    parameters |= {"limit": limit, "terms": terms, "keys": json_list(keys or ())}
+    parameters |= {"limit": limit, "family": family, "keys": json_list(keys or ())}
     listed = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
     distances = [f"vec_distance_cosine(v.vector, :vector{at})" for at in range(len(vectors))]
     rows = db.rows(
@@ -95,7 +96,7 @@ def _measure(
             SELECT v.memory, m.id, min(2.0, {", ".join(distances)}) AS distance
             FROM {"views AS v NOT INDEXED" if keys is None else listed}
             CROSS JOIN memories AS m ON m.key = v.memory
-            WHERE v.vector IS NOT NULL AND (v.kind = 'term') = :terms AND {condition}
+            WHERE v.vector IS NOT NULL AND {sketches.FAMILY} = :family AND {condition}
         )
         SELECT id, 1 - min(distance) AS cosine, (SELECT count(*) FROM measured) FROM measured
         GROUP BY memory ORDER BY cosine DESC, memory LIMIT :limit""",

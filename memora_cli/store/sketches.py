@@ -13,6 +13,8 @@ from memora_cli.store.database import Database
 
 FROM_VIEWS = 1500
 """Below this the exact scan is as quick."""
+FAMILY = "iif(v.kind IN ('term', 'example'), v.kind, 'text')"
+"""In SQL, the family of `views AS v`. Each family is searched on its own."""
 
 _CENTRE = "sketch.centre"
 _SAMPLE = 500
@@ -34,13 +36,13 @@ def centre(db: Database) -> bytes | None:
     return found
 
 
-def blocks(db: Database, middle: bytes, *, terms: bool) -> Iterator[Block]:
-    """Yield the sketches of the terms, or of the other views. A block that has changed is packed afresh."""
+def blocks(db: Database, middle: bytes, family: str) -> Iterator[Block]:
+    """Yield the sketches of one family of views. A block that has changed is packed afresh."""
     for block, slots, bits in db.stream(
-        "SELECT block, slots, bits FROM sketches WHERE of_terms = ?", (terms,)
+        "SELECT block, slots, bits FROM sketches WHERE family = ?", (family,)
     ):
         if slots is None:
-            slots, bits = _pack(db, middle, block, terms)
+            slots, bits = _pack(db, middle, block, family)
         if slots:
             yield Block(block * _BLOCK_KEYS, slots, bits)
 
@@ -48,10 +50,10 @@ def blocks(db: Database, middle: bytes, *, terms: bool) -> Iterator[Block]:
 def complete(db: Database) -> None:
     """Inside a transaction: once the store is large, pack each block whose views have changed."""
     if middle := centre(db) or _find_centre(db):
-        for block, terms in db.rows("SELECT block, of_terms FROM sketches WHERE slots IS NULL"):
+        for block, family in db.rows("SELECT block, family FROM sketches WHERE slots IS NULL"):
             db.run(
-                "UPDATE sketches SET slots = ?, bits = ? WHERE of_terms = ? AND block = ?",
-                (*_pack(db, middle, block, terms), terms, block),
+                "UPDATE sketches SET slots = ?, bits = ? WHERE family = ? AND block = ?",
+                (*_pack(db, middle, block, family), family, block),
             )
 
 
@@ -61,13 +63,13 @@ def clear(db: Database) -> None:
     meta.put(db, _CENTRE, None)
 
 
-def _pack(db: Database, middle: bytes, block: int, terms: bool) -> tuple[bytes, bytes]:
+def _pack(db: Database, middle: bytes, block: int, family: str) -> tuple[bytes, bytes]:
     """Return a block's slots and bits. A vector of another length, which only damage makes, is left out."""
     rows = db.rows(
-        """SELECT key - :first, vec_quantize_binary(vec_sub(vector, :centre)) FROM views
-        WHERE key BETWEEN :first AND :first + :size - 1 AND (kind = 'term') = :terms
+        f"""SELECT key - :first, vec_quantize_binary(vec_sub(vector, :centre)) FROM views AS v
+        WHERE key BETWEEN :first AND :first + :size - 1 AND {FAMILY} = :family
         AND length(vector) = length(:centre)""",
-        {"first": block * _BLOCK_KEYS, "size": _BLOCK_KEYS, "terms": terms, "centre": middle},
+        {"first": block * _BLOCK_KEYS, "size": _BLOCK_KEYS, "family": family, "centre": middle},
     )
     return b"".join(slot.to_bytes(2) for slot, _ in rows), b"".join(bits for _, bits in rows)
 

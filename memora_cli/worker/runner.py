@@ -31,7 +31,10 @@ Output = list[tuple[int, bytes]]
 """What was written, in order, each with the number of its stream."""
 
 _PACKAGES = ("memora_cli.recall", "memora_cli.store", "memora_cli.text")
-_MODULES = "memora_cli.api.recalling memora_cli.cli.recall numpy platformdirs rich.console rich.table tomllib"
+_MODULES = """
+memora_cli.api.recalling memora_cli.cli.recall memora_cli.diagnosis.reasons
+numpy pathspec platformdirs rich.console rich.padding tomllib
+"""
 _THREAD_SECONDS = 0.05
 
 
