@@ -46,6 +46,6 @@ def fresh_worker() -> None:
         memora.upkeep.pull_model()
         models = memora.workspace.models
         models.load(han=True)
-        while not models.worker_status().runs_commands:
+        while not models.worker_runs_commands():
             time.sleep(0.05)
     timed(MEMORA, "recall", "预热 warm up", "--no-log")

@@ -31,7 +31,7 @@ def main() -> int:
             site.main()
         from memora_cli.worker.fallback import run_here
 
-        return run_here(command, arguments, bytes(stdin))
+        return run_here(command, arguments, bytes(stdin), started)
     except KeyboardInterrupt:
         return 130
 

@@ -34,7 +34,8 @@ def eventually(condition, seconds=60):
 def warm_worker():
     """The status of a worker that has the embedder loaded and runs commands, started now if need be."""
     models_of().load()
-    return eventually(lambda: (status := models_of().worker_status()) and status.runs_commands and status)
+    eventually(models_of().worker_runs_commands)
+    return models_of().worker_status()
 
 
 def is_running(pid):

@@ -83,8 +83,8 @@ def test_a_batch_takes_a_format_and_ends_each_answer_with_an_empty_line(cli):
 
 def test_an_action_needs_no_prompt(cli):
     cli("add", "Sign each commit.", "--uri", "note://sign", "--command", "git commit", "--path", "hooks/**")
-    assert cli.shown("", "--command", "git commit -m x") == ["note://sign"]
-    assert "note://sign" in cli("recall", "--file", "hooks/pre-push").out
+    assert "note://sign" in cli("recall", "--command", "git commit -m x").out
+    assert cli.json("recall", "--file", "hooks/pre-push")["action"]["files"] == ["hooks/pre-push"]
     assert "git status" in cli("recall", "--command", "git status", "--expect", REFUNDS, code=1).err
 
 

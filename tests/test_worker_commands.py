@@ -169,6 +169,6 @@ def test_an_event_that_comes_slowly_is_read_whole():
 def test_no_worker_outlives_a_delete_with_the_erased_text(cli, worker):
     assert RULE in hook()[1]
     holders = [worker.pid, *family(worker.pid)]
-    models_of().restart_worker()
+    cli("delete", "note://refunds", "--yes")
     eventually(lambda: not any(map(is_running, holders)))
     assert models_of().worker_status().pid != worker.pid

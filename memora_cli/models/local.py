@@ -19,6 +19,8 @@ Job = dict[str, Any]
 """`do` names it. `model` (a manifest) and `han` say what it needs loaded."""
 
 SEGMENTER = "jieba"
+COMMANDS = "commands"
+"""What a worker lists beside its loaded models once it can run hooks and `recall`."""
 
 _engines: dict[str, "Engine"] = {}
 _last_used: dict[str, float] = {}

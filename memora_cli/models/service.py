@@ -53,8 +53,6 @@ class WorkerStatus(NamedTuple):
     """Those in hand just now."""
     responsive: bool = True
     """Of a worker that does not answer, only the pid is known."""
-    runs_commands: bool = False
-    """Whether it has started far enough to answer hooks and `recall`."""
 
 
 class Models:
@@ -167,6 +165,10 @@ class Models:
         """Return the worker's state, or None if it is not running."""
         status = self._worker.status() if self._worker else None
         return WorkerStatus(**status) if status else None
+
+    def worker_runs_commands(self) -> bool:
+        """Tell whether the worker has started far enough to answer hooks and `recall`."""
+        return self._worker is not None and local.COMMANDS in self._worker.loaded()
 
     def unload(self) -> bool:
         """Stop the workers of every installation that uses this cache. Return whether any ran."""

@@ -102,7 +102,7 @@ class Worker:
         if job["build"] != self._build:  # such as an MCP server from before an upgrade
             return {"failed": "the caller is outdated"}
         if job["do"] == "loaded":
-            return {"answer": local.loaded()}
+            return {"answer": local.loaded() + [local.COMMANDS] * self._pool.is_ready()}
         try:
             return _run_model(job, pulse)
         finally:
@@ -125,7 +125,6 @@ class Worker:
             "uptime_seconds": round(now - self._started, 1),
             "models": local.loaded(),
             "jobs": len(self._callers) - 1,
-            "runs_commands": self._pool.is_ready(),
         }
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings
 
 
-def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
+def run_here(command: str, arguments: list[str], read_ahead: bytes, started: float) -> int:
     """Run a command and return its exit code. `read_ahead` is what was taken from standard input already."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller closed it
@@ -38,7 +38,7 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
     if command == "hook":
         from memora_cli.agents import hook
 
-        return hook.main(arguments)
+        return hook.main(arguments, started)
     from memora_cli.cli import app
 
     return app.main(arguments)
@@ -46,7 +46,7 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes) -> int:
 
 def configured(arguments: list[str]) -> tuple["Settings", "Models"]:
     """Return the settings and the models that a command will have."""
-    from memora_cli.agents.event import parse_arguments
+    from memora_cli.agents.arguments import parse_arguments
     from memora_cli.models.service import Models
     from memora_cli.settings.load import load
     from memora_cli.settings.paths import locate
