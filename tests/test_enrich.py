@@ -2,12 +2,15 @@
 
 import json
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 from llm_server import OVERFLOW, Fault
+from model_fixtures import eventually
 
 from memora_cli import Example, Memora
+from memora_cli.store import enrichments
 from memora_cli.text import passages
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
@@ -208,3 +211,21 @@ def test_delete_erases_what_the_model_wrote(cli, llm, memora):
     memora.close()
     cli("delete", memory.uri, "--yes")
     assert not any(b"quokka" in file.read_bytes() for file in Path(memora.paths.home).glob("memora.db*"))
+
+
+def test_a_new_memory_is_enriched_in_the_background(cli, llm, memora):
+    added = threading.Event()
+    llm.default = lambda request: added.wait(60) and model()(request)
+    uri = cli.json("add", "We use pnpm.", "--set", "llm.enrich_in_background=true")["uri"]
+    added.set()
+    eventually(lambda: not enrichments.queued(memora.workspace.db))
+    assert len(memora.get(uri).examples) == 2
+
+
+def test_status_reports_a_failure_in_the_background_until_a_run_succeeds(cli, llm, memora):
+    enrichments.enqueue(memora.workspace.db, [memora.add("We use pnpm.").id], ".")
+    llm.reply(Fault(401))
+    cli("enrich", "--queued", code=3)
+    assert "HTTP 401" in cli("status", code=None).text
+    cli("enrich", "--yes")
+    assert "HTTP 401" not in cli("status", code=None).text

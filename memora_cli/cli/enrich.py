@@ -97,7 +97,7 @@ def _what_goes(plan: "EnrichmentPlan") -> str:
     if plan.passages > plan.memories:
         what = f"{count(plan.passages, 'passage')} of {what}"
     if plan.layout:
-        what += ", with the names of this repository's folders and some files,"
+        what += " and an outline of the repository's paths"
     size = f"about {plan.tokens:,} tokens in {count(plan.requests, 'request')}"
     return f"{what} to {plan.recipient or 'the LLM'}: {size}."
 
@@ -118,9 +118,7 @@ def _print_enriched(done: "Enriched") -> None:
         terminal.say("The model found no cues to add." if done.requests else "No memory here lacks cues.")
         return
     terminal.paragraph(f"Enriched {count(done.memories, 'memory')}{_counts(done)}.")
-    hint = (
-        "`memora history URI` shows what one got, and `memora rollback URI` undoes that. --undo undoes all."
-    )
+    hint = "`memora history URI` shows what one got, and `memora rollback URI` undoes that."
     terminal.paragraph((hint, "dim"))
 
 

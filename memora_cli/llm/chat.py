@@ -72,7 +72,7 @@ class Llm:
         if settings.provider == "command":
             return f"the command `{redact(settings.command).text}`"
         if agent := AGENT_PROVIDERS.get(settings.provider):
-            return f"{agent}{f' ({model})' if model else ''}, under your login"
+            return f"{agent}{f' ({model})' if model else ''} under your login"
         return f"{model} at {public_address(settings.base_url)}"
 
     def complete(

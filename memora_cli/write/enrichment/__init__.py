@@ -70,12 +70,16 @@ class Job:
         try:
             self._ask_all()
             if self._waiting.total():
-                raise ProviderError(_BAD_ANSWER if self._bad_answers else "the LLM's answers left some out.")
+                raise ProviderError(
+                    _BAD_ANSWER if self._bad_answers else "the LLM left some memories out of its answers."
+                )
         except ModelError as error:
             left = len(+self._waiting)
             done = sum(bool(need.parts) for need in self.needs) - left
-            kept = f"{count(done, 'memory')} got cues, and " if done else ""
-            raise type(error)(f"{error} {kept}`memora enrich` goes on with the {left:,} left.") from None
+            if not done:
+                raise
+            advice = f"{count(done, 'memory')} got cues, and `memora enrich` goes on with the {left:,} left."
+            raise type(error)(f"{error} {advice}") from None
         finally:
             self._store(self._answered)
         enrichments.set_failure(self.workspace.db, None)
