@@ -152,11 +152,23 @@ def test_examples_from_someone_else_count_until_a_rule_is_added(memora):
     examples = [
         {"text": f"{n} {words}", "for": words} for n in (1, 2) for words in ("Never log", "Migrations")
     ]
-    uri = memora.add(RULES, examples=examples).uri
-    memora.add("We use pnpm.", examples=["install it", "add lodash", "npm ci fails"])
+    uri = memora.add(RULES, examples=examples, trigger="Always").uri
+    memora.add("We use pnpm.", examples=["install it", "add lodash", "npm ci fails"], trigger="On install")
     assert memora.enrichment.plan().memories == 0
     memora.memories.update(uri, content=f"{RULES}\n- Use tabs.")
     assert memora.enrichment.plan().passages == 1
+
+
+def test_a_memory_with_enough_examples_gets_only_what_it_lacks(llm, memora):
+    before = memora.add("We use pnpm.", examples=["install it", "add lodash", "npm ci fails"])
+    llm.default = model(trigger="On install")
+    memora.enrichment.run()
+    after = memora.get(before.id)
+    assert (after.examples, after.trigger, memora.enrichment.plan().memories) == (
+        before.examples,
+        "On install",
+        0,
+    )
 
 
 def test_other_projects_wait_for_a_run_of_their_own(cli, memora):

@@ -26,7 +26,7 @@ def follow(workspace: Workspace, changes: Sequence[Change]) -> None:
         if _is_recalled(after) and (not before or before.content != after.content)
     ]
     try:
-        if not (needs := cues.needs(workspace.db, written)):
+        if not (needs := [need for need in cues.needs(workspace.db, written) if not need.has_examples]):
             return
         if not workspace.settings.llm.configured:
             workspace.notify(f"Stored without cues: {NOT_CONFIGURED}")

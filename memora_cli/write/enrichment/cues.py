@@ -44,6 +44,8 @@ class Need(NamedTuple):
     memory: Memory
     parts: list[Passage]
     """Those that lack examples. With none, the memory only has examples of removed parts to drop."""
+    has_examples: bool = False
+    """Whether it only wants a trigger and the rest. Its first part then stands for the whole."""
 
 
 def parts_of(memory: Memory) -> dict[str, Passage]:
@@ -62,7 +64,9 @@ def needs(db: Database, memories: Sequence[Memory], *, redo: bool = False) -> li
         parts, record = parts_of(memory), written.get(memory.id, Cues())
         done = set() if redo else _done(db, memory, parts, record)
         stale = {text for key, texts in record.examples.items() if key not in parts for text in texts}
-        if parts.keys() - done or any(example.text in stale for example in memory.examples):
+        if parts.keys() <= done and not memory.trigger and memory.id not in written:
+            found.append(Need(memory, list(parts.values())[:1], has_examples=True))
+        elif parts.keys() - done or any(example.text in stale for example in memory.examples):
             found.append(Need(memory, [part for key, part in parts.items() if key not in done]))
     return found
 

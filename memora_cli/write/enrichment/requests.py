@@ -51,7 +51,7 @@ def batches(needs: Sequence[Need]) -> list[Batch]:
 def halves(batch: Batch) -> list[Batch]:
     """Return a batch as two smaller ones, or none if it cannot be divided."""
     if len(batch) == 1:
-        memory, parts = batch[0]
+        memory, parts, _ = batch[0]
         batch = [Need(memory, half) for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]) if half]
     return [batch[: len(batch) // 2], batch[len(batch) // 2 :]] if len(batch) > 1 else []
 
@@ -101,7 +101,7 @@ def _pieces(need: Need) -> Iterator[Need]:
             parts = []
         parts.append(part)
     if parts:
-        yield Need(need.memory, parts)
+        yield need._replace(parts=parts)
 
 
 def _fits(batch: Batch) -> bool:
@@ -113,8 +113,8 @@ def _fits(batch: Batch) -> bool:
 def _described(need: Need) -> dict[str, Any]:
     memory, total = need.memory, len(parts_of(need.memory))
     about = {"title": memory.title, "trigger": memory.trigger, "global": memory.project is None}
-    if total == 1:
-        return _filled(about | {"text": _cut(memory.content, _PART_CHARS)})
+    if total == 1 or need.has_examples:
+        return _filled(about | {"has_examples": need.has_examples, "text": _cut(memory.content, _PART_CHARS)})
     opening = _cut(memory.content, _CONTEXT_CHARS) if len(need.parts) < total else None
     listed, under = {}, ""
     for number, part in enumerate(need.parts, 1):
@@ -135,6 +135,8 @@ def _filled(values: dict[str, Any]) -> dict[str, Any]:
 
 def _examples(entry: Entry, need: Need) -> dict[str, list[str]]:
     """Return the examples by the key of their part. If most parts are answered, the rest need none."""
+    if need.has_examples:
+        return {need.parts[0].key: []}
     numbered = field(entry, "passages")
     if isinstance(numbered, list):
         numbered = {
