@@ -292,3 +292,9 @@ def test_qwen_recalls_for_what_was_typed(send, rules, project):
     typed = event | {"prompt": "team://push", "submitted_prompt": "team://migrations"}
     text = send("qwen", "prompt", typed)["hookSpecificOutput"]["additionalContext"]
     assert (SCHEMA in text, PUSH in text) == (True, False)
+
+
+def test_qwens_subagent_gets_the_standing_rules_with_its_first_action(send, rules, project):
+    event = {"session_id": "q1", "agent_id": "a1", "cwd": str(project)} | READ
+    assert STANDING in json.dumps(send("qwen", "tool", event))
+    assert send("qwen", "tool", event) == {}

@@ -11,7 +11,6 @@ from typing import NamedTuple
 from memora_cli.agents import hosts
 from memora_cli.agents.actions import action_of
 from memora_cli.agents.arguments import HOOKS, Call
-from memora_cli.agents.arguments import parse_arguments as parse_arguments
 from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.errors import InputError
 from memora_cli.recall.action import Action

@@ -163,10 +163,7 @@ class Hook:
     def _recall(self, request: Request, opening: briefing.Briefing | None = None) -> Sequence[str]:
         """Give the agent what a request recalls, after any `opening`, and return the warnings."""
         workspace, context = self.workspace, self.event.context
-        if "PreCompact" in self.event.host.events.values() and not opening:
-            was_compacted = hooks.take(workspace.db, context, "compacted") is not None
-            opening = self._briefing([]) if was_compacted else None
-        if opening:
+        if opening := opening or self._overdue_briefing():
             briefing.note_given(workspace.db, context, opening)
         recall = recall_once(workspace, request, context)
         self._inject("\n".join(filter(None, [opening and opening.text, recall.block])))
@@ -178,6 +175,15 @@ class Hook:
             if request.action or workspace.settings.embedding.provider == "none":
                 return recall.notices[1:]  # the first says that words alone were used, which is no fault
         return recall.notices
+
+    def _overdue_briefing(self) -> briefing.Briefing | None:
+        """Return the standing rules for a context that began without an event that could give them."""
+        db, context, events = self.workspace.db, self.event.context, self.event.host.events.values()
+        if "PreCompact" in events and hooks.take(db, context, "compacted") is not None:
+            return self._briefing([])
+        if self.event.subagent and events and "SubagentStart" not in events:
+            return self._briefing(sessions.known(db, context), guide=False)
+        return None
 
     def _briefing(self, known: Sequence[str], *, guide: bool = True) -> briefing.Briefing:
         request = self._request()._replace(known=frozenset(known))

@@ -74,13 +74,12 @@ class Copilot(Host):
 
     def translate(self, payload: Payload, hook: str) -> Payload | None:
         fields = {re.sub("(?=[A-Z])", "_", key).lower(): value for key, value in payload.items()}
-        is_cli = self._is_cli(payload)
-        if is_cli and hook == "prompt" and "transformed_prompt" not in fields:
-            return None
+        if hook == "prompt" and fields.keys().isdisjoint({"hook_event_name", "transformed_prompt"}):
+            return None  # the command line's userPromptSubmitted
         fields.setdefault("hook_event_name", _event_of(fields, hook))
         fields.setdefault("tool_input", fields.get("tool_args"))
         fields.setdefault("tool_response", fields.get("tool_result"))
-        if is_cli and fields.get("agent_id"):  # there a subagent is a session, with a prompt of its own
+        if self._is_cli(payload) and fields.get("agent_id"):  # there a subagent is a session of its own
             fields["session_id"] = fields.pop("agent_id")
             if fields["hook_event_name"] == "SubagentStart":
                 fields["hook_event_name"] = "SessionStart"
