@@ -74,7 +74,7 @@ def enrich(
 def _get_consent(memora: "Memora", plan: "EnrichmentPlan", *, yes: bool) -> None:
     if not plan.recipient:
         raise SettingsError(f"enrich needs an LLM. {_ways_to_an_llm(memora)}")
-    terminal.notice(f"This sends {_what_goes(plan)}")
+    terminal.notice(f"This sends {what_goes(plan)}")
     confirm("Send them?", yes=yes)
 
 
@@ -92,7 +92,8 @@ def _ways_to_an_llm(memora: "Memora") -> str:
     )
 
 
-def _what_goes(plan: "EnrichmentPlan") -> str:
+def what_goes(plan: "EnrichmentPlan") -> str:
+    """Return the end of a sentence that says how much would be sent, and to whom."""
     what = count(plan.memories, "memory")
     if plan.passages > plan.memories:
         what = f"{count(plan.passages, 'passage')} of {what}"
@@ -106,7 +107,7 @@ def _print_plan(plan: "EnrichmentPlan") -> None:
     if not plan.memories:
         terminal.say("Nothing to send: no memory here lacks cues.")
         return
-    terminal.paragraph(f"Would send {_what_goes(plan)}")
+    terminal.paragraph(f"Would send {what_goes(plan)}")
     for uri in plan.uris[:_LISTED]:
         terminal.say(f"  {uri}")
     if plan.memories > _LISTED:

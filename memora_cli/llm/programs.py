@@ -41,6 +41,7 @@ _CODEX_FEATURES = (
 )
 _CODEX_SWITCHES = (
     *(f"features.{name}" for name in _CODEX_FEATURES),
+    "features.unbounded_connection_retries",
     "agents.enabled",
     "skills.include_instructions",
 )
