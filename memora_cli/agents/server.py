@@ -47,8 +47,8 @@ class _Server(MCPServer):
 
     async def run_stdio_async(self) -> None:
         server = self._lowlevel_server
-        async with stdio_server(cast("anyio.AsyncFile[str]", _requests())) as streams:
-            await server.run(*streams, server.create_initialization_options())
+        async with stdio_server(cast("anyio.AsyncFile[str]", _requests())) as (reading, writing):
+            await server.run(reading, writing, server.create_initialization_options())
 
 
 def serve(tools: Tools) -> None:
