@@ -203,9 +203,9 @@ def test_what_only_looks_like_a_lost_file_is_passed_over(missing):
     assert missing("Read docs/guide.md, not legacy/cron.py.") == ["the repository has no legacy/cron.py"]
 
 
-@pytest.mark.xfail(strict=False)
 def test_the_guide_explains_every_rule():
     guide = (Path(__file__).parents[1] / "docs" / "writing-memories.md").read_text(encoding="utf-8")
+    guide = guide.partition("## `memora lint`")[2]
     assert re.findall(r"^\| `([a-z-]+)` \|", guide, re.MULTILINE) == list(RULES)
 
 

@@ -25,7 +25,8 @@ _IS = r"(?:,? (?:which|that|one|note|memory|rule|is|are|was|were|seems?|can|be|n
 
 _BESIDE_THE_POINT = _any(
     r"\b(?:irrelevant|unrelated|inapplicable|off[- ]topic|nothing to do|no (?:bearing|relevance))\b",
-    rf"{_NOT} (?:\w+ )?(?:to be )?(?:relevant|related|applicable|pertinent|appl(?:y|ies)|matter)\b",
+    rf"{_NOT} (?!only|just)(?:\w+ )?(?:to be )?"
+    r"(?:relevant|related|applicable|pertinent|appl(?:y|ies)|matter)\b",
     r"(?:n't think|\bnone of|\bneither)\b.{0,80}\b(?:relevant|appl(?:y|ies))\b",
     r"\babout (?:something|a different|another)\b",
     "无关|不相关|没有?关系|不适用|用不[上到]|没有?帮助",
@@ -47,7 +48,7 @@ _PASS_OVER = _any(
 _SET_ASIDE = re.compile(
     _any(
         rf"{_PASS_OVER} ?{_NOTE} ?\(?{_OTHER_URIS}{_IT}",
-        rf"{_IT}\)?{_IS} ?(?:does|did|[这那]条(?:记忆)?)? ?{_BAD}",
+        rf"{_IT}\)?{_IS} ?(?:is|was|does|did|[这那]条(?:记忆)?)? ?{_BAD}",
     ),
     re.IGNORECASE,
 )
@@ -62,7 +63,7 @@ _FOLLOWED = re.compile(
 _TAKEN_BACK = re.compile(
     _any(
         rf"(?:^|\b(?:but|however|though),? |但是?|不过)\W*(?:it|that|this (?:note|memory)|它|[这那]条)"
-        rf"{_IS} ?(?:does|did)? ?{_any(_BESIDE_THE_POINT, _BAD)}",
+        rf"{_IS} ?(?:is|was|does|did)? ?{_any(_BESIDE_THE_POINT, _BAD)}",
         rf"{_PASS_OVER} ?(?:it\b|它)",
     ),
     re.IGNORECASE,
