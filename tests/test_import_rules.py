@@ -48,7 +48,7 @@ class TestFrontMatter:
             ("description: >\n  Two\n  lines\nglobs: *.sql", {"trigger": "Two lines", "paths": ("*.sql",)}),
             ("globs:\n  - **/*.css\n  # and\n  - '*.scss'", {"paths": ("**/*.css", "*.scss")}),
             ("globs: [*.ts, 'src/**']", {"paths": ("*.ts", "src/**")}),
-            ("paths: **/*.go", {"paths": ("**/*.go",)}),
+            ("paths: **/*.go # all", {"paths": ("**/*.go",)}),
             ("applyTo: '**/*.{ts,tsx}, ./Makefile'", {"paths": ("**/*.ts", "**/*.tsx", "Makefile")}),
             ("description:\nglobs:\nalwaysApply: true", {"priority": 0}),
             ("trigger: always_on\ndescription: Tone", {"priority": 0, "trigger": "Tone"}),
@@ -91,10 +91,13 @@ class TestFrontMatter:
         "text",
         [
             "---\nname: day\ndescription: We never deploy on a Friday.\n---\n",
+            "---\ndescription: We never deploy on a Friday.\n---\n# Days\n<!-- to do -->\n",
             "---\nrule: We never deploy on a Friday.\n---\n",
             "---\nWe never deploy on a Friday.\n\n---\nMore.",
             "---\nImportant: We never deploy on a Friday.\n---\nMore.",
             "---\nname: day\n\n# Days\nWe never deploy on a Friday.\n\n---\nMore.",
+            "---\nalwaysApply: true\n- We never deploy on a Friday.\n---\nMore.",
+            "---\nglobs:\n\n# Days\n- We never deploy on a Friday.\n\n---\nMore.",
             "---\nname: day\nWe never deploy on a Friday.\n",
         ],
     )

@@ -84,7 +84,7 @@ def _write_store(db: Database, filter: Filter, kind: Format, out: IO[str]) -> _T
     def records() -> Iterator[dict[str, Any]]:
         for memory in memories.readable(db, filter, tally.lost):
             tally.users[memory.user] += 1
-            record = memory.to_json() | {REVISIONS: []}
+            record: dict[str, Any] = memory.to_json() | {REVISIONS: []}
             with suppress(StoreDamaged):
                 record[REVISIONS] = versions.revisions(db, memory.id)
                 # A URI can quote its text, so a memory that the filter leaves out is not named either.

@@ -23,6 +23,7 @@ _KEY = re.compile(r"""["']?([\w$@][\w$. -]{0,60}?)["']? ?(?::(?!//)|：)(.*)""")
 _TEMPLATE = ("{{", "{%", "<%")
 _PROSE_KEYS = ("description", "title", "name", "trigger")
 _SENTENCE = re.compile(r"\w[.!?](?:\s|$)|[。！？]|[\u4e00-\u9fff]{6}|\w (?:\S{1,30} ){4}")
+_PHRASE = re.compile(r"[^\W\d] [^\W\d]|[\u4e00-\u9fff]{4}")
 
 
 class FrontMatter(NamedTuple):
@@ -116,16 +117,21 @@ def _read(source: str) -> FrontMatter | None:
     said = [entry for entry in entries if entry.key or not _is_markup(entry.lines[0])]
     if not said or said[0].key is None:
         return FrontMatter(whole, blank) if whole and source.lstrip().startswith("{") else None
-    has_prose = any(entry.key is None for entry in said)
+    # Where no key is a program's, the fences may be mere rules around a line such as `Note: use tabs`.
+    reads_as_text = _SENTENCE if any(key and not _is_label(key) for key, _ in said) else _PHRASE
+    texts = {
+        entry.lines[0]
+        for entry in said
+        if entry.key is None or (_is_label(entry.key) and reads_as_text.search("\n".join(entry.lines)))
+    }
     keys, body, prose = {}, [], []
     for key, lines in entries:
         written = "".join(line + "\n" for line in lines)
-        is_sentence = bool(key and _SENTENCE.search(written))
-        is_text = has_prose if key is None else is_sentence and _is_label(key)
+        is_text = lines[0] in texts if key else bool(texts)
         body.append(written if is_text else "\n" * len(lines))
         if key and not is_text:
             keys[key] = whole[key] if key in whole and key not in _PROSE_KEYS else _value(key, lines)
-            prose.append(written * is_sentence)
+            prose.append(written if _SENTENCE.search(written) else "")
     return FrontMatter(keys, "".join(body), "".join(prose))
 
 
@@ -145,11 +151,8 @@ def _entries(source: str) -> Iterator[_Entry]:
     margin = re.match(r"\n*([ \t]*)", source)
     for line in lines:
         line = line.removeprefix(margin[1] if margin else "")
-        if entry and entry.key and (not line.strip() or line.startswith((" ", "\t", "- ", "]", "}"))):
+        if entry and entry.key and _continues(entry.lines, line):
             entry.lines.append(line)
-            continue
-        if entry and entry.key and line.startswith("#") and not entry.lines[0].partition(":")[2].strip():
-            entry.lines.append(line)  # a comment within a list
             continue
         if entry:
             yield entry
@@ -157,6 +160,14 @@ def _entries(source: str) -> Iterator[_Entry]:
         entry = _Entry(key[1] if key else None, [line])
     if entry:
         yield entry
+
+
+def _continues(lines: list[str], line: str) -> bool:
+    """Tell whether a line belongs to the value of the key above it."""
+    if not line.strip() or line.startswith((" ", "\t", "]", "}")):
+        return True
+    is_list = lines[0].partition(" #")[0].rstrip().endswith((":", "："))
+    return is_list and (line.startswith("- ") or (line.startswith("#") and bool(lines[-1].strip())))
 
 
 def _value(key: str, lines: list[str]) -> Any:

@@ -42,9 +42,10 @@ def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
     given = _fields(keys, dict(zip(keys, typed, strict=False)), left_out)
     if isinstance(keys.get("content"), str) and _has_words(keys["content"]):
         body = f"{body}\n\n{keys['content']}" if body.strip() else keys["content"]
-    elif not body.strip():
-        body = str(keys.get("description") or prose or given.get("title", ""))
     found = list(sections(body))
+    if not any(section.text or _has_words(" ".join(section.path[-1:])) for section in found):
+        body = f"{body.strip()}\n\n{keys.get('description') or prose or given.get('title', '')}".strip()
+        found = list(sections(body))
     if not any(section.text or section.path for section in found):
         return
     if given.get("type") == MemoryType.DECISION or decisions.is_record(found, name, keys.get("status")):
@@ -116,7 +117,8 @@ def _globs(value: object) -> Iterator[str]:
         if not isinstance(item, str):
             continue
         # An unquoted `[*.ts, *.js]` is not YAML, so it arrives as text.
-        text = item[1:-1] if item.startswith("[") and item.endswith("]") else item
+        text = item.partition(" #")[0].strip()
+        text = text[1:-1] if text.startswith("[") and text.endswith("]") else text
         waiting = [str(glob).strip("'\" ") for glob in reversed(split_list("paths", text[:_FIELD_CHARS]))]
         for _ in range(_MOST_GLOBS):
             if not waiting:

@@ -147,10 +147,10 @@ def _ignores_above(folder: Path, root: Path | None) -> _Ignores:
 
 
 def _ignores_in(folder: Path, name: str) -> _Ignores:
-    from pathspec import GitIgnoreSpec
-
     if not os.path.isfile(folder / name):  # noqa: PTH113
         return []
+    from pathspec import GitIgnoreSpec
+
     lines = []
     with suppress(InputError):
         for line in read_text(folder / name, unheard).split("\n"):
