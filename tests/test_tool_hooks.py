@@ -286,6 +286,18 @@ def test_gemini_gets_a_block_that_its_escaping_leaves_alone(send, memora, rules,
         assert bool(gemini("prompt", "BeforeAgent", prompt="team://tags")) is again
 
 
+def test_geminis_calls_during_a_task_are_the_subagents(send, rules, project):
+    def gemini(name, call):
+        event = {"session_id": "g1", "cwd": str(project), "hook_event_name": name}
+        return json.dumps(send("gemini", "tool", event | call))
+
+    task = {"tool_name": "invoke_agent", "tool_input": {"prompt": "Look around."}}
+    gemini("BeforeTool", task)
+    assert [SCHEMA in gemini("AfterTool", READ) for _ in range(2)] == [True, False]
+    gemini("AfterTool", task)
+    assert [SCHEMA in gemini("AfterTool", READ) for _ in range(2)] == [True, False]
+
+
 def test_qwen_recalls_for_what_was_typed(send, rules, project):
     event = {"session_id": "q1", "cwd": str(project), "hook_event_name": "UserPromptSubmit"}
     assert send("qwen", "prompt", event | {"prompt": "<system-reminder>team://push</system-reminder>"}) == {}

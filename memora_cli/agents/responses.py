@@ -13,7 +13,7 @@ from memora_cli.agents.hosts import Payload
 from memora_cli.api import Memora
 from memora_cli.api.recalling import clock_of
 from memora_cli.errors import ModelLate
-from memora_cli.memory import MAX_TEXT_BYTES, utc_now
+from memora_cli.memory import MAX_TEXT_BYTES, new_id, utc_now
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.block import cited, without_blocks
 from memora_cli.recall.log import record
@@ -48,6 +48,8 @@ class Hook:
         """Answer the event, and return the warnings. A store that is busy doesn't keep back the answer."""
         if (self.is_borrowed and self._has_own_hooks()) or self.workspace.is_off():
             return ()
+        if not self.event.host.names_subagents and self.event.session:
+            self.event = self.event._replace(subagent=self._running_subagent())
         responses: dict[str, Callable[[], Sequence[str] | None]] = {
             "SessionStart": self._start,
             "SubagentStart": self._start_subagent,
@@ -57,6 +59,20 @@ class Hook:
             "Stop": self._stop,
         }
         return responses.get(self.event.name, self._after_tool)() or ()
+
+    def _running_subagent(self) -> str:
+        """Name the subagent that a tool call is from, if it comes between a task's start and its end."""
+        db, session, action = self.workspace.db, self.event.session, self.event.action
+        if action is None:  # between turns, even after a task that the user refused
+            while hooks.take(db, session, "subagent"):
+                pass
+        elif action.kind != "task":
+            return hooks.waiting(db, session, "subagent") or ""
+        elif self.event.name == "PreToolUse":
+            hooks.leave(db, session, "subagent", new_id())
+        else:
+            hooks.take(db, session, "subagent")
+        return ""
 
     def _start(self) -> None:
         workspace, context = self.workspace, self.event.context

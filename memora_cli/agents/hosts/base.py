@@ -65,6 +65,8 @@ class Host:
     """Whether its JSON files may hold comments."""
     fails_closed: ClassVar[bool] = False
     """Whether a hook that cannot be started would stop the agent."""
+    names_subagents: ClassVar[bool] = True
+    """Whether the events of a subagent differ from those of its session."""
     has_known_transcript: ClassVar[bool] = True
     """Whether `conversation import` reads its transcripts."""
     rule_names: ClassVar[tuple[str, ...]] = ()

@@ -24,6 +24,7 @@ class Gemini(Host):
     events = _EVENTS
     tools = "^(run_shell_command|read_file|write_file|replace|grep_search|invoke_agent)$"
     fails_closed = follows_imports = True
+    names_subagents = False
     rule_names = ("GEMINI.md",)
 
     @property
