@@ -69,7 +69,7 @@ def recall(
             'as in: memora recall "how do we deploy?"'
         )
     if batch is not None:
-        from memora_cli.formats.prompts import read_prompts
+        from memora_cli.formats.json_records import read_prompts
 
         prompts = read_prompts(batch, terminal.notice)
     else:
