@@ -71,4 +71,4 @@ def _print(result: "Findings", *, in_full: bool) -> None:
         terminal.say(("memora enrich", "bold"), f" writes the trigger or terms missing from {many}.")
     if harmless := [one.rule for one in result.findings if one.needs == "nothing"]:
         many, rules = count(len(harmless), "finding"), ", ".join(dict.fromkeys(harmless))
-        terminal.paragraph((f"Left out: {many} on how imported files are laid out (--rule {rules}).", "dim"))
+        terminal.paragraph((f"Left out: {many} with no need to act, of {rules}. --rule lists them.", "dim"))

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from memora_cli.errors import InputError, NotFound
-from memora_cli.formats.prompts import read_prompt_records
+from memora_cli.formats.json_records import read_prompt_records
 from memora_cli.memory import Scope
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import replay

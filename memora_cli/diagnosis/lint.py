@@ -22,6 +22,7 @@ from memora_cli.text.tokens import has_han
 from memora_cli.text.tuples import GrownTuple
 from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
+from memora_cli.write import enrichment
 
 _YEAR = r"20\d\d"
 _MONTH = r"(?:0[1-9]|1[0-2])"
@@ -66,7 +67,7 @@ class Finding(GrownTuple):
     command: str
     """Words in capitals stand for what only the author can write."""
     needs: str = "person"
-    """`person`; `enrich` where that command mends it; `nothing` where it only mirrors an imported file."""
+    """`person`; `enrich` where that mends it; `nothing` where an imported file or `enrich` left it so."""
 
 
 class Findings(NamedTuple):
@@ -114,12 +115,13 @@ def lint(
     if not rules and "one-language" in wanted and not _is_bilingual(subject):
         wanted.remove("one-language")
     imported = usage.from_rule_files(db)
+    unenriched = {memory.id for memory in enrichment.lacking(db, checked)}
     findings = []
     for name in wanted:
         for memory, problem, (verb, *flags) in RULES[name].find(subject):
-            needs = "enrich" if name in _MENDED_BY_ENRICH else "person"
-            if name in _UP_TO_THE_FILE and memory.id in imported:
-                needs = "nothing"
+            needs = "nothing" if name in _UP_TO_THE_FILE and memory.id in imported else "person"
+            if name in _MENDED_BY_ENRICH:
+                needs = "enrich" if memory.id in unenriched else "nothing"
             remedy = command(verb, name_of(db, memory.id, memory.uri), *flags)
             findings.append(Finding(name, memory.id, memory.uri, problem, RULES[name].fix, remedy, needs))
     return Findings(len(subject.checked), findings)

@@ -198,8 +198,9 @@ def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[st
 
 
 def without_examples(db: Database, period: LogFilter, now: datetime) -> int:
-    """Count the memories that could show and have no example of a prompt that calls for them."""
-    sql = f"SELECT count(*) FROM memories AS m WHERE {_RECALLABLE} AND m.examples = '[]'"
+    """Count the memories that could show, have no examples, and that `enrich` has yet to see."""
+    sql = f"""SELECT count(*) FROM memories AS m
+        WHERE {_RECALLABLE} AND m.examples = '[]' AND m.key NOT IN (SELECT memory FROM enrichments)"""
     return int(db.value(sql, {"now": iso(now), "asker": period.agent, "place": period.project}))
 
 
