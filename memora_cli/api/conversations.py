@@ -23,6 +23,8 @@ from memora_cli.write.conversations import opened, scene_of
 
 if TYPE_CHECKING:
     from memora_cli.extraction import Extraction
+    from memora_cli.extraction.learning import Learned, LearningPlan
+    from memora_cli.extraction.past_sessions import PastSession, RecentEvent
 
 
 class MessagesAdded(NamedTuple):
@@ -212,6 +214,7 @@ class Conversations:
             messages = conversations.remove(db, conversations.get(db, conversation).id)
         if not erasing.sweep(db):
             self._workspace.notify("Another process is reading the store, so pieces stay on disk for now.")
+        self._workspace.models.restart_worker()  # its memory may hold the messages
         return ConversationDeleted(
             conversation, messages, memories.count(db, Filter(conversation=conversation))
         )
@@ -224,6 +227,34 @@ class Conversations:
         from memora_cli.extraction import extract
 
         return extract(self._workspace, conversation, dry_run=dry_run, again=again)
+
+    def sessions(self) -> "builtins.list[PastSession]":
+        """Return this project's transcripts from Claude Code, Codex and Gemini CLI, newest first."""
+        from memora_cli.extraction import past_sessions
+
+        return past_sessions.find(self._workspace)
+
+    def recent(self, limit: int = 20) -> "builtins.list[RecentEvent]":
+        """Return the latest prompts and actions of this project's sessions, newest first."""
+        from memora_cli.extraction import past_sessions
+
+        return past_sessions.recent(self.sessions(), limit)
+
+    def plan_learning(self, *files: StrPath, budget: int | None = None) -> "LearningPlan":
+        """Return what `learn` would send to the LLM, without storing or sending anything."""
+        from memora_cli.extraction import learning
+
+        return learning.plan(self._workspace, [Path(file) for file in files], budget)
+
+    def learn(self, *files: StrPath, budget: int | None = None, use_llm: bool = True) -> "Learned":
+        """Import this project's past sessions, or these files and folders, and queue what they teach.
+
+        The LLM gets the likeliest stretches, up to `budget` tokens. Without one, repeated corrections are
+        proposed in the user's words. If an LLM call failed, the result's `error` says why.
+        """
+        from memora_cli.extraction import learning
+
+        return learning.learn(self._workspace, [Path(file) for file in files], budget, use_llm)
 
     def _project_of(self, conversation: str, origin: Origin | None) -> str | None:
         """Return the project in which a new conversation's agent worked, unless the settings name one."""

@@ -25,7 +25,7 @@ from memora_cli.api.frameworks import Frameworks, ListedFramework
 from memora_cli.api.graph import Branch, Graph, Link
 from memora_cli.api.keywords import AddOptions, MemoryFields, RecallOptions, ScopeOptions
 from memora_cli.api.knowledge import Document, DocumentAdded, Fact, Knowledge
-from memora_cli.api.learning import Learning, PendingFind, Review, ReviewOutcome
+from memora_cli.api.learning import Evidence, Learning, PendingFind, Review, ReviewOutcome
 from memora_cli.api.memories import Added, Deleted, Memories
 from memora_cli.api.projects import ProjectMerge, Projects
 from memora_cli.api.selection import Where
@@ -56,6 +56,8 @@ from memora_cli.errors import (
 )
 from memora_cli.evolution import Evolved
 from memora_cli.extraction import Extraction
+from memora_cli.extraction.learning import Learned, LearningPlan
+from memora_cli.extraction.past_sessions import PastSession, RecentEvent
 from memora_cli.memory import Collection, Example, Memory, MemoryType, Scope, Status
 from memora_cli.models.service import ModelInfo, WorkerStatus
 from memora_cli.recall.action import Action
@@ -118,6 +120,7 @@ __all__ = [
     "Enrichment",
     "EnrichmentPlan",
     "Evaluation",
+    "Evidence",
     "Evolved",
     "Example",
     "Explanation",
@@ -140,7 +143,9 @@ __all__ = [
     "ImportedMemory",
     "InputError",
     "Knowledge",
+    "Learned",
     "Learning",
+    "LearningPlan",
     "Link",
     "ListedFramework",
     "LoggedRecall",
@@ -164,6 +169,7 @@ __all__ = [
     "ModelLate",
     "NotFound",
     "Outcome",
+    "PastSession",
     "Paths",
     "PendingFind",
     "PeriodFigures",
@@ -180,6 +186,7 @@ __all__ = [
     "Reading",
     "Recall",
     "RecallOptions",
+    "RecentEvent",
     "ReferencePage",
     "Relation",
     "RelationKind",

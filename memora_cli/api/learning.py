@@ -1,13 +1,15 @@
 """Judging what memora is unsure of, and deriving relations and summaries."""
 
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
-from memora_cli.errors import Conflict, NotFound
+from memora_cli.api.keywords import MemoryFields
+from memora_cli.errors import Conflict, InputError, NotFound
+from memora_cli.fields import clean_fields
 from memora_cli.memory import Status
-from memora_cli.store import conversations, evolution, review_queue
-from memora_cli.store.conversations import Message
+from memora_cli.store import conversations, evolution, incidents, review_queue
+from memora_cli.store.conversations import Message, Role
 from memora_cli.store.evolution import Projection, Relation, RelationState
 from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.workspace import Workspace
@@ -18,15 +20,33 @@ if TYPE_CHECKING:
 
 Item = Find | Relation | Projection
 
+_FIXED = {"id", "uri", "agent", "user", "project", "conversation"}
+
+
+class Evidence(Message):
+    """A message that a find rests on. A failed command with its fix has the role `tool`."""
+
+    conversation: str
+    action: str | None
+    """The command or file at which the user refused or interrupted the agent."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"conversation": self.conversation, "action": self.action}
+
 
 class PendingFind(NamedTuple):
     """A find that waits, with the messages to judge it by."""
 
     find: Find
-    evidence: list[Message]
+    evidence: list[Evidence]
+
+    @property
+    def sessions(self) -> int:
+        """The number of conversations that it rests on."""
+        return len({one.conversation for one in self.evidence})
 
     def to_json(self) -> dict[str, Any]:
-        return self.find.to_json() | {"evidence": self.evidence}
+        return self.find.to_json() | {"evidence": self.evidence, "sessions": self.sessions}
 
 
 class Review(NamedTuple):
@@ -55,26 +75,39 @@ class Learning:
         self._workspace = workspace
 
     def review(self) -> Review:
-        """What waits for a person, oldest first. None of it takes part in recall."""
+        """Return what waits for a person: finds from the most sessions first, and else the oldest."""
         db = self._workspace.db
-        held = []
-        for find in review_queue.waiting(db):
-            cited = (
-                conversations.message(db, find.memory.conversation or "", number) for number in find.messages
-            )
-            held.append(PendingFind(find, list(filter(None, cited))))
-        return Review(held, evolution.relations(db, RelationState.WAITING))
+        with db.read():
+            finds = [PendingFind(find, self._evidence(find)) for find in review_queue.waiting(db)]
+            return Review(finds, evolution.relations(db, RelationState.WAITING))
+
+    def edit(self, find_id: str, /, **fields: Unpack[MemoryFields]) -> Find:
+        """Change what a waiting find would store, and return it. It goes on waiting."""
+        [find] = self._chosen([find_id], everything=False)
+        if not isinstance(find, Find):
+            raise InputError(f"{find_id} is not a find, so it can only be accepted or rejected.")
+        if fixed := sorted(fields.keys() & _FIXED):
+            raise InputError(f"a find's {fixed[0]} can be changed only once it is accepted.")
+        secrets: set[str] = set()
+        cleaned = writer.without_secrets(clean_fields(fields), secrets)
+        writer.report_secrets(self._workspace, secrets)
+        if not (memory := replace(find.memory, **cleaned)).content:
+            raise InputError("a memory needs content. Reject the find to discard it.")
+        with self._workspace.db.write():
+            if not review_queue.rewrite(self._workspace.db, memory):
+                raise Conflict(f"{memory.id} has just been reviewed by someone else.")
+        return find._replace(memory=memory)
 
     def accept(self, *ids: str, everything: bool = False, keep_both: bool = False) -> list[ReviewOutcome]:
-        """Accept by id, or by the start of one. With `keep_both`, a find replaces no memory."""
+        """Store finds and accept relations, by id or its start. With `keep_both`, a find replaces nothing."""
         return [self._accept(item, keep_both) for item in self._chosen(ids, everything)]
 
     def reject(self, *ids: str, everything: bool = False) -> list[ReviewOutcome]:
-        """Reject by id. That also withdraws a relation or a summary which was accepted."""
+        """Discard finds, or withdraw relations and summaries, by id or its start."""
         return [self._reject(item) for item in self._chosen(ids, everything)]
 
     def evolve(self, *, everything: bool = False) -> "Evolved":
-        """Derive relations and summaries. Returns the new ones or, with `everything`, all that stand."""
+        """Derive relations and summaries. Return the new ones or, with `everything`, all that stand."""
         from memora_cli.evolution import evolve
 
         db, new = self._workspace.db, evolve(self._workspace)
@@ -85,6 +118,21 @@ class Learning:
             relations=evolution.relations(db, RelationState.ACCEPTED, RelationState.WAITING),
             projections=standing,
         )
+
+    def _evidence(self, find: Find) -> list[Evidence]:
+        db, found = self._workspace.db, []
+        for name, number, fix in review_queue.evidence(db, find.memory.id):
+            incident = next(
+                (one for one in incidents.of(db, name) if (one.number, one.fix) == (number, fix)), None
+            )
+            message = conversations.message(db, name, number)
+            if fix and incident:
+                message = Message(Role.TOOL, str(incident), at=incident.at, number=number)
+            if message:
+                evidence = Evidence(*message)
+                evidence.conversation, evidence.action = name, None if fix else str(incident or "") or None
+                found.append(evidence)
+        return found
 
     def _chosen(self, ids: Sequence[str], everything: bool) -> list[Item]:
         db = self._workspace.db
@@ -108,12 +156,19 @@ class Learning:
     def _accept(self, item: Item, keep_both: bool) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.ACCEPTED)
-        from memora_cli.extraction.reconcile import approved, store_finds
+        from memora_cli.extraction.reconcile import approved, store_finds, stored_id
 
         find = approved(
             self._workspace.db, item._replace(action=FindAction.ADD, target=None) if keep_both else item
         )
-        [kept] = store_finds(self._workspace, [find], "accepted", partial(self._release, item))
+
+        def claim() -> None:
+            for place in review_queue.evidence(self._workspace.db, item.memory.id):
+                numbers = [] if place.fix else [place.number]
+                review_queue.ground(self._workspace.db, stored_id(find), place.conversation, numbers)
+            self._release(item)
+
+        [kept] = store_finds(self._workspace, [find], "accepted", claim)
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 

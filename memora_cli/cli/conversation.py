@@ -1,6 +1,7 @@
 """`memora conversation`."""
 
 import sys
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,13 +11,14 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.review import print_find
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
-from memora_cli.errors import InputError, ProviderError
+from memora_cli.errors import InputError, ProviderError, SettingsError
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
     from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
     from memora_cli.extraction import Extraction
+    from memora_cli.extraction.learning import Learned, LearningPlan
     from memora_cli.store.conversations import ConversationSummary, Message
     from memora_cli.store.message_search import MessageMatch
     from memora_cli.store.review_queue import Find
@@ -24,7 +26,7 @@ if TYPE_CHECKING:
 app = typer.Typer()
 conversation = typer.Typer(
     no_args_is_help=True,
-    help="Store conversations, and learn from them.\n\nExample: memora conversation import session.jsonl",
+    help="Store conversations, and learn from them.\n\nExample: memora conversation learn",
 )
 app.add_typer(conversation, name="conversation")
 
@@ -32,6 +34,7 @@ Id = Annotated[str, Argument(help="The conversation's id.", metavar="ID")]
 Scene = Annotated[str | None, Option("--scene", help="The scene: direct or group.", metavar="SCENE")]
 
 _TOOL_CHARS = 160
+_LISTED_FINDS = 10
 
 
 @conversation.command()
@@ -189,6 +192,79 @@ def extract(
         raise ProviderError(
             f"{done.error} Still pending: {count(done.pending, 'message')}. Extract again later."
         )
+
+
+@conversation.command()
+def learn(
+    ctx: typer.Context,
+    files: Annotated[
+        list[Path] | None,
+        Argument(
+            help="Transcripts, or folders of them. By default, this project's sessions.", metavar="PATH..."
+        ),
+    ] = None,
+    llm: Annotated[
+        str | None,
+        Option(
+            "--llm", help="claude-code, codex, gemini, openai, command or none, for this run.", metavar="NAME"
+        ),
+    ] = None,
+    budget: Annotated[int | None, Option(help="The most tokens to send to the LLM.", metavar="N")] = None,
+    dry_run: options.DryRun = False,
+    yes: options.Yes = False,
+) -> None:
+    """Learn from this project's past sessions in Claude Code, Codex and Gemini CLI.
+
+    Example: memora conversation learn --llm claude-code
+    """
+    from memora_cli.llm.chat import NOT_CONFIGURED
+
+    if llm and llm != "none":
+        ctx.obj.settings["llm.provider"] = llm
+    paths = files or []
+    with open_memora(ctx) as memora:
+        use_llm = llm != "none" and memora.workspace.settings.llm.configured
+        if llm not in (None, "none") and not use_llm:
+            raise SettingsError(NOT_CONFIGURED)
+        if dry_run:
+            plan = memora.conversations.plan_learning(*paths, budget=budget)
+            show(ctx, plan if use_llm else plan._replace(recipient=None), _print_plan)
+            return
+        if use_llm and (plan := memora.conversations.plan_learning(*paths, budget=budget)).stretches:
+            terminal.notice(f"This sends {plan}")
+            confirm("Send them?", yes=yes)
+        done = memora.conversations.learn(*paths, budget=budget, use_llm=use_llm)
+    show(ctx, done, lambda _: _print_learned(done, use_llm))
+    if done.error:
+        raise ProviderError(f"{done.error} What was found so far is kept. Run this again to go on.")
+
+
+def _print_plan(plan: "LearningPlan") -> None:
+    if not (plan.stretches or plan.left):
+        terminal.say("Nothing to send: no session here has an unread correction or decision.")
+    elif plan.recipient:
+        terminal.paragraph(f"Would send {plan}")
+    else:
+        terminal.paragraph(f"Without an LLM nothing is sent. With --llm NAME this would send {plan}")
+
+
+def _print_learned(done: "Learned", used_llm: bool) -> None:
+    if not done.sessions:
+        terminal.paragraph("Found no session of Claude Code, Codex or Gemini CLI for this project.")
+        return
+    terminal.paragraph(str(done))
+    if done.finds:
+        terminal.say("")
+        rows = [((find.memory.id, "bold"), one_line(find.memory.content, 120)) for find in done.finds]
+        terminal.table(["", terminal.Column("", share=1)], rows[:_LISTED_FINDS])
+        rest = f"{len(rows) - _LISTED_FINDS:,} more. " if len(rows) > _LISTED_FINDS else ""
+        terminal.say(f"\n{rest}None is recalled until you accept it: memora review")
+    if done.left and not done.error:
+        terminal.paragraph(
+            f"The budget left {count(done.left, 'stretch', 'stretches')}. Run this again to go on."
+        )
+    if done.stretches and not used_llm:
+        terminal.paragraph(("A model finds far more: add --llm claude-code, codex or gemini.", "dim"))
 
 
 def _print_added(added: "MessagesAdded", conversations: int = 1) -> None:

@@ -1,6 +1,9 @@
 """`memora review` and `memora evolve`."""
 
+import os
+import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -8,15 +11,15 @@ from typer import Argument, Option
 
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Cell
-from memora_cli.cli.shared import open_memora, show
-from memora_cli.errors import InputError
+from memora_cli.cli.shared import edit_file, open_memora, show, wants_json
+from memora_cli.errors import InputError, MemoraError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.api.learning import Review, ReviewOutcome
+    from memora_cli.api import Memora
+    from memora_cli.api.learning import Evidence, PendingFind, Review, ReviewOutcome
     from memora_cli.evolution import Evolved
     from memora_cli.memory import Memory
-    from memora_cli.store.conversations import Message
     from memora_cli.store.evolution import Relation
     from memora_cli.store.review_queue import Find
 
@@ -28,7 +31,11 @@ Ids = Annotated[list[str] | None, Argument(help="Ids, or the start of each.", me
 Waiting = Annotated[bool, Option("--all", help="Everything that waits.")]
 
 _QUOTE_CHARS = 200
-_VERDICTS = {
+_QUOTES = 3
+_FOR_FIND = ("accept", "edit", "reject", "skip", "quit")
+_FOR_RELATION = ("accept", "reject", "skip", "quit")
+_KEYS = {"accept": "a", "edit": "e", "share": "h", "reject": "r", "skip": "s", "quit": "q"}
+_OUTCOMES = {
     ("find", "add"): "Added {0}",
     ("find", "update"): "Updated {0}",
     ("find", "supersede"): "Added {0} and archived {1}",
@@ -43,12 +50,17 @@ _VERDICTS = {
 
 @review.callback(invoke_without_command=True)
 def bare(ctx: typer.Context) -> None:
-    """List, accept and reject what memora is unsure of.
+    """Go through what memora is unsure of, one at a time.
 
     Example: memora review
     """
-    if ctx.invoked_subcommand is None:
+    if ctx.invoked_subcommand is not None:
+        return
+    if wants_json(ctx) or not (sys.stdin.isatty() and sys.stdout.isatty()):
         list_(ctx)
+        return
+    with open_memora(ctx) as memora:
+        _go_through(memora)
 
 
 @review.command("list")
@@ -76,7 +88,7 @@ def accept(
     """
     with open_memora(ctx) as memora:
         done = memora.learning.accept(*_named(ids, everything), everything=everything, keep_both=keep_both)
-    show(ctx, done, _print_verdicts)
+    show(ctx, done, _print_outcomes)
 
 
 @review.command()
@@ -87,7 +99,7 @@ def reject(ctx: typer.Context, ids: Ids = None, everything: Waiting = False) -> 
     """
     with open_memora(ctx) as memora:
         done = memora.learning.reject(*_named(ids, everything), everything=everything)
-    show(ctx, done, _print_verdicts)
+    show(ctx, done, _print_outcomes)
 
 
 @app.command()
@@ -103,23 +115,113 @@ def evolve(
         show(ctx, memora.learning.evolve(everything=everything), _print_evolved)
 
 
-def print_find(find: "Find", name: str, evidence: Sequence["Message"] = ()) -> None:
-    where = f"{find.memory.conversation} #{', '.join(map(str, find.messages))}" if find.messages else ""
+def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> None:
+    memory, sessions = find.memory, len({one.conversation for one in evidence})
+    where = f"{memory.conversation} #{', '.join(map(str, find.messages))}" if find.messages else ""
     terminal.say(
         (name and f"{name}  ", "bold"),
-        (f"{find.action} {find.memory.type.lower()}", "cyan"),
-        (f"  {where}".rstrip(), "dim"),
+        (f"{find.action} {memory.type.lower()}", "cyan"),
+        (f"  in {sessions} sessions" if sessions > 1 else f"  {where}".rstrip(), "dim"),
     )
-    terminal.paragraph(find.memory.content, indent=2)
+    terminal.paragraph(memory.content, indent=2)
     rows: list[tuple[str, Cell | None]] = [("  replaces", _quoted(find.target) if find.target else None)]
+    quotes = [one for one in evidence if one.content != memory.content or one.action]
+    rows += [(f"  {one_line(one.speaker or one.role, 20)}", _evidence(one)) for one in quotes[:_QUOTES]]
     rows += [
-        (f"  {one_line(message.speaker or message.role, 20)}", one_line(message.content, _QUOTE_CHARS))
-        for message in evidence
-        if message.content != find.memory.content
+        (" ", (f"and {len(quotes) - _QUOTES} more", "dim") if len(quotes) > _QUOTES else None),
+        ("  examples", "\n".join(one_line(one.text, _QUOTE_CHARS) for one in memory.examples[:_QUOTES])),
+        ("  commands", ", ".join(memory.commands)),
+        ("  paths", ", ".join(memory.paths)),
+        ("  doubt", find.doubt and (find.doubt, "yellow")),
     ]
-    rows.append(("  doubt", find.doubt and (find.doubt, "yellow")))
     if any(value for _, value in rows):
         terminal.pairs(rows)
+
+
+def _evidence(evidence: "Evidence") -> Cell:
+    if evidence.role == "tool":
+        failed, *error, worked = evidence.content.split("\n")
+        return "\n".join(one_line(part, 68) for part in (failed, " ".join(error), worked))
+    action = f"\nat {one_line(evidence.action, 64)}" if evidence.action else ""
+    return [one_line(evidence.content, _QUOTE_CHARS), (action, "dim")]
+
+
+def _go_through(memora: "Memora") -> None:
+    """Ask about each find and relation. Every answer is stored at once, so quitting loses nothing."""
+    waiting = memora.learning.review()
+    items: list[PendingFind | Relation] = [*waiting.finds, *waiting.relations]
+    if not items:
+        terminal.say("Nothing waits for review.")
+        return
+    for number, item in enumerate(items, 1):
+        terminal.heading(f"{number:,} of {len(items):,}", first=number == 1)
+        if not _judge(memora, item):
+            break
+    waiting = memora.learning.review()
+    left = len(waiting.finds) + len(waiting.relations)
+    terminal.say(f"\n{left:,} still waiting." if left else "\nNothing more waits for review.")
+
+
+def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
+    """Show one item and do what the user says. Return False if they want to stop."""
+    from memora_cli.api.learning import PendingFind
+
+    while True:
+        if isinstance(item, PendingFind):
+            print_find(item.find, name := item.find.memory.id, item.evidence)
+        else:
+            name = item.id
+            _print_relation(item)
+        choice = _choice(_FOR_FIND if isinstance(item, PendingFind) else _FOR_RELATION)
+        try:
+            if choice == "edit" and isinstance(item, PendingFind):
+                item = item._replace(find=_edited(memora, item.find))
+                continue
+            if choice in ("accept", "share", "reject"):
+                done = (memora.learning.reject if choice == "reject" else memora.learning.accept)(name)
+                _print_outcomes(done)
+        except InputError as error:
+            terminal.complain("error", str(error))
+            if choice == "edit":
+                continue
+        return choice != "quit"
+
+
+def _choice(choices: Sequence[str]) -> str:
+    """Ask until the answer is a choice or its key. An empty answer skips, and the end of input quits."""
+    question = ", ".join(one.replace(_KEYS[one], f"[{_KEYS[one]}]", 1) for one in choices)
+    while True:
+        answer = _answer(f"{question}? ", "quit").lower() or "skip"
+        if choice := next((one for one in choices if answer in (one, _KEYS[one])), None):
+            return choice
+
+
+def _answer(question: str, at_end: str) -> str:
+    print(question, end="", file=sys.stderr, flush=True)
+    line = sys.stdin.readline()
+    return line.strip() if line else at_end
+
+
+def _edited(memora: "Memora", find: "Find") -> "Find":
+    """Let the user change a find in their editor or, where none is set, type its text again."""
+    from shutil import rmtree
+    from tempfile import mkdtemp
+
+    from memora_cli.formats.memory_file import changes_in, form_of
+
+    memory = find.memory
+    if not (os.environ.get("VISUAL") or os.environ.get("EDITOR")):
+        text = _answer("New text (empty keeps it): ", "")
+        return memora.learning.edit(memory.id, content=text, title=None) if text else find
+    draft = Path(mkdtemp(prefix="memora-"), "find.md")
+    draft.write_text(form_of(memory), encoding="utf-8")
+    try:
+        edit_file(draft)
+        find = memora.learning.edit(memory.id, **changes_in(draft, memory))
+    except MemoraError as error:
+        raise InputError(f"{error} Nothing was changed. Your edit is in {draft}.") from None
+    rmtree(draft.parent)
+    return find
 
 
 def _named(ids: list[str] | None, everything: bool) -> list[str]:
@@ -152,11 +254,11 @@ def _print_relation(relation: "Relation") -> None:
     terminal.pairs([("  newer", _quoted(relation.source)), ("  older", _quoted(relation.target))])
 
 
-def _print_verdicts(verdicts: list["ReviewOutcome"]) -> None:
-    if not verdicts:
+def _print_outcomes(outcomes: list["ReviewOutcome"]) -> None:
+    if not outcomes:
         terminal.say("Nothing waits for review.")
-    for one in verdicts:
-        terminal.say(_VERDICTS[one.kind, one.outcome].format(*one.uris, id=one.id))
+    for one in outcomes:
+        terminal.say(_OUTCOMES[one.kind, one.outcome].format(*one.uris, id=one.id))
 
 
 def _print_evolved(evolved: "Evolved") -> None:

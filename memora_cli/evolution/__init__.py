@@ -32,7 +32,7 @@ def evolve(workspace: Workspace) -> Evolved:
     settings, db = workspace.settings, workspace.db
     if not settings.memory_evolution.on:
         return Evolved("disabled", 0, [], [])
-    llm = Llm(settings.llm)
+    llm = Llm(settings.llm, workspace.environ)
     judge = llm if llm.configured and settings.cost_control.mode != "low_cost" else None
     ids = evolution.unexamined(db)
     if ids and vectors.count_pending(db):

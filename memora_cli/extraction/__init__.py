@@ -117,7 +117,7 @@ def _batches(
     workspace: Workspace, conversation: Conversation, pending: Sequence[Message], reader: Reader
 ) -> Iterator[tuple[Sequence[Message], list[Find] | ModelError]]:
     """Yield each batch of messages with its finds or its error. No round starts after a failed one."""
-    if pending and not Llm(workspace.settings.llm).configured:
+    if pending and not Llm(workspace.settings.llm, workspace.environ).configured:
         yield pending, rules.explicit_statements(conversation, pending)
         return
     rounds = in_rounds(pending, workspace.settings.extraction.max_input_tokens)

@@ -34,7 +34,7 @@ def interpret(workspace: Workspace, gate: Gate, stored: Sequence[Find]) -> None:
     if not (shared and agents):
         return
     try:
-        readings = _readings(Llm(workspace.settings.llm), gate, shared, agents)
+        readings = _readings(Llm(workspace.settings.llm, workspace.environ), gate, shared, agents)
     except ModelError as error:
         workspace.notify(f"No persona readings were made: {str(error).rstrip('.')}.")
         return

@@ -163,18 +163,19 @@ def store_finds(
             if find.doubt:
                 review_queue.hold(db, find)
                 continue
-            review_queue.ground(db, _stored_id(find), find.memory.conversation, find.messages)
+            review_queue.ground(db, stored_id(find), find.memory.conversation, find.messages)
             if find.target and find.action is FindAction.SUPERSEDE:
                 graph.link(db, find.memory.id, find.target.id, "supersedes")
 
     changes = writer.write(workspace, [{"id": name} for name in sure], plan, also=also)
     stored = {change.after.id: change.after for change in changes}
     return [
-        find._replace(memory=stored[_stored_id(find)]) if find.memory.id in sure else find for find in found
+        find._replace(memory=stored[stored_id(find)]) if find.memory.id in sure else find for find in found
     ]
 
 
-def _stored_id(find: Find) -> str:
+def stored_id(find: Find) -> str:
+    """Return the id of the memory that holds a find's text once it is stored."""
     stays = find.action in (FindAction.UPDATE, FindAction.NOTHING)
     return find.target.id if find.target and stays else find.memory.id
 

@@ -32,7 +32,8 @@ _NAMES = {
     "participants": ("participants", "people"),
 }
 """Each field, and what models call it when they stray from the form."""
-_CITATIONS = ("messages", "message_ids", "message_numbers", "source_messages", "sources", "source")
+TELLTALES = (*_NAMES["content"], "action")
+CITATIONS = ("messages", "message_ids", "message_numbers", "source_messages", "sources", "source")
 _ACTIONS = {action.value: action for action in FindAction} | {
     "replace": FindAction.SUPERSEDE,
     "noop": FindAction.NOTHING,
@@ -115,23 +116,19 @@ def listed(messages: Sequence[Message]) -> list[dict[str, Any]]:
 def finds_in(reply: str, conversation: Conversation, batch: Batch, locate: Locate) -> list[Find]:
     """Return the finds in the LLM's reply. Raise ProviderError unless it is a list of memories."""
     found = []
-    for entry in entries_in(reply, "memories", *_NAMES["content"], "action"):
-        fields = _fields(entry)
-        action = _ACTIONS.get(str(field(entry, "action", "event") or "add").lower(), FindAction.ADD)
-        named = field(entry, "target", "target_id", "id")
-        target = next((memory for memory in batch.known if memory.id == named), None)
+    for entry in entries_in(reply, "memories", *TELLTALES):
+        fields = fields_of(entry)
+        action, target = action_of(entry, batch.known)
         if action is FindAction.NOTHING and not (target and fields.get("content")):
             continue
         if not fields.get("content"):
             raise ProviderError("a memory in the LLM's answer had no text.")
-        numbers = numbers_in(field(entry, *_CITATIONS))
+        numbers = numbers_in(field(entry, *CITATIONS))
         cited = [message for message in (*batch.earlier, *batch.messages) if message.number in numbers]
         find = draft_find(
             conversation, fields, cited or locate([fields["content"], *fields.get("facts", ())])
         )
-        found.append(
-            find._replace(action=action, target=target) if target and action != FindAction.ADD else find
-        )
+        found.append(find._replace(action=action, target=target) if target else find)
     return found
 
 
@@ -172,7 +169,14 @@ def _states_nothing(workspace: Workspace, text: str) -> bool:
     return len(workspace.models.analyse([stated])[0].words) < _FEWEST_WORDS
 
 
-def _fields(entry: Entry) -> dict[str, Any]:
+def action_of(entry: Entry, known: Sequence[Memory]) -> tuple[FindAction, Memory | None]:
+    """Return an entry's action, and the known memory that it names unless it only adds."""
+    action = _ACTIONS.get(str(field(entry, "action", "event") or "add").lower(), FindAction.ADD)
+    named = None if action is FindAction.ADD else field(entry, "target", "target_id", "id")
+    return action, next((memory for memory in known if memory.id == named), None)
+
+
+def fields_of(entry: Entry) -> dict[str, Any]:
     """Return the entry's valid fields. A faulty one is left out, as the rest is still worth having."""
     fields: dict[str, Any] = {}
     for name, names in _NAMES.items():

@@ -48,7 +48,7 @@ class Reader:
         self._workspace = workspace
         self._conversation = conversation
         self._gate = gate
-        self._llm = Llm(workspace.settings.llm)
+        self._llm = Llm(workspace.settings.llm, workspace.environ)
         self._strategy = workspace.settings.topic_segmentation.strategy
         self.base_calls = 0
 

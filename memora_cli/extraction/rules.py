@@ -84,18 +84,26 @@ _SITUATION = (
 def explicit_statements(conversation: Conversation, messages: Sequence[Message]) -> list[Find]:
     """Return a find for each thing that a user asked to have remembered, decided, or ruled."""
     return [
-        draft_find(conversation, _fields(kind, text), [message])._replace(doubt=DOUBT)
+        draft_find(conversation, fields_of(kind, text), [message])._replace(doubt=DOUBT)
         for message in messages
         if message.role is Role.USER
-        for kind, text in _statements(message.content)
+        for kind, text in statements(message.content)
     ]
 
 
-def _statements(text: str) -> Iterator[tuple[MemoryType, str]]:
+def statements(text: str) -> Iterator[tuple[MemoryType, str]]:
+    """Yield the type and text of each explicit statement in a message."""
+    return filter(None, map(_statement, own_sentences(text)))
+
+
+def own_sentences(text: str) -> list[str]:
+    """Return a message's sentences, without code, quoted lines and what is too long to have been typed."""
     prose = re.sub(r"(?<=[:：])[ \t]*\n\s*", " ", re.sub(_NOT_PROSE, "", text))
-    for sentence in map(one_line, sentences(prose)):
-        if len(sentence) <= _LONGEST and (found := _statement(sentence.lstrip("-*• "))):
-            yield found
+    return [one.lstrip("-*• ") for one in map(one_line, sentences(prose)) if 0 < len(one) <= _LONGEST]
+
+
+def is_question(sentence: str) -> bool:
+    return bool(_search(sentence, _QUESTION))
 
 
 def _statement(sentence: str) -> tuple[MemoryType, str] | None:
@@ -131,7 +139,8 @@ def _search(text: str, *patterns: str) -> re.Match[str] | None:
     return re.search("|".join(patterns), text, re.IGNORECASE)
 
 
-def _fields(kind: MemoryType, text: str) -> dict[str, object]:
+def fields_of(kind: MemoryType, text: str) -> dict[str, object]:
+    """Return the fields of a memory that is a statement in the user's own words."""
     analysis = analyse(text)
     names = [analysis.spelled.get(word, word) for word in analysis.words if is_identifier(word)]
     situation = _search(text, _SITUATION)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.formats.chats import time_of
 from memora_cli.store.incidents import Incident, IncidentKind
+from memora_cli.text.shell import Words, simple_commands
 
 _SHELLS = {"Bash", "PowerShell", "shell", "shell_command", "exec_command", "run_shell_command"}
 _EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "replace", "write_file"}
@@ -14,7 +15,14 @@ _PREAMBLE = re.compile(
     r"(?im)^(?:exit code:? -?\d+$|(?:chunk id|wall time|original token count|command|directory|signal"
     r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:)\s*"
 )
-_MISSING_PROGRAM = re.compile(r"command not found|: not found|is not recognized as")
+_WRONG_CALL = re.compile(
+    r"(?i)not found|no such|unknown|unrecogni[sz]ed|not recogni[sz]ed|invalid|unsupported|not supported"
+    r"|usage:|missing|no rule|no module|no matches|cannot|denied|must|requires?\b|instead"
+    r"|(?:parse|syntax) error|failed to parse|找不到|未找到|不是内部|没有那个|无效"
+)
+"""An error with these words is about the command itself, rather than about the code that it ran."""
+_NOT_RUN = ("<tool_use_error>", "Permission to use")
+_ONLY_LOOKS = {"cd", "ls", "cat", "head", "tail", "grep", "rg", "find", "wc", "echo", "pwd", "which", "sed"}
 _COMMAND_CHARS, _ERROR_CHARS = 600, 400
 _LATER_COMMANDS = 4
 """A command that comes later than this after a failure is taken to be about something else."""
@@ -73,11 +81,12 @@ class ToolTracker:
         if error is not None:
             error = _ends(_PREAMBLE.sub("", error).strip())
             failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
-            self._failures = [*recent, _Failure(failed, self._commands)]
+            ran = error and not error.startswith(_NOT_RUN)
+            self._failures = [*recent, _Failure(failed, self._commands)] if ran else recent
             return
         retried = [one for one in recent if _is_retry(one.incident, command)]
         self._failures = [one for one in recent if one not in retried]
-        if retried and all(one.incident.command != command for one in retried):
+        if retried and all(_words(one.incident.command) != _words(command) for one in retried):
             yield retried[0].incident._replace(fix=command)
 
     def incident(self, kind: IncidentKind, call: str | None = None) -> Incident:
@@ -103,12 +112,26 @@ def _file(arguments: Mapping[str, Any], folder: object) -> str:
     return _start(path.removeprefix(f"{folder}/").removeprefix(f"{folder}\\"))
 
 
+def main_command(line: str) -> Words:
+    """Return the first command of a line that does more than look at files, or () if there is none."""
+    return next((words for words in simple_commands(line) if words[0] not in _ONLY_LOOKS), ())
+
+
 def _is_retry(failed: Incident, command: str) -> bool:
-    before, after = (re.findall(r"\w+", one) for one in (failed.command, command))
-    shared = set(before) & set(after)
-    if _MISSING_PROGRAM.search(failed.error):
-        return len(shared) >= max(1, len(set(before)) / 2)
-    return len(shared) >= _SHARED_WORDS * max(len(set(before)), len(set(after)))
+    """Tell whether a command is the failed one with more added or, if that was a wrong call, is like it."""
+    before, after = _words(failed.command), _words(command)
+    if "stash" in after - before:  # it ran on other code, to compare
+        return False
+    if not (main_command(failed.command) and main_command(command)):
+        return False
+    shared = len(before & after) / max(len(before), len(after), 1)
+    return before <= after or (shared >= _SHARED_WORDS and bool(_WRONG_CALL.search(failed.error)))
+
+
+def _words(line: str) -> set[str]:
+    """Return the words of a command line, without what only trims or redirects its output."""
+    line = re.sub(r"\d?>[>&]? ?\S+|\| *(?:head|tail|grep|tee)\b[^|;&]*", " ", line)
+    return set(re.findall(r"[\w./]+", line))
 
 
 def _start(text: str) -> str:

@@ -30,6 +30,7 @@ _CODEX_ROLES = {
 }
 """Codex logs a message as an event of its own, or from version 0.147 on as a completed item."""
 _INTERRUPTION = "[Request interrupted by user"
+_HOOK_NOTICE = ("Operation stopped by hook", "Stop hook feedback:")
 _REFUSAL = re.compile(
     r"The user doesn't want to|(?:The tool use was|Permission for this tool use was) (?:rejected|denied)"
     r"|.{0,30}(?:rejected by user|User denied|User did not allow)"
@@ -242,7 +243,7 @@ class TranscriptReader:
         if text.startswith(_INTERRUPTION):
             self._stopped = self._stopped or self._tools.incident(IncidentKind.INTERRUPTION)
             text = text.partition("]")[2].strip()
-        if not text:
+        if not text or text.startswith(_HOOK_NOTICE):
             return
         if role is Role.USER:
             self._forget_queued(text)

@@ -227,12 +227,6 @@ def pending(db: Database, conversation_id: str) -> list[Message]:
     return _messages(db, "c.id = ? AND m.pending ORDER BY m.number", (conversation_id,))
 
 
-def pending_prompts(db: Database, conversation_id: str) -> set[int]:
-    """Return the numbers of the user's messages that extraction has not read yet."""
-    sql = f"SELECT number FROM messages WHERE conversation = {KEY} AND pending AND role = 'user'"
-    return {number for (number,) in db.rows(sql, (conversation_id,))}
-
-
 def mark_read(db: Database, conversation_id: str, numbers: Sequence[int]) -> int:
     """Mark messages as read by extraction, and return how many of them were still pending."""
     return db.run(

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from memora_cli.memory import iso
 from memora_cli.store.conversations import KEY, storable
 from memora_cli.store.database import Database
+from memora_cli.text.safe import one_line
 
 
 class IncidentKind(StrEnum):
@@ -27,23 +28,24 @@ class Incident(NamedTuple):
     at: datetime | None = None
     number: int = 0
     """The user's message that explains it or, for a fix, the message before it."""
-    pending: bool = True
 
     def redacted(self) -> "Incident":
         command, file, error, fix = map(storable, (self.command, self.file, self.error, self.fix))
         return self._replace(command=command, file=file, error=error, fix=fix)
 
     def __str__(self) -> str:
-        return f"$ {self.command}\n{self.error}\n$ {self.fix}" if self.fix else self.command or self.file
+        if not self.fix:
+            return self.command or self.file
+        return f"$ {one_line(self.command)}\n{self.error}\n$ {one_line(self.fix)}"
 
 
 def add(db: Database, conversation_id: str, found: Iterable[Incident]) -> None:
     """Store the incidents that the conversation lacks, without their secrets."""
     db.run_many(
-        f"INSERT OR IGNORE INTO incidents VALUES ({KEY}, ?, ?, ?, ?, ?, ?, ?, ?)",
+        f"INSERT OR IGNORE INTO incidents VALUES ({KEY}, ?, ?, ?, ?, ?, ?, ?)",
         [
-            (conversation_id, kind.value, *texts, at and iso(at), number, pending)
-            for kind, *texts, at, number, pending in map(Incident.redacted, found)
+            (conversation_id, kind.value, *texts, at and iso(at), number)
+            for kind, *texts, at, number in map(Incident.redacted, found)
         ],
     )
 
@@ -56,15 +58,6 @@ def of(db: Database, conversation_id: str) -> list[Incident]:
         (conversation_id,),
     )
     return [
-        Incident(IncidentKind(kind), command, file, error, fix, at and datetime.fromisoformat(at), *rest)
-        for kind, command, file, error, fix, at, *rest in rows
+        Incident(IncidentKind(kind), command, file, error, fix, at and datetime.fromisoformat(at), number)
+        for kind, command, file, error, fix, at, number in rows
     ]
-
-
-def mark_read(db: Database, conversation_id: str, number: int, fix: str) -> int:
-    """Mark a fix as read by an LLM, and return 1 if it was still pending."""
-    return db.run(
-        f"""UPDATE incidents SET pending = FALSE
-        WHERE pending AND conversation = {KEY} AND number = ? AND fix = ?""",
-        (conversation_id, number, fix),
-    )

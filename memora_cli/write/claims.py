@@ -78,7 +78,7 @@ def stance(new: Claim, old: Claim, similarity: float) -> Stance | None:
         return Stance.REPLACES
     one_word_differs = len(added) == len(dropped) == 1 and similarity >= NEARLY_THE_SAME
     if (
-        _turns_around(new, old)
+        turns_around(new, old)
         or one_word_differs
         or (not added | dropped and new.qualifiers != old.qualifiers)
     ):
@@ -98,7 +98,8 @@ def _says_all_of(whole: Claim, part: Claim) -> bool:
     return unbroken and same_sense and part.qualifiers == whole.qualifiers
 
 
-def _turns_around(new: Claim, old: Claim) -> bool:
+def turns_around(new: Claim, old: Claim) -> bool:
+    """Tell whether one text affirms a word that the other denies."""
     return any(
         (one.affirmed - one.denied) & (other.denied - other.affirmed)
         for one, other in ((new, old), (old, new))

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from memora_cli.errors import Conflict, InputError
 from memora_cli.fields import clean_fields, quoted
-from memora_cli.memory import MAX_TEXT_BYTES
+from memora_cli.memory import MAX_TEXT_BYTES, utc_now
 from memora_cli.store import conversations, incidents
 from memora_cli.store.conversations import Bookmark, Conversation, Message, Role, Scene, storable
 from memora_cli.store.database import Database
@@ -136,7 +136,8 @@ class Appender:
 
     def _store(self, new: Sequence[Message], happened: Sequence[Incident]) -> None:
         if self._dry_run:
-            self.unstored += [*new, *map(Incident.redacted, happened)]
+            self.unstored += [one._replace(at=one.at or utc_now()) for one in new]
+            self.unstored += map(Incident.redacted, happened)
         elif new or self._last_stored:
             conversations.insert(self._db, self.conversation, new)
             incidents.add(self._db, self.conversation.id, happened)

@@ -13,7 +13,7 @@ CREATE TABLE bookmarks (
 CREATE INDEX bookmarks_by_conversation ON bookmarks (conversation);
 
 -- What happened at an agent's tools. A refusal or an interruption has the number of the user's message that
--- explains it, and a fix that of the message before it. A fix is pending until an LLM has read it.
+-- explains it, and a fix that of the message before it.
 CREATE TABLE incidents (
     conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
     kind TEXT NOT NULL CHECK (kind IN ('refusal', 'interruption', 'fix')),
@@ -23,21 +23,27 @@ CREATE TABLE incidents (
     fix TEXT NOT NULL,
     at TEXT,
     number INTEGER NOT NULL,
-    pending INTEGER NOT NULL,
     UNIQUE (conversation, number, kind, fix)
 ) STRICT;
 
--- What a find rests on, in any conversation: a message or, where `fix` is set, that incident.
--- A row outlives its find as `judged`, so that what a person has seen is not proposed again.
+-- What a waiting find rests on, in any conversation: a message or, where `fix` is set, that incident.
 CREATE TABLE evidence (
-    find TEXT NOT NULL,
+    find INTEGER NOT NULL REFERENCES finds ON DELETE CASCADE,
     conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
     number INTEGER NOT NULL,
     fix TEXT NOT NULL,
-    judged INTEGER NOT NULL DEFAULT FALSE,
     PRIMARY KEY (find, conversation, number, fix)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX evidence_by_conversation ON evidence (conversation);
+INSERT OR IGNORE INTO evidence SELECT finds.key, conversation, value, '' FROM finds, json_each(finds.messages);
+
+-- The messages and fixes that learning has sent to an LLM, or whose find a person has judged.
+CREATE TABLE studied (
+    conversation INTEGER NOT NULL REFERENCES conversations ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    fix TEXT NOT NULL,
+    PRIMARY KEY (conversation, number, fix)
+) STRICT, WITHOUT ROWID;
 
 -- The words of messages, without their text. The rowid is the message's key. A search adds what is missing.
 CREATE VIRTUAL TABLE message_words USING fts5 (
