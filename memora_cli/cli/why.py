@@ -87,7 +87,7 @@ def _print(explanation: "Explanation") -> None:
         terminal.paragraph(explanation.because)
     if explanation.passage:
         terminal.paragraph((f'Passage: "{one_line(explanation.passage, 300)}"', "dim"))
-    if explanation.ahead and explanation.verdict not in ("scope", "status", "expired"):
+    if explanation.ahead and explanation.verdict not in ("scope", "status", "expired", "checkout"):
         terminal.paragraph((f"Shown ahead of it: {', '.join(explanation.ahead)}", "dim"))
     if explanation.candidate:
         _print_evidence(explanation.candidate)
@@ -99,7 +99,7 @@ def _print(explanation: "Explanation") -> None:
         else:
             terminal.heading("If the feedback was a mistake")
         _print_commands(explanation.feedback)
-    elif not shown and not explanation.proposals:
+    elif explanation.verdict not in ("shown", "checkout") and not explanation.proposals:
         terminal.say()
         terminal.paragraph(
             "Give its scope with --agent, --user or --project to see where it stops after that."

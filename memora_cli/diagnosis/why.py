@@ -9,8 +9,8 @@ from memora_cli.memory import Memory, Status
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate
-from memora_cli.store import hidden, usage
-from memora_cli.store.memories import name_of
+from memora_cli.store import hidden, memories, usage
+from memora_cli.store.filters import Filter
 from memora_cli.text import passages
 from memora_cli.text.commands import command
 from memora_cli.text.safe import one_line
@@ -34,7 +34,7 @@ class Explanation(GrownTuple):
     uri: str
     prompt: str
     verdict: str
-    """`shown`; `status`, `scope`, `expired`, `not_found` or `passage`; or recall's reason to withhold it."""
+    """`shown`; `status`, `scope`, `expired`, `checkout`, `not_found` or `passage`; or why it is withheld."""
     detail: str
     threshold: float
     candidate: Candidate | None
@@ -63,7 +63,7 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
         workspace.notify("recall_engine.top_k is 0, so nothing shows for any prompt.")
     question = Question(request, memory, recall, wanted)
     candidate = question.candidate
-    verdict, detail = _excluded(request, memory) or _judged(question)
+    verdict, detail = _excluded(workspace, request, memory) or _judged(question)
     offered = [] if verdict == "shown" else proposals(workspace, question)
     if offered and recall.llm_calls:
         workspace.notify("Proposals are re-scored without the LLM's steps, which may move their scores.")
@@ -97,7 +97,7 @@ def _start_of_passage(memory: Memory, words: str) -> str:
     return one_line(passage.text)[:_PASSAGE_CHARS].strip()
 
 
-def _excluded(request: Request, memory: Memory) -> tuple[str, str] | None:
+def _excluded(workspace: Workspace, request: Request, memory: Memory) -> tuple[str, str] | None:
     """Return the verdict and its detail where something keeps every stage from seeing a memory."""
     if not request.scope.sees(memory.scope):
         asker = request.scope if any(request.scope) else "no agent, user or project"
@@ -106,6 +106,8 @@ def _excluded(request: Request, memory: Memory) -> tuple[str, str] | None:
         return "status", f"it is {memory.status}, and only active memories are recalled"
     if memory.expires_at and memory.expires_at <= request.now:
         return "expired", f"it expired on {memory.expires_at.astimezone():%Y-%m-%d at %H:%M}"
+    if not usage.passes(workspace.db, memory.id, Filter(tree=workspace.tree())):
+        return "checkout", "only the files of another working tree hold it"
     return None
 
 
@@ -124,7 +126,7 @@ def _judged(question: Question) -> tuple[str, str]:
 def _feedback_commands(workspace: Workspace, question: Question) -> tuple[str, ...]:
     """Feedback is on a logged recall, so one comes first where the log has none for this query."""
     db, memory, candidate = workspace.db, question.memory, question.candidate
-    name = name_of(db, memory.id, memory.uri)
+    name = memories.name_of(db, memory.id, memory.uri)
     if candidate is None or candidate.status == "withheld":
         held_down = candidate and reasons.is_held_down_by_feedback(candidate)
         return (command("feedback", "--reset", "--memory", name),) if held_down else ()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.memory import Scope, iso
 from memora_cli.store.database import Database, Row, json_list
+from memora_cli.store.filters import Filter
 
 
 class LogFilter(NamedTuple):
@@ -209,6 +210,13 @@ def from_rule_files(db: Database) -> set[str]:
     sql = """SELECT id FROM memories
         WHERE key IN (SELECT memory FROM bases WHERE kind = 'rule' UNION SELECT memory FROM origins)"""
     return {memory_id for (memory_id,) in db.rows(sql)}
+
+
+def passes(db: Database, memory_id: str, filter: Filter) -> bool:
+    """Return whether a filter lets one memory through."""
+    condition, parameters = filter.sql()
+    sql = f"SELECT 1 FROM memories AS m WHERE m.id = :id AND {condition}"
+    return bool(db.value(sql, parameters | {"id": memory_id}))
 
 
 def earliest(db: Database, period: LogFilter) -> str | None:
