@@ -35,7 +35,7 @@ _OTHER_WORDS = {"text": "content", "body": "content", "memory": "content", "date
 
 
 def clean_fields(raw: Mapping[str, object]) -> dict[str, Any]:
-    """The given fields, typed as `Memory` holds them. None or an empty value stands for the default."""
+    """Return the fields, typed as `Memory` holds them. None or an empty value stands for the default."""
     cleaned = {name: _clean(name, value) for name, value in raw.items()}
     if cleaned.get("content") == "":
         raise InputError("content is empty. Give the text to remember.")
@@ -46,7 +46,7 @@ def clean_fields(raw: Mapping[str, object]) -> dict[str, Any]:
 
 
 def unknown_field(name: str) -> str:
-    """What to tell someone who gave a field that memories don't have."""
+    """Return the message for someone who gave a field that memories don't have."""
     from difflib import get_close_matches
 
     near = _OTHER_WORDS.get(name) or next(iter(get_close_matches(name.lower(), FIELDS, 1)), None)
@@ -55,7 +55,7 @@ def unknown_field(name: str) -> str:
 
 
 def quoted(value: object) -> str:
-    """A value as a message shows it: short, on one line and harmless to a terminal."""
+    """Spell a value as a message shows it: short, on one line and harmless to a terminal."""
     if isinstance(value, list | tuple | dict):
         return "an object" if isinstance(value, dict) else "a list"
     text = json.dumps(value, ensure_ascii=False, default=str).encode(errors="backslashreplace").decode()

@@ -90,8 +90,8 @@ class Workspace:
 
     def is_off(self) -> bool:
         """Tell whether `memora project off` has silenced hooks and capture in the current project."""
-        project = self.scope().project
-        return project is not None and projects.is_off(self.db, project)
+        silenced = projects.silenced(self.db)
+        return bool(silenced) and self.scope().project in silenced
 
     def embedder(self) -> vectors.Embedder:
         """Return the configured embedder. Raise ModelError if there is none, or another made the vectors."""

@@ -137,7 +137,7 @@ def _print_matches(found: Sequence["Match"]) -> None:
 
 
 def _print_list(found: Sequence[Memory], first_remarks: Mapping[str, list[str]] = {}) -> None:
-    """Two lines a memory, since a table would break its URI, which is there to be copied."""
+    """Print two lines a memory, since a table would break its URI, which is there to be copied."""
     from rich.cells import cell_len, set_cell_size
 
     room = max(20, terminal.console().width - 2)
@@ -179,7 +179,7 @@ def _path(memory: Memory) -> tuple[str, ...]:
 
 
 def _remarks(memory: Memory) -> list[str]:
-    """What sets it apart from an active, global memory."""
+    """Return what sets it apart from an active, global memory."""
     return [
         remark for remark in (_state(memory), str(memory.scope)) if remark not in (Status.ACTIVE, "global")
     ]

@@ -71,7 +71,7 @@ def _print_diff(before: Memory, after: Memory) -> None:
 
 
 def _diff(before: Memory, after: Memory) -> Iterator[str]:
-    """Lines that start with +, - or a space: the text's, then the other fields'."""
+    """Yield lines that start with +, - or a space: the text's, then the other fields'."""
     lines = unified_diff(before.content.splitlines(), after.content.splitlines(), n=1, lineterm="")
     yield from (" …" if line.startswith("@@") else line for line in islice(lines, 3, None))
     old, new = before.to_json(), after.to_json()

@@ -13,6 +13,7 @@ _HEAD = """\
 
 
 def example() -> str:
+    """Return the text of the file."""
     lines = [_HEAD]
     by_table = sorted(KEYS, key=lambda key: _TABLES.index(table_of(key)))
     for table, keys in groupby(by_table, table_of):

@@ -27,7 +27,7 @@ class Section:
 
     @classmethod
     def walk(cls, prefix: str = "") -> Iterator[tuple[str, "Key[Any]"]]:
-        """Every key in and below this section, by its dotted name."""
+        """Yield every key in and below this section, by its dotted name."""
         for name, member in vars(cls).items():
             if isinstance(member, Key):
                 yield prefix + name, member
@@ -47,7 +47,9 @@ class Table(_Member, Generic[S]):
         self.section = section
 
     def __get__(self, parent: Section, owner: type) -> S:
-        return self.section(parent._values, f"{parent._prefix}{self.name}.")
+        section = self.section(parent._values, f"{parent._prefix}{self.name}.")
+        vars(parent)[self.name] = section  # found there next time, as with `cached_property`
+        return section
 
 
 class Key(_Member, Generic[T]):
@@ -102,5 +104,5 @@ class Key(_Member, Generic[T]):
 
 
 def spelled(value: Value) -> str:
-    """A value as people write it on a command line."""
+    """Spell a value as people write it on a command line."""
     return str(value).lower() if isinstance(value, bool) else str(value)

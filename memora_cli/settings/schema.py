@@ -16,6 +16,7 @@ from memora_cli.settings.recall import (
     Reranker,
     ScopeSettings,
 )
+from memora_cli.text.commands import command
 
 
 class Settings(Section):
@@ -42,7 +43,7 @@ class Settings(Section):
         return self._values.get(key, default)
 
     def changed(self, values: Mapping[str, object]) -> "Settings":
-        """A copy with some values replaced, each of them checked."""
+        """Return a copy with some values replaced, each of them checked."""
         settings = Settings({**self._values, **{key: parse(key, raw) for key, raw in values.items()}})
         _check_hybrid_range(settings.recall_engine)
         return settings
@@ -52,11 +53,11 @@ KEYS = dict(Settings.walk())
 
 
 def known(key: str) -> str:
-    """The key itself, or an error that suggests what was meant."""
+    """Return the key itself, or raise an error that suggests what was meant."""
     if key in KEYS:
         return key
     if any(name.startswith(f"{key}.") for name in KEYS):
-        raise SettingsError(f"{key} is a group of settings. `memora config list {key}` shows them.")
+        raise SettingsError(f"{key} is a group of settings. `{command('config', 'list', key)}` shows them.")
     from difflib import get_close_matches
 
     last = key.rpartition(".")[2]

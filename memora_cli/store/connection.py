@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
 
@@ -106,6 +107,7 @@ def _is_cut(path: Path, page_size: int) -> bool:
     return path.stat().st_size == size
 
 
+@cache
 def _sqlite_vec() -> str:
     """Locate the extension without importing its package, which imports NumPy."""
     spec = PathFinder.find_spec("sqlite_vec")

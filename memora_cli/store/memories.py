@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from datetime import datetime
+from functools import lru_cache
 from typing import Any, Literal
 from unicodedata import normalize
 
@@ -15,6 +16,9 @@ from memora_cli.store.filters import Filter
 from memora_cli.text.digests import digest
 
 _COLUMNS = (*FIELDS, "collection")
+_CONTENT = _COLUMNS.index("content")
+_MOST_CACHED = 4000
+"""The characters of the longest content whose row is kept decoded."""
 _SELECT = f"SELECT {', '.join(f'm.{column}' for column in _COLUMNS)} FROM memories AS m"
 _IN_SCOPE = "m.agent IS ? AND m.user IS ? AND m.project IS ? AND m.collection = ?"
 _ONCE_NAMED = "m.key IN (SELECT memory FROM former_uris WHERE uri = ?) AND m.collection = ?"
@@ -179,14 +183,21 @@ def _first(db: Database, condition: str, parameters: Parameters) -> Memory | Non
 
 
 def _memory(db: Database, row: Row) -> Memory:
-    record: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True))
     try:
-        if bytes in map(type, row) or not (record["content"] and record["uri"] and record["created_at"]):
-            raise TypeError("a column has lost its type")
-        record |= {name: json.loads(record[name]) for name in LIST_FIELDS}
-        return Memory.from_json(record | {"collection": Collection(record["collection"])})
+        return _decoded_lately(row) if len(row[_CONTENT]) <= _MOST_CACHED else _decoded(row)
     except UNREADABLE as error:
-        raise damaged(db.path, f"memory {record['id']} cannot be read") from error
+        raise damaged(db.path, f"memory {row[0]} cannot be read") from error
+
+
+def _decoded(row: Row) -> Memory:
+    record: dict[str, Any] = dict(zip(_COLUMNS, row, strict=True))
+    if bytes in map(type, row) or not (record["content"] and record["uri"] and record["created_at"]):
+        raise TypeError("a column has lost its type")
+    record |= {name: () if record[name] == "[]" else json.loads(record[name]) for name in LIST_FIELDS}
+    return Memory.from_json(record | {"collection": Collection(record["collection"])})
+
+
+_decoded_lately = lru_cache(maxsize=256)(_decoded)  # recall reads the same few dozen rows again and again
 
 
 def _spellings(text: str) -> tuple[str, str, str]:

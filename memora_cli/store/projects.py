@@ -98,7 +98,7 @@ def describe(db: Database, project: str) -> Project:
 
     return Project(
         project,
-        is_off(db, project),
+        project in silenced(db),
         db.value("SELECT count(*) FROM memories WHERE project = ? AND collection = 'memories'", (project,)),
         db.value("SELECT count(*) FROM conversations WHERE project = ?", (project,)),
         column("SELECT alias FROM project_aliases"),
@@ -106,8 +106,9 @@ def describe(db: Database, project: str) -> Project:
     )
 
 
-def is_off(db: Database, project: str) -> bool:
-    return bool(db.value("SELECT off FROM projects WHERE name = ?", (project,)))
+def silenced(db: Database) -> set[str]:
+    """Return the projects that are off."""
+    return {name for (name,) in db.rows("SELECT name FROM projects WHERE off")}
 
 
 def set_off(db: Database, project: str, off: bool) -> None:

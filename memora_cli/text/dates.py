@@ -20,7 +20,7 @@ _SPAN = r"\+?(\d{1,5}) ?(?:(h)(?:ours?)?|(d)(?:ays?)?|(w)(?:eeks?)?|(小时|天|
 
 
 def parse_time(value: str) -> datetime:
-    """The moment that a text names, in UTC and whole seconds. A text with no zone means UTC."""
+    """Return the moment that a text names, in UTC and whole seconds. A text with no zone means UTC."""
     try:
         return _moment(value).astimezone(UTC).replace(microsecond=0)
     except (ValueError, OverflowError):
@@ -30,7 +30,7 @@ def parse_time(value: str) -> datetime:
 
 
 def parse_expiry(value: str, now: datetime) -> datetime:
-    """A date, or a span from now such as `12h`, `30d` or `2w`."""
+    """Read a date, or a span from now such as `12h`, `30d` or `2w`."""
     if span := re.fullmatch(_SPAN, _fold(value)):
         unit = _UNITS[span[span.lastindex or 0]]
         return (now + timedelta(**{unit: int(span[1])})).astimezone(UTC).replace(microsecond=0)
@@ -97,7 +97,7 @@ def _day(text: str, spelled: str) -> datetime:
 
 
 def _month_first(first: int, second: int, *, dotted: bool, spelled: str, year: str) -> list[int]:
-    """The month and day of a date that ends in its year. Those who write dots put the day first."""
+    """Return the month and day of a date that ends in its year. Those who write dots put the day first."""
     if second > 12:
         return [first, second]
     if first > 12 or first == second or dotted:

@@ -9,6 +9,7 @@ from typing import Any
 from memora_cli.memory import iso
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _RAW_IN_JSON = re.compile("[\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -29,13 +30,17 @@ def one_line(text: str, limit: int | None = None) -> str:
 
 
 def dump_json(value: Any, *, indent: int | None = None) -> str:
-    """JSON with readable Chinese, and nothing in it that a terminal or a line reader would act on."""
+    """Return JSON with readable Chinese, and nothing in it that a terminal or a line reader would act on."""
     text = json.dumps(plain(value), ensure_ascii=False, indent=indent)
     return _RAW_IN_JSON.sub(lambda match: f"\\u{ord(match.group()):04x}", text)
 
 
 def plain(value: Any) -> Any:
     """Turn memora's data types into JSON's. A type's own `to_json` comes first."""
+    if type(value) in _SCALARS:
+        return value
+    if type(value) is dict:  # most of a logged recall, so it goes first
+        return {key: item if type(item) in _SCALARS else plain(item) for key, item in value.items()}
     if hasattr(value, "to_json"):
         return plain(value.to_json())
     if hasattr(value, "_asdict"):
@@ -52,6 +57,6 @@ def plain(value: Any) -> Any:
 
 
 def count(number: int, noun: str, plural: str | None = None) -> str:
-    """`1 memory`, `3,024 memories`."""
+    """Spell a number with its noun: `1 memory`, `3,024 memories`."""
     many = plural or (noun[:-1] + "ies" if noun.endswith("y") and noun[-2] not in "aeou" else noun + "s")
     return f"{number:,} {noun if number == 1 else many}"

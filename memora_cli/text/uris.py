@@ -11,7 +11,7 @@ _DOMAINS = {kind: kind.lower() for kind in MemoryType} | {MemoryType.TASK_PROGRE
 
 
 def slug(text: str, columns: int = _SLUG_COLUMNS) -> str:
-    """The text's first words, in their own script, as a path segment about `columns` wide."""
+    """Return the text's first words, in their own script, as a path segment about `columns` wide."""
     joined = "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", text[:400]).lower()))
     used = 0
     for position, char in enumerate(joined):
@@ -23,7 +23,7 @@ def slug(text: str, columns: int = _SLUG_COLUMNS) -> str:
 
 
 def made_uri(memory: Memory, digits: int = 4) -> str:
-    """The same text gets the same URI in every store, and its digest keeps it apart from similar ones."""
+    """Return a URI for a text: the same in every store, and kept apart from similar texts by a digest."""
     path = "_".join(
         filter(None, [slug(memory.title or memory.content), digest(memory.content).hex()[:digits]])
     )
