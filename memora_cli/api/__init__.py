@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from memora_cli.api.keywords import AddOptions, RecallOptions, ScopeOptions
 from memora_cli.memory import Memory, Progress, no_progress
@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from memora_cli.api.learning import Learning
     from memora_cli.api.memories import Memories
     from memora_cli.api.projects import Projects
+    from memora_cli.api.sources import Sources
     from memora_cli.api.upkeep import Upkeep
     from memora_cli.recall.result import Recall
 
@@ -71,6 +72,7 @@ class Memora:
             notify or self.notices.append,
             progress,
             environ,
+            after_write=_after_write,
         )
         for notice in self.workspace.loaded.notices:
             self.workspace.notify(notice)
@@ -168,6 +170,12 @@ class Memora:
         return Files(self.workspace)
 
     @cached_property
+    def sources(self) -> "Sources":
+        from memora_cli.api.sources import Sources
+
+        return Sources(self.workspace)
+
+    @cached_property
     def projects(self) -> "Projects":
         from memora_cli.api.projects import Projects
 
@@ -245,3 +253,9 @@ class Memora:
         from memora_cli.api.upkeep import Upkeep
 
         return Upkeep(self.workspace)
+
+
+def _after_write(workspace: Workspace, changes: Sequence[Any]) -> None:
+    from memora_cli.api.sources import after_write
+
+    after_write(workspace, changes)

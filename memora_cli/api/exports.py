@@ -29,6 +29,7 @@ from memora_cli.api.learning import Evidence, Learning, PendingFind, Review, Rev
 from memora_cli.api.memories import Added, Deleted, Memories
 from memora_cli.api.projects import ProjectMerge, Projects
 from memora_cli.api.selection import Where
+from memora_cli.api.sources import Sources
 from memora_cli.api.upkeep import Upkeep
 from memora_cli.context.arrange import Compiled, Manifest, ManifestEntry, ManifestHits, Preview
 from memora_cli.context.ask import Answer
@@ -66,12 +67,13 @@ from memora_cli.recall.result import Candidate, Hit, Reading, Recall, Routing
 from memora_cli.recall.search import Match
 from memora_cli.settings.paths import Paths
 from memora_cli.settings.tiers import Difference
-from memora_cli.sources.importing import Clash, Imported, ImportedMemory
+from memora_cli.sources.report import ImportConflict, Imported, ImportedMemory, SourceState, Synced
 from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role, Scene
 from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.store.feedback import QueryKey, Verdict
 from memora_cli.store.filters import Filter
 from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
+from memora_cli.store.hidden import HiddenPassage
 from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.projects import Project
@@ -96,7 +98,6 @@ __all__ = [
     "Case",
     "ChannelFigures",
     "CheckFailed",
-    "Clash",
     "Collection",
     "CompileOptions",
     "Compiled",
@@ -138,7 +139,9 @@ __all__ = [
     "Frameworks",
     "Graph",
     "Health",
+    "HiddenPassage",
     "Hit",
+    "ImportConflict",
     "Imported",
     "ImportedMemory",
     "InputError",
@@ -206,11 +209,14 @@ __all__ = [
     "Setting",
     "SettingChange",
     "SettingsError",
+    "SourceState",
+    "Sources",
     "Stats",
     "Status",
     "StoreDamaged",
     "StoreError",
     "Sweep",
+    "Synced",
     "TierChange",
     "TierReport",
     "TurnOptions",

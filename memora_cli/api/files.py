@@ -12,10 +12,12 @@ from memora_cli.settings.paths import StrPath
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
-    from memora_cli.sources.importing import Imported
+    from memora_cli.sources.report import Imported
 
 
 class Files:
+    """Import memories from files, and export them."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
@@ -33,12 +35,14 @@ class Files:
         skip_invalid: bool = False,
         keep_secrets: bool = False,
     ) -> "Imported":
-        """Read files, folders of Markdown or `-` for standard input. All is checked before any is stored.
+        """Read files, folders of Markdown or `-` for standard input, and return what came of each record.
 
+        All is checked before any is stored. The paths are followed from then on: see `Sources`.
         `agent`, `user` and `project` go to the memories that name none. Markdown in a git repository
         belongs to that project unless `unscoped`. `prune` archives what has left the files.
         """
         from memora_cli.sources.importing import import_files
+        from memora_cli.sources.syncing import sync_again
 
         if unscoped and project:
             raise InputError("--global leaves the project unset, so it cannot go with one. Give one of them.")
@@ -46,7 +50,10 @@ class Files:
         options = Options(
             _format(format), encoding, scope, unscoped, prune, dry_run, skip_invalid, keep_secrets
         )
-        return import_files(self._workspace, [os.path.expanduser(path) for path in paths], options)  # noqa: PTH111
+        expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111
+        report, outdated_trees = import_files(self._workspace, expanded, options)
+        sync_again(self._workspace, outdated_trees)
+        return report
 
     def export(
         self,
@@ -58,16 +65,20 @@ class Files:
     ) -> int:
         """Write to a file or a text stream in the order of URIs, and return the number of memories.
 
-        A file that is not an earlier export is replaced only by `force`.
+        Only `force` replaces a file that is no export, or that has rows which the store has never seen.
         """
         from memora_cli.formats import exporting
+        from memora_cli.sources.rows import release_rows
 
         db, filter = self._workspace.db, filter_of(self._workspace, where)
+        notify = self._workspace.notify
         if not isinstance(target, str | os.PathLike):
-            return exporting.to_stream(db, filter, _format(format) or Format.JSONL, target)
+            return exporting.to_stream(db, filter, _format(format) or Format.JSONL, target, notify=notify)
         path = Path(target).expanduser()
         kind = _format(format) or SUFFIXES.get(path.suffix.lower(), Format.JSONL)
-        return exporting.to_file(db, filter, kind, path, force=force)
+        written = exporting.to_file(db, filter, kind, path, force=force, notify=notify)
+        release_rows(self._workspace, path)
+        return written
 
 
 def _format(name: str | None) -> Format | None:

@@ -48,6 +48,8 @@ class AddOptions(MemoryFields, total=False):
     """A new memory's fields, and the options of `memories.add`."""
 
     supersedes: str | None
+    passage: str | None
+    shared: bool
     keep_secrets: bool
 
 

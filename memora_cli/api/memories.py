@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from memora_cli.api.keywords import Examples, MemoryFields
-from memora_cli.api.selection import Where, filter_of
+from memora_cli.api.selection import Where, choices, filter_of
 from memora_cli.errors import InputError, NotFound, StoreError
 from memora_cli.memory import Collection, Memory, Status
-from memora_cli.store import feedback, log, memories, versions
+from memora_cli.store import feedback, log, memories, sources, versions
+from memora_cli.store.hidden import HiddenPassage
 from memora_cli.store.versions import Version
 from memora_cli.workspace import Workspace
-from memora_cli.write import editing, writer
+from memora_cli.write import editing, hiding, writer
 
 if TYPE_CHECKING:
     from memora_cli.recall.search import Match
@@ -51,25 +52,30 @@ class Memories:
         content: str,
         *,
         supersedes: str | None = None,
+        passage: str | None = None,
+        shared: bool = False,
         keep_secrets: bool = False,
         **fields: Unpack[MemoryFields],
     ) -> Memory:
         """Store a memory and return it. The same text twice in a scope, with no URI given, is one memory.
 
-        The memory that it `supersedes` is archived and linked to it.
+        The memory that it `supersedes` is archived and linked to it, or with `passage` only the passage of
+        it that has those words. A `shared` memory is this project's, and is written to `.memora/`.
         """
-        return self._add(content, supersedes, keep_secrets, fields)[0].after
+        return self._add(content, supersedes, passage, shared, keep_secrets, fields)[0].after
 
     def remember(
         self,
         content: str,
         *,
         supersedes: str | None = None,
+        passage: str | None = None,
+        shared: bool = False,
         keep_secrets: bool = False,
         **fields: Unpack[MemoryFields],
     ) -> Added:
         """Store a memory as `add` does, and return the outcome too, with a similar memory if there is one."""
-        change, *old = self._add(content, supersedes, keep_secrets, fields)
+        change, *old = self._add(content, supersedes, passage, shared, keep_secrets, fields)
         similar = self._similar(change.after) if change.before is None else None
         return Added(change.after, change.outcome, old[0].after if old else None, similar)
 
@@ -133,10 +139,14 @@ class Memories:
         remove_paths: Sequence[str] = (),
         add_commands: Sequence[str] = (),
         remove_commands: Sequence[str] = (),
+        shared: bool = False,
         keep_secrets: bool = False,
         **fields: Unpack[MemoryFields],
     ) -> Memory:
-        """Replace the given fields, as a new version, and return it. None or an empty value clears one."""
+        """Replace the given fields, as a new version, and return it. None or an empty value clears one.
+
+        `shared` also writes it to `.memora/`, as `sources.share` does.
+        """
         edits = {
             "terms": (add_terms, remove_terms),
             "tags": (add_tags, remove_tags),
@@ -146,13 +156,32 @@ class Memories:
         }
         added, removed = ({field: pair[side] for field, pair in edits.items()} for side in (0, 1))
         changes = fields if content is None else {"content": content, **fields}
-        return editing.update(
-            self._workspace, self._resolve(name), changes, added, removed, keep_secrets=keep_secrets
-        )
+        workspace, memory = self._workspace, self._resolve(name)
+        if not shared:
+            return editing.update(workspace, memory, changes, added, removed, keep_secrets=keep_secrets)
+        from memora_cli.sources import sharing
 
-    def set_status(self, name: str, status: Status | str) -> Memory:
-        """Archive, suppress or activate a memory. Short for `update(name, status=status)`."""
-        return self.update(name, status=status)
+        scope = {"user": memory.user, "project": memory.project}
+        sharing.checked(workspace, scope | added | dict(changes), keep_secrets=keep_secrets)
+        changed = editing.update(workspace, memory, changes, added, removed, keep_secrets=keep_secrets)
+        return sharing.share(workspace, changed).memory
+
+    def set_status(self, name: str, status: Status | str, *, passage: str | None = None) -> Memory:
+        """Archive, suppress or activate a memory, or only the passage of it that has the words `passage`."""
+        if passage is None:
+            return self.update(name, status=status)
+        memory, [wanted] = self._resolve(name), choices("status", [status])
+        hiding.set_status(self._workspace.db, memory, hiding.passage_with(memory, passage), wanted)
+        return memory
+
+    def hidden_passages(self, name: str) -> builtins.list[HiddenPassage]:
+        """Return the passages of a memory that were archived, superseded or suppressed by themselves."""
+        return hiding.hidden_in(self._workspace.db, self._resolve(name))
+
+    def similar_passage(self, added: Added) -> str | None:
+        """Return the passage of `added.similar` that the new memory may contradict, if it has several."""
+        found = added.similar and hiding.nearest_passage(self._workspace, added.memory.content, added.similar)
+        return found.text if found else None
 
     def history(self, name: str) -> builtins.list[Version]:
         """Return a memory's versions, oldest first. The last is the present one."""
@@ -183,6 +212,10 @@ class Memories:
 
         doomed = self.select(*names, **where)
         saved = Backups(self._workspace).before("delete") if backup and len(doomed) > 1 else None
+        if sources.follows_markdown(self._workspace.db, [memory.id for memory in doomed]):
+            from memora_cli.sources import sharing
+
+            sharing.withdraw(self._workspace, doomed)
         if doomed:
             erasing.erase(self._workspace.db, doomed, channel=self._workspace.channel)
             self._sweep()
@@ -198,11 +231,32 @@ class Memories:
         )
 
     def _add(
-        self, content: str, supersedes: str | None, keep_secrets: bool, fields: Mapping[str, Any]
+        self,
+        content: str,
+        supersedes: str | None,
+        passage: str | None,
+        shared: bool,
+        keep_secrets: bool,
+        fields: Mapping[str, Any],
     ) -> builtins.list[writer.Change]:
         scope = {part: fields.get(part) for part in ("agent", "user", "project")}
         old = self._resolve(supersedes, scope) if supersedes else None
-        return editing.add(self._workspace, {"content": content, **fields}, old, keep_secrets=keep_secrets)
+        workspace, record = self._workspace, {"content": content, **fields}
+        if shared:
+            from memora_cli.sources import sharing
+
+            record = sharing.checked(workspace, record, keep_secrets=keep_secrets)
+        if passage is None:
+            changes = editing.add(workspace, record, old, keep_secrets=keep_secrets)
+        elif old:
+            changes = editing.add_for_passage(workspace, record, old, passage, keep_secrets=keep_secrets)
+        else:
+            raise InputError(
+                "a passage is a part of the memory that is superseded. Name that with --supersedes."
+            )
+        if shared:
+            sharing.share(workspace, changes[0].after)
+        return changes
 
     def _similar(self, memory: Memory) -> Memory | None:
         from memora_cli.recall.similarity import similar
@@ -210,7 +264,12 @@ class Memories:
         # A global memory will be recalled beside those of the project that the caller is in.
         seen_from: dict[str, Any] = self._workspace.scope(*memory.scope)._asdict()
         found = similar(self._workspace, replace(memory, **seen_from), 1)
-        return found[0].memory if found and found[0].similarity >= _VERY_SIMILAR else None
+        if not found or found[0].similarity < _VERY_SIMILAR:
+            return None
+        other = found[0].memory
+        retired = {one.key for one in hiding.hidden_in(self._workspace.db, other)}
+        nearest = retired and hiding.nearest_passage(self._workspace, memory.content, other)
+        return None if retired and (not nearest or nearest.key in retired) else other
 
     def _sweep(self) -> None:
         from memora_cli.store.erasing import sweep

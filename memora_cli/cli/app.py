@@ -22,7 +22,7 @@ PANELS = {
     "Memories": "get list search update archive suppress activate delete history rollback graph "
     "review evolve",
     "Agents": "agent hook mcp conversation context knowledge ask",
-    "Store": "import export backup restore reindex status project config model",
+    "Store": "import sync export backup restore reindex status project config model",
 }
 _PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names.split()}
 _SHARED_MODULES = {

@@ -12,7 +12,7 @@ from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.sources.importing import Imported
+    from memora_cli.sources.report import Imported
 
 app = typer.Typer()
 
@@ -50,6 +50,8 @@ def import_files(
     channel: options.Channel = "import",
 ) -> None:
     """Read memories from JSON Lines, JSON, CSV, TSV or Markdown. Known ones are updated.
+
+    The files are followed from then on: `memora sync` and the hooks keep their memories up to date.
 
     Example: memora import CLAUDE.md docs/decisions --prune
     """
@@ -104,15 +106,21 @@ def export(
         )
 
 
-def _print_import(report: "Imported") -> None:
+def print_changes(report: "Imported") -> None:
+    """List the memories that changed, unless they are many, and those that differ or are in conflict."""
     changed = report.created + report.updated + report.archived
     if report.dry_run or changed <= _CHANGES_SHOWN:
         for change in report.changes:
-            terminal.say((f"{change.outcome:<10}", "dim"), change.uri)
+            terminal.say((f"{change.outcome:<11}", "dim"), change.uri)
         if changed > len(report.changes):
             terminal.say((f"and {changed - len(report.changes):,} more", "dim"))
+    for uri in report.differing:
+        terminal.say(("differs    ", "yellow"), uri, ("  your correction stays", "dim"))
     for clash in report.conflicts:
-        terminal.say(("conflict  ", "yellow"), clash.uri, (f"  the {clash.kept}'s version is later", "dim"))
+        terminal.say(("conflict   ", "yellow"), clash.uri, (f"  the {clash.kept}'s version is in use", "dim"))
+
+
+def summary_of(report: "Imported") -> str:
     counts = {
         "created": report.created,
         "updated": report.updated,
@@ -123,7 +131,12 @@ def _print_import(report: "Imported") -> None:
         "left suppressed": report.suppressed,
         "skipped": report.invalid,
     }
-    summary = ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items() if number)
+    return ", ".join(f"{number:,} {outcome}" for outcome, number in counts.items() if number)
+
+
+def _print_import(report: "Imported") -> None:
+    print_changes(report)
+    summary = summary_of(report)
     if report.dry_run:
         terminal.say(f"Dry run: {summary or 'no memories'}. Nothing was changed.")
     else:

@@ -12,13 +12,19 @@ from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import Memory, Status
-from memora_cli.text.safe import count
+from memora_cli.text.safe import count, one_line
+from memora_cli.write.hiding import passage_with
 
 if TYPE_CHECKING:
     from memora_cli.api import Memora
     from memora_cli.api.memories import Deleted
 
 app = typer.Typer()
+
+Passage = Annotated[
+    str | None,
+    Option(help="Only the passage that has these words. The rest stays as it is.", metavar="WORDS"),
+]
 
 _MEANINGS = {
     Status.ACTIVE: "it can be recalled",
@@ -83,6 +89,10 @@ def update(
         list[str] | None, Option("--remove-command", help="One command fewer.", metavar="TEXT")
     ] = None,
     edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR.")] = False,
+    shared: Annotated[
+        bool,
+        Option("--shared", help="Write it to .memora/ for the team; for a rule file's memory, its cues."),
+    ] = False,
     keep_secrets: options.KeepSecrets = False,
     channel: options.Channel = "cli",
 ) -> None:
@@ -96,42 +106,56 @@ def update(
         raise InputError("the new text is given twice. Give TEXT or --content.")
     if (new_text := content if text is None else text) is not None:
         changes["content"] = text_or_stdin(new_text)
-    if bool(changes) == edit:
+    if bool(changes) == edit and (edit or not shared):
         raise InputError("say what to change: give a new text or flags such as --title, or else --edit.")
     with open_memora(ctx, channel) as memora:
         before = memora.get(name)
         if edit:
             after = _update_in_editor(memora, before, keep_secrets)
-        else:
-            after = memora.memories.update(before.id, keep_secrets=keep_secrets, **changes)
-    show(ctx, after, lambda after: print_change("Updated", before, after))
+        if shared or not edit:
+            after = memora.memories.update(before.id, shared=shared, keep_secrets=keep_secrets, **changes)
+        file = memora.sources.shared_file(after.id) if after.project else None
+
+    def render(after: Memory) -> None:
+        if after != before or not shared:
+            print_change("Updated", before, after)
+        if file:
+            terminal.say(f"Shared in {file}")
+
+    show(ctx, after, render)
 
 
 @app.command()
-def archive(ctx: typer.Context, uris: options.Uris, channel: options.Channel = "cli") -> None:
+def archive(
+    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
+) -> None:
     """Keep memories out of recall, but searchable.
 
     Example: memora archive project://pay/old_gateway
     """
-    _set_status(ctx, uris, Status.ARCHIVED, channel)
+    _set_status(ctx, uris, Status.ARCHIVED, passage, channel)
 
 
 @app.command()
-def suppress(ctx: typer.Context, uris: options.Uris, channel: options.Channel = "cli") -> None:
+def suppress(
+    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
+) -> None:
     """Keep memories out of recall and search, even if they are imported or learned again.
 
     Example: memora suppress user://wrong_guess
     """
-    _set_status(ctx, uris, Status.SUPPRESSED, channel)
+    _set_status(ctx, uris, Status.SUPPRESSED, passage, channel)
 
 
 @app.command()
-def activate(ctx: typer.Context, uris: options.Uris, channel: options.Channel = "cli") -> None:
+def activate(
+    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
+) -> None:
     """Bring back archived or suppressed memories.
 
     Example: memora activate project://pay/old_gateway
     """
-    _set_status(ctx, uris, Status.ACTIVE, channel)
+    _set_status(ctx, uris, Status.ACTIVE, passage, channel)
 
 
 @app.command()
@@ -173,14 +197,23 @@ def delete(
     terminal.notice("Backups and exports made before now still hold the text.")
 
 
-def _set_status(ctx: typer.Context, uris: list[str], status: Status, channel: str) -> None:
+def _set_status(
+    ctx: typer.Context, uris: list[str], status: Status, passage: str | None, channel: str
+) -> None:
     """Change all of them or, where a name is unknown, none. JSON is a list only for several names."""
     with open_memora(ctx, channel) as memora:
-        changed = [memora.memories.set_status(one.id, status) for one in memora.memories.select(*uris)]
+        chosen = memora.memories.select(*uris)
+        texts = {one.id: passage_with(one, passage).text for one in chosen if passage is not None}
+        changed = [memora.memories.set_status(one.id, status, passage=passage) for one in chosen]
 
     def render(_: object) -> None:
         for memory in changed:
-            terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
+            if text := texts.get(memory.id):
+                terminal.paragraph(
+                    "One passage of ", (memory.uri, "bold"), f' is {status}: "{one_line(text, 100)}"'
+                )
+            else:
+                terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
 
     show(ctx, changed if len(uris) > 1 else changed[0], render)
 

@@ -9,6 +9,7 @@ from memora_cli.cli.agent import rows
 from memora_cli.cli.model import state
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
+from memora_cli.cli.sync import source_rows
 from memora_cli.errors import CheckFailed, StoreError
 from memora_cli.text.safe import count, plain
 
@@ -83,6 +84,7 @@ def _print(health: "Health", agents: AgentStatus) -> None:
             ("LLM", health.llm or "none"),
             ("Worker", f"pid {worker.pid}, {worker_state}" if worker else "not running"),
             *rows(agents),
+            *source_rows(health.sources, health.differing),
         ]
     )
     terminal.say()

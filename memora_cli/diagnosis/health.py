@@ -8,6 +8,8 @@ from memora_cli.memory import Status
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
 from memora_cli.settings.project import checkout_of
+from memora_cli.sources import overview
+from memora_cli.sources.report import SourceState
 from memora_cli.store import enrichments, memories, projects, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
@@ -39,6 +41,9 @@ class Health:
     views: int = 0
     pending_vectors: int = 0
     vectors_made_by: str | None = None
+    sources: list[SourceState] = field(default_factory=list)
+    differing: list[str] = field(default_factory=list)
+    """The URIs of the memories that were corrected in the store, and so differ from their files."""
     faults: list[str] | None = None
     """What a full check found, or None where there was none."""
     problems: list[str] = field(default_factory=list)
@@ -110,6 +115,10 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
     if check:
         health.faults = faults(db)
         health.problems += health.faults
+    if not (workspace.loaded.problems or health.faults):
+        followed = overview.status(workspace)
+        health.sources, health.differing = followed.sources, followed.differing
+        health.problems += followed.problems
     health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}
     health.memories = sum(health.by_status.values())
     health.views, health.pending_vectors = vectors.count(db), vectors.count_pending(db)

@@ -1,7 +1,10 @@
 """The first half of an import: every record is read and checked, and nothing is written to the store."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 from memora_cli.errors import InputError
@@ -18,10 +21,12 @@ from memora_cli.formats.records import (
 )
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
 from memora_cli.sources import finding, merging
-from memora_cli.sources.finding import Source
-from memora_cli.store import memories, origins
-from memora_cli.store.origins import Origin
+from memora_cli.sources.places import Source
+from memora_cli.store import origins
+from memora_cli.store.database import Database
+from memora_cli.store.sources import Place
 from memora_cli.store.staging import Staged, Staging
+from memora_cli.text.commands import command
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import plain
 from memora_cli.workspace import Workspace
@@ -38,11 +43,29 @@ def identity(fields: Fields) -> str:
     return json.dumps([what, *merging.scope_of(fields)])
 
 
+def refuse_conflict_markers(db: Database, file: Path, label: str, place: Place | None) -> None:
+    """Raise `InputError` for a file in which git has left a conflict.
+
+    In a code fence the markers may be an example, unless they are new since `place` was last read.
+    """
+    data = file.read_bytes()
+    if not re.search(rb"(?m)^>{7}(?!\S)", data):
+        return
+    held = [one.memory_id for one in origins.prose_in(db, place.tree) if one.place == place] if place else []
+    texts = [base.fields["content"] for base in origins.bases_of(db, held).values()]
+    for marker in re.finditer(rb"(?m)^(?:\xef\xbb\xbf)?(<{7}(?!\S).*)", data):
+        is_fenced = len(re.findall(rb"(?m)^ *(?:```|~~~)", data[: marker.start()])) % 2
+        line = marker[1].decode(errors="replace").strip()
+        if not is_fenced or (texts and not any(line in text for text in texts)):
+            number = data.count(b"\n", 0, marker.start()) + 1
+            raise InputError(f"{label} line {number}: git has left conflict markers here. Resolve them.")
+
+
 class Checker:
     """Fills a staging area from files."""
 
-    def __init__(self, workspace: Workspace, staging: Staging, options: Options) -> None:
-        self._workspace, self._staging, self._options = workspace, staging, options
+    def __init__(self, workspace: Workspace, staging: Staging, *, is_sync: bool) -> None:
+        self._workspace, self._staging, self._is_sync = workspace, staging, is_sync
         self._left_out: set[str] = set()
         self._unknown: set[str] = set()
         self._secrets: set[str] = set()
@@ -53,14 +76,16 @@ class Checker:
         self.failed: set[int] = set()
         """And of those that could not be read, or not to their end."""
         self.staged = 0
+        self._project_named = cache(workspace.project_named)
 
-    def check(self, source: Source) -> Iterator[str]:
+    def check(self, source: Source, options: Options) -> Iterator[str]:
         """Stage a file's good records, and yield what is wrong with each of the others."""
         self.sources.append(source)
+        projects = self._open_projects(source)
         try:
-            for record, scope in self._read(source):
+            for record, scope in self._read(source, options):
                 try:
-                    self._stage(record, scope)
+                    self._stage(record, scope, options, projects)
                 except InputError as error:
                     yield f"{source.label} line {record.line}: {error}"
         except InputError as error:
@@ -73,18 +98,24 @@ class Checker:
         for project in sorted(self._projects):
             self._workspace.notify(f"Scoped to the project {project}. --global imports for every project.")
 
-    def _read(self, source: Source) -> Iterator[tuple[Record, Scope]]:
-        with finding.contents_of(self._workspace, source, self._options, self._leave_out) as contents:
-            if contents.is_prose:
+    def _open_projects(self, source: Source) -> set[str | None] | None:
+        """Return the projects that a repository's file may write to unasked, or None where any will do."""
+        if not (self._is_sync and source.origin and (place := source.origin.place).tree):
+            return None
+        return {self._workspace.project_of(Path(place.tree)), *origins.projects_at(self._workspace.db, place)}
+
+    def _read(self, source: Source, options: Options) -> Iterator[tuple[Record, Scope]]:
+        with finding.contents_of(self._workspace, source, options, self._leave_out) as contents:
+            if contents.is_prose and source.origin:
                 self.prose.add(len(self.sources) - 1)
+                place = source.origin.place if self._is_sync else None
+                refuse_conflict_markers(self._workspace.db, Path(source.path), source.label, place)
             for record in contents.records:
-                scope = self._options.scope
+                scope = options.scope
                 if contents.format is Format.MARKDOWN and source.project and "project" not in record.fields:
                     self._projects.add(source.project)
                     scope = scope._replace(project=source.project)
                 yield record, scope
-        if contents.format is Format.MARKDOWN and source.origin:
-            self._follow_moves(source.origin)
 
     def _leave_out(self, what: str) -> None:
         """Name each thing once, in the first file that has it."""
@@ -92,10 +123,17 @@ class Checker:
             self._left_out.add(what)
             self._workspace.notify(f"Left out of {self.sources[-1].label}: {what}")
 
-    def _stage(self, record: Record, scope: Scope) -> None:
+    def _stage(
+        self, record: Record, scope: Scope, options: Options, projects: set[str | None] | None
+    ) -> None:
         if record.problem:
             raise InputError(record.problem)
-        fields = self._fields(record.fields, scope)
+        fields = self._fields(record.fields, scope, options)
+        if projects and fields.get("project") not in projects:
+            raise InputError(
+                f"it is for {fields.get('project') or 'every project'}, not for this repository. "
+                f"`{command('import', self.sources[-1].path)}` allows that."
+            )
         key = identity(fields)
         if earlier := self._staging.get(key):
             fields = self._joined(earlier, fields)
@@ -106,6 +144,8 @@ class Checker:
         )
         if ours is None and "content" not in fields:
             raise InputError('there is no content. A memory needs at least {"content": "…"}.')
+        if projects and ours and ours.project not in projects:
+            raise InputError("its id is that of a memory outside this project. Remove the id.")
         moves = ours is not None and any(
             fields[name] != getattr(ours, name) for name in fields.keys() & _ADDRESS
         )
@@ -115,26 +155,7 @@ class Checker:
         self._staging.put(Staged(key, len(self.sources) - 1, record.line, plain(fields), revisions, moves))
         self.staged += 1
 
-    def _follow_moves(self, origin: Origin) -> None:
-        """A text under a new URI, as after its heading was reworded, is the memory that it was before."""
-        db = self._workspace.db
-        for memory_id in origins.ids_from(db, origin):
-            memory = memories.by_id(db, memory_id)
-            if (
-                memory is None
-                or self._staging.get(identity(memory.to_json()))
-                or self._staging.has_id(memory_id)
-            ):
-                continue
-            for one in self._staging.with_content(memory.content):
-                is_same_place = (
-                    one.source == len(self.sources) - 1 and merging.scope_of(one.fields) == memory.scope
-                )
-                if is_same_place and "id" not in one.fields and not merging.target(db, one.fields):
-                    self._staging.put(one._replace(fields=one.fields | {"id": memory_id}, moves=True))
-                    break
-
-    def _fields(self, given: Mapping[str, Any], scope: Scope) -> Fields:
+    def _fields(self, given: Mapping[str, Any], scope: Scope, options: Options) -> Fields:
         for name in given.keys() - {*FIELDS, REVISIONS, LINKS} - self._unknown:
             if len(self._unknown) < _MOST_LEFT_OUT:
                 self._unknown.add(name)
@@ -147,7 +168,11 @@ class Checker:
         fields = {
             name: value for name, value in clean_fields(known).items() if value or name not in _MADE_IF_EMPTY
         }
-        return fields if self._options.keep_secrets else writer.without_secrets(fields, self._secrets)
+        if fields.get("project"):
+            fields["project"] = self._project_named(fields["project"])
+        if self._is_sync:
+            fields.pop("guard", None)  # only a person sets one
+        return fields if options.keep_secrets else writer.without_secrets(fields, self._secrets)
 
     def _joined(self, earlier: Staged, fields: Fields) -> Fields:
         """The same text twice is one memory. Two texts under one URI would lose one of them."""

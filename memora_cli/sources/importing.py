@@ -1,221 +1,304 @@
-"""Importing files: check all of them, then write in short transactions."""
+"""Importing files: check all of them, then write in short transactions, and follow them from then on."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
-from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing, nullcontext
+from pathlib import Path
 
-from memora_cli.errors import Conflict, InputError, NotFound
+from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields
 from memora_cli.formats.records import Options
-from memora_cli.memory import Status
-from memora_cli.sources import finding, merging
-from memora_cli.sources.checking import Checker, identity
-from memora_cli.sources.finding import Source
+from memora_cli.memory import Scope, Status
+from memora_cli.settings.project import storable
+from memora_cli.sources import following, places, planning, rows, team, trees
+from memora_cli.sources.checking import Checker
+from memora_cli.sources.matching import Entry
 from memora_cli.sources.merging import Merge
-from memora_cli.store import graph, memories, origins, versions
-from memora_cli.store.staging import Staged, Staging
+from memora_cli.sources.planning import Reading, Step
+from memora_cli.sources.report import Imported
+from memora_cli.sources.stamps import Stamps, stamps_of
+from memora_cli.sources.team import TeamFolder
+from memora_cli.sources.walking import STDIN, files_at
+from memora_cli.store import origins, sources
+from memora_cli.store.sources import Followed, Place
+from memora_cli.store.staging import Staging
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count
-from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
-from memora_cli.write import writer
-from memora_cli.write.writer import Change, Fields
 
-_BATCH, _BATCH_WHILE_EMBEDDING = 32, 256
-_BATCH_CHARS = 100_000
-"""A recall's log entry waits for the transaction that is open, so each is kept short.
-
-While embedding, the store is free nearly all the time, and larger batches group better by length.
-"""
 _PROBLEMS_NAMED = 10
-_CHANGES_NAMED = 200
+
+Where = Callable[[Place], bool]
 
 
-class ImportedMemory(NamedTuple):
-    uri: str
-    outcome: str
+class TooMuch(Exception):
+    """There is more to do than a hook has time for."""
 
 
-class Clash(NamedTuple):
-    """A memory that both the store and the file had changed. Its history holds both versions."""
+class Importer:
+    """One pass over some files. Call `check` for each, then `write_rows` and `write_prose`."""
 
-    id: str
-    uri: str
-    kept: str
-    """`store` or `file`: whose version is the later, and so the current one."""
+    def __init__(
+        self,
+        workspace: Workspace,
+        staging: Staging,
+        report: Imported,
+        *,
+        is_sync: bool,
+        most: int | None = None,
+    ) -> None:
+        self._workspace, self._staging, self._report, self._is_sync = workspace, staging, report, is_sync
+        self._most = most
+        self._names: set[tuple[str, str]] = set()
+        self.checker = Checker(workspace, staging, is_sync=is_sync)
+        self.files: dict[Place, int] = {}
+        """The index of each file among the checker's sources."""
+        self.flawed: set[Place] = set()
+        """The files with a problem. Nothing leaves them."""
+        self.skipped: set[int] = set()
+        """The indexes of the files of which nothing is to be written."""
+        self.changed: set[Place] = set()
+        self.unpruned: set[Place] = set()
+        self.outdated_trees: set[str] = set()
+        """Other working trees that share a memory which has changed."""
 
+    def check(self, file: str, options: Options) -> tuple[list[str], int]:
+        """Read a file, unless it was read under another name. Return its first problems, and their number."""
+        workspace = self._workspace
+        if file != STDIN and places.place_of(workspace, file, options) in self.files:
+            return [], 0
+        source, index = places.source_at(workspace, file, options, self._names), len(self.checker.sources)
+        named: list[str] = []
+        bad = 0
+        for bad, problem in enumerate(self.checker.check(source, options), 1):
+            named += [problem] * (bad <= _PROBLEMS_NAMED)
+        if source.origin:
+            self.files[source.origin.place] = index
+            self.flawed.update([source.origin.place] if bad else [])
+        if index in self.checker.failed or (bad and not options.skip_invalid):
+            self.skipped.add(index)
+        return named, bad
 
-@dataclass(kw_only=True)
-class Imported:
-    """How many records had each outcome."""
+    def is_prose(self, place: Place) -> bool:
+        return self.files.get(place) in self.checker.prose
 
-    dry_run: bool
-    created: int = 0
-    updated: int = 0
-    unchanged: int = 0
-    outdated: int = 0
-    """The store has a later version than the export."""
-    suppressed: int = 0
-    archived: int = 0
-    invalid: int = 0
-    conflicts: list[Clash] = field(default_factory=list)
-    changes: list[ImportedMemory] = field(default_factory=list)
-    """The first 200 memories that were created, updated or archived."""
-
-    def add(self, change: Change, outcome: str) -> None:
-        memory = change.after
-        if outcome == "conflict":
-            self.conflicts.append(
-                Clash(memory.id, memory.uri, "store" if memory == change.before else "file")
+    def write_rows(self, asked: Iterable[Place], *, prune: bool) -> int:
+        """Store the rows of data files. Return how many memories have left the places asked for, and stay."""
+        workspace, files, dry_run = self._workspace, self.checker.sources, self._report.dry_run
+        passed = self.checker.prose | self.skipped
+        staged = (
+            (one for one in self._staging if one.source not in passed) if len(passed) < len(files) else ()
+        )
+        done, total = 0, len(self._staging)
+        for batch in rows.batches(workspace, staged):
+            workspace.progress("Importing", done, total)
+            merges = (
+                rows.preview(workspace, batch, files)
+                if dry_run
+                else rows.store(workspace, batch, files, is_sync=self._is_sync)
             )
-            return
-        setattr(self, outcome, getattr(self, outcome) + 1)
-        if memory != change.before and len(self.changes) < _CHANGES_NAMED:
-            self.changes.append(ImportedMemory(memory.uri or made_uri(memory), outcome))
+            for one, merge in zip(batch, merges, strict=True):
+                origin = files[one.source].origin
+                self._count(merge, origin and origin.place)
+            self._staging.meet(merge.change.after.id for merge in merges)
+            done += len(batch)
+        gone = {
+            one.memory_id: one.place
+            for place in asked
+            for one in origins.records_at(workspace.db, place)
+            if not (
+                self._staging.has_met(one.memory_id) or one.place in self.flawed or self.is_prose(one.place)
+            )
+        }
+        for merge in rows.archive(workspace, list(gone), dry_run=dry_run) if prune else ():
+            self._count(merge, gone[merge.change.after.id])
+        self.unpruned.update(() if prune else gone.values())
+        return 0 if prune else len(gone)
+
+    def write_prose(
+        self, asked: Iterable[Place], is_known: Where, may_prune: Where, folder: TeamFolder | None = None
+    ) -> list[Step]:
+        """Follow the Markdown files, and the team's folder if given. Return what has left them, and stays."""
+        groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
+        groups.update({(place.tree, place.scope): [] for place in asked})
+        for one in self._staging if self.checker.prose else ():
+            if one.source in self.checker.prose - self.skipped and (
+                origin := self.checker.sources[one.source].origin
+            ):
+                entry = Entry(*origin, "rule", clean_fields(one.fields))
+                groups[origin.place.tree, origin.place.scope].append(entry)
+        readings = [Reading(*key, "rule", entries, is_known) for key, entries in groups.items()]
+        if folder:
+            tree, _, scope = trees.team_place(folder.tree)
+            readings.append(Reading(tree, scope, "shared", folder.entries, is_known))
+        staying = []
+        with nullcontext() if self._report.dry_run else trees.one_at_a_time(self._workspace):
+            for reading in readings:
+                staying += self._follow(reading, may_prune, folder or self._team_folder(reading))
+        if not self._report.dry_run:
+            rows.link(self._workspace, self._staging)
+        return staying
+
+    def _team_folder(self, reading: Reading) -> TeamFolder:
+        """Return the folder with the rule files' cues, which is empty until its user has asked for it."""
+        is_read = reading.entries and any(
+            map(trees.is_team, sources.in_trees(self._workspace.db, reading.tree))
+        )
+        return team.read(self._workspace, reading.tree) if is_read else TeamFolder(reading.tree)
+
+    def _follow(self, reading: Reading, may_prune: Where, folder: TeamFolder) -> list[Step]:
+        workspace, db, tree = self._workspace, self._workspace.db, reading.tree
+        ranked = trees.ranked(db, workspace.project_of(Path(tree)), tree) if tree else []
+        steps = planning.steps_for(db, reading, ranked, folder.add_cues if reading.kind == "rule" else None)
+        staying = [step for step in steps if not step.entry and step.place and not may_prune(step.place)]
+        steps = [Step(step.known, uri=step.uri) if step in staying else step for step in steps]
+        if (
+            self._most
+            and sum(merge.change.outcome != "unchanged" for _, merge in following.preview(db, steps))
+            > self._most
+        ):
+            raise TooMuch
+        for step, merge in (
+            following.preview(db, steps) if self._report.dry_run else following.apply(workspace, steps)
+        ):
+            self._count(merge, step.place)
+            if merge.change.outcome != "unchanged":
+                self.changed |= step.other_files()
+            if (
+                len(ranked) > 1
+                and step.known
+                and not (step.entry and step.known.base.fields == step.entry.fields)
+            ):
+                self.outdated_trees |= trees.sharing(db, step.known.memory.id) - {tree}
+        return [step for step in staying if step.known and step.known.memory.status is Status.ACTIVE]
+
+    def _count(self, merge: Merge, place: Place | None) -> None:
+        self._report.add(merge.change, merge.outcome, merge.conflicts)
+        if place and (merge.change.outcome != "unchanged" or merge.outcome == "conflict"):
+            self.changed.add(place)
 
 
-def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -> Imported:
-    if options.prune and finding.STDIN in paths:
+def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -> tuple[Imported, set[str]]:
+    """Import files and folders. Return the report, and the other working trees that should be read again."""
+    if options.prune and STDIN in paths:
         raise InputError("--prune compares a file with its last import, so it cannot read standard input.")
+    options = options._replace(
+        scope=options.scope._replace(project=workspace.project_named(options.scope.project))
+    )
+    asked = {path: places.place_of(workspace, path, options) for path in paths if path != STDIN}
+    own_trees = {place.tree for place in asked.values()} - {""}
+    for tree in own_trees | {workspace.tree()}:
+        trees.adopt_released(workspace, tree)
+    for tree in () if options.dry_run else own_trees:
+        trees.tidy(workspace, tree)
     report = Imported(dry_run=options.dry_run)
     with closing(Staging()) as staging:
-        checker = Checker(workspace, staging, options)
-        report.invalid = _check(workspace, checker, paths, options)
-        checker.report()
-        done, total = 0, len(staging)
-        for batch in _batches(workspace, staging):
-            workspace.progress("Importing", done, total)
-            outcomes = (
-                _try(workspace, batch) if options.dry_run else _store(workspace, batch, checker.sources)
-            )
-            for change, outcome in outcomes:
-                report.add(change, outcome)
-            staging.meet(change.after.id for change, _ in outcomes)
-            done += len(batch)
-        if not options.dry_run:
-            _link(workspace, staging)
-        gone = _gone(workspace, paths, options, staging)
-        if gone and options.prune and report.invalid:
-            workspace.notify("Nothing was pruned, since a skipped row may be a memory that should stay.")
-        elif options.prune:
-            for change in _archive(workspace, gone, dry_run=options.dry_run):
-                report.add(change, "archived")
-        elif gone and not report.invalid:
-            workspace.notify(
-                f"--prune would archive {count(len(gone), 'memory')} that left since an earlier import."
-            )
-    return report
+        importer = Importer(workspace, staging, report, is_sync=False)
+        files = {path: _files(workspace, path, asked.get(path), options) for path in paths}
+        stamps = {path: stamps_of(Path(path), files[path]) for path in asked}
+        report.invalid = _check(workspace, importer, files, options)
+        importer.checker.report()
+        _write(workspace, importer, list(asked.values()), prune=options.prune, is_whole=not report.invalid)
+    if options.dry_run:
+        return report, set()
+    with workspace.db.write():
+        for path, place in asked.items():
+            if (Path(path).is_file() or Path(path).is_dir()) and storable(
+                os.path.realpath(path)
+            ) == os.path.realpath(path):
+                sources.put(workspace.db, _followed(workspace, importer, place, options, stamps[path]))
+        outdated = importer.outdated_trees.union(*(trees.pass_on(workspace, tree) for tree in own_trees))
+        sources.mark_unread(workspace.db, outdated)
+    for tree in own_trees:
+        trees.update_views(workspace, tree)
+    return report, outdated
 
 
-def _check(workspace: Workspace, checker: Checker, paths: Sequence[str], options: Options) -> int:
-    """Returns the number of bad rows, if they are to be skipped."""
-    taken: set[str] = set()
-    named, bad = [], 0
-    for file in dict.fromkeys(file for path in paths for file in finding.files_at(path)):
-        for problem in checker.check(finding.source_at(workspace.db, file, options, taken)):
-            bad += 1
-            if bad <= _PROBLEMS_NAMED:
-                named.append(problem)
+def is_missing(place: Place) -> bool:
+    """Tell whether a file has been removed. One whose folder is away too may be on an unmounted disk."""
+    path = Path(place.tree, place.path)
+    return not os.path.lexists(path) and bool(place.tree or path.parent.is_dir())
+
+
+def _files(workspace: Workspace, path: str, place: Place | None, options: Options) -> list[str]:
+    """Return the files that a path stands for. Under `--prune`, a known source may have none left."""
+    if place and trees.team_place(place.tree).holds(place._replace(scope=str(Scope()))):
+        raise InputError(f"{path} belongs to the team's folder, which `{command('sync')}` reads.")
+    db = workspace.db
+    may_be_empty = (
+        options.prune
+        and place
+        and (
+            origins.count_at(db, place) or any(one.place == place for one in sources.in_trees(db, place.tree))
+        )
+    )
+    try:
+        return [] if may_be_empty and not Path(path).exists() else files_at(path, workspace.notify)
+    except InputError:
+        if may_be_empty:
+            return []
+        raise
+
+
+def _check(workspace: Workspace, importer: Importer, files: dict[str, list[str]], options: Options) -> int:
+    """Return the number of bad rows and files, if they are to be skipped.
+
+    A file that cannot be read stops the import only if it was named itself.
+    """
+    named: list[str] = []
+    bad = excused = 0
+    for file in dict.fromkeys(file for some in files.values() for file in some):
+        problems, number = importer.check(file, options)
+        named, bad = (named + problems)[:_PROBLEMS_NAMED], bad + number
+        excused += number * (
+            file not in files and len(importer.checker.sources) - 1 in importer.checker.failed
+        )
     if bad > len(named):
         named.append(f"There are {bad - len(named):,} more like these.")
-    if bad and not (options.skip_invalid and checker.staged):
-        advice = " --skip-invalid imports the rest." if checker.staged else ""
+    if bad and not (importer.checker.staged and (options.skip_invalid or bad == excused)):
+        advice = " --skip-invalid imports the rest." if importer.checker.staged else ""
         raise InputError("\n".join(named) + ("\n" if bad > 1 else " ") + f"Nothing was imported.{advice}")
     for problem in named:
         workspace.notify(f"Skipped: {problem}")
     return bad
 
 
-def _batches(workspace: Workspace, staged: Iterable[Staged]) -> Iterator[list[Staged]]:
-    """No two records of a batch mean the same memory, and a move lands before what follows it."""
-    batch: list[Staged] = []
-    meant: set[str] = set()
-    size = _BATCH if workspace.settings.embedding.provider == "none" else _BATCH_WHILE_EMBEDDING
-    chars = 0
-    for one in staged:
-        ours = merging.target(workspace.db, clean_fields(one.fields))
-        is_full = len(batch) >= size or chars > _BATCH_CHARS
-        if batch and (is_full or batch[-1].moves or (ours and ours.id in meant)):
-            yield batch
-            batch, meant, chars = [], set(), 0
-        batch.append(one)
-        meant.update([ours.id] if ours else [])
-        chars += len(one.fields.get("content", ""))
-    if batch:
-        yield batch
+def _write(
+    workspace: Workspace, importer: Importer, asked: Sequence[Place], *, prune: bool, is_whole: bool
+) -> None:
+    def is_asked(place: Place) -> bool:
+        return place in importer.files or any(one.holds(place) for one in asked)
+
+    def is_known(place: Place) -> bool:
+        if place in importer.files:
+            return importer.files[place] not in importer.skipped
+        return not Path(place.tree, place.path).exists() and (is_asked(place) or is_missing(place))
+
+    prunes = prune and is_whole
+    gone = importer.write_rows(asked, prune=prunes)
+    staying = importer.write_prose(asked, is_known, lambda place: prunes and is_asked(place))
+    left = [step.place for step in staying if step.place and is_asked(step.place)]
+    importer.unpruned.update(left)
+    if prune and not is_whole:
+        workspace.notify("Nothing was pruned, since a skipped row may be a memory that should stay.")
+    elif is_whole and gone + len(left):
+        workspace.notify(
+            f"{count(gone + len(left), 'memory')} left since an earlier import. "
+            "--prune would archive that now, and the next sync will."
+        )
 
 
-def _try(workspace: Workspace, batch: Sequence[Staged]) -> list[tuple[Change, str]]:
-    return [merging.merge(workspace.db, clean_fields(one.fields), one.revisions)[:2] for one in batch]
-
-
-def _store(
-    workspace: Workspace, batch: Sequence[Staged], files: Sequence[Source]
-) -> list[tuple[Change, str]]:
-    db = workspace.db
-    revisions = {one.identity: one.revisions for one in batch}
-    merges: dict[str, Merge] = {}
-
-    def plan(fields: Fields) -> list[Change]:
-        key = identity(fields)
-        merges[key] = merging.merge(db, fields, revisions[key])
-        return [merges[key].change]
-
-    def also(changes: Sequence[Change]) -> None:
-        for one, change in zip(batch, changes, strict=True):
-            _remember_their_side(workspace, merges[one.identity]._replace(change=change), one.revisions)
-            if origin := files[one.source].origin:
-                origins.record(db, origin, change.after.id)
-
-    changes = writer.write(workspace, [one.fields for one in batch], plan, keep_secrets=True, also=also)
-    return [(change, merges[one.identity].outcome) for one, change in zip(batch, changes, strict=True)]
-
-
-def _remember_their_side(workspace: Workspace, merge: Merge, revisions: Sequence[str]) -> None:
-    db, channel = workspace.db, workspace.channel
-    change, outcome, theirs = merge
-    if theirs is None:
-        return
-    versions.learn(db, change.after.id, [*revisions, versions.revision(theirs)])
-    if outcome == "conflict" and change.after == change.before == memories.by_id(db, theirs.id):
-        versions.append(db, theirs, channel=channel, action="imported, in conflict")
-        versions.append(db, change.after, channel=channel, action="kept over a conflict")
-
-
-def _link(workspace: Workspace, staging: Staging) -> None:
-    """Last, since a link may lead to a memory further down the file."""
-    db, loose = workspace.db, 0
-    for one, kind, uri in staging.links():
-        with db.write():
-            source = merging.target(db, clean_fields(one.fields))
-            try:
-                if source and (target := memories.resolve(db, uri, source.scope)).id != source.id:
-                    graph.link(db, source.id, target.id, kind)
-            except (NotFound, Conflict):
-                loose += 1
-    if loose:
-        workspace.notify(f"Left out {count(loose, 'link')} to a URI that means no one memory here.")
-
-
-def _gone(workspace: Workspace, paths: Sequence[str], options: Options, staging: Staging) -> list[str]:
-    """The ids of the active memories that came from these paths before, and didn't this time."""
-    places = (finding.place_of(path, options) for path in paths if path != finding.STDIN)
-    earlier = (key for place in places for key in origins.ids_from(workspace.db, place, Status.ACTIVE))
-    return list(dict.fromkeys(key for key in earlier if not staging.has_met(key)))
-
-
-def _archive(workspace: Workspace, gone: Sequence[str], *, dry_run: bool) -> Iterator[Change]:
-    db = workspace.db
-
-    def plan(fields: Fields) -> list[Change]:
-        memory = memories.by_id(db, fields["id"])
-        if memory is None or memory.status is not Status.ACTIVE:
-            return []
-        return [Change(memory, replace(memory, status=Status.ARCHIVED), merging.PRUNED)]
-
-    for start in range(0, len(gone), _BATCH):
-        records = [{"id": key} for key in gone[start : start + _BATCH]]
-        if dry_run:
-            yield from (change for fields in records for change in plan(fields))
-        else:
-            yield from writer.write(workspace, records, plan)
+def _followed(
+    workspace: Workspace, importer: Importer, place: Place, options: Options, stamps: Stamps
+) -> Followed:
+    reals = (Path(os.path.realpath(path)) for path in stamps)
+    source = trees.followed(
+        workspace,
+        place,
+        options,
+        is_data=place in importer.files and not importer.is_prose(place),
+        links=[str(real) for real in reals if not real.is_relative_to(place.tree or real.anchor)],
+    )
+    is_behind = any(place.holds(one) for one in importer.unpruned | importer.flawed)
+    return source if is_behind else source._replace(stamps=stamps)

@@ -11,6 +11,8 @@ _KEY = "(SELECT key FROM memories WHERE id = {})"
 
 
 class HiddenPassage(NamedTuple):
+    """A passage that recall leaves out, while the rest of its memory can show."""
+
     key: str
     status: Status
     text: str
@@ -19,11 +21,15 @@ class HiddenPassage(NamedTuple):
 
 
 def passage_keys(db: Database, memory_ids: Iterable[str]) -> dict[str, set[str]]:
-    """Return the `Passage.key` of each hidden passage, by memory id. A memory with none is left out."""
+    """Return the `Passage.key` of each hidden passage, by memory id. A memory with none is left out.
+
+    A passage shows again while its successor is out of its file, as on a branch that lacks it.
+    """
     found: dict[str, set[str]] = {}
     for memory_id, key in db.rows(
         """SELECT m.id, passage FROM memories AS m CROSS JOIN hidden_passages ON memory = m.key
-        WHERE m.id IN (SELECT value FROM json_each(?))""",
+        WHERE m.id IN (SELECT value FROM json_each(?))
+        AND NOT EXISTS (SELECT 1 FROM bases AS b WHERE b.memory = successor AND b.departed)""",
         (json_list(memory_ids),),
     ):
         found.setdefault(memory_id, set()).add(key)

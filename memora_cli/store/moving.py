@@ -5,12 +5,15 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from memora_cli.memory import Memory
-from memora_cli.store import memories, projects
+from memora_cli.store import memories, origins, projects
 from memora_cli.store.database import Database
 
 _KEY = "(SELECT key FROM memories WHERE id = ?)"
 _REFERENCES = (
-    *((table, "memory") for table in ("holdings", "origins", "grounds", "feedback")),
+    *(
+        (table, "memory")
+        for table in ("holdings", "origins", "former_uris", "hidden_passages", "grounds", "feedback")
+    ),
     ("links", "source"),
     ("links", "target"),
 )
@@ -35,6 +38,7 @@ def hand_over(db: Database, double: Memory, kept: Memory) -> None:
         )
     db.run("DELETE FROM links WHERE source = target")
     db.run(f"DELETE FROM elsewhere WHERE memory = {_KEY}", (kept.id,))
+    db.run(f"UPDATE OR IGNORE bases SET memory = {_KEY} WHERE memory = {_KEY}", (kept.id, double.id))
     db.run(f"DELETE FROM bases WHERE memory = {_KEY}", (double.id,))
 
 
@@ -59,6 +63,7 @@ def move(db: Database, source: str, target: str, *, channel: str) -> None:
         ON CONFLICT DO UPDATE SET off = excluded.off, upgraded_ns = excluded.upgraded_ns""",
         (target, source),
     )
+    origins.rename_project(db, source, target)
     db.run("DELETE FROM projects WHERE name = ?", (source,))
     projects.add_alias(db, source, target)
 

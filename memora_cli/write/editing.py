@@ -10,7 +10,7 @@ from memora_cli.memory import Memory, Status
 from memora_cli.store import graph, memories, versions
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
-from memora_cli.write import writer
+from memora_cli.write import hiding, writer
 from memora_cli.write.writer import Change, Fields
 
 Lists = Mapping[str, Sequence[Any]]
@@ -45,6 +45,18 @@ def add(
     if changes[0].before and changes[0].after.status is Status.SUPPRESSED:
         workspace.notify(f"It is suppressed. `{command('activate', changes[0].after.uri)}` brings it back.")
     return changes
+
+
+def add_for_passage(
+    workspace: Workspace, record: Mapping[str, object], old: Memory, words: str, *, keep_secrets: bool
+) -> list[Change]:
+    """Store a memory that supersedes one passage of another, and return its change."""
+    passage = hiding.passage_with(old, words)
+    changes = add(workspace, record, None, keep_secrets=keep_secrets)
+    if changes[0].after.id == old.id:
+        raise InputError(f"{old.uri} holds this very text, so it cannot be superseded by it.")
+    hiding.set_status(workspace.db, old, passage, Status.ARCHIVED, changes[0].after.id)
+    return [*changes, Change(old, old)]
 
 
 def update(

@@ -25,20 +25,30 @@ CREATE TABLE holdings (
     PRIMARY KEY (tree, path, scope, memory)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX holdings_by_memory ON holdings (memory);
+CREATE INDEX holdings_by_name ON holdings (name, scope, path);
 
 -- The fields that a memory's file last gave it, as JSON: the base of a three-way merge.
 -- `original` is set for the copy that a second working tree gets where its file says something else.
+-- It has `departed` when no file holds it any more, and is `pruned` if it was archived for that reason.
 CREATE TABLE bases (
     memory INTEGER PRIMARY KEY REFERENCES memories ON DELETE CASCADE,
     kind TEXT NOT NULL CHECK (kind IN ('rule', 'shared', 'record')),
     original INTEGER REFERENCES memories ON DELETE SET NULL,
     departed INTEGER NOT NULL,
+    pruned INTEGER NOT NULL,
     conflicts TEXT NOT NULL,
     corrections TEXT NOT NULL,
     fields TEXT NOT NULL
 ) STRICT;
 CREATE INDEX bases_by_original ON bases (original) WHERE original IS NOT NULL;
 CREATE INDEX bases_departed ON bases (kind) WHERE departed;
+
+-- The state that an export gave when it was last merged into a version: the base of the next such merge.
+CREATE TABLE merged_states (
+    memory INTEGER PRIMARY KEY REFERENCES memories ON DELETE CASCADE,
+    number INTEGER NOT NULL,
+    record TEXT NOT NULL
+) STRICT;
 
 -- What a working tree must not see, since only other trees' files hold it. The empty tree is any other caller.
 CREATE TABLE elsewhere (
