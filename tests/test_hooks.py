@@ -2,6 +2,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 from datetime import timedelta
 from pathlib import Path
 
@@ -10,8 +11,10 @@ from filelock import FileLock
 from llm_server import Slow
 from model_fixtures import MEMORA, eventually, models_of
 
+from memora_cli.agents import background
 from memora_cli.agents.briefing import GUIDE
 from memora_cli.agents.tools import Tools
+from memora_cli.errors import StoreError
 from memora_cli.memory import iso, utc_now
 from memora_cli.recall.block import cited
 
@@ -313,3 +316,18 @@ def test_shared_options_may_come_before_the_command(no_embedder, cli, tmp_path):
     event = json.dumps({"prompt": REFUNDS})
     assert RULE in cli("--db", tmp_path / "other.db", "hook", "prompt", "--tools", stdin=event).out
     assert "'--loud'" in cli("--db", tmp_path / "other.db", "hook", "prompt", "--loud", stdin=event).err
+
+
+def test_a_store_too_slow_to_upgrade_in_a_hook_is_upgraded_in_the_background(hook, monkeypatch):
+    started, released = [], threading.Event()
+
+    def upgrade(*arguments, **options):
+        released.wait()
+        raise StoreError("interrupted")
+
+    monkeypatch.setattr("memora_cli.workspace.Database", upgrade)
+    monkeypatch.setattr(background, "start", lambda workspace, command, settings: started.append(command))
+    for _ in range(2):
+        assert hook("prompt", "--set=recall.safety.timeout_ms=500", prompt=QUESTION) == ""
+    released.set()
+    assert started == [["list", "--limit", "1"]]

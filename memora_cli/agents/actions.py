@@ -32,7 +32,7 @@ _OUTPUT_KEYS = ("output", "stdout", "stderr", "llmcontent", "textresultforllm")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
 _EXIT_CODE = re.compile(r"(?im)^(?:<?[\w: ]{0,40} with )?(?:exit )?code:? (-?\d+)>?$")
 _ERROR_LINE = re.compile(
-    r"(?m)^(?:(?:--- )?FAIL|Traceback |npm (?:ERR|error)| ?ERR_"
+    r"(?m)^(?:(?:--- )?FAIL|Traceback |npm (?:ERR|error)| ?ERR_|make\S*: \*\*\* |\S{1,200}:\d+:\d+: "
     r"|\S{0,200} ?\b(?i:error|fatal|panic)\b[^:\s]{0,12}(?: \w+)?: "
     r"|[\w.]{0,80}(?:Error|Exception): |\S{1,200}: .{0,300}(?:not found|No such file|denied))"
 )

@@ -22,7 +22,7 @@ _REST_SECONDS = 300
 
 
 def lacks_model(workspace: "Workspace") -> bool:
-    """Whether the embedder has yet to be downloaded. A patient workspace would download it here."""
+    """Tell whether the embedder has yet to be downloaded. A patient workspace would download it here."""
     if workspace.loaded.problems or workspace.settings.embedding.provider != "local":
         return False
     with suppress(ModelError):
@@ -35,11 +35,13 @@ def mend(workspace: "Workspace", settings: Mapping[str, str]) -> None:
     from memora_cli.store import vectors
 
     if lacks_model(workspace):
-        command = ["model", "pull"]
+        start_seldom(workspace, ["model", "pull"], settings)
     elif vectors.count_pending(workspace.db) and _can_embed(workspace):
-        command = ["reindex", "--missing"]
-    else:
-        return
+        start_seldom(workspace, ["reindex", "--missing"], settings)
+
+
+def start_seldom(workspace: "Workspace", command: Sequence[str], settings: Mapping[str, str]) -> None:
+    """Start a command, unless it was started a short while ago."""
     stamp = faults.made_folder(workspace.paths.db) / f"{command[0]}.started"
     if not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > _REST_SECONDS:
         stamp.touch()
@@ -49,7 +51,7 @@ def mend(workspace: "Workspace", settings: Mapping[str, str]) -> None:
 def start(
     workspace: "Workspace", command: Sequence[str], settings: Mapping[str, str], stdin: str = ""
 ) -> None:
-    """The process holds none of our pipes, so the agent doesn't wait for it."""
+    """Start a command detached. It holds none of our pipes, so the agent doesn't wait for it."""
     import subprocess
     import tempfile
     import threading
@@ -72,7 +74,7 @@ def start(
 
 
 def _can_embed(workspace: "Workspace") -> bool:
-    """Not where the store's vectors are another model's: to replace them is the user's decision."""
+    """Tell whether the store's vectors are the configured model's. Only the user replaces another's."""
     with suppress(ModelError):
         return bool(workspace.embedder())
     return False

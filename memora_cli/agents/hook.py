@@ -2,15 +2,16 @@
 
 import os
 import sys
+import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from memora_cli.agents import faults
+from memora_cli.agents import background, faults
 from memora_cli.agents.arguments import Call, parse_arguments
-from memora_cli.agents.event import parse_event
+from memora_cli.agents.event import Event, parse_event
 from memora_cli.agents.responses import Hook
 from memora_cli.api import Memora
 from memora_cli.deadline import Deadline
@@ -54,7 +55,6 @@ def answer(
     folder: Path,
     *,
     started: float | None = None,
-    open_memora: Callable[..., Memora] = Memora,
 ) -> HookAnswer:
     """Return what a hook prints for an event. It never raises, and reads nothing of its own process.
 
@@ -63,34 +63,48 @@ def answer(
     """
     if environ.get("MEMORA_NESTED"):  # the agent is only standing in for memora's LLM
         return HookAnswer()
-    started = started or time.monotonic()
     call, printed = parse_arguments(arguments, folder), list[str]()
+    started = started or time.monotonic()
 
-    def run() -> Sequence[str]:
-        if call.mistake:
-            raise InputError(call.mistake)
-        places = {"db": call.db, "config": call.config, "folder": folder, "environ": environ}
-        memora = open_memora(**places, settings=call.settings, channel=call.channel, patient=False)
-        timeout_ms = memora.workspace.settings.recall.safety.timeout_ms
-        deadline = started + timeout_ms / 1000 * _WORKING_SHARE
-
-        def respond() -> Sequence[str]:
-            with memora:
-                parsed = parse_event(event() if callable(event) else event, call, environ, folder)
-                return Hook(memora, call, parsed, printed.append, deadline).respond() if parsed else ()
-
-        try:
-            return Deadline(deadline - time.monotonic(), "the hook").run(respond)
-        except ModelLate:
-            return [f"it passed recall.safety.timeout_ms ({timeout_ms}). Raise that if this is frequent."]
+    def read() -> Event | None:
+        return parse_event(event() if callable(event) else event, call, environ, folder)
 
     try:
-        warning = " ".join(run())
+        if call.mistake:
+            raise InputError(call.mistake)
+        places: dict[str, Any] = {"db": call.db, "config": call.config, "folder": folder, "environ": environ}
+        memora = Memora(**places, settings=call.settings, channel=call.channel, patient=False)
+        warning = " ".join(_respond_in_time(memora, call, read, printed.append, started))
     except MemoraError as error:
         warning = str(error)
     except Exception as error:
         warning = f"{type(error).__name__}: {error}"
     return HookAnswer("".join(printed), warning and _report(call, warning, environ))
+
+
+def _respond_in_time(
+    memora: Memora, call: Call, read: Callable[[], Event | None], write: Callable[[str], None], started: float
+) -> Sequence[str]:
+    """Answer the event on a thread that is left behind at the deadline, and return the warnings."""
+    workspace, is_opening = memora.workspace, threading.Event()
+    timeout_ms = workspace.settings.recall.safety.timeout_ms
+    deadline = started + timeout_ms / 1000 * _WORKING_SHARE
+
+    def respond() -> Sequence[str]:
+        with memora:
+            if (event := read()) is None:
+                return ()
+            is_opening.set()
+            workspace.db  # noqa: B018
+            is_opening.clear()
+            return Hook(memora, call, event, write, deadline).respond()
+
+    try:
+        return Deadline(deadline - time.monotonic(), "the hook").run(respond)
+    except ModelLate:
+        if is_opening.is_set():  # a large store of an earlier release, whose upgrade any command finishes
+            background.start_seldom(workspace, ["list", "--limit", "1"], call.settings)
+        return [f"it passed recall.safety.timeout_ms ({timeout_ms}). Raise that if this is frequent."]
 
 
 def _report(call: Call, message: str, environ: Mapping[str, str]) -> str:

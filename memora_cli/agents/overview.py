@@ -47,7 +47,7 @@ def overview(workspace: Workspace) -> AgentStatus:
         if workspace.paths.db.exists():
             result.last_recalls.update(sessions.last_recalls(workspace.db))
     if (fault := result.last_error) and _is_current(fault, result.last_recalls):
-        result.problems.append(f"`memora {fault.command}` had trouble in {fault.channel}: {fault.message}")
+        result.problems.append(f"`{fault.command}` had trouble in {fault.channel}: {fault.message}")
     return result._replace(problems=list(dict.fromkeys(result.problems)))
 
 
