@@ -12,7 +12,7 @@ from memora_cli.diagnosis.named_files import Repository, missing_files, unmatche
 from memora_cli.errors import InputError
 from memora_cli.memory import Memory, MemoryType, Scope, Status, utc_now
 from memora_cli.settings.project import repository_root
-from memora_cli.store import hidden, memories, usage
+from memora_cli.store import hidden, memories, origins, usage
 from memora_cli.store.filters import Filter
 from memora_cli.store.memories import name_of
 from memora_cli.text.commands import command
@@ -114,7 +114,7 @@ def lint(
     wanted = [name for name in RULES if name in (rules or RULES) and name not in ignore]
     if not rules and "one-language" in wanted and not _is_bilingual(subject):
         wanted.remove("one-language")
-    imported = usage.from_rule_files(db)
+    imported = origins.from_rule_files(db)
     unenriched = {memory.id for memory in enrichment.lacking(db, checked)}
     findings = []
     for name in wanted:

@@ -106,7 +106,7 @@ def _excluded(workspace: Workspace, request: Request, memory: Memory) -> tuple[s
         return "status", f"it is {memory.status}, and only active memories are recalled"
     if memory.expires_at and memory.expires_at <= request.now:
         return "expired", f"it expired on {memory.expires_at.astimezone():%Y-%m-%d at %H:%M}"
-    if not usage.passes(workspace.db, memory.id, Filter(tree=workspace.tree())):
+    if not usage.passes(workspace.db, memory.id, Filter(asker=request.scope, tree=workspace.tree())):
         return "checkout", "only the files of another working tree hold it"
     return None
 

@@ -205,13 +205,6 @@ def without_examples(db: Database, period: LogFilter, now: datetime) -> int:
     return int(db.value(sql, {"now": iso(now), "asker": period.agent, "place": period.project}))
 
 
-def from_rule_files(db: Database) -> set[str]:
-    """Return the ids of the memories that were cut from a Markdown file."""
-    sql = """SELECT id FROM memories
-        WHERE key IN (SELECT memory FROM bases WHERE kind = 'rule' UNION SELECT memory FROM origins)"""
-    return {memory_id for (memory_id,) in db.rows(sql)}
-
-
 def passes(db: Database, memory_id: str, filter: Filter) -> bool:
     """Return whether a filter lets one memory through."""
     condition, parameters = filter.sql()
