@@ -42,6 +42,11 @@ def serve(job: Job, check: Check) -> Any:
     return None
 
 
+def needs(job: Job) -> list[str]:
+    """Return the names of the models that a job needs loaded."""
+    return ([job["model"]["name"]] if job.get("model") else []) + [SEGMENTER] * bool(job.get("han"))
+
+
 def loaded() -> list[str]:
     """Return the names of the loaded models."""
     names = [engine.model.name for engine in list(_engines.values())]

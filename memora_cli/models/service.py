@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _TEXTS_PER_JOB = 256
+_TRUSTED_SECONDS = 1.0
+"""How long a model that was found whole, or loaded, is taken to stay so. One recall asks many times."""
 _RETRY_SECONDS = 120.0
 """How long a failed download, or a worker that could not be had, is left alone."""
 
@@ -84,6 +86,8 @@ class Models:
         self._fetching = threading.Lock()
         self._failures: dict[Role, tuple[float, str]] = {}
         self._shun_worker_until = 0.0
+        self._found: dict[Role, tuple[float, Prepared]] = {}
+        self._seen_loaded: dict[str, float] = {}
 
     def fingerprint(self) -> str:
         """Return a name for the embedder that is equal only where vectors can be compared."""
@@ -180,8 +184,9 @@ class Models:
             self.warm()
 
     def close(self) -> None:
-        """Forget past failures. No connection outlives its call, and loaded models are shared."""
-        self._failures.clear()
+        """Forget past failures and findings. No connection outlives its call, and loaded models are shared."""
+        for known in (self._failures, self._found, self._seen_loaded):
+            known.clear()
         self._shun_worker_until = 0.0
 
     @cached_property
@@ -200,10 +205,17 @@ class Models:
         """Tell whether a model is loaded where its jobs would go. If it is not, warm the worker."""
         if not (self._settings.worker.enabled and self._worker):
             return name in local.loaded()
-        if name in self._worker.loaded():
-            return True
-        self.warm()
-        return False
+        if not self._was_just_loaded([name]):
+            self._note_loaded(self._worker.loaded())
+        if not (is_loaded := self._was_just_loaded([name])):
+            self.warm()
+        return is_loaded
+
+    def _was_just_loaded(self, names: Sequence[str]) -> bool:
+        return all(time.monotonic() < self._seen_loaded.get(name, 0) for name in names)
+
+    def _note_loaded(self, names: Sequence[str]) -> None:
+        self._seen_loaded |= dict.fromkeys(names, time.monotonic() + _TRUSTED_SECONDS)
 
     def _folder(self, role: Role) -> Path:
         return prepared.folder_for(self._cache, self._names[role], role)
@@ -215,10 +227,13 @@ class Models:
         return _describe(self._names[role], role, self._folder(role), configured=True)
 
     def _model(self, role: Role) -> Prepared:
-        name, folder = self._names[role], self._folder(role)
         if role == "embedder" and self._provider == "none":
             raise ModelError('there is no embedder, because embedding.provider is "none".')
+        if role in self._found and time.monotonic() < self._found[role][0]:
+            return self._found[role][1]
+        name, folder = self._names[role], self._folder(role)
         if model := prepared.find(folder):
+            self._found[role] = time.monotonic() + _TRUSTED_SECONDS, model
             return model
         if not self._waits_for_models or (role == "reranker" and not prepared.is_local(name)):
             state = "is damaged or outdated" if folder.exists() else "is not downloaded yet"
@@ -232,6 +247,7 @@ class Models:
     def _fetch(self, role: Role) -> Prepared:
         from memora_cli.models.prepare import prepare
 
+        self._found.pop(role, None)
         try:
             return prepare(self._cache, self._names[role], role, self._progress)
         except ModelError as error:
@@ -245,15 +261,16 @@ class Models:
     def _dispatch(self, job: local.Job, parts: list[local.Job], timeout: float | None, who: str) -> list[Any]:
         """Return the answer to each part of a job. What the worker fails to do is done here."""
         answers: list[Any] = []
-        begun = Deadline(timeout, who)
+        begun, needed = Deadline(timeout, who), local.needs(job)
 
         def finish(ask: Callable[[local.Job, Deadline], Any]) -> None:
             deadline = begun
-            if self._waits_for_models and timeout is not None:
+            if self._waits_for_models and timeout is not None and not self._was_just_loaded(needed):
                 ask(job | {"do": "load"}, Deadline(None, who))
                 deadline = Deadline(timeout, who)
             for part in parts[len(answers) :]:
                 answers.append(ask(job | part, deadline))
+            self._note_loaded(needed)
 
         wanted = parts and self._settings.worker.enabled and time.monotonic() >= self._shun_worker_until
         if wanted and self._worker:
@@ -261,6 +278,7 @@ class Models:
                 finish(self._worker.ask)
             except channel.Unavailable:
                 self._shun_worker_until = time.monotonic() + _RETRY_SECONDS
+                self._seen_loaded.clear()
         if len(answers) < len(parts):
             finish(_serve_here)
         return answers

@@ -91,14 +91,14 @@ class Worker:
         """Do a job and return the reply. None hangs up, after which the caller starts a new worker."""
         if job["do"] == "status":
             return {"answer": self._status()}
-        if job["do"] == "stop" or self._is_outdated(job.get("build")):
-            self._retire()
-            return None
         if job["do"] == "command":
             pulse()  # raises if the caller gave up on us, and has run the command itself
-            reply = self._pool.run(job, pulse)
+            reply = self._pool.run(job, pulse, self._require_current)
             self._note_use(reply.get("idle_seconds"))
             return reply
+        if job["do"] == "stop" or job["build"] != self._build != client.installed_build(rescan=True):
+            self._retire()
+            return None
         if job["build"] != self._build:  # such as an MCP server from before an upgrade
             return {"failed": "the caller is outdated"}
         if job["do"] == "loaded":
@@ -108,9 +108,11 @@ class Worker:
         finally:
             self._note_use(job["idle_seconds"])
 
-    def _is_outdated(self, callers_build: int | None) -> bool:
-        """Tell whether memora changed since we started. A command, being run by our code, names no build."""
-        return callers_build != self._build != client.installed_build(rescan=callers_build is not None)
+    def _require_current(self) -> None:
+        """Retire, and hang up on the caller, if memora has been upgraded since we started."""
+        if client.installed_build() != self._build:
+            self._retire()
+            raise ConnectionAbortedError
 
     def _note_use(self, idle_limit: float | None) -> None:
         if idle_limit:

@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -34,7 +35,8 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, started: flo
     atexit.register(gc.freeze)
     if command in ("hook", "recall") and not os.environ.get("MEMORA_NESTED"):
         with suppress(MemoraError):  # the command will say so
-            configured(arguments)[1].warm(han=False)  # it starts while we import, and answers the next call
+            # The worker starts while we import, and answers the next call.
+            configured(arguments, os.environ)[1].warm(han=False)
     if command == "hook":
         from memora_cli.agents import hook
 
@@ -44,7 +46,7 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, started: flo
     return app.main(arguments)
 
 
-def configured(arguments: list[str]) -> tuple["Settings", "Models"]:
+def configured(arguments: list[str], environ: Mapping[str, str]) -> tuple["Settings", "Models"]:
     """Return the settings and the models that a command will have."""
     from memora_cli.agents.arguments import parse_arguments
     from memora_cli.models.service import Models
@@ -52,8 +54,8 @@ def configured(arguments: list[str]) -> tuple["Settings", "Models"]:
     from memora_cli.settings.paths import locate
 
     call = parse_arguments(arguments, Path())
-    paths = locate(config=call.config)
-    settings = load(paths.config, call.settings).settings
+    paths = locate(config=call.config, environ=environ)
+    settings = load(paths.config, call.settings, environ).settings
     return settings, Models(settings, paths.cache)
 
 

@@ -33,13 +33,19 @@ class Pool:
         self._idle: list[Runner] = []
         self._start_template()
 
-    def run(self, job: dict[str, Any], pulse: Callable[[], None]) -> dict[str, Any]:
-        """Return a runner's reply to a command. If `pulse` raises, the caller has gone and the work stops."""
+    def run(
+        self, job: dict[str, Any], pulse: Callable[[], None], meanwhile: Callable[[], None]
+    ) -> dict[str, Any]:
+        """Return a runner's reply to a command.
+
+        While it works, `meanwhile` is called once and `pulse` at intervals. If either raises, the work stops.
+        """
         if (runner := self._take()) is None:
             return {"failed": "the worker is still starting"}
         reusable = False
         try:
             channel.send(runner.line, job)
+            meanwhile()
             while not _is_readable(runner.line, channel.PULSE_SECONDS):
                 pulse()
             reply: dict[str, Any] = channel.receive(runner.line)

@@ -17,6 +17,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from functools import lru_cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -77,12 +78,14 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
     started, arguments = time.monotonic() - job["elapsed"], job["arguments"]
     if not _enter(*job["folder"]):
         return {"failed": "the caller sees other files, as in a container"}
-    _set_variables(job["environ"], job["columns"])
-    settings, models = configured(arguments)
+    if job["columns"] and not job["environ"].get(b"COLUMNS", b"").isdigit():
+        job["environ"][b"COLUMNS"] = b"%d" % job["columns"]
+    environ = _set_variables(tuple(job["environ"].items()))
+    settings, models = configured(arguments, environ)
     if not settings.worker.enabled:
         return {"failed": "the caller's settings turn the worker off"}
     if job["command"] == "hook":
-        stdout, stderr, code = hook.answer(arguments, job["stdin"], os.environ, Path(), started=started)
+        stdout, stderr, code = hook.answer(arguments, job["stdin"], environ, Path(), started=started)
         output = [
             (1, stdout.encode(errors="backslashreplace")),
             (2, stderr.encode(errors="backslashreplace")),
@@ -103,14 +106,13 @@ def _enter(folder: str, device: int, inode: int) -> bool:
     return False
 
 
-def _set_variables(wanted: dict[bytes, bytes], columns: int) -> None:
-    if columns and not wanted.get(b"COLUMNS", b"").isdigit():
-        wanted[b"COLUMNS"] = b"%d" % columns
-    present = os.environb.copy()
-    for name in present.keys() - wanted.keys():
-        del os.environb[name]
-    os.environb.update(wanted.items() - present.items())
+@lru_cache(maxsize=1)  # the next caller mostly has the same
+def _set_variables(wanted: tuple[tuple[bytes, bytes], ...]) -> dict[str, str]:
+    """Make these the variables of this process. Return a copy, which is quicker to read than `os.environ`."""
+    os.environb.clear()
+    os.environb.update(wanted)
     time.tzset()
+    return dict(os.environ)
 
 
 def _run_command_line(arguments: list[str], stdin: bytes, terminals: tuple[bool, bool]) -> tuple[int, Output]:
