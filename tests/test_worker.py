@@ -1,11 +1,14 @@
 import json
 import marshal
 import os
+import re
 import shutil
 import signal
 import socket
 import stat
 import subprocess
+import sys
+import unicodedata
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -40,6 +43,12 @@ def worker_pid():
     return eventually(loaded)
 
 
+def is_asleep(pid):
+    """Whether every thread of a process is waiting, several times in a row."""
+    command = ["ps", "-M" if sys.platform == "darwin" else "-Lostat", "-p", str(pid)]
+    return not any(re.search(rb"\bR", subprocess.run(command, capture_output=True).stdout) for _ in range(5))
+
+
 def address(cache):
     [found] = cache.glob("run-*/*.sock")
     return found
@@ -71,6 +80,20 @@ def test_it_holds_none_of_its_starters_pipes():
     assert (done.returncode, os.read(reading, 1)) == (0, b"")
     os.close(reading)
     assert models_of().worker_status()
+
+
+def test_composed_and_decomposed_accents_embed_alike():
+    text = "Le café de Zoë ferme tôt. 한국어"
+    composed, decomposed = in_process([unicodedata.normalize(form, text) for form in ("NFC", "NFD")])
+    assert composed == decomposed
+
+
+def test_it_stops_embedding_when_its_caller_has_gone():
+    pid = worker_pid()
+    with pytest.raises(ModelLate):
+        models_of(patient=False).embed([f"{n} {'汉' * 80_000}" for n in range(250)], timeout=0.3)
+    eventually(lambda: not models_of().worker_status().jobs)
+    eventually(lambda: is_asleep(pid), seconds=30)
 
 
 def test_it_leaves_when_idle(own_worker):

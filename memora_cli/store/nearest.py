@@ -9,7 +9,7 @@ from memora_cli.store import sketches
 from memora_cli.store.database import Database, json_list
 from memora_cli.store.filters import Filter
 
-_SHORTLIST = 2
+_SHORTLIST = 3
 """Times the root of their number: the views with the nearest sketches, whose exact vectors then decide."""
 _VIEWS_PER_MEMORY = 8
 """For each memory that is asked for, the shortlist has at least so many."""
