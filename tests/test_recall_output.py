@@ -88,6 +88,14 @@ def test_an_action_needs_no_prompt(cli):
     assert "git status" in cli("recall", "--command", "git status", "--expect", REFUNDS, code=1).err
 
 
+def test_it_says_when_a_source_has_gone(cli, tmp_path):
+    (rules := tmp_path / "RULES.md").write_text("# Releases\n\nReleases go out on Tuesday mornings.\n")
+    cli("import", rules)
+    assert cli("recall", PROMPT).err == ""
+    rules.unlink()
+    assert "memora sync" in cli("recall", PROMPT).err
+
+
 def test_checks_for_ci_exit_1_with_the_cause(cli):
     cli("recall", PROMPT, "--expect", REFUNDS, "--fail-empty")
     assert "below the threshold" in cli("recall", PROMPT, "--expect", "project://auth/tokens", code=1).err

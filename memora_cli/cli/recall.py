@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
+_BEHIND = "A source has changed or gone since it was read. `memora sync` brings its memories up to date."
+
 
 class OutputFormat(StrEnum):
     TABLE = "table"
@@ -76,6 +78,8 @@ def recall(
         prompts = [text_or_stdin(prompt or "")]
     failures = []
     with open_memora(ctx, channel) as memora:
+        if memora.sources.may_be_behind():
+            memora.workspace.notify(_BEHIND)
         for text in prompts:
             result = memora.recall(
                 text,

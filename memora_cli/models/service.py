@@ -184,7 +184,7 @@ class Models:
             self.warm()
 
     def close(self) -> None:
-        """Forget past failures and findings. No connection outlives its call, and loaded models are shared."""
+        """Forget what failed and what was found. Loaded models are shared, and stay."""
         for known in (self._failures, self._found, self._seen_loaded):
             known.clear()
         self._shun_worker_until = 0.0
