@@ -27,12 +27,6 @@ def by_uri(cli):
     return {memory["uri"]: memory for memory in cli.json("list", "--limit", "0")}
 
 
-def passed_over(path):
-    notes = []
-    walking.files_at(path, notes.append)
-    return " ".join(notes)
-
-
 @pytest.fixture
 def repository(tmp_path, monkeypatch):
     subprocess.run(["git", "init", "-q", "shop"], check=True)
@@ -185,8 +179,7 @@ def test_imports_are_followed_within_the_repository(cli, repository):
     write("docs/deep.md", "Sign commits.")
     write("docs/quoted.md")
     text = "@AGENTS.md\n## Git\n@docs/git.md\n## Other\n@../private.md\nAsk @ann, see `@docs/quoted.md` @.env"
-    cli("import", write("CLAUDE.md", text))
-    notes = passed_over("CLAUDE.md")
+    notes = cli("import", write("CLAUDE.md", text)).err
     assert "@../private.md" in notes
     assert "@.env" in notes
     found = by_uri(cli)
@@ -211,13 +204,31 @@ def test_a_folder_follows_gitignore_and_names_what_it_passed_over(cli, repositor
     Path("linked").symlink_to("../out")
     Path("docs/loop").symlink_to("..")
     Path("key.md").symlink_to(write("../id_rsa"))
-    cli("import", ".")
-    notes = passed_over(".")
+    notes = cli("import", ".").err
     assert set(by_uri(cli)) == {"note://docs/dist/a", "note://docs/keep.draft", "note://.cursorrules"}
     for path in ("vendor/", "dist/", "docs/old.md", "linked/", "key.md"):
         assert path in notes
     assert walking.files_at("docs") == ["docs/dist/a.md", "docs/keep.draft.md"]
     assert cli.json("import", "vendor")["created"] == 1
+
+
+def test_a_folder_s_bad_file_is_named_and_the_rest_are_imported(cli):
+    write("notes/good.md")
+    Path("notes/bad.md").write_bytes(b"PK\3\4")
+    done = cli("import", "notes")
+    assert "notes/bad.md" in done.err
+    assert list(by_uri(cli)) == ["note://notes/good"]
+
+
+def test_what_is_linked_into_a_repository_belongs_to_it(cli, repository):
+    write("../shared/style.md")
+    Path("CLAUDE.md").symlink_to(write("../rules.md", "Another rule."))
+    Path("linked").symlink_to("../shared")
+    cli("import", "CLAUDE.md", "linked")
+    assert {uri: one["project"] for uri, one in by_uri(cli).items()} == {
+        "note://CLAUDE": "shop",
+        "note://linked/style": "shop",
+    }
 
 
 def test_a_nested_rule_file_holds_in_its_folder(cli, repository):
@@ -262,3 +273,4 @@ def test_claude_code_s_own_notes_are_found_and_read_without_their_index(cli, rep
         (None, "FACT", "- Staging is on 8443."),
         ("Lint first", "PREFERENCE", "Run `make lint`."),
     }
+    assert {one["project"] for one in by_uri(cli).values()} == {"shop"}

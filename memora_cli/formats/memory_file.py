@@ -20,7 +20,7 @@ from memora_cli.text.safe import dump_json
 
 MEMORY_KEYS = (
     *("uri", "title", "type", "status", "priority", "trigger", "terms", "tags", "topics", "facts"),
-    *("examples", "paths", "commands", "agent", "participants", "event_at", "expires_at", "supersedes"),
+    *("examples", "paths", "commands", "agent", "event_at", "expires_at", "supersedes"),
 )
 """Those of a shared memory. None is personal, and none changes unless someone means it to."""
 CUE_KEYS = ("uri", "file", "begins", "trigger", "terms", "examples", "paths", "commands")
