@@ -17,7 +17,7 @@ from memora_cli.errors import InputError, MemoraError
 from memora_cli.version import __version__
 
 PANELS = {
-    "Recall": "add enrich recall trace why use feedback tier",
+    "Recall": "init add enrich recall trace why use feedback tier",
     "Measure": "analytics eval lint",
     "Memories": "get list search update archive suppress activate delete history rollback graph "
     "review evolve",

@@ -56,7 +56,9 @@ def with_shared_options(command: Any, *, below: bool = True) -> Any:
 
 
 @contextmanager
-def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Iterator["Memora"]:
+def open_memora(
+    ctx: typer.Context, channel: str = "cli", *, settings: Mapping[str, object] = {}, **options: Any
+) -> Iterator["Memora"]:
     from memora_cli.api import Memora
     from memora_cli.store.connection import UNREADABLE
 
@@ -66,7 +68,11 @@ def open_memora(ctx: typer.Context, channel: str = "cli", **options: Any) -> Ite
             reporter.notify(f"There is no store at {given.db} yet, so it starts empty.")
         if given.config and not given.config.expanduser().exists():
             reporter.notify(f"There are no settings at {given.config} yet, so they start from the defaults.")
-        places: dict[str, Any] = {"db": given.db, "config": given.config, "settings": given.settings}
+        places: dict[str, Any] = {
+            "db": given.db,
+            "config": given.config,
+            "settings": {**given.settings, **settings},
+        }
         with Memora(
             **places,
             channel=one_line(channel) or "cli",
@@ -117,19 +123,23 @@ def text_or_stdin(argument: str) -> str:
     return as_text(data, "standard input", terminal.notice, "utf-8").strip()
 
 
-def confirm(question: str, *, yes: bool) -> None:
+def confirm(question: str, *, yes: bool, default: bool = False) -> None:
     """Go on only with --yes, or with a yes from someone at the terminal."""
     if yes:
         return
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise InputError(f"{question} There is no terminal to ask at, so pass --yes. Nothing was changed.")
+    if not ask(question, default=default):
+        raise InputError("cancelled. Nothing was changed.")
+
+
+def ask(question: str, *, default: bool = False) -> bool:
+    """Return the answer of someone at the terminal to a yes-or-no question."""
     try:
-        agreed = typer.confirm(printable(question), err=True)
+        return typer.confirm(printable(question), default=default, err=True)
     except typer.Abort:  # it would exit 1, which means a failed check
         print(file=sys.stderr)
         raise KeyboardInterrupt from None
-    if not agreed:
-        raise InputError("cancelled. Nothing was changed.")
 
 
 def _raise_if_damaged(memora: "Memora") -> None:

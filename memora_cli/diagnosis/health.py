@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memora_cli.errors import ModelError, StoreError
+from memora_cli.llm.chat import Llm
 from memora_cli.memory import Status
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
@@ -17,6 +18,8 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 from memora_cli.version import __version__
 from memora_cli.workspace import Workspace
+
+_PROBE_SECONDS = 5
 
 
 @dataclass(kw_only=True)
@@ -52,7 +55,7 @@ class Health:
 
 def examine(workspace: Workspace, *, check: bool = False) -> Health:
     settings = workspace.loaded.settings
-    models = Models(settings, workspace.paths.cache, waits=False)
+    models = Models(settings, workspace.paths.cache, waits=False, environ=workspace.environ)
     tier = tiers.nearest(settings)
     checkout = checkout_of(workspace.folder)
     health = Health(
@@ -68,8 +71,12 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
     if settings.embedding.provider != "none":
         try:
             fingerprint = models.fingerprint()
+            if settings.embedding.provider == "openai":
+                models.embed(["Is anyone there?"], timeout=_PROBE_SECONDS)
         except ModelError as error:
             health.problems.append(str(error))
+    if problem := Llm(settings.llm, workspace.environ).problem():
+        health.problems.append(problem)
     if health.worker and not health.worker.responsive:
         health.problems.append("the worker does not answer. `memora model unload` ends it.")
     try:

@@ -27,7 +27,7 @@ class Backup(NamedTuple):
     at: datetime
     size_bytes: int
     before: str | None = None
-    """For one that memora made unasked, what came next: `delete`, `merge`, `migration` or `restore`."""
+    """For one that memora made unasked, what came next, such as `delete` or `migration`."""
 
 
 class Contents(NamedTuple):

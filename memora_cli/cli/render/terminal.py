@@ -91,6 +91,12 @@ def paragraph(*parts: Part, indent: int = 0) -> None:
     draw(Padding(text(list(parts), wraps=True), (0, 0, 0, indent), expand=False))
 
 
+def aside(message: str) -> None:
+    """Print prose that leads up to a question. Like the question, it goes to stderr."""
+    _end_progress()
+    console(stderr=True).print(text(f"\n{message}"))
+
+
 def heading(title: str, remark: str = "", *, first: bool = False) -> None:
     say("" if first else "\n", (title, "bold cyan"), (f"  {remark}" if remark else "", "dim"))
 

@@ -1,0 +1,274 @@
+"""The steps of `memora init`: what a repository and its agents offer, bringing it in, and what that gives."""
+
+import subprocess
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from memora_cli.agents import background, connect, hosts
+from memora_cli.agents.hook_files import is_connected
+from memora_cli.agents.hosts.base import read
+from memora_cli.api import Memora
+from memora_cli.api.enrichment import Enriched
+from memora_cli.errors import InputError, ModelError
+from memora_cli.extraction.learning import Learned
+from memora_cli.extraction.past_sessions import RecentEvent
+from memora_cli.memory import Memory, Status
+from memora_cli.settings.project import repository_root
+from memora_cli.sources import walking
+from memora_cli.store import origins
+from memora_cli.text.estimate import estimate_tokens
+from memora_cli.text.safe import one_line
+from memora_cli.text.secrets import redact
+
+TEAM_FOLDER = ".memora"
+
+_EVENTS_TRIED = 30
+_SAMPLES = 4
+_WORTH_MOVING_TOKENS = 60
+
+
+class FoundAgent(NamedTuple):
+    name: str
+    title: str
+    here: bool
+    """Whether the connection is for this project alone."""
+    outcome: str
+    """`connected`, `upgraded`, `unchanged`, or `skipped` where its settings cannot be used."""
+    files: list[Path]
+    """The settings files that change."""
+    to_do: list[str]
+
+
+class Survey(NamedTuple):
+    """What there is to set up."""
+
+    project: str | None
+    root: Path | None
+    rule_files: list[Path]
+    decision_records: list[Path]
+    team_files: int | None
+    """The Markdown files in `.memora/`, or None where there is no such folder."""
+    personal_files: list[Path]
+    """The user's rules for every project."""
+    agent_notes: list[Path]
+    """What agents have noted of this project by themselves."""
+    sessions: dict[str, int]
+    """The number of past sessions, by agent."""
+    agents: list[FoundAgent]
+    fetches_model: bool
+
+
+class Sample(NamedTuple):
+    """One of the user's prompts or actions, with what memora says to it."""
+
+    kind: str
+    """`prompt`, `file` or `command`."""
+    text: str
+    shown: list[dict[str, str]]
+
+
+class Proof(NamedTuple):
+    source: str
+    """`sessions`, or `commits` where there are none."""
+    tried: int
+    answered: int
+    samples: list[Sample]
+
+
+class LoadedFile(NamedTuple):
+    """A rule file that agents put into every session whole."""
+
+    path: Path
+    agents: list[str]
+    tokens: int
+    movable: dict[str, int]
+    """The sections that only some files or commands call for, with their tokens, largest first."""
+
+
+@dataclass
+class Setup:
+    """What `memora init` found and did. Each step fills in its part."""
+
+    found: Survey
+    dry_run: bool = False
+    changed: bool = False
+    backup: Path | None = None
+    """The store as it was before, kept only if this run changed it."""
+    imported: dict[str, int] = field(default_factory=dict)
+    """How many memories had each outcome."""
+    agents: list[FoundAgent] = field(default_factory=list)
+    provider: str | None = None
+    """The LLM that was, or could be, used."""
+    enriched: Enriched | None = None
+    learned: Learned | None = None
+    llm_error: str | None = None
+    memories: int = 0
+    """The active ones that recall sees here."""
+    lacking_cues: int = 0
+    waiting: int = 0
+    """The finds that wait for review."""
+    proof: Proof | None = None
+    loaded: list[LoadedFile] = field(default_factory=list)
+
+
+def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
+    """Look around, and change nothing."""
+    workspace = memora.workspace
+    root, installed = repository_root(workspace.folder.resolve()), hosts.installed(workspace)
+    sessions = dict(Counter(session.agent for session in memora.conversations.sessions()))
+    team = root / TEAM_FOLDER if root else None
+    return Survey(
+        workspace.scope().project if root else None,
+        root,
+        walking.rule_files(root) if root else [],
+        walking.decision_records(root) if root else [],
+        len(list(team.rglob("*.md"))) if team and team.is_dir() else None,
+        _once([file for host in installed for file in host.personal_files()]),
+        _once([file for host in installed for file in host.memory_files()]) if root else [],
+        sessions,
+        [_connect(memora, host.name, here=here, dry_run=True) for host in installed if connects],
+        background.lacks_model(workspace),
+    )
+
+
+def bring_in(memora: Memora, done: Setup) -> None:
+    """Back the store up, fetch the embedder, import the files and connect the agents. No LLM is called."""
+    found = done.found
+    memora.memories.count()  # makes the store, so that even a first run has a state to go back to
+    done.backup = memora.backups.before("init")
+    if found.fetches_model:
+        try:
+            memora.upkeep.pull_model()
+        except ModelError as error:
+            memora.workspace.notify(f"Recall goes by words until `memora model pull` succeeds: {error}")
+    done.imported = _import_files(memora, found)
+    done.agents = [_connect(memora, agent.name, here=agent.here) for agent in found.agents]
+
+
+def finish(memora: Memora, done: Setup, provider: str | None) -> None:
+    """Import the past sessions unless a model has read them, and see what the store gives."""
+    if done.found.sessions and not done.learned:
+        done.learned = memora.conversations.learn(use_llm=False)
+    learned = done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls)
+    imported = any(number for outcome, number in done.imported.items() if outcome != "unchanged")
+    if done.backup and not (imported or learned or (done.enriched and done.enriched.memories)):
+        done.backup.unlink()
+        done.backup = None
+    is_new_here = done.found.root is not None and done.found.team_files is None
+    done.changed = bool(done.backup or is_new_here or any(agent.files for agent in done.agents))
+    done.provider = provider
+    done.memories = memora.memories.count(visible=True, statuses=[Status.ACTIVE])
+    done.lacking_cues = memora.enrichment.plan().memories
+    done.waiting = len(memora.learning.review().finds)
+    done.proof = _prove(memora, done.found.root) if done.memories else None
+    done.loaded = _loaded_files(memora)
+
+
+def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
+    """Import and follow the files, and return how many memories had each outcome."""
+    reports = []
+    if found.root:
+        reports.append(memora.sources.start(*found.rule_files, *found.decision_records))
+    groups = ((found.personal_files, None), (found.agent_notes, found.project))
+    for file, project in ((file, project) for files, project in groups for file in files):
+        try:
+            reports.append(memora.files.import_file(file, project=project, unscoped=project is None))
+        except InputError as error:
+            memora.workspace.notify(f"Passed over: {error}")
+    outcomes = ("created", "updated", "archived", "unchanged")
+    return {name: sum(getattr(report, name) for report in reports) for name in outcomes}
+
+
+def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) -> FoundAgent:
+    """Connect an agent. One that is connected already is brought up to date at that level."""
+    host = hosts.host(memora.workspace, name, here=here)
+    if not is_connected(host) and is_connected(host.other_level()):
+        host = host.other_level()
+    outcome = "upgraded" if is_connected(host) else "connected"
+    try:
+        wiring = connect.connect(memora.workspace, name, here=host.here, dry_run=dry_run)
+    except InputError as error:
+        return FoundAgent(name, host.title, host.here, "skipped", [], [str(error)])
+    if files := _once([file.path for file in wiring.files if file.outcome != "unchanged"]):
+        return FoundAgent(name, host.title, host.here, outcome, files, wiring.to_do)
+    return FoundAgent(name, host.title, host.here, "unchanged", [], [])
+
+
+def _prove(memora: Memora, root: Path | None) -> Proof:
+    """Recall for the user's latest prompts and actions, unlogged. Return the best few answers."""
+    source, events = "sessions", memora.conversations.recent(_EVENTS_TRIED)
+    if not events and root:
+        source, events = "commits", list(dict.fromkeys(_committed(root)))[:_EVENTS_TRIED]
+    answered = []
+    for done, event in enumerate(events):
+        memora.workspace.progress("Trying your recent work", done, len(events))
+        recall = memora.trace(event.prompt, file=event.file or None, command=event.command or None)
+        if recall.shown:
+            kind, text = next(pair for pair in event._asdict().items() if pair[1])
+            if kind == "file" and root and Path(text).is_relative_to(root):
+                text = Path(text).relative_to(root).as_posix()
+            shown = [{"uri": one.uri, "text": one.text} for one in recall.shown]
+            answered.append((recall.shown[0].score, Sample(kind, one_line(text, 200), shown)))
+    ranked = [sample for _, sample in sorted(answered, key=lambda pair: -pair[0])]
+    return Proof(source, len(events), len(answered), _varied(ranked))
+
+
+def _loaded_files(memora: Memora) -> list[LoadedFile]:
+    """Return the files that the installed agents load whole, with the sections that could move out."""
+    workspace = memora.workspace
+    readers: dict[Path, list[str]] = {}
+    for host in hosts.installed(workspace):
+        for file in host.loaded_whole():
+            readers.setdefault(file, []).append(host.title)
+    active = memora.memories.list(visible=True, statuses=[Status.ACTIVE]) if readers else []
+    occasional = {memory.id: memory for memory in active if _is_occasional(memory)}
+    root = Path(workspace.tree() or "")
+    sections: dict[Path, Counter[str]] = {file: Counter() for file in readers}
+    for memory_id, path in origins.files_of(workspace.db, occasional).items():
+        memory = occasional[memory_id]
+        if (file := (root / path).resolve()) in sections:
+            sections[file][memory.title or memory.uri] += estimate_tokens(memory.content)
+    return [
+        LoadedFile(file, titles, estimate_tokens(read(file)), _largest(sections[file]))
+        for file, titles in readers.items()
+    ]
+
+
+def _is_occasional(memory: Memory) -> bool:
+    """Tell whether certain files or commands call for a memory, which then needn't be in every session."""
+    return memory.priority > 0 and bool(memory.paths or memory.commands or "`" in memory.content)
+
+
+def _largest(sections: Counter[str]) -> dict[str, int]:
+    return {title: tokens for title, tokens in sections.most_common() if tokens >= _WORTH_MOVING_TOKENS}
+
+
+def _varied(ranked: Sequence[Sample]) -> list[Sample]:
+    """Return the best of each kind, then the next best, and no two that lead with the same memory."""
+    best_of_kind = {sample.kind: sample for sample in reversed(ranked)}
+    chosen: dict[str, Sample] = {}
+    for sample in (*(one for one in ranked if best_of_kind[one.kind] is one), *ranked):
+        chosen.setdefault(sample.shown[0]["uri"], sample)
+    return list(chosen.values())[:_SAMPLES]
+
+
+def _committed(root: Path) -> Iterator[RecentEvent]:
+    """Yield the subjects and first files of the latest commits, which stand in for prompts and edits."""
+    arguments = ["git", "-c", "core.quotePath=false", "log", "-10", "--no-merges", "--no-show-signature"]
+    with suppress(OSError):
+        log = subprocess.run(
+            [*arguments, "--format=%x00%s", "--name-only"], cwd=root, capture_output=True, check=False
+        )
+        for commit in log.stdout.decode(errors="replace").split("\0")[1:]:
+            subject, *files = commit.split("\n")
+            if subject.strip():
+                yield RecentEvent(prompt=redact(subject).text)
+            yield from [RecentEvent(file=str(root / file)) for file in files if file][:2]
+
+
+def _once(files: list[Path]) -> list[Path]:
+    return list(dict.fromkeys(files))
