@@ -1,6 +1,5 @@
 """`memora project`."""
 
-import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,7 +9,7 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Column
-from memora_cli.cli.shared import confirm, open_memora, show
+from memora_cli.cli.shared import confirm, has_terminal, open_memora, show
 from memora_cli.errors import InputError
 from memora_cli.text.safe import count
 
@@ -90,7 +89,7 @@ def merge(
     with open_memora(ctx) as memora:
         goes, stays = memora.projects.show(source), memora.projects.show(target)
         question = f"Move {count(goes.memories, 'memory')} from {goes.name} into {stays.name}?"
-        confirm(question, yes=yes or not (sys.stdin.isatty() and sys.stderr.isatty()))
+        confirm(question, yes=yes or not has_terminal())
         show(ctx, memora.projects.merge(source, target), _print_merge)
 
 

@@ -123,11 +123,16 @@ def text_or_stdin(argument: str) -> str:
     return as_text(data, "standard input", terminal.notice, "utf-8").strip()
 
 
+def has_terminal() -> bool:
+    """Tell whether someone is there to ask."""
+    return sys.stdin.isatty() and sys.stderr.isatty()
+
+
 def confirm(question: str, *, yes: bool, default: bool = False) -> None:
     """Go on only with --yes, or with a yes from someone at the terminal."""
     if yes:
         return
-    if not (sys.stdin.isatty() and sys.stderr.isatty()):
+    if not has_terminal():
         raise InputError(f"{question} There is no terminal to ask at, so pass --yes. Nothing was changed.")
     if not ask(question, default=default):
         raise InputError("cancelled. Nothing was changed.")

@@ -67,7 +67,8 @@ def _deeds(done: Setup) -> Iterator[str]:
         if agent.outcome != "unchanged":
             yield " ".join([f"{agent.outcome.title()} {agent.title}.", *agent.to_do])
     if done.enriched:
-        yield f"Wrote {count(done.enriched.examples, 'example')} for {count(done.enriched.memories, 'memory')}."
+        examples, memories = count(done.enriched.examples, "example"), count(done.enriched.memories, "memory")
+        yield f"Wrote {examples} for {memories}."
     if done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls):
         yield str(done.learned)
 

@@ -1,0 +1,161 @@
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from memora_cli.cli import shared
+
+RULES = """\
+# Packages
+
+Install dependencies with `pnpm install`, never with `npm install`. The lock file is committed, and CI installs
+with `--frozen-lockfile`, so a second lock file from another tool breaks every build until someone removes it.
+
+# 退款
+
+退款回调失败后重试三次，之后转人工。
+"""
+DECISION = "# 1. Use PostgreSQL\n\n## Status\n\nAccepted\n\n## Decision\n\nOrders are stored in PostgreSQL.\n"
+
+
+def write(path, text):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_text(text, "utf-8")
+
+
+@pytest.fixture(autouse=True)
+def repository(home, tmp_path, monkeypatch, no_embedder):
+    """A repository with rules, on a machine whose only program is git."""
+    subprocess.run(["git", "init", "-q", "shop"], check=True)
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin" / "git").symlink_to(shutil.which("git"))
+    monkeypatch.setenv("PATH", str(tmp_path / "bin"))
+    monkeypatch.chdir("shop")
+    write("CLAUDE.md", RULES)
+    write("docs/adr/0001-use-postgresql.md", DECISION)
+    write("docs/guide.md", "# Guide\n\nThis is no rule file.\n")
+
+
+@pytest.fixture
+def claude(repository):
+    """Claude Code, with the user's own rules, a note of its own and a past session."""
+    folder = Path.home() / ".claude"
+    project = folder / "projects" / re.sub(r"[^A-Za-z0-9]", "-", str(Path.cwd()))
+    write(folder / "CLAUDE.md", "# Language\n\nAnswer in British English.\n")
+    write(project / "memory" / "ports.md", "---\nname: Ports\n---\nThe staging port is 8443.\n")
+    call = {"type": "tool_use", "id": "t1", "name": "Bash", "input": {"command": "npm install left-pad"}}
+    turns = [("user", "退款回调失败后重试几次？"), ("assistant", [call])]
+    common = {"sessionId": "s1", "cwd": str(Path.cwd()), "timestamp": "2026-03-04T10:00:00Z"}
+    lines = [
+        common | {"type": role, "uuid": f"u{at}", "message": {"role": role, "content": content}}
+        for at, (role, content) in enumerate(turns)
+    ]
+    write(project / "s1.jsonl", "".join(json.dumps(line) + "\n" for line in lines))
+    return folder
+
+
+def files_of(tmp_path):
+    """Every file but the store's own, whose bytes change as it is opened."""
+    files = (path for path in tmp_path.rglob("*") if path.is_file() and not path.name.startswith("memora.db"))
+    return {path: path.read_bytes() for path in files}
+
+
+def test_with_no_agent_it_imports_the_rules_and_the_decisions(cli):
+    done = cli("init", "--yes")
+    assert "Rule files CLAUDE.md Decisions 1 record in docs/adr" in done.text
+    assert "memora agent connect NAME" in done.out
+    stored = cli.json("list", "--here")
+    assert len(stored) == 3
+    assert not any("no rule file" in one["content"] for one in stored)
+
+
+def test_it_connects_the_agent_and_brings_in_its_notes_and_sessions(cli, claude):
+    done = cli.json("init", "--yes")
+    assert [(one["name"], one["outcome"]) for one in done["agents"]] == [("claude-code", "connected")]
+    assert "memora" in (claude / "settings.json").read_text()
+    projects = {one["content"]: one["project"] for one in cli.json("list")}
+    assert (projects["Answer in British English."], projects["The staging port is 8443."]) == (None, "shop")
+    assert [one["id"] for one in cli.json("conversation", "list")] == ["s1"]
+    assert cli.json("analytics", "queries") == []
+
+
+def test_it_ends_with_the_users_own_prompts_and_what_is_loaded_anyway(cli, claude):
+    text = cli("init", "--yes").text
+    assert "You said 退款回调失败后重试几次？ 退款回调失败后重试三次" in text
+    assert "The command npm install left-pad" in text
+    assert "CLAUDE.md by Claude Code: about" in text
+    assert "could move out: Packages." in text
+
+
+def test_a_dry_run_and_a_run_without_consent_change_nothing(cli, claude, tmp_path, home):
+    before = files_of(tmp_path)
+    assert "Claude Code: to connect" in cli("init", "--dry-run").text
+    assert "pass --yes" in cli("init", code=2).err
+    assert files_of(tmp_path) == before
+    assert not (home / "memora.db").exists()
+
+
+def test_a_second_run_changes_nothing(cli, claude, tmp_path):
+    cli("init", "--yes")
+    before = files_of(tmp_path), cli.json("list"), cli.json("conversation", "list")
+    assert "Nothing to change" in cli("init", "--yes").out
+    assert (files_of(tmp_path), cli.json("list"), cli.json("conversation", "list")) == before
+
+
+def test_the_commands_that_it_prints_undo_it(cli, claude):
+    kept = cli.json("add", "Use tabs.")
+    steps = [
+        shlex.split(line, comments=True)
+        for line in cli("init", "--yes").out.partition("To undo it")[2].splitlines()
+    ]
+    disconnect, restore, remove, _ = filter(None, steps)
+    cli(*disconnect[1:])
+    cli(*restore[1:], "--yes")
+    assert remove == ["rm", "-r", ".memora"]
+    assert cli.json("list") == [kept]
+    assert cli.json("agent", "status")["connections"] == []
+
+
+def test_yes_calls_no_model_unless_one_is_named(cli, claude, llm, monkeypatch):
+    monkeypatch.setenv("MEMORA_LLM__GENERATE_VIEWS", "true")
+    assert "memora enrich --llm openai" in cli("init", "--yes").out
+    assert llm.calls == 0
+    llm.default = "no JSON here"
+    done = cli("init", "--yes", "--llm", "openai", code=3)
+    assert "That sends" in done.err
+    assert "All else is set up" in done.err
+    assert llm.calls
+
+
+@pytest.mark.parametrize(("answers", "is_sent"), [([True, False], False), ([True, True], True)])
+def test_at_a_terminal_it_asks_before_it_sends(cli, llm, monkeypatch, answers, is_sent):
+    monkeypatch.setattr(shared, "has_terminal", lambda: True)
+    monkeypatch.setattr("typer.confirm", lambda *question, **options: answers.pop(0))
+    assert "That sends" in cli("init", code=None).err
+    assert (bool(llm.calls), answers) == (is_sent, [])
+
+
+def test_an_llm_that_cannot_work_is_refused_before_any_change(cli):
+    assert "Nothing was changed" in cli("init", "--yes", "--llm", "codex", code=2).err
+    assert not Path(".memora").exists()
+
+
+def test_broken_settings_of_an_agent_and_a_bad_file_stop_nothing_else(cli, claude):
+    write(claude / "settings.json", "{ not json")
+    Path("AGENTS.md").write_bytes(bytes(range(256)))
+    done = cli("init", "--yes")
+    assert "Skipped Claude Code" in done.out
+    assert "AGENTS.md" in done.err
+    assert (claude / "settings.json").read_text() == "{ not json"
+    assert len(cli.json("list", "--here")) == 4
+
+
+def test_outside_a_repository_it_connects_and_imports_only_the_users_rules(cli, claude, tmp_path):
+    os.chdir(tmp_path)
+    assert "in no git repository" in cli("init", "--yes").text
+    assert [one["content"] for one in cli.json("list")] == ["Answer in British English."]
