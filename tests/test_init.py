@@ -13,8 +13,8 @@ from memora_cli.cli import shared
 RULES = """\
 # Packages
 
-Install dependencies with `pnpm install`, never with `npm install`. The lock file is committed, and CI installs
-with `--frozen-lockfile`, so a second lock file from another tool breaks every build until someone removes it.
+Install dependencies with `pnpm install`, never with `npm install`. The lock file is in git, and CI installs
+with `--frozen-lockfile`, so a second lock file from another tool stops every build until someone removes it.
 
 # 退款
 
