@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from memora_cli.agents import background, connect, hosts
 from memora_cli.agents.hook_files import is_connected
@@ -18,14 +18,15 @@ from memora_cli.extraction.learning import Learned
 from memora_cli.extraction.past_sessions import RecentEvent
 from memora_cli.memory import Memory, Status
 from memora_cli.settings.project import repository_root
-from memora_cli.sources import walking
+from memora_cli.sources import rule_files, team, walking
+from memora_cli.sources.report import Imported
+from memora_cli.sources.trees import TEAM_FOLDER
 from memora_cli.store import origins
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact
 
-TEAM_FOLDER = ".memora"
-
+_CHANGES = ("created", "updated", "archived")
 _EVENTS_TRIED = 30
 _SAMPLES = 4
 _WORTH_MOVING_TOKENS = 60
@@ -99,7 +100,7 @@ class Setup:
     backup: Path | None = None
     """The store as it was before, kept only if this run changed it."""
     imported: dict[str, int] = field(default_factory=dict)
-    """How many memories had each outcome."""
+    """How many memories were created, updated and archived."""
     agents: list[FoundAgent] = field(default_factory=list)
     provider: str | None = None
     """The LLM that was, or could be, used."""
@@ -120,13 +121,12 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
     workspace = memora.workspace
     root, installed = repository_root(workspace.folder.resolve()), hosts.installed(workspace)
     sessions = dict(Counter(session.agent for session in memora.conversations.sessions()))
-    team = root / TEAM_FOLDER if root else None
     return Survey(
         workspace.scope().project if root else None,
         root,
         walking.rule_files(root) if root else [],
         walking.decision_records(root) if root else [],
-        len(list(team.rglob("*.md"))) if team and team.is_dir() else None,
+        len(team.files_in(root)) if root and (root / TEAM_FOLDER).exists() else None,
         _once([file for host in installed for file in host.personal_files()]),
         _once([file for host in installed for file in host.memory_files()]) if root else [],
         sessions,
@@ -154,7 +154,7 @@ def finish(memora: Memora, done: Setup, provider: str | None) -> None:
     if done.found.sessions and not done.learned:
         done.learned = memora.conversations.learn(use_llm=False)
     learned = done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls)
-    imported = any(number for outcome, number in done.imported.items() if outcome != "unchanged")
+    imported = any(done.imported.values())
     if done.backup and not (imported or learned or (done.enriched and done.enriched.memories)):
         done.backup.unlink()
         done.backup = None
@@ -169,18 +169,47 @@ def finish(memora: Memora, done: Setup, provider: str | None) -> None:
 
 
 def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
-    """Import and follow the files, and return how many memories had each outcome."""
-    reports = []
-    if found.root:
-        reports.append(memora.sources.start(*found.rule_files, *found.decision_records))
-    groups = ((found.personal_files, None), (found.agent_notes, found.project))
-    for file, project in ((file, project) for files, project in groups for file in files):
+    """Import and follow the files and the team's folder, and return how many memories had each outcome."""
+    reports: list[Imported] = []
+
+    def bring(paths: Sequence[Path], **scope: Any) -> None:
         try:
-            reports.append(memora.files.import_file(file, project=project, unscoped=project is None))
+            reports.append(memora.files.import_file(*paths, skip_invalid=True, **scope))
         except InputError as error:
-            memora.workspace.notify(f"Passed over: {error}")
-    outcomes = ("created", "updated", "archived", "unchanged")
-    return {name: sum(getattr(report, name) for report in reports) for name in outcomes}
+            if len(paths) == 1:
+                memora.workspace.notify(f"Passed over: {error}")
+            for path in paths if len(paths) > 1 else ():
+                bring([path], **scope)
+
+    if found.root and (files := found.rule_files + found.decision_records):
+        bring(_as_sources(files, found.root))
+    if found.personal_files:
+        bring(found.personal_files, unscoped=True)
+    if found.agent_notes:
+        bring(found.agent_notes, project=found.project)
+    counts = {name: sum(getattr(report, name) for report in reports) for name in _CHANGES}
+    if found.root:
+        synced = memora.sources.sync(share=True)
+        counts = {name: number + getattr(synced, name) for name, number in counts.items()}
+        for problem in synced.problems:
+            memora.workspace.notify(problem)
+    return counts
+
+
+def _as_sources(files: Sequence[Path], root: Path) -> list[Path]:
+    """Return the files, with a folder in place of those that fill it, so that later ones are followed too."""
+    folders = [
+        folder
+        for folder in sorted({file.parent for file in files})
+        if folder != root
+        and (
+            rule_files.folder_ruled(folder / "new.md", root)
+            or rule_files.is_decision_record(folder / "new.md", root)
+        )
+        and set(folder.rglob("*.md")) <= set(files)
+    ]
+    tops = (next((folder for folder in folders if file.is_relative_to(folder)), file) for file in files)
+    return _once(list(tops))
 
 
 def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) -> FoundAgent:

@@ -11,11 +11,12 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Part
 from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
-from memora_cli.memory import Memory, Status
+from memora_cli.memory import Collection, Memory, Status
 from memora_cli.text.safe import one_line, printable
 
 if TYPE_CHECKING:
     from memora_cli.recall.search import Match
+    from memora_cli.store.hidden import HiddenPassage
 
 app = typer.Typer()
 
@@ -38,7 +39,11 @@ def get(
     Example: memora get project://pay/refund_callback
     """
     with open_memora(ctx) as memora:
-        show(ctx, memora.get(uri, query_id=query_id, agent=agent, user=user, project=project), _print_memory)
+        memory = memora.get(uri, query_id=query_id, agent=agent, user=user, project=project)
+        is_own = memory.collection is Collection.MEMORIES
+        hidden = memora.memories.hidden_passages(memory.id) if is_own else []
+    more = {"hidden_passages": hidden} if hidden else {}
+    show(ctx, memory.to_json() | more, lambda _: _print_memory(memory, hidden))
 
 
 @app.command("list")
@@ -100,7 +105,7 @@ def search(
     show(ctx, found, _print_matches)
 
 
-def _print_memory(memory: Memory) -> None:
+def _print_memory(memory: Memory, hidden: Sequence["HiddenPassage"]) -> None:
     terminal.say((memory.uri, "bold cyan"))
     if memory.title:
         terminal.say((memory.title, "bold"))
@@ -109,6 +114,7 @@ def _print_memory(memory: Memory) -> None:
         [
             ("Type", memory.type),
             ("Status", _state(memory)),
+            ("Left out", "\n".join(f"{one.status}: {one_line(one.text, 70)}" for one in hidden)),
             ("Priority", str(memory.priority)),
             ("Scope", str(memory.scope)),
             ("Trigger", memory.trigger),

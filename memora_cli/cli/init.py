@@ -97,7 +97,7 @@ def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
     from memora_cli.cli.enrich import what_goes
 
     def agrees(offer: str, sent: str) -> bool:
-        terminal.aside(f"{offer} That sends {sent}")
+        terminal.aside(f"{offer}\nThat sends {sent}")
         return yes or ask("Send it?")
 
     try:

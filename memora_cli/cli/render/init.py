@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from memora_cli.agents.setup import TEAM_FOLDER, FoundAgent, LoadedFile, Proof, Setup, Survey
+from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
 from memora_cli.cli.render import terminal
+from memora_cli.sources.trees import TEAM_FOLDER
 from memora_cli.text.commands import command, quoted
 from memora_cli.text.safe import count, one_line
 
@@ -23,16 +24,14 @@ def survey(found: Survey) -> None:
     """Print what there is, and what will be done with it."""
     root = found.root
     terminal.heading("Found", f"in {_short(root, None)}" if root else "", first=True)
-    team = (
-        "to be made, with the project's name" if found.team_files is None else count(found.team_files, "file")
-    )
+    team = "to be made, for what you share" if found.team_files is None else count(found.team_files, "file")
     sessions = ", ".join(f"{number:,} of {agent}" for agent, number in found.sessions.items())
     terminal.pairs(
         [
             ("Project", found.project or "none, since this folder is in no git repository"),
-            ("Rule files", _files(found.rule_files, root) or (root and "none")),
+            ("Rule files", _files(found.rule_files, root) or ("none" if root else None)),
             ("Decisions", _records(found.decision_records, root)),
-            ("Team folder", root and f"{TEAM_FOLDER}/: {team}"),
+            ("Team folder", f"{TEAM_FOLDER}/: {team}" if root else None),
             ("Your own rules", _files(found.personal_files, root)),
             ("Agents' notes", _records(found.agent_notes, root, "note")),
             ("Past sessions", sessions and f"{sessions}, to be copied into your store"),
@@ -56,13 +55,12 @@ def result(done: Setup) -> None:
 
 
 def _deeds(done: Setup) -> Iterator[str]:
-    words = {"created": "new", "updated": "updated", "archived": "archived", "unchanged": "up to date"}
+    words = {"created": "new", "updated": "updated", "archived": "archived"}
     counts = [f"{done.imported[name]:,} {word}" for name, word in words.items() if done.imported.get(name)]
-    yield (
-        f"Memories from files: {', '.join(counts)}. They follow their files."
-        if counts
-        else "No file had memories to import."
-    )
+    if counts:
+        yield f"Memories from files: {', '.join(counts)}. They follow their files from now on."
+    else:
+        yield f"Recall sees {count(done.memories, 'memory')} here, and no file has a new one."
     for agent in done.agents:
         if agent.outcome != "unchanged":
             yield " ".join([f"{agent.outcome.title()} {agent.title}.", *agent.to_do])
