@@ -164,7 +164,7 @@ def finish(memora: Memora, done: Setup, provider: str | None) -> None:
     done.memories = memora.memories.count(visible=True, statuses=[Status.ACTIVE])
     done.lacking_cues = memora.enrichment.plan().memories
     done.waiting = len(memora.learning.review().finds)
-    done.proof = _prove(memora, done.found.root) if done.memories else None
+    done.proof = _prove(memora, done.found) if done.memories else None
     done.loaded = _loaded_files(memora)
 
 
@@ -227,11 +227,13 @@ def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) ->
     return FoundAgent(name, host.title, host.here, "unchanged", [], [])
 
 
-def _prove(memora: Memora, root: Path | None) -> Proof:
+def _prove(memora: Memora, found: Survey) -> Proof:
     """Recall for the user's latest prompts and actions, unlogged. Return the best few answers."""
+    root, rules = found.root, {*found.rule_files, *found.decision_records}
     source, events = "sessions", memora.conversations.recent(_EVENTS_TRIED)
     if not events and root:
         source, events = "commits", list(dict.fromkeys(_committed(root)))[:_EVENTS_TRIED]
+    events = [one for one in events if Path(one.file) not in rules]  # a rule for its own file proves nothing
     answered = []
     for done, event in enumerate(events):
         memora.workspace.progress("Trying your recent work", done, len(events))
@@ -260,7 +262,9 @@ def _loaded_files(memora: Memora) -> list[LoadedFile]:
     for memory_id, path in origins.files_of(workspace.db, occasional).items():
         memory = occasional[memory_id]
         if (file := (root / path).resolve()) in sections:
-            sections[file][memory.title or memory.uri] += estimate_tokens(memory.content)
+            sections[file][(memory.title or memory.uri).rpartition(" > ")[2]] += estimate_tokens(
+                memory.content
+            )
     return [
         LoadedFile(file, titles, estimate_tokens(read(file)), _largest(sections[file]))
         for file, titles in readers.items()

@@ -24,7 +24,9 @@ def survey(found: Survey) -> None:
     """Print what there is, and what will be done with it."""
     root = found.root
     terminal.heading("Found", f"in {_short(root, None)}" if root else "", first=True)
-    team = "to be made, for what you share" if found.team_files is None else count(found.team_files, "file")
+    team = f"{count(found.team_files, 'file')} to read" if found.team_files else "nothing shared yet"
+    if found.team_files is None:
+        team = "to be made, for what you share"
     sessions = ", ".join(f"{number:,} of {agent}" for agent, number in found.sessions.items())
     terminal.pairs(
         [
