@@ -14,7 +14,7 @@ from memora_cli.files import open_text, unheard, writing
 from memora_cli.formats import markdown_export, reading, tables
 from memora_cli.formats.records import LINKS, REVISIONS, Format, Record, with_lists
 from memora_cli.memory import FIELDS, Notify, Scope
-from memora_cli.store import graph, memories, versions
+from memora_cli.store import graph, memories, projects, versions
 from memora_cli.store.connection import is_part_of
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
@@ -144,7 +144,8 @@ def _is_seen(db: Database, record: Record) -> bool:
         )
     except InputError:
         return False
-    scope = Scope(*map(fields.get, Scope._fields))
+    project = fields.get("project")
+    scope = Scope(fields.get("agent"), fields.get("user"), project and projects.canonical(db, project))
     candidates = (
         memories.by_id(db, fields.get("id", "")),
         memories.by_uri(db, fields["uri"], scope) if fields.get("uri") else None,
