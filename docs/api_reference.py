@@ -72,7 +72,7 @@ def public_classes() -> list[type]:
     reached = [Memora]
     for owner in reached:
         for member in members(owner):
-            takes_public_types = member.function and _is_service(owner)
+            takes_public_types = member.function and is_service(owner)
             hints = list(_hints(member.function).values()) if takes_public_types else [member.hint]
             reached += [found for found in dict.fromkeys(classes_in(hints)) if found not in reached]
     return reached
@@ -84,7 +84,7 @@ def reference(note: str) -> str:
     lines += [_code(f"Memora{_signature(Memora.__init__)}"), "", inspect.getdoc(Memora), ""]
     lines += _service(Memora, "memora")
     lines += ["## Types", "", "| Type | Meaning | Members |", "|---|---|---|"]
-    data = [one for one in public_classes() if not _is_service(one)]
+    data = [one for one in public_classes() if not is_service(one)]
     lines += map(_type_row, sorted(data, key=lambda one: one.__name__))
     return "\n".join([*lines, "", "## Errors", "", _code(errors.__doc__.strip(), "text"), ""])
 
@@ -93,7 +93,7 @@ def _is_ours(hint: object) -> bool:
     return isinstance(hint, type) and hint.__module__.startswith("memora_cli")
 
 
-def _is_service(owner: type) -> bool:
+def is_service(owner: type) -> bool:
     """Tell `Memora` and its parts from the data that they return."""
     constructor = vars(owner).get("__init__")
     return owner is Memora or bool(constructor and "workspace" in inspect.signature(constructor).parameters)
@@ -118,7 +118,7 @@ def _service(owner: type, path: str) -> list[str]:
     lines, parts = [], []
     for member in members(owner):
         name = f"{path}.{member.name}"
-        if _is_ours(member.hint) and _is_service(member.hint) and not member.function:
+        if _is_ours(member.hint) and is_service(member.hint) and not member.function:
             parts += [f"## {name}", "", inspect.getdoc(member.hint) or member.doc, ""]
             parts += _service(member.hint, name)
             continue

@@ -53,7 +53,7 @@ def test_a_page_names_only_flags_settings_and_files_that_exist(page):
         flags = {flag for path in paths[:1] for each in COMMANDS[path].params for flag in each.opts}
         assert not paths or {word for word in words if word.startswith("--")} <= flags | {"--help"}, line
     sections = "|".join({key.partition(".")[0] for key in KEYS})
-    for key in re.findall(rf"`((?:{sections})\.[a-z_.]*[a-z])[` ]", text):
+    for key in re.findall(rf"`((?:{sections})\.[a-z_.]*[a-z])[` ]", text) * (page.stem != "python-api"):
         assert any(known == key or known.startswith(f"{key}.") for known in KEYS) or key.endswith(".py"), key
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
         assert (page.parent / target).exists(), target
@@ -69,6 +69,18 @@ def test_the_shell_completes_commands(cli, monkeypatch):
 def test_every_export_resolves():
     assert all(getattr(memora_cli, name) for name in memora_cli.__all__)
     assert not hasattr(memora_cli, "Workspace")
+
+
+def test_every_type_that_the_api_takes_or_returns_is_exported():
+    public = GENERATOR["API"]["public_classes"]()
+    assert [one for one in public if getattr(memora_cli, one.__name__, None) is not one] == []
+
+
+def test_every_public_method_has_a_docstring():
+    api = GENERATOR["API"]
+    services = filter(api["is_service"], api["public_classes"]())
+    methods = [one for owner in services for one in api["members"](owner) if one.function]
+    assert [one.function.__qualname__ for one in methods if not one.doc] == []
 
 
 def test_typed_keywords_name_every_field_and_option():

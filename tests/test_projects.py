@@ -77,6 +77,13 @@ def test_a_project_with_nothing_in_it_takes_the_name_of_its_new_remote(cli, repo
     assert remember(cli)["project"] == "example.com/team/app"
 
 
+def test_clones_of_one_local_path_are_one_project_however_it_is_spelled(cli, repository):
+    repository("a", "/srv/git/a/../app.git")
+    remember(cli)
+    repository("b", "/srv/git/app.git")
+    assert sees(cli)
+
+
 def test_namesake_folders_are_two_projects(cli, repository):
     repository("work/app")
     remember(cli)

@@ -43,8 +43,11 @@ def test_every_json_key_remains(cli):
     with LlmServer() as llm:
         printed = tour.fill(cli) | tour.run(cli, tour.REPORT, llm.url) | tour.run(cli, tour.EMPTY)
     losses = surface.lost(RELEASED["json"], {step: surface.shape(value) for step, value in printed.items()})
-    # A null or an empty list says nothing of the keys that it would hold.
-    assert [loss for loss in losses if not loss.endswith("became None")] == []
+    # A null or an empty list says nothing of the keys that it would hold, and the keys of a proposal's
+    # `changes` are whichever fields it changes.
+    assert [
+        loss for loss in losses if not (loss.endswith("became None") or "/proposals/[]/changes/" in loss)
+    ] == []
 
 
 @pytest.mark.parametrize(

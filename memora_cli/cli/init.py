@@ -50,7 +50,7 @@ def init(
 
     with open_memora(ctx, settings=_with(llm)) as memora:
         provider = _provider(memora, llm)
-    with open_memora(ctx, settings=_NO_LLM) as memora:
+    with open_memora(ctx, "init", settings=_NO_LLM) as memora:
         memora.workspace.dry_run = True
         found = setup.survey(memora, here=here, connects=connect)
         if not wants_json(ctx):

@@ -116,7 +116,9 @@ def strays(workspace: Workspace) -> list[str]:
 
 def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
     db, embedding = workspace.db, workspace.loaded.settings.embedding
-    health.project = workspace.loaded.settings.scope.project or workspace.project_of(workspace.folder)
+    health.project = workspace.project_named(workspace.loaded.settings.scope.project) or workspace.project_of(
+        workspace.folder
+    )
     health.project_off = health.project in projects.silenced(db)
     health.problems += strays(workspace)
     if check:

@@ -35,12 +35,12 @@ class Section:
                 yield from member.section.walk(f"{prefix}{name}.")
 
 
-class _Member:
+class _Named:
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
 
-class Table(_Member, Generic[S]):
+class Table(_Named, Generic[S]):
     """A section inside another."""
 
     def __init__(self, section: type[S]) -> None:
@@ -52,7 +52,7 @@ class Table(_Member, Generic[S]):
         return section
 
 
-class Key(_Member, Generic[T]):
+class Key(_Named, Generic[T]):
     """One setting: its default, its help, and the values it takes."""
 
     def __init__(

@@ -44,12 +44,6 @@ def checkout_of(folder: Path) -> Checkout | None:
     return Checkout(storable(main.resolve()), _created_ns(git), *remotes, storable(main.name))
 
 
-def project_of(folder: Path) -> str | None:
-    """Return the name that a repository suggests by itself. `Workspace.project_of` gives the one in use."""
-    checkout = checkout_of(folder)
-    return checkout and (checkout.origin or checkout.name)
-
-
 def normalise_remote(url: str) -> str:
     """Return `host/team/app` for both `git@host:Team/App.git` and `https://token@host/team/app`."""
     parts = re.match(_REMOTE, url.strip())

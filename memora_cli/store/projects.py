@@ -1,5 +1,6 @@
 """Which project a repository is. The store remembers that, so it outlasts a new remote or a move."""
 
+import posixpath
 from contextlib import suppress
 from itertools import chain, count
 from pathlib import Path
@@ -120,11 +121,12 @@ def set_off(db: Database, project: str, off: bool) -> None:
 def _decide(db: Database, checkout: Checkout) -> str:
     """Choose for a repository that is new or has changed: what it was, else by its remotes or its folder."""
     was = _earlier_project(db, checkout)
-    remotes = [canonical(db, remote) for remote in (checkout.origin, checkout.upstream) if remote]
+    tidy = checkout.origin and posixpath.normpath(checkout.origin)  # git keeps the `..` of a local path
+    remotes = [canonical(db, remote) for remote in (checkout.origin, tidy, checkout.upstream) if remote]
     for project in filter(None, [was, *remotes]):
         if is_in_use(db, project):
             return project
-    return remotes[0] if checkout.origin else was or _name_by_folder(db, checkout)
+    return canonical(db, tidy) if tidy else was or _name_by_folder(db, checkout)
 
 
 def _earlier_project(db: Database, checkout: Checkout) -> str | None:

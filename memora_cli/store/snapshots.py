@@ -30,7 +30,7 @@ class Backup(NamedTuple):
     """For one that memora made unasked, what came next, such as `delete` or `migration`."""
 
 
-class Contents(NamedTuple):
+class BackupContents(NamedTuple):
     memories: int
     settings: str | None
     """None where they weren't saved, as in a store that was copied by hand."""
@@ -59,7 +59,7 @@ def listed(store: Path, folder: Path) -> list[Backup]:
     return [backup for *_, backup in sorted(found, reverse=True)]
 
 
-def take(store: Path, target: Path, settings: str | None = None) -> Contents:
+def take(store: Path, target: Path, settings: str | None = None) -> BackupContents:
     """Copy the store as it is at one moment, while others write. The target appears whole or not at all."""
     with draft_of(target) as draft, explained(store):
         try:
@@ -74,7 +74,7 @@ def take(store: Path, target: Path, settings: str | None = None) -> Contents:
             raise StoreError(f"cannot write {target}: {error}. Check the disk and its free space.") from error
 
 
-def verify(path: Path) -> Contents:
+def verify(path: Path) -> BackupContents:
     """Read every page of a backup."""
     if not path.is_file():
         raise InputError(f"there is no file {path}. `memora backup --list` shows the backups.")
@@ -139,10 +139,10 @@ def _copy_bytes(store: Path, target: Path) -> None:
                 shutil.copyfile(source, draft)
 
 
-def _verified(connection: apsw.Connection) -> Contents:
+def _verified(connection: apsw.Connection) -> BackupContents:
     if connection.execute("PRAGMA integrity_check(1)").get != "ok":
         raise apsw.CorruptError
-    return Contents(
+    return BackupContents(
         connection.execute("SELECT count(*) FROM memories WHERE collection = 'memories'").get,
         connection.execute("SELECT value FROM meta WHERE name = ?", (_SETTINGS,)).get,
     )
