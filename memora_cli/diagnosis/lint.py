@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from memora_cli.diagnosis import overlap
-from memora_cli.diagnosis.named_files import Repository, missing_files, unmatched_globs
+from memora_cli.diagnosis.named_files import WorkingTree, missing_files, unmatched_globs
 from memora_cli.errors import InputError
 from memora_cli.memory import Memory, MemoryType, Scope, Status, utc_now
 from memora_cli.settings.project import repository_root
@@ -224,7 +224,7 @@ def _missing_file(subject: Subject) -> Iterator[Flaw]:
     workspace = subject.workspace
     if (root := repository_root(workspace.folder)) is None:
         return
-    project, repository = workspace.scope().project, Repository(root, workspace.environ)
+    project, repository = workspace.scope().project, WorkingTree(root, workspace.environ)
     here = [memory for memory in subject.checked if memory.project in (None, project)]
     hidden_keys = hidden.passage_keys(workspace.db, [memory.id for memory in here])
     for memory in here:

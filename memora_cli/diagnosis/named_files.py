@@ -34,7 +34,7 @@ _KNOWN_GONE = re.compile(
 _COMMITS_READ = 5000
 
 
-class Repository:
+class WorkingTree:
     """The files that a working tree has, and those that git knows it once had."""
 
     def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
@@ -73,7 +73,7 @@ class Repository:
 
 
 def missing_files(
-    repository: Repository, memory: Memory, hidden_passages: Collection[str], *, is_its_own: bool
+    repository: WorkingTree, memory: Memory, hidden_passages: Collection[str], *, is_its_own: bool
 ) -> list[str]:
     """Return the paths in a memory's text that lead nowhere.
 
@@ -92,7 +92,7 @@ def missing_files(
     return [path for path in missing if path not in ignored]
 
 
-def unmatched_globs(repository: Repository, memory: Memory) -> list[str]:
+def unmatched_globs(repository: WorkingTree, memory: Memory) -> list[str]:
     """Return those of a memory's paths that match no file."""
     if not (memory.paths and repository.files):
         return []
