@@ -275,3 +275,29 @@ def test_lists_as_text_nulls_and_half_an_emoji_are_taken(no_embedder, memora):
     assert memora.get("a://1").content == "Cut at ?, whole at \U0001f600."
     assert (memora.get("a://2").terms, memora.get("a://2").paths) == (("ruff", "lint"), ("*.py",))
     assert (memora.get("a://3").project, memora.get("a://3").terms) == ("pay", ("mypy",))
+
+
+def test_a_shared_memory_is_written_to_the_teams_folder(no_embedder):
+    answer = json.loads(tools().remember(RULE, shared=True).splitlines()[0])
+    [file] = Path(".memora").rglob(Path(answer["file"]).name)
+    assert RULE in file.read_text()
+    with pytest.raises(InputError, match="only a project's memory"):
+        tools().remember("回复用中文。", shared=True, scope="global")
+
+
+def test_tools_follow_a_changed_file_and_retire_one_rule_of_it(no_embedder, cli):
+    Path("CLAUDE.md").write_text("# Style\n\n- Format with Prettier.\n- Indent with tabs.\n")
+    cli("import", "CLAUDE.md")
+    Path("CLAUDE.md").write_text("# Style\n\n- Format with Biome.\n- Indent with tabs.\n")
+    [found] = json.loads(tools().search("Biome").splitlines()[0])
+    tools().archive(found["uri"], passage="with tabs")
+    opened = json.loads(tools().get(found["uri"]))
+    assert (opened["status"], opened["retired_passages"]) == ("active", ["- Indent with tabs."])
+
+
+def test_search_finds_the_past_messages_of_this_project_on_request(no_embedder, cli):
+    for project in ("pay", "shop"):
+        Path("chat.json").write_text(json.dumps([{"role": "user", "content": f"Flaky lock in {project}."}]))
+        cli("conversation", "import", "chat.json", "--conversation", project, "--project", project)
+    [found] = json.loads(tools().search("flaky lock", conversations=True))
+    assert (found["conversation"], found["excerpt"]) == ("pay", "Flaky lock in pay.")

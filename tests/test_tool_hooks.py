@@ -310,3 +310,10 @@ def test_qwens_subagent_gets_the_standing_rules_with_its_first_action(send, rule
     event = {"session_id": "q1", "agent_id": "a1", "cwd": str(project)} | READ
     assert STANDING in json.dumps(send("qwen", "tool", event))
     assert send("qwen", "tool", event) == {}
+
+
+def test_a_hook_syncs_a_file_that_has_changed(cli, claude, project):
+    (project / "CLAUDE.md").write_text("# Style\n\nFormat with Prettier.\n")
+    cli("import", project / "CLAUDE.md")
+    (project / "CLAUDE.md").write_text("# Style\n\nFormat with Biome.\n")
+    assert "Biome" in claude("UserPromptSubmit", prompt="note://CLAUDE/style")

@@ -15,10 +15,12 @@ from memora_cli.agents.launch import MEMORA
 from memora_cli.errors import ModelError
 
 if TYPE_CHECKING:
+    from memora_cli.api import Memora
     from memora_cli.workspace import Workspace
 
 _REST_SECONDS = 300
 """Before the same repair is tried again. Offline, every prompt would otherwise start a download."""
+_SYNC_REST_SECONDS = 10
 
 
 def lacks_model(workspace: "Workspace") -> bool:
@@ -40,10 +42,22 @@ def mend(workspace: "Workspace", settings: Mapping[str, str]) -> None:
         start_seldom(workspace, ["reindex", "--missing"], settings)
 
 
-def start_seldom(workspace: "Workspace", command: Sequence[str], settings: Mapping[str, str]) -> None:
+def follow_sources(memora: "Memora", settings: Mapping[str, str]) -> None:
+    """Sync the files that memories follow: at once where little has changed, and else in the background."""
+    if not memora.sources.refresh():
+        start_seldom(memora.workspace, ["sync", "--changed"], settings, rest_seconds=_SYNC_REST_SECONDS)
+
+
+def start_seldom(
+    workspace: "Workspace",
+    command: Sequence[str],
+    settings: Mapping[str, str],
+    *,
+    rest_seconds: int = _REST_SECONDS,
+) -> None:
     """Start a command, unless it was started a short while ago."""
     stamp = faults.made_folder(workspace.paths.db) / f"{command[0]}.started"
-    if not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > _REST_SECONDS:
+    if not stamp.exists() or abs(time.time() - stamp.stat().st_mtime) > rest_seconds:
         stamp.touch()
         start(workspace, command, settings)
 

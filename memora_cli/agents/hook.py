@@ -55,11 +55,13 @@ def answer(
     folder: Path,
     *,
     started: float | None = None,
+    on_output: Callable[[str], None] | None = None,
 ) -> HookAnswer:
     """Return what a hook prints for an event. It never raises, and reads nothing of its own process.
 
     `event` is UTF-8, or a function that reads it within the deadline. `environ` and `folder` are the
-    caller's, and `started` is when the caller began, by `time.monotonic`.
+    caller's, and `started` is when the caller began, by `time.monotonic`. `on_output` hears all that is
+    printed so far, before the slower bookkeeping.
     """
     if environ.get("MEMORA_NESTED"):  # the agent is only standing in for memora's LLM
         return HookAnswer()
@@ -69,12 +71,17 @@ def answer(
     def read() -> Event | None:
         return parse_event(event() if callable(event) else event, call, environ, folder)
 
+    def write(text: str) -> None:
+        printed.append(text)
+        if on_output:
+            on_output("".join(printed))
+
     try:
         if call.mistake:
             raise InputError(call.mistake)
         places: dict[str, Any] = {"db": call.db, "config": call.config, "folder": folder, "environ": environ}
         memora = Memora(**places, settings=call.settings, channel=call.channel, patient=False)
-        warning = " ".join(_respond_in_time(memora, call, read, printed.append, started))
+        warning = " ".join(_respond_in_time(memora, call, read, write, started))
     except MemoraError as error:
         warning = str(error)
     except Exception as error:

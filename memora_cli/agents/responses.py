@@ -50,6 +50,8 @@ class Hook:
             return ()
         if not self.event.host.names_subagents and self.event.session:
             self.event = self.event._replace(subagent=self._running_subagent())
+        if self.event.name not in ("PreToolUse", "PreCompact", "Stop"):
+            background.follow_sources(self.memora, self.call.settings)
         responses: dict[str, Callable[[], Sequence[str] | None]] = {
             "SessionStart": self._start,
             "SubagentStart": self._start_subagent,

@@ -17,6 +17,8 @@ from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields
 from memora_cli.memory import Memory, Status
 from memora_cli.settings.project import repository_root
+from memora_cli.store import hidden
+from memora_cli.text.passages import split
 from memora_cli.text.safe import dump_json, one_line, plain
 from memora_cli.write import writer
 
@@ -134,6 +136,7 @@ class Tools:
         def get(memora: Memora) -> dict[str, Any]:
             memory, end = memora.get(uri, query_id=query_id), offset + _PAGE_CHARS
             page = replace(memory, content=memory.content[offset:end], examples=()).to_json()
+            page["retired_passages"] = _retired(memora, memory)
             page["next_offset"] = end if end < len(memory.content) else None
             return {name: value for name, value in page.items() if value not in (None, [])}
 
@@ -161,6 +164,13 @@ class Tools:
         examples: Examples = None,
         paths: Globs = None,
         commands: Commands = None,
+        shared: Annotated[
+            bool,
+            Field(
+                description="Also write it into the repository's .memora/ folder, for the whole team. Only "
+                "when the user wants that, and never for anything personal."
+            ),
+        ] = False,
         folder: Folder = None,
     ) -> str:
         """Save something that later sessions should know: a decision, a preference, a lasting fact, or where
@@ -172,20 +182,23 @@ class Tools:
 
         def remember(memora: Memora) -> dict[str, Any]:
             project = memora.workspace.scope().project if scope == "project" else None
+            if shared and not project:
+                raise InputError(f"only a project's memory can be shared, so nothing was done. {_NAME_ONE}")
             # Saying a known text again adds to that memory's cues.
             _keep_guard(_known(memora, content, uri, project), paths, commands)
-            added = memora.memories.remember(content, project=project, **fields)
+            added = memora.memories.remember(content, project=project, shared=shared, **fields)
             if scope == "project" and not project:
                 memora.notices.append(
                     f"{_NO_PROJECT}, so this is stored for all projects. If it holds for only one, archive "
                     "it and remember it again with that repository as `folder`."
                 )
             if added.similar:
-                text = one_line(added.similar.content, _SNIPPET_CHARS)
-                memora.notices.append(
-                    f"{added.similar.uri} is similar. If it is outdated, archive it: {text}"
-                )
-            return _brief(added.memory) | {"outcome": added.outcome}
+                passage = memora.memories.similar_passage(added)
+                text = one_line(passage or added.similar.content, _SNIPPET_CHARS)
+                what = "this `passage` of it" if passage else "it"
+                memora.notices.append(f"{added.similar.uri} is similar. If outdated, archive {what}: {text}")
+            file = memora.sources.shared_file(added.memory.id)
+            return _brief(added.memory) | _given(outcome=added.outcome, file=file)
 
         return self._answer(remember, folder)
 
@@ -216,15 +229,22 @@ class Tools:
 
         return self._answer(update, folder)
 
-    def archive(self, uri: Uri, folder: Folder = None) -> str:
+    def archive(
+        self,
+        uri: Uri,
+        passage: Annotated[
+            str | None, Field(description="Words of one rule in it, to retire that rule and keep the rest.")
+        ] = None,
+        folder: Folder = None,
+    ) -> str:
         """Retire a memory that is no longer true or needed. It is not recalled again, but `search` finds it
         and the user can bring it back. Nothing is deleted."""
 
         def archive(memora: Memora) -> dict[str, Any]:
             memory = memora.get(uri)
             if memory.status is Status.ACTIVE:  # to archive a suppressed one would bring it back to light
-                memory = memora.memories.set_status(memory.id, Status.ARCHIVED)
-            return _brief(memory)
+                memory = memora.memories.set_status(memory.id, Status.ARCHIVED, passage=passage or None)
+            return _brief(memory) | _given(retired_passages=_retired(memora, memory) or None)
 
         return self._answer(archive, folder)
 
@@ -259,9 +279,9 @@ class Tools:
                 memora.notices.append(f"{_NO_PROJECT}. {_NAME_ONE}")
             return {name: getattr(health, name) for name in ("project", "by_status", "tier", "problems")}
 
-        return self._answer(status, folder)
+        return self._answer(status, folder, syncs=False)
 
-    def _answer(self, work: Callable[[Memora], object], folder: str | None) -> str:
+    def _answer(self, work: Callable[[Memora], object], folder: str | None, *, syncs: bool = True) -> str:
         """Return the result, then any notices. Each call opens memora anew, and so sees changed settings."""
         places: dict[str, Any] = {"db": self.db, "config": self.config, "folder": _own_folder()}
         opened = partial(Memora, **places, settings=self.settings, channel=self.channel)
@@ -273,6 +293,8 @@ class Tools:
             memora.workspace.confined = True
             if folder:
                 _enter(memora, folder)
+            if syncs and not memora.workspace.is_off():
+                background.follow_sources(memora, self.settings)
             result = work(memora)
         notes = [f"note: {notice}" for notice in dict.fromkeys(memora.notices)]
         return "\n".join([result if isinstance(result, str) else dump_json(result), *notes])
@@ -300,6 +322,12 @@ def _known(memora: Memora, content: str, uri: str | None, project: str | None) -
     """Return the stored memory that remembering this would add to."""
     fields = writer.without_secrets(clean_fields(_given(content=content, uri=uri)), set())
     return writer.existing(memora.workspace.db, replace(writer.draft(fields), project=project))
+
+
+def _retired(memora: Memora, memory: Memory) -> list[str]:
+    """Return the passages that still stand in a memory's text, but no longer hold."""
+    hidden_keys = hidden.passage_keys(memora.workspace.db, [memory.id]).get(memory.id)
+    return [one.text for one in split(memory.content) if one.key in hidden_keys] if hidden_keys else []
 
 
 def _keep_guard(memory: Memory | None, paths: list[str] | None, commands: list[str] | None) -> None:
