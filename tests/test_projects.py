@@ -133,10 +133,15 @@ def test_namesakes_that_shared_a_released_project_still_see_it(cli, memora, repo
     assert sees(cli)
 
 
-def test_status_names_memories_left_under_an_earlier_name_and_one_command_brings_them(cli, repository):
+def test_status_names_memories_left_under_an_earlier_name_and_one_command_brings_them(
+    cli, memora, repository
+):
     cli("add", "The staging port is 8443.", "--uri", PORT, "--project", "app")
     repository("app", ORIGIN)
     assert "memora project merge app" in cli("status").text
+    memora.workspace.confined = True
+    [told_to_an_agent] = memora.upkeep.status().problems
+    assert "app" not in told_to_an_agent
     cli("project", "merge", "app")
     assert sees(cli)
     assert cli.json("status", "--check")["problems"] == []

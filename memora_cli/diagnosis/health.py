@@ -116,18 +116,17 @@ def strays(workspace: Workspace) -> list[str]:
 
 def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
     db, embedding = workspace.db, workspace.loaded.settings.embedding
-    health.project = workspace.project_named(workspace.loaded.settings.scope.project) or workspace.project_of(
-        workspace.folder
-    )
+    named = workspace.project_named(workspace.loaded.settings.scope.project)
+    health.project = named or workspace.project_of(workspace.folder)
     health.project_off = health.project in projects.silenced(db)
-    health.problems += strays(workspace)
+    health.problems += _within_scope(workspace, strays(workspace), "with this repository's project")
     if check:
         health.faults = faults(db)
         health.problems += health.faults
     if not (workspace.loaded.problems or health.faults):
         followed = overview.status(workspace)
         health.sources, health.differing = followed.sources, followed.differing
-        health.problems += followed.problems
+        health.problems += _within_scope(workspace, followed.problems, "with sources")
     health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}
     health.memories = sum(health.by_status.values())
     health.views, health.pending_vectors = vectors.count(db), vectors.count_pending(db)
@@ -140,3 +139,10 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
     if health.pending_vectors and embedding.provider != "none":
         lacking = count(health.pending_vectors, "view")
         health.problems.append(f"no vector yet for {lacking}. `memora reindex` fills them in.")
+
+
+def _within_scope(workspace: Workspace, problems: list[str], subject: str) -> list[str]:
+    """Return the problems or, for an agent, only their number: they may name what its scope cannot see."""
+    if workspace.confined and problems:
+        return [f"{count(len(problems), 'problem')} {subject}. `memora status` tells the user more."]
+    return problems
