@@ -102,19 +102,22 @@ def exchange(
     """Send a job and return its answer.
 
     Raise `TimeoutError` when the first pulse takes longer than `silence`, or the answer than `timeout`.
+    If the worker dies after it has sent a provisional answer, that one stands.
     """
     end = time.monotonic() + (timeout or float("inf"))
-    acknowledged = False
+    acknowledged, provisional = False, None
     try:
         connection.settimeout(max(min(silence, end - time.monotonic()), 1e-3))
         send(connection, job)
-        while (message := receive(connection)) is None:
-            acknowledged = True
+        while (message := receive(connection)) is None or "provisional" in message:
+            acknowledged, provisional = True, message["provisional"] if message else provisional
             if (left := end - time.monotonic()) <= 0:
                 raise TimeoutError
             connection.settimeout(min(STUCK_SECONDS, left))
         return message["answer"]
     except ConnectionError as error:
+        if provisional:
+            return provisional
         raise (Unavailable if acknowledged else HungUp)("it hung up") from error
     except (ValueError, EOFError, LookupError, TypeError) as error:
         raise Unavailable("it gave no answer") from error

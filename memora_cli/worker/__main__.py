@@ -15,6 +15,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -82,18 +83,18 @@ class Worker:
         try:
             with caller, suppress(OSError, ValueError, EOFError, LookupError, TypeError):
                 caller.settimeout(30)
-                if reply := self._reply(channel.receive(caller), lambda: channel.send(caller, None)):
+                if reply := self._reply(channel.receive(caller), partial(channel.send, caller)):
                     channel.send(caller, reply)
         finally:
             self._callers.discard(caller)
 
-    def _reply(self, job: local.Job, pulse: Callable[[], None]) -> dict[str, Any] | None:
+    def _reply(self, job: local.Job, tell: Callable[[object], None]) -> dict[str, Any] | None:
         """Do a job and return the reply. None hangs up, after which the caller starts a new worker."""
         if job["do"] == "status":
             return {"answer": self._status()}
         if job["do"] == "command":
-            pulse()  # raises if the caller gave up on us, and has run the command itself
-            reply = self._pool.run(job, pulse, self._require_current)
+            tell(None)  # raises if the caller gave up on us, and has run the command itself
+            reply = self._pool.run(job, tell, self._require_current)
             self._note_use(reply.get("idle_seconds"))
             return reply
         if job["do"] == "stop" or job["build"] != self._build != client.installed_build(rescan=True):
@@ -104,7 +105,7 @@ class Worker:
         if job["do"] == "loaded":
             return {"answer": local.loaded() + [local.COMMANDS] * self._pool.is_ready()}
         try:
-            return _run_model(job, pulse)
+            return _run_model(job, lambda: tell(None))
         finally:
             self._note_use(job["idle_seconds"])
 

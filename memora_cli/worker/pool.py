@@ -34,11 +34,12 @@ class Pool:
         self._start_template()
 
     def run(
-        self, job: dict[str, Any], pulse: Callable[[], None], meanwhile: Callable[[], None]
+        self, job: dict[str, Any], tell: Callable[[object], None], meanwhile: Callable[[], None]
     ) -> dict[str, Any]:
         """Return a runner's reply to a command.
 
-        While it works, `meanwhile` is called once and `pulse` at intervals. If either raises, the work stops.
+        While it works, `meanwhile` is called once, and `tell` gets pulses and any provisional answer.
+        If either raises, the work stops.
         """
         if (runner := self._take()) is None:
             return {"failed": "the worker is still starting"}
@@ -46,11 +47,13 @@ class Pool:
         try:
             channel.send(runner.line, job)
             meanwhile()
-            while not _is_readable(runner.line, channel.PULSE_SECONDS):
-                pulse()
-            reply: dict[str, Any] = channel.receive(runner.line)
-            reusable = reply.pop("reusable")
-            return reply
+            while True:
+                has_spoken = _is_readable(runner.line, channel.PULSE_SECONDS)
+                message: dict[str, Any] | None = channel.receive(runner.line) if has_spoken else None
+                if message and "reusable" in message:
+                    reusable = message.pop("reusable")
+                    return message
+                tell(message)
         finally:
             self._give_back(runner, reusable)
 

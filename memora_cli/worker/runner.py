@@ -63,7 +63,7 @@ def serve(worker: socket.socket) -> None:
     channel.send(worker, os.getpid())
     reusable = True
     while reusable:
-        reply = _run(channel.receive(worker))
+        reply = _run(channel.receive(worker), worker)
         for thread in set(threading.enumerate()) - {threading.current_thread()}:
             thread.join(_THREAD_SECONDS)
         succeeded = not reply.get("answer", (0,))[0]
@@ -73,7 +73,7 @@ def serve(worker: socket.socket) -> None:
         gc.collect(0)
 
 
-def _run(job: dict[str, Any]) -> dict[str, Any]:
+def _run(job: dict[str, Any], worker: socket.socket) -> dict[str, Any]:
     """Return the reply to a command: its exit code and output, or why the caller must run it itself."""
     started, arguments = time.monotonic() - job["elapsed"], job["arguments"]
     if not _enter(*job["folder"]):
@@ -85,16 +85,24 @@ def _run(job: dict[str, Any]) -> dict[str, Any]:
     if not settings.worker.enabled:
         return {"failed": "the caller's settings turn the worker off"}
     if job["command"] == "hook":
-        stdout, stderr, code = hook.answer(arguments, job["stdin"], environ, Path(), started=started)
-        output = [
-            (1, stdout.encode(errors="backslashreplace")),
-            (2, stderr.encode(errors="backslashreplace")),
-        ]
+
+        def hand_over(text: str) -> None:
+            # The session has this as given. Were we killed before the end, a second run would withhold it.
+            channel.send(worker, {"provisional": (0, _encoded(text))})
+
+        stdout, stderr, code = hook.answer(
+            arguments, job["stdin"], environ, Path(), started=started, on_output=hand_over
+        )
+        output = _encoded(stdout, stderr)
     elif models.needs_download():
         return {"failed": "only the caller can show the progress of a download"}
     else:
         code, output = _run_command_line(arguments, job["stdin"], job["terminals"])
     return {"answer": (code, output), "idle_seconds": settings.worker.idle_seconds}
+
+
+def _encoded(*streams: str) -> Output:
+    return [(number, text.encode(errors="backslashreplace")) for number, text in enumerate(streams, 1)]
 
 
 def _enter(folder: str, device: int, inode: int) -> bool:
