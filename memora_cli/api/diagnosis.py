@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from memora_cli.api.recalling import clock_of
-from memora_cli.diagnosis.cases import Cases, load
+from memora_cli.diagnosis.cases import Cases, load, request_of
 from memora_cli.memory import Scope, Status, utc_now
 from memora_cli.recall.action import Action
 from memora_cli.recall.request import Request
@@ -87,7 +87,7 @@ class Diagnosis:
         eval_files.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
         asked = [
-            (case, case.request(workspace.scope(*case.asked_by(asker)), now))
+            (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
             for case in load(workspace, cases)
         ]
         self._catch_up()

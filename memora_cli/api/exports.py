@@ -62,7 +62,6 @@ from memora_cli.extraction.past_sessions import PastSession, RecentEvent
 from memora_cli.memory import Collection, Example, Memory, MemoryType, Scope, Status
 from memora_cli.models.service import ModelInfo, WorkerStatus
 from memora_cli.recall.action import Action
-from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Hit, Reading, Recall, Routing
 from memora_cli.recall.search import Match
 from memora_cli.settings.paths import Paths
@@ -71,7 +70,6 @@ from memora_cli.sources.report import ImportConflict, Imported, ImportedMemory, 
 from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role, Scene
 from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.store.feedback import QueryKey, Verdict
-from memora_cli.store.filters import Filter
 from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.store.hidden import HiddenPassage
 from memora_cli.store.message_search import MessageMatch
@@ -129,7 +127,6 @@ __all__ = [
     "Fact",
     "Feedback",
     "Files",
-    "Filter",
     "Find",
     "FindAction",
     "Finding",
@@ -195,7 +192,6 @@ __all__ = [
     "RelationKind",
     "RelationState",
     "Report",
-    "Request",
     "Restored",
     "Review",
     "ReviewOutcome",

@@ -61,10 +61,6 @@ class Case(GrownTuple):
         """Return the case's own scope, with the default's parts where it sets none."""
         return Scope(*(own or given for own, given in zip(self.scope, default, strict=True)))
 
-    def request(self, scope: Scope, now: datetime) -> Request:
-        """Return what recall is asked for this case."""
-        return Request(self.prompt, scope, now, action=Action.of(self.file, self.command, self.error))
-
     def to_json(self) -> dict[str, Any]:
         """Return the case as a line of a file of cases."""
         optional = {name: getattr(self, name) for name in ("expect_text", "allow", "reject", *_ACTION)}
@@ -74,6 +70,11 @@ class Case(GrownTuple):
 
 Cases = StrPath | Iterable[Case | Mapping[str, Any]]
 """A file of JSON Lines, or the cases themselves."""
+
+
+def request_of(case: Case, scope: Scope, now: datetime) -> Request:
+    """Return what recall is asked for a case."""
+    return Request(case.prompt, scope, now, action=Action.of(case.file, case.command, case.error))
 
 
 def comparable(text: str) -> str:
