@@ -1,7 +1,11 @@
 import json
 
+import numpy as np
 import pytest
 from llm_server import Fault
+
+from memora_cli.evolution import neighbours
+from memora_cli.memory import Scope
 
 READONLY, ACTIVE = (f"--set=memory_evolution.mode={mode}" for mode in ("readonly", "active"))
 OLD, NEW = "The order service uses PostgreSQL.", "The order service moved from PostgreSQL to MySQL."
@@ -217,3 +221,19 @@ def test_a_failed_run_resumes_and_low_cost_calls_no_llm(cli, llm, outage):
     cli("evolve", ACTIVE, code=3)
     assert len(cli.json("evolve", ACTIVE, "--set=cost_control.mode=low_cost")["relations"]) == 1
     assert llm.calls == 1
+
+
+def test_a_large_store_is_divided_and_still_gives_the_neighbours_of_its_scope(memora, monkeypatch):
+    random = np.random.default_rng(0)
+    vectors = np.repeat(random.normal(size=(200, 64)), 6, axis=0) + random.normal(size=(1200, 64)) * 0.3
+    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
+    users = [None, None, "ann", "ann", "bob", "bob"]
+    rows = [(str(at), Scope(user=users[at % 6]), vector.tobytes()) for at, vector in enumerate(vectors)]
+    monkeypatch.setattr(neighbours.evolution, "gists", lambda db: rows)
+    monkeypatch.setattr(neighbours, "_GROUP", 100)
+    asked = [str(at) for at in range(2, 1200, 6)]
+    for exact_pairs in (10**9, 0):
+        monkeypatch.setattr(neighbours, "_EXACT_PAIRS", exact_pairs)
+        found = neighbours.closest(memora.workspace.db, asked, 3)
+        right = [found[name].keys() == {str(int(name) + step) for step in (-2, -1, 1)} for name in asked]
+        assert sum(right) >= (200 if exact_pairs else 196)

@@ -242,11 +242,13 @@ def test_review_at_a_terminal_goes_through_the_finds_one_at_a_time(cli, shop, tm
     for rule in ("ship on Tuesdays", "use tabs", "drop Python 3.9", "adopt Kafka", "hire a cat"):
         cli("conversation", "add", "c", f"We decided to {rule}.")
     cli("conversation", "extract", "c")
-    assert "[a]ccept, [e]dit" in review("what", "a", "r", "s", "e", "我们用 Kafka。", "accept", "q")
+    assert "[a]ccept, [e]dit" in review("what", "h", "r", "s", "e", "我们用 Kafka。", "accept", "q")
     assert {one["content"] for one in cli.json("list")} == {
         "We decided to ship on Tuesdays.",
         "我们用 Kafka。",
     }
+    [shared] = (shop / ".memora").rglob("*ship*.md")
+    assert "ship on Tuesdays" in shared.read_text()
     editor = tmp_path / "editor.py"
     editor.write_text("import sys\nfile = open(sys.argv[1], 'a')\nfile.write('It is out of support.')")
     review("e", EDITOR=f"{sys.executable} {editor}")

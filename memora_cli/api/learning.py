@@ -81,7 +81,7 @@ class Learning:
             finds = [PendingFind(find, self._evidence(find)) for find in review_queue.waiting(db)]
             return Review(finds, evolution.relations(db, RelationState.WAITING))
 
-    def edit(self, find_id: str, /, **fields: Unpack[MemoryFields]) -> Find:
+    def edit(self, find_id: str, /, *, content: str | None = None, **fields: Unpack[MemoryFields]) -> Find:
         """Change what a waiting find would store, and return it. It goes on waiting."""
         [find] = self._chosen([find_id], everything=False)
         if not isinstance(find, Find):
@@ -89,7 +89,9 @@ class Learning:
         if fixed := sorted(fields.keys() & _FIXED):
             raise InputError(f"a find's {fixed[0]} can be changed only once it is accepted.")
         secrets: set[str] = set()
-        cleaned = writer.without_secrets(clean_fields(fields), secrets)
+        cleaned = writer.without_secrets(
+            clean_fields({**fields} if content is None else {**fields, "content": content}), secrets
+        )
         writer.report_secrets(self._workspace, secrets)
         if not (memory := replace(find.memory, **cleaned)).content:
             raise InputError("a memory needs content. Reject the find to discard it.")
@@ -138,14 +140,11 @@ class Learning:
         db = self._workspace.db
         if everything:
             return [*review_queue.waiting(db), *evolution.relations(db, RelationState.WAITING)]
-        items: list[Item] = [
-            *review_queue.waiting(db),
-            *evolution.relations(db, *RelationState),
-            *evolution.projections(db),
-        ]
+        items: list[Item] = [*review_queue.waiting(db), *evolution.projections(db)]
         chosen = {}
         for name in ids:
-            matching = [item for item in items if name and _id(item).startswith(name)]
+            related = evolution.relations_starting(db, name)
+            matching = [item for item in (*items, *related) if name and _id(item).startswith(name)]
             if not matching:
                 raise NotFound(f"nothing to review has the id {name}. `memora review` lists what waits.")
             if len(matching) > 1:

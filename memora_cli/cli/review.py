@@ -32,7 +32,7 @@ Waiting = Annotated[bool, Option("--all", help="Everything that waits.")]
 
 _QUOTE_CHARS = 200
 _QUOTES = 3
-_FOR_FIND = ("accept", "edit", "reject", "skip", "quit")
+_FOR_FIND = ("accept", "edit", "share", "reject", "skip", "quit")
 _FOR_RELATION = ("accept", "reject", "skip", "quit")
 _KEYS = {"accept": "a", "edit": "e", "share": "h", "reject": "r", "skip": "s", "quit": "q"}
 _OUTCOMES = {
@@ -81,6 +81,7 @@ def accept(
     keep_both: Annotated[
         bool, Option("--keep-both", help="Add a find beside the memory it would replace.")
     ] = False,
+    shared: Annotated[bool, Option("--shared", help="Also share the memories through .memora/.")] = False,
 ) -> None:
     """Store finds as memories, and let relations take part in recall.
 
@@ -88,6 +89,8 @@ def accept(
     """
     with open_memora(ctx) as memora:
         done = memora.learning.accept(*_named(ids, everything), everything=everything, keep_both=keep_both)
+        for outcome in done if shared else ():
+            _share(memora, outcome)
     show(ctx, done, _print_outcomes)
 
 
@@ -180,6 +183,8 @@ def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
             if choice in ("accept", "share", "reject"):
                 done = (memora.learning.reject if choice == "reject" else memora.learning.accept)(name)
                 _print_outcomes(done)
+                if choice == "share":
+                    _share(memora, done[0])
         except InputError as error:
             terminal.complain("error", str(error))
             if choice == "edit":
@@ -222,6 +227,18 @@ def _edited(memora: "Memora", find: "Find") -> "Find":
         raise InputError(f"{error} Nothing was changed. Your edit is in {draft}.") from None
     rmtree(draft.parent)
     return find
+
+
+def _share(memora: "Memora", outcome: "ReviewOutcome") -> None:
+    """Write an accepted find to the team's folder. One that can't go there stays in the user's own store."""
+    if outcome.kind != "find":
+        return
+    try:
+        file = memora.sources.share(outcome.uris[0])
+    except InputError as error:
+        terminal.notice(f"{outcome.uris[0]} is stored, but not shared: {error}")
+    else:
+        terminal.notice(f"Shared as {os.path.relpath(file)}. Commit it to give it to the team.")
 
 
 def _named(ids: list[str] | None, everything: bool) -> list[str]:

@@ -1,21 +1,22 @@
 """Deriving relations and projections from memories. The memories themselves are never changed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from memora_cli.errors import Conflict
-from memora_cli.evolution import projections, relations
+from memora_cli.evolution import neighbours, projections, relations
 from memora_cli.evolution.projections import Group
 from memora_cli.llm.chat import Llm
 from memora_cli.memory import Memory, Status
+from memora_cli.recall.calibration import calibration
 from memora_cli.store import evolution, memories, vectors
 from memora_cli.store.database import Database
 from memora_cli.store.evolution import Projection, Relation
 from memora_cli.workspace import Workspace
 from memora_cli.write import indexing, writer
 
-_BATCH = 32
+_BATCH, _LLM_BATCH = 500, 32
 
 
 class Evolved(NamedTuple):
@@ -37,24 +38,37 @@ def evolve(workspace: Workspace) -> Evolved:
     ids = evolution.unexamined(db)
     if ids and vectors.count_pending(db):
         indexing.catch_up(workspace)
-    found = []
-    for start in range(0, len(ids), _BATCH):
+    found, near = [], _similarities(workspace, ids) if ids else {}
+    size = _LLM_BATCH if judge else _BATCH
+    for start in range(0, len(ids), size):
         workspace.progress("Relating memories", start, len(ids))
-        found += _relate(workspace, list(memories.by_ids(db, ids[start : start + _BATCH]).values()), judge)
+        found += _relate(
+            workspace, list(memories.by_ids(db, ids[start : start + size]).values()), near, judge
+        )
     return Evolved(settings.memory_evolution.mode, len(ids), found, list(_project(workspace, judge)))
 
 
-def _relate(workspace: Workspace, batch: Sequence[Memory], judge: Llm | None) -> list[Relation]:
+def _similarities(workspace: Workspace, ids: Sequence[str]) -> dict[str, dict[str, float]]:
+    """Return how similar each of these memories that has a vector is to its closest few."""
+    cosines = neighbours.closest(workspace.db, ids, relations.NEIGHBOURS)
+    if not any(cosines.values()):
+        return cosines
+    scale = calibration(workspace).similarity
+    return {name: {other: scale(cosine) for other, cosine in near.items()} for name, near in cosines.items()}
+
+
+def _relate(
+    workspace: Workspace, batch: Sequence[Memory], near: Mapping[str, Mapping[str, float]], judge: Llm | None
+) -> list[Relation]:
     db = workspace.db
-    pairs = relations.pairs_around(workspace, batch)
+    pairs = relations.pairs_around(workspace, batch, near)
     found = relations.by_llm(judge, pairs) if judge else relations.by_rules(workspace, pairs)
-    embedded = vectors.gists(db, [memory.id for memory in batch])
-    if len(embedded) < len(batch):
+    if any(memory.id not in near for memory in batch):
         workspace.notify(
             "Memories without a vector were compared by topic only, and will be looked at again."
         )
     with db.write():
-        evolution.mark_examined(db, [one.id for one in batch if one.id in embedded and _unchanged(db, [one])])
+        evolution.mark_examined(db, [one.id for one in batch if one.id in near and _unchanged(db, [one])])
         return [
             one for one in found if _unchanged(db, [one.source, one.target]) and evolution.relate(db, one)
         ]

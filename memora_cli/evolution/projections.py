@@ -106,9 +106,10 @@ def _connected(relations: Sequence[Relation]) -> Iterator[dict[str, Memory]]:
     for _, source, target, *_ in relations:
         if source.scope == target.scope:
             one, other = (group_of.setdefault(end.id, {end.id: end}) for end in (source, target))
-            small, large = sorted((one, other), key=len)
-            large |= small
-            group_of |= dict.fromkeys(small, large)
+            if one is not other:
+                small, large = sorted((one, other), key=len)
+                large |= small
+                group_of |= dict.fromkeys(small, large)
     yield from {id(group): group for group in group_of.values()}.values()
 
 

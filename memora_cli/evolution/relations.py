@@ -1,6 +1,6 @@
 """Finding how memories relate: which supports, updates or contradicts which."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
@@ -8,7 +8,6 @@ from memora_cli.llm.chat import Llm
 from memora_cli.llm.structured_reply import Entry, chat, entries_in, field, numbers_in
 from memora_cli.memory import Memory, Status, new_id
 from memora_cli.recall.expand import MOST_SHARED
-from memora_cli.recall.similarity import similar
 from memora_cli.store import evolution, graph, memories
 from memora_cli.store.evolution import Relation, RelationKind, RelationState
 from memora_cli.store.filters import Filter
@@ -20,7 +19,7 @@ SURE = 0.7
 """From this confidence on, a relation that disputes nothing is accepted without review."""
 
 _WORTH_REVIEW = 0.5
-_NEIGHBOURS = 3
+NEIGHBOURS = 3
 _WORTH_COMPARING = 0.35
 _EPISODE = timedelta(hours=12)
 _TEXT_CHARS = 600
@@ -55,10 +54,17 @@ class Pair(NamedTuple):
         return frozenset((self.newer.id, self.older.id))
 
 
-def pairs_around(workspace: Workspace, batch: Sequence[Memory]) -> list[Pair]:
-    """Pair each memory with its closest few, leaving out the pairs that already have a relation."""
+def pairs_around(
+    workspace: Workspace, batch: Sequence[Memory], near: Mapping[str, Mapping[str, float]]
+) -> list[Pair]:
+    """Pair each memory with its closest few, leaving out the pairs that already have a relation.
+
+    `near` gives, by memory id, the similarity of its closest memories.
+    """
     known = evolution.relations_of(workspace.db, [memory.id for memory in batch])
-    pairs = {pair.ends: pair for memory in batch for pair in _pairs_of(workspace, memory)}
+    pairs = {
+        pair.ends: pair for memory in batch for pair in _pairs_of(workspace, memory, near.get(memory.id, {}))
+    }
     for relation in known:
         pairs.pop(frozenset((relation.source.id, relation.target.id)), None)
     return list(pairs.values())
@@ -87,16 +93,12 @@ def by_llm(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
     ]
 
 
-def _pairs_of(workspace: Workspace, memory: Memory) -> list[Pair]:
+def _pairs_of(workspace: Workspace, memory: Memory, near: Mapping[str, float]) -> list[Pair]:
     db = workspace.db
-    similarity = {
-        one.memory.id: one.similarity
-        for one in similar(workspace, memory, _NEIGHBOURS)
-        if one.similarity >= _WORTH_COMPARING
-    }
+    similarity = {name: value for name, value in near.items() if value >= _WORTH_COMPARING}
     edges = graph.edges(db, memory.id, Filter(asker=memory.scope, statuses=(Status.ACTIVE,)), MOST_SHARED)
     same_topic = [edge.memory_id for edge in edges if edge.kind == "topic"]
-    others = memories.by_ids(db, [*similarity, *same_topic[-_NEIGHBOURS:]])
+    others = memories.by_ids(db, [*similarity, *same_topic[-NEIGHBOURS:]])
     ages = evolution.ages(db, [memory.id, *others])
     pairs = []
     for other in others.values():

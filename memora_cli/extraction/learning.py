@@ -16,7 +16,7 @@ from memora_cli.llm.chat import LONG_CALL, Llm
 from memora_cli.llm.structured_reply import chat
 from memora_cli.memory import Memory, Scope
 from memora_cli.store import conversations, incidents, review_queue
-from memora_cli.store.conversations import Conversation, Message
+from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.incidents import Incident
 from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.text.estimate import estimate_tokens
@@ -25,10 +25,11 @@ from memora_cli.workspace import Workspace
 from memora_cli.write import layout
 from memora_cli.write.claims import NEARLY_THE_SAME, Stance, claims_of, stance, turns_around
 from memora_cli.write.conversations import opened
-from memora_cli.write.similarity import by_meaning
+from memora_cli.write.similarity import by_meaning, by_words
 
 _KNOWN_TOKENS = 1500
 _FRAME_TOKENS = 20
+_QUERY_CHARS = 200
 _BY_RULES = (lessons.REPEATED, rules.DOUBT)
 
 
@@ -279,10 +280,10 @@ def _waiting(workspace: Workspace) -> list[Find]:
 
 def _known(workspace: Workspace, batch: Sequence[Stretch]) -> list[Memory]:
     """Return the memories, and the LLM's earlier finds, that a batch may repeat: the likeliest first."""
-    stored = known_for(workspace, workspace.scope(), list(map(lessons.as_message, batch)))
+    texts = [(one.lesson or one.said)[:_QUERY_CHARS] for one in batch]
+    stored = known_for(workspace, workspace.scope(), [Message(Role.USER, text) for text in texts if text])
     found = [find.memory for find in _waiting(workspace) if find.doubt not in _BY_RULES]
-    texts = [one.said or one.lesson for one in batch]
-    alike = by_meaning(workspace, [*texts, *(one.content for one in found)] if found else [])
+    alike = by_words(workspace, [*texts, *(one.content for one in found)])
     found.sort(key=lambda memory: -max(alike(memory.content, text) for text in texts))
     ranked = chain(enumerate(found), ((2 * at, memory) for at, memory in enumerate(stored)))
     return [memory for _, memory in sorted(ranked, key=lambda pair: pair[0])]

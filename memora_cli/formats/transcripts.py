@@ -30,7 +30,8 @@ _CODEX_ROLES = {
 }
 """Codex logs a message as an event of its own, or from version 0.147 on as a completed item."""
 _INTERRUPTION = "[Request interrupted by user"
-_HOOK_NOTICE = ("Operation stopped by hook", "Stop hook feedback:")
+_NOT_TYPED = ("Operation stopped by hook", "Stop hook feedback:", "The user wants to clarify these questions")
+"""Claude Code writes these as if the user had."""
 _REFUSAL = re.compile(
     r"The user doesn't want to|(?:The tool use was|Permission for this tool use was) (?:rejected|denied)"
     r"|.{0,30}(?:rejected by user|User denied|User did not allow)"
@@ -232,7 +233,8 @@ class TranscriptReader:
             yield from self._tools.finished(call, output if failed else None, when)
             return
         refusal = self._tools.incident(IncidentKind.REFUSAL, call)
-        if (reason := _REASON.search(output, 0, 400)) and (text := said(output[reason.end() :])):
+        text = said(output[reason.end() :]) if (reason := _REASON.search(output, 0, 400)) else ""
+        if text and not text.startswith(_NOT_TYPED):
             self._stopped = None
             yield from (Message(Role.USER, text, at=time_of(when)), refusal)
         else:
@@ -243,7 +245,7 @@ class TranscriptReader:
         if text.startswith(_INTERRUPTION):
             self._stopped = self._stopped or self._tools.incident(IncidentKind.INTERRUPTION)
             text = text.partition("]")[2].strip()
-        if not text or text.startswith(_HOOK_NOTICE):
+        if not text or text.startswith(_NOT_TYPED):
             return
         if role is Role.USER:
             self._forget_queued(text)

@@ -1,10 +1,10 @@
 """What evolution derives from memories: relations, and the sources of projections."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import Any, NamedTuple
 
-from memora_cli.memory import Memory
+from memora_cli.memory import Memory, Scope
 from memora_cli.store import memories
 from memora_cli.store.database import Database, Parameters, json_list
 from memora_cli.store.filters import Filter
@@ -71,6 +71,17 @@ def unexamined(db: Database) -> list[str]:
     return [memory_id for (memory_id,) in rows]
 
 
+def gists(db: Database) -> Iterator[tuple[str, Scope, bytes]]:
+    """Yield the id, scope and vector of each active memory that has a vector."""
+    rows = db.stream(
+        """SELECT m.id, m.agent, m.user, m.project, v.vector
+        FROM memories AS m JOIN views AS v ON v.memory = m.key
+        WHERE m.collection = 'memories' AND m.status = 'active' AND v.kind = 'gist' AND v.vector IS NOT NULL
+        ORDER BY m.key"""
+    )
+    return ((memory_id, Scope(*scope), vector) for memory_id, *scope, vector in rows)
+
+
 def mark_examined(db: Database, memory_ids: Iterable[str]) -> None:
     db.run(f"INSERT OR IGNORE INTO examined SELECT * FROM {_KEYS.format('?')}", (json_list(memory_ids),))
 
@@ -99,6 +110,11 @@ def settle(db: Database, relation: Relation, state: RelationState) -> None:
 
 def relations(db: Database, *states: RelationState) -> list[Relation]:
     return _relations(db, "r.state IN (SELECT value FROM json_each(?))", (json_list(states),))
+
+
+def relations_starting(db: Database, start: str) -> list[Relation]:
+    """Return the relations in any state whose id starts with these characters."""
+    return _relations(db, "r.id >= ?1 AND r.id < ?1 || 'g'", (start,))
 
 
 def relations_of(db: Database, memory_ids: Iterable[str]) -> list[Relation]:
