@@ -102,7 +102,7 @@ def exchange(
     """Send a job and return its answer.
 
     Raise `TimeoutError` when the first pulse takes longer than `silence`, or the answer than `timeout`.
-    If the worker dies after it has sent a provisional answer, that one stands.
+    If the worker fails after a provisional answer has come, that one stands.
     """
     end = time.monotonic() + (timeout or float("inf"))
     acknowledged, provisional = False, None
@@ -115,9 +115,11 @@ def exchange(
                 raise TimeoutError
             connection.settimeout(min(STUCK_SECONDS, left))
         return message["answer"]
-    except ConnectionError as error:
+    except OSError as error:
         if provisional:
             return provisional
+        if not isinstance(error, ConnectionError):
+            raise
         raise (Unavailable if acknowledged else HungUp)("it hung up") from error
     except (ValueError, EOFError, LookupError, TypeError) as error:
         raise Unavailable("it gave no answer") from error

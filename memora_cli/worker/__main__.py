@@ -13,9 +13,7 @@ import socket
 import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -83,18 +81,18 @@ class Worker:
         try:
             with caller, suppress(OSError, ValueError, EOFError, LookupError, TypeError):
                 caller.settimeout(30)
-                if reply := self._reply(channel.receive(caller), partial(channel.send, caller)):
+                if reply := self._reply(channel.receive(caller), caller):
                     channel.send(caller, reply)
         finally:
             self._callers.discard(caller)
 
-    def _reply(self, job: local.Job, tell: Callable[[object], None]) -> dict[str, Any] | None:
+    def _reply(self, job: local.Job, caller: socket.socket) -> dict[str, Any] | None:
         """Do a job and return the reply. None hangs up, after which the caller starts a new worker."""
         if job["do"] == "status":
             return {"answer": self._status()}
         if job["do"] == "command":
-            tell(None)  # raises if the caller gave up on us, and has run the command itself
-            reply = self._pool.run(job, tell, self._require_current)
+            channel.send(caller, None)  # raises if the caller gave up on us, and has run the command itself
+            reply = self._pool.run(job, caller, self._require_current)
             self._note_use(reply.get("idle_seconds"))
             return reply
         if job["do"] == "stop" or job["build"] != self._build != client.installed_build(rescan=True):
@@ -105,7 +103,7 @@ class Worker:
         if job["do"] == "loaded":
             return {"answer": local.loaded() + [local.COMMANDS] * self._pool.is_ready()}
         try:
-            return _run_model(job, lambda: tell(None))
+            return _run_model(job, caller)
         finally:
             self._note_use(job["idle_seconds"])
 
@@ -131,8 +129,8 @@ class Worker:
         }
 
 
-def _run_model(job: local.Job, pulse: Callable[[], None]) -> dict[str, Any]:
-    """Return the reply to a model's job. If `pulse` raises, the job stops at its next step."""
+def _run_model(job: local.Job, caller: socket.socket) -> dict[str, Any]:
+    """Return the reply to a model's job. If the caller goes, the job stops at its next step."""
     abandoned = threading.Event()
 
     def check() -> None:
@@ -140,11 +138,11 @@ def _run_model(job: local.Job, pulse: Callable[[], None]) -> dict[str, Any]:
             raise ModelError("the caller has gone.")
 
     with suppress(OSError):  # whoever only warms the worker has hung up already
-        pulse()
+        channel.send(caller, None)
     task = Task(lambda: _outcome(job, check))
     try:
         while not task.wait(channel.PULSE_SECONDS):
-            pulse()
+            channel.send(caller, None)
         return task.result()
     finally:
         abandoned.set()

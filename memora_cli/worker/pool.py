@@ -34,26 +34,21 @@ class Pool:
         self._start_template()
 
     def run(
-        self, job: dict[str, Any], tell: Callable[[object], None], meanwhile: Callable[[], None]
+        self, job: dict[str, Any], caller: socket.socket, meanwhile: Callable[[], None]
     ) -> dict[str, Any]:
-        """Return a runner's reply to a command.
-
-        While it works, `meanwhile` is called once, and `tell` gets pulses and any provisional answer.
-        If either raises, the work stops.
-        """
+        """Return a runner's reply to a command. The work stops if the caller goes, or `meanwhile` raises."""
         if (runner := self._take()) is None:
             return {"failed": "the worker is still starting"}
         reusable = False
         try:
+            socket.send_fds(runner.line, [b"."], [caller.fileno()])
             channel.send(runner.line, job)
             meanwhile()
-            while True:
-                has_spoken = _is_readable(runner.line, channel.PULSE_SECONDS)
-                message: dict[str, Any] | None = channel.receive(runner.line) if has_spoken else None
-                if message and "reusable" in message:
-                    reusable = message.pop("reusable")
-                    return message
-                tell(message)
+            while not _is_readable(runner.line, channel.PULSE_SECONDS):
+                channel.send(caller, None)
+            reply: dict[str, Any] = channel.receive(runner.line)
+            reusable = reply.pop("reusable")
+            return reply
         finally:
             self._give_back(runner, reusable)
 

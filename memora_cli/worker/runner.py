@@ -62,8 +62,9 @@ def serve(worker: socket.socket) -> None:
     """
     channel.send(worker, os.getpid())
     reusable = True
-    while reusable:
-        reply = _run(channel.receive(worker), worker)
+    while reusable and (caller := _receive_socket(worker)):
+        with caller:
+            reply = _run(channel.receive(worker), caller)
         for thread in set(threading.enumerate()) - {threading.current_thread()}:
             thread.join(_THREAD_SECONDS)
         succeeded = not reply.get("answer", (0,))[0]
@@ -73,7 +74,7 @@ def serve(worker: socket.socket) -> None:
         gc.collect(0)
 
 
-def _run(job: dict[str, Any], worker: socket.socket) -> dict[str, Any]:
+def _run(job: dict[str, Any], caller: socket.socket) -> dict[str, Any]:
     """Return the reply to a command: its exit code and output, or why the caller must run it itself."""
     started, arguments = time.monotonic() - job["elapsed"], job["arguments"]
     if not _enter(*job["folder"]):
@@ -87,8 +88,10 @@ def _run(job: dict[str, Any], worker: socket.socket) -> dict[str, Any]:
     if job["command"] == "hook":
 
         def hand_over(text: str) -> None:
-            # The session has this as given. Were we killed before the end, a second run would withhold it.
-            channel.send(worker, {"provisional": (0, _encoded(text))})
+            # The session has this as given, so if the worker were killed, a second run would withhold it.
+            with suppress(OSError):
+                caller.settimeout(channel.STUCK_SECONDS)
+                channel.send(caller, {"provisional": (0, _encoded(text))})
 
         stdout, stderr, code = hook.answer(
             arguments, job["stdin"], environ, Path(), started=started, on_output=hand_over
@@ -148,15 +151,22 @@ def _import_everything() -> None:
     gc.freeze()  # a collection would touch every object, and so make each runner copy it
 
 
+def _receive_socket(worker: socket.socket) -> socket.socket | None:
+    """Return the next socket that the worker passes on, or None once the worker has closed its end."""
+    for descriptor in socket.recv_fds(worker, 1, 1)[1]:
+        os.set_inheritable(descriptor, False)
+        return socket.socket(fileno=descriptor)
+    return None
+
+
 def _fork_runners(worker: socket.socket) -> None:
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so that none is left a zombie
     channel.send(worker, "ready")
-    while descriptors := socket.recv_fds(worker, 1, 1)[1]:
-        with socket.socket(fileno=descriptors[0]) as line:
+    while line := _receive_socket(worker):
+        with line:
             if os.fork() == 0:
                 try:
                     worker.close()
-                    line.set_inheritable(False)
                     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                     serve(line)
                 finally:
