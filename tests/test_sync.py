@@ -103,6 +103,26 @@ def test_suppressed_rules_of_a_long_section_stay_so_and_no_other_joins_them(app,
     assert app.sync().changes == []
 
 
+def test_another_rule_under_a_suppressed_heading_is_active(app):
+    app.update("note://CLAUDE/packages", status="suppressed")
+    app.edit("CLAUDE.md", NPM, "Never commit generated code.")
+    app.sync()
+    assert app.get("note://CLAUDE/packages").status == "active"
+    app.write("CLAUDE.md", RULES.replace("npm", "pnpm"))
+    app.sync()
+    assert app.texts() == [JSON, TUESDAY]
+
+
+def test_rules_that_came_by_an_export_keep_their_tuning_when_their_file_is_imported(app, repositories):
+    app.update("note://CLAUDE/packages", add_terms=["lockfile"])
+    app.memora.files.export(app.root / "all.jsonl")
+    again = repositories.at("app", "new-home")
+    again.follow("all.jsonl")
+    again.follow("CLAUDE.md", RULES.replace("npm", "pnpm"))
+    assert (again.sync().changes, again.get("note://CLAUDE/packages").terms) == ([], ("lockfile",))
+    assert len(again.active()) == 3
+
+
 def test_tuning_goes_with_the_rules_when_a_section_is_cut_anew(app):
     app.follow("CLAUDE.md", long_section(1, 2, 3, 4, 5, 6), prune=True)
     app.update("note://CLAUDE/style", examples=[Example("third?", "Rule 3: do thing3")])
@@ -123,6 +143,7 @@ def test_a_renamed_file_keeps_its_memories(app, cli):
     assert app.memora.sources.refresh()
     assert {memory.id for memory in app.active()} == ids
     assert app.get("note://CLAUDE/logging").uri == "note://docs/规则/logging"
+    assert [source.path for source in app.sync().sources] == ["docs/规则.md"]
 
 
 def test_a_deleted_file_is_named_then_archived_and_returns(app, cli):
@@ -182,7 +203,7 @@ def test_each_worktree_has_its_own_rules_until_they_agree_again(app, repositorie
     app.sync()
     assert app.active() == side.active()
     assert side.get("note://CLAUDE/packages").id == original.id
-    assert app.memora.memories.count() == 4
+    assert (app.memora.memories.count(), app.memora.upkeep.status(check=True).faults) == (4, [])
 
 
 def test_a_removed_worktree_leaves_no_rule_and_a_moved_repository_is_followed(app, repositories):

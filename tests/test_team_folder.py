@@ -230,3 +230,22 @@ def test_the_manual_s_file_and_job_work_as_printed(ours, cli, monkeypatch):
     assert cli.json("get", URI)["type"] == "DECISION"
     ours.edit(FILE, "DECISION", "?")
     assert run_job() == [0, 1]
+
+
+def test_the_cues_of_a_personal_rule_file_are_never_shared(ours):
+    ours.write(".gitignore", "notes.md\n")
+    for name in ("CLAUDE.local.md", "notes.md"):
+        ours.follow(name, f"# Mine\nMy sandbox is in {name}.\n")
+        memory = ours.get(f"note://{name[:-3]}")
+        writer.update(ours.memora.workspace, memory, {"terms": ["sandbox"]}, action=ACTION)
+        with pytest.raises(InputError, match="git doesn't carry"):
+            ours.memora.sources.share(memory.id)
+    assert (ours.sync(share=True).written, list(ours.team_files())) == ([], [FILE])
+
+
+def test_a_rule_file_that_turns_into_an_export_is_not_read(ours):
+    mine = ours.memora.add("Mine.", project="app")
+    ours.memora.files.export(ours.root / "CLAUDE.md", force=True)
+    ours.edit("CLAUDE.md", "Mine.", "Theirs.")
+    assert "holds records" in ours.sync().problems[0]
+    assert ours.get(mine.id) == mine

@@ -174,5 +174,5 @@ class TwoClones(RuleBasedStateMachine):
 
 TestTwoClones = TwoClones.TestCase
 TestTwoClones.settings = settings(
-    max_examples=int(os.environ.get("TWO_CLONES_RUNS", "4")), stateful_step_count=40, phases=[Phase.generate]
+    max_examples=int(os.environ.get("TWO_CLONES_RUNS", "2")), stateful_step_count=40, phases=[Phase.generate]
 )

@@ -114,7 +114,7 @@ def update(
             after = _update_in_editor(memora, before, keep_secrets)
         if shared or not edit:
             after = memora.memories.update(before.id, shared=shared, keep_secrets=keep_secrets, **changes)
-        file = memora.sources.shared_file(after.id) if after.project else None
+        file = memora.sources.shared_file(after.id) if shared else None
 
     def render(after: Memory) -> None:
         if after != before or not shared:

@@ -8,7 +8,6 @@ from typer import Option
 
 from memora_cli.cli import options
 from memora_cli.cli.files import print_changes, summary_of
-from memora_cli.cli.history import print_change
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show
 from memora_cli.errors import CheckFailed, InputError
@@ -63,8 +62,8 @@ def sync(
             said = f"{forget} is followed no more, and has left {count(held, 'memory')} in the store."
             show(ctx, {"path": forget, "memories": held}, lambda _: terminal.paragraph(said))
         elif accept is not None:
-            before = memora.get(accept)
-            show(ctx, memora.sources.accept(before.id), lambda after: print_change("Updated", before, after))
+            taken = memora.sources.accept(accept)
+            show(ctx, taken, lambda _: terminal.say((taken.uri, "bold"), " is as its file says."))
         else:
             report = memora.sources.sync(dry_run=check or dry_run, share=share)
             show(ctx, report, _print)
@@ -108,5 +107,5 @@ def _print(report: "Synced") -> None:
     terminal.pairs(source_rows(report.sources))
     for problem in report.problems:
         terminal.paragraph(("problem: ", "yellow"), problem)
-    summary = summary_of(report) or "No memories to sync"
+    summary = summary_of(report) or "Nothing to do"
     terminal.paragraph(f"{summary}.{' Nothing was changed.' * report.dry_run}")

@@ -92,11 +92,13 @@ class Checker:
             self.failed.add(len(self.sources) - 1)
             yield str(error)
 
-    def report(self) -> None:
+    def report(self, *, has_new: bool) -> None:
         """Tell the user what was decided for them."""
         writer.report_secrets(self._workspace, self._secrets)
-        for project in sorted(self._projects):
-            self._workspace.notify(f"Scoped to the project {project}. --global imports for every project.")
+        for project in sorted(self._projects) if has_new and self._workspace.channel != "init" else ():
+            self._workspace.notify(
+                f"Scoped to the project {project}. `memora import --global` imports for every project."
+            )
 
     def _open_projects(self, source: Source) -> set[str | None] | None:
         """Return the projects that a repository's file may write to unasked, or None where any will do."""

@@ -15,12 +15,13 @@ from memora_cli.sources import following, places, planning, rows, team, trees
 from memora_cli.sources.checking import Checker
 from memora_cli.sources.matching import Entry
 from memora_cli.sources.merging import Merge
-from memora_cli.sources.planning import Reading, Step
+from memora_cli.sources.planning import FileEntries, Step
 from memora_cli.sources.report import Imported
 from memora_cli.sources.stamps import Stamps, stamps_of
 from memora_cli.sources.team import TeamFolder
 from memora_cli.sources.walking import STDIN, files_at
 from memora_cli.store import origins, sources
+from memora_cli.store.origins import Holding
 from memora_cli.store.sources import Followed, Place
 from memora_cli.store.staging import Staging
 from memora_cli.text.commands import command
@@ -59,7 +60,9 @@ class Importer:
         self.skipped: set[int] = set()
         """The indexes of the files of which nothing is to be written."""
         self.changed: set[Place] = set()
+        self.pruned: set[Place] = set()
         self.unpruned: set[Place] = set()
+        """The files that memories have left without being archived."""
         self.outdated_trees: set[str] = set()
         """Other working trees that share a memory which has changed."""
 
@@ -79,6 +82,11 @@ class Importer:
         if index in self.checker.failed or (bad and not options.skip_invalid):
             self.skipped.add(index)
         return named, bad
+
+    def skip(self, place: Place) -> None:
+        """Leave all that a file holds as it is."""
+        self.skipped.add(self.files[place])
+        self.flawed.add(place)
 
     def is_prose(self, place: Place) -> bool:
         return self.files.get(place) in self.checker.prose
@@ -103,18 +111,31 @@ class Importer:
                 self._count(merge, origin and origin.place)
             self._staging.meet(merge.change.after.id for merge in merges)
             done += len(batch)
+        held = (one for place in asked for one in origins.records_at(workspace.db, place))
         gone = {
-            one.memory_id: one.place
-            for place in asked
-            for one in origins.records_at(workspace.db, place)
-            if not (
-                self._staging.has_met(one.memory_id) or one.place in self.flawed or self.is_prose(one.place)
-            )
+            one.memory_id: one.place for one in list(filter(self._has_left, held)) if not self._has_moved(one)
         }
         for merge in rows.archive(workspace, list(gone), dry_run=dry_run) if prune else ():
             self._count(merge, gone[merge.change.after.id])
         self.unpruned.update(() if prune else gone.values())
         return 0 if prune else len(gone)
+
+    def _has_left(self, holding: Holding) -> bool:
+        place = holding.place
+        is_known = place in self.files or not Path(place.tree, place.path).exists()
+        return is_known and not (
+            self._staging.has_met(holding.memory_id) or place in self.flawed or self.is_prose(place)
+        )
+
+    def _has_moved(self, holding: Holding) -> bool:
+        """Tell whether a sync may leave a row's memory to another file that has it too."""
+        db = self._workspace.db
+        if not self._is_sync or len(origins.holdings_of(db, holding.memory_id)) == 1:
+            return False
+        if not self._report.dry_run:
+            with db.write():
+                origins.release(db, holding)
+        return True
 
     def write_prose(
         self, asked: Iterable[Place], is_known: Where, may_prune: Where, folder: TeamFolder | None = None
@@ -122,16 +143,15 @@ class Importer:
         """Follow the Markdown files, and the team's folder if given. Return what has left them, and stays."""
         groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
         groups.update({(place.tree, place.scope): [] for place in asked})
-        for one in self._staging if self.checker.prose else ():
-            if one.source in self.checker.prose - self.skipped and (
-                origin := self.checker.sources[one.source].origin
-            ):
+        usable = self.checker.prose - self.skipped
+        for one in self._staging if usable else ():
+            if one.source in usable and (origin := self.checker.sources[one.source].origin):
                 entry = Entry(*origin, "rule", clean_fields(one.fields))
                 groups[origin.place.tree, origin.place.scope].append(entry)
-        readings = [Reading(*key, "rule", entries, is_known) for key, entries in groups.items()]
+        readings = [FileEntries(*key, "rule", entries, is_known) for key, entries in groups.items()]
         if folder:
             tree, _, scope = trees.team_place(folder.tree)
-            readings.append(Reading(tree, scope, "shared", folder.entries, is_known))
+            readings.append(FileEntries(tree, scope, "shared", folder.entries, is_known))
         staying = []
         with nullcontext() if self._report.dry_run else trees.one_at_a_time(self._workspace):
             for reading in readings:
@@ -140,36 +160,27 @@ class Importer:
             rows.link(self._workspace, self._staging)
         return staying
 
-    def _team_folder(self, reading: Reading) -> TeamFolder:
+    def _team_folder(self, reading: FileEntries) -> TeamFolder:
         """Return the folder with the rule files' cues, which is empty until its user has asked for it."""
         is_read = reading.entries and any(
             map(trees.is_team, sources.in_trees(self._workspace.db, reading.tree))
         )
         return team.read(self._workspace, reading.tree) if is_read else TeamFolder(reading.tree)
 
-    def _follow(self, reading: Reading, may_prune: Where, folder: TeamFolder) -> list[Step]:
+    def _follow(self, reading: FileEntries, may_prune: Where, folder: TeamFolder) -> list[Step]:
         workspace, db, tree = self._workspace, self._workspace.db, reading.tree
         ranked = trees.ranked(db, workspace.project_of(Path(tree)), tree) if tree else []
         steps = planning.steps_for(db, reading, ranked, folder.add_cues if reading.kind == "rule" else None)
-        staying = [step for step in steps if not step.entry and step.place and not may_prune(step.place)]
+        staying = {step for step in steps if not step.entry and step.place and not may_prune(step.place)}
         steps = [Step(step.known, uri=step.uri) if step in staying else step for step in steps]
-        if (
-            self._most
-            and sum(merge.change.outcome != "unchanged" for _, merge in following.preview(db, steps))
-            > self._most
-        ):
+        outcomes = following.preview(db, steps)
+        if self._most and sum(merge.change.outcome != "unchanged" for _, merge in outcomes) > self._most:
             raise TooMuch
-        for step, merge in (
-            following.preview(db, steps) if self._report.dry_run else following.apply(workspace, steps)
-        ):
+        for step, merge in outcomes if self._report.dry_run else following.apply(workspace, steps):
             self._count(merge, step.place)
             if merge.change.outcome != "unchanged":
                 self.changed |= step.other_files()
-            if (
-                len(ranked) > 1
-                and step.known
-                and not (step.entry and step.known.base.fields == step.entry.fields)
-            ):
+            if len(ranked) > 1 and step.known and step.changes_base():
                 self.outdated_trees |= trees.sharing(db, step.known.memory.id) - {tree}
         return [step for step in staying if step.known and step.known.memory.status is Status.ACTIVE]
 
@@ -177,6 +188,8 @@ class Importer:
         self._report.add(merge.change, merge.outcome, merge.conflicts)
         if place and (merge.change.outcome != "unchanged" or merge.outcome == "conflict"):
             self.changed.add(place)
+        if place and merge.outcome == "archived":
+            self.pruned.add(place)
 
 
 def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -> tuple[Imported, set[str]]:
@@ -198,15 +211,13 @@ def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -
         files = {path: _files(workspace, path, asked.get(path), options) for path in paths}
         stamps = {path: stamps_of(Path(path), files[path]) for path in asked}
         report.invalid = _check(workspace, importer, files, options)
-        importer.checker.report()
         _write(workspace, importer, list(asked.values()), prune=options.prune, is_whole=not report.invalid)
+        importer.checker.report(has_new=report.created > 0)
     if options.dry_run:
         return report, set()
     with workspace.db.write():
         for path, place in asked.items():
-            if (Path(path).is_file() or Path(path).is_dir()) and storable(
-                os.path.realpath(path)
-            ) == os.path.realpath(path):
+            if _can_be_followed(path):
                 sources.put(workspace.db, _followed(workspace, importer, place, options, stamps[path]))
         outdated = importer.outdated_trees.union(*(trees.pass_on(workspace, tree) for tree in own_trees))
         sources.mark_unread(workspace.db, outdated)
@@ -221,18 +232,19 @@ def is_missing(place: Place) -> bool:
     return not os.path.lexists(path) and bool(place.tree or path.parent.is_dir())
 
 
+def _can_be_followed(path: str) -> bool:
+    """A pipe can't be read again, and a name that isn't Unicode can't be stored as it is."""
+    real = Path(path).resolve()
+    return (real.is_file() or real.is_dir()) and storable(real) == str(real) and not path.startswith("/dev/")
+
+
 def _files(workspace: Workspace, path: str, place: Place | None, options: Options) -> list[str]:
     """Return the files that a path stands for. Under `--prune`, a known source may have none left."""
     if place and trees.team_place(place.tree).holds(place._replace(scope=str(Scope()))):
         raise InputError(f"{path} belongs to the team's folder, which `{command('sync')}` reads.")
     db = workspace.db
-    may_be_empty = (
-        options.prune
-        and place
-        and (
-            origins.count_at(db, place) or any(one.place == place for one in sources.in_trees(db, place.tree))
-        )
-    )
+    is_source = place and any(one.place == place for one in sources.in_trees(db, place.tree))
+    may_be_empty = options.prune and place and (is_source or origins.count_at(db, place))
     try:
         return [] if may_be_empty and not Path(path).exists() else files_at(path, workspace.notify)
     except InputError:
@@ -251,9 +263,8 @@ def _check(workspace: Workspace, importer: Importer, files: dict[str, list[str]]
     for file in dict.fromkeys(file for some in files.values() for file in some):
         problems, number = importer.check(file, options)
         named, bad = (named + problems)[:_PROBLEMS_NAMED], bad + number
-        excused += number * (
-            file not in files and len(importer.checker.sources) - 1 in importer.checker.failed
-        )
+        is_unreadable = len(importer.checker.sources) - 1 in importer.checker.failed
+        excused += number if is_unreadable and file not in files else 0
     if bad > len(named):
         named.append(f"There are {bad - len(named):,} more like these.")
     if bad and not (importer.checker.staged and (options.skip_invalid or bad == excused)):

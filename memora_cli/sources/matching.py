@@ -106,9 +106,14 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
         _gather(retired, entries, known, pairs)
     _pair_equal(pairs, entries, known, lambda one: one.text)
     _pair_similar(pairs, entries, known)
-    # A new text under the same heading is a rewrite, but a part's number says nothing.
+    # A new text under the same heading is a rewrite, unless it replaces a retired one or is a numbered part.
     parted = {stem(one.uri) for some in (entries, known) for one in some if _PART.search(one.uri)}
-    _pair_equal(pairs, entries, [one for one in known if stem(one.uri) not in parted], lambda one: one.uri)
+    _pair_equal(
+        pairs,
+        entries,
+        [one for one in known if stem(one.uri) not in parted and not one.is_retired],
+        lambda one: one.uri,
+    )
     return pairs
 
 

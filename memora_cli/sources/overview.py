@@ -1,5 +1,7 @@
 """The whole of `memora sync`: which sources it covers, what state they are in, and settling conflicts."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +14,7 @@ from memora_cli.sources.importing import TooMuch
 from memora_cli.sources.report import ImportConflict, SourceState, Synced
 from memora_cli.sources.stamps import has_changed, path_of
 from memora_cli.store import memories, origins, projects, sources
+from memora_cli.store.database import Database
 from memora_cli.store.sources import Followed
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
@@ -132,7 +135,7 @@ def accept(workspace: Workspace, memory: Memory) -> Memory:
             workspace, memory, fields, action="took the file's version", keep_secrets=True
         ).after
     with db.write():
-        origins.put_base(db, memory.id, base._replace(conflicts={}))
+        origins.put_base(db, memory.id, base._replace(conflicts={}, corrections={}))
     return after
 
 
@@ -146,17 +149,9 @@ def _wanted(
 ) -> dict[str, list[Followed]]:
     """Return the sources to read, by working tree. Asking for a sync lets the team's folder be read."""
     db = workspace.db
-    all_trees = (
-        [here]
-        if here
-        else [
-            tree
-            for tree in dict.fromkeys(one.place.tree for one in sources.everything(db))
-            if tree and trees.is_there(tree)
-        ]
-    )
+    known = dict.fromkeys(one.place.tree for one in sources.everything(db) if one.place.tree)
     wanted = {}
-    for tree in all_trees:
+    for tree in [here] if here else filter(trees.is_there, known):
         if tidy:
             trees.tidy(workspace, tree)
         project = workspace.project_of(Path(tree))
@@ -170,15 +165,18 @@ def _wanted(
 def _describe(workspace: Workspace, report: Synced, found: Sequence[tuple[Followed, bool]]) -> None:
     """Fill in the sources' states, and what still differs or is in conflict."""
     db = workspace.db
+    held = {
+        tree: Counter(one.place for one in origins.prose_in(db, tree))
+        for tree in {one.place.tree for one, _ in found}
+    }
     for source, is_behind in found:
-        state = _state(workspace, source, is_behind)
-        if path_of(source).exists() or state.memories or not trees.is_team(source):
+        state = _state(workspace, source, _count_held(db, source, held[source.place.tree]), is_behind)
+        if path_of(source).exists() or state.memories or source.options.get("emptied"):
             report.sources.append(state)
             report.problems += state.problems
-    covered = {source.place.tree for source, _ in found}
 
     def is_covered(memory_id: str) -> bool:
-        return any(one.place.tree in covered for one in origins.holdings_of(db, memory_id))
+        return any(one.place.tree in held for one in origins.holdings_of(db, memory_id))
 
     named, bases = {one.id for one in report.conflicts}, origins.in_conflict(db)
     for memory in memories.by_ids(db, filter(is_covered, bases)).values():
@@ -199,12 +197,17 @@ def _describe(workspace: Workspace, report: Synced, found: Sequence[tuple[Follow
     report.differing = sorted({*report.differing, *(memory.uri for memory in corrected)} - in_conflict)
 
 
-def _state(workspace: Workspace, source: Followed, is_behind: bool) -> SourceState:
-    db, label = workspace.db, _label(workspace, source)
-    held = origins.count_at(db, source.place)
-    if not source.options.get("is_data"):
-        held = sum(_reads(source, one.place) for one in origins.prose_in(db, source.place.tree))
-    problems = [f"{problem} Until then its last good state stays in use." for problem in source.problems]
+def _count_held(db: Database, source: Followed, prose: Counter[sources.Place]) -> int:
+    if source.options.get("is_data"):
+        return origins.count_at(db, source.place)
+    return sum(number for place, number in prose.items() if _reads(source, place))
+
+
+def _state(workspace: Workspace, source: Followed, held: int, is_behind: bool) -> SourceState:
+    label = _label(workspace, source)
+    problems = [
+        f"{problem} Until then it is not read, and nothing of it changes." for problem in source.problems
+    ]
     state = "unreadable" if problems else "behind" if is_behind else "current"
     if not path_of(source).exists() and not problems:
         state = "gone"
@@ -221,9 +224,15 @@ def _state(workspace: Workspace, source: Followed, is_behind: bool) -> SourceSta
 
 def _reads(source: Followed, place: sources.Place) -> bool:
     """Tell whether a file is read with a source, as one that it imports with `@` is."""
-    is_imported = place.scope == source.place.scope and str(Path(place.tree, place.path)) in source.stamps
-    is_team = trees.team_place(place.tree).holds(place)
-    return is_team == trees.is_team(source) and (source.place.holds(place) or is_imported)
+    if trees.team_place(place.tree).holds(place) != trees.is_team(source):
+        return False
+    return source.place.holds(place) or (
+        place.scope == source.place.scope and _absolute(place) in source.stamps
+    )
+
+
+def _absolute(place: sources.Place) -> str:
+    return os.path.normpath(os.path.join(place.tree, place.path))  # noqa: PTH118 - pathlib is too slow here
 
 
 def _label(workspace: Workspace, source: Followed) -> str:
@@ -233,12 +242,10 @@ def _label(workspace: Workspace, source: Followed) -> str:
 def _compare_identity(workspace: Workspace, tree: str) -> None:
     """Say so where the folder names another project of the store. Only a person joins the two."""
     file, db, project = Path(tree, team.IDENTITY), workspace.db, workspace.project_of(Path(tree))
+    if not (team.is_inside(file, Path(tree)) and file.is_file()):
+        return
     with suppress(InputError):
-        named = (
-            one_line(read_text(file, workspace.notify, "utf-8"), 200)
-            if team.is_inside(file, Path(tree)) and file.is_file()
-            else ""
-        )
+        named = one_line(read_text(file, workspace.notify, "utf-8"), 200)
         if named and (other := projects.canonical(db, named)) != project and projects.is_in_use(db, other):
             workspace.notify(
                 f"{team.IDENTITY} names the project {other}, whose memories this repository doesn't get. "

@@ -18,7 +18,7 @@ UNSCOPED = " only"
 """Ends the scope of a place that was imported with `--global`."""
 
 
-class Origin(NamedTuple):
+class NamedPlace(NamedTuple):
     place: Place
     name: str
     """Stands for the file in URIs."""
@@ -29,7 +29,7 @@ class Source(NamedTuple):
 
     path: str
     """As the user would write it."""
-    origin: Origin | None
+    origin: NamedPlace | None
     """None for standard input."""
     project: str | None
     """That of the git repository which holds it, unless the options say where it goes."""
@@ -75,7 +75,7 @@ def source_at(workspace: Workspace, path: str, options: Options, taken: set[tupl
     ):
         name += f"~{digest(place.path).hex()[:4]}"
     taken.add((within, known or name))
-    return Source(path, Origin(place, known or name), own_project)
+    return Source(path, NamedPlace(place, known or name), own_project)
 
 
 def _located(path: str) -> tuple[Path, Path | None]:

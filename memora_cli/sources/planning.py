@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.fields import DEFAULTS
-from memora_cli.memory import LIST_FIELDS, Memory, Scope
+from memora_cli.memory import LIST_FIELDS, Memory, MemoryType, Scope, Status
 from memora_cli.sources import matching, merging, tuning
 from memora_cli.sources.matching import Entry, Known, Pairs
-from memora_cli.sources.merging import fields_of
 from memora_cli.sources.tuning import Move
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
@@ -24,7 +23,7 @@ from memora_cli.text.uris import slug
 from memora_cli.write.writer import Fields
 
 
-class Reading(NamedTuple):
+class FileEntries(NamedTuple):
     """What the files of one kind, in one working tree and scope, were found to say."""
 
     tree: str
@@ -56,6 +55,11 @@ class Step:
     def place(self) -> Place | None:
         return self.entry.place if self.entry else self.released[0].place if self.released else None
 
+    def changes_base(self) -> bool:
+        return not (
+            self.entry and self.known and _agree(self.known.base.fields, merging.said(self.entry.fields))
+        )
+
     def other_files(self) -> set[Place]:
         """Return the file that the memory leaves, and those of its cues if they have changed."""
         files = {one.place for one in self.released}
@@ -68,7 +72,7 @@ class Step:
 
 def steps_for(
     db: Database,
-    reading: Reading,
+    reading: FileEntries,
     trees: Sequence[str],
     add_cues: Callable[[list[Entry], Pairs], None] | None,
 ) -> list[Step]:
@@ -121,12 +125,14 @@ def base_from_history(db: Database, memory: Memory, kind: Kind) -> Base | None:
     imported = [version.memory for version in history if version.action.startswith("imported")]
     if not imported:
         return None
-    fields = {name: value for name, value in fields_of(imported[0]).items() if value != DEFAULTS[name]}
-    fields |= {name: getattr(imported[-1], name) for name in ("uri", "title", "content")}
+    # Its other fields may have come from an export, which the file must not be taken to have dropped.
+    fields = {name: getattr(imported[-1], name) for name in ("uri", "title", "content", *Scope._fields)}
+    if memory.type is MemoryType.DECISION and imported[0].status is Status.ARCHIVED:
+        fields["status"] = Status.ARCHIVED
     return Base(kind, fields, pruned=merging.was_pruned(db, memory))
 
 
-def _candidates(db: Database, reading: Reading, trees: Sequence[str]) -> list[Known]:
+def _candidates(db: Database, reading: FileEntries, trees: Sequence[str]) -> list[Known]:
     """Return the memories that the entries may be: the tree's own, other trees', then departed ones."""
 
     def held_in(tree: str) -> list[Holding]:
@@ -165,7 +171,7 @@ def _stranger(db: Database, entry: Entry) -> Known | None:
     memory = memories.by_uri(db, entry.uri, merging.scope_of(entry.fields))
     if memory is None or not _is_unfiled(db, memory):
         return None
-    if entry.kind == "shared" and memory.content != entry.text:
+    if (entry.kind == "shared" or memory.guard) and memory.content != entry.text:
         return None
     base = base_from_history(db, memory, entry.kind) if entry.kind == "rule" else None
     given = {name: getattr(memory, name) for name in merging.said(entry.fields) if name not in LIST_FIELDS}
@@ -193,6 +199,8 @@ def _step(
         paired.add(key)
         original = own.get(key) or _known(db, key) or known
     released = [one.holding for one in dict.fromkeys([known, original]) if one.holding]
+    if _is_unfiled(db, known.memory):
+        released = origins.holdings_of(db, known.memory.id)  # it was a data file's
     is_taken = ahead and any(one.place.tree in ahead for one in origins.holdings_of(db, original.memory.id))
     if is_taken and not _agree(original.base.fields, merging.said(entry.fields)):
         return Step(None if known is original else known, entry, released=released, original=original)

@@ -2,21 +2,16 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
-from itertools import islice
 from pathlib import Path
 
 from memora_cli.errors import InputError
-from memora_cli.files import read_text
-from memora_cli.formats.reading import format_named
-from memora_cli.formats.records import Format
-from memora_cli.sources import places, team, trees
+from memora_cli.sources import places, renames, team, trees
 from memora_cli.sources.importing import Importer, TooMuch, is_missing
-from memora_cli.sources.matching import wording, wordings
+from memora_cli.sources.matching import wordings
 from memora_cli.sources.report import Imported
-from memora_cli.sources.rule_files import is_rule_name
-from memora_cli.sources.stamps import has_changed, of_files, path_of, stamps_of
+from memora_cli.sources.stamps import Stamps, has_changed, of_files, path_of, stamps_of
 from memora_cli.sources.team import TeamFolder
 from memora_cli.sources.walking import files_at
 from memora_cli.store import origins, sources
@@ -27,8 +22,7 @@ from memora_cli.workspace import Workspace
 
 _HOOK_BYTES = 400_000
 _HOOK_CHANGES = 40
-_HOOK_FOLDERS = 400
-"""A hook reads, changes and searches no more than this. The rest is for a process of its own."""
+"""A hook reads and changes no more than this. The rest is for a process of its own."""
 
 Found = list[tuple[Followed, bool]]
 """Sources as they were found, each with whether it had anything new."""
@@ -93,6 +87,7 @@ class _TreeSync:
         self._bytes = 0
         self._read: dict[Place, Followed] = {}
         self._files: dict[Place, set[Place]] = defaultdict(set)
+        self._paths: set[Path] = set()
         self._unread: list[Place] = []
         """Where nothing is known now, so that all stays as it was."""
 
@@ -105,14 +100,11 @@ class _TreeSync:
         folder = next((self._read_team(source) for source in followed if trees.is_team(source)), None)
         if not folder:
             self._unread.append(trees.team_place(self._tree))
-        data = [
-            place
-            for place, source in self._read.items()
-            if place in importer.files and source.options.get("is_data")
-        ]
+        data = [place for place in self._read if place in importer.files and not importer.is_prose(place)]
         importer.write_rows(data, prune=True)
         prose = [place for place, source in self._read.items() if not source.options.get("is_data")]
         importer.write_prose(prose, self._is_known, lambda place: place not in importer.flawed, folder)
+        self._note_emptied()
         if not dry_run:
             if folder:
                 team.link_superseded(workspace, folder)
@@ -120,6 +112,13 @@ class _TreeSync:
                 for source in self._read.values():
                     sources.put(workspace.db, source)
         return [(source, self._has_news(place)) for place, source in self._read.items()]
+
+    def _note_emptied(self) -> None:
+        """Mark the sources that went and took memories along. One that was only renamed needs no mention."""
+        for place, source in self._read.items():
+            took_some = source.options.get("emptied") or any(map(place.holds, self._importer.pruned))
+            emptied = bool(took_some and not path_of(source).exists())
+            self._read[place] = source._replace(options=source.options | {"emptied": emptied})
 
     def _has_news(self, place: Place) -> bool:
         return any(place.holds(one) or one in self._files[place] for one in self._importer.changed)
@@ -130,113 +129,82 @@ class _TreeSync:
         return not any(one.holds(place) for one in self._unread)
 
     def _read_source(self, source: Followed) -> None:
-        path, place, options = path_of(source), source.place, trees.options_of(source)
-        is_data = source.options.get("is_data")
-        if is_data and not has_changed(source):
+        path, place = path_of(source), source.place
+        if source.options.get("is_data") and not has_changed(source):
             self._read[place] = source
             return
         files = _files(source)
-        stamps, problems = stamps_of(path, files), []
-        self._spend(sum(stamp[0] for stamp in of_files(stamps).values() if stamp))
+        stamps = stamps_of(path, files)
+        self._spend(stamps)
         if not path.exists() and not is_missing(place):
             self._unread.append(place)
-        for file in files:
-            self._files[place].add(own := places.place_of(self._workspace, file, options))
-            real = os.path.realpath(file)
-            if (
-                self._tree
-                and not team.is_inside(Path(file), Path(self._tree))
-                and real not in source.options.get("links", ())
-            ):
-                problems.append(
-                    f"{file} leads outside the repository. `{command('import', file)}` allows that."
-                )
-                self._unread.append(own)
-            else:
-                problems += self._importer.check(file, options)[0]
-        problems = [
-            problem.replace(f"{self._tree}{os.sep}", "") if self._tree else problem for problem in problems
-        ]
+        problems = [problem for file in files for problem in self._read_file(source, file)]
+        if self._tree:
+            problems = [problem.replace(f"{self._tree}{os.sep}", "") for problem in problems]
         self._read[place] = source._replace(stamps=stamps, problems=problems)
+
+    def _read_file(self, source: Followed, file: str) -> list[str]:
+        """Read a file, unless it has become more than was imported, and return its problems."""
+        options = trees.options_of(source)
+        place = places.place_of(self._workspace, file, options)
+        self._files[source.place].add(place)
+        is_outside = self._tree and not team.is_inside(Path(file), Path(self._tree))
+        if is_outside and os.path.realpath(file) not in source.options.get("links", ()):
+            self._unread.append(place)
+            return [f"{file} leads outside the repository. `{command('import', file)}` allows that."]
+        self._paths.add(Path(place.tree, place.path))
+        problems, _ = self._importer.check(file, options)
+        was_data = source.options.get("is_data") or any(origins.records_at(self._workspace.db, place))
+        if self._tree and not (problems or was_data or self._importer.is_prose(place)):
+            self._importer.skip(place)
+            return [f"{file} holds records, not rules. `{command('import', file)}` reads those."]
+        return problems
 
     def _read_team(self, source: Followed) -> TeamFolder:
         """Read the team's folder, and the rule files that it has cues for."""
-        self._spend(sum(stamp[0] for stamp in of_files(source.stamps).values() if stamp))
-        folder = team.read(self._workspace, self._tree)
+        workspace, root = self._workspace, Path(self._tree)
+        self._spend(source.stamps)
+        folder = team.read(workspace, self._tree)
         self._unread += [source.place._replace(path=path) for path in folder.problems]
-        self._read[source.place] = source._replace(
-            stamps=folder.stamps, problems=list(folder.problems.values())
-        )
-        for name in sorted({cue.fields["file"] for cue in folder.cues}):
-            file = Path(self._tree, name)
-            if team.is_inside(file, Path(self._tree)) and _is_rule_file(file) and not self._is_read(file):
-                self._read_source(
-                    trees.followed(
-                        self._workspace, places.place_of(self._workspace, str(file), trees.DEFAULT_OPTIONS)
-                    )
-                )
+        self._read[source.place] = source._replace(stamps=folder.stamps, problems=[*folder.problems.values()])
+        for file in sorted({root / cue.fields["file"] for cue in folder.cues}):
+            if team.is_inside(file, root) and renames.is_rule_file(file) and not self._is_read(file):
+                place = places.place_of(workspace, str(file), trees.DEFAULT_OPTIONS)
+                if place.tree == self._tree:  # and not a submodule's
+                    self._read_source(trees.followed(workspace, place))
         return folder
 
     def _is_read(self, file: Path) -> bool:
-        place = places.place_of(self._workspace, str(file), trees.DEFAULT_OPTIONS)
-        return any(Path(one.tree, one.path) == Path(place.tree, place.path) for one in self._importer.files)
+        return file.resolve() in self._paths
 
     def _read_moved(self, changed: Sequence[Followed]) -> None:
         """Look for each file that has gone, by its text, and follow it in its new place."""
-        db = self._workspace.db
-        all_trees = trees.ranked(db, changed[0].project, self._tree) if changed and self._tree else [""]
-        rules: dict[tuple[Place, Place], set[str]] = defaultdict(set)
-        for holding in (one for tree in all_trees if changed for one in origins.prose_in(db, tree)):
-            place = holding.place._replace(tree=self._tree)
-            source = next((one for one in changed if one.place.holds(place)), None)
-            if (
-                source
-                and place not in self._importer.files
-                and is_missing(place)
-                and (base := origins.base_of(db, holding.memory_id))
-            ):
-                rules[source.place, place] |= (
-                    wordings(base.fields["content"]) if base.kind == "rule" else set()
-                )
-        texts: dict[Path, str] = {}
-        for (top, old), wanted in rules.items():
+        search = renames.Search(self._tree, self._is_read, hurried=self._hurried)
+        for (top, old), rules in self._missing(changed).items():
             source = self._read[top]
-            for file in self._rule_files_near(path_of(source).parent):
-                with suppress(InputError):
-                    texts[file] = texts.get(file) or wording(read_text(file, lambda notice: None))
-            shares = {file: sum(len(one) for one in wanted if one in text) for file, text in texts.items()}
-            best = max(
-                shares,
-                key=lambda file: (shares[file], self._is_read(file), file.name == Path(old.path).name),
-                default=None,
-            )
-            if best and 2 * shares[best] >= sum(map(len, wanted)) > 0 and not self._is_read(best):
-                # A folder that was renamed is followed whole, with whatever is added to it later.
-                below = Path(old.path).relative_to(top.path).parts
-                is_renamed_folder = (
-                    below and not path_of(source).exists() and best.parts[-len(below) :] == below
-                )
-                new = (
-                    best.parents[len(below) - 1]
-                    if is_renamed_folder and best.parents[len(below) - 1] != Path(self._tree)
-                    else best
-                )
+            if new := search.new_place(Path(old.tree, old.path), path_of(source), rules):
                 place = places.place_of(self._workspace, str(new), trees.options_of(source))
-                self._read_source(source._replace(place=place, stamps={}))
+                if place.tree == self._tree:
+                    self._read_source(source._replace(place=place, stamps={}))
 
-    def _rule_files_near(self, folder: Path) -> Iterator[Path]:
-        top = Path(self._tree or folder)
-        with suppress(OSError):
-            yield from (
-                file for file in sorted(folder.iterdir()) if _is_rule_file(file) and not file.is_symlink()
-            )
-        is_small = next(islice(os.walk(top), _HOOK_FOLDERS, None), None) is None
-        if is_small or (self._tree and not self._hurried):
-            with suppress(InputError):
-                yield from (file for file in map(Path, files_at(str(top))) if not file.is_symlink())
+    def _missing(self, changed: Sequence[Followed]) -> dict[tuple[Place, Place], set[str]]:
+        """Return the wordings of the rules of each missing file, by its source and its place."""
+        db = self._workspace.db
+        # A worktree that is read for the first time may have renamed a file that only the others know.
+        is_new = self._tree and not all(source.stamps for source in changed)
+        rules: dict[tuple[Place, Place], set[str]] = defaultdict(set)
+        for tree in trees.ranked(db, changed[0].project, self._tree) if is_new else [self._tree]:
+            for holding in origins.prose_in(db, tree):
+                place = holding.place._replace(tree=self._tree)
+                if place in self._importer.files or not is_missing(place):
+                    continue
+                source = next((one for one in changed if one.place.holds(place)), None)
+                if source and (base := origins.base_of(db, holding.memory_id)) and base.kind == "rule":
+                    rules[source.place, place] |= wordings(base.fields["content"])
+        return rules
 
-    def _spend(self, size: int) -> None:
-        self._bytes += size
+    def _spend(self, stamps: Stamps) -> None:
+        self._bytes += sum(stamp[0] for stamp in of_files(stamps).values() if stamp)
         if self._hurried and self._bytes > _HOOK_BYTES:
             raise TooMuch
 
@@ -246,8 +214,3 @@ def _files(source: Followed) -> list[str]:
     with suppress(InputError):  # a folder that holds no Markdown any more
         return files_at(str(path)) if path.is_file() or path.is_dir() else []
     return []
-
-
-def _is_rule_file(file: Path) -> bool:
-    real = Path(os.path.realpath(file))
-    return real.is_file() and (format_named(real.name) is Format.MARKDOWN or is_rule_name(real.name))

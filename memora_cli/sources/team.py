@@ -108,7 +108,10 @@ def parse(workspace: Workspace, tree: str, file: Path) -> Fields:
     is_markdown = Path(os.path.realpath(file)).suffix.lower() == ".md"
     if not (is_inside(file, Path(tree)) and is_markdown and file.is_file()):
         raise InputError(f"{path} is a link to something other than the repository's Markdown. Remove it.")
-    text = read_text(file, workspace.notify, "utf-8")
+    try:
+        text = read_text(file, workspace.notify, "utf-8")
+    except InputError:
+        raise InputError(f"{path} cannot be read as UTF-8 text of at most 1 MB. Save it as that.") from None
     refuse_conflict_markers(workspace.db, file, path, team_place(tree)._replace(path=path))
     is_cue = path.startswith(f"{CUES}/")
     try:

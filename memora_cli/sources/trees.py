@@ -64,12 +64,14 @@ def is_there(tree: str) -> bool:
     return Path(tree, ".git").exists()
 
 
+def is_worktree(tree: str) -> bool:
+    return Path(tree, ".git").is_file()
+
+
 def ranked(db: Database, project: str | None, also: str = "") -> list[str]:
     """Return a project's working trees that still exist: clones before worktrees, and the oldest first."""
     trees = dict.fromkeys([*(source.place.tree for source in sources.of_project(db, project)), also])
-    return sorted(
-        (tree for tree in trees if tree and is_there(tree)), key=lambda tree: Path(tree, ".git").is_file()
-    )
+    return sorted((tree for tree in trees if tree and is_there(tree)), key=is_worktree)
 
 
 def inheritable(workspace: Workspace, tree: str, *, from_clones: bool) -> list[Followed]:
