@@ -24,7 +24,7 @@ from memora_cli.sources import finding, merging
 from memora_cli.sources.places import Source
 from memora_cli.store import origins
 from memora_cli.store.database import Database
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.store.staging import Staged, Staging
 from memora_cli.text.commands import command
 from memora_cli.text.digests import digest
@@ -43,7 +43,7 @@ def identity(fields: Fields) -> str:
     return json.dumps([what, *merging.scope_of(fields)])
 
 
-def refuse_conflict_markers(db: Database, file: Path, label: str, place: Place | None) -> None:
+def refuse_conflict_markers(db: Database, file: Path, label: str, place: Location | None) -> None:
     """Raise `InputError` for a file in which git has left a conflict.
 
     In a code fence the markers may be an example, unless they are new since `place` was last read.

@@ -22,7 +22,7 @@ from memora_cli.sources.team import TeamFolder
 from memora_cli.sources.walking import STDIN, files_at
 from memora_cli.store import origins, sources
 from memora_cli.store.origins import Holding
-from memora_cli.store.sources import Followed, Place
+from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count
@@ -30,7 +30,7 @@ from memora_cli.workspace import Workspace
 
 _PROBLEMS_NAMED = 10
 
-Where = Callable[[Place], bool]
+Where = Callable[[Location], bool]
 
 
 class TooMuch(Exception):
@@ -53,15 +53,15 @@ class Importer:
         self._most = most
         self._names: set[tuple[str, str]] = set()
         self.checker = Checker(workspace, staging, is_sync=is_sync)
-        self.files: dict[Place, int] = {}
+        self.files: dict[Location, int] = {}
         """The index of each file among the checker's sources."""
-        self.flawed: set[Place] = set()
+        self.flawed: set[Location] = set()
         """The files with a problem. Nothing leaves them."""
         self.skipped: set[int] = set()
         """The indexes of the files of which nothing is to be written."""
-        self.changed: set[Place] = set()
-        self.pruned: set[Place] = set()
-        self.unpruned: set[Place] = set()
+        self.changed: set[Location] = set()
+        self.pruned: set[Location] = set()
+        self.unpruned: set[Location] = set()
         """The files that memories have left without being archived."""
         self.outdated_trees: set[str] = set()
         """Other working trees that share a memory which has changed."""
@@ -83,15 +83,15 @@ class Importer:
             self.skipped.add(index)
         return named, bad
 
-    def skip(self, place: Place) -> None:
+    def skip(self, place: Location) -> None:
         """Leave all that a file holds as it is."""
         self.skipped.add(self.files[place])
         self.flawed.add(place)
 
-    def is_prose(self, place: Place) -> bool:
+    def is_prose(self, place: Location) -> bool:
         return self.files.get(place) in self.checker.prose
 
-    def write_rows(self, asked: Iterable[Place], *, prune: bool) -> int:
+    def write_rows(self, asked: Iterable[Location], *, prune: bool) -> int:
         """Store the rows of data files. Return how many memories have left the places asked for, and stay."""
         workspace, files, dry_run = self._workspace, self.checker.sources, self._report.dry_run
         passed = self.checker.prose | self.skipped
@@ -138,7 +138,7 @@ class Importer:
         return True
 
     def write_prose(
-        self, asked: Iterable[Place], is_known: Where, may_prune: Where, folder: TeamFolder | None = None
+        self, asked: Iterable[Location], is_known: Where, may_prune: Where, folder: TeamFolder | None = None
     ) -> list[Step]:
         """Follow the Markdown files, and the team's folder if given. Return what has left them, and stays."""
         groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
@@ -184,7 +184,7 @@ class Importer:
                 self.outdated_trees |= trees.sharing(db, step.known.memory.id) - {tree}
         return [step for step in staying if step.known and step.known.memory.status is Status.ACTIVE]
 
-    def _count(self, merge: Merge, place: Place | None) -> None:
+    def _count(self, merge: Merge, place: Location | None) -> None:
         self._report.add(merge.change, merge.outcome, merge.conflicts)
         if place and (merge.change.outcome != "unchanged" or merge.outcome == "conflict"):
             self.changed.add(place)
@@ -226,7 +226,7 @@ def import_files(workspace: Workspace, paths: Sequence[str], options: Options) -
     return report, outdated
 
 
-def is_missing(place: Place) -> bool:
+def is_missing(place: Location) -> bool:
     """Tell whether a file has been removed. One whose folder is away too may be on an unmounted disk."""
     path = Path(place.tree, place.path)
     return not os.path.lexists(path) and bool(place.tree or path.parent.is_dir())
@@ -238,7 +238,7 @@ def _can_be_followed(path: str) -> bool:
     return (real.is_file() or real.is_dir()) and storable(real) == str(real) and not path.startswith("/dev/")
 
 
-def _files(workspace: Workspace, path: str, place: Place | None, options: Options) -> list[str]:
+def _files(workspace: Workspace, path: str, place: Location | None, options: Options) -> list[str]:
     """Return the files that a path stands for. Under `--prune`, a known source may have none left."""
     if place and trees.team_place(place.tree).holds(place._replace(scope=str(Scope()))):
         raise InputError(f"{path} belongs to the team's folder, which `{command('sync')}` reads.")
@@ -276,12 +276,12 @@ def _check(workspace: Workspace, importer: Importer, files: dict[str, list[str]]
 
 
 def _write(
-    workspace: Workspace, importer: Importer, asked: Sequence[Place], *, prune: bool, is_whole: bool
+    workspace: Workspace, importer: Importer, asked: Sequence[Location], *, prune: bool, is_whole: bool
 ) -> None:
-    def is_asked(place: Place) -> bool:
+    def is_asked(place: Location) -> bool:
         return place in importer.files or any(one.holds(place) for one in asked)
 
-    def is_known(place: Place) -> bool:
+    def is_known(place: Location) -> bool:
         if place in importer.files:
             return importer.files[place] not in importer.skipped
         return not Path(place.tree, place.path).exists() and (is_asked(place) or is_missing(place))
@@ -301,7 +301,7 @@ def _write(
 
 
 def _followed(
-    workspace: Workspace, importer: Importer, place: Place, options: Options, stamps: Stamps
+    workspace: Workspace, importer: Importer, place: Location, options: Options, stamps: Stamps
 ) -> Followed:
     reals = (Path(os.path.realpath(path)) for path in stamps)
     source = trees.followed(

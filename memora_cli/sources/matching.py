@@ -9,7 +9,7 @@ from itertools import count, pairwise
 
 from memora_cli.memory import Memory, Status
 from memora_cli.store.origins import Base, Holding, Kind
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.text import passages
 from memora_cli.text.passages import Passage
 from memora_cli.write.writer import Fields
@@ -28,7 +28,7 @@ _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+")
 class Entry:
     """One memory as a file gives it."""
 
-    place: Place
+    place: Location
     name: str
     kind: Kind
     fields: Fields

@@ -10,7 +10,7 @@ from memora_cli.memory import FIELDS, LIST_FIELDS, Memory, Scope, Status
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
 from memora_cli.store.origins import Base
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.store.versions import BOOKKEEPING, revision
 from memora_cli.write import writer
 from memora_cli.write.writer import Change, Fields
@@ -87,7 +87,7 @@ def target(db: Database, fields: Fields) -> Memory | None:
     return same or memories.by_content(db, fields.get("content", ""), scope)
 
 
-def merge(db: Database, fields: Fields, revisions: list[str], place: Place | None) -> Merge:
+def merge(db: Database, fields: Fields, revisions: list[str], place: Location | None) -> Merge:
     """Decide what one row of data does to the store. `revisions` are those of an export, or none."""
     if (ours := target(db, fields)) is None:
         return _create(db, fields, is_export=bool(revisions))
@@ -116,7 +116,7 @@ def was_pruned(db: Database, memory: Memory) -> bool:
     return memory.status is Status.ARCHIVED and versions.last_action(db, memory.id) == PRUNED
 
 
-def _base_at(db: Database, memory: Memory, place: Place | None) -> Base | None:
+def _base_at(db: Database, memory: Memory, place: Location | None) -> Base | None:
     """Return the base of a memory that this very file gave before. Any other file is simply obeyed."""
     is_held = place and any(one.place == place for one in origins.holdings_of(db, memory.id))
     return origins.base_of(db, memory.id) if is_held else None

@@ -197,7 +197,7 @@ def _describe(workspace: Workspace, report: Synced, found: Sequence[tuple[Follow
     report.differing = sorted({*report.differing, *(memory.uri for memory in corrected)} - in_conflict)
 
 
-def _count_held(db: Database, source: Followed, prose: Counter[sources.Place]) -> int:
+def _count_held(db: Database, source: Followed, prose: Counter[sources.Location]) -> int:
     if source.options.get("is_data"):
         return origins.count_at(db, source.place)
     return sum(number for place, number in prose.items() if _reads(source, place))
@@ -222,7 +222,7 @@ def _state(workspace: Workspace, source: Followed, held: int, is_behind: bool) -
     return SourceState(label, source.project, held, state, problems)
 
 
-def _reads(source: Followed, place: sources.Place) -> bool:
+def _reads(source: Followed, place: sources.Location) -> bool:
     """Tell whether a file is read with a source, as one that it imports with `@` is."""
     if trees.team_place(place.tree).holds(place) != trees.is_team(source):
         return False
@@ -231,7 +231,7 @@ def _reads(source: Followed, place: sources.Place) -> bool:
     )
 
 
-def _absolute(place: sources.Place) -> str:
+def _absolute(place: sources.Location) -> str:
     return os.path.normpath(os.path.join(place.tree, place.path))  # noqa: PTH118 - pathlib is too slow here
 
 

@@ -10,7 +10,7 @@ from memora_cli.settings.project import repository_root, storable
 from memora_cli.sources.rule_files import folder_remembered
 from memora_cli.sources.walking import STDIN
 from memora_cli.store import origins
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.text.digests import digest
 from memora_cli.workspace import Workspace
 
@@ -19,7 +19,7 @@ UNSCOPED = " only"
 
 
 class NamedPlace(NamedTuple):
-    place: Place
+    place: Location
     name: str
     """Stands for the file in URIs."""
 
@@ -39,14 +39,14 @@ class Source(NamedTuple):
         return "standard input" if self.path == STDIN else self.path
 
 
-def place_of(workspace: Workspace, path: str, options: Options) -> Place:
+def place_of(workspace: Workspace, path: str, options: Options) -> Location:
     """Return how the store knows a file or folder that is imported with these options."""
     file, root = _located(path)
     project = root and workspace.project_of(root)
     if root and project and not options.unscoped and options.scope.project in (None, project):
         scope = f"{options.scope._replace(project=None)}{' here' * bool(options.scope.project)}"
-        return Place(storable(root.as_posix()), storable(file.relative_to(root).as_posix()), scope)
-    return Place("", storable(file.as_posix()), f"{options.scope}{UNSCOPED * options.unscoped}")
+        return Location(storable(root.as_posix()), storable(file.relative_to(root).as_posix()), scope)
+    return Location("", storable(file.as_posix()), f"{options.scope}{UNSCOPED * options.unscoped}")
 
 
 def source_at(workspace: Workspace, path: str, options: Options, taken: set[tuple[str, str]]) -> Source:

@@ -17,7 +17,7 @@ from memora_cli.sources.tuning import Move
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
 from memora_cli.store.origins import Base, Holding, Kind
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.text.digests import digest
 from memora_cli.text.uris import slug
 from memora_cli.write.writer import Fields
@@ -30,7 +30,7 @@ class FileEntries(NamedTuple):
     scope: str
     kind: Kind
     entries: list[Entry]
-    is_known: Callable[[Place], bool]
+    is_known: Callable[[Location], bool]
     """Whether the entries hold all that a file says now. They do for a file that has gone."""
 
 
@@ -52,7 +52,7 @@ class Step:
     """A copy that is needed no more."""
 
     @property
-    def place(self) -> Place | None:
+    def place(self) -> Location | None:
         return self.entry.place if self.entry else self.released[0].place if self.released else None
 
     def changes_base(self) -> bool:
@@ -60,7 +60,7 @@ class Step:
             self.entry and self.known and _agree(self.known.base.fields, merging.said(self.entry.fields))
         )
 
-    def other_files(self) -> set[Place]:
+    def other_files(self) -> set[Location]:
         """Return the file that the memory leaves, and those of its cues if they have changed."""
         files = {one.place for one in self.released}
         before, after = self.known.base.fields if self.known else {}, self.entry.fields if self.entry else {}

@@ -20,7 +20,7 @@ from memora_cli.sources.merging import fields_of, three_way, union
 from memora_cli.store import graph, hidden, memories, origins
 from memora_cli.store.filters import Filter
 from memora_cli.store.origins import Base, Holding
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.text.commands import command
 from memora_cli.text.digests import digest
 from memora_cli.workspace import Workspace
@@ -31,7 +31,7 @@ _SHARED = (*(key for key in MEMORY_KEYS if key != "supersedes"), "content")
 _LONGEST_NAME = 100
 
 
-def is_personal(place: Place) -> bool:
+def is_personal(place: Location) -> bool:
     """Tell whether a rule file is its user's own: named so, ignored by git, or a link to one elsewhere."""
     root, file = Path(place.tree), Path(place.tree, place.path)
     if re.search(r"(?i)\.(?:local|override)\.md$", file.name) or not team.is_inside(file, root):

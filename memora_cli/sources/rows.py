@@ -14,7 +14,7 @@ from memora_cli.sources.places import Source
 from memora_cli.sources.stamps import path_of
 from memora_cli.store import graph, memories, origins, sources, versions
 from memora_cli.store.origins import Base, Holding
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.store.staging import Staged, Staging
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
@@ -126,7 +126,7 @@ def release_rows(workspace: Workspace, file: Path) -> None:
                 origins.release_all(db, source.place)
 
 
-def _place(file: Source) -> Place | None:
+def _place(file: Source) -> Location | None:
     return file.origin and file.origin.place
 
 

@@ -14,7 +14,7 @@ from memora_cli.sources import publishing, syncing, team, trees, tuning
 from memora_cli.sources.merging import fields_of, three_way
 from memora_cli.store import memories, origins, sources
 from memora_cli.store.origins import Base, Holding
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
@@ -100,7 +100,7 @@ def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
     written: dict[str, list[str]] = {}
 
     @cache
-    def takes_cues(file: Place) -> bool:
+    def takes_cues(file: Location) -> bool:
         has_folder = _is_followed(workspace, file.tree) and Path(file.tree, trees.TEAM_FOLDER).is_dir()
         return has_folder and not publishing.is_personal(file)
 

@@ -15,7 +15,7 @@ from memora_cli.sources.stamps import Stamps, has_changed, of_files, path_of, st
 from memora_cli.sources.team import TeamFolder
 from memora_cli.sources.walking import files_at
 from memora_cli.store import origins, sources
-from memora_cli.store.sources import Followed, Place
+from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
@@ -85,10 +85,10 @@ class _TreeSync:
     def __init__(self, workspace: Workspace, importer: Importer, tree: str, hurried: bool) -> None:
         self._workspace, self._importer, self._tree, self._hurried = workspace, importer, tree, hurried
         self._bytes = 0
-        self._read: dict[Place, Followed] = {}
-        self._files: dict[Place, set[Place]] = defaultdict(set)
+        self._read: dict[Location, Followed] = {}
+        self._files: dict[Location, set[Location]] = defaultdict(set)
         self._paths: set[Path] = set()
-        self._unread: list[Place] = []
+        self._unread: list[Location] = []
         """Where nothing is known now, so that all stays as it was."""
 
     def run(self, followed: Sequence[Followed], *, dry_run: bool) -> Found:
@@ -120,10 +120,10 @@ class _TreeSync:
             emptied = bool(took_some and not path_of(source).exists())
             self._read[place] = source._replace(options=source.options | {"emptied": emptied})
 
-    def _has_news(self, place: Place) -> bool:
+    def _has_news(self, place: Location) -> bool:
         return any(place.holds(one) or one in self._files[place] for one in self._importer.changed)
 
-    def _is_known(self, place: Place) -> bool:
+    def _is_known(self, place: Location) -> bool:
         if place in self._importer.files:
             return self._importer.files[place] not in self._importer.skipped
         return not any(one.holds(place) for one in self._unread)
@@ -187,12 +187,12 @@ class _TreeSync:
                 if place.tree == self._tree:
                     self._read_source(source._replace(place=place, stamps={}))
 
-    def _missing(self, changed: Sequence[Followed]) -> dict[tuple[Place, Place], set[str]]:
+    def _missing(self, changed: Sequence[Followed]) -> dict[tuple[Location, Location], set[str]]:
         """Return the wordings of the rules of each missing file, by its source and its place."""
         db = self._workspace.db
         # A worktree that is read for the first time may have renamed a file that only the others know.
         is_new = self._tree and not all(source.stamps for source in changed)
-        rules: dict[tuple[Place, Place], set[str]] = defaultdict(set)
+        rules: dict[tuple[Location, Location], set[str]] = defaultdict(set)
         for tree in trees.ranked(db, changed[0].project, self._tree) if is_new else [self._tree]:
             for holding in origins.prose_in(db, tree):
                 place = holding.place._replace(tree=self._tree)

@@ -17,7 +17,7 @@ from memora_cli.sources import places, planning
 from memora_cli.store import memories, origins, sources
 from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
 from memora_cli.store.origins import Holding
-from memora_cli.store.sources import Followed, Place
+from memora_cli.store.sources import Followed, Location
 from memora_cli.workspace import Workspace
 
 TEAM_FOLDER = ".memora"
@@ -26,15 +26,17 @@ DEFAULT_OPTIONS = Options(None, None, Scope(), False, False, False, False, False
 _HOOK_WAIT_S = 0.3
 
 
-def team_place(tree: str) -> Place:
-    return Place(tree, TEAM_FOLDER, str(Scope()))
+def team_place(tree: str) -> Location:
+    return Location(tree, TEAM_FOLDER, str(Scope()))
 
 
 def is_team(source: Followed) -> bool:
     return source.place == team_place(source.place.tree)
 
 
-def followed(workspace: Workspace, place: Place, options: Options = DEFAULT_OPTIONS, **more: Any) -> Followed:
+def followed(
+    workspace: Workspace, place: Location, options: Options = DEFAULT_OPTIONS, **more: Any
+) -> Followed:
     """Return a source that waits to be read."""
     checkout = checkout_of(Path(place.tree)) if place.tree else None
     kept = {
@@ -150,7 +152,7 @@ def update_views(workspace: Workspace, one_tree: str) -> None:
     partial = {key: some for key, some in held.items() if len({one.place.tree for one in some}) < len(trees)}
     bases = origins.bases_of(db, partial)
 
-    def has_looked(tree: str, place: Place) -> bool:
+    def has_looked(tree: str, place: Location) -> bool:
         """Tell whether a tree has read all the sources through which another one came to a file."""
         read = {one.place for one in followed if one.stamps}
         theirs = [

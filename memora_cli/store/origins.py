@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple
 from memora_cli.fields import clean_fields
 from memora_cli.memory import Memory
 from memora_cli.store.database import Database, Row, json_list
-from memora_cli.store.sources import Place
+from memora_cli.store.sources import Location
 from memora_cli.text.safe import plain
 
 Kind = Literal["rule", "shared", "record"]
@@ -25,7 +25,7 @@ _BASES = """SELECT m.id, b.kind, b.fields, o.id, b.departed, b.pruned, b.conflic
 class Holding(NamedTuple):
     """A file holds a memory."""
 
-    place: Place
+    place: Location
     memory_id: str
     name: str = ""
     """Stands for the file in URIs."""
@@ -75,18 +75,18 @@ def prose_in(db: Database, tree: str) -> list[Holding]:
     return list(map(_holding, db.rows(sql, (tree,))))
 
 
-def records_at(db: Database, place: Place) -> Iterator[Holding]:
+def records_at(db: Database, place: Location) -> Iterator[Holding]:
     """Stream what the data files at a place hold of active memories."""
     sql = f"""{_HOLDINGS} LEFT JOIN bases AS b ON b.memory = m.key
         WHERE {_BELOW} AND ifnull(b.kind, 'record') = 'record' AND m.status = 'active'"""
     return map(_holding, db.stream(sql, place._asdict()))
 
 
-def count_at(db: Database, place: Place) -> int:
+def count_at(db: Database, place: Location) -> int:
     return int(db.value(f"SELECT count(*) FROM holdings AS h WHERE {_BELOW}", place._asdict()))
 
 
-def projects_at(db: Database, place: Place) -> set[str | None]:
+def projects_at(db: Database, place: Location) -> set[str | None]:
     """Return the projects of the memories that a place holds, with None for global ones."""
     sql = (
         f"SELECT DISTINCT m.project FROM holdings AS h JOIN memories AS m ON m.key = h.memory WHERE {_BELOW}"
@@ -94,7 +94,7 @@ def projects_at(db: Database, place: Place) -> set[str | None]:
     return {project for (project,) in db.rows(sql, place._asdict())}
 
 
-def release_all(db: Database, place: Place) -> None:
+def release_all(db: Database, place: Location) -> None:
     """Let go of the memories that a place holds. Those that no other file holds become ordinary ones."""
     db.run(
         f"""DELETE FROM bases WHERE memory IN (SELECT memory FROM holdings AS h WHERE {_BELOW})
@@ -110,7 +110,7 @@ def hand_over(db: Database, old_tree: str, new_tree: str) -> None:
     db.run("DELETE FROM holdings WHERE tree = ?", (old_tree,))
 
 
-def name_of(db: Database, place: Place) -> str | None:
+def name_of(db: Database, place: Location) -> str | None:
     sql = "SELECT name FROM holdings WHERE tree = ? AND path = ? AND scope = ? LIMIT 1"
     name: str | None = db.value(sql, place)
     return name
@@ -244,7 +244,7 @@ def rename_project(db: Database, old: str, new: str) -> None:
 
 
 def _holding(row: Row) -> Holding:
-    return Holding(Place(*row[:3]), *row[3:])
+    return Holding(Location(*row[:3]), *row[3:])
 
 
 def _bases(db: Database, condition: str, *parameters: str | None) -> dict[str, Base]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from memora_cli.store.database import Database, json_list
 
 
-class Place(NamedTuple):
+class Location(NamedTuple):
     """How the store knows a file or folder."""
 
     tree: str
@@ -17,7 +17,7 @@ class Place(NamedTuple):
     scope: str
     """Names what it was imported into."""
 
-    def holds(self, other: "Place") -> bool:
+    def holds(self, other: "Location") -> bool:
         """Tell whether another place is this one, or lies below it."""
         is_below = self.path in (other.path, ".") or other.path.startswith(f"{self.path.rstrip('/')}/")
         return is_below and (self.tree, self.scope) == (other.tree, other.scope)
@@ -26,7 +26,7 @@ class Place(NamedTuple):
 class Followed(NamedTuple):
     """A file or folder that was imported."""
 
-    place: Place
+    place: Location
     project: str | None
     options: dict[str, Any]
     stamps: dict[str, Any]
@@ -74,7 +74,7 @@ def put(db: Database, source: Followed) -> None:
     )
 
 
-def remove(db: Database, place: Place) -> None:
+def remove(db: Database, place: Location) -> None:
     db.run("DELETE FROM sources WHERE tree = ? AND path = ? AND scope = ?", place)
 
 
@@ -93,4 +93,4 @@ def set_elsewhere(db: Database, project: str, hidden: Iterable[tuple[str, str]])
 
 def _where(db: Database, condition: str, *parameters: str | None) -> list[Followed]:
     rows = db.rows(f"SELECT * FROM sources WHERE {condition} ORDER BY rowid", parameters)
-    return [Followed(Place(*row[:3]), row[3], *map(json.loads, row[4:])) for row in rows]
+    return [Followed(Location(*row[:3]), row[3], *map(json.loads, row[4:])) for row in rows]
