@@ -177,12 +177,27 @@ def test_roles_are_read_in_any_case_and_spelling(cli, memora, pair):
     assert said(memora, "c") == [("user", "你好"), ("assistant", "Hi.")]
 
 
+@pytest.mark.parametrize(("encoding", "end"), [("utf-8", "\r"), ("gb18030", "\r\n"), ("big5", "\n")])
+def test_lines_are_read_as_people_save_them_and_a_broken_one_is_named(cli, memora, encoding, end):
+    text = end.join(
+        ['{"role": "User", "content": "生產環境不能直接改"}', '{"role": "us', '{"role": "ai"}', ""]
+    )
+    flags = ["--encoding", encoding] if encoding == "big5" else []
+    done = cli("conversation", "import", "-", "--conversation", "c", *flags, stdin=text.encode(encoding))
+    assert said(memora, "c") == [("user", "生產環境不能直接改")]
+    assert "1 line that could not be read" in done.err
+
+
 def test_a_trailing_comma_is_read_and_a_syntax_error_is_named(cli, memora):
     arguments = ("conversation", "import", "-", "--conversation", "c")
     broken = '[{"role": "user", "content": "a"},\n{"role": "user" "content": "b"}]'
     assert "line 2: this is not valid JSON" in cli(*arguments, stdin=broken, code=2).err
     cli(*arguments, stdin='[{"role": "user", "content": "a"},\n]')
-    assert said(memora, "c") == [("user", "a")]
+    cli(
+        *arguments,
+        stdin='{"messages": [\n{"role": "user", "content": "a"},\n{"role": "ai", "content": "b"}]}',
+    )
+    assert said(memora, "c") == [("user", "a"), ("assistant", "b")]
 
 
 def test_a_chatgpt_export_gives_each_conversation_the_branch_that_it_shows(cli, memora, tmp_path):

@@ -110,6 +110,7 @@ class Conversations:
         *,
         last_reply: str | None = None,
         keep_tools: bool = False,
+        encoding: str | None = None,
         agent: str | None = None,
         user: str | None = None,
         project: str | None = None,
@@ -126,6 +127,7 @@ class Conversations:
             conversation,
             last_reply=last_reply,
             keep_tools=keep_tools,
+            encoding=encoding,
             agent=agent,
             user=user,
             project=project,
@@ -140,6 +142,7 @@ class Conversations:
         *,
         last_reply: str | None = None,
         keep_tools: bool = False,
+        encoding: str | None = None,
         agent: str | None = None,
         user: str | None = None,
         project: str | None = None,
@@ -158,7 +161,7 @@ class Conversations:
             owner = project or self._project_of(name, origin)
             return opened(workspace, name, agent=agent, user=user, project=owner, scene=scene)
 
-        done = Import(workspace, choose, conversation, keep_tools)
+        done = Import(workspace, choose, conversation, keep_tools, encoding)
         done.read(source, chats.said(last_reply or ""))
         every = [MessagesAdded(name, one.added, one.known) for name, one in done.appenders.items()]
         if not (spoken := [one for one in every if one.added or one.known]):
@@ -189,7 +192,7 @@ class Conversations:
         db = self._workspace.db
         found = conversations.get(db, conversation)
         return ConversationRecord(
-            found, conversations.messages(db, found.id)[-limit:], review_queue.resting_on(db, found.id)
+            found, conversations.messages(db, found.id, limit), review_queue.resting_on(db, found.id)
         )
 
     def search(

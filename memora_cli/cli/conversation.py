@@ -85,6 +85,7 @@ def import_(
     keep_tools: Annotated[
         bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")
     ] = False,
+    encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.", metavar="NAME")] = None,
     agent: options.Agent = None,
     user: options.User = None,
     project: options.Project = None,
@@ -102,6 +103,7 @@ def import_(
             name,
             last_reply=last_reply and text_or_stdin(last_reply),
             keep_tools=keep_tools,
+            encoding=encoding,
             agent=agent,
             user=user,
             project=project,
@@ -169,8 +171,8 @@ def delete(ctx: typer.Context, name: Id, yes: options.Yes = False) -> None:
     Example: memora conversation delete standup --yes
     """
     with open_memora(ctx) as memora:
-        messages = memora.conversations.show(name).messages
-        confirm(f"Delete {name} with its {count(len(messages), 'message')}?", yes=yes)
+        messages = sum(last.number for last in memora.conversations.show(name, limit=1).messages)
+        confirm(f"Delete {name} with its {count(messages, 'message')}?", yes=yes)
         show(ctx, memora.conversations.delete(name), _print_deleted)
 
 

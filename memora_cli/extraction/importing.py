@@ -1,5 +1,6 @@
 """Importing a file of messages, a batch at a time and from where the last import stopped."""
 
+import codecs
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -37,6 +38,7 @@ class Import:
     named: str | None = None
     """The conversation that takes every message, whichever session the file names."""
     keep_tools: bool = False
+    encoding: str | None = None
     dry_run: bool = False
 
     def __post_init__(self) -> None:
@@ -45,7 +47,7 @@ class Import:
         self._reader = TranscriptReader(keep_tools=self.keep_tools)
         self._current: Appender | None = None
         self._batch: list[Message | Incident] = []
-        self._batch_chars = self._messages = 0
+        self._batch_chars = self._messages = self._unreadable = 0
         self._path = ""
         self._file: IO[bytes] | None = None
         self._settled: Bookmark | None = None
@@ -75,24 +77,28 @@ class Import:
         self._report(name)
 
     def _entries(self, file: IO[bytes], name: str) -> Iterator[Any]:
-        by_agent = AGENT_MARK.search(file.read(_HEAD_BYTES))
+        by_agent = not self.encoding and AGENT_MARK.search(file.read(_HEAD_BYTES))
         file.seek(0)
-        if by_agent and json_stream.is_lines(file):  # its last line may be cut in the middle of a character
+        is_lines = json_stream.is_lines(file)
+        if by_agent and is_lines:  # its last line may be cut in the middle of a character
             yield from self._lines(file)
             return
-        with open_text(file, name, self.workspace.notify) as text:
-            if not json_stream.is_lines(text):
-                yield from json_stream.document(text, name)
-            elif cast(TextIO, text).encoding == "utf_8":
+        with open_text(file, name, self.workspace.notify, self.encoding) as text:
+            if is_lines and codecs.lookup(cast(TextIO, text).encoding).name == "utf-8":
                 yield from self._lines(file)
+            elif json_stream.is_lines(text):
+                for entries, _ in json_stream.lines(text):
+                    self._unreadable += entries == [None]
+                    yield from entries
             else:
-                yield from (entry for entries, _ in json_stream.lines(text) for entry in entries)
+                yield from json_stream.document(text, name)
 
     def _lines(self, file: IO[bytes]) -> Iterator[Any]:
         """Yield the entries after the bookmark, and move it along."""
         self._file, reader = file, self._reader
         file.seek(self._resume(file))
         for entries, has_ended in json_stream.lines(file):
+            self._unreadable += has_ended and entries == [None]
             yield from entries
             if self._path and has_ended and reader.settled:
                 session = reader.origin and reader.origin.session
@@ -152,6 +158,8 @@ class Import:
 
     def _report(self, name: str) -> None:
         notify, appenders = self.workspace.notify, self.appenders.values()
+        if self._unreadable:
+            notify(f"{name} has {count(self._unreadable, 'line')} that could not be read as JSON.")
         if roles := self._reader.unknown_roles:
             notify(f"{name} has roles that are neither user nor assistant: {', '.join(sorted(roles))}.")
         if shortened := sum(one.shortened for one in appenders):

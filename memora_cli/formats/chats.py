@@ -1,6 +1,7 @@
 """Reading chat messages as programs and people write them, and the exports of ChatGPT and Claude.ai."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -11,6 +12,7 @@ from memora_cli.formats.json_stream import LISTS
 from memora_cli.recall.block import without_blocks
 from memora_cli.store.conversations import Message, Role
 from memora_cli.text.dates import parse_time
+from memora_cli.text.safe import encodable
 
 _ROLES = {
     Role.USER: "user human me you person customer client prompter question usermessage humanmessage "
@@ -25,10 +27,12 @@ _TEXT_KEYS = ("content", "text", "value", "message", "parts", "内容")
 _TIME_KEYS = ("timestamp", "at", "createdat", "createtime", "time", "date")
 _TEXT_TYPES = (None, "text", "Text", "input_text", "output_text", "multimodal_text", "audio_transcription")
 _WRAPPER = re.compile(
-    r"<(system-reminder|task-notification|user-prompt-submit-hook|environment_context|user_instructions"
-    r"|(?:local-)?command-(?:name|message|args|contents|stdout|stderr|caveat)|bash-(?:input|stdout|stderr)"
-    r"|ide_(?:opened_file|selection|diagnostics)|session_context|hook_context|turn_aborted)>"
+    r"<(system-reminder|(?:task|agent|bash)-notification|user-prompt-submit-hook|environment_context"
+    r"|user_instructions|(?:local-)?command-(?:name|message|args|contents|stdout|stderr|caveat)"
+    r"|bash-(?:input|stdout|stderr)|ide_(?:opened_file|selection|diagnostics)"
+    r"|session_context|hook_context|turn_aborted)>"
     r"(?:[^<]++|<(?!/?\1>))*+</\1>"  # each opening is read only up to the next, so the time stays linear
+    r"(?:\n(?:Read the output file to retrieve the result|Full transcript available at):[^\n]*)?"
 )
 _CITATION = re.compile("\ue200[^\ue200\ue201]*+\ue201")
 """ChatGPT marks its sources with private characters."""
@@ -42,7 +46,7 @@ def role_named(name: object) -> Role | None:
 
 def said(text: str) -> str:
     """Return a message without what memora and the agent's own machinery put into it."""
-    return _WRAPPER.sub("", without_blocks(text)).strip()
+    return _WRAPPER.sub("", without_blocks(encodable(text))).strip()
 
 
 def sent_at(text: str) -> datetime:
@@ -180,4 +184,6 @@ def _by_folded_key(entry: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _folded(name: object) -> str:
-    return re.sub(r"[\W_]", "", name).casefold() if isinstance(name, str) else ""
+    return (
+        re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).casefold() if isinstance(name, str) else ""
+    )

@@ -13,7 +13,7 @@ LISTS = ("messages", "conversations", "conversation", "history", "contents")
 
 LONGEST_LINE = 16_000_000
 _LONGEST_VALUE = 64_000_000
-_FIRST_LINE = 4_000_000
+_OPENING_LINES, _PROBED_LINE = 4, 4_000_000
 _BLOCK = 1 << 18
 _SPACE = re.compile(r"[\s,\ufeff]*")
 """Commas count as space, so that one too many does no harm."""
@@ -22,14 +22,23 @@ _SPACE = re.compile(r"[\s,\ufeff]*")
 def is_lines(file: IO[Any]) -> bool:
     """Tell whether a file, of bytes or of text, has an object on each line. Its position is kept."""
     start = file.tell()
-    head = [file.readline(_FIRST_LINE) for _ in range(4)]
-    file.seek(start)
-    texts = [one if isinstance(one, str) else one.decode(errors="replace") for one in head]
-    first, *rest = [one for text in texts if (one := text.lstrip("\ufeff").rstrip())] or [""]
-    if first.lstrip().startswith("[") or len(head[0]) == _FIRST_LINE:
+    try:
+        for number in range(_OPENING_LINES):
+            line = file.readline(_PROBED_LINE)
+            if len(line) == _PROBED_LINE:
+                return False
+            text = (
+                (line if isinstance(line, str) else line.decode(errors="replace")).lstrip("\ufeff").rstrip()
+            )
+            if text.lstrip().startswith("["):
+                return False
+            if (number == 0 or text.startswith("{")) and isinstance(_parsed(text), dict):
+                return True
+            if text.endswith(("{", "[", ",")):  # a value that goes on in the next line
+                return False
         return False
-    unindented = [line for line in rest if line.startswith("{")]
-    return any(isinstance(_parsed(line), dict) for line in (first, *unindented))
+    finally:
+        file.seek(start)
 
 
 def lines(file: IO[AnyStr]) -> Iterator[tuple[list[Any], bool]]:
@@ -51,7 +60,7 @@ def document(text: IO[str], name: str) -> Iterator[Any]:
             yield from scanner.items()
         elif mark == "{":
             yield from scanner.members()
-        elif mark == "`":  # a code fence around the document
+        elif mark in "`#/":  # a code fence or a comment
             scanner.skip_line()
         else:
             yield scanner.value()

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from memora_cli.formats.chats import time_of
+from memora_cli.formats.chats import said, time_of
 from memora_cli.store.incidents import Incident, IncidentKind
 from memora_cli.text.shell import Words, simple_commands
 
@@ -13,7 +13,8 @@ _EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "replac
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 _PREAMBLE = re.compile(
     r"(?im)^(?:exit code:? -?\d+$|(?:chunk id|wall time|original token count|command|directory|signal"
-    r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:)\s*"
+    r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:"
+    r"|</?untrusted_context>)\s*"
 )
 _WRONG_CALL = re.compile(
     r"(?i)not found|no such|unknown|unrecogni[sz]ed|not recogni[sz]ed|invalid|unsupported|not supported"
@@ -21,7 +22,7 @@ _WRONG_CALL = re.compile(
     r"|(?:parse|syntax) error|failed to parse|找不到|未找到|不是内部|没有那个|无效"
 )
 """An error with these words is about the command itself, rather than about the code that it ran."""
-_NOT_RUN = ("<tool_use_error>", "Permission to use")
+_NOT_RUN = ("<tool_use_error>", "Permission to use", "Command blocked by")
 _ONLY_LOOKS = {"cd", "ls", "cat", "head", "tail", "grep", "rg", "find", "wc", "echo", "pwd", "which", "sed"}
 _COMMAND_CHARS, _ERROR_CHARS = 600, 400
 _LATER_COMMANDS = 4
@@ -61,9 +62,10 @@ class ToolTracker:
         self, call: str, tool: str, arguments: Mapping[str, Any], folder: object = None
     ) -> Iterator[ToolUse]:
         """Note a call, and yield it if it runs a command or names a file."""
-        self._last = (
-            ToolUse(_command(arguments)) if tool in _SHELLS else ToolUse(file=_file(arguments, folder))
-        )
+        command = _command(arguments) if tool in _SHELLS else ""
+        if command.startswith("apply_patch"):
+            tool, command, arguments = "apply_patch", "", {"input": command}
+        self._last = ToolUse(command) if command else ToolUse(file=_file(arguments, folder))
         if tool in _EDITORS:  # what works after an edit was mended in the code, not in the command
             self._failures.clear()
         if any(self._last) and call not in self._open:
@@ -79,7 +81,7 @@ class ToolTracker:
         self._commands += 1
         recent = [one for one in self._failures if self._commands - one.number <= _LATER_COMMANDS]
         if error is not None:
-            error = _ends(_PREAMBLE.sub("", error).strip())
+            error = _ends(_PREAMBLE.sub("", said(error)).strip())
             failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
             ran = error and not error.startswith(_NOT_RUN)
             self._failures = [*recent, _Failure(failed, self._commands)] if ran else recent

@@ -110,9 +110,9 @@ class TranscriptReader:
                 yield from self._codex(payload, entry.get("timestamp"))
             case {"type": "queue-operation" | "attachment"}:
                 yield from self._claude_queue(entry)
-            case {"type": "user" | "assistant" as role, "message": {"content": content}}:
+            case {"type": kind, "message": {"content": content}} if role := chats.role_named(kind):
                 self.recognised = True
-                yield from self._claude(Role(role), content, entry)
+                yield from self._claude(role, content, entry)
             case {"type": "user" | "gemini", "id": str(), "timestamp": _, "content": _}:
                 self.recognised = True
                 yield from self._gemini(entry)
@@ -272,7 +272,9 @@ def origin_of(entry: Any) -> Origin | None:
 
 def _exited_badly(output: str) -> bool:
     code = _EXIT_CODE.search(output)
-    return int(code[1]) != 0 if code else bool(_REFUSAL.match(output))
+    return (
+        int(code[1]) != 0 if code else bool(_REFUSAL.match(output)) or output.startswith("Command blocked by")
+    )
 
 
 def _codex_arguments(payload: Mapping[str, Any]) -> dict[str, Any]:

@@ -168,8 +168,9 @@ def remove(db: Database, conversation_id: str) -> int:
     return removed
 
 
-def messages(db: Database, conversation_id: str) -> list[Message]:
-    return _messages(db, "c.id = ? ORDER BY m.number", (conversation_id,))
+def messages(db: Database, conversation_id: str, limit: int = 0) -> list[Message]:
+    """Return the latest `limit` messages, or all, oldest first."""
+    return _messages(db, "c.id = ? ORDER BY m.number DESC LIMIT ?", (conversation_id, limit or -1))[::-1]
 
 
 def stream(db: Database, conversation_id: str, after: int = 0) -> Iterator[Message]:
