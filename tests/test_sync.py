@@ -103,6 +103,14 @@ def test_suppressed_rules_of_a_long_section_stay_so_and_no_other_joins_them(app,
     assert app.sync().changes == []
 
 
+def test_a_suppressed_rule_that_leaves_and_returns_is_still_suppressed(app):
+    app.follow("CLAUDE.md", long_section(1, 2, 3, 4, 5, 6), prune=True)
+    app.update("note://CLAUDE/style#2", status="suppressed")
+    for order in ((1, 2, 3, 4, 5), (6, 1, 2, 3, 4, 5)):
+        app.follow("CLAUDE.md", long_section(*order), prune=True)
+        assert rules_in(app.active()) == [1, 2, 3]
+
+
 def test_another_rule_under_a_suppressed_heading_is_active(app):
     app.update("note://CLAUDE/packages", status="suppressed")
     app.edit("CLAUDE.md", NPM, "Never commit generated code.")

@@ -55,6 +55,8 @@ class Known:
     base: Base
     holding: Holding | None = None
     """Where the working tree in question holds it."""
+    retired_texts: Sequence[str] = ()
+    """The other texts that it has had since it was retired, as on other branches."""
 
     @property
     def uri(self) -> str:
@@ -99,11 +101,13 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
     The rules of a retired memory are cut out of whichever entries have them, which changes `entries`.
     """
     pairs: Pairs = {}
-    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
-    _pair_equal(pairs, entries, [one for one in known if one.holding], lambda one: (one.path, one.text))
-    _pair_equal(pairs, entries, [one for one in known if one.holding], lambda one: one.text)
-    for retired in [one for one in _unpaired(known, pairs) if one.is_retired]:
+    held = [one for one in known if one.holding]
+    _pair_equal(pairs, entries, held, lambda one: (one.uri, one.text))
+    _pair_equal(pairs, entries, held, lambda one: (one.path, one.text))
+    _pair_equal(pairs, entries, held, lambda one: one.text)
+    for retired in [one for one in known if one.is_retired]:
         _gather(retired, entries, known, pairs)
+    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
     _pair_equal(pairs, entries, known, lambda one: one.text)
     _pair_similar(pairs, entries, known)
     # A new text under the same heading is a rewrite, unless it replaces a retired one or is a numbered part.
@@ -188,6 +192,11 @@ def _pair_similar(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known]
 
 def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs: Pairs) -> None:
     """Keep a retired memory's rules together, and apart from the rules that they now stand among."""
+    # One that is unchanged may still be owed rules that have come back.
+    if retired in pairs.values():
+        if not retired.retired_texts:
+            return
+        del pairs[next(entry for entry, one in pairs.items() if one is retired)]
     in_use = {
         words
         for one in _unpaired(known, pairs)
@@ -227,11 +236,12 @@ def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs:
 
 def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dict[Entry, list[Passage]]:
     """Return the passages of each entry that are a retired memory's, as they were or edited."""
-    wanted = wordings(retired.text) - in_use
+    own = wordings(retired.text) - in_use
+    wanted = own.union(*map(wordings, retired.retired_texts)) - in_use
     parts = {entry: passages.split(entry.text) for entry in entries}
     taken = {(entry, one) for entry in entries for one in parts[entry] if wording(one.text) in wanted}
     near = {entry for entry, _ in taken} | {one for one in entries if stem(one.uri) == stem(retired.uri)}
-    for words in sorted(wanted - {wording(one.text) for _, one in taken}):
+    for words in sorted(own - {wording(one.text) for _, one in taken}):
         new = {
             one: entry
             for entry in entries

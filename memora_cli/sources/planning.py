@@ -6,6 +6,7 @@ first tree, and the other gets a copy of its own until they agree again.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -101,7 +102,7 @@ def steps_for(
     leaving = [
         Step(one, released=[one.holding]) for one in known if one.holding and one.memory.id not in staying
     ]
-    return _with_uris(db, steps + leaving)
+    return _with_uris(db, steps + leaving, behind=set(trees) - {*ahead, reading.tree})
 
 
 def in_waves(steps: Sequence[Step]) -> Iterator[list[Step]]:
@@ -160,10 +161,16 @@ def _candidates(db: Database, reading: FileEntries, trees: Sequence[str]) -> lis
         if key not in taken and (found[key].scope in scopes or reading.kind == "shared")
     }
     return [
-        Known(found[key], bases[key], held)
+        Known(found[key], bases[key], held, _retired_texts(db, found[key]))
         for key, held in holdings.items()
         if bases[key].kind == reading.kind
     ]
+
+
+def _retired_texts(db: Database, memory: Memory) -> list[str]:
+    history = versions.history(db, memory.id) if memory.status is not Status.ACTIVE else []
+    since = takewhile(lambda version: version.memory.status is memory.status, reversed(history))
+    return list({version.memory.content for version in since} - {memory.content})
 
 
 def _stranger(db: Database, entry: Entry) -> Known | None:
@@ -219,8 +226,8 @@ def _agree(one: Fields, other: Fields) -> bool:
     return all(one.get(name, DEFAULTS[name]) == other.get(name, DEFAULTS[name]) for name in {*one, *other})
 
 
-def _with_uris(db: Database, steps: list[Step]) -> list[Step]:
-    """Give each step its URI. A memory that has left its file makes way for one that is in it."""
+def _with_uris(db: Database, steps: list[Step], behind: set[str]) -> list[Step]:
+    """Give each step its URI. A memory that is in no file, or only in the trees `behind`, makes way."""
     by_memory = {step.known.memory.id: step for step in steps if step.known}
     claimed: set[tuple[str, Scope]] = set()
     for step in steps:
@@ -233,7 +240,9 @@ def _with_uris(db: Database, steps: list[Step]) -> list[Step]:
         is_taken = _address(step, step.uri) in claimed
         if holder and not is_taken and not (other and other.entry):
             held = set(origins.holdings_of(db, holder.id)) - set(other.released if other else ())
-            is_taken = bool(held) or (step.entry.kind == "rule" and _is_unfiled(db, holder))
+            is_taken = any(one.place.tree not in behind for one in held) or (
+                step.entry.kind == "rule" and _is_unfiled(db, holder)
+            )
             if not is_taken:
                 aside = _aside(Known(holder, origins.base_of(db, holder.id) or Base("record", {})))
                 if other:
