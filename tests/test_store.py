@@ -163,3 +163,9 @@ def test_the_check_finds_an_index_that_disagrees_and_reindex_mends_it(cli, memor
 def test_the_check_finds_a_row_changed_from_outside(cli, memora, store):
     memora.workspace.db.run("UPDATE memories SET priority = 9")
     assert "unlike the last version" in cli("status", "--check", code=1).text
+
+
+@pytest.mark.parametrize("opening", ["- Use tabs.\n- ", "No. ", "不行。"])
+def test_the_check_accepts_a_text_whose_first_view_is_short(cli, no_embedder, opening):
+    cli("add", opening + "and so on " * 40)
+    assert cli.json("status", "--check")["faults"] == []

@@ -1,6 +1,7 @@
 """Verifying a whole store: its pages, and that what is derived agrees with the memories."""
 
 import json
+import re
 
 from memora_cli.memory import Memory
 from memora_cli.store import log, memories
@@ -61,7 +62,8 @@ def _changed_outside(db: Database) -> dict[tuple[str, str, str], int]:
             (memory.id,),
         )
         unversioned += not record or Memory.from_json(json.loads(record)).to_json() != memory.to_json()
-        stale += gist is not None and _squeezed(memory.content)[:20] not in _squeezed(gist)
+        opening = re.split(r"[\n.!?;。！？；]", memory.content[:20])[0]  # a view may end with any sentence
+        stale += gist is not None and _squeezed(opening) not in _squeezed(gist)
     return {
         ("memory", "unlike the last version in its history", _RESTORE): unversioned,
         ("memory", "indexed under another text", _REINDEX): stale,
