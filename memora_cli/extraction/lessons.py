@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from memora_cli.errors import InputError, ProviderError
 from memora_cli.extraction import reflection, rules, stretches
 from memora_cli.extraction.drafts import draft_find, title_of
-from memora_cli.extraction.stretches import Stretch
+from memora_cli.extraction.stretches import Stretch, action_of
 from memora_cli.fields import clean_fields
-from memora_cli.formats.tool_use import main_command
+from memora_cli.formats.tool_use import command_start
 from memora_cli.llm.structured_reply import Entry, entries_in, field, numbers_in
 from memora_cli.memory import Memory, MemoryType, Scope
 from memora_cli.store.conversations import Conversation, Message, Role
@@ -122,7 +122,7 @@ def as_message(stretch: Stretch) -> Message:
 def _is_repeated(group: Sequence[Stretch]) -> bool:
     """A refusal that is not worded as a correction counts only where it met the same action again."""
     if group[0].kind == "refusal":
-        group = [one for one in group if _action(one) and _action(one) == _action(group[0])]
+        group = [one for one in group if action_of(one) and action_of(one) == action_of(group[0])]
     corrections = sum(one.kind == "correction" for one in group)
     return stretches.sessions_of(group) > 1 or corrections >= _TIMES_IN_ONE_SESSION
 
@@ -159,7 +159,7 @@ def _own_fields(workspace: Workspace, group: Sequence[Stretch], layout: Layout) 
     stopped = [
         one.incident for one in group if one.incident and one.incident.kind != IncidentKind.INTERRUPTION
     ]
-    commands = Counter(filter(None, (_command_start(one.command) for one in stopped)))
+    commands = Counter(filter(None, (command_start(one.command) for one in stopped)))
     files = Counter(one.file for one in stopped if one.file)
     lesson = first.lesson.lower()
     cues = {
@@ -188,21 +188,3 @@ def _examples(workspace: Workspace, group: Sequence[Stretch], texts: Sequence[st
         for prompt, words in zip(prompts, asked, strict=True)
         if len(words) > 1 and "://" not in prompt and any(times[word] > 1 for word in words)
     ]
-
-
-def _action(stretch: Stretch) -> str:
-    return stretch.incident.file or _command_start(stretch.incident.command) if stretch.incident else ""
-
-
-def _command_start(line: str) -> str:
-    """Return a line's program with its subcommands and first long option, such as `git commit --amend`."""
-    program, *rest = main_command(line) or ("",)
-    start = [program]
-    for word in rest[: 2 if program == "gh" or rest[:1] in (["run"], ["compose"]) else 1]:
-        if not word.replace("-", "").replace(":", "").isalpha() or word.startswith("-"):
-            break
-        start.append(word)
-    option = next(
-        (word.partition("=")[0] for word in rest if word.startswith("--") and word[2:3].isalpha()), ""
-    )
-    return " ".join([*start, option]).strip()

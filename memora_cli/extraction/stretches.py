@@ -8,7 +8,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from memora_cli.extraction import rules
-from memora_cli.formats.tool_use import main_command
+from memora_cli.formats.tool_use import command_start, main_command
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.incidents import Incident, IncidentKind
 from memora_cli.store.review_queue import Place
@@ -18,9 +18,8 @@ from memora_cli.workspace import Workspace
 from memora_cli.write.claims import Claim, claims_of, turns_around
 from memora_cli.write.similarity import Similarity
 
-SAME_LESSON = 0.6
-"""From this similarity on, two corrections are taken to ask for the same."""
-
+_SAME_WORDS, _SAME_MEANING, _SAME_AT_ONE_ACTION = 0.7, 0.75, 0.6
+"""From these similarities on, two corrections are taken to ask for the same."""
 _READ_CHARS = 3000
 _SAID_CHARS, _BEFORE_CHARS, _LESSON_CHARS = 700, 400, 300
 _PASTED_CHARS, _RECIPE_CHARS = 1500, 100
@@ -60,22 +59,13 @@ _ASKING = re.compile(
     rf"{_OPENING}(?:can|could|should|would|do|did|is|are) (?:you|we|it|this)\b", re.IGNORECASE
 )
 _ONLY_NOW = re.compile(
-    r"\b(?:for now|this time|yet|let me know|don['’]t worry)\b|先别|先不|暂时|这次", re.IGNORECASE
+    r"\b(?:for now|this time|yet|let me know|don['’]t worry|try again)\b"
+    r"|先别|先不|暂时|这次|再试|重试",
+    re.IGNORECASE,
 )
-_STEERING = {
-    "use",
-    "stop",
-    "instead",
-    "alway",
-    "never",
-    "said",
-    "told",
-    "wrong",
-    "rememb",
-    "用",
-    "别",
-    "不要",
-}
+_STEERING = frozenset(
+    "use stop instead alway never said told wrong rememb 用 别 不要".split()  # noqa: SIM905
+)
 """Words that say that something is a correction, but not what of."""
 
 
@@ -97,6 +87,13 @@ class Stretch(NamedTuple):
     incident: Incident | None = None
     history: int | None = None
     """A hash of the session up to here, which a copy of it in a forked session shares."""
+
+
+class _Worded(NamedTuple):
+    stretch: Stretch
+    claim: Claim
+    words: set[str]
+    """What its lesson is about."""
 
 
 def find(conversation: str, messages: Iterable[Message], incidents: Sequence[Incident]) -> Iterator[Stretch]:
@@ -127,31 +124,49 @@ def grouped(
 ) -> list[list[Stretch]]:
     """Group the stretches that teach the same, keeping their order. Each is compared with a group's first."""
     groups: list[list[Stretch]] = []
-    firsts: list[tuple[Claim, set[str]]] = []
+    firsts: list[_Worded] = []
     with_word: defaultdict[str, list[int]] = defaultdict(list)
-
-    def similarity(stretch: Stretch, claim: Claim, words: set[str], group: int) -> float:
-        first, its_words = firsts[group]
-        shared = len(words & its_words)
-        if (shared < 2 and words != its_words) or (not stretch.place.fix and turns_around(claim, first)):
-            return 0
-        by_words = shared / math.sqrt(len(words) * len(its_words))
-        return max(by_words, by_meaning(stretch.lesson, groups[group][0].lesson) if by_meaning else 0)
-
     claims = claims_of(workspace, [one.lesson for one in stretches])
     for stretch, claim in zip(stretches, claims, strict=True):
         fix = stretch.incident if stretch.place.fix and stretch.lesson else None
-        words = {_fix_key(fix)} if fix else subject_words(claim)
-        near = sorted({group for word in words for group in with_word[word][:_MOST_COMPARED]})
-        scores = {group: similarity(stretch, claim, words, group) for group in near}
-        if scores and scores[best := max(scores, key=scores.__getitem__)] >= SAME_LESSON:
-            groups[best].append(stretch)
+        worded = _Worded(stretch, claim, {_fix_key(fix)} if fix else subject_words(claim))
+        near = sorted({group for word in worded.words for group in with_word[word][:_MOST_COMPARED]})
+        same = next(
+            (group for group in near if fix or _teach_the_same(worded, firsts[group], by_meaning)), None
+        )
+        if same is not None:
+            groups[same].append(stretch)
             continue
-        for word in words:
+        for word in worded.words:
             with_word[word].append(len(groups))
         groups.append([stretch])
-        firsts.append((claim, words))
+        firsts.append(worded)
     return groups
+
+
+def _teach_the_same(one: _Worded, other: _Worded, by_meaning: Similarity | None) -> bool:
+    """Compare words first: to an embedder, "pnpm, not npm" and "npm, not pnpm" are the same text."""
+    shared = one.words & other.words
+    forbid_the_same = bool(shared & one.claim.denied & other.claim.denied)
+    if turns_around(one.claim, other.claim) and not forbid_the_same:
+        return False
+    by_words = len(shared) / math.sqrt(len(one.words) * len(other.words))
+    if by_words >= _SAME_WORDS or (
+        forbid_the_same and len(shared) > 1 and shared in (one.words, other.words)
+    ):
+        return True
+    meaning = by_meaning(one.stretch.lesson, other.stretch.lesson) if by_meaning else 0
+    if (action := action_of(one.stretch)) and action == action_of(other.stretch):
+        return max(by_words, meaning) >= _SAME_AT_ONE_ACTION
+    return len(shared) > 1 and meaning >= _SAME_MEANING
+
+
+def action_of(stretch: Stretch) -> str:
+    """Return the file, or the start of the command, that was refused or failed. Else return ""."""
+    incident = stretch.incident
+    if not incident or incident.kind is IncidentKind.INTERRUPTION:
+        return ""
+    return incident.file or command_start(incident.command)
 
 
 def subject_words(claim: Claim) -> set[str]:

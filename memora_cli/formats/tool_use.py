@@ -119,6 +119,20 @@ def main_command(line: str) -> Words:
     return next((words for words in simple_commands(line) if words[0] not in _ONLY_LOOKS), ())
 
 
+def command_start(line: str) -> str:
+    """Return a line's program with its subcommands and first long option, such as `git commit --amend`."""
+    program, *rest = main_command(line) or ("",)
+    start = [program]
+    for word in rest[: 2 if program == "gh" or rest[:1] in (["run"], ["compose"]) else 1]:
+        if not word.replace("-", "").replace(":", "").isalpha() or word.startswith("-"):
+            break
+        start.append(word)
+    option = next(
+        (word.partition("=")[0] for word in rest if word.startswith("--") and word[2:3].isalpha()), ""
+    )
+    return " ".join([*start, option]).strip()
+
+
 def _is_retry(failed: Incident, command: str) -> bool:
     """Tell whether a command is the failed one with more added or, if that was a wrong call, is like it."""
     before, after = _words(failed.command), _words(command)
