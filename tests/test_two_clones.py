@@ -36,6 +36,7 @@ class TwoClones(RuleBasedStateMachine):
         self.share(0)
         self.clones.append(self.repositories.clone(first))
         self.clones[1].follow("rules")
+        self.clones[1].sync()
         for clone in self.clones:
             clone.git("branch", "side")
 
@@ -139,7 +140,7 @@ class TwoClones(RuleBasedStateMachine):
     def sync(self, who, as_hook=False):
         """Afterwards the clone has each memory of its files once, with the tags that its user gave it."""
         clone = self.clones[who]
-        if as_hook and clone.memora.sources.status().sources[-1].state != "unread":
+        if as_hook:
             assert clone.memora.sources.refresh()
         else:
             assert clone.sync().problems == []

@@ -49,7 +49,9 @@ def status(workspace: Workspace) -> Synced:
     wanted = _wanted(workspace, here, tidy=False, is_asked=False)
     touched = {tree: some for tree, some in wanted.items() if any(map(has_changed, some))}
     found = [(source, False) for tree in wanted.keys() - touched.keys() for source in wanted[tree]]
-    _describe(workspace, report, syncing.sync_trees(workspace, report, touched) + sorted(found))
+    _describe(
+        workspace, report, syncing.sync_trees(workspace, report, touched, only_touched=True) + sorted(found)
+    )
     if here and team.files_in(Path(here)) and not any(map(trees.is_team, wanted.get(here, ()))):
         problem = f"{trees.TEAM_FOLDER}/ has the team's memories, and is not read until you run {_SYNC} here."
         report.sources.append(
@@ -73,7 +75,7 @@ def refresh(workspace: Workspace, *, hurried: bool) -> bool:
                     trees.tidy(workspace, here)
         wanted = {tree: sources.in_trees(db, tree) for tree in (here or "", "")}
         behind = {tree: some for tree, some in wanted.items() if syncing.is_behind(workspace, some)}
-        syncing.sync_trees(workspace, Synced(dry_run=False), behind, hurried=hurried)
+        syncing.sync_trees(workspace, Synced(dry_run=False), behind, only_touched=True, hurried=hurried)
     except (TooMuch, MemoraError):
         if not hurried:
             raise

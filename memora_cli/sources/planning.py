@@ -141,13 +141,13 @@ def _candidates(db: Database, reading: FileEntries, trees: Sequence[str]) -> lis
 
     own = held_in(reading.tree)
     others = [one for tree in trees if tree != reading.tree for one in held_in(tree)]
-    bases = origins.bases_of(db, [one.memory_id for one in own + others])
-    taken = {one.memory_id for one in own} | {bases[one.memory_id].original for one in own}
     holdings: dict[str, Holding | None] = {one.memory_id: one for one in own if reading.is_known(one.place)}
-    for one in others:
-        is_free = one.memory_id not in taken and not bases[one.memory_id].original
-        if is_free and reading.is_known(one.place._replace(tree=reading.tree)):
-            holdings[one.memory_id] = None
+    others = [one for one in others if reading.is_known(one.place._replace(tree=reading.tree))]
+    bases = origins.bases_of(db, [*holdings, *(one.memory_id for one in others)])
+    taken = {one.memory_id for one in own} | {bases[key].original for key in holdings}
+    holdings |= {
+        one.memory_id: None for one in others if not (one.memory_id in taken or bases[one.memory_id].original)
+    }
     scopes = {merging.scope_of(entry.fields) for entry in reading.entries}
     departed = {
         key: base

@@ -20,20 +20,28 @@ from memora_cli.store.staging import Staging
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 
-_HOOK_BYTES = 400_000
+_HOOK_BYTES = 150_000
 _HOOK_CHANGES = 40
 """A hook reads and changes no more than this. The rest is for a process of its own."""
+
+_OPENING_BYTES = 2000
+"""Opening a rule file takes about as long as reading so much of one."""
 
 Found = list[tuple[Followed, bool]]
 """Sources as they were found, each with whether it had anything new."""
 
 
 def sync_trees(
-    workspace: Workspace, report: Imported, wanted: dict[str, list[Followed]], *, hurried: bool = False
+    workspace: Workspace,
+    report: Imported,
+    wanted: dict[str, list[Followed]],
+    *,
+    only_touched: bool = False,
+    hurried: bool = False,
 ) -> Found:
     """Sync the sources of some working trees, and then those of the trees that this has outdated.
 
-    A hurried sync raises `TooMuch` rather than take long.
+    `only_touched` trusts `stat` about which files to read. A hurried sync may raise `TooMuch`.
     """
     db, found = workspace.db, []
     waiting = dict(wanted)
@@ -45,9 +53,8 @@ def sync_trees(
             importer = Importer(
                 workspace, staging, own_report, is_sync=True, most=_HOOK_CHANGES if hurried else None
             )
-            result = _TreeSync(workspace, importer, tree, hurried).run(
-                waiting.pop(tree), dry_run=report.dry_run
-            )
+            one = _TreeSync(workspace, importer, tree, only_touched=only_touched, hurried=hurried)
+            result = one.run(waiting.pop(tree), dry_run=report.dry_run)
         found += result if is_wanted else []
         if tree and not report.dry_run:
             with db.write():
@@ -82,23 +89,28 @@ def is_behind(workspace: Workspace, followed: Sequence[Followed]) -> bool:
 class _TreeSync:
     """Reads the sources of one working tree together, so that a rule can move from one file to another."""
 
-    def __init__(self, workspace: Workspace, importer: Importer, tree: str, hurried: bool) -> None:
+    def __init__(
+        self, workspace: Workspace, importer: Importer, tree: str, *, only_touched: bool, hurried: bool
+    ) -> None:
         self._workspace, self._importer, self._tree, self._hurried = workspace, importer, tree, hurried
-        self._bytes = 0
+        self._only_touched, self._bytes = only_touched, 0
         self._read: dict[Location, Followed] = {}
         self._files: dict[Location, set[Location]] = defaultdict(set)
         self._paths: set[Path] = set()
+        self._untouched: set[Location] = set()
         self._unread: list[Location] = []
         """Where nothing is known now, so that all stays as it was."""
 
     def run(self, followed: Sequence[Followed], *, dry_run: bool) -> Found:
         workspace, importer = self._workspace, self._importer
+        folder = next((self._read_team(source) for source in followed if trees.is_team(source)), None)
         for source in followed:
             if not trees.is_team(source):
                 self._read_source(source)
         self._read_moved([source for source in followed if has_changed(source) and not trees.is_team(source)])
-        folder = next((self._read_team(source) for source in followed if trees.is_team(source)), None)
-        if not folder:
+        if folder:
+            self._read_cued(folder)
+        else:
             self._unread.append(trees.team_place(self._tree))
         data = [place for place in self._read if place in importer.files and not importer.is_prose(place)]
         importer.write_rows(data, prune=True)
@@ -126,7 +138,7 @@ class _TreeSync:
     def _is_known(self, place: Location) -> bool:
         if place in self._importer.files:
             return self._importer.files[place] not in self._importer.skipped
-        return not any(one.holds(place) for one in self._unread)
+        return place not in self._untouched and not any(one.holds(place) for one in self._unread)
 
     def _read_source(self, source: Followed) -> None:
         path, place = path_of(source), source.place
@@ -135,15 +147,14 @@ class _TreeSync:
             return
         files = _files(source)
         stamps = stamps_of(path, files)
-        self._spend(stamps)
         if not path.exists() and not is_missing(place):
             self._unread.append(place)
-        problems = [problem for file in files for problem in self._read_file(source, file)]
+        problems = [problem for file in files for problem in self._read_file(source, file, stamps)]
         if self._tree:
             problems = [problem.replace(f"{self._tree}{os.sep}", "") for problem in problems]
         self._read[place] = source._replace(stamps=stamps, problems=problems)
 
-    def _read_file(self, source: Followed, file: str) -> list[str]:
+    def _read_file(self, source: Followed, file: str, stamps: Stamps) -> list[str]:
         """Read a file, unless it has become more than was imported, and return its problems."""
         options = trees.options_of(source)
         place = places.place_of(self._workspace, file, options)
@@ -153,6 +164,11 @@ class _TreeSync:
             self._unread.append(place)
             return [f"{file} leads outside the repository. `{command('import', file)}` allows that."]
         self._paths.add(Path(place.tree, place.path))
+        stamp = stamps[key := str(Path(file).absolute())]
+        if self._only_touched and not source.problems and stamp == source.stamps.get(key):
+            self._untouched.add(place)
+            return []
+        self._spend(_OPENING_BYTES + (stamp[0] if stamp else 0))
         problems, _ = self._importer.check(file, options)
         was_data = source.options.get("is_data") or any(origins.records_at(self._workspace.db, place))
         if self._tree and not (problems or was_data or self._importer.is_prose(place)):
@@ -161,18 +177,35 @@ class _TreeSync:
         return problems
 
     def _read_team(self, source: Followed) -> TeamFolder:
-        """Read the team's folder, and the rule files that it has cues for."""
-        workspace, root = self._workspace, Path(self._tree)
-        self._spend(source.stamps)
-        folder = team.read(workspace, self._tree)
+        """Read the team's folder. If what it says of rules has changed, every rule file is read too."""
+        self._spend(_OPENING_BYTES // 10 * len(source.stamps))
+        folder = team.read(self._workspace, self._tree)
+        cues = str(Path(self._tree, team.CUES))
+        touched = [
+            path
+            for path in of_files(source.stamps | folder.stamps)
+            if source.stamps.get(path) != folder.stamps.get(path)
+        ]
+        if any(path.startswith(cues) for path in touched) or folder.retired() != source.options.get(
+            "retired", []
+        ):
+            self._only_touched = False
+        elif self._only_touched and source.stamps and not touched:
+            folder.entries.clear()
+            self._unread.append(source.place)
         self._unread += [source.place._replace(path=path) for path in folder.problems]
-        self._read[source.place] = source._replace(stamps=folder.stamps, problems=[*folder.problems.values()])
+        options, problems = source.options | {"retired": folder.retired()}, list(folder.problems.values())
+        self._read[source.place] = source._replace(options=options, stamps=folder.stamps, problems=problems)
+        return folder
+
+    def _read_cued(self, folder: TeamFolder) -> None:
+        """Follow the rule files that the team has cues for."""
+        workspace, root = self._workspace, Path(self._tree)
         for file in sorted({root / cue.fields["file"] for cue in folder.cues}):
             if team.is_inside(file, root) and renames.is_rule_file(file) and not self._is_read(file):
                 place = places.place_of(workspace, str(file), trees.DEFAULT_OPTIONS)
                 if place.tree == self._tree:  # and not a submodule's
                     self._read_source(trees.followed(workspace, place))
-        return folder
 
     def _is_read(self, file: Path) -> bool:
         return file.resolve() in self._paths
@@ -196,15 +229,15 @@ class _TreeSync:
         for tree in trees.ranked(db, changed[0].project, self._tree) if is_new else [self._tree]:
             for holding in origins.prose_in(db, tree):
                 place = holding.place._replace(tree=self._tree)
-                if place in self._importer.files or not is_missing(place):
+                if place in self._importer.files or place in self._untouched or not is_missing(place):
                     continue
                 source = next((one for one in changed if one.place.holds(place)), None)
                 if source and (base := origins.base_of(db, holding.memory_id)) and base.kind == "rule":
                     rules[source.place, place] |= wordings(base.fields["content"])
         return rules
 
-    def _spend(self, stamps: Stamps) -> None:
-        self._bytes += sum(stamp[0] for stamp in of_files(stamps).values() if stamp)
+    def _spend(self, size: int) -> None:
+        self._bytes += size
         if self._hurried and self._bytes > _HOOK_BYTES:
             raise TooMuch
 

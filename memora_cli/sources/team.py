@@ -47,6 +47,10 @@ class TeamFolder:
     problems: dict[str, str] = field(default_factory=dict)
     stamps: Stamps = field(default_factory=dict)
 
+    def retired(self) -> list[str]:
+        """Return the URIs that shared memories supersede whole."""
+        return sorted({one.text for some in self.supersedes.values() for one in some if not one.passage})
+
     def add_cues(self, entries: list[Entry], pairs: Pairs) -> None:
         """Add to the entries of rule files what the team has said of them."""
         for cue in self.cues:
@@ -56,7 +60,7 @@ class TeamFolder:
             scores = {entry: _fit(cue, entry, pairs) for entry in near}
             if scores and scores[best := max(scores, key=scores.__getitem__)]:
                 _apply(cue, best, [entry for entry in entries if entry.path == best.path])
-        retired = {one.text for some in self.supersedes.values() for one in some if not one.passage}
+        retired = set(self.retired())
         for entry in entries:
             known = pairs.get(entry)
             if known and known.holding and known.holding.cue_file in self.problems:
