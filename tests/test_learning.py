@@ -136,6 +136,15 @@ def test_learning_again_adds_evidence_and_never_brings_back_what_was_judged(cli,
     assert cli.json("conversation", "learn")["count"] == 0
 
 
+def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop):
+    for name in "ab":
+        session(name, *refusal("No, use pnpm, not npm."))
+    assert cli.json("conversation", "learn")["finds"][0]["examples"] == ["install the date library"]
+    cli("review", "accept", "--all", "--shared")
+    text = "".join(file.read_text() for file in (shop / ".memora").rglob("*pnpm*.md"))
+    assert ("npm install" in text, "date library" in text) == (True, False)
+
+
 def test_a_forked_session_is_no_repetition(cli, session):
     entries = [
         one | {"timestamp": f"2026-03-04T10:00:0{at}Z"} for at, one in enumerate(refusal("No, use pnpm."))

@@ -12,6 +12,7 @@ from memora_cli.store import conversations, evolution, incidents, review_queue
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.evolution import Projection, Relation, RelationState
 from memora_cli.store.review_queue import Find, FindAction
+from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
 
@@ -100,9 +101,22 @@ class Learning:
                 raise Conflict(f"{memory.id} has just been reviewed by someone else.")
         return find._replace(memory=memory)
 
-    def accept(self, *ids: str, everything: bool = False, keep_both: bool = False) -> list[ReviewOutcome]:
-        """Store finds and accept relations, by id or its start. With `keep_both`, a find replaces nothing."""
-        return [self._accept(item, keep_both) for item in self._chosen(ids, everything)]
+    def accept(
+        self, *ids: str, everything: bool = False, keep_both: bool = False, shared: bool = False
+    ) -> list[ReviewOutcome]:
+        """Store finds and accept relations, by id or its start.
+
+        With `keep_both`, a find replaces no memory. With `shared`, it is also written to `.memora/`, without
+        any example that is a prompt of the user's. One that cannot be shared is only stored, with a notice.
+        """
+        outcomes = []
+        for item in self._chosen(ids, everything):
+            if shared and isinstance(item, Find):
+                outcomes.append(self._accept(self._without_prompts(item), keep_both))
+                self._share(outcomes[-1].uris[0])
+            else:
+                outcomes.append(self._accept(item, keep_both))
+        return outcomes
 
     def reject(self, *ids: str, everything: bool = False) -> list[ReviewOutcome]:
         """Discard finds, or withdraw relations and summaries, by id or its start."""
@@ -170,6 +184,28 @@ class Learning:
         [kept] = store_finds(self._workspace, [find], "accepted", claim)
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
+
+    def _without_prompts(self, find: Find) -> Find:
+        db = self._workspace.db
+        names = {place.conversation for place in review_queue.evidence(db, find.memory.id)}
+        typed = {
+            one_line(message.content)
+            for name in names
+            for message in conversations.stream(db, name)
+            if message.role is Role.USER
+        }
+        examples = tuple(one for one in find.memory.examples if one.text not in typed)
+        return find._replace(memory=replace(find.memory, examples=examples))
+
+    def _share(self, uri: str) -> None:
+        from memora_cli.api.sources import Sources
+
+        try:
+            file = Sources(self._workspace).share(uri)
+        except InputError as error:
+            self._workspace.notify(f"{uri} is stored, but not shared: {error}")
+        else:
+            self._workspace.notify(f"Shared as {file}. Commit it to give it to the team.")
 
     def _reject(self, item: Item) -> ReviewOutcome:
         if not isinstance(item, Find):

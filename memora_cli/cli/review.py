@@ -88,9 +88,9 @@ def accept(
     Example: memora review accept 3fa9c1
     """
     with open_memora(ctx) as memora:
-        done = memora.learning.accept(*_named(ids, everything), everything=everything, keep_both=keep_both)
-        for outcome in done if shared else ():
-            _share(memora, outcome)
+        done = memora.learning.accept(
+            *_named(ids, everything), everything=everything, keep_both=keep_both, shared=shared
+        )
     show(ctx, done, _print_outcomes)
 
 
@@ -128,11 +128,13 @@ def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> 
     )
     terminal.paragraph(memory.content, indent=2)
     rows: list[tuple[str, Cell | None]] = [("  replaces", _quoted(find.target) if find.target else None)]
-    quotes = [one for one in evidence if one.content != memory.content or one.action]
+    quotes = list(
+        {one.content: one for one in evidence if one.content != memory.content or one.action}.values()
+    )
     rows += [(f"  {one_line(one.speaker or one.role, 20)}", _evidence(one)) for one in quotes[:_QUOTES]]
     rows += [
         (" ", (f"and {len(quotes) - _QUOTES} more", "dim") if len(quotes) > _QUOTES else None),
-        ("  examples", "\n".join(one_line(one.text, _QUOTE_CHARS) for one in memory.examples[:_QUOTES])),
+        ("  examples", "\n".join(one_line(one.text, _QUOTE_CHARS) for one in memory.examples)),
         ("  commands", ", ".join(memory.commands)),
         ("  paths", ", ".join(memory.paths)),
         ("  doubt", find.doubt and (find.doubt, "yellow")),
@@ -180,11 +182,10 @@ def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
             if choice == "edit" and isinstance(item, PendingFind):
                 item = item._replace(find=_edited(memora, item.find))
                 continue
-            if choice in ("accept", "share", "reject"):
-                done = (memora.learning.reject if choice == "reject" else memora.learning.accept)(name)
-                _print_outcomes(done)
-                if choice == "share":
-                    _share(memora, done[0])
+            if choice in ("accept", "share"):
+                _print_outcomes(memora.learning.accept(name, shared=choice == "share"))
+            elif choice == "reject":
+                _print_outcomes(memora.learning.reject(name))
         except InputError as error:
             terminal.complain("error", str(error))
             if choice == "edit":
@@ -227,18 +228,6 @@ def _edited(memora: "Memora", find: "Find") -> "Find":
         raise InputError(f"{error} Nothing was changed. Your edit is in {draft}.") from None
     rmtree(draft.parent)
     return find
-
-
-def _share(memora: "Memora", outcome: "ReviewOutcome") -> None:
-    """Write an accepted find to the team's folder. One that can't go there stays in the user's own store."""
-    if outcome.kind != "find":
-        return
-    try:
-        file = memora.sources.share(outcome.uris[0])
-    except InputError as error:
-        terminal.notice(f"{outcome.uris[0]} is stored, but not shared: {error}")
-    else:
-        terminal.notice(f"Shared as {os.path.relpath(file)}. Commit it to give it to the team.")
 
 
 def _named(ids: list[str] | None, everything: bool) -> list[str]:

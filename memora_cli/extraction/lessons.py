@@ -27,7 +27,7 @@ from memora_cli.write.layout import Layout
 from memora_cli.write.similarity import by_meaning, by_words, unsupported
 
 BY_LLM = "a model drew it from past sessions"
-REPEATED = "it is in the words of a repeated correction, which no model has judged"
+REPEATED = "it came up repeatedly, but no model has judged it"
 
 _MOST_GROUPED = 1500
 _TIMES_IN_ONE_SESSION = 3

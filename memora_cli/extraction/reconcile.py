@@ -138,7 +138,7 @@ def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Simi
     return sorted(near, key=lambda one: -one.similarity)
 
 
-_GATHERED = ("terms", "topics", "participants")
+_GATHERED = ("terms", "topics", "participants", "examples", "paths", "commands")
 
 
 def store_finds(
@@ -192,7 +192,7 @@ def _changes(db: Database, find: Find, action: str) -> list[Change]:
 
 
 def _updated(old: Memory, new: Memory) -> Memory:
-    """Return the old memory with the new text and facts, and with the labels of both."""
+    """Return the old memory with the new text and facts, and with the labels and cues of both."""
     labels: dict[str, Any] = {
         name: tuple(dict.fromkeys(getattr(old, name) + getattr(new, name))) for name in _GATHERED
     }

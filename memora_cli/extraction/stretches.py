@@ -83,7 +83,7 @@ class Stretch(NamedTuple):
     before: str = ""
     """The end of what the assistant said last."""
     prompt: str = ""
-    """The user's message before it."""
+    """What the user had last asked for."""
     incident: Incident | None = None
     history: int | None = None
     """A hash of the session up to here, which a copy of it in a forked session shares."""
@@ -110,7 +110,9 @@ def find(conversation: str, messages: Iterable[Message], incidents: Sequence[Inc
             place = Place(conversation, message.number)
             if stretch := _of_message(place, message, stops.get(message.number)):
                 yield stretch._replace(before=before, prompt=prompt, history=mark)
-            before, prompt = "", one_line(message.content[:_READ_CHARS], _LESSON_CHARS)
+            if message.number not in stops and not (stretch and stretch.lesson):
+                prompt = one_line(message.content[:_READ_CHARS], _LESSON_CHARS)
+            before = ""
         elif message.spoken:
             before = _end(message.content)
         for fix in fixes.get(message.number, ()):
@@ -122,26 +124,30 @@ def find(conversation: str, messages: Iterable[Message], incidents: Sequence[Inc
 def grouped(
     workspace: Workspace, stretches: Sequence[Stretch], by_meaning: Similarity | None = None
 ) -> list[list[Stretch]]:
-    """Group the stretches that teach the same, keeping their order. Each is compared with a group's first."""
-    groups: list[list[Stretch]] = []
-    firsts: list[_Worded] = []
-    with_word: defaultdict[str, list[int]] = defaultdict(list)
+    """Group the stretches that teach the same, keeping their order."""
     claims = claims_of(workspace, [one.lesson for one in stretches])
-    for stretch, claim in zip(stretches, claims, strict=True):
-        fix = stretch.incident if stretch.place.fix and stretch.lesson else None
-        worded = _Worded(stretch, claim, {_fix_key(fix)} if fix else subject_words(claim))
-        near = sorted({group for word in worded.words for group in with_word[word][:_MOST_COMPARED]})
-        same = next(
-            (group for group in near if fix or _teach_the_same(worded, firsts[group], by_meaning)), None
+    worded = [
+        _Worded(one, claim, _words_of(one, claim)) for one, claim in zip(stretches, claims, strict=True)
+    ]
+    groups: dict[int, list[int]] = {}
+    with_word: defaultdict[str, list[int]] = defaultdict(list)
+    # The shortest wording stands for its group, since the longer ones each add something else.
+    for at, one in sorted(enumerate(worded), key=lambda pair: len(pair[1].words)):
+        near = sorted({first for word in one.words for first in with_word[word][:_MOST_COMPARED]})
+        same = (
+            first
+            for first in near
+            if one.stretch.place.fix or _teach_the_same(one, worded[first], by_meaning)
         )
-        if same is not None:
-            groups[same].append(stretch)
-            continue
-        for word in worded.words:
-            with_word[word].append(len(groups))
-        groups.append([stretch])
-        firsts.append(worded)
-    return groups
+        groups.setdefault(first := next(same, at), []).append(at)
+        for word in one.words if first == at else ():
+            with_word[word].append(at)
+    return [[stretches[at] for at in group] for group in sorted(map(sorted, groups.values()))]
+
+
+def _words_of(stretch: Stretch, claim: Claim) -> set[str]:
+    fix = stretch.incident if stretch.place.fix and stretch.lesson else None
+    return {_fix_key(fix)} if fix else subject_words(claim)
 
 
 def _teach_the_same(one: _Worded, other: _Worded, by_meaning: Similarity | None) -> bool:
