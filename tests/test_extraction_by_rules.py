@@ -126,3 +126,8 @@ def test_auto_extraction_runs_every_few_turns(cli):
     texts = ("We decided to ship on Tuesdays.", "thanks", "hello", "bye")
     runs = [cli.json("conversation", "add", "c", text, *auto)["extraction"] for text in texts]
     assert [run and run["waiting"] for run in runs] == [None, 1, None, 0]
+
+
+def test_a_statement_after_very_many_blank_lines_is_found(memora):
+    [find] = found(memora, "Hello." + "\n" * 200_000 + "We decided to ship on Tuesdays.")
+    assert find.memory.content == "We decided to ship on Tuesdays."

@@ -73,7 +73,7 @@ _REASON = r"\b(?:because|since)\b.*|因[为為].*"
 _POINTS_ELSEWHERE = (
     r"\b(?:(?:do|did|does|on|like|with|use) (?:this|that|it|so)\W*(?:$|again|from|way))|[这這那][样樣么麼]"
 )
-_NOT_PROSE = r"(?ms)^\s*(```|~~~).*?(?:^\s*\1|\Z)|^(?:\s*[>|#$]| {4}|\t)[^\n]*"
+_NOT_PROSE = r"(?ms)^[ \t]*+(```|~~~).*?(?:^[ \t]*+\1|\Z)|^(?:[ \t]*+[>|#$]| {4}|\t)[^\n]*"
 _QUOTED = r"\"[^\"]*\"|“[^”]*”|「[^」]*」|`[^`]*`"
 _SITUATION = (
     r"\b(?:when(?:ever)?|before|after|every time) [^,.;]{6,80}"
