@@ -103,6 +103,14 @@ def test_suppressed_rules_of_a_long_section_stay_so_and_no_other_joins_them(app,
     assert app.sync().changes == []
 
 
+@pytest.mark.parametrize("order", [(0, 1, 2, 3, 5, 6), (1, 2, 3, 7, 8, 9)])
+def test_a_new_rule_is_no_edit_of_a_suppressed_one_for_the_phrases_that_all_share(app, order):
+    app.follow("CLAUDE.md", long_section(1, 2, 3, 4, 5, 6), prune=True)
+    app.update("note://CLAUDE/style#2", status="suppressed")
+    app.follow("CLAUDE.md", long_section(*order).replace("do thing5", "always do thing5"), prune=True)
+    assert rules_in(app.active()) == sorted(set(order) - {5, 6})
+
+
 def test_a_suppressed_rule_that_leaves_and_returns_is_still_suppressed(app):
     app.follow("CLAUDE.md", long_section(1, 2, 3, 4, 5, 6), prune=True)
     app.update("note://CLAUDE/style#2", status="suppressed")

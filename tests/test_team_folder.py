@@ -1,3 +1,4 @@
+import json
 import re
 import shlex
 from pathlib import Path
@@ -128,6 +129,25 @@ def test_cues_of_a_rule_file_reach_a_clone_that_never_imported_it(ours, reposito
     theirs.edit(CUES, "paths:", "paths: [unclosed")
     assert CUES in theirs.sync().problems[0]
     assert theirs.get(found.id).examples == found.examples
+
+
+def test_one_person_enriches_and_everyone_has_it(ours, repositories, cli, llm):
+    def cues(memory):
+        if "text" in memory:
+            return {"examples": ["set up the project"]}
+        return {"passages": {number: [f"task {number}"] for number in memory["passages"]}}
+
+    llm.default = lambda request: {
+        "memories": [
+            {"id": one["id"]} | cues(one) for one in json.loads(request.messages[1]["content"])["memories"]
+        ]
+    }
+    cli("enrich", "--yes")
+    theirs = repositories.clone(ours)
+    theirs.sync()
+    for uri in (URI, RULE):
+        assert theirs.get(uri).examples == ours.get(uri).examples != ()
+    assert ours.sync().changes == []
 
 
 def test_what_a_shared_memory_supersedes_is_retired_for_everyone(ours, theirs):

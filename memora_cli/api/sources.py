@@ -54,14 +54,15 @@ class Sources:
         """Tell by `stat` alone whether a source of this working tree, or outside any, was touched."""
         workspace, tree = self._workspace, self._workspace.tree()
         followed = sources.in_trees(workspace.db, tree or "", "")
-        if any(map(has_changed, followed)):
+        if any(map(has_changed, followed)) or sources.has_released(workspace.db):
             return True
         if tree is None or any(source.place.tree for source in followed):
             return False
-        checkout = checkout_of(Path(tree))
-        return bool(
-            checkout
-            and sources.awaits_tree(workspace.db, workspace.project_of(Path(tree)), checkout.created_ns)
+        db, checkout, project = workspace.db, checkout_of(Path(tree)), workspace.project_of(Path(tree))
+        if checkout is None or project is None:
+            return False
+        return sources.has_released(db, project) or sources.is_followed_elsewhere(
+            db, project, checkout.created_ns
         )
 
     def forget(self, path: StrPath) -> int:

@@ -17,7 +17,7 @@ from memora_cli.sources.matching import Entry
 from memora_cli.sources.merging import Merge
 from memora_cli.sources.planning import FileEntries, Step
 from memora_cli.sources.report import Imported
-from memora_cli.sources.stamps import Stamps, stamps_of
+from memora_cli.sources.stamps import Stamps, of_files, stamps_of
 from memora_cli.sources.team import TeamFolder
 from memora_cli.sources.walking import STDIN, files_at
 from memora_cli.store import origins, sources
@@ -303,13 +303,14 @@ def _write(
 def _followed(
     workspace: Workspace, importer: Importer, place: Location, options: Options, stamps: Stamps
 ) -> Followed:
-    reals = (Path(os.path.realpath(path)) for path in stamps)
     source = trees.followed(
         workspace,
         place,
         options,
         is_data=place in importer.files and not importer.is_prose(place),
-        links=[str(real) for real in reals if not real.is_relative_to(place.tree or real.anchor)],
+        links=[
+            real for path in of_files(stamps) if (real := os.path.realpath(path)) != os.path.normpath(path)
+        ],
     )
     is_behind = any(place.holds(one) for one in importer.unpruned | importer.flawed)
     return source if is_behind else source._replace(stamps=stamps)

@@ -16,8 +16,10 @@ from memora_cli.write.writer import Fields
 
 SAME_TEXT = 0.6
 """The similarity from which a text counts as an edit of another."""
+_SAME_POINT = 0.25
+"""And what it must still have without the phrases that many rules repeat."""
 _SAME_HEADING = 0.3
-"""What a shared heading adds to it."""
+"""What a shared heading adds to a similarity."""
 _MOST_PAIRS = 100_000
 """Beyond so many, a part is compared only with those of its own file."""
 _PART = re.compile(r"#\d+$")
@@ -121,16 +123,22 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
     return pairs
 
 
-def similarity(one: str, other: str) -> float:
+def similarity(one: str, other: str, ignored: frozenset[Hashable] = frozenset()) -> float:
     """Return the share of words and pairs of words that two texts have in common, from 0 to 1."""
-    first, second = _shingles(one), _shingles(other)
-    return 2 * len(first & second) / (len(first) + len(second) or 1)
+    first, second = _shingles(one) - ignored, _shingles(other) - ignored
+    return 2 * len(first & second) / (len(first) + len(second)) if first or second else float(bool(ignored))
 
 
-def counterpart(text: str, candidates: Iterable[Passage]) -> Passage | None:
-    """Return the passage that is most likely an edit of a text, if any is."""
-    best = max(candidates, key=lambda passage: similarity(text, passage.text), default=None)
-    return best if best and similarity(text, best.text) >= SAME_TEXT else None
+def counterpart(text: str, candidates: Iterable[Passage], neighbours: Iterable[str]) -> Passage | None:
+    """Return the passage that is most likely an edit of a text, if any is.
+
+    `neighbours` are the wordings of the rules that the text stood among.
+    """
+    alike = [passage for passage in candidates if similarity(text, passage.text) >= SAME_TEXT]
+    stock = _stock_phrases({wording(text), *neighbours, *(wording(passage.text) for passage in alike)})
+    scores = {passage: similarity(text, passage.text, stock) for passage in alike}
+    best = max(scores, key=scores.__getitem__, default=None)
+    return best if best and scores[best] >= _SAME_POINT else None
 
 
 @lru_cache(maxsize=4096)
@@ -154,6 +162,12 @@ def _shingles(text: str) -> frozenset[Hashable]:
     return frozenset([*words, *pairwise(words)])
 
 
+def _stock_phrases(rules: set[str]) -> frozenset[Hashable]:
+    """Return the words and pairs that more rules have than one rule's old and new wording explain."""
+    counts = Counter(shingle for rule in rules for shingle in _shingles(rule))
+    return frozenset(shingle for shingle, number in counts.items() if number > 2)
+
+
 def _unpaired(known: Iterable[Known], pairs: Pairs) -> list[Known]:
     taken = set(pairs.values())
     return [one for one in known if one not in taken]
@@ -173,10 +187,13 @@ def _pair_similar(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known]
     if not (new and old):
         return
     parts = {one: wordings(one.text) for some in (new, old) for one in some}
+    stock = _stock_phrases(set().union(*parts.values()))
     is_wide = len(new) * len(old) <= _MOST_PAIRS
 
     def score(entry: Entry, one: Known) -> float:
         common = sum(map(len, parts[entry] & parts[one]))
+        if one.is_retired and not common and similarity(entry.text, one.text, stock) < _SAME_POINT:
+            return 0  # a new rule must not be retired for what it shares with all the others
         kept = 2 * common / (sum(map(len, parts[entry])) + sum(map(len, parts[one])) or 1)
         return similarity(entry.text, one.text) + kept + _SAME_HEADING * (stem(entry.uri) == stem(one.uri))
 
@@ -248,7 +265,7 @@ def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dic
             for one in (parts[entry] if entry in near else ())
             if (entry, one) not in taken and wording(one.text) not in in_use
         }
-        if edited := counterpart(words, new):
+        if edited := counterpart(words, new, wanted | in_use):
             taken.add((new[edited], edited))
     found = {entry: [one for one in parts[entry] if (entry, one) in taken] for entry in entries}
     return {entry: some for entry, some in found.items() if some}

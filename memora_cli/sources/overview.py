@@ -65,8 +65,8 @@ def refresh(workspace: Workspace, *, hurried: bool) -> bool:
     """Sync what has changed here or outside any repository. Return False if that is too much for a hurry."""
     db, here = workspace.db, _here(workspace)
     try:
+        trees.adopt_released(workspace, here)
         if here:
-            trees.adopt_released(workspace, here)
             inherited = trees.inheritable(workspace, here, from_clones=False)
             if inherited or sources.in_trees(db, here):
                 with db.write():

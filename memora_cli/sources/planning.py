@@ -229,6 +229,7 @@ def _agree(one: Fields, other: Fields) -> bool:
 def _with_uris(db: Database, steps: list[Step], behind: set[str]) -> list[Step]:
     """Give each step its URI. A memory that is in no file, or only in the trees `behind`, makes way."""
     by_memory = {step.known.memory.id: step for step in steps if step.known}
+    released = {holding for step in steps for holding in step.released}
     claimed: set[tuple[str, Scope]] = set()
     for step in steps:
         step.uri = _wanted_uri(step)
@@ -239,7 +240,7 @@ def _with_uris(db: Database, steps: list[Step], behind: set[str]) -> list[Step]:
         other = holder and by_memory.get(holder.id)
         is_taken = _address(step, step.uri) in claimed
         if holder and not is_taken and not (other and other.entry):
-            held = set(origins.holdings_of(db, holder.id)) - set(other.released if other else ())
+            held = set(origins.holdings_of(db, holder.id)) - released
             is_taken = any(one.place.tree not in behind for one in held) or (
                 step.entry.kind == "rule" and _is_unfiled(db, holder)
             )

@@ -17,11 +17,8 @@ from memora_cli.store.origins import Base, Holding
 from memora_cli.store.sources import Location
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
-from memora_cli.write import writer
+from memora_cli.write import enrichment, writer
 from memora_cli.write.writer import Change, Fields
-
-ENRICHED = "enriched"
-"""What history calls the writing of cues by a model. Those of a rule file are shared without being asked."""
 
 
 class Shared(NamedTuple):
@@ -108,7 +105,13 @@ def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
         base, holding = bases.get(after.id), _nearest_holding(workspace, after.id)
         if before is None or base is None or base.kind == "record" or holding is None:
             continue
-        is_new = action == ENRICHED and base.kind == "rule" and not after.user and takes_cues(holding.place)
+        # Cues that a model wrote for the repository's rules are shared without being asked.
+        is_new = (
+            action == enrichment.ACTION
+            and base.kind == "rule"
+            and not after.user
+            and takes_cues(holding.place)
+        )
         is_shared = base.kind == "shared" or bool(holding.cue_file or is_new)
         try:
             with trees.one_at_a_time(workspace):

@@ -7,6 +7,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from memora_cli.errors import InputError
+from memora_cli.settings.project import repository_root
 from memora_cli.sources import places, renames, team, trees
 from memora_cli.sources.importing import Importer, TooMuch, is_missing
 from memora_cli.sources.matching import wordings
@@ -159,7 +160,8 @@ class _TreeSync:
         options = trees.options_of(source)
         place = places.place_of(self._workspace, file, options)
         self._files[source.place].add(place)
-        is_outside = self._tree and not team.is_inside(Path(file), Path(self._tree))
+        root = Path(self._tree) if self._tree else repository_root(path_of(source))
+        is_outside = root and not team.is_inside(Path(file), root)
         if is_outside and os.path.realpath(file) not in source.options.get("links", ()):
             self._unread.append(place)
             return [f"{file} leads outside the repository. `{command('import', file)}` allows that."]

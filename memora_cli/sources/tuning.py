@@ -87,7 +87,7 @@ def re_anchored(before: Memory, after: Memory, moved_away: set[str]) -> Memory:
         )
         if was and wording(was.text) in moved_away:
             continue
-        now = was and counterpart(was.text, added)
+        now = was and counterpart(was.text, added, wordings(before.content))
         examples.append(example._replace(passage=opening(now.text)) if now else example)
     return replace(after, examples=union(examples))
 
@@ -103,7 +103,9 @@ def carry_over(db: Database, before: Memory | None, after: Memory, arrivals: Seq
             old, new = wordings(earlier.content), passages.split(after.content)
             now = next((passage for passage in new if wording(passage.text) == wording(one.text)), None)
             if now is None and wording(one.text) in old:
-                now = counterpart(one.text, [passage for passage in new if wording(passage.text) not in old])
+                now = counterpart(
+                    one.text, [passage for passage in new if wording(passage.text) not in old], old
+                )
             if now:
                 hidden.hide(db, after.id, one._replace(key=now.key, text=now.text))
 

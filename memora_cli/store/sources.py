@@ -48,15 +48,17 @@ def of_project(db: Database, project: str | None) -> list[Followed]:
     return _where(db, "tree != '' AND project = ?", project)
 
 
-def awaits_tree(db: Database, project: str | None, repository: int | None) -> bool:
-    """Tell whether a working tree that follows nothing has something to take over.
-
-    That is what its repository follows in another place, or what release 0.1 imported for its project.
-    """
-    sql = """SELECT EXISTS (SELECT 1 FROM sources WHERE project = ?1 AND options ->> 'repository' IS ?2
-            AND tree != '' AND options ->> 'is_data' IS NOT TRUE)
-        OR EXISTS (SELECT 1 FROM origins WHERE scope = 'global' AND path > ?1 || '/' AND path < ?1 || '0')"""
+def is_followed_elsewhere(db: Database, project: str | None, repository: int | None) -> bool:
+    """Tell whether a repository has sources in another worktree, or in the place that it was moved from."""
+    sql = """SELECT 1 FROM sources WHERE project = ? AND options ->> 'repository' IS ?
+        AND tree != '' AND options ->> 'is_data' IS NOT TRUE LIMIT 1"""
     return bool(db.value(sql, (project, repository)))
+
+
+def has_released(db: Database, project: str = "") -> bool:
+    """Tell whether release 0.1 imported files of a project, or else outside any, that nothing follows yet."""
+    sql = "SELECT 1 FROM origins WHERE scope = 'global' AND path > ?1 || '/' AND path < ?1 || '0' LIMIT 1"
+    return bool(db.value(sql, (project,)))
 
 
 def follows_markdown(db: Database, memory_ids: Iterable[str]) -> bool:
