@@ -6,8 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && export MEMORA_HOME="$$home" && \
 	run() { printf '\n$$ memora %s\n' "$$1"; eval "$(BIN)/memora $$1"; } && \
-	run 'import examples/memories.jsonl' && \
-	run 'recall "How should a failed refund callback be retried?"' && \
+	run 'import examples/memories.jsonl examples/cues.jsonl' && \
+	run 'recall "print the whole request to the acquirer"' && \
+	run 'recall --command "git add -A && git push --force origin main"' && \
+	run 'recall --file src/payments/charge.py' && \
 	run 'recall "继续"' && \
 	run 'trace "数据库迁移上线前要注意什么" 3'
 
@@ -19,8 +21,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
 
 bench: .venv/installed
+	$(BIN)/python benchmarks/hook.py $(SESSIONS)
 	$(BIN)/python benchmarks/speed.py $(ARGS)
-	$(BIN)/python benchmarks/hook.py
 	$(BIN)/python benchmarks/analytics.py
 
 docs: .venv/installed

@@ -157,15 +157,3 @@ def test_recent_context_resolves_a_reference_within_its_session(cli, example, fo
     assert cli.shown(follow_up, "--session", "s", "--no-log") == []
     cli("conversation", "add", "stored", PROMPT)
     assert cli.shown(follow_up, "--session", "stored", *on) == [REFUNDS]
-
-
-def test_generated_views_come_from_the_view_model_and_are_searched(cli, llm):
-    question = "Which bird watches over the nightly ledger job?"
-    llm.reply({"gist": "Reconciliation schedule.", "questions": [question]}, Fault(400))
-    on = ["--set", "llm.generate_views=true", "--set", "llm.view_model=small"]
-    cli("add", "Reconciliation starts at 02:00.", *on)
-    assert llm.requests[0].body["model"] == "small"
-    assert cli.json("recall", question)["candidates"][0]["stages"]["semantic"]["view"] == "llm question"
-    assert "rule-based views only" in cli("add", "Stored all the same.", *on).err
-    cli("add", "No call for this one.")
-    assert (llm.calls, len(cli.json("list"))) == (2, 3)

@@ -7,7 +7,6 @@ from memora_cli.agents.hosts import Host
 from memora_cli.memory import Memory
 from memora_cli.recall import block
 from memora_cli.recall.request import Request
-from memora_cli.recall.result import Candidate
 from memora_cli.recall.routing import route
 from memora_cli.store import memories, sessions
 from memora_cli.store.database import Database
@@ -57,8 +56,7 @@ def note_given(db: Database, context: str, briefing: Briefing) -> None:
 
 
 def _entry(memory: Memory) -> str:
-    candidate = Candidate(memory.id, memory.uri, score=1, relevance=1, parts={}, hits={}, memory=memory)
-    return block.entry(candidate, memory.content)
+    return block.entry(memory, memory.content)
 
 
 def _wrap(lines: Sequence[str]) -> str:

@@ -13,6 +13,8 @@ _VISIBLE = Filter(statuses=(Status.ACTIVE, Status.ARCHIVED))
 
 
 class Link(NamedTuple):
+    """A link between two memories, by their URIs, and whether the call changed anything."""
+
     source: str
     target: str
     kind: str | None
@@ -20,6 +22,8 @@ class Link(NamedTuple):
 
 
 class Branch(NamedTuple):
+    """A memory in the graph around another, with those that it leads on to."""
+
     id: str
     uri: str
     status: Status
@@ -29,6 +33,8 @@ class Branch(NamedTuple):
 
 
 class Graph:
+    """Links between memories, and what surrounds one."""
+
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
@@ -41,12 +47,13 @@ class Graph:
             return Link(one.uri, other.uri, kind, graph.link(self._workspace.db, one.id, other.id, kind))
 
     def unlink(self, source: str, target: str) -> Link:
+        """Remove the link between two memories."""
         one, other = self._pair(source, target)
         with self._workspace.db.write():
             return Link(one.uri, other.uri, None, graph.unlink(self._workspace.db, one.id, other.id))
 
     def show(self, name: str, hops: int = 2) -> Branch:
-        """The memories within some hops of one, each at its shortest distance."""
+        """Return the memories within some hops of one, each at its shortest distance."""
         db, memory = self._workspace.db, self._resolve(name)
         root = Branch(memory.id, memory.uri, memory.status, [], [])
         placed, level = {root.id}, [root]

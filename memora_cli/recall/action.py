@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from memora_cli.memory import Memory
 from memora_cli.text import shell
-from memora_cli.text.safe import encodable
+from memora_cli.text.safe import encodable, one_line, printable
 from memora_cli.text.secrets import redact
 
 if TYPE_CHECKING:
@@ -18,6 +18,15 @@ if TYPE_CHECKING:
 
 _END_CHARS = 1000
 _MOST_FILES = 50
+_PLUMBING = frozenset({"cd", "echo", "cat", "head", "tail", "sleep", "true"})
+"""Commands that say nothing of what a line is for."""
+_LOOKING = frozenset(
+    {"ls", "find", "grep", "rg", "tree", "wc", "pwd", "which", "sort", "uniq", "cut", "jq", "less", "stat"}
+    | {("git", name) for name in ("status", "diff", "log", "show", "blame", "grep", "ls-files", "rev-parse")}
+)
+_NAME = re.compile(r"[^\W\d]\w{2,39}")
+_EXIT_CODE = re.compile(r"(?i)\s*exit(?:ed with)? (?:code|status):? \d+\s*$")
+_FAILURE = re.compile(r"(?i)error|fail|fatal|panic|exception|denied|refused|cannot|not found|错误|失败|异常")
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,14 @@ class Action:
         """The simple commands that it runs."""
         return shell.simple_commands(self.command)
 
+    @property
+    def only_looks(self) -> bool:
+        """Whether it is a search, or a command that lists, prints or searches and succeeds."""
+        looks = (
+            run[0] in _LOOKING or run[:2] in _LOOKING for run in self.commands if run[0] not in _PLUMBING
+        )
+        return self.kind == "search" or (bool(self.command) and not self.error and all(looks))
+
     def within(self, folder: Path) -> "Action":
         """Return the action with its files relative to the repository around a folder."""
         folder = folder.resolve()
@@ -60,6 +77,26 @@ class Action:
         action = Action(tuple(map(encodable, self.files[:_MOST_FILES])), command, error, text, self.kind)
         vars(action)["commands"] = shell.simple_commands(encodable(self.command))  # of the whole line
         return action
+
+    def summary(self) -> str:
+        """Return the action as one short text to search for."""
+        if self.kind == "task":
+            return one_line(self.text, 240)
+        runs = (
+            " ".join([word for word in run if " " not in word][:5])
+            for run in self.commands
+            if run[0] not in _PLUMBING
+        )
+        text = (
+            " ".join(list(dict.fromkeys(_NAME.findall(self.text)))[:12]) if self.kind == "edit" else self.text
+        )
+        parts = [
+            " ".join(self.files[:2]),
+            one_line(text, 100),
+            redact("; ".join(runs)).text[:90],
+            _verdict(self.error),
+        ]
+        return "\n".join(filter(None, parts))
 
     def __str__(self) -> str:
         parts = [f"{self.kind} {', '.join(self.files)}" if self.files else "", self.command, self.error]
@@ -115,6 +152,12 @@ def _cleaned(text: str) -> str:
         )
         return f"{start[:_END_CHARS]}\n…\n{end[-_END_CHARS:]}"
     return redact(encodable(text)).text
+
+
+def _verdict(error: str) -> str:
+    """Return the lines of an error output that say what went wrong."""
+    lines = [line for line in printable(error).split("\n") if line.strip() and not _EXIT_CODE.match(line)]
+    return one_line(" ".join([line for line in lines if _FAILURE.search(line)] or lines), 200)
 
 
 def _relative(file: str, folder: Path, root: Path) -> str:

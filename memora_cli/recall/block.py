@@ -3,12 +3,13 @@
 import re
 from collections.abc import Sequence
 
-from memora_cli.recall.excerpt import by_match, excerpt
-from memora_cli.recall.result import Candidate, Routing
+from memora_cli.memory import Memory, MemoryType
+from memora_cli.recall.result import Candidate
+from memora_cli.text.passages import is_directive
 from memora_cli.text.safe import one_line, printable
 
 _GUIDANCE = {
-    "bodies": "Saved notes, as background. A reply that uses one cites its URI.",
+    "bodies": "Quoted notes: a rule stands, a dated one may be old. A reply that uses one cites its URI.",
     "pointers": "Saved notes that may help. Opening a URI with this query id gives its text.",
 }
 _POINTER_CUES = 3
@@ -28,10 +29,30 @@ def without_blocks(text: str) -> str:
     return _BLOCK.sub("", text) if "</memora>" in text else text
 
 
-def entry(candidate: Candidate, text: str) -> str:
-    memory = candidate.source
-    date = memory.event_at or memory.updated_at
-    return inert(f"- {memory.uri} ({memory.type.lower()}, {date:%Y-%m-%d}): {text}")
+def entry(memory: Memory, text: str, *, is_rule: bool = False) -> str:
+    """Return a memory's line of the block. `is_rule` says that a rule file holds it."""
+    heading = one_line((memory.title or "").rpartition(" > ")[2], 80)
+    if _letters(heading) not in _letters(memory.uri) and heading not in text:
+        text = f"{heading}: {text}" if "\n" not in text else f"{heading}\n{text}"
+    start = "\n" if re.match(r"[-*+|#]|```|\d+\. ", text) else " "
+    return inert(f"- {memory.uri} ({_label(memory, is_rule)}):{start}{text}")
+
+
+def _label(memory: Memory, is_rule: bool) -> str:
+    """A rule has no date, since the day it was stored says nothing. Other dates are the user's own days."""
+    is_plain = memory.type is MemoryType.FACT and not (memory.event_at or memory.conversation)
+    is_standing = memory.priority == 0 or memory.paths or memory.commands or is_directive(memory.content)
+    if memory.guard or (is_plain and (is_rule or is_standing)):
+        return "rule"
+    moment = memory.event_at or (None if is_rule else memory.updated_at)
+    if moment is None:
+        return memory.type.lower()
+    is_date_alone = moment is memory.event_at and not (moment.hour or moment.minute or moment.second)
+    return f"{memory.type.lower()}, {moment if is_date_alone else moment.astimezone():%Y-%m-%d}"
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]+", "", text.casefold())
 
 
 def pointer(candidate: Candidate) -> str:
@@ -47,38 +68,6 @@ def inert(text: str) -> str:
 def escaped(text: str) -> str:
     """Text that cannot open or close a block."""
     return _OUR_TAG.sub("&lt;", printable(text))
-
-
-def text_of(candidate: Candidate, routing: Routing, share: float = 1.0) -> str:
-    """As much of a memory as the preset gives, or a share of that where the budget is tight."""
-    memory = candidate.source
-    limit = max(1, round(routing.body_chars * share))
-    facts = [memory.facts[at] for at in by_match(memory.facts, candidate)]
-    if routing.resolved == "low_cost":
-        return _listed("", facts, limit) or excerpt(facts[0] if facts else memory.content, limit, candidate)
-    body = excerpt(memory.content, limit, candidate)
-    if memory.title and memory.title not in body:
-        body = f"{one_line(memory.title, 80)}: {body}"
-    details = {"Facts: ": [fact for fact in facts if fact not in body], "Topics: ": list(memory.topics)}
-    if routing.resolved == "quality":
-        details["Participants: "] = list(memory.participants)
-    lines, room = [body], round(routing.metadata_chars * share)
-    for label, values in details.items():
-        if line := _listed(label, values, room):
-            lines.append(line)
-            room -= len(line)
-    return "\n".join(lines)
-
-
-def _listed(label: str, values: Sequence[str], limit: int) -> str:
-    """As many whole values as fit, the first ones first."""
-    line = ""
-    for value in values:
-        longer = f"{line}; {value}" if line else label + value
-        if len(longer) > limit:
-            break
-        line = longer
-    return line
 
 
 def cited(reply: str, uris: Sequence[str]) -> set[str]:

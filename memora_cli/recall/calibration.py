@@ -2,22 +2,31 @@
 
 import marshal
 import math
-import os
 import zlib
-from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from operator import mul
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
+from memora_cli.files import draft_of
 from memora_cli.workspace import Workspace
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    Floats = NDArray[np.floating[Any]]
+
+Cosines = TypeVar("Cosines", float, "Floats")
+
 _PROBE = Path(__file__).with_name("probe.toml")
-_VERSION = 1
+_VERSION = 2
 """Raise it with any change to the probe or to what is measured on it."""
 _SHARED_BY_PROMPTS = 0.5
 """How much of the average prompt is taken out of a prompt. All of it would take some meaning too."""
+_SHARED_SUBJECT = 0.7
+"""How much of what sets a store's memories apart from any notes is expected in its queries too."""
+_SHARED_BY_EXAMPLES = 0.9
 
 _known: dict[Path, "Calibration"] = {}
 
@@ -28,7 +37,16 @@ class Language(NamedTuple):
     mean_prompt: bytes
     unrelated: float
     related: float
-    """The usual cosine of a pointed prompt and a note that helps with it."""
+    """The usual cosine of a centred prompt and a note that helps with it."""
+
+
+class Centres(NamedTuple):
+    """What texts of each kind have in common in one store. Taking it out leaves what each is about."""
+
+    notes: bytes
+    queries: bytes
+    examples: bytes
+    example_queries: bytes
 
 
 class Calibration(NamedTuple):
@@ -40,6 +58,8 @@ class Calibration(NamedTuple):
     """The usual cosine of two notes on different subjects."""
     notes: list[bytes]
     small_talk: list[bytes]
+    mean_note: bytes
+    mean_action: bytes
 
     def centred(self, vector: bytes, han: float) -> bytes:
         """A prompt's vector without its language and what all prompts share.
@@ -52,8 +72,20 @@ class Calibration(NamedTuple):
         )
         return _unit(_combined([own, self.language_axis], [1, -cosine(own, self.language_axis)]))
 
-    def closeness(self, cosine: float, han: float) -> float:
-        """For a pointed prompt: 0 is as close as an unrelated note, and 1 as close as one that helps."""
+    def centres(self, sample: Sequence[tuple[str, bytes]], *, of_action: bool) -> Centres:
+        """Work out a store's centres from a sample of its views. The probe makes up for a small one."""
+        prompt = _mean([self.english.mean_prompt, self.chinese.mean_prompt])
+        notes, examples = (
+            _mean([vector for kind, vector in sample if kind == wanted] + [prior] * weight)
+            for wanted, prior, weight in (("gist", self.mean_note, 8), ("example", prompt, 24))
+        )
+        subject = [notes, self.mean_note], [_SHARED_SUBJECT, -_SHARED_SUBJECT]
+        queries = _combined([self.mean_action if of_action else prompt, *subject[0]], [1, *subject[1]])
+        examples = _combined([examples], [_SHARED_BY_EXAMPLES])
+        return Centres(notes, queries, examples, queries if of_action else examples)
+
+    def closeness(self, cosine: Cosines, han: float) -> Cosines:
+        """For a centred prompt: 0 is as close as an unrelated note, and 1 as close as one that helps."""
         spans = [language.related - language.unrelated for language in (self.english, self.chinese)]
         # In a language that the model can't read the span is next to nothing, which would magnify noise.
         span = max((1 - han) * spans[0] + han * spans[1], max(spans) / 2, 0.05)
@@ -65,14 +97,20 @@ class Calibration(NamedTuple):
 
 
 def cosine(one: bytes, other: bytes) -> float:
-    """Of two unit vectors."""
-    return float(sum(map(mul, array("f", one), array("f", other))))
+    """Return the cosine of two unit vectors."""
+    return cosines(one, [other])[0]
 
 
-def cosines(one: bytes, others: Iterable[bytes]) -> list[float]:
-    """Of unit vectors. Going by their distance keeps the loop in C."""
-    own = tuple(array("f", one))
-    return [1 - math.dist(own, array("f", other)) ** 2 / 2 for other in others]
+def cosines(one: bytes, others: Sequence[bytes]) -> list[float]:
+    """Return the cosine of a unit vector to each of some others."""
+    found: list[float] = (matrix(others) @ matrix([one])[0]).tolist()
+    return found
+
+
+def matrix(vectors: Sequence[bytes]) -> "Floats":
+    import numpy as np  # a recall by words alone never loads it
+
+    return np.frombuffer(b"".join(vectors), np.float32).reshape(len(vectors), -1)
 
 
 def calibration(workspace: Workspace, timeout: float | None = None) -> Calibration:
@@ -96,7 +134,16 @@ def _measure(workspace: Workspace, timeout: float | None) -> Calibration:
     apart = [_levels(notes, notes)[0] for notes in (notes_en, notes_zh)]
     small_talk = embed(probe["small_talk"], query=True, timeout=timeout)
     english, chinese = Language(_mean(asked_en), 0, 1), Language(_mean(asked_zh), 0, 1)
-    draft = Calibration(english, chinese, axis, min(apart), notes_en + notes_zh, small_talk)
+    draft = Calibration(
+        english,
+        chinese,
+        axis,
+        min(apart),
+        notes_en + notes_zh,
+        small_talk,
+        _mean(notes_en + notes_zh),
+        _mean(embed(probe["actions"], query=True, timeout=timeout)),
+    )
     return draft._replace(
         english=Language(
             english.mean_prompt, *_levels([draft.centred(one, 0) for one in asked_en], notes_en)
@@ -115,8 +162,7 @@ def _levels(prompts: Sequence[bytes], notes: Sequence[bytes]) -> tuple[float, fl
 
 
 def _combined(vectors: Sequence[bytes], weights: Sequence[float]) -> bytes:
-    columns = zip(*(array("f", vector) for vector in vectors), strict=True)
-    return array("f", (sum(map(mul, column, weights)) for column in columns)).tobytes()
+    return bytes((list(weights) @ matrix(vectors)).astype("float32").tobytes())
 
 
 def _mean(vectors: Sequence[bytes]) -> bytes:
@@ -124,9 +170,12 @@ def _mean(vectors: Sequence[bytes]) -> bytes:
 
 
 def _unit(vector: bytes) -> bytes:
-    values = array("f", vector)
-    length = math.hypot(*values) or 1
-    return array("f", (value / length for value in values)).tobytes()
+    return _combined([vector], [1 / (math.sqrt(cosine(vector, vector)) or 1)])
+
+
+def across(vector: bytes, centre: bytes) -> bytes:
+    """Return the direction in which a vector lies from a centre."""
+    return _unit(_combined([vector, centre], [1, -1]))
 
 
 def _read(file: Path) -> Calibration | None:
@@ -142,7 +191,6 @@ def _kept(file: Path, measured: Calibration) -> Calibration:
     data = marshal.dumps((tuple(measured.english), tuple(measured.chinese), *measured[2:]), 4)
     with suppress(OSError):  # a read-only cache only means measuring again
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft = file.with_suffix(f".{os.getpid()}")
-        draft.write_bytes(zlib.crc32(data).to_bytes(4) + data)
-        draft.replace(file)
+        with draft_of(file) as draft:
+            draft.write_bytes(zlib.crc32(data).to_bytes(4) + data)
     return measured

@@ -12,7 +12,7 @@ from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scoring.model import MAX_RELEVANCE
 from memora_cli.recall.state import RecallState
 from memora_cli.store import evolution, personas
-from memora_cli.store.evolution import Kind, Relation
+from memora_cli.store.evolution import Relation, RelationKind
 
 Search = Callable[[RecallState], list[Candidate]]
 """The stages and the merge for this recall's query, within the collections of a state's request."""
@@ -90,7 +90,7 @@ def _by_relations(
 
 
 def _successors(relations: Sequence[Relation]) -> dict[str, Memory]:
-    return {one.target.id: one.source for one in relations if one.kind is Kind.SUPERSEDES}
+    return {one.target.id: one.source for one in relations if one.kind is RelationKind.SUPERSEDES}
 
 
 def _latest(state: RecallState, memory: Memory) -> Memory:

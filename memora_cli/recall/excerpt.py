@@ -1,28 +1,95 @@
-"""Shortening a memory to the sentences that matched."""
+"""Some of a memory's text: whole passages in their order or, of one that is too long, whole sentences."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Sequence
 
+from memora_cli.memory import Memory, MemoryType
 from memora_cli.recall.result import Candidate
+from memora_cli.text.passages import QUALIFIES, Passage, split
 from memora_cli.text.sentences import sentences
 
-_GAP = "… "
+GAP = "…"
+_DECISION = re.compile(
+    r"(?:^| > )[\d.\s]*(?:(?:the )?decisions?(?: outcome)?|outcome|决策(?:结果)?|决定|结论|決策|決定)[:：]?$",
+    re.I,
+)
+_STATES_DECISION = re.compile(r"[\W_]*(?:decision|chosen option|决策|决定)[*_]*[:：]", re.I)
+
+
+def ranked(candidate: Candidate) -> list[tuple[Passage, float]]:
+    """Return the passages that may show, best first, each with the evidence it has less than the best."""
+    passages = [one for one in split(candidate.source.content) if one.key not in candidate.hidden]
+    passages = list({one.key: one for one in reversed(passages)}.values())[::-1]
+    if not any(
+        one.key in candidate.passages for one in passages
+    ):  # not indexed by passage, or found by a link
+        return [(passages[at], 0) for at in by_match([one.text for one in passages], candidate)]
+    worst = max(candidate.passages.values())
+    return sorted(
+        ((one, candidate.passages.get(one.key, worst)) for one in passages), key=lambda pair: pair[1]
+    )
+
+
+def decision(memory: Memory) -> list[Passage]:
+    """Return the passages in which a decision record says what was decided."""
+    passages = split(memory.content)
+    stated = [one for one in passages if _DECISION.search(one.heading) or _STATES_DECISION.match(one.text)]
+    return stated if memory.type is MemoryType.DECISION or len(stated) < len(passages) else []
+
+
+def joined(memory: Memory, keys: Collection[str], cut: dict[str, str] | None = None) -> str:
+    """Return some passages in their order, under their headings and lead-ins, with an ellipsis at each gap.
+
+    `cut` has a shorter text for any of them.
+    """
+    lines: list[str] = []
+    heading, skipped = "", False
+    lead: tuple[str, ...] = ()
+    waiting = set(keys)
+    for passage in split(memory.content):
+        if passage.key not in waiting:
+            skipped = True
+            continue
+        waiting.remove(passage.key)
+        if passage.heading != heading:
+            lines += _headings(passage.heading, heading, memory.title)
+            heading, lead = passage.heading, ()
+        elif skipped and lines:
+            lines[-1] += f" {GAP}" if not lines[-1].endswith(("```", "|", GAP)) else ""
+        lines += (line for at, line in enumerate(passage.lead) if passage.lead[: at + 1] != lead[: at + 1])
+        lines.append((cut or {}).get(passage.key, passage.text))
+        lead, skipped = passage.lead, False
+    return "\n".join([*lines, GAP] if skipped and not lines[-1].endswith(GAP) else lines)
+
+
+def _headings(path: str, previous: str, title: str | None) -> list[str]:
+    """Return a line for the headings that are new. An outer one can turn a rule around, as `Never` does."""
+    above = {*previous.split(" > "), *(title or "").split(" > ")}
+    *outer, own = path.split(" > ")
+    names = [name for name in outer if name not in above] + [own] * (own not in (title or "").split(" > "))
+    return [f"# {' > '.join(names[-2:])}"] if any(names) else []
 
 
 def excerpt(text: str, limit: int, candidate: Candidate) -> str:
-    """At most `limit` characters of whole sentences in their order, with an ellipsis at each cut."""
+    """Return at most `limit` characters of whole sentences in their order, with an ellipsis at each cut."""
     text = text.strip()
     if len(text) <= limit:
         return text
-    pieces = sentences(text, longest=max(1, limit - 2 * len(_GAP)))
+    pieces: list[str] = []
+    for sentence in sentences(text, longest=max(1, limit - 4)):
+        if pieces and QUALIFIES.match(sentence) and len(pieces[-1] + sentence) <= limit - 4:
+            pieces[-1] += sentence
+        else:
+            pieces.append(sentence)
     kept: list[int] = []
     for index in by_match(pieces, candidate)[: limit // 4 + 1]:
-        if len(_joined(pieces, sorted([*kept, index]))) <= limit:
+        if len(_with_gaps(pieces, sorted([*kept, index]))) <= limit:
             kept = sorted([*kept, index])
-    return _joined(pieces, kept) if kept else ""
+    return _with_gaps(pieces, kept) if kept else ""
 
 
 def by_match(pieces: Sequence[str], candidate: Candidate) -> list[int]:
-    """Positions from best to worst: those with cues, then by nearness to the best one."""
+    """Return positions from best to worst: those with cues, then by nearness to the best one."""
     cues = [cue.casefold() for cue in candidate.cues]
     folded = [piece.casefold() for piece in pieces]
     # An inflected cue still starts like the word in the text. One that is everywhere tells little.
@@ -38,6 +105,6 @@ def by_match(pieces: Sequence[str], candidate: Candidate) -> list[int]:
     return sorted(range(len(pieces)), key=lambda at: (-merits[at], abs(at - best - 0.1)))
 
 
-def _joined(pieces: Sequence[str], kept: Sequence[int]) -> str:
-    text = "".join((_GAP if at and at - 1 not in kept else "") + pieces[at] for at in kept)
-    return (text if kept[-1] == len(pieces) - 1 else text + _GAP).strip()
+def _with_gaps(pieces: Sequence[str], kept: Sequence[int]) -> str:
+    text = "".join((GAP + " " if at and at - 1 not in kept else "") + pieces[at] for at in kept)
+    return (text if kept[-1] == len(pieces) - 1 else text + GAP).strip()

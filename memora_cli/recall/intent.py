@@ -11,6 +11,12 @@ _REFERS_BACK = (
     "|上次那|刚才那|之前那|刚刚那|那个呢|同样的|还是那|老样子|那件事"
 )
 _POINTS = r"\b(?:it|that|those|them)\b|那个|这个|它"
+_ASSENTS = (
+    r"^\W*(?:y|yes|yeah|yep|yup|ok|okay|sure|please|lgtm|agreed|(?:option )?\d|both)\b"
+    r"|\b(?:go ahead|go on|go for it|do (?:it|that|so|both)|proceed|continue|sounds good|let'?s do)\b"
+    "|^(?:好|行|嗯|对|是的|可以|同意|没问题)|继续|开始吧|就这么|做吧|改吧|按你说的"
+)
+_DECLINES = r"\b(?:no|not|don'?t|stop|wait|thanks|thank)\b|不|别|算了|谢谢"
 _SHORT_PROMPT = 8
 _WORDING = {
     "contextual": _REFERS_BACK,
@@ -36,5 +42,21 @@ def classify(text: str) -> str:
 def refers_back(text: str) -> bool:
     """Whether the prompt leans on earlier turns: by a set phrase, or by a pronoun and little else."""
     lowered = text.lower()
-    length = len(re.findall(r"[a-z0-9]+|[^\W_]{1,2}", lowered))
-    return bool(re.search(_REFERS_BACK, lowered) or (length <= _SHORT_PROMPT and re.search(_POINTS, lowered)))
+    return bool(
+        re.search(_REFERS_BACK, lowered)
+        or (_length(lowered) <= _SHORT_PROMPT and re.search(_POINTS, lowered))
+    )
+
+
+def assents(text: str) -> bool:
+    """Whether the prompt says little more than yes, so that what comes next is what the agent offered."""
+    lowered = text.lower()
+    return (
+        _length(lowered) <= _SHORT_PROMPT
+        and bool(re.search(_ASSENTS, lowered))
+        and not re.search(_DECLINES, lowered)
+    )
+
+
+def _length(text: str) -> int:
+    return len(re.findall(r"[a-z0-9]+|[^\W_]{1,2}", text))

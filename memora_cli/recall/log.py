@@ -23,7 +23,9 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
     settings = workspace.settings.log
     prompt = _shortened(recall.prompt) if settings.keep_prompts else None
     kept = [one for one in recall.candidates if one.rank <= settings.max_candidates or one.status == "shown"]
-    stored = replace(recall, prompt="", block="", candidates=tuple(replace(one, text="") for one in kept))
+    stored = replace(
+        recall, prompt="", block="", candidates=tuple(replace(one, text="", memory=None) for one in kept)
+    )
     if not settings.keep_prompts:
         reading = Reading(intent=recall.reading.intent)
         action = recall.action and Action(kind=recall.action.kind)

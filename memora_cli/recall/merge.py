@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from memora_cli.memory import Memory
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scoring import model
-from memora_cli.recall.scoring.comparing import Comparer, Comparison
-from memora_cli.recall.scoring.features import OF_MEMORY, OF_QUERY, Ranking, measure
+from memora_cli.recall.scoring.comparing import Comparer, MemoryComparison
+from memora_cli.recall.scoring.features import OF_MEMORY, OF_PASSAGE, OF_QUERY, Ranking, measure
 from memora_cli.recall.state import RecallState
 from memora_cli.settings.schema import Settings
 from memora_cli.store import graph
@@ -17,36 +18,49 @@ _NEIGHBOURS = {2: 1.0, -1: 0.5}
 """An answer follows its question, so the two messages after a match get more than the one before."""
 
 
+class _Measured(NamedTuple):
+    comparison: MemoryComparison
+    weights: model.WeightSet
+    features: dict[str, float]
+    """The memory's own, and those of its best passage."""
+    passages: dict[str, dict[str, float]]
+    behind: dict[str, float]
+
+    @property
+    def total(self) -> float:
+        return sum(model.weigh(self.features, self.weights).values())
+
+
 def merge(state: RecallState, comparer: Comparer, found: Mapping[str, Hits]) -> list[Candidate]:
     """Score every memory that a stage found, and the messages beside the best of them, and order them."""
-    matches = comparer.compare(found, {key for hits in found.values() for key in hits})
-    features = {key: measure(OF_MEMORY, match) for key, match in matches.items()}
-    messages = sum(_is_message(match.memory) for match in matches.values())
+    measured = _measure(state, comparer, found, {key for hits in found.values() for key in hits})
+    messages = sum(one.comparison.is_message for one in measured.values())
     if state.settings.graph_memory.enabled and messages >= _LENDING_FLOOR:
-        found = {**found, "expanded": _add_neighbours(state, comparer, found, matches, features)}
+        found = {**found, "expanded": _add_neighbours(state, comparer, found, measured)}
     candidates = []
-    for has_meaning in (False, True):  # both, while some memories still lack their vectors
-        weights = state.weights(has_meaning)
-        own = [key for key, match in matches.items() if _has_meaning(state, match) == has_meaning]
-        if not own:
+    for weights in (state.weights(False), state.weights(True)):  # both, while some memories lack vectors
+        totals = {key: one.total for key, one in measured.items() if one.weights is weights}
+        if not (ranked := sorted(totals, key=lambda key: -totals[key])):
             continue
-        totals = {key: _total(features[key], weights) for key in own}
-        ranked = sorted(totals, key=lambda key: -totals[key])
-        field = Ranking(comparer.query, [features[key] for key in ranked[: model.CROWD]])
-        state.features = measure(OF_QUERY, field) | model.standing([totals[key] for key in ranked], weights)
-        state.bar = model.weigh(state.features, weights.bar)
-        for key in ranked:
-            hits = {stage: found[stage][key] for stage in found if key in found[stage]}
-            scored = model.score(features[key], weights, sum(state.bar.values()))
-            candidate = unscored(matches[key].memory, hits, features[key], matches[key].meaning.cosine)
-            candidates.append(_with_score(state, candidate, scored))
+        ranking = Ranking(comparer.query, [measured[key].features for key in ranked[: model.CROWD]])
+        state.features = measure(OF_QUERY, ranking) | model.standing([totals[key] for key in ranked], weights)
+        state.bar = model.bar(state.features, weights)
+        for one in map(measured.pop, ranked):
+            memory = one.comparison.memory
+            candidate = replace(
+                unscored(memory, one.comparison.hidden),
+                hits={stage: found[stage][memory.id] for stage in found if memory.id in found[stage]},
+                cosine=one.comparison.meaning.cosine,
+                features=one.features,
+                passages=one.behind,
+                passage_features=one.passages,
+            )
+            candidates.append(_with_score(state, candidate, weights, sum(state.bar.values())))
     return in_order(candidates, found, state.settings)
 
 
-def unscored(
-    memory: Memory, hits: Mapping[str, Hit], features: Mapping[str, float], cosine: float | None = None
-) -> Candidate:
-    return Candidate(memory.id, memory.uri, 0, 0, {}, hits, cosine, features=features, memory=memory)
+def unscored(memory: Memory, hidden: frozenset[str]) -> Candidate:
+    return Candidate(memory.id, memory.uri, 0, 0, {}, {}, memory=memory, hidden=hidden)
 
 
 def adjusted(state: RecallState, candidate: Candidate, name: str, relevance: float) -> Candidate:
@@ -57,8 +71,7 @@ def adjusted(state: RecallState, candidate: Candidate, name: str, relevance: flo
         bar = sum(candidate.evidence.values()) - model.surplus(candidate.relevance)
     now = model.score(candidate.features, weights, bar).relevance
     amount = candidate.features.get(name, 0) + model.surplus(relevance) - model.surplus(now)
-    candidate = replace(candidate, features={**candidate.features, name: amount})
-    return _with_score(state, candidate, model.score(candidate.features, weights, bar))
+    return _with_score(state, replace(candidate, features={**candidate.features, name: amount}), weights, bar)
 
 
 def in_order(
@@ -73,7 +86,21 @@ def in_order(
     return sorted(candidates, key=lambda one: (-fused[one.id], -one.score, one.source.priority, one.uri))
 
 
-def _with_score(state: RecallState, candidate: Candidate, scored: model.Score) -> Candidate:
+def _measure(
+    state: RecallState, comparer: Comparer, found: Mapping[str, Hits], ids: set[str]
+) -> dict[str, _Measured]:
+    measured = {}
+    for key, comparison in comparer.compare(found, ids).items():
+        weights = state.weights(comparison.meaning.cosine is not None)
+        own = measure(OF_MEMORY, comparison)
+        passages = {name: measure(OF_PASSAGE, one) for name, one in comparison.passages.items()}
+        behind = model.behind(own, passages, weights)
+        measured[key] = _Measured(comparison, weights, own | passages[next(iter(behind))], passages, behind)
+    return measured
+
+
+def _with_score(state: RecallState, candidate: Candidate, weights: model.WeightSet, bar: float) -> Candidate:
+    scored = model.score(candidate.features, weights, bar)
     bonuses = model.bonuses(candidate.source, state.settings.recall, state.request.now)
     return replace(
         candidate,
@@ -84,45 +111,27 @@ def _with_score(state: RecallState, candidate: Candidate, scored: model.Score) -
     )
 
 
-def _total(features: Mapping[str, float], weights: model.Weights) -> float:
-    return sum(model.weigh(features, weights.evidence).values())
-
-
-def _has_meaning(state: RecallState, match: Comparison) -> bool:
-    return match.meaning.cosine is not None and bool(state.settings.recall.weights.w_dense)
-
-
-def _is_message(memory: Memory) -> bool:
-    """Something said, stored as it was. A memory that was written up stands on its own."""
-    return bool(memory.conversation) and not (memory.title or memory.trigger)
-
-
 def _add_neighbours(
-    state: RecallState,
-    comparer: Comparer,
-    found: Mapping[str, Hits],
-    matches: dict[str, Comparison],
-    features: dict[str, dict[str, float]],
+    state: RecallState, comparer: Comparer, found: Mapping[str, Hits], measured: dict[str, _Measured]
 ) -> Hits:
     """Let the best matches lend some of their lead to the messages beside them in their conversation."""
-    weights = {key: state.weights(_has_meaning(state, match)) for key, match in matches.items()}
-    totals = {key: _total(features[key], weights[key]) for key in matches}
-    ranked = sorted(totals, key=lambda key: (-totals[key], matches[key].memory.uri))
-    floor = model.at_rank([totals[key] for key in ranked], _LENDING_FLOOR, weights[ranked[0]])
+    totals = {key: one.total for key, one in measured.items()}
+    ranked = sorted(totals, key=lambda key: (-totals[key], measured[key].comparison.memory.uri))
+    floor = model.at_rank([totals[key] for key in ranked], _LENDING_FLOOR, measured[ranked[0]].weights)
     loans = [
-        (other, share * (totals[key] - floor), matches[key].memory.uri)
+        (other, share * (totals[key] - floor), measured[key].comparison.memory.uri)
         for key in ranked[:_LENDERS]
-        if _is_message(matches[key].memory) and totals[key] > floor
+        if measured[key].comparison.is_message and totals[key] > floor
         for steps, share in _NEIGHBOURS.items()
         for other in graph.adjacent(comparer.db, key, state.request.filter, steps)
     ]
-    further = comparer.compare(found, {other for other, _, _ in loans} - matches.keys())
-    matches |= further
-    features |= {key: measure(OF_MEMORY, match) for key, match in further.items()}
+    measured |= _measure(state, comparer, found, {other for other, _, _ in loans} - measured.keys())
     hits: Hits = {}
     for other, amount, lender in sorted(loans, key=lambda loan: -loan[1]):
-        if other in matches and _is_message(matches[other].memory):
-            features[other]["neighbours"] = features[other].get("neighbours", 0) + amount
-            path = f"{lender} → same conversation"
-            hits.setdefault(other, Hit(amount / totals[ranked[0]], "turn", (path,)))
+        if other in measured and measured[other].comparison.is_message:
+            features = measured[other].features
+            features["neighbours"] = features.get("neighbours", 0) + amount
+            hits.setdefault(
+                other, Hit(amount / totals[ranked[0]], "turn", (f"{lender} → same conversation",))
+            )
     return hits

@@ -26,7 +26,7 @@ from memora_cli.recall.scoring.comparing import Comparer
 from memora_cli.recall.scoring.model import VERSION, stage_weights
 from memora_cli.recall.select import select
 from memora_cli.recall.state import RecallState
-from memora_cli.store import vectors
+from memora_cli.store import index, vectors
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact
 from memora_cli.text.tokens import has_han
@@ -34,6 +34,7 @@ from memora_cli.workspace import Workspace
 
 _BY_WORDS: dict[str, stages.Stage] = {"exact": stages.exact, "lexical": stages.lexical}
 _BY_MEANING: dict[str, stages.Stage] = {"glossary": stages.glossary, "semantic": stages.semantic}
+_SAMPLED_MEMORIES, _SAMPLED_EXAMPLES = 64, 3
 _EMBEDDING_SHARE = 0.8
 """Of the time that remains, so that a late embedder leaves enough to answer from words."""
 
@@ -85,6 +86,8 @@ def _answer(state: RecallState, result: Recall) -> Recall:
     with state.clock.step("rerank", counts=not state.workspace.waits_for_models):
         candidates, reranker = rerank(state, query, candidates)
     with state.clock.step("select"):
+        rules = index.rule_ids(state.workspace.db, [one.id for one in candidates])
+        candidates = [replace(one, is_rule=True) if one.id in rules else one for one in candidates]
         confidence = (
             max(one.score for one in candidates) if candidates and state.outcome == "complete" else None
         )
@@ -110,11 +113,11 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
     clock = state.clock
     has_embedder = _load_models(state)
     with clock.step("query"):
-        texts, intent, period = rewrite(state)
+        texts, intent, period, follows_reply = rewrite(state)
     with clock.step(
         "query", counts=not state.workspace.waits_for_models
     ):  # recent turns may need the segmenter loaded
-        analyses = state.workspace.models.analyse(texts, timeout=clock.remaining)
+        analyses = state.workspace.models.analyse(texts, timeout=clock.remaining, wait=not _is_hurried(state))
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
         query = Query(
@@ -123,8 +126,9 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
             intent,
             period,
             action=state.request.action,
+            follows_reply=follows_reply,
         )
-    comparer = Comparer(state.workspace.db, query)
+    comparer = Comparer(state.workspace.db, query, state.request.scope.user)
     with state.workspace.db.until(clock.deadline):
         found = _search(state, comparer, _BY_WORDS)
     if not clock.remaining:
@@ -132,6 +136,7 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
     if has_embedder and query.windows:
         found |= _search_by_meaning(state, comparer)
     with clock.step("merged"):
+        found |= stages.judged(comparer, state.request.filter, found)
         candidates = merge(state, comparer, found)
     with clock.step("expanded"):
         if lent := expand(state, query, candidates):
@@ -155,9 +160,16 @@ def checked(prompt: str) -> str:
     return redact(prompt).text
 
 
+def _is_hurried(state: RecallState) -> bool:
+    """A hook for a tool call never waits for a model to load."""
+    return bool(state.request.action) and not state.workspace.waits_for_models
+
+
 def _load_models(state: RecallState) -> bool:
     """Whether there is an embedder whose vectors compare with the store's."""
     workspace = state.workspace
+    if _is_hurried(state) and not workspace.models.is_loaded():
+        return False
     han = has_han(state.request.prompt)
     with state.clock.step("load", counts=not workspace.waits_for_models):
         try:
@@ -179,17 +191,18 @@ def _load_models(state: RecallState) -> bool:
 
 
 def _search_by_meaning(state: RecallState, comparer: Comparer) -> dict[str, Hits]:
-    query = comparer.query
+    workspace, query = state.workspace, comparer.query
     clock, reason = state.clock, "the vector search passed recall.safety.timeout_ms."
     try:
         with clock.step("embed"):
             texts = [window.text for window in query.windows]
             timeout = clock.remaining * _EMBEDDING_SHARE
-            found = state.workspace.models.embed(texts, query=True, timeout=timeout)
-            comparer.query = query.embedded(
-                found, calibration(state.workspace), state.workspace.models.fingerprint()
-            )
-        with suppress(TimeoutError), state.workspace.db.until(clock.deadline):
+            found = workspace.models.embed(texts, query=True, timeout=timeout)
+        with suppress(TimeoutError), workspace.db.until(clock.deadline):
+            known = calibration(workspace)
+            sample = vectors.sample(workspace.db, state.request.filter, _SAMPLED_MEMORIES, _SAMPLED_EXAMPLES)
+            centres = known.centres(sample, of_action=bool(query.action))
+            comparer.query = query.embedded(found, known, centres, workspace.models.fingerprint())
             return _search(state, comparer, _BY_MEANING)
     except ModelError as error:
         reason = str(error)
@@ -205,7 +218,11 @@ def _search_again(state: RecallState, comparer: Comparer) -> list[Candidate]:
 
 def _search(state: RecallState, comparer: Comparer, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
     weights = stage_weights(state.settings)
-    limit = max(stages.LIMIT, state.request.top_k or 0, state.settings.recall_engine.top_k)
+    limit = max(
+        stages.ACTION_LIMIT if state.request.action else stages.LIMIT,
+        state.request.top_k or 0,
+        state.settings.recall_engine.top_k,
+    )
     found = {}
     for name, stage in chosen.items():
         if weights[name]:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from memora_cli.recall.action import Action
-from memora_cli.recall.calibration import Calibration, cosines
+from memora_cli.recall.calibration import Calibration, Centres, across, cosine, cosines
 from memora_cli.recall.result import Reading
 from memora_cli.store.feedback import QueryKey
 from memora_cli.text.periods import Period
@@ -47,6 +47,9 @@ class Query:
     embedder: str | None = None
     """Its fingerprint."""
     action: Action | None = None
+    centres: Centres | None = None
+    follows_reply: bool = False
+    """Whether the prompt only assents, so that the agent's last reply is searched for with it."""
 
     @property
     def kind(self) -> str:
@@ -77,7 +80,7 @@ class Query:
     @cached_property
     def vagueness(self) -> Vagueness:
         """The probe stands in for the rest of the store here, so one memory is judged as thousands are."""
-        if not (calibration := self.calibration):
+        if self.action or not (calibration := self.calibration):
             return Vagueness()
         by_note = map(max, zip(*(cosines(vector, calibration.notes) for vector in self.centred), strict=True))
         talk = min(_top(cosines(vector, calibration.small_talk), 3) for vector in self.centred)
@@ -93,12 +96,28 @@ class Query:
         """What feedback recognises this query by."""
         return QueryKey(tuple(self.words), self.embedder, next(iter(self.vectors), None), self.kind)
 
-    def embedded(self, vectors: list[bytes], calibration: Calibration, embedder: str) -> "Query":
+    def embedded(
+        self, vectors: list[bytes], calibration: Calibration, centres: Centres, embedder: str
+    ) -> "Query":
         windows = (
-            window._replace(vector=vector, centred=calibration.centred(vector, han_share(window.text)))
+            window._replace(
+                vector=vector,
+                centred=across(vector, centres.queries)
+                if self.action
+                else calibration.centred(vector, han_share(window.text)),
+            )
             for window, vector in zip(self.windows, vectors, strict=True)
         )
-        return replace(self, windows=tuple(windows), calibration=calibration, embedder=embedder)
+        return replace(
+            self, windows=tuple(windows), calibration=calibration, centres=centres, embedder=embedder
+        )
+
+    def similarity_to(self, other: QueryKey) -> float:
+        """Return how like an earlier query this one is: 0 as like as any, and 1 for the same."""
+        if other.vector and self.key.vector and self.centres:
+            centre = self.centres.example_queries
+            return cosine(across(self.key.vector, centre), across(other.vector, centre))
+        return len(self.words.keys() & other.words) / (len(self.words.keys() | other.words) or 1)
 
     def reading(self) -> Reading:
         period = self.period and f"{self.period.start:%Y-%m-%d} until {self.period.end:%Y-%m-%d}"

@@ -12,6 +12,7 @@ from memora_cli.text.passages import split
 
 STAGES = ("exact", "glossary", "semantic", "lexical", "expanded")
 """The stages that find candidates, in the order that a trace shows them."""
+_NAMED_PASSAGES = 10
 
 
 class Hit(NamedTuple):
@@ -31,6 +32,8 @@ Hits = dict[str, Hit]
 
 @dataclass(frozen=True)
 class Candidate:
+    """A memory that a recall found, with its score and the verdict on it."""
+
     id: str
     uri: str
     score: float
@@ -46,7 +49,7 @@ class Candidate:
     status: str = "withheld"
     """`shown`, `withheld` or, in a replay, `used`."""
     reason: str | None = None
-    """Why it is withheld: `threshold`, `similarity`, `top_k`, `known`, `cap` or `budget`."""
+    """Why it is withheld: `threshold`, `similarity`, `top_k`, `known`, `duplicate`, `cap` or `budget`."""
     detail: str | None = None
     """The reason in words, with its figures."""
     text: str = ""
@@ -57,14 +60,19 @@ class Candidate:
     """What was measured, before any weight."""
     passages: Mapping[str, float] = field(default_factory=dict)
     """By key, best first: how much less evidence each of its passages has than the best."""
+    passage_features: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)
+    hidden: frozenset[str] = frozenset()
+    """The keys of passages that were suppressed or archived by themselves."""
+    is_rule: bool = False
+    """Whether it follows a rule file or a decision record."""
     given: tuple[str, ...] = ()
     """The keys of the passages that the block holds."""
 
     @property
     def passage(self) -> str:
-        """The text of the passage that matched best. Empty in a replay."""
-        found = {one.key: one for one in split(self.memory.content)} if self.memory else {}
-        return next((found[key].text for key in self.passages if key in found), "")
+        """The text of the passage that matched best. Empty in a replay, and for a memory of one passage."""
+        found = {one.key: one.text for one in split(self.memory.content)} if self.memory else {}
+        return next((found[key] for key in self.passages if key in found), "")
 
     @property
     def cues(self) -> tuple[str, ...]:
@@ -100,6 +108,7 @@ class Candidate:
             "parts": {name: round(value, 4) for name, value in self.parts.items()},
             "evidence": {name: round(value, 2) for name, value in self.evidence.items()},
             "features": {name: round(value, 4) for name, value in self.features.items()},
+            "passage": self.passage if self.status != "withheld" or self.rank <= _NAMED_PASSAGES else "",
             "stages": {
                 stage: {"score": round(hit.score, 4), "view": hit.view, "cues": list(hit.cues)}
                 for stage, hit in self.hits.items()
@@ -141,6 +150,8 @@ class Routing(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Recall:
+    """What a prompt or an action brought: every candidate with its verdict, and the block for a model."""
+
     query_id: str
     prompt: str
     scope: Scope

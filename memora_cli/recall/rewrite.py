@@ -4,12 +4,13 @@ from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.llm.gate import Purpose
-from memora_cli.recall.intent import HISTORY_INTENTS, classify, refers_back
+from memora_cli.recall.intent import HISTORY_INTENTS, assents, classify, refers_back
 from memora_cli.recall.query import windows
 from memora_cli.recall.state import RecallState
 from memora_cli.store import log
 from memora_cli.text.periods import Period, find_period
-from memora_cli.text.safe import one_line
+from memora_cli.text.safe import encodable, one_line
+from memora_cli.text.secrets import redact
 
 _RECENT_TURNS = 2
 _MOST_REWRITES = 3
@@ -27,13 +28,25 @@ class Rewritten(NamedTuple):
     texts: list[str]
     intent: str
     period: Period | None
+    follows_reply: bool = False
 
 
 def rewrite(state: RecallState) -> Rewritten:
     """The texts to search for, the prompt's own windows first."""
     safety, engine = state.settings.recall.safety, state.settings.recall_engine
-    texts = windows(state.request.prompt, safety.max_query_chars, safety.max_query_windows)
+    request = state.request
+    if request.action:
+        texts = (
+            windows(request.prompt, safety.max_query_chars, 1)
+            if request.prompt != str(request.action)
+            else []
+        )
+        return Rewritten([*filter(None, [request.action.summary()]), *texts], "lookup", None)
+    texts = windows(request.prompt, safety.max_query_chars, safety.max_query_windows)
     read = " ".join(texts)
+    if request.last_reply.strip() and assents(read):
+        ending = redact(encodable(request.last_reply)).text[-2 * safety.max_query_chars :]
+        return Rewritten([*texts, *windows(ending, safety.max_query_chars, 2)], "lookup", None, True)
     recent = _recent_turns(state) if engine.inject_with_recent_context and refers_back(read) else []
     texts += [one_line(text, safety.max_query_chars) for text in recent]
     if not engine.query_rewrite_enabled:

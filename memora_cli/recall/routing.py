@@ -27,6 +27,7 @@ PRESETS = {
 }
 
 _UNKNOWN_HEADROOM = 13_000
+_MOST_FOR_AN_ACTION = 2
 _RELIABLE_SCORE = 0.30
 
 
@@ -60,6 +61,9 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
     if name == "tool_first" and request.asked:
         name = "balanced"
         reasons.append("the memory tool was called under tool_first, so balanced")
+    elif name == "tool_first" and request.action:
+        name = "low_cost"
+        reasons.append("a model can't know to ask before an action, so low_cost")
     elif name == "tool_first" and not request.tools:
         name = "low_cost"
         reasons.append("tool_first needs the memory tool (--tools), so low_cost")
@@ -69,6 +73,8 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
         budget = max(0, request.headroom)
         reasons.append(f"the budget is cut to the headroom of {budget} characters")
     items = min(preset.max_items, settings.recall.display.max_display_items or preset.max_items)
+    if request.action:
+        items = min(items, _MOST_FOR_AN_ACTION)
     return Routing(
         mode,
         configured,

@@ -18,6 +18,8 @@ _TIMEOUT_MS = 60_000
 
 
 class Match(NamedTuple):
+    """A memory that a search found."""
+
     memory: Memory
     score: float
     """On recall's scale."""

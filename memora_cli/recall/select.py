@@ -1,73 +1,101 @@
-"""Deciding what shows: the threshold, the cap and the budget."""
+"""Deciding what shows: the threshold, what the session has, the cap and the budget."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from memora_cli.recall import block
+from memora_cli.recall.excerpt import ranked
+from memora_cli.recall.filling import Entry, Filling, name_of
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Routing
+from memora_cli.recall.scoring import model
 from memora_cli.settings.schema import Settings
 
-_SHARES = (1.0, 0.85, 0.7, 0.55, 0.4)
-"""Before a memory is withheld for the budget, all of them are shortened this far."""
+
+class _Objection(NamedTuple):
+    reason: str
+    detail: str
 
 
 def select(
     candidates: Sequence[Candidate], routing: Routing, settings: Settings, request: Request, query_id: str
 ) -> tuple[list[Candidate], str]:
-    """Every candidate with its rank and verdict, and the block."""
-    style = settings.recall.display.style
+    """Return every candidate with its rank and verdict, and the block."""
     top_k = request.top_k
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
-    judged: list[Candidate] = []
-    chosen: list[Candidate] = []
-    texts: list[str] = []
-    text = ""
-    for rank, candidate in enumerate(candidates, 1):
-        objection = _objection(candidate, rank, top_k, settings, request)
-        if not objection and len(chosen) >= routing.max_items:
-            objection = "cap", f"at most {routing.max_items} may show"
-        if not objection:
-            if fitted := fit([*chosen, candidate], routing, query_id, style):
-                chosen.append(candidate)
-                texts, text = fitted
-            else:
-                objection = "budget", f"no room in {routing.budget_chars} characters"
-        reason, detail = objection or (None, None)
-        judged.append(replace(candidate, rank=rank, reason=reason, detail=detail))
-    shown = dict(zip((one.id for one in chosen), texts, strict=True))
-    return [
-        replace(one, status="shown", text=shown[one.id], given=(one.id,)) if one.id in shown else one
-        for one in judged
-    ], text
+    filling = Filling(routing, settings, query_id)
+    objections = [_too_weak(one, settings) for one in candidates]
+    copies = 0
+    for at in [at for at, objection in enumerate(objections) if not objection]:
+        if at - copies >= top_k:
+            detail = f"not among the top {top_k}" if top_k else "recall_engine.top_k is 0"
+            objections[at] = _Objection("top_k", detail)
+            continue
+        others = min(objections[at + 1 : top_k].count(None), routing.max_items - len(filling.entries) - 1)
+        objections[at] = objection = _place(candidates[at], filling, settings, request, others)
+        copies += objection is not None and objection.reason == "duplicate"
+    filling.finish()
+    entries = iter(filling.entries)
+    judged = []
+    for rank, (one, objection) in enumerate(zip(candidates, objections, strict=True), 1):
+        if objection:
+            judged.append(
+                replace(one, rank=rank, status="withheld", text="", given=(), **objection._asdict())
+            )
+        else:
+            entry = next(entries)
+            given = tuple(name_of(one, passage) for passage in entry.passages)
+            judged.append(
+                replace(
+                    one, rank=rank, status="shown", text=entry.text, given=given, reason=None, detail=None
+                )
+            )
+    return judged, filling.text
 
 
-def fit(
-    chosen: Sequence[Candidate], routing: Routing, query_id: str, style: str
-) -> tuple[list[str], str] | None:
-    """The fullest texts whose block keeps to the budget, and that block."""
-    for share in _SHARES:
-        texts = [block.text_of(one, routing, share) for one in chosen]
-        entries = map(block.pointer, chosen) if style == "pointers" else map(block.entry, chosen, texts)
-        if len(text := block.wrap(query_id, list(entries), style)) <= routing.budget_chars:
-            return texts, text
-    return None
-
-
-def _objection(
-    candidate: Candidate, rank: int, top_k: int, settings: Settings, request: Request
-) -> tuple[str, str] | None:
+def _too_weak(candidate: Candidate, settings: Settings) -> _Objection | None:
     threshold, floor = settings.recall.display.min_display_score, settings.recall.similarity
     if candidate.score < threshold:
-        return (
-            "threshold",
-            f"{max(0.01, threshold - candidate.score):.2f} below the threshold of {threshold:.2f}",
-        )
+        short = max(0.01, threshold - candidate.score)
+        return _Objection("threshold", f"{short:.2f} below the threshold of {threshold:.2f}")
     if floor.enabled and candidate.cosine is not None and candidate.cosine < floor.threshold:
-        return "similarity", f"its cosine of {candidate.cosine:.2f} is below {floor.threshold:.2f}"
-    if rank > top_k:
-        return "top_k", f"not among the top {top_k}" if top_k else "recall_engine.top_k is 0"
-    if candidate.id in request.known:
-        return "known", "the session already has it"
+        return _Objection(
+            "similarity", f"its cosine of {candidate.cosine:.2f} is below {floor.threshold:.2f}"
+        )
     return None
+
+
+def _place(
+    candidate: Candidate, filling: Filling, settings: Settings, request: Request, others: int
+) -> _Objection | None:
+    """Put a candidate into the block, by the best passage that is new and would show by itself."""
+    passages = ranked(candidate)
+    if not passages:
+        return _Objection("suppressed", "every passage of it is suppressed or archived")
+    names = [name_of(candidate, one) for one, _ in passages]
+    new = [
+        one
+        for one, name in zip(passages, names, strict=True)
+        if name not in request.known and name not in filling.given
+    ]
+    if candidate.id in request.known or request.known.issuperset(names):
+        return _Objection("known", "the session already has it")
+    if request.action and not request.known.isdisjoint(names):
+        # Actions on one subject come in dozens, and would bring all the rest of a long memory in turn.
+        new = [one for one in new if one == passages[0]]
+    if not new or (new[0] != passages[0] and not _clears(candidate, new[0][1], settings)):
+        if other := filling.given.get(names[0]):
+            return _Objection("duplicate", f"{other} says the same")
+        return _Objection("known", "the session already has the part that matches")
+    if len(filling.entries) >= filling.routing.max_items:
+        return _Objection("cap", f"at most {filling.routing.max_items} may show")
+    if not filling.open(Entry(candidate, new), others):
+        return _Objection("budget", f"no room in {filling.routing.budget_chars} characters")
+    return None
+
+
+def _clears(candidate: Candidate, behind: float, settings: Settings) -> bool:
+    """Whether a candidate would pass the threshold on a passage that is so far behind its best."""
+    relevance = model.relevance(model.surplus(candidate.relevance) - behind)
+    return candidate.score - candidate.relevance + relevance >= settings.recall.display.min_display_score

@@ -27,9 +27,10 @@ def recall_once(workspace: Workspace, request: Request, record: str) -> Recall:
         with db.write(wait_ms=sessions.WAIT_MS, durable=False):
             if (known := request.known | set(sessions.known(db, record))) != request.known:
                 # A parallel tool call has given something meanwhile.
-                unjudged = [replace(one, status="withheld", text="", given=()) for one in recall.candidates]
                 request = request._replace(known=known)
-                judged, block = select(unjudged, recall.routing, workspace.settings, request, recall.query_id)
+                judged, block = select(
+                    recall.candidates, recall.routing, workspace.settings, request, recall.query_id
+                )
                 recall = replace(recall, candidates=tuple(judged), block=block, budget_used=len(block))
             sessions.give_passages(db, record, [(one.id, key) for one in recall.shown for key in one.given])
     except StoreError as error:

@@ -1,13 +1,14 @@
 """The four stages. Each finds its own best few dozen among the memories that may be recalled."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
+from memora_cli.recall.action import anchors_in, matches
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
 from memora_cli.recall.scoring.comparing import Comparer
-from memora_cli.recall.scoring.wording import overlaps
-from memora_cli.store import nearest, words
+from memora_cli.recall.scoring.wording import Wording
+from memora_cli.store import feedback, nearest, words
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 from memora_cli.text.tokens import is_identifier
@@ -15,6 +16,9 @@ from memora_cli.text.tokens import is_identifier
 Stage = Callable[[Comparer, Filter, int], Hits]
 
 LIMIT = 30
+ACTION_LIMIT = 12
+_MOST_ANCHORED = 200
+_MOST_JUDGED = 5
 
 _URI = re.compile(r"[\w-]+://\S+")
 _CLOSING = ".,;:!?)]}>\"'`，。；：！？）」』”"
@@ -30,8 +34,13 @@ def exact(comparer: Comparer, filter: Filter, limit: int) -> Hits:
         phrase = window.analysis.phrase
         for memory_id, name, label in words.terms_within(db, phrase, filter, limit):
             found.append((memory_id, Hit(0.98 if name == phrase else 0.84, "term", (label,))))
+    if action := query.action:
+        anchored = comparer.memories(words.anchored(db, anchors_in(action), filter, _MOST_ANCHORED))
+        met = ((key, matches(memory, action)) for key, memory in anchored.items())
+        found += ((key, Hit(0.9, "cue", tuple(cues))) for key, cues in met if cues)
+        limit += len(found)
     identifiers = {token: spelling for token, spelling in query.words.items() if is_identifier(token)}
-    holders = words.search(db, words.frequencies(db, identifiers), filter, limit)
+    holders = words.search(db, identifiers, filter, limit)
     indexed = comparer.words(holders)
     for memory_id in (holder for holder in holders if holder in indexed):
         cues = tuple(identifiers[token] for token in identifiers if token in indexed[memory_id].words)
@@ -48,7 +57,7 @@ def glossary(comparer: Comparer, filter: Filter, limit: int) -> Hits:
 
 
 def semantic(comparer: Comparer, filter: Filter, limit: int) -> Hits:
-    """A memory's gist, question or chunk means what the prompt means."""
+    """A memory's gist, passage, question or example means what the prompt means."""
     db, query = comparer.db, comparer.query
     filters = (
         [filter._replace(happened=(query.period.start, query.period.end)), filter]
@@ -56,6 +65,7 @@ def semantic(comparer: Comparer, filter: Filter, limit: int) -> Hits:
         else [filter]
     )
     near = {one.memory_id for within in filters for one in nearest.nearest(db, query.centred, within, limit)}
+    near |= {one.memory_id for one in nearest.nearest(db, query.centred, filter, limit // 2, examples=True)}
     best = sorted(((meaning.best, key) for key, meaning in comparer.meanings(near).items()), reverse=True)
     return {key: Hit(view.cosine, view.kind, passage=view.text) for view, key in best}
 
@@ -63,9 +73,24 @@ def semantic(comparer: Comparer, filter: Filter, limit: int) -> Hits:
 def lexical(comparer: Comparer, filter: Filter, limit: int) -> Hits:
     """A memory shares words with the prompt. Its score here is the share of the prompt that it holds."""
     db, query = comparer.db, comparer.query
-    found = words.search(db, words.frequencies(db, [*query.words, *query.grams]), filter, limit)
-    shared = overlaps(query, comparer.words(found), found)
-    return {key: Hit(shared[key].coverage, "text", shared[key].cues) for key in found if key in shared}
+    tokens = [*query.words, *query.grams]
+    by_views = words.search(db, tokens, filter, limit // 3, views=True)
+    indexed = comparer.words([*words.search(db, tokens, filter, limit), *by_views])
+    wording = Wording(query, list(indexed.values()))
+    shared = {key: wording.overlap(one) for key, one in indexed.items()}
+    return {
+        key: Hit(one.coverage, "text" if one.tokens or one.coverage else "example", wording.cues(one))
+        for key, one in shared.items()
+    }
+
+
+def judged(comparer: Comparer, filter: Filter, found: Mapping[str, Hits]) -> dict[str, Hits]:
+    """Add to the semantic stage's findings the memories that feedback asked for on the nearest queries."""
+    wanted = feedback.wanted_near(comparer.db, comparer.query.key, filter, _MOST_JUDGED)
+    stage = "semantic" if "semantic" in found else "lexical"
+    hits = found.get(stage, {})
+    new = {key: Hit(similarity, "feedback") for key, similarity in wanted.items() if key not in hits}
+    return {stage: hits | new} if new else {}
 
 
 def _possible_uris(db: Database, query: Query) -> set[str]:

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from memora_cli.errors import ModelError
 from memora_cli.llm.gate import Gate, Purpose
 from memora_cli.recall.request import Request
-from memora_cli.recall.scoring.model import WEIGHTS, Weights
-from memora_cli.text.safe import dump_json
+from memora_cli.recall.scoring.model import WEIGHTS, WeightSet
 from memora_cli.workspace import Workspace
 
 
@@ -29,10 +28,12 @@ class RecallState:
         self.bar: dict[str, float] = {}
         self._weights = {name: one.emphasised(self.settings) for name, one in WEIGHTS.items()}
 
-    def weights(self, has_meaning: bool) -> Weights:
+    def weights(self, has_meaning: bool) -> WeightSet:
         """Return the weights for a memory that could be compared by meaning, or only by words."""
         by_meaning = has_meaning and self.settings.recall.weights.w_dense
-        return self._weights["prompt" if by_meaning else "prompt_by_words"]
+        return self._weights[
+            ("action" if self.request.action else "prompt") + ("" if by_meaning else "_by_words")
+        ]
 
     def degrade(self, notice: str) -> None:
         self.outcome = "degraded"
@@ -45,14 +46,16 @@ class RecallState:
 
     def ask_llm(self, purpose: Purpose, instructions: str, data: object) -> object:
         """One extra call through the gate. Returns the reply's JSON, or raises ModelError with the reason."""
-        if not (self.settings.llm.base_url and self.settings.llm.model):
+        if not self.settings.llm.has_endpoint:
             raise ModelError("no LLM is configured (llm.base_url and llm.model).")
         from memora_cli.llm.chat import Llm, parse_json
+        from memora_cli.llm.structured_reply import chat
 
-        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": dump_json(data)}]
         timeout = self.own_budget(self.settings.llm.recall_timeout_ms)
         with self.gate.reserve(purpose):
-            reply = Llm(self.settings.llm).complete(messages, timeout=timeout)
+            reply = Llm(self.settings.llm, self.workspace.environ).complete(
+                chat(instructions, data), timeout=timeout
+            )
         self.llm_calls += 1
         return parse_json(reply)
 

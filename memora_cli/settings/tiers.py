@@ -76,6 +76,8 @@ class Tier(NamedTuple):
 
 
 class Difference(NamedTuple):
+    """A setting whose value is not a tier's."""
+
     key: str
     current: Value
     tier: Value
@@ -114,7 +116,7 @@ def traps(settings: Settings) -> list[str]:
         "reranker.strategy": ("llm", "hybrid") if settings.reranker.enabled else (),
         "topic_segmentation.strategy": ("strategy_d",),
     }
-    if not (settings.llm.base_url and settings.llm.model):
+    if not settings.llm.has_endpoint:
         found += [
             f"{key} is {settings[key]}, but no LLM is configured, so its LLM step is left out. "
             "Set llm.base_url and llm.model to use it."

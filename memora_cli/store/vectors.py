@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from memora_cli.store import meta, sketches
 from memora_cli.store.database import Database, json_list
+from memora_cli.store.filters import Filter
 from memora_cli.text.digests import digest
 
 
@@ -16,6 +17,17 @@ class Embedder(NamedTuple):
         """What to say when the store's vectors are this model's and the configured one is another."""
         made_by = "another build of it" if self.name == configured else self.name
         return f"the embedding model is {configured}, but the store's vectors were made by {made_by}"
+
+
+class Stored(NamedTuple):
+    """A view as the store has it."""
+
+    memory_id: str
+    kind: str
+    text: str
+    passage: str | None
+    words: str | None
+    vector: bytes | None
 
 
 def embedder(db: Database) -> Embedder | None:
@@ -74,4 +86,33 @@ def gists(db: Database, memory_ids: Iterable[str]) -> dict[str, bytes]:
             WHERE m.id IN (SELECT value FROM json_each(?)) AND v.kind = 'gist' AND v.vector IS NOT NULL""",
             (json_list(memory_ids),),
         )
+    )
+
+
+def of_memories(db: Database, memory_ids: Iterable[str], *, with_vectors: bool) -> list[Stored]:
+    """Return the views of these memories, each memory's together and its gist first."""
+    rows = db.rows(
+        """SELECT m.id, v.kind, v.text, v.passage, v.words, iif(?, v.vector, NULL)
+        FROM memories AS m CROSS JOIN views AS v INDEXED BY views_by_memory ON v.memory = m.key
+        WHERE m.id IN (SELECT value FROM json_each(?))""",
+        (with_vectors, json_list(memory_ids)),
+    )
+    return list(map(Stored._make, rows))
+
+
+def sample(db: Database, filter: Filter, memories: int, examples: int) -> list[tuple[str, bytes]]:
+    """Return the kind and vector of the gists of some memories, and of a few examples of each.
+
+    They are the first by digest: as good as random, and the same however the store came to be.
+    """
+    condition, parameters = filter.sql()
+    return db.rows(
+        f"""SELECT v.kind, v.vector FROM (
+            SELECT m.key FROM memories AS m INDEXED BY memories_by_digest WHERE {condition}
+            ORDER BY m.digest LIMIT :memories
+        ) AS chosen CROSS JOIN views AS v ON v.key IN (
+            SELECT key FROM views WHERE memory = chosen.key AND kind IN ('gist', 'example')
+            ORDER BY kind DESC, digest LIMIT :each
+        ) WHERE v.vector IS NOT NULL""",
+        parameters | {"memories": memories, "each": 1 + examples},
     )

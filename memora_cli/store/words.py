@@ -1,6 +1,6 @@
 """Finding memories by their tokens, terms and URIs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -16,28 +16,48 @@ class Indexed(NamedTuple):
 
     words: list[str]
     grams: list[str]
-    heading: list[str]
+    heading: Sequence[str]
 
 
-def search(db: Database, held_by: Mapping[str, int], filter: Filter, limit: int) -> list[str]:
-    """The ids of the memories that hold any of the tokens, best first. `held_by` is from `frequencies`."""
+def search(
+    db: Database, tokens: Iterable[str], filter: Filter, limit: int, *, views: bool = False
+) -> list[str]:
+    """Return the ids of the memories that hold any of the tokens, best first.
+
+    With `views`, each goes by its best passage or example, and one that has neither is left out.
+    """
+    held_by = frequencies(db, tokens, views=views)
     tokens = sorted(held_by, key=lambda token: (held_by[token], token))
     postings = accumulate(held_by[token] for token in tokens)
     rarest = tokens[: max(1, sum(total <= _POSTINGS for total in postings))]
-    found = _search(db, rarest, filter, limit) if tokens else []
+    found = _search(db, rarest, filter, limit, views) if tokens else []
     if rarest != tokens and len(found) < min(limit, held_by[rarest[-1]]):
-        return _search(db, tokens, filter, limit)  # the filter hides much, so what it leaves is quick to rank
+        # The filter hides much, so what it leaves is quick to rank.
+        return _search(db, tokens, filter, limit, views)
     return found
 
 
-def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int) -> list[str]:
+def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, views: bool) -> list[str]:
     # Inside quotes FTS5 reads no operators, and a token holds no quote.
     expression = " OR ".join(f'"{token}"' for token in tokens)
     condition, parameters = filter.sql()
+    by_memory = f"""SELECT m.id FROM words CROSS JOIN memories AS m ON m.key = words.rowid
+        WHERE words MATCH :expression AND {condition} ORDER BY bm25(words, 1.0, 0.3), m.key LIMIT :limit"""
+    by_view = f"""SELECT m.id FROM view_words CROSS JOIN views AS v ON v.key = view_words.rowid
+        CROSS JOIN memories AS m ON m.key = v.memory
+        WHERE view_words MATCH :expression AND {condition}
+        ORDER BY bm25(view_words), v.key LIMIT 4 * :limit"""
+    rows = db.rows(by_view if views else by_memory, parameters | {"expression": expression, "limit": limit})
+    return list(dict.fromkeys(memory_id for (memory_id,) in rows))[:limit]
+
+
+def anchored(db: Database, anchors: Iterable[str], filter: Filter, limit: int) -> list[str]:
+    """Return the ids of the memories with a path or command that has one of these anchors."""
+    condition, parameters = filter.sql()
     rows = db.rows(
-        f"""SELECT m.id FROM words CROSS JOIN memories AS m ON m.key = words.rowid
-        WHERE words MATCH :expression AND {condition} ORDER BY bm25(words, 1.0, 0.3), m.key LIMIT :limit""",
-        parameters | {"expression": expression, "limit": limit},
+        f"""SELECT DISTINCT m.id FROM anchors CROSS JOIN memories AS m ON m.key = anchors.memory
+        WHERE name IN (SELECT value FROM json_each(:anchors)) AND {condition} LIMIT :limit""",
+        parameters | {"anchors": json_list(anchors), "limit": limit},
     )
     return [memory_id for (memory_id,) in rows]
 
@@ -52,9 +72,10 @@ def indexed(db: Database, memory_ids: Iterable[str]) -> dict[str, Indexed]:
     return {memory_id: Indexed(*map(str.split, columns)) for memory_id, *columns in rows}
 
 
-def frequencies(db: Database, tokens: Iterable[str]) -> dict[str, int]:
-    """How many memories hold each token. A token that none holds is left out."""
-    sql = "SELECT term, doc FROM vocabulary WHERE term IN (SELECT value FROM json_each(?))"
+def frequencies(db: Database, tokens: Iterable[str], *, views: bool = False) -> dict[str, int]:
+    """Return how many memories, or views, hold each token. A token that none holds is left out."""
+    table = "view_vocabulary" if views else "vocabulary"
+    sql = f"SELECT term, doc FROM {table} WHERE term IN (SELECT value FROM json_each(?))"
     return dict(db.rows(sql, (json_list(set(tokens)),)))
 
 

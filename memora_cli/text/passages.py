@@ -28,9 +28,13 @@ _FENCE = re.compile(r"(?m)^\s*(?:```|~~~).*")
 _TAG = re.compile(r" {0,3}<(/?)([\w-]+)>")
 """Rule files set parts off with tags on lines of their own, which work as headings."""
 _CLOSERS = "*_\"'”’)）」 \t"
-_QUALIFIES = re.compile(
+QUALIFIES = re.compile(
     r"[\W_]*(?:(?:but|however|except|exceptions?|unless|otherwise|instead)\b|但|不过|然而|除非|否则|例外)",
     re.I,
+)
+_DIRECTIVE = re.compile(
+    r"(?i)\b(?:never|always|must|should|required?|avoid|prefer|do not|don['’]t)\b"
+    "|必须|禁止|严禁|不得|不要|不允许|不准|一律|务必"
 )
 
 
@@ -47,6 +51,11 @@ class Passage(NamedTuple):
     key: str
     """Names it by its words and its lead-in, whatever its place, heading, list number and markup."""
 
+    @property
+    def is_prose(self) -> bool:
+        """Whether it is a plain paragraph, of which some sentences still make sense."""
+        return not (self.lead or "\n" in self.text or _MARKER.match(self.text))
+
 
 @lru_cache(maxsize=256)
 def _split(content: str) -> tuple[Passage, ...]:
@@ -58,11 +67,6 @@ def _split(content: str) -> tuple[Passage, ...]:
 def split(content: str) -> list[Passage]:
     """Return the passages in their order. There is always at least one."""
     return list(_split(content))
-
-
-def forget() -> None:
-    """Drop the texts that `split` keeps at hand."""
-    _split.cache_clear()
 
 
 def find(passages: Sequence[Passage], words: str) -> Passage | None:
@@ -79,6 +83,13 @@ def find(passages: Sequence[Passage], words: str) -> Passage | None:
     return next((passages[at] for matches in ranked for at in matches), None)
 
 
+@lru_cache(maxsize=8192)
+def is_directive(text: str) -> bool:
+    """Whether a text says what to do or to avoid."""
+    return _DIRECTIVE.search(text) is not None
+
+
+@lru_cache(maxsize=8192)
 def _letters(text: str) -> str:
     return re.sub(r"[\W_]+", "", _unmarked(text).casefold())
 
@@ -128,7 +139,7 @@ class _Document:
         spans: list[_Span] = []
         for span in self._divide(self._blocks(self.root), ()):
             text = self._text(span)
-            if spans and _QUALIFIES.match(_unmarked(text)) and spans[-1].heading == span.heading:
+            if spans and QUALIFIES.match(_unmarked(text)) and spans[-1].heading == span.heading:
                 spans[-1] = spans[-1]._replace(last=span.last)  # alone, either half would mislead
             elif _letters(_FENCE.sub("", text)):
                 spans.append(span)

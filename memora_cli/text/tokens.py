@@ -3,7 +3,7 @@
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any, Literal, NamedTuple
@@ -69,10 +69,11 @@ def is_identifier(token: str) -> bool:
     return mixed or any(char in "_./@+#" for char in token)
 
 
-def analyse(text: str, *, segment: bool = True) -> Analysis:
+def analyse(text: str, *, segment: bool = True, check: Callable[[], object] = lambda: None) -> Analysis:
     """Fold case, width and Traditional characters, then segment. Han text loads jieba, which is slow.
 
-    Without `segment`, Han text gives its characters and pairs, but no words.
+    Without `segment`, Han text gives its characters and pairs, but no words. `check` is called now and
+    then, and may raise to stop the work.
     """
     text = _CONTRACTION.sub("", normalised(text, "NFKC"))
     given = text = text.replace("\0", " ")
@@ -90,15 +91,16 @@ def analyse(text: str, *, segment: bool = True) -> Analysis:
                 if token != spelling:
                     spelled.setdefault(token, spelling)
         if han:
-            words += _han_words(han) if segment else ()
+            words += _han_words(han, check) if segment else ()
             grams += [*han, *map("".join, pairwise(han))]
             units += han
     return Analysis(words, grams, " ".join(units), spelled, "" if text == given else text)
 
 
-def _han_words(run: str) -> Iterator[str]:
+def _han_words(run: str, check: Callable[[], object]) -> Iterator[str]:
     """Segmenting costs the square of a run's length, and no sentence runs as far as this without a pause."""
     for start in range(0, len(run), _LONGEST_RUN):
+        check()
         words = _segmenter().cut_for_search(run[start : start + _LONGEST_RUN])
         yield from (word for word in words if word not in STOPWORDS)
 

@@ -17,6 +17,7 @@ BATCH = 256
 """Enough texts to group by length, and few enough that the transaction after them is short."""
 
 _CATCH_UP_WAIT_MS = 400
+_CATCH_UP_MEMORIES = 4
 
 
 class IndexBatch(NamedTuple):
@@ -36,14 +37,9 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> IndexBatch:
     """Without an embedder the entries are complete but for their vectors, and a notice says so."""
     if not batch:
         return IndexBatch({}, {}, None)
-    generated = {}
-    if workspace.settings.llm.generate_views:
-        from memora_cli.write.generated import generate_views
-
-        generated = generate_views(workspace, batch)
     texts = list({text: None for memory in batch for text in texts_to_analyse(memory)})
     analysed = dict(zip(texts, workspace.models.analyse(texts), strict=True))
-    entries = {memory.id: entry_of(memory, analysed, generated.get(memory.id, ())) for memory in batch}
+    entries = {memory.id: entry_of(memory, analysed) for memory in batch}
     try:
         embedder = workspace.embedder()
         calibration(workspace)  # now, since a hook has no time for it
@@ -56,13 +52,23 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> IndexBatch:
 
 
 def catch_up(workspace: Workspace) -> None:
-    """Fill in one batch of the vectors that are missing, if an embedder is at hand by now."""
+    """Index a few memories' passages and fill in one batch of vectors, where any are missing."""
+    db = workspace.db
     with suppress(ModelError, StoreError):  # recall says what is still missing
-        _fill_batch(workspace, _CATCH_UP_WAIT_MS)
+        if ids := index.outdated(db, _CATCH_UP_MEMORIES):
+            _index_again(workspace, ids, _CATCH_UP_WAIT_MS)
+        if vectors.count_pending(db):
+            _fill_batch(workspace, _CATCH_UP_WAIT_MS)
 
 
 def fill_vectors(workspace: Workspace) -> int:
-    """Embed the views that lack a vector, and return how many did. Each batch lands by itself."""
+    """Index what lacks passages, embed the views that lack a vector, and return how many did.
+
+    Each batch lands by itself.
+    """
+    _index_all(workspace, outdated := index.outdated(workspace.db))
+    if outdated and workspace.settings.embedding.provider == "none":
+        return 0
     workspace.embedder()
     calibration(workspace)
     total = vectors.count_pending(workspace.db)
@@ -87,23 +93,33 @@ def reindex(workspace: Workspace) -> int:
         workspace.models.embed(["ready"])  # the old vectors go only once the new model is known to work
         with db.write():
             vectors.clear(db)
-    ids = memories.ids(db)
-    for start in range(0, len(ids), BATCH):
-        workspace.progress("Indexing", start, len(ids))
-        batch = memories.by_ids(db, ids[start : start + BATCH])
-        prepared = prepare(workspace, list(batch.values()))
-        if has_embedder and not prepared.embedder:
-            raise ModelError("reindexing stopped without an embedder. Run `memora reindex` again to resume.")
-        with db.write():
-            # Whoever changed a memory in the meantime has indexed it too.
-            now = memories.by_ids(db, batch)
-            prepared.store(db, [memory_id for memory_id in now if now[memory_id] == batch[memory_id]])
+    _index_all(workspace, ids := memories.ids(db))
     with db.write():
         sketches.clear(db)  # their centre has moved as the store grew
         sketches.complete(db)
     index_feedback(workspace)
     workspace.progress("Indexing", len(ids), len(ids))
     return len(ids)
+
+
+def _index_all(workspace: Workspace, ids: Sequence[str]) -> None:
+    for start in range(0, len(ids), BATCH):
+        workspace.progress("Indexing", start, len(ids))
+        _index_again(workspace, ids[start : start + BATCH])
+
+
+def _index_again(workspace: Workspace, ids: Sequence[str], wait_ms: int | None = None) -> None:
+    db, has_embedder = workspace.db, workspace.settings.embedding.provider != "none"
+    if has_embedder:
+        workspace.embedder()
+    batch = memories.by_ids(db, ids)
+    prepared = prepare(workspace, list(batch.values()))
+    if has_embedder and not prepared.embedder:
+        raise ModelError("reindexing stopped without an embedder. Run `memora reindex` again to resume.")
+    with db.write(wait_ms=wait_ms):
+        # Whoever changed a memory in the meantime has indexed it too.
+        now = memories.by_ids(db, batch)
+        prepared.store(db, [memory_id for memory_id in now if now[memory_id] == batch[memory_id]])
 
 
 def _fill_batch(workspace: Workspace, wait_ms: int | None = None) -> None:

@@ -1,42 +1,75 @@
 """What a memory is indexed by."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 from memora_cli.memory import Memory
+from memora_cli.recall.action import anchors_of
 from memora_cli.store.index import IndexEntry, Node, View
+from memora_cli.text.passages import Passage, find, split
 from memora_cli.text.sentences import chunks
 from memora_cli.text.tokens import Analysis, han_share
 from memora_cli.text.uris import slug
 
 _CHUNK_CHARS = 300
 """Of English. As much is said in a third as many Chinese characters."""
+_PASSAGE_CHARS = 450
+_LEAD_CHARS = 120
+_MOST_PASSAGES = 1000
+"""A memory with more is a log or a data table. Its passages are indexed in groups."""
 _LEAD = re.compile(r"[^\n:：]{1,100}(?=[\n:：])")
 
 
 def views_of(memory: Memory) -> list[View]:
-    """The gist, further chunks of a long content, the question that it answers, and each term."""
-    text = "\n".join([memory.content, *_new_facts(memory)])
-    first, *rest = chunks(text, int(_CHUNK_CHARS / (1 + 2 * han_share(text))))
+    """Return the gist, the passages or further chunks, the question that it answers, terms and examples."""
+    passages = split(memory.content)
+    first, *rest = _chunks("\n".join([memory.content, *_new_facts(memory)]), _CHUNK_CHARS)
     heading = f"{memory.title}\n" if memory.title and memory.title not in first else ""
-    views = [View("gist", heading + first), *(View("chunk", heading + chunk) for chunk in rest)]
+    views = [View("gist", heading + first)]
+    if 1 < len(passages) <= _MOST_PASSAGES:
+        views += (view for passage in passages for view in _passage_views(memory, passage))
+        rest = _chunks("\n".join(_new_facts(memory)), _CHUNK_CHARS)
+    views += (View("chunk", heading + chunk) for chunk in rest)
     if memory.trigger or _path_words(memory):
         question = [_path_words(memory), memory.trigger, ", ".join(memory.terms)]
         views.append(View("question", "\n".join(filter(None, question))))
-    return views + [View("term", term) for term in memory.terms]
+    views += (View("term", term) for term in memory.terms)
+    for example in memory.examples:
+        passage = find(passages, example.passage) if example.passage and len(passages) > 1 else None
+        views.append(View("example", example.text[:_PASSAGE_CHARS], passage.key if passage else None))
+    return list(dict.fromkeys(views))
 
 
 def texts_to_analyse(memory: Memory) -> list[str]:
-    return [_searchable(memory), _heading(memory), *memory.terms, *memory.topics, *memory.participants]
+    own = [view.text for view in views_of(memory) if view.kind in ("passage", "example")]
+    return [_searchable(memory), _heading(memory), *memory.terms, *memory.topics, *memory.participants, *own]
 
 
-def entry_of(memory: Memory, analysed: Mapping[str, Analysis], generated: Sequence[View] = ()) -> IndexEntry:
-    """`analysed` holds the analysis of each of `texts_to_analyse`."""
+def entry_of(memory: Memory, analysed: Mapping[str, Analysis]) -> IndexEntry:
+    """Build a memory's index entry. `analysed` holds the analysis of each of `texts_to_analyse`."""
     whole = analysed[_searchable(memory)]
     labels = {"term": memory.terms, "topic": memory.topics, "participant": memory.participants}
     nodes = [Node(kind, analysed[label].phrase, label) for kind in labels for label in labels[kind]]
-    views, heading = [*views_of(memory), *generated], analysed[_heading(memory)].words
-    return IndexEntry(views, whole.words, whole.grams, heading, [node for node in nodes if node.name])
+    views = [
+        view.worded(analysed[view.text].words, analysed[view.text].grams)
+        if view.kind in ("passage", "example")
+        else view
+        for view in views_of(memory)
+    ]
+    heading, named = analysed[_heading(memory)].words, [node for node in nodes if node.name]
+    return IndexEntry(views, whole.words, whole.grams, heading, named, anchors_of(memory))
+
+
+def _passage_views(memory: Memory, passage: Passage) -> Iterator[View]:
+    """Each has the nearest heading and the lead-in before it. A long passage takes several."""
+    heading = (passage.heading or memory.title or "").rpartition(" > ")[2][:_LEAD_CHARS]
+    context = [heading, *(line[-_LEAD_CHARS:] for line in passage.lead)]
+    for chunk in _chunks(passage.text, _PASSAGE_CHARS):
+        yield View("passage", "\n".join(filter(None, [*context, chunk])), passage.key)
+
+
+def _chunks(text: str, size: int) -> list[str]:
+    return chunks(text, int(size / (1 + 2 * han_share(text))))
 
 
 def _searchable(memory: Memory) -> str:

@@ -1,19 +1,25 @@
-"""Comparing memories with a query in every way, whichever stage found them."""
+"""Comparing memories and their passages with a query in every way, whichever stage found them."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
+from itertools import groupby
 from typing import NamedTuple
 
 from memora_cli.memory import Memory
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
-from memora_cli.recall.scoring.meaning import Meaning, meanings
-from memora_cli.recall.scoring.wording import Overlap, overlaps
-from memora_cli.store import memories, words
+from memora_cli.recall.scoring.meaning import Close, Examples, Meaning, meanings
+from memora_cli.recall.scoring.triggers import Triggered, spelled_command, triggered
+from memora_cli.recall.scoring.verdicts import Verdicts, verdicts
+from memora_cli.recall.scoring.wording import NO_OVERLAP, Overlap, Wording
+from memora_cli.store import feedback, hidden, memories, vectors, words
 from memora_cli.store.database import Database
 from memora_cli.text.periods import Period
+
+WHOLE = ""
+"""Stands for a passage's key where a memory is compared as one piece."""
 
 _TOLD_WITHIN = timedelta(days=3)
 """People often record a thing a little after it happened."""
@@ -26,7 +32,22 @@ class Exact(NamedTuple):
     identifier: float = 0
 
 
-class Comparison(NamedTuple):
+class PassageComparison(NamedTuple):
+    """One passage, compared with the query."""
+
+    text: str
+    close: Close
+    overlap: Overlap
+    examples: Examples
+    """Those that name it or those that name no passage, whichever are closer."""
+    example_overlap: Overlap
+    example_share: float
+    """The most that an example and the query have in common, as a share of the words of both."""
+    command: float
+    """How much of the action's command it spells out."""
+
+
+class MemoryComparison(NamedTuple):
     """One memory, compared with the query."""
 
     memory: Memory
@@ -34,47 +55,110 @@ class Comparison(NamedTuple):
     overlap: Overlap
     exact: Exact
     period: float
+    triggered: Triggered
+    verdicts: Verdicts
+    passages: dict[str, PassageComparison]
+    hidden: frozenset[str]
+
+    @property
+    def is_message(self) -> bool:
+        """Whether it is something said, stored as it was. A memory that was written up stands on its own."""
+        return bool(self.memory.conversation) and not (self.memory.title or self.memory.trigger)
 
 
 class Comparer:
-    """Reads each memory's views and words once, however many stages ask for them."""
+    """Reads each memory, with its views and words, once, however many stages ask for it."""
 
-    def __init__(self, db: Database, query: Query) -> None:
+    def __init__(self, db: Database, query: Query, user: str | None) -> None:
         self.db = db
         self.query = query
-        self._meanings: dict[str, Meaning | None] = {}
-        self._words: dict[str, words.Indexed | None] = {}
+        self._user = user
+        self._memories: dict[str, Memory] = {}
+        self._views: dict[str, list[vectors.Stored]] = {}
+        self._meanings: dict[str, Meaning] = {}
+        self._words: dict[str, words.Indexed] = {}
+
+    def memories(self, ids: Iterable[str]) -> dict[str, Memory]:
+        wanted = list(ids)
+        self._memories |= memories.by_ids(self.db, set(wanted) - self._memories.keys())
+        return {key: self._memories[key] for key in wanted if key in self._memories}
 
     def meanings(self, ids: Iterable[str]) -> dict[str, Meaning]:
-        """Return the meaning of each memory that has vectors."""
+        """Return the meaning of each memory that has vectors. Ask only once the query has its own, if any."""
         wanted = list(ids)
-        if self.query.vectors and (new := set(wanted) - self._meanings.keys()):
-            self._meanings |= dict.fromkeys(new) | meanings(self.db, self.query, new)
-        return {key: meaning for key in wanted if (meaning := self._meanings.get(key))}
+        if new := set(wanted) - self._views.keys():
+            views = vectors.of_memories(self.db, new, with_vectors=bool(self.query.vectors))
+            self._views |= {key: list(own) for key, own in groupby(views, lambda view: view.memory_id)}
+            self._meanings |= meanings(self.query, views) if self.query.vectors else {}
+        return {key: self._meanings[key] for key in wanted if key in self._meanings}
 
     def words(self, ids: Iterable[str]) -> dict[str, words.Indexed]:
         wanted = list(ids)
-        if new := set(wanted) - self._words.keys():
-            self._words |= dict.fromkeys(new) | words.indexed(self.db, new)
-        return {key: indexed for key in wanted if (indexed := self._words[key])}
+        self._words |= words.indexed(self.db, set(wanted) - self._words.keys())
+        return {key: self._words[key] for key in wanted if key in self._words}
 
-    def compare(self, found: Mapping[str, Hits], ids: Iterable[str]) -> dict[str, Comparison]:
-        query, stored = self.query, memories.by_ids(self.db, ids)
-        peers = [*(found.get("semantic") or found.get("lexical") or ())]
-        close = self.meanings(stored)
-        shared = overlaps(query, self.words({*stored, *peers}), peers)
+    def compare(self, found: Mapping[str, Hits], ids: Iterable[str]) -> dict[str, MemoryComparison]:
+        query, stored = self.query, self.memories(sorted(ids))
+        close, indexed = self.meanings(stored), self.words(stored)
+        wording = Wording(query, [*self.words(found.get("semantic") or found.get("lexical") or ()).values()])
         exact = found.get("exact", {})
         holders = Counter(cue for hit in exact.values() for cue in hit.cues)
         dated = {key for key, one in stored.items() if query.period and _happened_in(one, query.period)}
-        return {
-            key: Comparison(
+        fired = triggered(query.action, stored.values()) if query.action else {}
+        judged = feedback.of_memories(self.db, stored, query.embedder, self._user)
+        left_out = hidden.passage_keys(self.db, stored)
+        compared = {}
+        for key, memory in stored.items():
+            meaning = close.get(key, Meaning())
+            overlap = wording.overlap(indexed[key]) if key in indexed else NO_OVERLAP
+            passages = self._passages(memory, meaning, overlap, wording, fired.get(key, Triggered()))
+            compared[key] = MemoryComparison(
                 memory,
-                close.get(key, Meaning()),
-                shared.get(key, Overlap()),
+                meaning,
+                overlap,
                 _exact(query, memory, exact[key], holders) if key in exact else Exact(),
                 (key in dated) * (1 - len(dated) / len(stored)),  # a period that fits all tells nothing
+                fired.get(key, Triggered()),
+                verdicts(query, judged[key]) if key in judged else Verdicts(),
+                {name: one for name, one in passages.items() if name not in left_out.get(key, ())},
+                frozenset(left_out.get(key, ())),
             )
-            for key, memory in stored.items()
+        return {key: one for key, one in compared.items() if one.passages}
+
+    def _passages(
+        self, memory: Memory, meaning: Meaning, overlap: Overlap, wording: Wording, fired: Triggered
+    ) -> dict[str, PassageComparison]:
+        own: dict[str, Overlap] = {}
+        texts: dict[str, str] = {}
+        of_examples: dict[str, Overlap] = {}
+        shares: dict[str, float] = {}
+        for view in self._views.get(memory.id, ()):
+            if view.words is None:
+                continue
+            key, (tokens, _, grams) = view.passage or WHOLE, view.words.partition("\t")
+            indexed = words.Indexed(tokens.split(), grams.split(), ())
+            shared = wording.overlap(indexed)
+            if view.kind == "passage":
+                own[key], texts[key] = max(shared, own.get(key, shared)), texts.get(key, "") + view.text
+            elif shared.tokens:
+                of_examples[key] = max(shared, of_examples.get(key, shared))
+                share = len(shared.tokens) / len(self.query.words.keys() | indexed.words)
+                shares[key] = max(share, shares.get(key, 0))
+        closes, examples, action = meaning.passages or {}, meaning.examples or {}, self.query.action
+        if not own:
+            own, closes, texts = {WHOLE: overlap}, {WHOLE: meaning.best}, {WHOLE: memory.content}
+        spelled = fired.spelled_command
+        return {
+            key: PassageComparison(
+                texts[key],
+                closes.get(key, Close()),
+                shared,
+                max(filter(None, map(examples.get, (key, WHOLE))), default=Examples()),
+                max(of_examples.get(key, NO_OVERLAP), of_examples.get(WHOLE, NO_OVERLAP)),
+                max(shares.get(key, 0), shares.get(WHOLE, 0)),
+                spelled * spelled_command(action, texts[key]) if action and spelled else 0,
+            )
+            for key, shared in own.items()
         }
 
 

@@ -23,22 +23,27 @@ CROWD = 10
 Features = Mapping[str, float]
 
 
-class Weights(NamedTuple):
+class WeightSet(NamedTuple):
     evidence: Mapping[str, float]
     """What one unit of each feature of a memory is worth. A feature that isn't here is only measured."""
     bar: Mapping[str, float]
     """What one unit of each feature of the query adds to its bar."""
     background: float
     """The evidence of a memory that is merely there. No rank counts as less, unless it is empty."""
+    with_examples: Mapping[str, float] = {}
+    """What each feature is worth besides, as far as a memory is `enriched`."""
 
-    def emphasised(self, settings: Settings) -> "Weights":
+    def emphasised(self, settings: Settings) -> "WeightSet":
         """Apply `recall.weights`: twice a stage's default doubles its evidence."""
         chosen, usual = stage_weights(settings), _USUAL_STAGE_WEIGHTS
         times = {stage: chosen[stage] / usual[stage] for stage in usual}
         return self._replace(
+            with_examples={
+                name: worth * times.get(FEATURES[name].stage, 1) for name, worth in self.with_examples.items()
+            },
             evidence={
                 name: worth * times.get(FEATURES[name].stage, 1) for name, worth in self.evidence.items()
-            }
+            },
         )
 
 
@@ -52,12 +57,12 @@ class Score(NamedTuple):
 WEIGHTS_FILE = Path(__file__).with_name("weights.json")
 _stored = json.loads(WEIGHTS_FILE.read_bytes())
 VERSION: int = _stored.pop("version")
-WEIGHTS = {name: Weights(**values) for name, values in _stored.items()}
+WEIGHTS = {name: WeightSet(**values) for name, values in _stored.items()}
 
 
-def score(features: Features, weights: Weights, bar: float) -> Score:
+def score(features: Features, weights: WeightSet, bar: float) -> Score:
     """Weigh one memory's features against a bar. Every score comes from here, in recall and in the fit."""
-    evidence = weigh(features, weights.evidence)
+    evidence = weigh(features, weights)
     total = sum(evidence.values()) - bar
     parts = _shares(relevance(total), evidence)
     for name in filter(features.__contains__, ADJUSTMENTS):
@@ -67,17 +72,39 @@ def score(features: Features, weights: Weights, bar: float) -> Score:
     return Score(evidence, relevance(total), parts)
 
 
-def weigh(features: Features, worth: Mapping[str, float]) -> dict[str, float]:
-    """Return what each feature counts, leaving out those that count nothing."""
-    return {name: value * worth[name] for name, value in features.items() if value and worth.get(name)}
+def weigh(features: Features, weights: WeightSet) -> dict[str, float]:
+    """Return what each feature of a memory counts, leaving out those that count nothing."""
+    own, further, enriched = weights.evidence, weights.with_examples, features.get("enriched", 0)
+    return {
+        name: counted
+        for name, value in features.items()
+        if (counted := value * (own.get(name, 0) + enriched * further.get(name, 0)))
+    }
 
 
-def standing(totals: Sequence[float], weights: Weights) -> dict[str, float]:
+def bar(features: Features, weights: WeightSet) -> dict[str, float]:
+    """Return what each feature of a query adds to its bar."""
+    return {
+        name: value * weights.bar[name] for name, value in features.items() if value and name in weights.bar
+    }
+
+
+def behind(own: Features, passages: Mapping[str, Features], weights: WeightSet) -> dict[str, float]:
+    """Return a memory's passages best first, each with the evidence that it has less than the best."""
+    if len(passages) == 1:
+        return dict.fromkeys(passages, 0.0)
+    shared = {"enriched": own.get("enriched", 0)}
+    totals = {key: sum(weigh({**one, **shared}, weights).values()) for key, one in passages.items()}
+    best = max(totals.values())
+    return {key: best - totals[key] for key in sorted(totals, key=lambda key: -totals[key])}
+
+
+def standing(totals: Sequence[float], weights: WeightSet) -> dict[str, float]:
     """Return the features of the bar that follow from the candidates' evidence, given best first."""
     return {"best": at_rank(totals, 1, weights), "crowd": at_rank(totals, CROWD, weights)}
 
 
-def at_rank(totals: Sequence[float], rank: int, weights: Weights) -> float:
+def at_rank(totals: Sequence[float], rank: int, weights: WeightSet) -> float:
     return max(weights.background, totals[rank - 1]) if rank <= len(totals) else 0
 
 

@@ -1,4 +1,4 @@
-"""How much of a prompt's wording memories share."""
+"""How much of a query's wording a memory, a passage or an example shares."""
 
 import math
 from collections import Counter
@@ -17,43 +17,56 @@ _SATURATION, _LENGTH_EFFECT = 1.2, 0.6  # BM25's k1 and b
 
 class Overlap(NamedTuple):
     words: float = 0
-    """Shared words by their rarity, against the square root of all that the prompt has."""
+    """Shared words by their rarity, against the square root of all that the query has."""
     coverage: float = 0
-    """The share of the prompt that the memory holds: of its words or, in Chinese, of its characters."""
+    """The share of the query that the text holds: of its words or, in Chinese, of its characters."""
     heading: float = 0
-    """The share of the memory's title or speaker that the prompt names."""
-    cues: tuple[str, ...] = ()
+    """The share of the memory's title or speaker that the query names."""
+    tokens: tuple[str, ...] = ()
+    """The shared ones, the rarest first."""
 
 
-def overlaps(query: Query, indexed: Mapping[str, Indexed], peers: Iterable[str]) -> dict[str, Overlap]:
-    asked, han = query.words, query.han_share
-    characters = [gram for gram in query.grams if len(gram) == 1]
-    # A prompt's word may lie inside a longer one of the memory, where only the pairs show it.
-    held = {key: asked.keys() & {*one.words, *one.grams} for key, one in indexed.items()}
-    held_characters = {key: set(characters).intersection(one.grams) for key, one in indexed.items()}
-    peers = [key for key in peers if key in indexed][:PEERS]
-    rarity = _rarities(asked, [held[key] for key in peers], floor=0.5)
-    character_rarity = _rarities(characters, [held_characters[key] for key in peers], floor=1)
-    norm = math.sqrt(sum(rarity.values()) * _rarity(0)) or 1
-    found = {}
-    for key, one in indexed.items():
-        shared = sorted(held[key], key=lambda token: (-rarity[token], token))
-        weight = sum(
-            rarity[token] * _saturated(one.words.count(token) or 1, len(one.words)) for token in shared
+NO_OVERLAP = Overlap()
+
+
+class Wording:
+    """A query's words, each with its rarity among some memories."""
+
+    def __init__(self, query: Query, peers: Sequence[Indexed]) -> None:
+        self._asked, self._han = frozenset(query.words), query.han_share
+        self._characters = frozenset(gram for gram in query.grams if len(gram) == 1)
+        self._spelled = query.words
+        peers = peers[:PEERS]
+        self._rarity = _rarities(self._asked, map(self._held, peers), floor=0.5)
+        characters = (self._characters.intersection(peer.grams) for peer in peers)
+        self._character_rarity = _rarities(self._characters, characters, floor=1)
+        self._norm = math.sqrt(math.fsum(self._rarity.values()) * _rarity(0)) or 1
+
+    def overlap(self, text: Indexed) -> Overlap:
+        held, characters, rarity = self._held(text), self._characters.intersection(text.grams), self._rarity
+        if not (held or characters):
+            return NO_OVERLAP
+        shared = sorted(held, key=lambda token: (-rarity[token], token))
+        length = len(text.words)
+        weight = sum(rarity[token] * _saturated(text.words.count(token) or 1, length) for token in shared)
+        coverage = (1 - self._han) * _share(shared, rarity) + self._han * _share(
+            characters, self._character_rarity
         )
-        coverage = (1 - han) * _share(shared, rarity) + han * _share(held_characters[key], character_rarity)
-        heading = len(asked.keys() & one.heading) / len(set(one.heading)) if one.heading else 0
-        found[key] = Overlap(weight / norm, coverage, heading, _cues(shared, asked))
-    return found
+        heading = len(self._asked.intersection(text.heading)) / (len(set(text.heading)) or 1)
+        return Overlap(weight / self._norm, coverage, heading, tuple(shared))
+
+    def cues(self, overlap: Overlap) -> tuple[str, ...]:
+        """Return the shared words as the query spelled them, less the parts of a longer Chinese one."""
+        longer = [token for token in overlap.tokens if len(token) > 2 and not token.isascii()]
+        whole = (token for token in overlap.tokens if not any(token in other != token for other in longer))
+        return tuple(self._spelled[token] for token in whole)
+
+    def _held(self, text: Indexed) -> frozenset[str]:
+        """A word of the query may lie inside a longer one of the text, where only the pairs show it."""
+        return self._asked.intersection(text.words + text.grams)
 
 
-def _cues(tokens: Sequence[str], spelled: Mapping[str, str]) -> tuple[str, ...]:
-    """As the prompt spelled them, less the words that are parts of a longer Chinese one."""
-    longer = [token for token in tokens if len(token) > 2 and not token.isascii()]
-    return tuple(spelled[token] for token in tokens if not any(token in other != token for other in longer))
-
-
-def _rarities(tokens: Iterable[str], holders: Sequence[set[str]], floor: float) -> dict[str, float]:
+def _rarities(tokens: Iterable[str], holders: Iterable[frozenset[str]], floor: float) -> dict[str, float]:
     held_by = Counter(token for held in holders for token in held)
     return {token: floor + _rarity(held_by[token]) for token in tokens}
 

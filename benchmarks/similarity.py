@@ -2,7 +2,7 @@
 
 The thresholds of topic segmentation sit between the two. The examples are model-written.
 
-    python benchmarks/likeness.py
+    python benchmarks/similarity.py
 """
 
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from itertools import combinations
 from statistics import quantiles
 
 from memora_cli import Memora
-from memora_cli.extraction.similarity import gauge
+from memora_cli.write.similarity import by_meaning
 
 TURNS = [
     (
@@ -65,7 +65,7 @@ FACTS = [
 
 
 def report(memora: Memora, name: str, topics: Sequence[Sequence[str]]) -> None:
-    alike = gauge(memora.workspace, [text for topic in topics for text in topic])
+    alike = by_meaning(memora.workspace, [text for topic in topics for text in topic])
     threshold = memora.workspace.settings.topic_segmentation.threshold
     within = [alike(*pair) for topic in topics for pair in combinations(topic, 2)]
     across = [alike(a, b) for one, other in combinations(topics, 2) for a in one for b in other]

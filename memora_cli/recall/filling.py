@@ -1,0 +1,182 @@
+"""Spending a block's budget: first on the best passage of each memory, then on as much more as fits."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from memora_cli.recall import block
+from memora_cli.recall.excerpt import by_match, decision, excerpt, joined
+from memora_cli.recall.result import Candidate, Routing
+from memora_cli.recall.scoring.model import surplus
+from memora_cli.settings.schema import Settings
+from memora_cli.text.passages import Passage, split
+
+_LEAST_EXCERPT = 60
+_LONG_PROSE = 450
+"""A longer paragraph gives way to other memories, by losing sentences."""
+_DECISION_CHARS = 450
+"""Of a long decision, as many passages as fit in this come with any other part of the record."""
+_MOST_TRIED = 60
+
+
+def name_of(candidate: Candidate, passage: Passage) -> str:
+    """Return what a block and a session know a passage by, which its copies in other memories share.
+
+    A note that was stored by itself is no copy: the same words on another day or for another user are news.
+    """
+    is_note = not candidate.is_rule and len(split(candidate.source.content)) == 1
+    return f"{candidate.id}:{passage.key}" if is_note else passage.key
+
+
+@dataclass
+class Entry:
+    """A memory in the block, with as much of its text as it has so far."""
+
+    candidate: Candidate
+    waiting: list[tuple[Passage, float]]
+    """The passages that it may show, best first, each with the evidence that it has less than the best."""
+    passages: list[Passage] = field(default_factory=list)
+    cut: dict[str, str] = field(default_factory=dict)
+    """By key, a shorter text for a passage."""
+    body: str = ""
+    details: str = ""
+    line: str = ""
+
+    @property
+    def text(self) -> str:
+        return self.body + self.details
+
+
+class Filling:
+    """The entries of one block, which never pass its budget."""
+
+    def __init__(self, routing: Routing, settings: Settings, query_id: str) -> None:
+        self.routing = routing
+        self.entries: list[Entry] = []
+        self.given: dict[str, str] = {}
+        """The URI that each passage shows under, by its name."""
+        self._query_id, self._style = query_id, settings.recall.display.style
+        self._room = routing.budget_chars - len(block.wrap(query_id, [""], self._style)) + 1
+        engine = settings.recall_engine
+        is_capped = engine.injection_preset_overrides_enabled and engine.injection_body_chars
+        self._longest = routing.body_chars if is_capped else routing.budget_chars
+
+    @property
+    def text(self) -> str:
+        return block.wrap(self._query_id, [entry.line for entry in self.entries], self._style)
+
+    def open(self, entry: Entry, others: int) -> bool:
+        """Add a memory with its best passage, if there is room. `others` more memories wait for theirs."""
+        passages = [one for one, _ in entry.waiting]
+        if self._style == "pointers":
+            fits = self._put(entry, "", passages)
+        elif self.routing.resolved == "low_cost" and (facts := self._summary(entry.candidate)):
+            fits = self._put(entry, facts, passages)
+        else:
+            first, *further = [
+                one for one in decision(entry.candidate.source) if one in passages
+            ] or passages[:1]
+            fits = self._add_first(entry, first, self._room // (others + 1))
+            for one in further if fits else ():
+                if len(entry.body) + len(one.text) > _DECISION_CHARS or not self._add(entry, [one]):
+                    break
+            if fits:
+                self._add(entry, passages[:1])
+        if fits:
+            self.entries.append(entry)
+        return fits
+
+    def finish(self) -> None:
+        """Spend what is left: on the best memory whole where that fits, then on the best passages of any."""
+        if self._style == "pointers" or not self.entries:
+            return
+        for entry in self.entries:
+            self._add_details(entry)
+        for entry in (entry for entry in self.entries if entry.cut):
+            self._cut(entry, entry.passages[0], len(entry.body) + self._room)
+        self._add(self.entries[0], [one for one, _ in self.entries[0].waiting])
+        waiting = [
+            (behind - surplus(entry.candidate.relevance), at, passage)
+            for at, entry in enumerate(self.entries)
+            for passage, behind in entry.waiting[:_MOST_TRIED]
+        ]
+        for _, at, passage in sorted(waiting, key=lambda one: one[:2]):
+            self._add(self.entries[at], [passage])
+
+    def _add_first(self, entry: Entry, passage: Passage, share: int) -> bool:
+        """Prose may be cut to whole sentences. Code, a row or a list item is cut only if it comes first."""
+        gives_way = passage.is_prose and len(passage.text) > max(share, _LONG_PROSE)
+        if not gives_way and self._add(entry, [passage]):
+            return True
+        if self.entries and not passage.is_prose:
+            return False
+        memory = entry.candidate.source
+        frame = len(self._line(entry.candidate, "")) + bool(memory.facts or memory.topics) * share // 6
+        return self._cut(entry, passage, min(self._room - frame, max(share - frame, 2 * _LEAST_EXCERPT)))
+
+    def _cut(self, entry: Entry, passage: Passage, limit: int) -> bool:
+        """Show as many sentences of a passage as keep the entry's body within a limit."""
+        memory, keys = entry.candidate.source, {one.key for one in [*entry.passages, passage]}
+        limit = min(limit, self._longest) - len(joined(memory, keys, {passage.key: ""}))
+        while limit >= min(_LEAST_EXCERPT, self._longest // 2, len(passage.text)) and limit > 0:
+            cut = {passage.key: excerpt(passage.text, limit, entry.candidate)}
+            new = [passage] * (passage not in entry.passages)
+            if cut[passage.key] and self._put(entry, joined(memory, keys, cut), new):
+                entry.cut = cut
+                return True
+            limit = limit * 9 // 10  # escaping and indenting took some of the room
+        return False
+
+    def _add(self, entry: Entry, passages: Sequence[Passage]) -> bool:
+        new = [one for one in passages if name_of(entry.candidate, one) not in self.given]
+        if not new or sum(len(one.text) for one in new) > self._room:
+            return not new
+        body = joined(entry.candidate.source, {one.key for one in [*entry.passages, *new]}, entry.cut)
+        return len(body) <= self._longest and self._put(entry, body, new)
+
+    def _put(self, entry: Entry, body: str, added: Sequence[Passage] = (), details: str = "") -> bool:
+        line = self._line(entry.candidate, body + entry.details + details)
+        growth = len(line) - len(entry.line) + (not entry.line)
+        if growth > self._room:
+            return False
+        self._room -= growth
+        entry.body, entry.line = body, line
+        entry.details += details
+        entry.passages += added
+        self.given |= {name_of(entry.candidate, one): entry.candidate.uri for one in added}
+        return True
+
+    def _line(self, candidate: Candidate, text: str) -> str:
+        if self._style == "pointers":
+            return block.pointer(candidate)
+        return block.entry(candidate.source, text, is_rule=candidate.is_rule)
+
+    def _summary(self, candidate: Candidate) -> str:
+        facts, limit = _facts(candidate), self.routing.body_chars
+        return _listed("", facts, limit) or (excerpt(facts[0], limit, candidate) if facts else "")
+
+    def _add_details(self, entry: Entry) -> None:
+        memory = entry.candidate.source
+        facts = [fact for fact in _facts(entry.candidate) if fact not in entry.body]
+        details = {"Facts: ": facts, "Topics: ": memory.topics}
+        if self.routing.resolved == "quality":
+            details["Participants: "] = memory.participants
+        for label, values in details.items():
+            room = min(self.routing.metadata_chars - len(entry.details), self._room - 3)
+            if line := _listed(label, values, room):
+                self._put(entry, entry.body, details=f"\n{line}")
+
+
+def _facts(candidate: Candidate) -> list[str]:
+    facts = candidate.source.facts
+    return [facts[at] for at in by_match(facts, candidate)]
+
+
+def _listed(label: str, values: Sequence[str], limit: int) -> str:
+    """Return as many whole values as fit, the first ones first."""
+    line = ""
+    for value in values:
+        longer = f"{line}; {value}" if line else label + value
+        if len(longer) > limit:
+            break
+        line = longer
+    return line
