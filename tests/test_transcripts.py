@@ -139,6 +139,13 @@ def test_a_large_file_is_never_held_whole(memora, tmp_path, shape):
         tracemalloc.stop()
 
 
+def test_a_prompt_is_read_however_large_its_picture(memora, tmp_path):
+    picture = {"type": "image", "source": {"type": "base64", "data": "QUJD" * 2_100_000}}
+    prompt = claude("user", [picture, {"type": "text", "text": "Why is it red?"}])
+    memora.conversations.import_(write(tmp_path / "t.jsonl", queued("dequeue"), prompt))
+    assert said(memora) == [("user", "Why is it red?")]
+
+
 def test_a_message_has_a_limit_of_one_megabyte(cli, memora, tmp_path):
     text = "头" + "长" * 400_000 + "尾"
     assert "at most 1 MB" in cli("conversation", "add", "c", "-", stdin=text, code=2).err

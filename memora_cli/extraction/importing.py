@@ -159,7 +159,8 @@ class Import:
     def _report(self, name: str) -> None:
         notify, appenders = self.workspace.notify, self.appenders.values()
         if self._unreadable:
-            notify(f"{name} has {count(self._unreadable, 'line')} that could not be read as JSON.")
+            lines = count(self._unreadable, "line")
+            notify(f"{name} has {lines} that could not be read: not JSON, or over 8 MB.")
         if roles := self._reader.unknown_roles:
             notify(f"{name} has roles that are neither user nor assistant: {', '.join(sorted(roles))}.")
         if shortened := sum(one.shortened for one in appenders):

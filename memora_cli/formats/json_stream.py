@@ -11,7 +11,9 @@ from memora_cli.errors import InputError
 LISTS = ("messages", "conversations", "conversation", "history", "contents")
 """The keys under which an object wraps its entries."""
 
-LONGEST_LINE = 16_000_000
+_LONGEST_LINE, _LONGEST_PARSED = 32_000_000, 8_000_000
+"""With its pictures, and without. Parsing can take ten times a line's size in memory."""
+_PICTURE = re.compile(rb'("(?:data|base64)": ?"|;base64,)[A-Za-z0-9+/=]{4096,}+')
 _LONGEST_VALUE = 64_000_000
 _OPENING_LINES, _PROBED_LINE = 4, 4_000_000
 _BLOCK = 1 << 18
@@ -43,8 +45,8 @@ def is_lines(file: IO[Any]) -> bool:
 
 def lines(file: IO[AnyStr]) -> Iterator[tuple[list[Any], bool]]:
     """Yield each line's entries, and whether the line has ended. An unreadable line's entry is None."""
-    while line := file.readline(LONGEST_LINE):
-        if len(line) == LONGEST_LINE:
+    while line := file.readline(_LONGEST_LINE):
+        if len(line) == _LONGEST_LINE:
             while line and not _has_ended(line):
                 line = file.readline(_BLOCK)
             yield [None], bool(line)
@@ -71,9 +73,14 @@ def _has_ended(line: str | bytes) -> bool:
 
 
 def _parsed(line: str | bytes) -> Any:
-    text = line if isinstance(line, str) else line.decode(errors="replace")
+    if isinstance(line, bytes) and len(line) > _LONGEST_PARSED:
+        line = _PICTURE.sub(rb"\1", line)
+    if len(line) > _LONGEST_PARSED:
+        return None
+    if isinstance(line, bytes):
+        line = line.rstrip(b", \t\r\n").decode(errors="replace")
     with suppress(ValueError, RecursionError):
-        return json.loads(text.strip("\ufeff, \t\r\n"), strict=False)
+        return json.loads(line.strip("\ufeff, \t\r\n"), strict=False)
     return None
 
 
