@@ -323,7 +323,6 @@ class TestOneRule:
     def left_out(self, app, uri=URI):
         return [one.text for one in app.memora.memories.hidden_passages(uri)]
 
-    @pytest.mark.xfail(reason="recall is not by passages yet")
     def test_it_is_superseded_without_its_neighbours(self, app, cli):
         app.follow("CLAUDE.md", STYLE, prune=True)
         cli("add", "Biome does the formatting.", "--supersedes", self.URI, "--passage", "prettier")
@@ -351,7 +350,6 @@ class TestOneRule:
                 app.memora.add("New.", supersedes=self.URI, passage=words)
         assert "New." not in app.texts()
 
-    @pytest.mark.xfail(reason="recall is not by passages yet")
     def test_a_new_memory_names_the_rule_that_it_may_contradict(self, app, cli, monkeypatch):
         monkeypatch.delenv("MEMORA_EMBEDDING__PROVIDER")
         others = "- Name tests after behaviour.\n- Pin every dependency.\n- Never log tokens.\n- Use tabs."

@@ -257,7 +257,7 @@ def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dic
     wanted = own.union(*map(wordings, retired.retired_texts)) - in_use
     parts = {entry: passages.split(entry.text) for entry in entries}
     taken = {(entry, one) for entry in entries for one in parts[entry] if wording(one.text) in wanted}
-    near = {entry for entry, _ in taken} | {one for one in entries if stem(one.uri) == stem(retired.uri)}
+    near = {entry for entry, _ in taken} | {one for one in entries if one.path == retired.path}
     for words in sorted(own - {wording(one.text) for _, one in taken}):
         new = {
             one: entry

@@ -6,7 +6,7 @@ first tree, and the other gets a copy of its own until they agree again.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
+from itertools import chain, count, takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -231,28 +231,34 @@ def _with_uris(db: Database, steps: list[Step], behind: set[str]) -> list[Step]:
     by_memory = {step.known.memory.id: step for step in steps if step.known}
     released = {holding for step in steps for holding in step.released}
     claimed: set[tuple[str, Scope]] = set()
+
+    def claim(step: Step, uri: str, kind: Kind) -> bool:
+        """Take a URI for a step if it is free, or if its holder can be moved aside."""
+        if (address := _address(step, uri)) in claimed:
+            return False
+        holder = memories.by_uri(db, *address)
+        other = by_memory.get(holder.id) if holder else None
+        if holder and not (other and other.entry):
+            held = set(origins.holdings_of(db, holder.id)) - released
+            if any(one.place.tree not in behind for one in held) or (
+                kind == "rule" and _is_unfiled(db, holder)
+            ):
+                return False
+            aside = _aside(Known(holder, origins.base_of(db, holder.id) or Base("record", {})))
+            if other:
+                other.uri = aside.uri
+            else:
+                steps.append(aside)
+        claimed.add(address)
+        return True
+
     for step in steps:
         step.uri = _wanted_uri(step)
     for step in sorted(steps, key=lambda step: not step.known or step.known.memory.uri != step.uri):
-        if step.entry is None:
-            continue
-        holder = memories.by_uri(db, *_address(step, step.uri))
-        other = holder and by_memory.get(holder.id)
-        is_taken = _address(step, step.uri) in claimed
-        if holder and not is_taken and not (other and other.entry):
-            held = set(origins.holdings_of(db, holder.id)) - released
-            is_taken = any(one.place.tree not in behind for one in held) or (
-                step.entry.kind == "rule" and _is_unfiled(db, holder)
-            )
-            if not is_taken:
-                aside = _aside(Known(holder, origins.base_of(db, holder.id) or Base("record", {})))
-                if other:
-                    other.uri = aside.uri
-                else:
-                    steps.append(aside)
-        if is_taken:
-            step.uri += f"~{digest(f'{step.entry.place}{step.entry.uri}').hex()[:4]}"
-        claimed.add(_address(step, step.uri))
+        if entry := step.entry:
+            marks = (f"~{digest(f'{entry.place}{number}').hex()[:4]}" for number in count())
+            choices = (step.uri + mark for mark in chain([""], marks))
+            step.uri = next(uri for uri in choices if claim(step, uri, entry.kind))
     return steps
 
 
