@@ -241,3 +241,16 @@ def test_status_reports_a_failure_in_the_background_until_a_run_succeeds(cli, ll
     assert "HTTP 401" in cli("status", code=None).text
     cli("enrich", "--yes")
     assert "HTTP 401" not in cli("status", code=None).text
+
+
+def test_generate_views_enriches_as_it_stores_and_a_failure_loses_nothing(cli, llm):
+    question = "Which bird watches over the nightly ledger job?"
+    llm.reply({"gist": "Reconciliation schedule.", "questions": [question]}, Fault(400))
+    on = ["--set", "llm.generate_views=true", "--set", "llm.view_model=small"]
+    uri = cli.json("add", "Reconciliation starts at 02:00.", *on)["uri"]
+    assert llm.requests[0].body["model"] == "small"
+    assert cli.json("get", uri)["examples"] == [question]
+    assert "Stored without cues" in cli("add", "Stored all the same.", *on).err
+    cli("rollback", uri, *on)
+    cli("add", "No call for this one.")
+    assert (llm.calls, len(cli.json("list"))) == (2, 3)
