@@ -269,7 +269,6 @@ def test_advice_leads_with_enrich_until_every_memory_has_examples(cli, log):
     assert [one["symptom"] for one in cli.json("analytics")["advice"]] == ["unmeasured"]
 
 
-@pytest.mark.xfail(strict=False)
 def test_actions_are_counted_apart_from_prompts(cli, log):
     log()
     before = cli.json("analytics")

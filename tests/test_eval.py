@@ -99,7 +99,7 @@ def test_tiers_are_compared_without_changing_the_settings(cli, memora, monkeypat
     monkeypatch.setattr(
         "memora_cli.models.service.Models.rerank", lambda _, query, texts, **__: [0] * len(texts)
     )
-    memora.memories.update(REFUNDS, content="Refund callbacks are retried three times. " * 20)
+    memora.memories.update(REFUNDS, content="Refund callbacks are retried three times. " * 45)
     llm.reply({"queries": []}, {"ratings": [10, 0, 0]})
     tiers = cli.json("eval", cases(HIT), "--tiers")["tiers"]
     assert tiers["low_cost"]["characters"] < tiers["balanced"]["characters"] < tiers["quality"]["characters"]
@@ -152,7 +152,6 @@ def test_a_rejected_memory_fails_its_case_beside_an_expected_one(memora):
     assert tuple(strict.case) == (both["prompt"], (REFUNDS,), (), (None, None, None))
 
 
-@pytest.mark.xfail(strict=False)
 def test_a_case_may_be_an_action(cli):
     cli("update", PNPM, "--add-command", "npm install", "--add-path", "package.json")
     lines = [

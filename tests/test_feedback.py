@@ -38,7 +38,6 @@ def stored_bytes(home):
 
 
 @pytest.mark.parametrize("provider", ["local", "none"])
-@pytest.mark.xfail(strict=False)
 def test_feedback_changes_like_prompts_at_once_and_leaves_unlike_ones(cli, monkeypatch, request, provider):
     monkeypatch.setenv("MEMORA_EMBEDDING__PROVIDER", provider)
     request.getfixturevalue("store")
@@ -55,7 +54,6 @@ def test_feedback_changes_like_prompts_at_once_and_leaves_unlike_ones(cli, monke
 
 
 @pytest.mark.parametrize("logged", [True, False])
-@pytest.mark.xfail(strict=False)
 def test_why_offers_the_feedback_that_stops_a_memory(cli, store, logged):
     if logged:
         cli("recall", PROMPT)
@@ -68,7 +66,6 @@ def test_why_offers_the_feedback_that_stops_a_memory(cli, store, logged):
     assert cli.shown(PROMPT) == []
 
 
-@pytest.mark.xfail(strict=False)
 def test_feedback_works_without_keeping_a_word_of_the_prompt(cli, store, home):
     cli("config", "set", "log.keep_prompts", "false")
     cli("recall", PROMPT)
@@ -90,7 +87,6 @@ def test_a_recall_that_had_no_embedder_gets_its_vector_with_the_verdict(cli, sto
     assert memora.workspace.db.value("SELECT vector FROM feedback")
 
 
-@pytest.mark.xfail(strict=False)
 def test_one_users_verdict_leaves_another_user_alone(cli, query_id):
     cli("recall", PROMPT, "--user", "ann")
     cli("feedback", "last", "--wrong", REFUNDS)
@@ -111,7 +107,6 @@ def test_use_and_helped_are_one_thing_and_the_later_verdict_stands(cli, query_id
     assert cli.json("trace", "--query-id", query_id)["candidates"][0]["status"] == "used"
 
 
-@pytest.mark.xfail(strict=False)
 def test_feedback_outlives_the_log(cli, memora, no_embedder, store):
     old = record(memora.workspace, replace(memora.trace(PROMPT), at=utc_now() - timedelta(days=900)))
     cli("feedback", old.query_id, "--wrong", REFUNDS)

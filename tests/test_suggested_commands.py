@@ -34,7 +34,6 @@ def test_a_shell_gets_each_argument_as_it_was():
     assert done.stdout.split("\n")[:-1] == AWKWARD
 
 
-@pytest.mark.xfail(strict=False)
 def test_no_message_puts_a_value_into_a_command_by_itself():
     spelled = []
     for path in Path(memora_cli.__file__).parent.rglob("*.py"):

@@ -12,7 +12,6 @@ def rows(printed):
     return [line for line in printed.splitlines() if " yes " in line or " no " in line]
 
 
-@pytest.mark.xfail(strict=False)
 def test_the_answer_comes_first_with_its_reason_and_its_passage(cli):
     content = "- Logs are JSON lines.\n- Webhook signatures are verified with HMAC.\n- Tabs, never spaces."
     cli("add", content, "--uri", "team://rules", "--term", "HMAC")
@@ -50,7 +49,6 @@ def test_raw_figures_and_whole_uris_wait_for_verbose(cli):
         assert (words in plain, words in verbose) == (False, True)
 
 
-@pytest.mark.xfail(strict=False)
 def test_an_action_is_traced_without_a_prompt(cli):
     cli("add", "Write subjects in the imperative.", "--uri", "team://commits", "--command", "git commit")
     printed = cli("trace", "--command", "cd app && git commit -m wip").text

@@ -103,7 +103,6 @@ def test_apply_leaves_a_shown_memory_alone(cli):
     assert len(cli.json("history", URI)) == 1
 
 
-@pytest.mark.xfail(strict=False)
 def test_an_edit_comes_before_a_lower_threshold(cli):
     prompt = "the money never reached the merchant webhook"
     score = cli.json("why", prompt, URI)["candidate"]["score"]
@@ -146,7 +145,6 @@ def test_no_model_is_called_while_the_store_is_locked(memora, monkeypatch):
     assert set(locked) == {False}
 
 
-@pytest.mark.xfail(strict=False)
 def test_an_example_can_be_tied_to_the_passage_that_is_wanted(cli):
     rules = [f"- Invoice template {number} has a margin of {number} millimetres." for number in range(40)]
     rules[25] = "- The nightly job is safe to **rerun**."
@@ -166,7 +164,6 @@ def test_an_example_can_be_tied_to_the_passage_that_is_wanted(cli):
         (["--command", "make", "--error", "heron: nest is locked"], "examples", "heron: nest is locked"),
     ],
 )
-@pytest.mark.xfail(strict=False)
 def test_an_action_gets_the_cue_that_fits_it(cli, action, field, cue):
     assert cli.json("why", URI, *action, "--apply")["verdict"] == "shown"
     assert cli.json("get", URI)[field] == [cue]

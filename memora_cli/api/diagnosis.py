@@ -11,10 +11,10 @@ from memora_cli.memory import Scope, Status, utc_now
 from memora_cli.recall.action import Action
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import memories, vectors
+from memora_cli.store import index, memories, vectors
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
-from memora_cli.write.indexing import catch_up
+from memora_cli.write.indexing import catch_up, fill_vectors
 
 if TYPE_CHECKING:
     from memora_cli.diagnosis.evaluation import Evaluation
@@ -55,7 +55,8 @@ class Diagnosis:
         scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
         request = Request(prompt, scope, clock_of(as_of), headroom=headroom, action=action)
         memory = memories.resolve(workspace.db, uri, scope, visible_only=workspace.confined)
-        self._catch_up()
+        if _is_behind(workspace):
+            catch_up(workspace)
         return (fix if apply else explain)(workspace, request, memory, passage)
 
     def evaluate(
@@ -90,7 +91,8 @@ class Diagnosis:
             (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
             for case in load(workspace, cases)
         ]
-        self._catch_up()
+        if _is_behind(workspace):
+            fill_vectors(workspace)  # all of it, or the figures would change from run to run
         runs = evaluation.run(workspace, asked)
         outcomes = evaluation.outcomes_of(runs)
         measured = figures(outcomes, k)
@@ -130,6 +132,7 @@ class Diagnosis:
             chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)
 
-    def _catch_up(self) -> None:
-        if vectors.count_pending(self._workspace.db):
-            catch_up(self._workspace)
+
+def _is_behind(workspace: Workspace) -> bool:
+    """Return whether some memories lack their passages or their vectors."""
+    return bool(vectors.count_pending(workspace.db) or index.outdated(workspace.db, 1))
