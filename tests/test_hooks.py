@@ -151,6 +151,36 @@ def test_start_keeps_to_the_presets_budget(no_embedder, hook, cli, memora, tier,
     assert text.count("</memora>") == 1
 
 
+def test_start_gives_rules_whole_before_any_in_part_and_no_retired_passage(no_embedder, hook, memora):
+    whole = "Deploy only from main. " * 14 + "That is all."
+    memora.add(whole, priority=0)
+    steps = "\n".join(f"- Step {n} of a release is never skipped, whoever asks for it." for n in range(40))
+    memora.add(steps, priority=0, uri="team://release")
+    memora.memories.set_status("team://release", "suppressed", passage="Step 1 of")
+    text = hook("start")
+    assert [part in text for part in (whole, "Step 0 ", "Step 1 ", "Step 2 ")] == [True, True, False, True]
+    assert text.count("- Step") == text.count("whoever asks for it.") < 39
+    rest = hook("prompt", prompt="team://release")
+    assert ("- Step" in rest, "Step 2 " in rest) == (True, False)
+
+
+def test_start_gives_the_beginning_of_a_rule_longer_than_the_budget(no_embedder, hook, memora):
+    memora.add(" ".join(f"Point {n} holds everywhere." for n in range(200)), priority=0)
+    assert "Point 0 holds" in (text := hook("start"))
+    assert 900 < len(text) <= 1200
+
+
+def test_start_leaves_out_what_this_agent_loads_by_itself(no_embedder, hook, cli, memora):
+    subprocess.run(["git", "init", "-q"], check=True)
+    Path("AGENTS.md").write_text("# Style\n\n- Indent with tabs.\n- Log in JSON.\n")
+    Path("CLAUDE.md").write_text("# Tests\n\nRun the tests first.\n")
+    cli("import", "AGENTS.md", "CLAUDE.md")
+    for memory in memora.memories.list():
+        memora.memories.update(memory.id, priority=0, content=memory.content.replace("JSON", "logfmt"))
+    text = hook("start")
+    assert [words in text for words in ("with tabs", "logfmt", "tests first")] == [False, True, True]
+
+
 def test_start_warms_the_worker(own_worker, hook, refunds):
     models_of().unload()
     hook("start")

@@ -236,7 +236,8 @@ def test_cues_are_stored_and_bring_a_memory_to_an_action_but_examples_are_never_
     tools().update("team://db", examples=[{"text": "rename a column", "for": "applied migration"}])
     assert [one.text for one in memora.get("team://db").examples] == ["给订单表加一列", "rename a column"]
     assert "examples" not in tools().get("team://db")
-    assert "Never edit" in tools().recall_long_term_memory(file="db/0001.sql")
+    for action in ({"file": "db/0001.sql"}, {"command": "cd api && make migrate"}):
+        assert "Never edit" in tools().recall_long_term_memory(**action)
 
 
 def test_no_tool_makes_or_moves_a_guard(no_embedder, memora):

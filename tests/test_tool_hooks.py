@@ -30,7 +30,7 @@ def project(no_embedder, tmp_path, monkeypatch):
 
 @pytest.fixture
 def rules(memora):
-    memora.add(SCHEMA, uri="team://migrations", paths=["db/*.sql"], terms=["db/a.sql"], project="pay")
+    memora.add(SCHEMA, uri="team://migrations", paths=["db/*.sql"], project="pay")
     memora.add(PUSH, uri="team://push", commands=["git push --force"], guard=True, project="pay")
     memora.add(STANDING, priority=0, project="pay")
 

@@ -33,12 +33,12 @@ def lacks_model(workspace: "Workspace") -> bool:
 
 
 def mend(workspace: "Workspace", settings: Mapping[str, str]) -> None:
-    """Start fetching the embedder, or filling in vectors, if either is needed."""
-    from memora_cli.store import vectors
+    """Start fetching the embedder, or indexing what lacks passages or vectors, if either is needed."""
+    from memora_cli.store import index, vectors
 
     if lacks_model(workspace):
         start_seldom(workspace, ["model", "pull"], settings)
-    elif vectors.count_pending(workspace.db) and _can_embed(workspace):
+    elif index.outdated(workspace.db, 1) or (vectors.count_pending(workspace.db) and _can_embed(workspace)):
         start_seldom(workspace, ["reindex", "--missing"], settings)
 
 

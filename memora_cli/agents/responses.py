@@ -19,7 +19,7 @@ from memora_cli.recall.block import cited, without_blocks
 from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
 from memora_cli.recall.session import recall_once
-from memora_cli.store import hooks, sessions
+from memora_cli.store import hooks, index, sessions
 from memora_cli.text.safe import dump_json
 
 _RECALL_SHARE = 0.9
@@ -130,8 +130,7 @@ class Hook:
         elif guards := hooks.unmet_guards(db, event.context, self._request().filter):
             action = event.action.within(self.workspace.folder)
             met = [guard for guard in guards if matches(guard, action)]
-            if met and (met := hooks.meet_guards(db, event.context, met)):
-                reason = briefing.refusal(self.workspace, met)
+            if met and (reason := briefing.refusal(db, hooks.meet_guards(db, event.context, met))).text:
                 self._print(event.host.refusal(event.payload, reason.text))
                 briefing.note_given(db, event.context, reason)
 
@@ -188,10 +187,10 @@ class Hook:
         recall = record(workspace, recall, request.session)
         if recall.outcome == "skipped":
             raise ModelLate  # its own notice would name the shortened deadline
-        if recall.outcome == "degraded":
+        if recall.outcome == "degraded" or (request.prompt and index.outdated(workspace.db, 1)):
             background.mend(workspace, self.call.settings)
-            if request.action or workspace.settings.embedding.provider == "none":
-                return recall.notices[1:]  # the first says that words alone were used, which is no fault
+        if recall.outcome == "degraded" and workspace.settings.embedding.provider == "none":
+            return recall.notices[1:]  # the first says that words alone were used, as was asked for
         return recall.notices
 
     def _overdue_briefing(self) -> briefing.Briefing | None:
