@@ -55,13 +55,20 @@ def test_secrets_in_cues_are_redacted(memora):
     assert memory.commands == ("gh auth [redacted]",)
 
 
-def test_delete_erases_examples_from_the_file(memora, home):
-    memora.add("Never force-push.", uri=URI, examples=["overwrite the zebra branch"], paths=["okapi/**"])
+def test_delete_erases_cues_and_passages_from_the_file(memora, home):
+    memora.add(
+        "- Never force-push.\n- Ask the quokka first.",
+        uri=URI,
+        examples=["overwrite the zebra branch"],
+        paths=["okapi/**"],
+    )
+    memora.add("- Use tabs.\n- Use pnpm.", examples=["indent this"])
     memora.recall("please overwrite the zebra branch")
     memora.memories.delete(URI)
     memora.close()
     left = b"".join(path.read_bytes() for path in home.glob("*.db*"))
     assert b"zebra" not in left
+    assert b"quokka" not in left
     assert b"okapi" not in left
 
 

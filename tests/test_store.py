@@ -169,3 +169,16 @@ def test_the_check_finds_a_row_changed_from_outside(cli, memora, store):
 def test_the_check_accepts_a_text_whose_first_view_is_short(cli, no_embedder, opening):
     cli("add", opening + "and so on " * 40)
     assert cli.json("status", "--check")["faults"] == []
+
+
+def test_status_counts_the_memories_whose_passages_wait_to_be_indexed(cli, memora, store):
+    memora.workspace.db.run("INSERT INTO outdated SELECT key FROM memories")
+    assert "1 memory yet to be divided into passages" in cli("status").text
+    cli("reindex", "--missing")
+    assert cli.json("status", "--check")["pending_passages"] == 0
+
+
+def test_the_check_finds_a_passage_that_the_word_index_lacks(cli, memora, no_embedder):
+    memora.add("- Use tabs everywhere.\n- Install with pnpm.")
+    memora.workspace.db.run("INSERT INTO view_words (view_words) VALUES ('delete-all')")
+    assert "2 passages missing from the word index" in cli("status", "--check", code=1).text

@@ -62,6 +62,9 @@ def reindex(
 def _print(health: "Health", agents: AgentStatus) -> None:
     by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
     index = f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector"
+    if health.pending_passages:
+        waiting = count(health.pending_passages, "memory")
+        index += f"\n{waiting} yet to be divided into passages: `memora reindex --missing` does that at once"
     worker = health.worker
     worker_state = worker and (terminal.size(worker.memory_bytes) if worker.responsive else "not answering")
     terminal.pairs(

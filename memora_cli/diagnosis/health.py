@@ -11,7 +11,7 @@ from memora_cli.settings import tiers
 from memora_cli.settings.project import checkout_of
 from memora_cli.sources import overview
 from memora_cli.sources.report import SourceState
-from memora_cli.store import enrichments, memories, projects, vectors
+from memora_cli.store import enrichments, index, memories, projects, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
 from memora_cli.text.commands import command
@@ -43,6 +43,8 @@ class Health:
     by_status: dict[str, int] = field(default_factory=dict)
     views: int = 0
     pending_vectors: int = 0
+    pending_passages: int = 0
+    """The memories of an earlier release whose passages have yet to be indexed."""
     vectors_made_by: str | None = None
     sources: list[SourceState] = field(default_factory=list)
     differing: list[str] = field(default_factory=list)
@@ -136,6 +138,7 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
             health.problems.append(f"{stored.unlike(embedding.model)}. Run `memora reindex`.")
     if reason := enrichments.failure(db):
         health.problems.append(f"enriching in the background failed: {reason}")
+    health.pending_passages = len(index.outdated(db))
     if health.pending_vectors and embedding.provider != "none":
         lacking = count(health.pending_vectors, "view")
         health.problems.append(f"no vector yet for {lacking}. `memora reindex` fills them in.")

@@ -20,6 +20,11 @@ _DISAGREEMENTS = {
         SELECT count(*) FROM memories WHERE key NOT IN (SELECT memory FROM views WHERE kind = 'gist')""",
     ("entry", "in the word index for no memory", _RESTORE): """
         SELECT count(*) FROM words WHERE rowid NOT IN (SELECT key FROM memories)""",
+    ("passage", "missing from the word index", _RESTORE): """
+        SELECT count(*) FROM views
+        WHERE words IS NOT NULL AND key NOT IN (SELECT id FROM view_words_docsize)""",
+    ("entry", "in the word index for no passage", _RESTORE): """
+        SELECT count(*) FROM view_words_docsize WHERE id NOT IN (SELECT key FROM views)""",
     ("vector", "of another length than the rest", _RESTORE): """
         SELECT sum(n) - max(n) FROM (
             SELECT count(*) AS n FROM views WHERE vector IS NOT NULL GROUP BY length(vector))""",
