@@ -55,6 +55,7 @@ def test_a_clone_is_read_only_after_a_sync_there(ours, repositories, cli):
         "Shared in .memora/memories/pay/退款.md"
         in cli("add", "先验签", "--uri", "pay://退款", "--shared").out
     )
+    assert not ours.memora.sources.may_be_behind()
     theirs = repositories.clone(ours)
     theirs.follow(".")
     assert theirs.memora.sources.refresh()

@@ -180,7 +180,7 @@ class Memories:
 
     def similar_passage(self, added: Added) -> str | None:
         """Return the passage of `added.similar` that the new memory may contradict, if it has several."""
-        found = added.similar and hiding.nearest_passage(self._workspace, added.memory.content, added.similar)
+        found = added.similar and hiding.nearest_passage(self._workspace.db, added.memory, added.similar)
         return found.text if found else None
 
     def history(self, name: str) -> builtins.list[Version]:
@@ -268,7 +268,7 @@ class Memories:
             return None
         other = found[0].memory
         retired = {one.key for one in hiding.hidden_in(self._workspace.db, other)}
-        nearest = retired and hiding.nearest_passage(self._workspace, memory.content, other)
+        nearest = retired and hiding.nearest_passage(self._workspace.db, memory, other)
         return None if retired and (not nearest or nearest.key in retired) else other
 
     def _sweep(self) -> None:

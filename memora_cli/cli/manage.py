@@ -210,7 +210,7 @@ def _set_status(
         for memory in changed:
             if text := texts.get(memory.id):
                 terminal.paragraph(
-                    "One passage of ", (memory.uri, "bold"), f' is {status}: "{one_line(text, 100)}"'
+                    "One passage of ", (memory.uri, "bold"), f" is {status}: {one_line(text, 100)}"
                 )
             else:
                 terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")

@@ -49,6 +49,12 @@ def open_folder(workspace: Workspace) -> None:
 
 def share(workspace: Workspace, memory: Memory) -> Shared:
     """Write a memory, or the cues of one from a rule file, to the team's folder."""
+    shared = _share(workspace, memory)
+    _read_back(workspace, _tree(workspace), [memory.id])
+    return shared
+
+
+def _share(workspace: Workspace, memory: Memory) -> Shared:
     db, tree = workspace.db, _tree(workspace)
     trees.adopt_released(workspace, tree)
     project = checked(workspace, fields_of(memory), keep_secrets=True)["project"]
@@ -73,7 +79,6 @@ def share(workspace: Workspace, memory: Memory) -> Shared:
             publishing.write_supersedes(workspace, tree, path, memory)
         elif base and holding and memory.content != base.fields["content"]:
             workspace.notify(f"Only its cues are shared. For the text, edit {holding.place.path}.")
-    _update_other_trees(workspace, tree, [memory.id])
     if memory.guard:
         workspace.notify("Its guard stays in your store. Each teammate sets their own.")
     if not _is_followed(workspace, tree):
@@ -84,11 +89,14 @@ def share(workspace: Workspace, memory: Memory) -> Shared:
 def share_cues(workspace: Workspace, tree: str) -> list[str]:
     """Share the cues of every rule that has any which the folder lacks, and return the files' paths."""
     is_personal = cache(publishing.is_personal)
-    return [
-        share(workspace, memory).path
+    shared = [
+        _share(workspace, memory)
         for memory, base, holding in _held_in(workspace, tree)
         if base.kind == "rule" and _has_more(workspace, memory, base) and not is_personal(holding.place)
     ]
+    if shared:
+        _read_back(workspace, tree, [one.memory.id for one in shared])
+    return [one.path for one in shared]
 
 
 def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
@@ -123,7 +131,7 @@ def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
         except MemoraError as error:
             workspace.notify(f"{after.uri} was changed in your store alone: {error}")
     for tree, memory_ids in written.items():
-        _update_other_trees(workspace, tree, memory_ids)
+        _read_back(workspace, tree, memory_ids)
 
 
 def withdraw(workspace: Workspace, doomed: Sequence[Memory]) -> None:
@@ -151,6 +159,8 @@ def catch_up(workspace: Workspace, tree: str) -> list[str]:
                     workspace, holding.cue_file, memory, base, holding
                 ):
                     written.append(holding.cue_file)
+    if written:
+        _read_back(workspace, tree, [])
     return written
 
 
@@ -231,13 +241,11 @@ def _pass_to_copies(
         writer.write(workspace, [{"id": key} for key in keys], plan)
 
 
-def _update_other_trees(workspace: Workspace, tree: str, memory_ids: Sequence[str]) -> None:
-    """Give the other working trees back what their own files say."""
+def _read_back(workspace: Workspace, tree: str, memory_ids: Sequence[str]) -> None:
+    """Sync a tree that was written to, and give the project's other trees what their own files say."""
     db = workspace.db
-    if len(trees.ranked(db, workspace.project_of(Path(tree)))) > 1:
-        with db.write():
-            holding = (trees.sharing(db, key) - {tree} for key in memory_ids)
-            others = trees.pass_on(workspace, tree).union(*holding)
-            sources.mark_unread(db, others)
-            trees.update_views(workspace, tree)
-        syncing.sync_again(workspace, others)
+    with db.write():
+        holding = (trees.sharing(db, key) - {tree} for key in memory_ids)
+        others = trees.pass_on(workspace, tree).union(*holding)
+        sources.mark_unread(db, others)
+    syncing.sync_again(workspace, [tree, *sorted(others)] if _is_followed(workspace, tree) else others)

@@ -67,9 +67,9 @@ def sync_trees(
 
 
 def sync_again(workspace: Workspace, outdated: Iterable[str]) -> None:
-    """Sync working trees whose files are as they were, since memories that they share have changed."""
-    wanted = {tree: sources.in_trees(workspace.db, tree) for tree in sorted(outdated) if trees.is_there(tree)}
-    sync_trees(workspace, Imported(dry_run=False), wanted)
+    """Sync what was touched or marked unread in some working trees, and report nothing."""
+    wanted = {tree: sources.in_trees(workspace.db, tree) for tree in outdated if trees.is_there(tree)}
+    sync_trees(workspace, Imported(dry_run=False), wanted, only_touched=True)
 
 
 def is_behind(workspace: Workspace, followed: Sequence[Followed]) -> bool:

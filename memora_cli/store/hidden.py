@@ -68,6 +68,18 @@ def reveal(db: Database, memory_id: str, key: str) -> None:
     db.run(f"DELETE FROM hidden_passages WHERE memory = {_KEY.format('?')} AND passage = ?", (memory_id, key))
 
 
+def nearest_key(db: Database, memory_id: str, other_id: str) -> str | None:
+    """Return the key of the other memory's passage whose vector is nearest to a memory's own."""
+    key: str | None = db.value(
+        f"""SELECT v.passage FROM views AS own, views AS v
+        WHERE own.memory = {_KEY.format("?")} AND own.kind = 'gist' AND own.vector IS NOT NULL
+        AND v.memory = {_KEY.format("?")} AND v.kind = 'passage' AND v.vector IS NOT NULL
+        ORDER BY vec_distance_cosine(own.vector, v.vector) LIMIT 1""",
+        (memory_id, other_id),
+    )
+    return key
+
+
 def keep_private(db: Database, example: str) -> None:
     """Note that an example's text is a prompt of the user's, before it is added to a memory."""
     db.run("INSERT OR IGNORE INTO private_examples VALUES (?)", (_digest(example),))

@@ -1,8 +1,6 @@
 """Taking one passage of a memory out of recall, and bringing it back."""
 
 import re
-from array import array
-from operator import mul
 
 from memora_cli.errors import InputError, NotFound
 from memora_cli.memory import Memory, Status
@@ -13,11 +11,9 @@ from memora_cli.text import passages
 from memora_cli.text.commands import command
 from memora_cli.text.passages import Passage
 from memora_cli.text.safe import one_line
-from memora_cli.workspace import Workspace
 
 _QUOTED = 50
 _OPENING = 80
-_MOST_COMPARED = 200
 
 
 def passage_with(memory: Memory, words: str) -> Passage:
@@ -54,15 +50,10 @@ def hidden_in(db: Database, memory: Memory) -> list[HiddenPassage]:
     return [rows[one.key] for one in passages.split(memory.content) if one.key in rows] if rows else []
 
 
-def nearest_passage(workspace: Workspace, text: str, memory: Memory) -> Passage | None:
-    """Return the passage of a memory that a text is most like in meaning, or None if it has only one."""
-    parts = passages.split(memory.content)[:_MOST_COMPARED]
-    if len(parts) == 1:
-        return None
-    wanted, *own = (
-        array("f", vector) for vector in workspace.models.embed([text, *(one.text for one in parts)])
-    )
-    return max(zip(parts, own, strict=True), key=lambda pair: sum(map(mul, wanted, pair[1])))[0]
+def nearest_passage(db: Database, new: Memory, old: Memory) -> Passage | None:
+    """Return the passage of an old memory that a new one is most like in meaning, if it has several."""
+    key = hidden.nearest_key(db, new.id, old.id)
+    return next((passage for passage in passages.split(old.content) if passage.key == key), None)
 
 
 def opening(text: str) -> str:
