@@ -29,9 +29,6 @@ class RelationKind(StrEnum):
         return self in (RelationKind.UPDATES, RelationKind.CONTRADICTS, RelationKind.SUPERSEDES)
 
 
-Kind = RelationKind
-
-
 class RelationState(StrEnum):
     """Whether a relation waits for review, takes part in recall, or was ruled out."""
 
