@@ -1,5 +1,6 @@
 """One ranking out of what the stages found."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -44,7 +45,7 @@ def merge(state: RecallState, comparer: Comparer, found: Mapping[str, Hits]) -> 
             continue
         ranking = Ranking(comparer.query, [measured[key].features for key in ranked[: model.CROWD]])
         state.features = measure(OF_QUERY, ranking) | model.standing([totals[key] for key in ranked], weights)
-        state.bar = model.bar(state.features, weights)
+        state.bar = model.nonzero(model.bar(state.features, weights))
         for one in map(measured.pop, ranked):
             memory = one.comparison.memory
             candidate = replace(
@@ -65,6 +66,8 @@ def unscored(memory: Memory, hidden: frozenset[str]) -> Candidate:
 
 def adjusted(state: RecallState, candidate: Candidate, name: str, relevance: float) -> Candidate:
     """Give a candidate as much of an adjustment as takes it to a relevance."""
+    if candidate.parts and math.isclose(relevance, candidate.relevance):
+        return candidate
     weights = state.weights(candidate.cosine is not None)
     bar = sum(state.bar.values())
     if candidate.parts:  # its own bar is another, while some memories lack their vectors

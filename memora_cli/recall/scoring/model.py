@@ -62,7 +62,7 @@ WEIGHTS = {name: WeightSet(**values) for name, values in _stored.items()}
 
 def score(features: Features, weights: WeightSet, bar: float) -> Score:
     """Weigh one memory's features against a bar. Every score comes from here, in recall and in the fit."""
-    evidence = weigh(features, weights)
+    evidence = nonzero(weigh(features, weights))
     total = sum(evidence.values()) - bar
     parts = _shares(relevance(total), evidence)
     for name in filter(features.__contains__, ADJUSTMENTS):
@@ -73,20 +73,18 @@ def score(features: Features, weights: WeightSet, bar: float) -> Score:
 
 
 def weigh(features: Features, weights: WeightSet) -> dict[str, float]:
-    """Return what each feature of a memory counts, leaving out those that count nothing."""
+    """Return what each feature of a memory counts. The fit gives it whole columns of values."""
     own, further, enriched = weights.evidence, weights.with_examples, features.get("enriched", 0)
-    return {
-        name: counted
-        for name, value in features.items()
-        if (counted := value * (own.get(name, 0) + enriched * further.get(name, 0)))
-    }
+    return {name: value * (own.get(name, 0) + enriched * further.get(name, 0)) for name, value in features.items()}
 
 
 def bar(features: Features, weights: WeightSet) -> dict[str, float]:
     """Return what each feature of a query adds to its bar."""
-    return {
-        name: value * weights.bar[name] for name, value in features.items() if value and name in weights.bar
-    }
+    return {name: value * weights.bar.get(name, 0) for name, value in features.items()}
+
+
+def nonzero(values: Features) -> dict[str, float]:
+    return {name: value for name, value in values.items() if value}
 
 
 def behind(own: Features, passages: Mapping[str, Features], weights: WeightSet) -> dict[str, float]:
