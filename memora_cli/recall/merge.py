@@ -44,7 +44,7 @@ def merge(state: RecallState, comparer: Comparer, found: Mapping[str, Hits]) -> 
         if not (ranked := sorted(totals, key=lambda key: -totals[key])):
             continue
         ranking = Ranking(comparer.query, [measured[key].features for key in ranked[: model.CROWD]])
-        state.features = measure(OF_QUERY, ranking) | model.standing([totals[key] for key in ranked], weights)
+        state.features = measure(OF_QUERY, ranking) | model.standing([totals[key] for key in ranked])
         state.bar = model.nonzero(model.bar(state.features, weights))
         for one in map(measured.pop, ranked):
             memory = one.comparison.memory
@@ -120,7 +120,7 @@ def _add_neighbours(
     """Let the best matches lend some of their lead to the messages beside them in their conversation."""
     totals = {key: one.total for key, one in measured.items()}
     ranked = sorted(totals, key=lambda key: (-totals[key], measured[key].comparison.memory.uri))
-    floor = model.at_rank([totals[key] for key in ranked], _LENDING_FLOOR, measured[ranked[0]].weights)
+    floor = model.at_rank([totals[key] for key in ranked], _LENDING_FLOOR)
     loans = [
         (other, share * (totals[key] - floor), measured[key].comparison.memory.uri)
         for key in ranked[:_LENDERS]
@@ -135,6 +135,7 @@ def _add_neighbours(
             features = measured[other].features
             features["neighbours"] = features.get("neighbours", 0) + amount
             hits.setdefault(
-                other, Hit(amount / totals[ranked[0]], "turn", (f"{lender} → same conversation",))
+                other,
+                Hit(amount / max(totals[ranked[0]], amount), "turn", (f"{lender} → same conversation",)),
             )
     return hits

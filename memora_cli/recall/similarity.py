@@ -34,7 +34,9 @@ def similar(workspace: Workspace, memory: Memory, limit: int = 5) -> list[Simila
     """The active memories in sight of a stored one that are most like it. None while it has no vector."""
     if (vector := vectors.gists(workspace.db, [memory.id]).get(memory.id)) is None:
         return []
-    filter = Filter(asker=memory.scope, statuses=(Status.ACTIVE,), collections=(memory.collection,))
+    filter = Filter(
+        asker=memory.scope, statuses=(Status.ACTIVE,), collections=(memory.collection,), tree=workspace.tree()
+    )
     return [
         one for one in similar_to_vector(workspace, vector, filter, limit + 1) if one.memory.id != memory.id
     ][:limit]

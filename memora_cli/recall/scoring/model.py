@@ -19,6 +19,7 @@ HALFWAY = 5.0
 """This much evidence beyond the bar gives half of what remains."""
 CROWD = 10
 """The rank whose evidence tells how crowded the field is."""
+RANKS = {"best": 1, "crowd": CROWD}
 
 Features = Mapping[str, float]
 
@@ -28,9 +29,7 @@ class WeightSet(NamedTuple):
     """What one unit of each feature of a memory is worth. A feature that isn't here is only measured."""
     bar: Mapping[str, float]
     """What one unit of each feature of the query adds to its bar."""
-    background: float
-    """The evidence of a memory that is merely there. No rank counts as less, unless it is empty."""
-    with_examples: Mapping[str, float] = {}
+    with_examples: Mapping[str, float]
     """What each feature is worth besides, as far as a memory is `enriched`."""
 
     def emphasised(self, settings: Settings) -> "WeightSet":
@@ -75,7 +74,9 @@ def score(features: Features, weights: WeightSet, bar: float) -> Score:
 def weigh(features: Features, weights: WeightSet) -> dict[str, float]:
     """Return what each feature of a memory counts. The fit gives it whole columns of values."""
     own, further, enriched = weights.evidence, weights.with_examples, features.get("enriched", 0)
-    return {name: value * (own.get(name, 0) + enriched * further.get(name, 0)) for name, value in features.items()}
+    return {
+        name: value * (own.get(name, 0) + enriched * further.get(name, 0)) for name, value in features.items()
+    }
 
 
 def bar(features: Features, weights: WeightSet) -> dict[str, float]:
@@ -97,13 +98,13 @@ def behind(own: Features, passages: Mapping[str, Features], weights: WeightSet) 
     return {key: best - totals[key] for key in sorted(totals, key=lambda key: -totals[key])}
 
 
-def standing(totals: Sequence[float], weights: WeightSet) -> dict[str, float]:
+def standing(totals: Sequence[float]) -> dict[str, float]:
     """Return the features of the bar that follow from the candidates' evidence, given best first."""
-    return {"best": at_rank(totals, 1, weights), "crowd": at_rank(totals, CROWD, weights)}
+    return {name: at_rank(totals, rank) for name, rank in RANKS.items()}
 
 
-def at_rank(totals: Sequence[float], rank: int, weights: WeightSet) -> float:
-    return max(weights.background, totals[rank - 1]) if rank <= len(totals) else 0
+def at_rank(totals: Sequence[float], rank: int) -> float:
+    return max(0, totals[rank - 1]) if rank <= len(totals) else 0
 
 
 def relevance(surplus: float) -> float:
