@@ -7,7 +7,7 @@ demo: .venv/installed
 	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && export MEMORA_HOME="$$home" && \
 	run() { printf '\n$$ memora %s\n' "$$1"; eval "$(BIN)/memora $$1"; } && \
 	run 'import examples/memories.jsonl examples/cues.jsonl' && \
-	run 'recall "print the whole request to the acquirer"' && \
+	run 'recall "add some debug output to the payment call"' && \
 	run 'recall --command "git add -A && git push --force origin main"' && \
 	run 'recall --file src/payments/charge.py' && \
 	run 'recall "继续"' && \
