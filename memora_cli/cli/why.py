@@ -97,7 +97,7 @@ def _print(explanation: "Explanation") -> None:
         if explanation.verdict in ("shown", "passage"):
             terminal.heading("If it is wrong here", "feedback stops it for like prompts")
         else:
-            terminal.heading("If the feedback was a mistake")
+            terminal.heading("If the feedback was a mistake", "this removes every verdict on the memory")
         _print_commands(explanation.feedback)
     elif explanation.verdict not in ("shown", "checkout") and not explanation.proposals:
         terminal.say()

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.recall.scoring.features import FEATURES
 from memora_cli.settings.schema import Settings
+from memora_cli.text.passages import split
 from memora_cli.text.safe import one_line
 
 _CLAUSES = 2
@@ -48,6 +49,13 @@ def parts(candidate: Candidate) -> list[tuple[str, float, str]]:
         if abs(amount) >= 0.005:
             found.append((part, amount, reason))
     return found
+
+
+def matched_passage(candidate: Candidate) -> str | None:
+    """Return the passage that matched best, which is all of a short memory. A replay has none."""
+    if candidate.memory and len(split(candidate.memory.content)) == 1:
+        return candidate.memory.content
+    return candidate.passage or None
 
 
 def is_held_down_by_feedback(candidate: Candidate) -> bool:
@@ -103,6 +111,8 @@ def _by_stage(evidence: Mapping[str, float]) -> dict[str, list[str]]:
 
 
 def _clause(name: str, candidate: Candidate) -> str:
+    if name == "feedback_same":  # it counts either way, and the reader wants to know which
+        name = "feedback" if candidate.evidence[name] > 0 else "feedback_wrong"
     if (feature := FEATURES.get(name)) is None:
         return f"it had the signal {name}"
     hit = candidate.hits.get(feature.stage) if feature.stage in ("exact", "lexical") else None

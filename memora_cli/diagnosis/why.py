@@ -69,12 +69,12 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
         workspace.notify("Proposals are re-scored without the LLM's steps, which may move their scores.")
     ahead = [one.uri for one in recall.shown if not candidate or one.rank < candidate.rank]
     because = reasons.because(candidate) if candidate else None
-    if because and verdict == "threshold" and (raised := reasons.raised_bar(recall)):
+    if because and verdict == "threshold" and not recall.shown and (raised := reasons.raised_bar(recall)):
         because += f" {raised}"
     return Explanation(
         *(memory.id, memory.uri, recall.prompt, verdict, detail, recall.threshold, candidate, ahead, offered),
         because=because,
-        passage=(candidate and candidate.passage) or None,
+        passage=reasons.matched_passage(candidate) if candidate else None,
         feedback=_feedback_commands(workspace, question),
     )
 

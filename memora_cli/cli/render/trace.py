@@ -127,7 +127,7 @@ class _Page:
 
     def _explanation(self, candidate: Candidate) -> list[Text]:
         lines = self._wrapped(reasons.because(candidate), indent=_INDENT)
-        if passage := one_line(candidate.passage):
+        if passage := one_line(reasons.matched_passage(candidate) or ""):
             quoted = passage if self._verbose else _start(passage, self._width - _INDENT - len('Passage: ""'))
             lines += self._wrapped((f'Passage: "{quoted}"', "dim"), indent=_INDENT)
         return lines
