@@ -107,7 +107,7 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
     _pair_equal(pairs, entries, held, lambda one: (one.uri, one.text))
     _pair_equal(pairs, entries, held, lambda one: (one.path, one.text))
     _pair_equal(pairs, entries, held, lambda one: one.text)
-    for retired in [one for one in known if one.is_retired]:
+    for retired in [one for one in known if one.is_retired and one.uri.startswith("note://")]:
         _gather(retired, entries, known, pairs)
     _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
     _pair_equal(pairs, entries, known, lambda one: one.text)

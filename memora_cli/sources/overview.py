@@ -1,4 +1,4 @@
-"""The whole of `memora sync`: which sources it covers, what state they are in, and settling conflicts."""
+"""What `memora sync` offers: choosing the sources, describing their state, and settling conflicts."""
 
 import os
 from collections import Counter
@@ -49,9 +49,8 @@ def status(workspace: Workspace) -> Synced:
     wanted = _wanted(workspace, here, tidy=False, is_asked=False)
     touched = {tree: some for tree, some in wanted.items() if any(map(has_changed, some))}
     found = [(source, False) for tree in wanted.keys() - touched.keys() for source in wanted[tree]]
-    _describe(
-        workspace, report, syncing.sync_trees(workspace, report, touched, only_touched=True) + sorted(found)
-    )
+    found = syncing.sync_trees(workspace, report, touched, only_touched=True) + sorted(found)
+    _describe(workspace, report, found)
     if here and team.files_in(Path(here)) and not any(map(trees.is_team, wanted.get(here, ()))):
         problem = f"{trees.TEAM_FOLDER}/ has the team's memories, and is not read until you run {_SYNC} here."
         report.sources.append(
@@ -104,23 +103,7 @@ def forget(workspace: Workspace, path: str) -> int:
         raise NotFound(f"{path} is not a source. {hint}.")
     held = max(origins.count_at(db, one.place) for one in named)
     for source in named:
-        others = [one for one in followed if one not in named]
-        holdings = [one for one in origins.prose_in(db, source.place.tree) if _reads(source, one.place)]
-        holdings = [one for one in holdings if not any(_reads(other, one.place) for other in others)]
-        copies = [
-            key
-            for key, base in origins.bases_of(db, [one.memory_id for one in holdings]).items()
-            if base.original
-        ]
-        with trees.one_at_a_time(workspace):
-            for copy in memories.by_ids(db, copies).values():
-                writer.update(workspace, copy, {"status": Status.ARCHIVED})
-        with db.write():
-            for place in {one.place for one in holdings} | (
-                {source.place} if source.options.get("is_data") else set()
-            ):
-                origins.release_all(db, place)
-            sources.remove(db, source.place)
+        _let_go(workspace, source, [one for one in followed if one not in named])
     if own.tree:
         trees.update_views(workspace, own.tree)
     return held
@@ -139,6 +122,21 @@ def accept(workspace: Workspace, memory: Memory) -> Memory:
     with db.write():
         origins.put_base(db, memory.id, base._replace(conflicts={}, corrections={}))
     return after
+
+
+def _let_go(workspace: Workspace, source: Followed, others: Sequence[Followed]) -> None:
+    """Drop a source, and what only it holds. A worktree's copies would double their originals, so they go."""
+    db = workspace.db
+    own = (one for one in origins.prose_in(db, source.place.tree) if _reads(source, one.place))
+    holdings = [one for one in own if not any(_reads(other, one.place) for other in others)]
+    bases = origins.bases_of(db, [one.memory_id for one in holdings])
+    with trees.one_at_a_time(workspace):
+        for copy in memories.by_ids(db, [key for key, base in bases.items() if base.original]).values():
+            writer.update(workspace, copy, {"status": Status.ARCHIVED})
+    with db.write():
+        for place in {source.place} if source.options.get("is_data") else {one.place for one in holdings}:
+            origins.release_all(db, place)
+        sources.remove(db, source.place)
 
 
 def _here(workspace: Workspace) -> str | None:
