@@ -341,6 +341,8 @@ def test_a_command_is_quoted_for_its_shell_and_known_again(line):
     words = ["C:/Users/O'Neil 李/$x/memora.exe", "hook", "tool", "--db", "D:/it’s; `a` & b.db"]
     assert launch.our_words(line(words)) == launch.our_words(line(words, never_fails=True)) == words
     assert launch.powershell_line(words[:3]) == "& 'C:/Users/O''Neil 李/$x/memora.exe' hook tool"
+    plain = ["C:/bin/memora.exe", "hook", "tool"]
+    assert (line(plain), launch.our_words(line(plain, never_fails=True))) == (" ".join(plain), plain)
     assert launch.our_words(f"{line(words)} ; say done") == []
 
 

@@ -245,7 +245,26 @@ def test_no_tool_makes_or_moves_a_guard(no_embedder, memora):
     for change in (partial(tools().update, guard.uri), partial(tools().remember, guard.content)):
         with pytest.raises(InputError, match="only the user"):
             change(commands=["git"])
+    with pytest.raises(InputError, match="only the user"):
+        tools().archive(guard.uri)
     assert memora.get(guard.uri) == guard
+    memora.memories.set_status(guard.uri, "archived")
+    with pytest.raises(InputError, match="only the user"):
+        tools().remember(guard.content)
+
+
+def test_no_link_leads_out_of_the_scope(no_embedder, cli, memora):
+    old = memora.add("Refunds are retried twice.", uri="team://old")
+    theirs = memora.add("Shop retries refunds thrice.", uri="team://shop", project="shop", supersedes=old.id)
+    memora.memories.set_status(old.id, "active")
+    cli("tier", "set", "quality")
+    told = [
+        tools().recall_long_term_memory("team://old refunds"),
+        tools().get(old.id),
+        tools().search("refunds"),
+    ]
+    assert all("twice" in text for text in told)
+    assert not any(word in text for text in told for word in (theirs.id, theirs.uri, "thrice"))
 
 
 def test_feedback_is_recorded(no_embedder, memora):

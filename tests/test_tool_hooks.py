@@ -9,6 +9,7 @@ import pytest
 from memora_cli.agents import responses
 from memora_cli.agents.actions import action_of
 from memora_cli.agents.hook import answer
+from memora_cli.agents.hosts import AGENTS
 from memora_cli.recall.action import Action
 
 SCHEMA = "Never edit an applied migration."
@@ -296,6 +297,12 @@ def test_geminis_calls_during_a_task_are_the_subagents(send, rules, project):
     assert [SCHEMA in gemini("AfterTool", READ) for _ in range(2)] == [True, False]
     gemini("AfterTool", task)
     assert [SCHEMA in gemini("AfterTool", READ) for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("channel", [*AGENTS, "mine"])
+def test_claude_codes_form_is_understood_on_every_channel(send, rules, project, channel):
+    output = send(channel, "prompt", {"cwd": str(project), "prompt": "team://push"})["hookSpecificOutput"]
+    assert (output["hookEventName"], PUSH in output["additionalContext"]) == ("UserPromptSubmit", True)
 
 
 def test_qwen_recalls_for_what_was_typed(send, rules, project):

@@ -96,18 +96,19 @@ def parse_event(data: bytes, call: Call, environ: Mapping[str, str], folder: Pat
 
 
 def _folders(cwd: str, roots: object, environ: Mapping[str, str]) -> list[str]:
-    """Return the working folder, then an editor's other open folders."""
+    """Return the working folder, then an editor's open folders and the one that the agent names."""
     opened = [encodable(root) for root in roots if isinstance(root, str)] if isinstance(roots, list) else []
     if os.name == "nt":  # Cursor writes /c:/Users
         opened = [re.sub("^/(?=[A-Za-z]:)", "", root) for root in opened]
     named = [environ[variable] for variable in PROJECT_VARIABLES if environ.get(variable)]
-    return list(filter(None, [cwd, *opened])) or named[:1] or [""]
+    return list(filter(None, [cwd, *opened, *named])) or [""]
 
 
 def _project_folder(folders: Sequence[Path], action: Action | None) -> Path:
-    """Return the folder that decides the project. Among several repositories, an action's file does."""
+    """Return the first folder that is in a repository. Among several, an action's file decides."""
     if action and action.files:
         file = Path(os.path.normpath(action.files[0]))
-        if holder := next((folder for folder in folders if file.is_relative_to(folder)), None):
-            return holder if repository_root(holder) else repository_root(file) or holder
-    return folders[0]
+        holder = next((folder for folder in folders if file.is_relative_to(folder)), None)
+        if holder and (root := repository_root(file)):
+            return holder if repository_root(holder) else root
+    return next(filter(repository_root, folders), folders[0])

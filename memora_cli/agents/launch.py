@@ -37,14 +37,15 @@ def posix_line(words: Sequence[str], *, never_fails: bool = False) -> str:
 
 
 def powershell_line(words: Sequence[str], *, never_fails: bool = False) -> str:
-    """Without `&`, PowerShell would take a quoted program for a text to print."""
-    quoted = (
+    """Return a line for PowerShell. Where no word needs quotes, cmd and bash read it alike."""
+    line = " ".join(
         word
-        if re.fullmatch(r"-*[a-z][a-z-]*", word)
+        if re.fullmatch(r"[\w/:.-]+", word)
         else "'" + re.sub(_POWERSHELL_QUOTE, r"\g<0>\g<0>", word) + "'"
         for word in words
     )
-    return " ".join(["&", *quoted]) + _POWERSHELL_SUCCESS * never_fails
+    # Without `&`, it would take a quoted program for a text to print.
+    return "& " * ("'" in line) + line + _POWERSHELL_SUCCESS * never_fails
 
 
 def our_words(command: object) -> list[str]:
@@ -72,7 +73,7 @@ def _split(line: object) -> list[str]:
         found = re.findall(r"'((?:[^']|'')*)'|([^\s';]+|;)", line[2:].removesuffix(_POWERSHELL_SUCCESS))
         return [bare or re.sub(rf"({_POWERSHELL_QUOTE})\1", r"\1", quoted) for quoted, bare in found]
     try:
-        return shlex.split(line.removesuffix(_POSIX_SUCCESS))
+        return shlex.split(line.removesuffix(_POSIX_SUCCESS).removesuffix(_POWERSHELL_SUCCESS))
     except ValueError:
         return []
 

@@ -184,8 +184,11 @@ class Tools:
             project = memora.workspace.scope().project if scope == "project" else None
             if shared and not project:
                 raise InputError(f"only a project's memory can be shared, so nothing was done. {_NAME_ONE}")
-            # Saying a known text again adds to that memory's cues.
-            _keep_guard(_known(memora, content, uri, project), paths, commands)
+            # Saying a known text again adds to that memory's cues, and makes it active.
+            known = _known(memora, content, uri, project)
+            _keep_guard(
+                known, paths, commands, moves_status=bool(known and known.status is not Status.ACTIVE)
+            )
             added = memora.memories.remember(content, project=project, shared=shared, **fields)
             if scope == "project" and not project:
                 memora.notices.append(
@@ -241,7 +244,7 @@ class Tools:
         and the user can bring it back. Nothing is deleted."""
 
         def archive(memora: Memora) -> dict[str, Any]:
-            memory = memora.get(uri)
+            _keep_guard(memory := memora.get(uri), None, None, moves_status=True)
             if memory.status is Status.ACTIVE:  # to archive a suppressed one would bring it back to light
                 memory = memora.memories.set_status(memory.id, Status.ARCHIVED, passage=passage or None)
             return _brief(memory) | _given(retired_passages=_retired(memora, memory) or None)
@@ -330,15 +333,17 @@ def _retired(memora: Memora, memory: Memory) -> list[str]:
     return [one.text for one in split(memory.content) if one.key in hidden_keys] if hidden_keys else []
 
 
-def _keep_guard(memory: Memory | None, paths: list[str] | None, commands: list[str] | None) -> None:
+def _keep_guard(
+    memory: Memory | None, paths: list[str] | None, commands: list[str] | None, *, moves_status: bool = False
+) -> None:
     """Refuse to change which actions a guard turns back: only a person decides that."""
     if memory and memory.guard:
-        for given, held in ((paths, memory.paths), (commands, memory.commands)):
-            if given is not None and set(given) != set(held):
-                raise InputError(
-                    f"{memory.uri} is a guard, and only the user changes its paths and commands. "
-                    "Nothing was done."
-                )
+        cues = (paths, memory.paths), (commands, memory.commands)
+        if moves_status or any(given is not None and set(given) != set(held) for given, held in cues):
+            raise InputError(
+                f"{memory.uri} is a guard, and only the user changes its paths, commands or status. "
+                "Nothing was done."
+            )
 
 
 def _given(**fields: object) -> dict[str, Any]:

@@ -41,9 +41,5 @@ def installed(workspace: "Workspace") -> list[Host]:
 
 def sender(channel: str, payload: Payload, environ: Mapping[str, str], folder: Path) -> Host:
     """Return the agent that sent an event. Cursor and Copilot run Claude Code's hooks too."""
-    kind = AGENTS.get(channel, Host)
-    if kind in (ClaudeCode, Host) and not payload.keys().isdisjoint({"cursor_version", "workspace_roots"}):
-        kind = Cursor
-    elif kind is ClaudeCode and not payload.keys().isdisjoint({"timestamp", "sessionId"}):
-        kind = Copilot
-    return kind(environ, folder)
+    kinds = (Cursor, Copilot, ClaudeCode) if channel == ClaudeCode.name else (AGENTS.get(channel, Cursor),)
+    return next((kind for kind in kinds if kind.may_have_sent(payload)), Host)(environ, folder)

@@ -134,6 +134,11 @@ class Host:
             yield f"disableAllHooks is set in {self.hooks_file}. Remove it."
         yield f"Restart {self.title}. /hooks and /mcp then list memora."
 
+    @classmethod
+    def may_have_sent(cls, payload: Payload) -> bool:
+        """Tell whether an event has this agent's form. One in Claude Code's is answered so on any channel."""
+        return True
+
     def translate(self, payload: Payload, hook: str) -> Payload | None:
         """Return an event in Claude Code's field names, or None if the agent would drop the answer."""
         name = str(payload.get("hook_event_name"))

@@ -72,6 +72,12 @@ class Copilot(Host):
             yield "Trust this folder when Copilot asks: it reads .github/ only then."
         yield "Restart Copilot, or reload VS Code's window. Its MCP servers then include memora."
 
+    @classmethod
+    def may_have_sent(cls, payload: Payload) -> bool:
+        is_claudes = Path(str(payload.get("transcript_path"))).parent.parent.name == "projects"
+        marks = {"timestamp", "sessionId", "toolName", "transformedPrompt"}
+        return not (is_claudes or payload.keys().isdisjoint(marks))
+
     def translate(self, payload: Payload, hook: str) -> Payload | None:
         fields = {re.sub("(?=[A-Z])", "_", key).lower(): value for key, value in payload.items()}
         if hook == "prompt" and fields.keys().isdisjoint({"hook_event_name", "transformed_prompt"}):

@@ -43,6 +43,11 @@ class Cursor(Host):
     def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
         yield "Restart Cursor. Its settings then list memora under Hooks and MCP."
 
+    @classmethod
+    def may_have_sent(cls, payload: Payload) -> bool:
+        is_marked = not payload.keys().isdisjoint({"cursor_version", "workspace_roots", "generation_id"})
+        return is_marked or str(payload.get("hook_event_name")) in cls.events
+
     def translate(self, payload: Payload, hook: str) -> Payload | None:
         name = str(payload.get("hook_event_name"))
         if name == "subagentStart":  # it takes no context there

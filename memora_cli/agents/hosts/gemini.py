@@ -50,8 +50,7 @@ class Gemini(Host):
         return super().translate({**payload, **reply}, hook)
 
     def context(self, payload: Payload, event: str, text: str) -> Payload:
-        names = {theirs: own for own, theirs in self.events.items()}
-        return super().context(payload, names.get(event, event), with_square_tags(text))
+        return super().context(payload, str(payload.get("hook_event_name") or event), with_square_tags(text))
 
     def refusal(self, payload: Payload, reason: str) -> Payload:
         return {"decision": "deny", "reason": reason}
