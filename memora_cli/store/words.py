@@ -1,6 +1,6 @@
 """Finding memories by their tokens, terms and URIs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -26,6 +26,13 @@ def search(
 
     With `views`, each goes by its best passage or example, and one that has neither is left out.
     """
+    if not (tokens := sorted(set(tokens))):
+        return []
+    if (
+        len(tokens) * db.value(f"SELECT ifnull(max(key), 0) FROM {'views' if views else 'memories'}")
+        <= _POSTINGS
+    ):
+        return _search(db, tokens, filter, limit, views)  # too few entries for counting them to pay
     held_by = frequencies(db, tokens, views=views)
     tokens = sorted(held_by, key=lambda token: (held_by[token], token))
     postings = accumulate(held_by[token] for token in tokens)
@@ -53,6 +60,8 @@ def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, vie
 
 def anchored(db: Database, anchors: Iterable[str], filter: Filter, limit: int) -> list[str]:
     """Return the ids of the memories with a path or command that has one of these anchors."""
+    if _is_empty(db, "anchors"):
+        return []
     condition, parameters = filter.sql()
     rows = db.rows(
         f"""SELECT DISTINCT m.id FROM anchors CROSS JOIN memories AS m ON m.key = anchors.memory
@@ -84,7 +93,9 @@ def total(db: Database) -> int:
 
 
 def terms_within(db: Database, phrase: str, filter: Filter, limit: int) -> list[tuple[str, str, str]]:
-    """The memory, name and label of each term that is part of a phrase, longest first."""
+    """Return the memory, name and label of each term that is part of a phrase, longest first."""
+    if _is_empty(db, "nodes"):
+        return []
     condition, parameters = filter.sql()
     return db.rows(
         f"""SELECT m.id, n.name, n.label FROM json_each(:units) AS unit
@@ -96,8 +107,10 @@ def terms_within(db: Database, phrase: str, filter: Filter, limit: int) -> list[
     )
 
 
-def with_uris(db: Database, uris: Iterable[str], filter: Filter) -> list[tuple[str, str]]:
-    """The id and URI of the memories that have any of these URIs."""
+def with_uris(db: Database, uris: Collection[str], filter: Filter) -> list[tuple[str, str]]:
+    """Return the id and URI of the memories that have any of these URIs."""
+    if not uris:
+        return []
     condition, parameters = filter.sql()
     return db.rows(
         f"""SELECT m.id, m.uri FROM memories AS m
@@ -107,7 +120,7 @@ def with_uris(db: Database, uris: Iterable[str], filter: Filter) -> list[tuple[s
 
 
 def domains(db: Database) -> list[str]:
-    """Every URI domain in use, by one index seek each."""
+    """Return every URI domain in use, by one index seek each."""
     rows = db.rows(
         """WITH RECURSIVE found (domain) AS (
             SELECT ''
@@ -118,3 +131,8 @@ def domains(db: Database) -> list[str]:
         ) SELECT domain FROM found WHERE domain != ''"""
     )
     return [domain for (domain,) in rows]
+
+
+def _is_empty(db: Database, table: str) -> bool:
+    """Tell whether a table has no rows, which takes a tenth as long as preparing a query that joins it."""
+    return db.value(f"SELECT 1 FROM {table} LIMIT 1") is None

@@ -80,7 +80,8 @@ class Comparer:
 
     def memories(self, ids: Iterable[str]) -> dict[str, Memory]:
         wanted = list(ids)
-        self._memories |= memories.by_ids(self.db, set(wanted) - self._memories.keys())
+        if new := set(wanted) - self._memories.keys():
+            self._memories |= memories.by_ids(self.db, new)
         return {key: self._memories[key] for key in wanted if key in self._memories}
 
     def meanings(self, ids: Iterable[str]) -> dict[str, Meaning]:
@@ -94,7 +95,8 @@ class Comparer:
 
     def words(self, ids: Iterable[str]) -> dict[str, words.Indexed]:
         wanted = list(ids)
-        self._words |= words.indexed(self.db, set(wanted) - self._words.keys())
+        if new := set(wanted) - self._words.keys():
+            self._words |= words.indexed(self.db, new)
         return {key: self._words[key] for key in wanted if key in self._words}
 
     def compare(self, found: Mapping[str, Hits], ids: Iterable[str]) -> dict[str, MemoryComparison]:
