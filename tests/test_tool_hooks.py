@@ -305,6 +305,13 @@ def test_claude_codes_form_is_understood_on_every_channel(send, rules, project, 
     assert (output["hookEventName"], PUSH in output["additionalContext"]) == ("UserPromptSubmit", True)
 
 
+def test_codex_reads_files_through_the_shell(send, rules, project):
+    (project / "db").mkdir()
+    (project / "db/a.sql").touch()
+    call = {"tool_name": "Bash", "tool_input": {"command": "nl -ba db/a.sql | sed -n '1,80p'"}}
+    assert SCHEMA in json.dumps(send("codex", "tool", {"cwd": str(project), "tool_response": ""} | call))
+
+
 def test_qwen_recalls_for_what_was_typed(send, rules, project):
     event = {"session_id": "q1", "cwd": str(project), "hook_event_name": "UserPromptSubmit"}
     assert send("qwen", "prompt", event | {"prompt": "<system-reminder>team://push</system-reminder>"}) == {}

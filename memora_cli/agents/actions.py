@@ -1,9 +1,11 @@
 """Reading an agent's tool call as an action. Agents name the same few tools and arguments differently."""
 
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 from memora_cli.recall.action import Action
@@ -27,6 +29,7 @@ _TEXT_KEYS = {
     "command": ("description", "explanation"),
     "task": ("description", "prompt", "message"),
 }
+_PRINTERS = {"cat", "sed", "head", "tail", "nl", "bat", "type", "get-content"}
 _PATCH_KEYS = ("command", "input", "patch", "patchtext")
 _OUTPUT_KEYS = ("output", "stdout", "stderr", "llmcontent", "textresultforllm")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:(?:Add|Update|Delete) File|Move to): (.+)", re.MULTILINE)
@@ -66,6 +69,15 @@ def action_of(payload: Mapping[str, Any]) -> Action | None:
         encodable(text[:_TEXT_CHARS]),
         kind,
     )
+
+
+def as_read(action: Action, folder: Path, *, keeps_command: bool) -> Action:
+    """Return a command that only prints files, such as `sed -n 1,80p a.py`, as the reading of them."""
+    if action.error or not all(run[0].lower() in _PRINTERS for run in action.commands):
+        return action
+    named = dict.fromkeys(word for run in action.commands for word in run[1:])
+    files = tuple(word for word in named if os.path.isfile(folder / word))  # noqa: PTH113  # never raises
+    return Action(files, action.command * keeps_command, kind="read") if files else action
 
 
 def ends_of(text: str, limit: int) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.agents import hosts
-from memora_cli.agents.actions import action_of
+from memora_cli.agents.actions import action_of, as_read
 from memora_cli.agents.arguments import HOOKS, Call
 from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.errors import InputError
@@ -76,6 +76,8 @@ def parse_event(data: bytes, call: Call, environ: Mapping[str, str], folder: Pat
         return encodable(value) if isinstance(value, str) else ""
 
     folders = [folder / one for one in _folders(text("cwd"), fields.get("workspace_roots"), environ)]
+    if action and action.command and host.reads_by_shell:  # a guard may name the command itself
+        action = as_read(action, folders[0], keeps_command=text("hook_event_name") == "PreToolUse")
     if action:
         action = replace(action, files=tuple(str(folders[0] / file) for file in action.files))
     name, task = text("hook_event_name"), fields.get("tool_input")

@@ -65,6 +65,8 @@ class Host:
     """Whether its JSON files may hold comments."""
     fails_closed: ClassVar[bool] = False
     """Whether a hook that cannot be started would stop the agent."""
+    reads_by_shell: ClassVar[bool] = False
+    """Whether it has no tool for reading a file."""
     names_subagents: ClassVar[bool] = True
     """Whether the events of a subagent differ from those of its session."""
     has_known_transcript: ClassVar[bool] = True

@@ -16,7 +16,7 @@ class Codex(Host):
         "SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"
     )
     tools = "Bash|apply_patch|spawn_agent"
-    allows_comments = False
+    allows_comments, reads_by_shell = False, True
     rule_names = ("AGENTS.override.md", "AGENTS.md")
 
     @property
