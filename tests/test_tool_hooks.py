@@ -49,7 +49,13 @@ def send(cli):
 @pytest.fixture
 def claude(send, project):
     """Sends one of Claude Code's events, and returns the context or the reason for a refusal."""
-    hooks = {"SessionStart": "start", "SubagentStart": "start", "UserPromptSubmit": "prompt", "Stop": "stop"}
+    hooks = {
+        "SessionStart": "start",
+        "SubagentStart": "start",
+        "PreCompact": "start",
+        "UserPromptSubmit": "prompt",
+        "Stop": "stop",
+    }
 
     def claude(event, **fields):
         payload = {"session_id": "s1", "cwd": str(project), "hook_event_name": event} | fields
@@ -121,8 +127,10 @@ def test_an_action_gets_its_rule_once_and_again_after_compaction(claude, rules):
     assert claude("PreToolUse", **READ) == ""
     assert SCHEMA in claude("PostToolUse", **READ)
     assert claude("PostToolUseFailure", **READ, error="File does not exist.") == ""
-    claude("SessionStart", source="compact")
-    assert SCHEMA in claude("PostToolUseFailure", **READ, error="File does not exist.")
+    assert claude("PreCompact", trigger="auto") == ""
+    assert STANDING in claude("SessionStart", source="compact")
+    again = claude("PostToolUseFailure", **READ, error="File does not exist.")
+    assert (SCHEMA in again, STANDING in again) == (True, False)
 
 
 def test_a_file_decides_the_project_in_a_folder_of_repositories(claude, rules, project):

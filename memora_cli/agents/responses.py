@@ -85,6 +85,7 @@ class Hook:
         background.mend(workspace, self.call.settings)
         if context and not keeps_context:
             self._forget(guards=self.event.source != "compact")
+            hooks.take(workspace.db, context, "compacted")
         briefing.note_given(workspace.db, context, opening)
 
     def _start_subagent(self) -> Sequence[str]:
@@ -101,7 +102,7 @@ class Hook:
         return ()
 
     def _note_compaction(self) -> None:
-        """This agent takes no context after compacting, so its next event brings the standing rules."""
+        """Where no start follows a compaction, the next event brings the standing rules."""
         if self.event.context:
             self._forget(guards=False)
             if hooks.waiting(self.workspace.db, self.event.context, "compacted") is None:

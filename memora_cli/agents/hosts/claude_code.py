@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 class ClaudeCode(Host):
     name, title, programs = "claude-code", "Claude Code", ("claude",)
-    events = same_names(*(event for event in HOOK_OF if event != "PreCompact"))
+    events = same_names(*HOOK_OF)  # PreCompact is for the editors that run these hooks too
     tools = "Bash|PowerShell|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
     rule_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
     follows_imports, allows_comments = True, False
