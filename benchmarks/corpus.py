@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ import numpy as np
 
 from memora_cli import Memora
 from memora_cli.memory import Memory
+from memora_cli.store import sketches
 from memora_cli.text.tokens import analyse, has_han
 from memora_cli.write.views import views_of
 
@@ -76,6 +78,41 @@ def grow(home: Path, sources: Sequence[str], count: int) -> None:
             part = texts[start : start + IMPORTED_AT_ONCE]
             origins = {view: made[text] for text in part for view in view_texts([text])}
             memora.files.import_file(write(home.with_suffix(".jsonl"), part, start))
+
+
+def multiply(source: Path, home: Path, times: int) -> None:
+    """Make a store that holds each memory of another several times, which is quicker than importing.
+
+    A copy has the same words, and vectors that are moved towards those of some other memory.
+    """
+    shutil.copytree(source, home)
+    with Memora(home) as memora:
+        db = memora.workspace.db
+        memories, views = (db.value(f"SELECT max(key) FROM {table}") for table in ("memories", "views"))
+        stored = db.stream("SELECT vector FROM views ORDER BY key")
+        vectors, chance = np.array([np.frombuffer(one, "<f4") for (one,) in stored]), np.random.default_rng(0)
+
+        def moved(key: int) -> bytes:
+            vector = 2 * vectors[key - 1] + vectors[chance.integers(views)]
+            return (vector / np.linalg.norm(vector)).astype("<f4").tobytes()
+
+        def copy(table: str, key: str, last: int, **changed: str) -> None:
+            names = {name: name for (name,) in db.rows("SELECT name FROM pragma_table_info(?)", (table,))}
+            columns = names | {key: f"{key} + {last * number}"} | changed
+            values = ", ".join(columns.values())
+            db.run(
+                f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {table} WHERE {key} <= {last}"
+            )
+
+        db.connection.create_scalar_function("moved", moved)
+        db.run("PRAGMA cache_size = -1000000")
+        for number in range(1, times):
+            with db.write(durable=False):
+                renamed = {"id": f"id || '{number}'", "uri": f"uri || '-{number}'", "digest": "randomblob(8)"}
+                copy("memories", "key", memories, **renamed)
+                copy("words", "rowid", memories)
+                copy("views", "key", views, memory=f"memory + {memories * number}", vector="moved(key)")
+                sketches.complete(db)
 
 
 def _embedded(memora: Memora, sources: Sequence[str], folder: Path) -> np.ndarray:

@@ -114,10 +114,14 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         os.environ.update(MEMORA_HOME=scratch, MEMORA_WORKER__ENABLED="true")
         fresh_worker()
-        homes = {size: folder / f"grown-{size}" for size in (*SIZES, *[1_000_000] * arguments.million)}
+        homes = {size: folder / f"grown-{size}" for size in SIZES}
         for size, home in homes.items():
             if not home.exists():
                 corpus.grow(home, texts, size)
+        if arguments.million:
+            homes[1_000_000] = folder / "grown-1000000"
+            if not homes[1_000_000].exists():
+                corpus.multiply(homes[100_000], homes[1_000_000], 10)
         db = importing(folder, texts)
         if not arguments.no_peer:
             beside_peer(folder, db)

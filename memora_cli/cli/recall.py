@@ -1,6 +1,7 @@
 """`memora recall`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +17,7 @@ from memora_cli.text.safe import dump_json, one_line
 if TYPE_CHECKING:
     from memora_cli.recall.result import Recall
     from memora_cli.settings.schema import Settings
+    from memora_cli.workspace import Workspace
 
 app = typer.Typer()
 
@@ -111,6 +113,7 @@ def recall(
                     in_batch=batch is not None,
                 )
             failures += _failures(result, expect or (), fail_empty)
+        _finish_upgrade(memora.workspace, ctx.obj.settings)
     if failures:
         raise CheckFailed("\n".join(failures))
 
@@ -119,6 +122,16 @@ def require_whole(result: "Recall") -> None:
     """Raise unless every stage ran, since a check must not judge a partial recall."""
     if result.outcome != "complete":
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
+
+
+def _finish_upgrade(workspace: "Workspace", settings: Mapping[str, str]) -> None:
+    """Have the passages of a store from release 0.1 indexed in the background, if some still wait."""
+    from memora_cli.agents.background import start_seldom
+    from memora_cli.store import index
+
+    if index.outdated(workspace.db, 1):
+        with suppress(OSError):  # a read-only folder: the store answers all the same
+            start_seldom(workspace, ["reindex", "--missing"], settings)
 
 
 def _print(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:
