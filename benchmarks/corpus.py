@@ -77,7 +77,8 @@ def grow(home: Path, sources: Sequence[str], count: int) -> None:
         for start in range(0, count, IMPORTED_AT_ONCE):
             part = texts[start : start + IMPORTED_AT_ONCE]
             origins = {view: made[text] for text in part for view in view_texts([text])}
-            memora.files.import_file(write(home.with_suffix(".jsonl"), part, start))
+            memora.files.import_file(file := write(home.with_suffix(".jsonl"), part, start))
+            memora.sources.forget(file)
 
 
 def multiply(source: Path, home: Path, times: int) -> None:
@@ -99,10 +100,8 @@ def multiply(source: Path, home: Path, times: int) -> None:
         def copy(table: str, key: str, last: int, **changed: str) -> None:
             names = {name: name for (name,) in db.rows("SELECT name FROM pragma_table_info(?)", (table,))}
             columns = names | {key: f"{key} + {last * number}"} | changed
-            values = ", ".join(columns.values())
-            db.run(
-                f"INSERT INTO {table} ({', '.join(columns)}) SELECT {values} FROM {table} WHERE {key} <= {last}"
-            )
+            rows = f"SELECT {', '.join(columns.values())} FROM {table} WHERE {key} <= {last}"
+            db.run(f"INSERT INTO {table} ({', '.join(columns)}) {rows}")
 
         db.connection.create_scalar_function("moved", moved)
         db.run("PRAGMA cache_size = -1000000")

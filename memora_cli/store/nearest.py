@@ -1,12 +1,12 @@
 """Finding memories by the cosine of their views' vectors."""
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from math import isqrt
 from typing import NamedTuple
 
 from memora_cli.store import sketches
-from memora_cli.store.database import Database, json_list
+from memora_cli.store.database import Database, Row, json_list
 from memora_cli.store.filters import Filter
 
 _SHORTLIST = 3
@@ -20,15 +20,6 @@ class Near(NamedTuple):
 
     memory_id: str
     cosine: float
-
-
-class Compared(NamedTuple):
-    """One view, with its cosine to each of some vectors."""
-
-    memory_id: str
-    kind: str
-    text: str
-    cosines: list[float]
 
 
 def nearest(
@@ -50,59 +41,55 @@ def nearest(
     if db.value("SELECT 1 FROM sketches WHERE family = ? LIMIT 1", (family,)) is None:
         return []
     if exact or (centre := sketches.centre(db)) is None:
-        return _measure(db, vectors, filter, limit, family, None)[0]
+        return _first_visible(db, _ranked(db, vectors, family, None), filter, limit)
     from memora_cli.store.shortlist import shortlist
 
     views = db.value("SELECT ifnull(max(key), 0) FROM views")
     size, among = max(_SHORTLIST * isqrt(views), _VIEWS_PER_MEMORY * limit), None
     while True:
         keys = shortlist(sketches.blocks(db, centre, family), centre, vectors, size, among)
-        found, visible = _measure(db, vectors, filter, limit, family, keys)
+        ranked = _ranked(db, vectors, family, keys)
         if len(keys) < size:
+            return _first_visible(db, ranked, filter, limit)
+        # Towards the end of the shortlist, ever more of the views that belong there are missing.
+        trusted = ranked[: max(limit, len(ranked) // 3)]
+        if len(found := _first_visible(db, trusted, filter, limit)) == limit:
             return found
-        if among is None and visible < size / 2:
-            # Testing the filter on every memory costs more than the scan, so it is done only now.
-            if not (among := _visible_views(db, filter)):
-                return []
-        elif len(found) < limit:  # a few long memories filled the list
+        if among is not None or len(found) > len(trusted) / 2:  # a few long memories filled the list
             size *= 4
-        else:
-            return found
+        elif not (among := _visible_views(db, filter)):  # only now, since it costs more than the scan
+            return []
+        elif len(among) <= size:
+            return _first_visible(db, _ranked(db, vectors, family, among), filter, limit)
 
 
-def compare(db: Database, vectors: Sequence[bytes], memory_ids: Iterable[str]) -> list[Compared]:
-    """Every view of the given memories that has a vector."""
-    cosines = ", ".join(["1 - vec_distance_cosine(v.vector, ?)"] * len(vectors))
-    rows = db.rows(
-        f"""SELECT m.id, v.kind, v.text, {cosines}
-        FROM memories AS m CROSS JOIN views AS v ON v.memory = m.key
-        WHERE m.id IN (SELECT value FROM json_each(?)) AND v.vector IS NOT NULL""",
-        (*vectors, json_list(memory_ids)),
-    )
-    return [Compared(memory_id, kind, text, cosines) for memory_id, kind, text, *cosines in rows]
-
-
-def _measure(
-    db: Database, vectors: Sequence[bytes], filter: Filter, limit: int, family: str, keys: list[int] | None
-) -> tuple[list[Near], int]:
-    """Return the nearest memories by the exact vectors of some views or all, and how many were visible."""
-    condition, parameters = filter.sql()
-    parameters |= {f"vector{at}": vector for at, vector in enumerate(vectors)}
-    parameters |= {"limit": limit, "family": family, "keys": json_list(keys or ())}
+def _ranked(db: Database, vectors: Sequence[bytes], family: str, keys: list[int] | None) -> list[Row]:
+    """Return each memory's key and best cosine, best first, by the exact vectors of some views or all."""
     listed = "json_each(:keys) AS listed CROSS JOIN views AS v ON v.key = listed.value"
-    distances = [f"vec_distance_cosine(v.vector, :vector{at})" for at in range(len(vectors))]
-    rows = db.rows(
+    named = {f"vector{at}": vector for at, vector in enumerate(vectors)}
+    distances = ", ".join(f"vec_distance_cosine(v.vector, :{name})" for name in named)
+    return db.rows(
         f"""WITH measured AS MATERIALIZED (  -- or grouping would sort the vectors themselves
-            SELECT v.memory, m.id, min(2.0, {", ".join(distances)}) AS distance
+            SELECT v.memory, min(2.0, {distances}) AS distance
             FROM {"views AS v NOT INDEXED" if keys is None else listed}
-            CROSS JOIN memories AS m ON m.key = v.memory
-            WHERE v.vector IS NOT NULL AND {sketches.FAMILY} = :family AND {condition}
+            WHERE v.vector IS NOT NULL AND {sketches.FAMILY} = :family
         )
-        SELECT id, 1 - min(distance) AS cosine, (SELECT count(*) FROM measured) FROM measured
-        GROUP BY memory ORDER BY cosine DESC, memory LIMIT :limit""",
-        parameters,
+        SELECT memory, 1 - min(distance) AS cosine FROM measured
+        GROUP BY memory ORDER BY cosine DESC, memory""",
+        named | {"family": family, "keys": json_list(keys or ())},
     )
-    return [Near(memory_id, cosine) for memory_id, cosine, _ in rows], rows[0][2] if rows else 0
+
+
+def _first_visible(db: Database, ranked: Sequence[Row], filter: Filter, limit: int) -> list[Near]:
+    """Return the first memories that pass the filter. The rest are never read."""
+    condition, parameters = filter.sql()
+    rows = db.rows(
+        f"""SELECT m.id, listed.key FROM json_each(:keys) AS listed
+        CROSS JOIN memories AS m ON m.key = listed.value
+        WHERE {condition} ORDER BY listed.rowid LIMIT :limit""",
+        parameters | {"keys": json_list(key for key, _ in ranked), "limit": limit},
+    )
+    return [Near(memory_id, ranked[place][1]) for memory_id, place in rows]
 
 
 def _visible_views(db: Database, filter: Filter) -> list[int]:

@@ -8,6 +8,8 @@ from memora_cli.store.database import Database, json_list
 from memora_cli.store.filters import Filter
 from memora_cli.text.digests import digest
 
+_TRIED_PER_MEMORY = 16
+
 
 class Embedder(NamedTuple):
     name: str
@@ -106,13 +108,20 @@ def sample(db: Database, filter: Filter, memories: int, examples: int) -> list[t
     They are the first by digest: as good as random, and the same however the store came to be.
     """
     condition, parameters = filter.sql()
+    parameters |= {"memories": memories, "tried": memories * _TRIED_PER_MEMORY}
+    first = f"""SELECT m.key
+    FROM (SELECT key, digest FROM memories ORDER BY digest, key LIMIT :tried) AS tried
+    CROSS JOIN memories AS m ON m.key = tried.key WHERE {condition}
+    ORDER BY tried.digest, tried.key LIMIT :memories"""
+    keys = db.rows(first, parameters)
+    if len(keys) < memories and db.value("SELECT max(key) > :tried FROM memories", parameters):
+        # The filter hides most, and reading every row in order is far quicker than by digest.
+        scan = f"SELECT key FROM memories AS m NOT INDEXED WHERE {condition}"
+        keys = db.rows(f"{scan} ORDER BY digest, key LIMIT :memories", parameters)
     return db.rows(
-        f"""SELECT v.kind, v.vector FROM (
-            SELECT m.key FROM memories AS m INDEXED BY memories_by_digest WHERE {condition}
-            ORDER BY m.digest LIMIT :memories
-        ) AS chosen CROSS JOIN views AS v ON v.key IN (
-            SELECT key FROM views WHERE memory = chosen.key AND kind IN ('gist', 'example')
-            ORDER BY kind DESC, digest LIMIT :each
+        """SELECT v.kind, v.vector FROM json_each(?) AS chosen CROSS JOIN views AS v ON v.key IN (
+            SELECT key FROM views WHERE memory = chosen.value AND kind IN ('gist', 'example')
+            ORDER BY kind DESC, digest LIMIT ?
         ) WHERE v.vector IS NOT NULL""",
-        parameters | {"memories": memories, "each": 1 + examples},
+        (json_list(key for (key,) in keys), 1 + examples),
     )

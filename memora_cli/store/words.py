@@ -48,14 +48,24 @@ def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, vie
     # Inside quotes FTS5 reads no operators, and a token holds no quote.
     expression = " OR ".join(f'"{token}"' for token in tokens)
     condition, parameters = filter.sql()
-    by_memory = f"""SELECT m.id FROM words CROSS JOIN memories AS m ON m.key = words.rowid
-        WHERE words MATCH :expression AND {condition} ORDER BY bm25(words, 1.0, 0.3), m.key LIMIT :limit"""
-    by_view = f"""SELECT m.id FROM view_words CROSS JOIN views AS v ON v.key = view_words.rowid
-        CROSS JOIN memories AS m ON m.key = v.memory
-        WHERE view_words MATCH :expression AND {condition}
-        ORDER BY bm25(view_words), v.key LIMIT 4 * :limit"""
-    rows = db.rows(by_view if views else by_memory, parameters | {"expression": expression, "limit": limit})
-    return list(dict.fromkeys(memory_id for (memory_id,) in rows))[:limit]
+    table, score, wanted = ("view_words", "", 4 * limit) if views else ("words", ", 1.0, 0.3", limit)
+    memory = "(SELECT memory FROM views WHERE key = found.key)" if views else "found.key"
+    matches = (
+        f"SELECT rowid AS key, bm25({table}{score}) AS score FROM {table} WHERE {table} MATCH :expression"
+    )
+    joined = f"CROSS JOIN memories AS m ON m.key = {memory}"
+    parameters |= {"expression": expression, "wanted": wanted}
+    # Reading a memory costs more than ranking it, so at first only the best are put to the filter.
+    best = db.rows(
+        f"""SELECT m.id, {condition} FROM ({matches} ORDER BY score, key LIMIT 2 * :wanted) AS found {joined}
+        ORDER BY score, found.key""",
+        parameters,
+    )
+    found = [memory_id for memory_id, is_visible in best if is_visible][:wanted]
+    if len(found) < wanted and len(best) == 2 * wanted:
+        sql = f"SELECT m.id FROM ({matches}) AS found {joined} WHERE {condition} ORDER BY score, found.key"
+        found = [memory_id for (memory_id,) in db.rows(f"{sql} LIMIT :wanted", parameters)]
+    return list(dict.fromkeys(found))[:limit]
 
 
 def anchored(db: Database, anchors: Iterable[str], filter: Filter, limit: int) -> list[str]:
