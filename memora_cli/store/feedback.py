@@ -133,6 +133,8 @@ def of_memories(
 
     A vector is left out unless `embedder`, a fingerprint, made it.
     """
+    if _is_empty(db):
+        return {}
     rows = db.rows(
         f"""SELECT m.id, r.verdict, r.inferred, r.words, iif(r.embedder = :embedder, r.vector, NULL), r.kind
         FROM memories AS m CROSS JOIN feedback AS r ON r.memory = m.key
@@ -152,6 +154,8 @@ def wanted_near(db: Database, key: QueryKey, filter: Filter, limit: int) -> dict
     Each comes with the cosine of the two prompts or, where they have no vectors that compare, with the
     share of their words that they have in common. One with nothing in common is left out.
     """
+    if _is_empty(db):
+        return {}
     condition, parameters = filter.sql()
     rows = db.rows(
         f"""WITH compared AS MATERIALIZED (
@@ -170,6 +174,11 @@ def wanted_near(db: Database, key: QueryKey, filter: Filter, limit: int) -> dict
         | {"judge": filter.asker and filter.asker.user},
     )
     return dict(rows)
+
+
+def _is_empty(db: Database) -> bool:
+    """Most stores have no verdict, and asking costs a tenth of preparing the queries that compare."""
+    return db.value("SELECT 1 FROM feedback LIMIT 1") is None
 
 
 def listed(
