@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
+from memora_cli.deadline import Task
 from memora_cli.errors import InputError, ModelError, ModelLate
 from memora_cli.llm.gate import Gate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
@@ -129,12 +130,13 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
             follows_reply=follows_reply,
         )
     comparer = Comparer(state.workspace.db, query, state.request.scope.user)
+    embedding = _start_embedding(state, query) if has_embedder and query.windows else None
     with state.workspace.db.until(clock.deadline):
         found = _search(state, comparer, _BY_WORDS)
     if not clock.remaining:
         raise TimeoutError
-    if has_embedder and query.windows:
-        found |= _search_by_meaning(state, comparer)
+    if embedding:
+        found |= _search_by_meaning(state, comparer, embedding)
     with clock.step("merged"):
         found |= stages.judged(comparer, state.request.filter, found)
         candidates = merge(state, comparer, found)
@@ -190,14 +192,20 @@ def _load_models(state: RecallState) -> bool:
     return True
 
 
-def _search_by_meaning(state: RecallState, comparer: Comparer) -> dict[str, Hits]:
+def _start_embedding(state: RecallState, query: Query) -> Task[list[bytes]]:
+    """Have the query embedded while the stages that need only its words run."""
+    texts, timeout = [window.text for window in query.windows], state.clock.remaining * _EMBEDDING_SHARE
+    return Task(lambda: state.workspace.models.embed(texts, query=True, timeout=timeout))
+
+
+def _search_by_meaning(
+    state: RecallState, comparer: Comparer, embedding: Task[list[bytes]]
+) -> dict[str, Hits]:
     workspace, query = state.workspace, comparer.query
     clock, reason = state.clock, "the vector search passed recall.safety.timeout_ms."
     try:
         with clock.step("embed"):
-            texts = [window.text for window in query.windows]
-            timeout = clock.remaining * _EMBEDDING_SHARE
-            found = workspace.models.embed(texts, query=True, timeout=timeout)
+            found = embedding.result()
         with suppress(TimeoutError), workspace.db.until(clock.deadline):
             known = calibration(workspace)
             sample = vectors.sample(workspace.db, state.request.filter, _SAMPLED_MEMORIES, _SAMPLED_EXAMPLES)
