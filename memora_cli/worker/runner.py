@@ -34,7 +34,8 @@ Output = list[tuple[int, bytes]]
 _PACKAGES = ("memora_cli.recall", "memora_cli.store", "memora_cli.text")
 _MODULES = """
 memora_cli.agents.hook_files memora_cli.api.recalling memora_cli.api.sources memora_cli.cli.recall
-memora_cli.diagnosis.reasons numpy pathspec platformdirs rich.console rich.padding tomllib
+memora_cli.diagnosis.reasons
+encodings.utf_8_sig hashlib markdown_it.tree numpy pathspec platformdirs rich.console rich.padding tomllib
 """
 _THREAD_SECONDS = 0.05
 

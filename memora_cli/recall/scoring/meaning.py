@@ -1,6 +1,7 @@
 """How close memories and their passages are to a query in meaning."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import accumulate, chain
 from typing import TYPE_CHECKING, NamedTuple
 
 from memora_cli.recall.calibration import matrix
@@ -80,40 +81,49 @@ def meanings(query: Query, views: Sequence[Stored]) -> dict[str, Meaning]:
             views, *(one.tolist() for one in columns), strict=True
         )
     ]
-    rows: dict[str, list[int]] = {}
-    for at, view in enumerate(views):
-        rows.setdefault(view.memory_id, []).append(at)
-
-    def mean_of(chosen: list[int], queries: "Floats") -> float:
-        total = own[chosen].sum(0)
-        return float((queries @ total).max() / (float(total @ total) ** 0.5 or 1))
-
-    def examples_of(chosen: list[int]) -> Examples:
-        return Examples(max(closes[at].centred for at in chosen), mean_of(chosen, as_examples))
-
-    found = {}
-    for memory_id, every in rows.items():
-        texts = [at for at in every if views[at].kind not in ("term", "example")]
-        if not texts:
-            continue
-        passages: dict[str, Close] = {}
-        groups: dict[str, list[int]] = {}
-        for at in every:
-            key = views[at].passage
-            if views[at].kind == "example":
-                groups.setdefault(key or "", []).append(at)
-            elif key:
-                passages[key] = max(closes[at], passages.get(key, closes[at]))
-        found[memory_id] = Meaning(
-            max(closes[at] for at in texts),
-            closes[texts[0]].similarity,
-            mean_of(texts, as_notes),
-            sum(views[at].kind in ("chunk", "passage") for at in texts),
-            max((closes[at] for at in every if views[at].kind == "term"), default=None),
-            passages,
-            {key: examples_of(chosen) for key, chosen in groups.items()},
+    texts: dict[str, list[int]] = {}
+    groups: dict[tuple[str, str], list[int]] = {}
+    terms: dict[str, Close] = {}
+    passages: dict[str, dict[str, Close]] = {}
+    for at, (view, close) in enumerate(zip(views, closes, strict=True)):
+        if view.kind == "example":
+            groups.setdefault((view.memory_id, view.passage or ""), []).append(at)
+        elif view.kind == "term":
+            terms[view.memory_id] = max(close, terms.get(view.memory_id, close))
+        else:
+            texts.setdefault(view.memory_id, []).append(at)
+            best = passages.setdefault(view.memory_id, {})
+            if view.passage:
+                best[view.passage] = max(close, best.get(view.passage, close))
+    examples: dict[str, dict[str, Examples]] = {}
+    for (memory_id, key), mean in zip(groups, _of_means(own, groups.values(), as_examples), strict=True):
+        nearest = max(closes[at].centred for at in groups[memory_id, key])
+        examples.setdefault(memory_id, {})[key] = Examples(nearest, mean)
+    return {
+        memory_id: Meaning(
+            max(map(closes.__getitem__, rows)),
+            closes[rows[0]].similarity,
+            subject,
+            sum(views[at].kind in ("chunk", "passage") for at in rows),
+            terms.get(memory_id),
+            passages[memory_id],
+            examples.get(memory_id, {}),
         )
-    return found
+        for (memory_id, rows), subject in zip(
+            texts.items(), _of_means(own, texts.values(), as_notes), strict=True
+        )
+    }
+
+
+def _of_means(vectors: "Floats", groups: Collection[list[int]], queries: "Floats") -> list[float]:
+    """Return the cosine of the mean of each group of rows to the nearest query."""
+    import numpy as np
+
+    if not groups:
+        return []
+    starts = [0, *accumulate(map(len, groups))][:-1]
+    totals = np.add.reduceat(vectors[list(chain(*groups))], starts)
+    return list((_unit(totals) @ queries.T).max(1).tolist())
 
 
 def _unit(rows: "Floats") -> "Floats":

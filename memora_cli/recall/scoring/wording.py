@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from memora_cli.recall.query import Query
@@ -40,19 +40,25 @@ class Wording:
         self._rarity = _rarities(self._asked, map(self._held, peers), floor=0.5)
         characters = (self._characters.intersection(peer.grams) for peer in peers)
         self._character_rarity = _rarities(self._characters, characters, floor=1)
+        self._total = sum(self._rarity.values()) or 1
+        self._character_total = sum(self._character_rarity.values()) or 1
         self._norm = math.sqrt(math.fsum(self._rarity.values()) * _rarity(0)) or 1
 
     def overlap(self, text: Indexed) -> Overlap:
+        """Return what a text shares with the query."""
         held, characters, rarity = self._held(text), self._characters.intersection(text.grams), self._rarity
         if not (held or characters):
             return NO_OVERLAP
         shared = sorted(held, key=lambda token: (-rarity[token], token))
         length = len(text.words)
         weight = sum(rarity[token] * _saturated(text.words.count(token) or 1, length) for token in shared)
-        coverage = (1 - self._han) * _share(shared, rarity) + self._han * _share(
-            characters, self._character_rarity
+        coverage = (1 - self._han) * math.fsum(map(rarity.__getitem__, shared)) / self._total
+        if characters:
+            of_characters = math.fsum(map(self._character_rarity.__getitem__, characters))
+            coverage += self._han * of_characters / self._character_total
+        heading = (
+            len(self._asked.intersection(text.heading)) / len(set(text.heading)) if text.heading else 0.0
         )
-        heading = len(self._asked.intersection(text.heading)) / (len(set(text.heading)) or 1)
         return Overlap(weight / self._norm, coverage, heading, tuple(shared))
 
     def cues(self, overlap: Overlap) -> tuple[str, ...]:
@@ -63,7 +69,7 @@ class Wording:
 
     def _held(self, text: Indexed) -> frozenset[str]:
         """A word of the query may lie inside a longer one of the text, where only the pairs show it."""
-        return self._asked.intersection(text.words + text.grams)
+        return self._asked.intersection(text.words + text.grams if text.grams else text.words)
 
 
 def _rarities(tokens: Iterable[str], holders: Iterable[frozenset[str]], floor: float) -> dict[str, float]:
@@ -73,10 +79,6 @@ def _rarities(tokens: Iterable[str], holders: Iterable[frozenset[str]], floor: f
 
 def _rarity(holders: int) -> float:
     return math.log((PEERS + 1) / (holders + 0.5))
-
-
-def _share(tokens: Iterable[str], rarity: Mapping[str, float]) -> float:
-    return math.fsum(rarity[token] for token in tokens) / (sum(rarity.values()) or 1)
 
 
 def _saturated(times: int, length: int) -> float:
