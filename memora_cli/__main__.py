@@ -21,17 +21,18 @@ def main() -> int:
     arguments, stdin = sys.argv[1:], bytearray()
     command = _command_of(arguments)
     is_own_process = sys.stdout is sys.__stdout__  # a program that swaps the streams is only calling us
-    started = time.monotonic() - (time.process_time() if is_own_process else 0)
+    started = time.monotonic()
     try:
         if is_own_process and (answer := _ask_worker(command, arguments, stdin, started)):
             return _deliver(command, *answer)
+        waited = time.monotonic() - started
         if sys.flags.no_site:  # started by `channel.lean_command`
             import site
 
             site.main()
         from memora_cli.worker.fallback import run_here
 
-        return run_here(command, arguments, bytes(stdin), started)
+        return run_here(command, arguments, bytes(stdin), waited)
     except KeyboardInterrupt:
         return 130
 
@@ -71,7 +72,7 @@ def _ask_worker(
             "stdin": bytes(stdin),
             "terminals": (posix.isatty(1), posix.isatty(2)),
             "columns": _columns(),
-            "elapsed": time.monotonic() - started,
+            "elapsed": time.monotonic() - started + time.process_time(),
         }
         try:
             return channel.exchange(connection, job)  # type: ignore[no-any-return]

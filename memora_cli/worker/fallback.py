@@ -5,6 +5,7 @@ import gc
 import io
 import os
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,8 +18,11 @@ if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings
 
 
-def run_here(command: str, arguments: list[str], read_ahead: bytes, started: float) -> int:
-    """Run a command and return its exit code. `read_ahead` is what was taken from standard input already."""
+def run_here(command: str, arguments: list[str], read_ahead: bytes, waited: float) -> int:
+    """Run a command and return its exit code.
+
+    `read_ahead` was taken from standard input already, and `waited` seconds were lost on the worker.
+    """
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # the caller closed it
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: PTH123, SIM115
@@ -40,7 +44,9 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, started: flo
     if command == "hook":
         from memora_cli.agents import hook
 
-        return hook.main(arguments, started)
+        # The start counts by its work: twenty hooks at once would spend their deadline queueing for a core.
+        spent = waited + (time.process_time() if sys.stdout is sys.__stdout__ else 0)
+        return hook.main(arguments, time.monotonic() - spent)
     from memora_cli.cli import app
 
     return app.main(arguments)
