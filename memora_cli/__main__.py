@@ -11,6 +11,10 @@ import memora_cli.channel as channel  # `from` would first ask the package, whic
 if sys.platform != "win32":
     import posix
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 _VALUED_OPTIONS = ("--db", "--config", "--set")
 _STDIN_SECONDS = 0.5
 _LARGEST_STDIN = 32_000_000
@@ -18,21 +22,15 @@ _LARGEST_STDIN = 32_000_000
 
 def main() -> int:
     """Run the command in `sys.argv`, and return its exit code."""
-    arguments, stdin = sys.argv[1:], bytearray()
+    arguments, stdin, waited = sys.argv[1:], bytearray(), 0.0
     command = _command_of(arguments)
-    is_own_process = sys.stdout is sys.__stdout__  # a program that swaps the streams is only calling us
-    started = time.monotonic()
     try:
-        if is_own_process and (answer := _ask_worker(command, arguments, stdin, started)):
-            return _deliver(command, *answer)
-        waited = time.monotonic() - started
-        if sys.flags.no_site:  # started by `channel.lean_command`
-            import site
-
-            site.main()
-        from memora_cli.worker.fallback import run_here
-
-        return run_here(command, arguments, bytes(stdin), waited)
+        if _suits_worker(command, arguments) and (worker := _reach_worker(arguments)):
+            started = time.monotonic()
+            if answer := _ask_worker(*worker, command, arguments, stdin):
+                return _deliver(command, *answer)
+            waited = time.monotonic() - started
+        return _fallback().run_here(command, arguments, bytes(stdin), waited)  # type: ignore[no-any-return]
     except KeyboardInterrupt:
         return 130
 
@@ -45,22 +43,45 @@ def _command_of(arguments: list[str]) -> str:
     return next((word for before, word in pairs if word[:1] != "-" and before not in _VALUED_OPTIONS), "")
 
 
+def _suits_worker(command: str, arguments: list[str]) -> bool:
+    # A program that swaps the streams is only calling us.
+    is_own_process = sys.stdout is sys.__stdout__ and all((sys.stdin, sys.stdout, sys.stderr))
+    # A batch prints as it goes, and a path such as /dev/fd/63 means another file in another process.
+    must_stay = any(word.startswith("--batch") or "/dev/fd/" in word for word in arguments)
+    can_pass = channel.SUPPORTED and sys.getfilesystemencoding() == "utf-8"
+    return command in ("hook", "recall") and is_own_process and can_pass and not must_stay
+
+
+def _reach_worker(arguments: list[str]) -> tuple[channel.Connection, str] | None:
+    """Return a connection to the worker, and its address. Whoever has to start it gets None."""
+
+    def dial() -> tuple[channel.Connection, str] | None:
+        address = channel.address(_cache_folder())
+        return (connection, address) if address and (connection := channel.dial(address)) else None
+
+    # One caller is quicker by itself than by a worker that is starting, but twenty at once are not.
+    return dial() or (None if _fallback().start_worker(arguments) else dial())
+
+
+def _fallback() -> "Any":
+    """Import the module that runs commands in this process, with the packages that it needs."""
+    if "site" not in sys.modules:  # started by `channel.lean_command`
+        import site
+
+        site.main()
+    from memora_cli.worker import fallback
+
+    return fallback
+
+
 def _ask_worker(
-    command: str, arguments: list[str], stdin: bytearray, started: float
+    connection: channel.Connection, address: str, command: str, arguments: list[str], stdin: bytearray
 ) -> tuple[int, list[tuple[int, bytes]]] | None:
     """Return the exit code and output that the worker gives, or None. What is read collects in `stdin`."""
-    if not (command in ("hook", "recall") and channel.SUPPORTED and sys.stdin and sys.stdout and sys.stderr):
-        return None
-    # A batch prints as it goes, and a path such as /dev/fd/63 means another file in another process.
-    if sys.getfilesystemencoding() != "utf-8" or any(
-        w[:7] == "--batch" or "/dev/fd/" in w for w in arguments
-    ):
-        return None
-    if not (address := channel.address(_cache_folder())) or not posix.access(address, posix.F_OK):
-        return None
+    started = time.monotonic() - time.process_time()
     try:
         reads = command == "hook" or any(word.rpartition("=")[2] in ("-", "/dev/stdin") for word in arguments)
-        if (reads and not _read_stdin(stdin)) or not (connection := channel.dial(address)):
+        if reads and not _read_stdin(stdin):
             return None
         folder = posix.stat(".")
         job = {
@@ -72,14 +93,13 @@ def _ask_worker(
             "stdin": bytes(stdin),
             "terminals": (posix.isatty(1), posix.isatty(2)),
             "columns": _columns(),
-            "elapsed": time.monotonic() - started + time.process_time(),
+            "elapsed": time.monotonic() - started,
         }
-        try:
-            return channel.exchange(connection, job)  # type: ignore[no-any-return]
-        finally:
-            connection.close()
+        return channel.exchange(connection, address, job)  # type: ignore[no-any-return]
     except (OSError, channel.Unavailable):
         return None
+    finally:
+        connection.close()
 
 
 def _cache_folder() -> str:

@@ -96,18 +96,20 @@ def dial(address: str) -> Connection | None:
     return connection
 
 
-def exchange(
-    connection: Connection, job: object, *, silence: float = ACKNOWLEDGE_SECONDS, timeout: float | None = None
-) -> "Any":
-    """Send a job and return its answer.
+def lock_of(address: str) -> str:
+    """Return the file that a worker holds locked, writes its pid into, and touches as a sign of life."""
+    return address.removesuffix(".sock") + ".lock"
 
-    Raise `TimeoutError` when the first pulse takes longer than `silence`, or the answer than `timeout`.
+
+def exchange(connection: Connection, address: str, job: object, timeout: float | None = None) -> "Any":
+    """Send a job and return its answer. Raise `TimeoutError` when the worker is silent, or time is up.
+
     If the worker fails after a provisional answer has come, that one stands.
     """
     end = time.monotonic() + (timeout or float("inf"))
     acknowledged, provisional = False, None
     try:
-        connection.settimeout(max(min(silence, end - time.monotonic()), 1e-3))
+        connection.settimeout(max(min(_patience(address), end - time.monotonic()), 1e-3))
         send(connection, job)
         while (message := receive(connection)) is None or "provisional" in message:
             acknowledged, provisional = True, message["provisional"] if message else provisional
@@ -134,6 +136,14 @@ def send(connection: Connection, message: object) -> None:
 def receive(connection: Connection) -> "Any":
     """Return the next message. Raise `ConnectionError` if the other side has gone."""
     return marshal.loads(_read(connection, int.from_bytes(_read(connection, 4))))
+
+
+def _patience(address: str) -> float:
+    """Return how long the first pulse may take. A worker that has not written its pid is still starting."""
+    try:
+        return ACKNOWLEDGE_SECONDS if posix.stat(lock_of(address)).st_size else STUCK_SECONDS
+    except OSError:
+        return ACKNOWLEDGE_SECONDS
 
 
 def _read(connection: Connection, size: int) -> bytearray:

@@ -22,6 +22,7 @@ class Client:
     def __init__(self, cache: Path, idle_seconds: int) -> None:
         self._cache = str(cache)
         self._idle_seconds = idle_seconds
+        self.has_started_one = False
 
     def ask(self, job: dict[str, Any], deadline: Deadline) -> Any:
         """Return a job's answer, from a worker started now if need be. Raise `ModelLate` or `Unavailable`."""
@@ -52,7 +53,7 @@ class Client:
             return None
         with closing(connection):
             try:
-                return dict(channel.exchange(connection, {"do": "status"}, silence=_patience(address)))
+                return dict(channel.exchange(connection, address, {"do": "status"}))
             except TimeoutError:
                 return {"pid": _recorded_pid(address), "responsive": False}
             except Unavailable:
@@ -95,6 +96,7 @@ class Client:
         give_up = time.monotonic() + ACKNOWLEDGE_SECONDS
         while (connection := channel.dial(address)) is None:
             if started := _start(address, self._idle_seconds):
+                self.has_started_one = True
                 return started
             if time.monotonic() > give_up:
                 if _is_stuck(address):
@@ -129,15 +131,11 @@ def _source_files() -> list[str]:
 def _exchange(connection: Connection, job: dict[str, Any], address: str, timeout: float | None) -> Any:
     """Return a job's answer. A worker that is late, and has long given no sign of life, is ended."""
     try:
-        return channel.exchange(connection, job, silence=_patience(address), timeout=timeout)
+        return channel.exchange(connection, address, job, timeout)
     except TimeoutError:
         if _is_stuck(address):
             _evict(address, connection)
         raise
-
-
-def _patience(address: str) -> float:
-    return ACKNOWLEDGE_SECONDS if _recorded_pid(address) else STUCK_SECONDS
 
 
 def _start(address: str, idle_seconds: int) -> Connection | None:
@@ -179,14 +177,13 @@ def _stop(address: str) -> bool:
         return False
     with closing(connection):
         with suppress(Unavailable, TimeoutError):
-            channel.exchange(connection, {"do": "stop"}, silence=_patience(address))
+            channel.exchange(connection, address, {"do": "stop"})
         _evict(address, connection)
     return True
 
 
 def _lock_of(address: str) -> Path:
-    """Return the file that a worker holds locked, writes its pid into, and touches as a sign of life."""
-    return Path(address.removesuffix(".sock") + ".lock")
+    return Path(channel.lock_of(address))
 
 
 def _recorded_pid(address: str) -> int:

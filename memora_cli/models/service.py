@@ -141,11 +141,16 @@ class Models:
         """Tell whether the embedder runs locally and has yet to be fetched."""
         return self._provider == "local" and prepared.find(self._folder("embedder")) is None
 
-    def warm(self, *, han: bool = True) -> None:
-        """Have the worker start and load the embedder, and with `han` the segmenter, without waiting."""
-        if self._settings.worker.enabled and self._worker:
-            model = prepared.find(self._folder("embedder")) if self._provider == "local" else None
-            self._worker.tell({"do": "load", "model": model and model._asdict(), "han": han})
+    def warm(self, *, han: bool = True) -> bool:
+        """Have the worker load the embedder, and with `han` the segmenter, without waiting for it.
+
+        Return whether it had to be started for that.
+        """
+        if not (self._settings.worker.enabled and self._worker):
+            return False
+        model = prepared.find(self._folder("embedder")) if self._provider == "local" else None
+        self._worker.tell({"do": "load", "model": model and model._asdict(), "han": han})
+        return self._worker.has_started_one
 
     def pull(self, *, reranker: bool = False) -> ModelInfo:
         """Download and prepare a model, or check every byte of it and repair it."""

@@ -151,14 +151,19 @@ class Pool:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._idle: list[Runner] = []
+        self._failures = 0
         self._start_template()
 
     def run(
         self, job: dict[str, Any], caller: socket.socket, meanwhile: Callable[[], None]
     ) -> dict[str, Any]:
         """Return a runner's reply to a command. The work stops if the caller goes, or `meanwhile` raises."""
-        if (runner := self._take()) is None:
-            return {"failed": "the worker is still starting"}
+        give_up = time.monotonic() + channel.STUCK_SECONDS
+        while (runner := self._take()) is None:
+            if time.monotonic() > give_up or self._failures:
+                return {"failed": "the template has not started"}
+            time.sleep(0.02)
+            channel.send(caller, None)
         reusable = False
         try:
             socket.send_fds(runner.line, [b"."], [caller.fileno()])
@@ -176,6 +181,7 @@ class Pool:
         """Tell whether the template has done its imports. One that has died is started again."""
         with self._lock:
             if self._template.poll() is not None:
+                self._failures += not self._ready  # it cannot import, so nobody should wait for it again
                 self._line.close()
                 self._start_template()
             if not self._ready and _is_readable(self._line, 0):

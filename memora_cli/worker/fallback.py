@@ -1,4 +1,4 @@
-"""Running a command in the process that was started for it, when the worker does not."""
+"""What a caller does when no worker answers: start one, and run the command itself."""
 
 import atexit
 import gc
@@ -37,10 +37,6 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, waited: floa
     # A command makes little garbage, and searching for it slows both the imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
-    if command in ("hook", "recall") and not os.environ.get("MEMORA_NESTED"):
-        with suppress(MemoraError):  # the command will say so
-            # The worker starts while we import, and answers the next call.
-            configured(arguments, os.environ)[1].warm(han=False)
     if command == "hook":
         from memora_cli.agents import hook
 
@@ -50,6 +46,13 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, waited: floa
     from memora_cli.cli import app
 
     return app.main(arguments)
+
+
+def start_worker(arguments: list[str]) -> bool:
+    """Start the worker for the next call, if the settings want one. Return whether it fell to us to do so."""
+    with suppress(MemoraError):  # the command will say so
+        return not os.environ.get("MEMORA_NESTED") and configured(arguments, os.environ)[1].warm(han=False)
+    return False
 
 
 def configured(arguments: list[str], environ: Mapping[str, str]) -> tuple["Settings", "Models"]:
