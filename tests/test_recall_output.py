@@ -81,6 +81,11 @@ def test_a_batch_takes_a_format_and_ends_each_answer_with_an_empty_line(cli):
     assert cli("recall", "--batch", "-", "--format", "pointers", stdin=lines).out.count(REFUNDS) == 2
 
 
+def test_a_batch_file_may_start_with_a_dash(cli, tmp_path):
+    (tmp_path / "-notes.jsonl").write_text(json.dumps({"prompt": PROMPT}))
+    assert REFUNDS in cli("recall", "--batch", "-notes.jsonl").out
+
+
 def test_an_action_needs_no_prompt(cli):
     cli("add", "Sign each commit.", "--uri", "note://sign", "--command", "git commit", "--path", "hooks/**")
     assert "note://sign" in cli("recall", "--command", "git commit -m x").out

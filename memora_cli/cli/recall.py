@@ -1,5 +1,6 @@
 """`memora recall`."""
 
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -72,6 +73,7 @@ def recall(
             "give either a prompt, an action (--file, --command or --error) or --batch FILE, "
             'as in: memora recall "how do we deploy?"'
         )
+    batch, file = (name and re.sub("^ -", "-", name) for name in (batch, file))  # see `shared.shielded`
     if batch is not None:
         from memora_cli.formats.json_records import read_prompts
 

@@ -84,4 +84,4 @@ def _load_segmenter() -> None:
 
 def _analyse(text: str, check: Check) -> tuple[Any, ...]:
     check()
-    return tuple(analyse(text))
+    return tuple(analyse(text, check=check))
