@@ -1,6 +1,7 @@
 """Recall without an embedder, and the tokeniser behind it."""
 
 import json
+import unicodedata
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -81,3 +82,8 @@ def test_many_near_matches_in_one_project_do_not_hide_the_one_in_another(cli):
     assert cli.shown("refund callback retry", "--project", "small") == ["t://lone"]
     found = cli.json("recall", "policy for a refund", "--project", "small")["candidates"]
     assert [one["uri"] for one in found] == ["t://lone"]
+
+
+def test_composed_and_decomposed_accents_give_the_same_tokens():
+    text = "Le café est fermé. " * 50
+    assert analyse(unicodedata.normalize("NFD", text)) == analyse(unicodedata.normalize("NFC", text))

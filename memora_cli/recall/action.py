@@ -18,12 +18,15 @@ if TYPE_CHECKING:
 
 _END_CHARS = 1000
 _MOST_FILES = 50
+_EDITED_NAMES = 6
 _PLUMBING = frozenset({"cd", "echo", "cat", "head", "tail", "sleep", "true"})
 """Commands that say nothing of what a line is for."""
 _LOOKING = frozenset(
     {"ls", "find", "grep", "rg", "tree", "wc", "pwd", "which", "sort", "uniq", "cut", "jq", "less", "stat"}
     | {("git", name) for name in ("status", "diff", "log", "show", "blame", "grep", "ls-files", "rev-parse")}
 )
+_TEST_FILE = re.compile(r"(?:^|[/._-])(?:tests?|specs?)[/._-]|[a-z]Tests?\.")
+"""Rules about tests say so in words, and file names say it in code."""
 _NAME = re.compile(r"[^\W\d]\w{2,39}")
 _EXIT_CODE = re.compile(r"(?i)\s*exit(?:ed with)? (?:code|status):? \d+\s*$")
 _FAILURE = re.compile(r"(?i)error|fail|fatal|panic|exception|denied|refused|cannot|not found|错误|失败|异常")
@@ -88,9 +91,12 @@ class Action:
             if run[0] not in _PLUMBING
         )
         text = (
-            " ".join(list(dict.fromkeys(_NAME.findall(self.text)))[:12]) if self.kind == "edit" else self.text
+            " ".join(list(dict.fromkeys(_NAME.findall(self.text)))[:_EDITED_NAMES])
+            if self.kind == "edit"
+            else self.text
         )
         parts = [
+            "Write tests" * (self.kind == "edit" and any(map(_TEST_FILE.search, self.files))),
             " ".join(self.files[:2]),
             one_line(text, 100),
             redact("; ".join(runs)).text[:90],

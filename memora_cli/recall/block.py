@@ -18,10 +18,11 @@ _LINE_BREAK = re.compile(r"\s*[\n\x85\u2028\u2029]")
 _BLOCK = re.compile(r"<memora\b[^<>]*+>(?:[^<]++|<(?!/?memora\b))*+</memora>\s*")
 
 
-def wrap(query_id: str, entries: Sequence[str], style: str = "bodies") -> str:
+def wrap(query_id: str, entries: Sequence[str], style: str = "bodies", *, is_familiar: bool = False) -> str:
     if not entries:
         return ""
-    return "\n".join([f'<memora query_id="{query_id}">', _GUIDANCE[style], *entries, "</memora>"])
+    guidance = "Quoted notes:" if is_familiar and style == "bodies" else _GUIDANCE[style]
+    return "\n".join([f'<memora query_id="{query_id}">', guidance, *entries, "</memora>"])
 
 
 def without_blocks(text: str) -> str:

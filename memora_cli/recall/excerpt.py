@@ -54,8 +54,8 @@ def joined(memory: Memory, keys: Collection[str], cut: dict[str, str] | None = N
         if passage.heading != heading:
             lines += _headings(passage.heading, heading, memory.title)
             heading, lead = passage.heading, ()
-        elif skipped and lines:
-            lines[-1] += f" {GAP}" if not lines[-1].endswith(("```", "|", GAP)) else ""
+        elif skipped and lines and not lines[-1].endswith(GAP):
+            lines.append(GAP)
         lines += (line for at, line in enumerate(passage.lead) if passage.lead[: at + 1] != lead[: at + 1])
         lines.append((cut or {}).get(passage.key, passage.text))
         lead, skipped = passage.lead, False

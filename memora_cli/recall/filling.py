@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from memora_cli.recall import block
 from memora_cli.recall.excerpt import by_match, decision, excerpt, joined
@@ -16,6 +17,8 @@ _LONG_PROSE = 450
 _DECISION_CHARS = 450
 """Of a long decision, as many passages as fit in this come with any other part of the record."""
 _MOST_TRIED = 60
+_FAR_BEHIND = 2.0
+"""A passage with this much less evidence than its memory's best would only be padding."""
 
 
 def name_of(candidate: Candidate, passage: Passage) -> str:
@@ -49,20 +52,22 @@ class Entry:
 class Filling:
     """The entries of one block, which never pass its budget."""
 
-    def __init__(self, routing: Routing, settings: Settings, query_id: str) -> None:
+    def __init__(self, routing: Routing, settings: Settings, query_id: str, *, is_familiar: bool) -> None:
+        """`is_familiar` says that the reader has had a block before, and knows what it is."""
         self.routing = routing
         self.entries: list[Entry] = []
         self.given: dict[str, str] = {}
         """The URI that each passage shows under, by its name."""
-        self._query_id, self._style = query_id, settings.recall.display.style
-        self._room = routing.budget_chars - len(block.wrap(query_id, [""], self._style)) + 1
+        self._style = settings.recall.display.style
+        self._wrap = partial(block.wrap, query_id, style=self._style, is_familiar=is_familiar)
+        self._room = routing.budget_chars - len(self._wrap([""])) + 1
         engine = settings.recall_engine
         is_capped = engine.injection_preset_overrides_enabled and engine.injection_body_chars
         self._longest = routing.body_chars if is_capped else routing.budget_chars
 
     @property
     def text(self) -> str:
-        return block.wrap(self._query_id, [entry.line for entry in self.entries], self._style)
+        return self._wrap([entry.line for entry in self.entries])
 
     def open(self, entry: Entry, others: int) -> bool:
         """Add a memory with its best passage, if there is room. `others` more memories wait for theirs."""
@@ -85,8 +90,11 @@ class Filling:
             self.entries.append(entry)
         return fits
 
-    def finish(self) -> None:
-        """Spend what is left: on the best memory whole where that fits, then on the best passages of any."""
+    def finish(self, most: int) -> None:
+        """Spend what is left: on the best memory whole, on the good passages of any, then on others whole.
+
+        Of a memory that doesn't fit whole, further passages are taken up to `most` characters.
+        """
         if self._style == "pointers" or not self.entries:
             return
         for entry in self.entries:
@@ -98,9 +106,13 @@ class Filling:
             (behind - surplus(entry.candidate.relevance), at, passage)
             for at, entry in enumerate(self.entries)
             for passage, behind in entry.waiting[:_MOST_TRIED]
+            if behind <= _FAR_BEHIND
         ]
         for _, at, passage in sorted(waiting, key=lambda one: one[:2]):
-            self._add(self.entries[at], [passage])
+            if len(self.entries[at].body) + len(passage.text) <= most:
+                self._add(self.entries[at], [passage])
+        for entry in self.entries[1:]:
+            self._add(entry, [one for one, _ in entry.waiting])
 
     def _add_first(self, entry: Entry, passage: Passage, share: int) -> bool:
         """Prose may be cut to whole sentences. Code, a row or a list item is cut only if it comes first."""

@@ -16,6 +16,10 @@ _ASSENTS = (
     r"|\b(?:go ahead|go on|go for it|do (?:it|that|so|both)|proceed|continue|sounds good|let'?s do)\b"
     "|^(?:好|行|嗯|对|是的|可以|同意|没问题)|继续|开始吧|就这么|做吧|改吧|按你说的"
 )
+_CARRIES_ON = (
+    r"\W*(?:(?:but|so|and|oh|ah|huh|no|nope|hmm+|ok|okay|yes|yeah|yep|well|wait)\b"
+    "|但|所以|还有|那么|那就|哦|嗯|好的|不对|不是|对了|等等)"
+)
 _DECLINES = r"\b(?:no|not|don'?t|stop|wait|thanks|thank)\b|不|别|算了|谢谢"
 _SHORT_PROMPT = 8
 _WORDING = {
@@ -60,3 +64,8 @@ def assents(text: str) -> bool:
 
 def _length(text: str) -> int:
     return len(re.findall(r"[a-z0-9]+|[^\W_]{1,2}", text))
+
+
+def carries_on(text: str) -> bool:
+    """Whether the prompt opens as a reply does, so that its subject is likely in the context already."""
+    return bool(re.match(_CARRIES_ON, text.lower()))

@@ -168,8 +168,10 @@ def _is_hurried(state: RecallState) -> bool:
 
 
 def _load_models(state: RecallState) -> bool:
-    """Whether there is an embedder whose vectors compare with the store's."""
+    """Return whether to search by meaning, which takes an embedder whose vectors compare with the store's."""
     workspace = state.workspace
+    if (action := state.request.action) and action.only_looks and state.request.prompt == str(action):
+        return False  # a fifth of all actions, and next to no need arises at them
     if _is_hurried(state) and not workspace.models.is_loaded():
         return False
     han = has_han(state.request.prompt)

@@ -10,6 +10,10 @@ from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Routing
 from memora_cli.recall.scoring import model
 from memora_cli.settings.schema import Settings
+from memora_cli.text.passages import Passage
+
+_ACTION_SHARE = 0.6
+"""Of the budget, for part of one memory. An action says less of what is wanted than a prompt does."""
 
 
 class _Objection(NamedTuple):
@@ -24,7 +28,7 @@ def select(
     top_k = request.top_k
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
-    filling = Filling(routing, settings, query_id)
+    filling = Filling(routing, settings, query_id, is_familiar=bool(request.action and request.known))
     objections = [_too_weak(one, settings) for one in candidates]
     copies = 0
     for at in [at for at, objection in enumerate(objections) if not objection]:
@@ -35,7 +39,7 @@ def select(
         others = min(objections[at + 1 : top_k].count(None), routing.max_items - len(filling.entries) - 1)
         objections[at] = objection = _place(candidates[at], filling, settings, request, others)
         copies += objection is not None and objection.reason == "duplicate"
-    filling.finish()
+    filling.finish(round(routing.budget_chars * (_ACTION_SHARE if request.action else 1)))
     entries = iter(filling.entries)
     judged = []
     for rank, (one, objection) in enumerate(zip(candidates, objections, strict=True), 1):
@@ -84,7 +88,7 @@ def _place(
     if request.action and not request.known.isdisjoint(names):
         # Actions on one subject come in dozens, and would bring all the rest of a long memory in turn.
         new = [one for one in new if one == passages[0]]
-    if not new or (new[0] != passages[0] and not _clears(candidate, new[0][1], settings)):
+    if not new or (new[0] != passages[0] and not _clears(candidate, *new[0], settings)):
         if other := filling.given.get(names[0]):
             return _Objection("duplicate", f"{other} says the same")
         return _Objection("known", "the session already has the part that matches")
@@ -95,7 +99,10 @@ def _place(
     return None
 
 
-def _clears(candidate: Candidate, behind: float, settings: Settings) -> bool:
-    """Whether a candidate would pass the threshold on a passage that is so far behind its best."""
+def _clears(candidate: Candidate, passage: Passage, behind: float, settings: Settings) -> bool:
+    """Whether a candidate would pass the threshold on a lesser passage, with only that one's words."""
+    own = candidate.passage_features.get(passage.key, {}).get("passage_words", 0)
+    share = min(1, own / (candidate.features.get("passage_words") or 1))
+    behind += (1 - share) * sum(candidate.evidence.get(name, 0) for name in ("words", "phrase", "coverage"))
     relevance = model.relevance(model.surplus(candidate.relevance) - behind)
     return candidate.score - candidate.relevance + relevance >= settings.recall.display.min_display_score

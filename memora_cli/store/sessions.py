@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import NamedTuple
 
-from memora_cli.memory import Memory, iso, utc_now
+from memora_cli.memory import iso, utc_now
 from memora_cli.store.database import Database
-from memora_cli.text.digests import digest
 
 WAIT_MS = 200
 """A hook would rather give a memory twice than wait longer for another writer."""
@@ -19,19 +18,10 @@ class Showing(NamedTuple):
 
 
 def known(db: Database, session: str) -> list[str]:
-    """Return what a session has: the ids of memories given whole and unchanged, and keys of passages."""
+    """Return what a session has: the names of passages and, from a store of format 1, ids of memories."""
     sql = """SELECT m.id FROM given JOIN memories AS m ON m.key = given.memory AND m.digest = given.digest
         WHERE session = ?1 UNION ALL SELECT passage FROM given_passages WHERE session = ?1"""
     return [name for (name,) in db.rows(sql, (session,))]
-
-
-def give(db: Database, session: str, memories: Sequence[Memory]) -> None:
-    if memories:
-        with db.write(wait_ms=WAIT_MS, durable=False):
-            db.run_many(
-                "INSERT OR REPLACE INTO given SELECT ?, key, ?, ? FROM memories WHERE id = ?",
-                [(session, digest(memory.content), iso(utc_now()), memory.id) for memory in memories],
-            )
 
 
 def give_passages(db: Database, session: str, passages: Sequence[tuple[str, str]]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from memora_cli.memory import MemoryType
+from memora_cli.recall.intent import carries_on
 from memora_cli.recall.query import Query
 from memora_cli.recall.scoring.comparing import MemoryComparison, PassageComparison
 from memora_cli.recall.scoring.verdicts import SAME, beyond
@@ -48,6 +49,10 @@ def _enriched(one: MemoryComparison) -> float:
     return min(1, len(one.memory.examples) / _ENOUGH_EXAMPLES) if one.meaning.examples else 0
 
 
+def _language(one: PassageComparison) -> float:
+    return max(0, one.close.similarity) * abs(one.close.han - han_share(one.close.text))
+
+
 def _same_example(one: PassageComparison) -> float:
     return beyond(max(one.examples.nearest, one.example_share), SAME)
 
@@ -69,12 +74,6 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
         "semantic",
         "it is long, so it has more chances of being close by accident",
         lambda one: math.log(1 + min(one.meaning.chunks, 3)),
-    ),
-    Feature(
-        "size",
-        "semantic",
-        "it is long, so it takes much room",
-        lambda one: math.log(1 + len(one.memory.content) / 1000),
     ),
     Feature("enriched", "semantic", "it has examples to be judged by", _enriched),
     Feature("words", "lexical", "they share rare words", lambda one: one.overlap.words),
@@ -124,7 +123,7 @@ OF_PASSAGE: tuple[Feature[PassageComparison], ...] = (
         "language",
         "semantic",
         "it is in the other language, which the embedder undervalues",
-        lambda one: one.close.text != "" and abs(one.close.han - han_share(one.close.text)),
+        _language,
     ),
     Feature(
         "example", "semantic", "one of its examples is like the prompt", lambda one: one.examples.nearest
@@ -195,7 +194,16 @@ OF_QUERY: tuple[Feature[Ranking], ...] = (
         lambda one: one.query.action is not None and one.query.action.kind == "edit",
     ),
     Feature(
-        "failure", "bar", "the action failed", lambda one: bool(one.query.action and one.query.action.error)
+        "carries_on",
+        "bar",
+        "the prompt carries on from what was just said",
+        lambda one: carries_on(one.query.prompt[:40]),
+    ),
+    Feature(
+        "detailed",
+        "bar",
+        "the prompt is long",
+        lambda one: math.log(1 + min(len(one.query.prompt.encode()), 1000) / 100),
     ),
     Feature("best", "bar", "another memory is far better"),
     Feature("crowd", "bar", "many memories do about as well"),

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,7 +14,8 @@ from memora_cli.text import shell
 _CODE = re.compile(r"(?ms)^[ \t]*(?:```|~~~)[^\n]*\n(.*?)(?:^[ \t]*(?:```|~~~)|\Z)|`([^`\n]+)`")
 _PATH = re.compile(r"(?a)[\w.*-]*(?:/[\w.*-]*)+|[\w*-][\w.*-]*\.[a-z]\w*|\.\w{2,}|[A-Z][a-z]+file")
 _ARGUMENT = re.compile(r"(?a)[\w:=./@-]+")
-_WHOLE_FOLDER = re.compile(r"(?:^|/)(?:\*\*(?:/\*)?|\*)?$")
+_BROAD = re.compile(r"(?:^|/)(?:\*\*|\*(?:\.[\w{},]+)?)?$")
+"""A glob for a whole folder, or for every file of a type."""
 _LONGEST_TEXT = 20_000
 _RULES_PER_MEMORY = 8
 
@@ -31,23 +32,25 @@ class Triggered(NamedTuple):
 
 def triggered(action: Action, memories: Collection[Memory]) -> dict[str, Triggered]:
     """Return how an action meets each memory, by id."""
-    ways: list[Callable[[Memory], Sequence[str]]] = [
-        lambda memory: matching_paths(memory, action),
-        lambda memory: matching_commands(memory, action),
-        lambda memory: _named_files(action, memory.content),
-        lambda memory: ["spelled"] * (spelled_command(action, memory.content) > 0),
-    ]
-    found = {memory.id: [0.0] * len(ways) for memory in memories}
-    for at, way in enumerate(ways):
-        met = [(memory, name) for memory in memories for name in way(memory)]
-        holders: Counter[str] = Counter()
-        for memory, name in met:
-            # A folder's rule file is many rules, whether it has many sections or one long one.
-            rules = memory.content.count("\n") // _RULES_PER_MEMORY if _WHOLE_FOLDER.search(name) else 0
-            holders[name] += 1 + rules
-        for memory, name in met:
-            found[memory.id][at] = max(found[memory.id][at], holders[name] ** -0.5)
-    return {key: Triggered(*values) for key, values in found.items()}
+    paths = {one.id: globs for one in memories if (globs := matching_paths(one, action))}
+    broad = {key for key, globs in paths.items() if all(map(_BROAD.search, globs))}
+    # A folder's rule file is many rules, whether it has many sections or one long one.
+    rules = len(paths) + sum(
+        one.content.count("\n") // _RULES_PER_MEMORY for one in memories if one.id in broad
+    )
+    shares = (
+        {key: rules**-0.75 if key in broad else (len(paths) - len(broad)) ** -0.5 for key in paths},
+        _shares({one.id: matching_commands(one, action) for one in memories}),
+        _shares({one.id: _named_files(action, one.content) for one in memories}),
+        _shares({one.id: ["it"] for one in memories if spelled_command(action, one.content)}),
+    )
+    return {one.id: Triggered(*(share.get(one.id, 0) for share in shares)) for one in memories}
+
+
+def _shares(met: Mapping[str, Sequence[str]]) -> dict[str, float]:
+    """Return, by id, a value that falls with the number of memories that have a memory's rarest name."""
+    holders = Counter(name for names in met.values() for name in names)
+    return {key: min(holders[name] for name in names) ** -0.5 for key, names in met.items() if names}
 
 
 def spelled_command(action: Action, text: str) -> float:
