@@ -24,6 +24,7 @@ def shrink(monkeypatch):
     def apply():
         monkeypatch.setattr("memora_cli.store.sketches.FROM_VIEWS", 50)
         monkeypatch.setattr("memora_cli.store.nearest._VIEWS_PER_MEMORY", 4)
+        monkeypatch.setattr("memora_cli.store.nearest._SHORTEST", 1)
 
     return apply
 

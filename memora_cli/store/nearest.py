@@ -11,6 +11,7 @@ from memora_cli.store.filters import Filter
 
 _SHORTLIST = 3
 """Times the root of their number: the views with the nearest sketches, whose exact vectors then decide."""
+_SHORTEST = 240
 _VIEWS_PER_MEMORY = 8
 """For each memory that is asked for, the shortlist has at least so many."""
 
@@ -45,7 +46,7 @@ def nearest(
     from memora_cli.store.shortlist import shortlist
 
     views = db.value("SELECT ifnull(max(key), 0) FROM views")
-    size, among = max(_SHORTLIST * isqrt(views), _VIEWS_PER_MEMORY * limit), None
+    size, among = max(_SHORTLIST * isqrt(views), _VIEWS_PER_MEMORY * limit, _SHORTEST), None
     while True:
         keys = shortlist(sketches.blocks(db, centre, family), centre, vectors, size, among)
         ranked = _ranked(db, vectors, family, keys)
