@@ -313,6 +313,9 @@ def test_tools_follow_a_changed_file_and_retire_one_rule_of_it(no_embedder, cli)
     tools().archive(found["uri"], passage="with tabs")
     opened = json.loads(tools().get(found["uri"]))
     assert (opened["status"], opened["retired_passages"]) == ("active", ["- Indent with tabs."])
+    [found] = json.loads(tools().search("Biome").splitlines()[0])
+    assert "Biome" in found["content"]
+    assert "tabs" not in found["content"]
 
 
 def test_search_finds_the_past_messages_of_this_project_on_request(no_embedder, cli):

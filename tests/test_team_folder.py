@@ -132,6 +132,63 @@ def test_cues_of_a_rule_file_reach_a_clone_that_never_imported_it(ours, reposito
     assert theirs.get(found.id).examples == found.examples
 
 
+LONG = "## Style\n- Format with Prettier.\n- Never log card numbers.\n- Pin every version.\n"
+TONE = "## Tone\nBe kind.\n"
+STYLE = {
+    "trigger": "When writing code",
+    "examples": [
+        Example("tidy it", "Format with Prettier"),
+        Example("print the request", "Never log card"),
+        Example("add lodash", "Pin every"),
+    ],
+}
+
+
+def cues_at(clone, uri):
+    memory = clone.get(uri)
+    return memory.trigger, [one.text for one in memory.examples]
+
+
+def test_shared_cues_follow_a_rule_or_a_section_into_another_file(ours, repositories):
+    ours.follow("AGENTS.md", TONE + LONG)
+    ours.update("note://AGENTS/style", shared=True, **STYLE)
+    ours.update(RULE, shared=True, trigger="On install")
+    ours.edit("AGENTS.md", "- Never log card numbers.\n", "")
+    ours.edit("CLAUDE.md", "On Tuesday.", "On Tuesday.\n\n- Never log card numbers.")
+    assert ours.memora.sources.refresh()
+    assert cues_at(ours, "note://CLAUDE/releases") == (None, ["print the request"])
+    ours.write("CLAUDE.md", ours.read("CLAUDE.md") + ours.read("AGENTS.md").removeprefix(TONE))
+    ours.write("AGENTS.md", TONE)
+    ours.sync()
+    theirs = repositories.clone(ours)
+    theirs.sync()
+    for clone in (ours, theirs):
+        assert cues_at(clone, "note://CLAUDE/style") == ("When writing code", ["tidy it", "add lodash"])
+        assert cues_at(clone, "note://CLAUDE/releases") == (None, ["print the request"])
+
+
+def test_a_rule_that_outlives_its_section_keeps_only_its_own_cues(ours):
+    ours.follow("CLAUDE.md", RULES + LONG)
+    ours.update("note://CLAUDE/style", shared=True, **STYLE)
+    ours.write("CLAUDE.md", f"{RULES}\n- Never log card numbers.\n")
+    ours.sync()
+    assert cues_at(ours, "note://CLAUDE/releases") == (None, ["print the request"])
+
+
+def test_a_copy_in_another_file_takes_no_cues(ours):
+    ours.follow("AGENTS.md", TONE + LONG)
+    ours.update("note://AGENTS/style", shared=True, **STYLE)
+    ours.write("CLAUDE.md", RULES + LONG)
+    assert ours.memora.sources.refresh()
+    assert cues_at(ours, "note://CLAUDE/style") == (None, [])
+
+
+def test_a_deleted_memory_leaves_not_even_its_file_s_name_in_the_store(ours):
+    memory = ours.memora.add("Xyzzy opens the vault.", shared=True)
+    ours.memora.memories.delete(memory.id)
+    assert not any(b"xyzzy" in file.read_bytes().lower() for file in ours.home.glob("memora.db*"))
+
+
 def test_one_person_enriches_and_everyone_has_it(ours, repositories, cli, llm):
     def cues(memory):
         if "text" in memory:

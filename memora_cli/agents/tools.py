@@ -115,7 +115,7 @@ class Tools:
             if conversations:
                 return [_given(**plain(one)) for one in memora.conversations.search(query, limit=limit)]
             found = memora.memories.search(query, limit=limit)
-            return [_brief(one) | {"content": one_line(one.content, _SNIPPET_CHARS)} for one in found]
+            return [_brief(one) | {"content": _snippet(memora, one)} for one in found]
 
         return self._answer(search, folder)
 
@@ -331,6 +331,13 @@ def _retired(memora: Memora, memory: Memory) -> list[str]:
     """Return the passages that still stand in a memory's text, but no longer hold."""
     hidden_keys = hidden.passage_keys(memora.workspace.db, [memory.id]).get(memory.id)
     return [one.text for one in split(memory.content) if one.key in hidden_keys] if hidden_keys else []
+
+
+def _snippet(memora: Memora, memory: Memory) -> str:
+    """Return the start of a memory's text, without the passages that no longer hold."""
+    retired = _retired(memora, memory)
+    kept = (one.text for one in split(memory.content) if one.text not in retired)
+    return one_line(" ".join(kept) if retired else memory.content, _SNIPPET_CHARS)
 
 
 def _keep_guard(

@@ -136,12 +136,15 @@ def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
 
 def withdraw(workspace: Workspace, doomed: Sequence[Memory]) -> None:
     """Remove the files of shared memories that are being deleted, which a sync would bring back."""
-    kept_in = set()
+    kept_in, emptied = set(), set()
     for key, base in origins.bases_of(workspace.db, [memory.id for memory in doomed]).items():
         if base.kind == "shared" and (holding := _nearest_holding(workspace, key)):
             publishing.remove(workspace, holding)
+            emptied.add(holding.place.tree)
         elif base.kind == "rule":
             kept_in |= {one.place.path for one in origins.holdings_of(workspace.db, key)}
+    for tree in sorted(emptied):  # the store lists the folder's files, whose names are made from their text
+        _read_back(workspace, tree, [])
     if kept_in:
         workspace.notify(f"The text is still in {', '.join(sorted(kept_in))}, so a sync brings it back.")
 

@@ -1,13 +1,15 @@
 """Reading a repository's `.memora/` folder: its shared memories, and the cues for its rule files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import InputError
-from memora_cli.files import read_text
+from memora_cli.files import read_text, unheard
 from memora_cli.formats import memory_file
 from memora_cli.formats.memory_file import CUE_KEYS, MEMORY_KEYS
 from memora_cli.memory import LIST_FIELDS, Example, Memory, Scope, Status
@@ -53,13 +55,9 @@ class TeamFolder:
 
     def add_cues(self, entries: list[Entry], pairs: Pairs) -> None:
         """Add to the entries of rule files what the team has said of them."""
+        text_of = cache(self._wording_of)
         for cue in self.cues:
-            named = cue.fields["file"]
-            is_moved = not Path(self.tree, named).is_file() or Path(self.tree, named).is_symlink()
-            near = [entry for entry in entries if is_moved or entry.path == named]
-            scores = {entry: _fit(cue, entry, pairs) for entry in near}
-            if scores and scores[best := max(scores, key=scores.__getitem__)]:
-                _apply(cue, best, [entry for entry in entries if entry.path == best.path])
+            self._add_cue(cue, entries, pairs, partial(text_of, cue.fields["file"]))
         retired = set(self.retired())
         for entry in entries:
             known = pairs.get(entry)
@@ -68,6 +66,41 @@ class TeamFolder:
                 entry.fields, entry.cue_file = entry.fields | kept, known.holding.cue_file
             if entry.uri in retired:
                 entry.fields = entry.fields | {"status": Status.ARCHIVED}
+
+    def _add_cue(
+        self, cue: CueFile, entries: Sequence[Entry], pairs: Pairs, own_text: Callable[[], str]
+    ) -> None:
+        """Give a file's cues to its section, and each example to whichever section has its rule now.
+
+        Another file gets them only for text that has left the named one, so that a copy takes nothing.
+        """
+        named = cue.fields["file"]
+        is_moved = not Path(self.tree, named).is_file() or Path(self.tree, named).is_symlink()
+        near = [entry for entry in entries if is_moved or entry.path == named]
+        far = [entry for entry in entries if not is_moved and entry.path != named]
+        section = _best_fit(cue, near, pairs)
+        if not section and (moved := _best_fit(cue, far, pairs)):
+            section = moved if wording(cue.fields["begins"]) not in own_text() else None
+        if section:
+            section.cue_file = section.cue_file or cue.path
+            if cue.fields["trigger"]:
+                section.fields = section.fields | {"trigger": cue.fields["trigger"]}
+            near = [section, *(entry for entry in entries if entry.path == section.path)]
+        for name in (name for name in tuning.CUES if name in LIST_FIELDS):
+            for item in cue.fields[name]:
+                words = wording(item.passage or "") if name == "examples" else ""
+                home = _holder(words, near)
+                if not home and (moved := _holder(words, entries)) and words not in own_text():
+                    home = moved
+                if home := home or section:
+                    home.fields = home.fields | {name: union(home.fields.get(name, ()), [item])}
+
+    def _wording_of(self, path: str) -> str:
+        file = Path(self.tree, path)
+        with suppress(InputError):
+            if is_inside(file, Path(self.tree)) and file.is_file():
+                return wording(read_text(file, unheard))
+        return ""
 
 
 def read(workspace: Workspace, tree: str) -> TeamFolder:
@@ -178,27 +211,26 @@ def _superseded(
     ]
 
 
+def _best_fit(cue: CueFile, entries: Sequence[Entry], pairs: Pairs) -> Entry | None:
+    scores = {entry: score for entry in entries if (score := _fit(cue, entry, pairs))}
+    return max(scores, key=scores.__getitem__, default=None)
+
+
 def _fit(cue: CueFile, entry: Entry, pairs: Pairs) -> float:
     """Score how well an entry fits a cue file. Its text counts for more than its heading."""
     text, begins = wording(entry.text), wording(cue.fields["begins"])
     anchors = {wording(one.passage) for one in cue.fields["examples"] if one.passage}
     holding = entry in pairs and pairs[entry].holding
-    return float(
+    share = sum(words in text for words in anchors) / (len(anchors) or 1)
+    score = (
         bool(begins) * (1.5 * text.startswith(begins) + 1.5 * (begins in text))
         + 1.75 * (stem(entry.uri) == stem(cue.fields["uri"]))
         + 0.25 * (entry.uri == cue.fields["uri"])
-        + 2 * sum(words in text for words in anchors) / (len(anchors) or 1)
         + 0.1 * bool(holding and holding.cue_file == cue.path)
     )
+    # A section that only took over a few of the rules is not the one that the file is about.
+    return score + 2 * share if score or 2 * share >= 1 else 0
 
 
-def _apply(cue: CueFile, entry: Entry, neighbours: Sequence[Entry]) -> None:
-    """Give an entry a file's cues. An example goes to whichever part of the file has its rule now."""
-    entry.cue_file = entry.cue_file or cue.path
-    if cue.fields["trigger"]:
-        entry.fields = entry.fields | {"trigger": cue.fields["trigger"]}
-    for name in (name for name in tuning.CUES if name in LIST_FIELDS):
-        for item in cue.fields[name]:
-            words = wording(item.passage or "") if name == "examples" else ""
-            home = next((one for one in (entry, *neighbours) if words in wording(one.text)), entry)
-            home.fields = home.fields | {name: union(home.fields.get(name, ()), [item])}
+def _holder(words: str, entries: Sequence[Entry]) -> Entry | None:
+    return next((entry for entry in entries if words in wording(entry.text)), None) if words else None
