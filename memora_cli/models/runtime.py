@@ -23,7 +23,7 @@ Batches = Iterator[tuple[list[int], Any]]
 
 _BATCH_TOKENS = 512  # larger batches are no quicker on a CPU, and take more memory
 _CHARS_AT_ONCE = 20_000
-_KEPT_QUERIES, _KEPT_CHARS = 512, 1000
+_KEPT_QUERIES, _KEPT_CHARS = 4096, 1000
 
 
 class Engine:
