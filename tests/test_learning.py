@@ -136,11 +136,17 @@ def test_learning_again_adds_evidence_and_never_brings_back_what_was_judged(cli,
     assert cli.json("conversation", "learn")["count"] == 0
 
 
-def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop):
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop, at_once):
     for name in "ab":
         session(name, *refusal("No, use pnpm, not npm."))
     assert cli.json("conversation", "learn")["finds"][0]["examples"] == ["install the date library"]
-    cli("review", "accept", "--all", "--shared")
+    cli("review", "accept", "--all", *["--shared"] * at_once)
+    [memory] = cli.json("list")
+    if not at_once:
+        cli("update", memory["uri"], "--shared")
+    cli("sync")
+    assert cli.json("get", memory["uri"])["examples"] == ["install the date library"]
     text = "".join(file.read_text() for file in (shop / ".memora").rglob("*pnpm*.md"))
     assert ("npm install" in text, "date library" in text) == (True, False)
 

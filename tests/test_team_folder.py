@@ -221,6 +221,17 @@ def test_what_a_shared_memory_supersedes_is_retired_for_everyone(ours, theirs):
     assert theirs.memora.memories.hidden_passages(RULE) == []
 
 
+def test_deleting_a_successor_brings_a_passage_back_for_all_but_who_suppressed_it(ours, theirs):
+    theirs.follow("CLAUDE.md")
+    theirs.memora.memories.set_status(RULE, "suppressed", passage="npm")
+    successor = ours.memora.add("Install with bun.", shared=True, supersedes=RULE, passage="npm")
+    pull(theirs, ours)
+    ours.memora.memories.delete(successor.id)
+    pull(theirs, ours)
+    assert ours.memora.memories.hidden_passages(RULE) == []
+    assert [one.status for one in theirs.memora.memories.hidden_passages(RULE)] == ["suppressed"]
+
+
 def test_a_worktree_keeps_its_own_shared_memories(ours, repositories):
     side = repositories.worktree(ours)
     side.sync()

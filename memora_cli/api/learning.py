@@ -8,7 +8,7 @@ from memora_cli.api.keywords import MemoryFields
 from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.memory import Status
-from memora_cli.store import conversations, evolution, incidents, review_queue
+from memora_cli.store import conversations, evolution, hidden, incidents, review_queue
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.evolution import Projection, Relation, RelationState
 from memora_cli.store.review_queue import Find, FindAction
@@ -111,11 +111,11 @@ class Learning:
         """
         outcomes = []
         for item in self._chosen(ids, everything):
+            if isinstance(item, Find) and item.memory.examples:
+                self._keep_prompts_private(item)
+            outcomes.append(self._accept(item, keep_both))
             if shared and isinstance(item, Find):
-                outcomes.append(self._accept(self._without_prompts(item), keep_both))
                 self._share(outcomes[-1].uris[0])
-            else:
-                outcomes.append(self._accept(item, keep_both))
         return outcomes
 
     def reject(self, *ids: str, everything: bool = False) -> list[ReviewOutcome]:
@@ -185,7 +185,8 @@ class Learning:
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 
-    def _without_prompts(self, find: Find) -> Find:
+    def _keep_prompts_private(self, find: Find) -> None:
+        """Mark the examples that the user typed, so that sharing leaves them out, now or later."""
         db = self._workspace.db
         names = {place.conversation for place in review_queue.evidence(db, find.memory.id)}
         typed = {
@@ -194,8 +195,9 @@ class Learning:
             for message in conversations.stream(db, name)
             if message.role is Role.USER
         }
-        examples = tuple(one for one in find.memory.examples if one.text not in typed)
-        return find._replace(memory=replace(find.memory, examples=examples))
+        with db.write():
+            for text in typed & {one.text for one in find.memory.examples}:
+                hidden.keep_private(db, text)
 
     def _share(self, uri: str) -> None:
         from memora_cli.api.sources import Sources

@@ -12,7 +12,7 @@ from memora_cli.fields import clean_fields
 from memora_cli.memory import Memory
 from memora_cli.sources import publishing, syncing, team, trees, tuning
 from memora_cli.sources.merging import fields_of, three_way
-from memora_cli.store import memories, origins, sources
+from memora_cli.store import hidden, memories, origins, sources
 from memora_cli.store.origins import Base, Holding
 from memora_cli.store.sources import Location
 from memora_cli.text.commands import command
@@ -141,6 +141,9 @@ def withdraw(workspace: Workspace, doomed: Sequence[Memory]) -> None:
         if base.kind == "shared" and (holding := _nearest_holding(workspace, key)):
             publishing.remove(workspace, holding)
             emptied.add(holding.place.tree)
+            with workspace.db.write():  # what it superseded returns, as it does for the rest of the team
+                for old, passage in hidden.superseded_by(workspace.db, key):
+                    hidden.reveal(workspace.db, old, passage.key)
         elif base.kind == "rule":
             kept_in |= {one.place.path for one in origins.holdings_of(workspace.db, key)}
     for tree in sorted(emptied):  # the store lists the folder's files, whose names are made from their text

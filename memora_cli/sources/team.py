@@ -189,11 +189,15 @@ def link_superseded(workspace: Workspace, folder: TeamFolder) -> None:
                     if words is None:
                         graph.link(db, holding.memory_id, old.id, "supersedes")
                     elif found := passages.find(passages.split(old.content), words):
-                        hidden.hide(
-                            db,
-                            old.id,
-                            HiddenPassage(found.key, Status.ARCHIVED, found.text, holding.memory_id),
-                        )
+                        _retire(workspace, old, found, holding.memory_id)
+
+
+def _retire(workspace: Workspace, memory: Memory, passage: passages.Passage, successor: str) -> None:
+    """Archive a passage, unless its user has suppressed it, which must outlast the successor."""
+    db = workspace.db
+    statuses = {one.key: one.status for one in hidden.passages_of(db, memory.id)}
+    if statuses.get(passage.key) is not Status.SUPPRESSED:
+        hidden.hide(db, memory.id, HiddenPassage(passage.key, Status.ARCHIVED, passage.text, successor))
 
 
 def _superseded(
