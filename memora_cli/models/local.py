@@ -22,6 +22,9 @@ SEGMENTER = "jieba"
 COMMANDS = "commands"
 """What a worker lists beside its loaded models once it can run hooks and `recall`."""
 
+in_worker: list[str] = []
+"""In a runner, what the worker had loaded as it passed the command on. That spares asking it."""
+
 _engines: dict[str, "Engine"] = {}
 _last_used: dict[str, float] = {}
 _loading = {part: threading.Lock() for part in ("embedder", "reranker", "segmenter")}

@@ -88,6 +88,7 @@ class Models:
         self._shun_worker_until = 0.0
         self._found: dict[Role, tuple[float, Prepared]] = {}
         self._seen_loaded: dict[str, float] = {}
+        self._note_loaded(local.in_worker)
 
     def fingerprint(self) -> str:
         """Return a name for the embedder that is equal only where vectors can be compared."""
@@ -125,8 +126,9 @@ class Models:
             self.fingerprint()
             model = self._model("embedder")._asdict() if self._provider == "local" else None
         finally:  # recall goes on from words alone when there is no embedder
-            if self._waits_for_models and (model or han):
-                self._dispatch({"model": model, "han": han}, [{"do": "load"}], None, "the embedder")
+            job = {"model": model, "han": han}
+            if self._waits_for_models and not self._was_just_loaded(local.needs(job)):
+                self._dispatch(job, [{"do": "load"}], None, "the embedder")
 
     def is_loaded(self) -> bool:
         """Tell whether the embedder can answer at once. If it cannot, the worker starts loading it.
@@ -181,6 +183,7 @@ class Models:
 
     def unload(self) -> bool:
         """Stop the workers of every installation that uses this cache. Return whether any ran."""
+        self._seen_loaded.clear()
         return self._worker is not None and self._worker.stop_all()
 
     def restart_worker(self) -> None:

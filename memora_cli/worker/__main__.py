@@ -97,7 +97,7 @@ class Worker:
             return {"answer": self._status()}
         if job["do"] == "command":
             channel.send(caller, None)  # raises if the caller gave up on us, and has run the command itself
-            reply = self._pool.run(job, caller, self._require_current)
+            reply = self._pool.run(job | {"loaded": local.loaded()}, caller, self._require_current)
             self._note_use(reply.get("idle_seconds"))
             return reply
         if job["do"] == "stop" or job["build"] != self._build != client.installed_build(rescan=True):

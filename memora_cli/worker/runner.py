@@ -83,6 +83,7 @@ def _run(job: dict[str, Any], caller: socket.socket) -> dict[str, Any]:
     if job["columns"] and not job["environ"].get(b"COLUMNS", b"").isdigit():
         job["environ"][b"COLUMNS"] = b"%d" % job["columns"]
     environ = _set_variables(tuple(job["environ"].items()))
+    local.in_worker[:] = job["loaded"]
     settings, models = configured(arguments, environ)
     if not settings.worker.enabled:
         return {"failed": "the caller's settings turn the worker off"}
