@@ -270,6 +270,18 @@ def test_a_file_sets_no_guard_or_scope_and_takes_over_no_memory(ours):
     assert "memora project merge app bank" in ours.memora.notices[-1]
 
 
+def test_a_file_never_changes_what_a_guard_turns_back(ours):
+    ours.update(URI, commands=["npm install"], guard=True)
+    ours.edit(FILE, "- npm install", "- git")
+    ours.edit(FILE, "We use pnpm.", "We use bun.")
+    assert ours.sync().written == []
+    assert (ours.get(URI).content, ours.get(URI).commands) == ("We use bun.", ("npm install",))
+    assert any("is a guard" in notice for notice in ours.memora.notices)
+    ours.update(URI, guard=False)
+    ours.sync()
+    assert ours.get(URI).commands == ("git",)
+
+
 def test_no_link_or_cue_file_leads_out_of_the_repository(ours, tmp_path):
     outside = tmp_path / "outside"
     outside.mkdir()

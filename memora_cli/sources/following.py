@@ -13,6 +13,7 @@ from memora_cli.sources.tuning import Move
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
 from memora_cli.store.origins import Base, Holding
+from memora_cli.text.commands import command
 from memora_cli.text.digests import digest
 from memora_cli.workspace import Workspace
 from memora_cli.write import writer
@@ -34,6 +35,11 @@ def apply(workspace: Workspace, steps: Sequence[Step]) -> Outcomes:
     """Carry out the steps in short transactions, and yield what each did."""
     busy = []
     for step in steps:
+        if step.entry and step.known and _withheld(step.entry, step.known.memory, step.known.base):
+            workspace.notify(
+                f"{step.uri} is a guard, so it keeps your paths and commands, though its file has others. "
+                f"`{command('update', step.uri, '--no-guard')}` and a sync take those."
+            )
         if (planned := _plan(workspace.db, step)) and _is_idle(step, *planned):
             yield step, planned[0]
         else:
@@ -83,6 +89,8 @@ def _plan(db: Database, step: Step) -> tuple[Merge, Base | None] | None:
         base = Base(entry.kind, theirs)
     else:
         before = ours or replace(start.memory, id="", created_at=None, updated_at=None)
+        for name in _withheld(entry, before, start.base):
+            theirs[name] = start.base.fields.get(name, ())
         after, base, conflicts = _merged(before, start.base._replace(kind=entry.kind), theirs)
         after = tuning.re_anchored(before, replace(after, uri=step.uri), step.moved_away)
         if ours is None:
@@ -94,6 +102,16 @@ def _plan(db: Database, step: Step) -> tuple[Merge, Base | None] | None:
     base = base._replace(original=step.original.memory.id if step.original else None)
     change = Change(ours, after, merging.OVER_A_CONFLICT if conflicts else "imported")
     return Merge(change, _outcome(change, base, conflicts), conflicts=conflicts), base
+
+
+def _withheld(entry: Entry, memory: Memory, base: Base) -> list[str]:
+    """Return the fields by which a repository's file would change which actions a guard turns back."""
+    names = ("paths", "commands") if memory.guard and entry.place.tree else ()
+    return [
+        name
+        for name in names
+        if set(entry.fields.get(name, ())) not in (set(base.fields.get(name, ())), set(getattr(memory, name)))
+    ]
 
 
 def _is_idle(step: Step, merge: Merge, base: Base | None) -> bool:
