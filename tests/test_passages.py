@@ -185,3 +185,19 @@ def test_the_block_dates_an_event_by_the_users_own_day(cli, no_embedder, monkeyp
         block = cli("recall", "log://a", "--format", "block").out
     time.tzset()
     assert "(fact, 2026-12-24)" in block
+
+
+def test_a_suppressed_passage_is_no_evidence_for_its_neighbours(cli, no_embedder):
+    cli("add", "--uri", "t://a", "--", "- Format with Prettier before committing.\n- Never log card numbers.")
+    cli("suppress", "t://a", "--passage", "Prettier")
+    assert cli.shown("format with Prettier before committing") == []
+    assert cli.shown("can I log card numbers?") == ["t://a"]
+
+
+def test_the_examples_of_a_rule_that_is_gone_bring_nothing(memora, no_embedder):
+    example = {"text": "tidy up the whitespace", "for": "Format it all with prettier now"}
+    rules = ["- Format it all with Prettier.", "- Never log card numbers.", "- We use pnpm."]
+    uri = memora.add("\n".join(rules), examples=[example]).uri
+    assert memora.recall(example["text"]).shown
+    memora.memories.update(uri, content="\n".join(rules[1:]))
+    assert not memora.recall(example["text"]).shown

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-SCHOOL = Path(__file__).parents[1] / "benchmarks" / "school"
+UNSEEN = Path(__file__).parents[1] / "benchmarks" / "depot"
+"""No fit may use this set."""
 REFUNDS = "project://pay/refund_callback"
 SMALL_TALK = ["ok", "继续", "thanks!", "好的", "go ahead", "👍"]
 OFF_TOPIC = ["what is the tallest mountain in Africa?", "红烧鱼怎么做才不腥"]
@@ -50,15 +51,15 @@ def test_the_example_passes_its_own_cases(cli, example):
     cli("eval", cases, "--min", "hit=1", "--min", "quiet=1", "--min", "precision=0.8")
 
 
-def test_accuracy_holds_a_year_later_and_among_unrelated_memories(cli):
+def test_accuracy_on_unseen_cases_holds_a_year_later_and_among_unrelated_memories(cli):
     def verdicts(*options):
-        lines = cli("recall", "--batch", SCHOOL / "cases.jsonl", "--no-log", *options).out.splitlines()
+        lines = cli("recall", "--batch", UNSEEN / "cases.jsonl", "--no-log", *options).out.splitlines()
         return [{one["uri"] for one in json.loads(line)["shown"]} for line in lines]
 
-    cli("import", SCHOOL / "memories.jsonl")
-    cases = [json.loads(line) for line in (SCHOOL / "cases.jsonl").read_text(encoding="utf-8").splitlines()]
+    cli("import", UNSEEN / "memories.jsonl")
+    cases = [json.loads(line) for line in (UNSEEN / "cases.jsonl").read_text(encoding="utf-8").splitlines()]
     fresh = verdicts()
-    assert sum(bool(got & set(case["expect"])) for got, case in zip(fresh, cases, strict=True)) >= 26
+    assert sum(bool(got & set(case["expect"])) for got, case in zip(fresh, cases, strict=True)) >= 25
     assert sum(bool(got) for got, case in zip(fresh, cases, strict=True) if not case["expect"]) <= 4
     things = ["heron", "oak", "basalt", "comet", "otter", "fern", "杜鹃", "花岗岩", "海豚", "银杏"]
     places = ["the northern valley", "a salt marsh", "the high plateau", "河口湿地", "西边的山脊"]

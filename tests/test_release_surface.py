@@ -1,6 +1,7 @@
 """A program written against release 0.1 keeps working: adding passes, and removing fails."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -43,10 +44,10 @@ def test_every_json_key_remains(cli):
     with LlmServer() as llm:
         printed = tour.fill(cli) | tour.run(cli, tour.REPORT, llm.url) | tour.run(cli, tour.EMPTY)
     losses = surface.lost(RELEASED["json"], {step: surface.shape(value) for step, value in printed.items()})
-    # A null or an empty list says nothing of the keys that it would hold, and the keys of a proposal's
-    # `changes` are whichever fields it changes.
+    # A null or an empty list says nothing of the keys that it would hold. The keys of a proposal's `changes`
+    # are whichever fields it changes, and a score has the part `base` only when it has no other.
     assert [
-        loss for loss in losses if not (loss.endswith("became None") or "/proposals/[]/changes/" in loss)
+        loss for loss in losses if not re.search("became None$|/proposals/../changes/|/parts/base$", loss)
     ] == []
 
 

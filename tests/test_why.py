@@ -180,3 +180,9 @@ def test_trials_spend_no_llm_calls(cli, llm):
 
 def test_an_unknown_memory_is_an_error(cli):
     assert "no memory has" in cli("why", MATCHING, "project://typo", code=2).err
+
+
+def test_a_guard_is_never_widened(cli):
+    cli("update", URI, "--command", "heron feed --all", "--guard")
+    proposals = cli.json("why", URI, "--command", "heron feed")["proposals"]
+    assert not any("commands" in proposal["changes"] for proposal in proposals)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from typing import NamedTuple
 
 from memora_cli.agents.hosts.base import Host, read
@@ -84,9 +83,7 @@ def _candidates(db: Database, wanted: Sequence[Memory], left_out: Set[str] = fro
     ids = [memory.id for memory in wanted]
     retired, rules = hidden.passage_keys(db, ids), index.rule_ids(db, ids)
     return [
-        replace(
-            unscored(memory, frozenset(retired.get(memory.id, set()) | left_out)), is_rule=memory.id in rules
-        )
+        unscored(memory, frozenset(retired.get(memory.id, set()) | left_out), memory.id in rules)
         for memory in wanted
     ]
 

@@ -134,6 +134,8 @@ def _changes(question: Question, may_be_shared: bool) -> Iterator[dict[str, Any]
 
 def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
     """Yield the action's file as a path, then the start of each command that it runs, the last first."""
+    if memory.guard:
+        return  # a further path or command would turn back more actions
     for file in action.files:
         if not file.startswith("/"):  # else it lies outside the repository
             yield {"paths": (*memory.paths, re.sub(r"[*?\[\]\\]|^[!#]", r"\\\g<0>", file))}

@@ -9,7 +9,7 @@ from memora_cli.recall.merge import adjusted, unscored
 from memora_cli.recall.query import Query
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.state import RecallState
-from memora_cli.store import graph, hidden, memories
+from memora_cli.store import graph, hidden, index, memories
 
 MOST_SHARED = 12
 """A term, topic or participant that more memories share says nothing about any two of them."""
@@ -60,7 +60,10 @@ def lend(state: RecallState, candidates: Sequence[Candidate], hits: Hits) -> lis
     known = {candidate.id: candidate for candidate in candidates}
     new = memories.by_ids(state.workspace.db, hits.keys() - known.keys())
     left_out = hidden.passage_keys(state.workspace.db, new)
-    known |= {key: unscored(memory, frozenset(left_out.get(key, ()))) for key, memory in new.items()}
+    rules = index.rule_ids(state.workspace.db, new)
+    known |= {
+        key: unscored(memory, frozenset(left_out.get(key, ())), key in rules) for key, memory in new.items()
+    }
     for memory_id in hits.keys() & known.keys():
         own, hit = known[memory_id], hits[memory_id]
         raised = adjusted(state, own, "graph", max(own.relevance, hit.score))

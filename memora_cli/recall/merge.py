@@ -49,7 +49,7 @@ def merge(state: RecallState, comparer: Comparer, found: Mapping[str, Hits]) -> 
         for one in map(measured.pop, ranked):
             memory = one.comparison.memory
             candidate = replace(
-                unscored(memory, one.comparison.hidden),
+                unscored(memory, one.comparison.hidden, one.comparison.is_rule),
                 hits={stage: found[stage][memory.id] for stage in found if memory.id in found[stage]},
                 cosine=one.comparison.meaning.cosine,
                 features=one.features,
@@ -60,14 +60,14 @@ def merge(state: RecallState, comparer: Comparer, found: Mapping[str, Hits]) -> 
     return in_order(candidates, found, state.settings)
 
 
-def unscored(memory: Memory, hidden: frozenset[str]) -> Candidate:
-    return Candidate(memory.id, memory.uri, 0, 0, {}, {}, memory=memory, hidden=hidden)
+def unscored(memory: Memory, hidden: frozenset[str], is_rule: bool) -> Candidate:
+    return Candidate(memory.id, memory.uri, 0, 0, {}, {}, memory=memory, hidden=hidden, is_rule=is_rule)
 
 
 def adjusted(state: RecallState, candidate: Candidate, name: str, relevance: float) -> Candidate:
     """Give a candidate as much of an adjustment as takes it to a relevance."""
     if candidate.parts and math.isclose(relevance, candidate.relevance):
-        return candidate
+        return replace(candidate, parts={name: 0.0, **candidate.parts})
     weights = state.weights(candidate.cosine is not None)
     bar = sum(state.bar.values())
     if candidate.parts:  # its own bar is another, while some memories lack their vectors
@@ -86,7 +86,9 @@ def in_order(
         for hits in found.values():
             for rank, memory_id in enumerate(hits, 1):
                 fused[memory_id] = fused.get(memory_id, 0) + 1 / (settings.recall.fusion.rrf_k + rank)
-    return sorted(candidates, key=lambda one: (-fused[one.id], -one.score, one.source.priority, one.uri))
+    return sorted(
+        candidates, key=lambda one: (-fused[one.id], -round(one.score, 5), one.source.priority, one.uri)
+    )
 
 
 def _measure(

@@ -27,7 +27,7 @@ from memora_cli.recall.scoring.comparing import Comparer
 from memora_cli.recall.scoring.model import VERSION, stage_weights
 from memora_cli.recall.select import select
 from memora_cli.recall.state import RecallState
-from memora_cli.store import index, vectors
+from memora_cli.store import vectors
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact
 from memora_cli.text.tokens import has_han
@@ -87,8 +87,6 @@ def _answer(state: RecallState, result: Recall) -> Recall:
     with state.clock.step("rerank", counts=not state.workspace.waits_for_models):
         candidates, reranker = rerank(state, query, candidates)
     with state.clock.step("select"):
-        rules = index.rule_ids(state.workspace.db, [one.id for one in candidates])
-        candidates = [replace(one, is_rule=True) if one.id in rules else one for one in candidates]
         confidence = (
             max(one.score for one in candidates) if candidates and state.outcome == "complete" else None
         )

@@ -1,7 +1,7 @@
 """What a memory is indexed by."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from memora_cli.memory import Memory
 from memora_cli.recall.action import anchors_of
@@ -15,6 +15,7 @@ _CHUNK_CHARS = 300
 """Of English. As much is said in a third as many Chinese characters."""
 _PASSAGE_CHARS = 450
 _LEAD_CHARS = 120
+_QUOTED_SHARE = 0.7
 _MOST_PASSAGES = 1000
 """A memory with more is a log or a data table. Its passages are indexed in groups."""
 _LEAD = re.compile(r"[^\n:：]{1,100}(?=[\n:：])")
@@ -35,8 +36,10 @@ def views_of(memory: Memory) -> list[View]:
         views.append(View("question", "\n".join(filter(None, question))))
     views += (View("term", term) for term in memory.terms)
     for example in memory.examples:
-        passage = find(passages, example.passage) if example.passage and len(passages) > 1 else None
-        views.append(View("example", example.text[:_PASSAGE_CHARS], passage.key if passage else None))
+        passage = _named(passages, example.passage) if example.passage else None
+        if passage or not example.passage:  # else its rule has left the text, and may return with a branch
+            key = passage.key if passage and len(passages) > 1 else None
+            views.append(View("example", example.text[:_PASSAGE_CHARS], key))
     return list(dict.fromkeys(views))
 
 
@@ -58,6 +61,15 @@ def entry_of(memory: Memory, analysed: Mapping[str, Analysis]) -> IndexEntry:
     ]
     heading, named = analysed[_heading(memory)].words, [node for node in nodes if node.name]
     return IndexEntry(views, whole.words, whole.grams, heading, named, anchors_of(memory))
+
+
+def _named(passages: Sequence[Passage], words: str) -> Passage | None:
+    """Return the passage that an example calls for. A model that quotes one often gets a word wrong."""
+    if found := find(passages, words):
+        return found
+    runs = {words[at : at + 3].casefold() for at in range(len(words) - 2)}
+    held, nearest = max((sum(map(one.text.casefold().__contains__, runs)), one) for one in passages)
+    return nearest if held > _QUOTED_SHARE * len(runs) else None
 
 
 def _passage_views(memory: Memory, passage: Passage) -> Iterator[View]:

@@ -14,7 +14,7 @@ from memora_cli.recall.scoring.meaning import Close, Examples, Meaning, meanings
 from memora_cli.recall.scoring.triggers import Triggered, spelled_command, triggered
 from memora_cli.recall.scoring.verdicts import Verdicts, verdicts
 from memora_cli.recall.scoring.wording import NO_OVERLAP, Overlap, Wording
-from memora_cli.store import feedback, hidden, memories, vectors, words
+from memora_cli.store import feedback, hidden, index, memories, vectors, words
 from memora_cli.store.database import Database
 from memora_cli.text.periods import Period
 
@@ -59,6 +59,7 @@ class MemoryComparison(NamedTuple):
     verdicts: Verdicts
     passages: dict[str, PassageComparison]
     hidden: frozenset[str]
+    is_rule: bool
 
     @property
     def is_message(self) -> bool:
@@ -75,6 +76,7 @@ class Comparer:
         self._user = user
         self._memories: dict[str, Memory] = {}
         self._views: dict[str, list[vectors.Stored]] = {}
+        self._hidden: dict[str, set[str]] = {}
         self._meanings: dict[str, Meaning] = {}
         self._words: dict[str, words.Indexed] = {}
 
@@ -89,6 +91,9 @@ class Comparer:
         wanted = list(ids)
         if new := set(wanted) - self._views.keys():
             views = vectors.of_memories(self.db, new, with_vectors=bool(self.query.vectors))
+            if left_out := hidden.passage_keys(self.db, new):
+                self._hidden |= left_out
+                views = _without_hidden(views, left_out)
             self._views |= {key: list(own) for key, own in groupby(views, lambda view: view.memory_id)}
             self._meanings |= meanings(self.query, views) if self.query.vectors else {}
         return {key: self._meanings[key] for key in wanted if key in self._meanings}
@@ -108,12 +113,15 @@ class Comparer:
         dated = {key for key, one in stored.items() if query.period and _happened_in(one, query.period)}
         fired = triggered(query.action, stored.values()) if query.action else {}
         judged = feedback.of_memories(self.db, stored, query.embedder, self._user)
-        left_out = hidden.passage_keys(self.db, stored)
+        rules = index.rule_ids(self.db, stored)
         compared = {}
         for key, memory in stored.items():
             meaning = close.get(key, Meaning())
             overlap = wording.overlap(indexed[key]) if key in indexed else NO_OVERLAP
             passages = self._passages(memory, meaning, overlap, wording, fired.get(key, Triggered()))
+            left_out = frozenset(self._hidden.get(key, ()))
+            if left_out:
+                overlap = max(one.overlap for one in passages.values())
             compared[key] = MemoryComparison(
                 memory,
                 meaning,
@@ -122,10 +130,11 @@ class Comparer:
                 (key in dated) * (1 - len(dated) / len(stored)),  # a period that fits all tells nothing
                 fired.get(key, Triggered()),
                 verdicts(query, judged[key]) if key in judged else Verdicts(),
-                {name: one for name, one in passages.items() if name not in left_out.get(key, ())},
-                frozenset(left_out.get(key, ())),
+                passages,
+                left_out,
+                key in rules,
             )
-        return {key: one for key, one in compared.items() if one.passages}
+        return compared
 
     def _passages(
         self, memory: Memory, meaning: Meaning, overlap: Overlap, wording: Wording, fired: Triggered
@@ -162,6 +171,17 @@ class Comparer:
             )
             for key, shared in own.items()
         }
+
+
+def _without_hidden(views: list[vectors.Stored], left_out: Mapping[str, set[str]]) -> list[vectors.Stored]:
+    """A suppressed passage is no evidence for the rest of its memory, nor is a gist that may hold it."""
+    touched = {view.memory_id for view in views if view.passage in left_out.get(view.memory_id, ())}
+    return [
+        view
+        for view in views
+        if view.memory_id not in touched
+        or not (view.kind == "gist" or view.passage in left_out[view.memory_id])
+    ]
 
 
 def _exact(query: Query, memory: Memory, hit: Hit, holders: Mapping[str, int]) -> Exact:

@@ -64,6 +64,9 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
     Feature("identifier", "exact", "they share a rare identifier", lambda one: one.exact.identifier),
     Feature("path", "exact", "the file matches one of its paths", lambda one: one.triggered.path),
     Feature("command", "exact", "the action runs one of its commands", lambda one: one.triggered.command),
+    Feature(
+        "targeted", "exact", "it has paths or commands to be judged by", lambda one: one.triggered.targeted
+    ),
     Feature("named_file", "exact", "its text names the file", lambda one: one.triggered.named_file),
     Feature("synonym", "glossary", "one of its terms means what the prompt means", _synonym),
     Feature("gist", "semantic", "its opening is close in meaning", lambda one: one.meaning.gist),
@@ -92,6 +95,7 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
     Feature(
         "message", "context", "it is one message among many of a conversation", lambda one: one.is_message
     ),
+    Feature("rule_file", "context", "it comes from a rule file", lambda one: one.is_rule),
     Feature(
         "feedback", "feedback", "feedback asked for it on a like prompt", lambda one: one.verdicts.wanted
     ),
@@ -110,7 +114,7 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
     Feature(
         "feedback_record",
         "feedback",
-        "feedback on it has mostly gone one way",
+        "feedback has often called it wrong",
         lambda one: one.verdicts.record,
     ),
     Feature("neighbours", "expanded", "a message beside it in its conversation matches"),

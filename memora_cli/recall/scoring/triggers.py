@@ -28,6 +28,8 @@ class Triggered(NamedTuple):
     named_file: float = 0
     spelled_command: float = 0
     """Only the discount: `spelled_command()` says how fully each passage spells it."""
+    targeted: float = 0
+    """1 if the memory has paths or commands, and the action is of a kind that could meet any."""
 
 
 def triggered(action: Action, memories: Collection[Memory]) -> dict[str, Triggered]:
@@ -44,7 +46,10 @@ def triggered(action: Action, memories: Collection[Memory]) -> dict[str, Trigger
         _shares({one.id: _named_files(action, one.content) for one in memories}),
         _shares({one.id: ["it"] for one in memories if spelled_command(action, one.content)}),
     )
-    return {one.id: Triggered(*(share.get(one.id, 0) for share in shares)) for one in memories}
+    targeted = {
+        one.id: 1.0 for one in memories if (one.paths or one.commands) and (action.files or action.command)
+    }
+    return {one.id: Triggered(*(values.get(one.id, 0) for values in (*shares, targeted))) for one in memories}
 
 
 def _shares(met: Mapping[str, Sequence[str]]) -> dict[str, float]:

@@ -8,8 +8,8 @@ from memora_cli.store.feedback import Judgement
 
 _INFERRED = 0.6
 """A citation says less than a verdict that someone stated."""
-_LIKE, SAME = 0.15, 0.6
-"""The similarities at which two queries start to have a subject in common, and to ask much the same."""
+_RELATED, _LIKE, SAME = 0.1, 0.35, 0.6
+"""The similarities at which two queries start to share a field, to share a subject, and to ask the same."""
 
 
 class Verdicts(NamedTuple):
@@ -20,7 +20,7 @@ class Verdicts(NamedTuple):
     same: float = 0
     """From -1 to 1, the verdict on the nearest query, as far as that asks much the same."""
     record: float = 0
-    """From -1 to 1, the balance of the verdicts on all queries that are at all like this one."""
+    """From 0 to 1, how often it was wrong among the judged queries in the same field as this one."""
 
 
 def verdicts(query: Query, judgements: Sequence[Judgement]) -> Verdicts:
@@ -30,8 +30,8 @@ def verdicts(query: Query, judgements: Sequence[Judgement]) -> Verdicts:
     ]
     like = [sign * beyond(similarity, _LIKE) for similarity, sign in signed]
     nearest, sign = max(signed)
-    votes = [sign * min(1, max(0, similarity) / SAME) for similarity, sign in signed]
-    record = sum(votes) / (1 + sum(map(abs, votes)))
+    votes = [sign * min(1, max(0, similarity - _RELATED) / (_LIKE - _RELATED)) for similarity, sign in signed]
+    record = -sum(vote for vote in votes if vote < 0) / (1 + sum(map(abs, votes)))
     return Verdicts(max(0, *like), -min(0, *like), sign * beyond(nearest, SAME), record)
 
 
