@@ -20,7 +20,7 @@ from memora_cli.recall.scoring import model
 
 COSTS = tomllib.loads(Path(__file__).with_name("costs.toml").read_text(encoding="utf-8"))
 BY_HAND = {
-    *("uri", "alias", "term", "synonym", "trigger", "same_example", "filler"),
+    *("uri", "alias", "term", "synonym", "trigger", "same_example", "filler", "few"),
     *("path", "command", "targeted", "named_file", "spelled_command"),
     *("feedback", "feedback_wrong", "feedback_same", "feedback_record"),
     *("rule_file", "neighbours", "foreign", "chatty"),

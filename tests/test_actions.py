@@ -100,7 +100,7 @@ def test_a_broad_folder_is_no_reason_to_show_its_twenty_rules(memora):
     assert shown(memora, file="web/database/connection_pool.ts") == [uri]
 
 
-def test_an_action_shows_two_memories_at_most(memora, no_embedder):
+def test_an_action_shows_two_memories_at_most(memora):
     for start in ("make", "make release", "make release -j"):
         memora.add(f"Note {len(start)} for this build.", commands=[start])
     assert len(shown(memora, command="make release -j")) == 2

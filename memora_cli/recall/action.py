@@ -16,6 +16,9 @@ from memora_cli.text.secrets import redact
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
+MOST_FOR_AN_ACTION = 2
+"""Memories that one action may show."""
+
 _END_CHARS = 1000
 _MOST_FILES = 50
 _EDITED_NAMES = 6

@@ -9,7 +9,7 @@ from memora_cli.memory import Memory
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scoring import model
 from memora_cli.recall.scoring.comparing import Comparer, MemoryComparison
-from memora_cli.recall.scoring.features import OF_MEMORY, OF_PASSAGE, OF_QUERY, Ranking, measure
+from memora_cli.recall.scoring.features import CROWD, OF_MEMORY, OF_PASSAGE, OF_QUERY, Ranking, measure
 from memora_cli.recall.state import RecallState
 from memora_cli.settings.schema import Settings
 from memora_cli.store import graph
@@ -43,7 +43,7 @@ def merge(state: RecallState, comparer: Comparer, found: Mapping[str, Hits]) -> 
         totals = {key: one.total for key, one in measured.items() if one.weights is weights}
         if not (ranked := sorted(totals, key=lambda key: -totals[key])):
             continue
-        ranking = Ranking(comparer.query, [measured[key].features for key in ranked[: model.CROWD]])
+        ranking = Ranking(comparer.query, [measured[key].features for key in ranked[:CROWD]])
         state.features = measure(OF_QUERY, ranking) | model.standing([totals[key] for key in ranked])
         state.bar = model.nonzero(model.bar(state.features, weights))
         for one in map(measured.pop, ranked):

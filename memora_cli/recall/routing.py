@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from memora_cli.recall.action import MOST_FOR_AN_ACTION
 from memora_cli.recall.intent import HISTORY_INTENTS
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Routing
@@ -27,7 +28,6 @@ PRESETS = {
 }
 
 _UNKNOWN_HEADROOM = 13_000
-_MOST_FOR_AN_ACTION = 2
 _RELIABLE_SCORE = 0.30
 
 
@@ -74,7 +74,7 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
         reasons.append(f"the budget is cut to the headroom of {budget} characters")
     items = min(preset.max_items, settings.recall.display.max_display_items or preset.max_items)
     if request.action:
-        items = min(items, _MOST_FOR_AN_ACTION)
+        items = min(items, MOST_FOR_AN_ACTION)
     return Routing(
         mode,
         configured,

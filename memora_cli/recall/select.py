@@ -12,7 +12,7 @@ from memora_cli.recall.scoring import model
 from memora_cli.settings.schema import Settings
 from memora_cli.text.passages import Passage
 
-_ACTION_SHARE = 0.6
+_ACTION_SHARE = 0.58
 """Of the budget, for part of one memory. An action says less of what is wanted than a prompt does."""
 
 

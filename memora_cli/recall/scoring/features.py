@@ -14,6 +14,9 @@ from memora_cli.text.tokens import han_share, is_filler
 
 T = TypeVar("T")
 
+CROWD = 10
+"""The rank whose evidence tells how crowded the field is, and the number of leading candidates."""
+
 _ONE_WORD = 0.35
 """About the overlap that one shared word gives an ordinary prompt. It is often chance."""
 _ENOUGH_EXAMPLES = 4
@@ -208,6 +211,12 @@ OF_QUERY: tuple[Feature[Ranking], ...] = (
         "bar",
         "the prompt is long",
         lambda one: math.log(1 + min(len(one.query.prompt.encode()), 1000) / 100),
+    ),
+    Feature(
+        "few",
+        "bar",
+        "there are few memories, so few can be close by accident",
+        lambda one: 1 - len(one.leaders) / CROWD,
     ),
     Feature("best", "bar", "another memory is far better"),
     Feature("crowd", "bar", "many memories do about as well"),

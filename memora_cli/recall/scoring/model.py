@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.memory import Memory
-from memora_cli.recall.scoring.features import ADJUSTMENTS, FEATURES
+from memora_cli.recall.scoring.features import ADJUSTMENTS, CROWD, FEATURES
 from memora_cli.settings.recall import RecallSettings
 from memora_cli.settings.schema import Settings
 
@@ -17,8 +17,6 @@ AT_THE_BAR = 0.535
 """With the bonuses of an ordinary recent memory, this just reaches the default threshold."""
 HALFWAY = 5.0
 """This much evidence beyond the bar gives half of what remains."""
-CROWD = 10
-"""The rank whose evidence tells how crowded the field is."""
 RANKS = {"best": 1, "crowd": CROWD}
 
 Features = Mapping[str, float]

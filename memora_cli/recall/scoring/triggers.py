@@ -1,5 +1,6 @@
 """How an action meets the paths and commands of memories: their cues, and those in their text."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -8,7 +9,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from memora_cli.memory import Memory
-from memora_cli.recall.action import Action, matching_commands, matching_paths
+from memora_cli.recall.action import MOST_FOR_AN_ACTION, Action, matching_commands, matching_paths
 from memora_cli.text import shell
 
 _CODE = re.compile(r"(?ms)^[ \t]*(?:```|~~~)[^\n]*\n(.*?)(?:^[ \t]*(?:```|~~~)|\Z)|`([^`\n]+)`")
@@ -28,8 +29,8 @@ class Triggered(NamedTuple):
     named_file: float = 0
     spelled_command: float = 0
     """Only the discount: `spelled_command()` says how fully each passage spells it."""
-    targeted: float = 0
-    """1 if the memory has paths or commands, and the action is of a kind that could meet any."""
+    targeted: bool = False
+    """Whether the memory has paths or commands, and the action is of a kind that could meet any."""
 
 
 def triggered(action: Action, memories: Collection[Memory]) -> dict[str, Triggered]:
@@ -40,22 +41,34 @@ def triggered(action: Action, memories: Collection[Memory]) -> dict[str, Trigger
     rules = len(paths) + sum(
         one.content.count("\n") // _RULES_PER_MEMORY for one in memories if one.id in broad
     )
-    shares = (
-        {key: rules**-0.75 if key in broad else (len(paths) - len(broad)) ** -0.5 for key in paths},
-        _shares({one.id: matching_commands(one, action) for one in memories}),
-        _shares({one.id: _named_files(action, one.content) for one in memories}),
-        _shares({one.id: ["it"] for one in memories if spelled_command(action, one.content)}),
-    )
-    targeted = {
-        one.id: 1.0 for one in memories if (one.paths or one.commands) and (action.files or action.command)
+    commands = _holders({one.id: matching_commands(one, action) for one in memories})
+    files = _holders({one.id: _named_files(action, one.content) for one in memories})
+    spelled = [one.id for one in memories if spelled_command(action, one.content)]
+    return {
+        one.id: Triggered(
+            0
+            if one.id not in paths
+            else _cue(rules, 0.75)
+            if one.id in broad
+            else _cue(len(paths) - len(broad)),
+            _cue(commands[one.id]) if one.id in commands else 0,
+            files[one.id] ** -0.5 if one.id in files else 0,
+            len(spelled) ** -0.5 if one.id in spelled else 0,
+            bool((one.paths or one.commands) and (action.files or action.command)),
+        )
+        for one in memories
     }
-    return {one.id: Triggered(*(values.get(one.id, 0) for values in (*shares, targeted))) for one in memories}
 
 
-def _shares(met: Mapping[str, Sequence[str]]) -> dict[str, float]:
-    """Return, by id, a value that falls with the number of memories that have a memory's rarest name."""
-    holders = Counter(name for names in met.values() for name in names)
-    return {key: min(holders[name] for name in names) ** -0.5 for key, names in met.items() if names}
+def _cue(holders: int, fall: float = 0.5) -> float:
+    """A cue counts in full while all the memories that it brings can show."""
+    return 1.0 if holders <= MOST_FOR_AN_ACTION else 0.8 * math.pow(holders, -fall)
+
+
+def _holders(met: Mapping[str, Sequence[str]]) -> dict[str, int]:
+    """Return, by id, how many memories have the rarest of a memory's names."""
+    counts = Counter(name for names in met.values() for name in names)
+    return {key: min(counts[name] for name in names) for key, names in met.items() if names}
 
 
 def spelled_command(action: Action, text: str) -> float:
