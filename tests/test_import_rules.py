@@ -221,9 +221,9 @@ def test_a_folder_s_bad_file_is_named_and_the_rest_are_imported(cli):
 
 
 def test_what_is_linked_into_a_repository_belongs_to_it(cli, repository):
-    write("../shared/style.md")
+    write("../common/style.md")
     Path("CLAUDE.md").symlink_to(write("../rules.md", "Another rule."))
-    Path("linked").symlink_to("../shared")
+    Path("linked").symlink_to("../common")
     cli("import", "CLAUDE.md", "linked")
     assert {uri: one["project"] for uri, one in by_uri(cli).items()} == {
         "note://CLAUDE": "shop",
@@ -266,7 +266,7 @@ def test_claude_code_s_own_notes_are_found_and_read_without_their_index(cli, rep
     folder = tmp_path / "user/.claude/projects" / name / "memory"
     write(folder / "MEMORY.md", "- [Lint](lint.md) — run it first\n- Staging is on 8443.\n")
     write(folder / "lint.md", "---\nname: Lint first\nmetadata:\n  type: feedback\n---\nRun `make lint`.")
-    files = rule_files.agent_memory_files(repository, {"HOME": str(tmp_path / "user")})
+    files = sorted(folder.iterdir())
     assert rule_files.folder_remembered(files[0]) == repository
     cli("import", *files)
     assert {(one["title"], one["type"], one["content"]) for one in by_uri(cli).values()} == {

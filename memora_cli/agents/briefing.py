@@ -46,12 +46,12 @@ def brief(workspace: Workspace, request: Request, host: Host, *, guide: bool) ->
     standing = [memory for memory in standing if memory.id not in request.known]
     candidates = _candidates(workspace.db, standing, _loaded_passages(workspace.db, standing, host))
     budget = route(workspace.settings, request, "lookup", None).budget_chars
-    return _Page([GUIDE] * guide, request.known, budget).fill(candidates)
+    return _Opening([GUIDE] * guide, request.known, budget).fill(candidates)
 
 
 def refusal(db: Database, guards: Sequence[Memory]) -> Briefing:
     """Return the reason for which these guards turn an action back, unless all their text is retired."""
-    page = _Page([_TURNED_BACK], set(), _GUARD_CHARS)
+    page = _Opening([_TURNED_BACK], set(), _GUARD_CHARS)
     reason = page.fill(_candidates(db, guards))
     return Briefing("", []) if page.is_empty else reason
 
@@ -88,7 +88,7 @@ def _candidates(db: Database, wanted: Sequence[Memory], left_out: Set[str] = fro
     ]
 
 
-class _Page:
+class _Opening:
     """A briefing while it is filled."""
 
     def __init__(self, opening: list[str], known: Set[str], budget: int) -> None:

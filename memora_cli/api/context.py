@@ -1,5 +1,6 @@
 """Compiling the request for a turn, and taking a whole turn with the configured LLM."""
 
+import builtins
 import os
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
@@ -200,7 +201,7 @@ class Personas:
         subject = Persona(agent, user, "").subject
         raise NotFound(f"{subject} has no persona. `memora context persona list` shows them.")
 
-    def list(self) -> list[Persona]:
+    def list(self) -> builtins.list[Persona]:
         """Return every persona."""
         return personas.every(self._workspace.db)
 

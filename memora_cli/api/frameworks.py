@@ -1,5 +1,6 @@
 """Editing, trying and publishing prompt frameworks."""
 
+import builtins
 from typing import NamedTuple
 
 from memora_cli.api.recalling import clock_of
@@ -103,7 +104,7 @@ class Frameworks:
             raise NotFound(f"there is no framework for {target}. `memora context framework list` shows them.")
         return framework.in_force(db, target)
 
-    def list(self) -> list[ListedFramework]:
+    def list(self) -> builtins.list[ListedFramework]:
         """Return the drafts, the versions from the newest, and the built-in default."""
         listed, served = [], set()
         for edition in [*frameworks.editions(self._workspace.db), framework.built_in()]:

@@ -31,7 +31,7 @@ def name_of(candidate: Candidate, passage: Passage) -> str:
 
 
 @dataclass
-class Entry:
+class BlockEntry:
     """A memory in the block, with as much of its text as it has so far."""
 
     candidate: Candidate
@@ -55,7 +55,7 @@ class Filling:
     def __init__(self, routing: Routing, settings: Settings, query_id: str, *, is_familiar: bool) -> None:
         """`is_familiar` says that the reader has had a block before, and knows what it is."""
         self.routing = routing
-        self.entries: list[Entry] = []
+        self.entries: list[BlockEntry] = []
         self.given: dict[str, str] = {}
         """The URI that each passage shows under, by its name."""
         self._style = settings.recall.display.style
@@ -69,7 +69,7 @@ class Filling:
     def text(self) -> str:
         return self._wrap([entry.line for entry in self.entries])
 
-    def open(self, entry: Entry, others: int) -> bool:
+    def open(self, entry: BlockEntry, others: int) -> bool:
         """Add a memory with its best passage, if there is room. `others` more memories wait for theirs."""
         passages = [one for one, _ in entry.waiting]
         if self._style == "pointers":
@@ -114,7 +114,7 @@ class Filling:
         for entry in self.entries[1:]:
             self._add(entry, [one for one, _ in entry.waiting])
 
-    def _add_first(self, entry: Entry, passage: Passage, share: int) -> bool:
+    def _add_first(self, entry: BlockEntry, passage: Passage, share: int) -> bool:
         """Prose may be cut to whole sentences. Code, a row or a list item is cut only if it comes first."""
         gives_way = passage.is_prose and len(passage.text) > max(share, _LONG_PROSE)
         if not gives_way and self._add(entry, [passage]):
@@ -125,7 +125,7 @@ class Filling:
         frame = len(self._line(entry.candidate, "")) + bool(memory.facts or memory.topics) * share // 6
         return self._cut(entry, passage, min(self._room - frame, max(share - frame, 2 * _LEAST_EXCERPT)))
 
-    def _cut(self, entry: Entry, passage: Passage, limit: int) -> bool:
+    def _cut(self, entry: BlockEntry, passage: Passage, limit: int) -> bool:
         """Show as many sentences of a passage as keep the entry's body within a limit."""
         memory, keys = entry.candidate.source, {one.key for one in [*entry.passages, passage]}
         limit = min(limit, self._longest) - len(joined(memory, keys, {passage.key: ""}))
@@ -138,14 +138,14 @@ class Filling:
             limit = limit * 9 // 10  # escaping and indenting took some of the room
         return False
 
-    def _add(self, entry: Entry, passages: Sequence[Passage]) -> bool:
+    def _add(self, entry: BlockEntry, passages: Sequence[Passage]) -> bool:
         new = [one for one in passages if name_of(entry.candidate, one) not in self.given]
         if not new or sum(len(one.text) for one in new) > self._room:
             return not new
         body = joined(entry.candidate.source, {one.key for one in [*entry.passages, *new]}, entry.cut)
         return len(body) <= self._longest and self._put(entry, body, new)
 
-    def _put(self, entry: Entry, body: str, added: Sequence[Passage] = (), details: str = "") -> bool:
+    def _put(self, entry: BlockEntry, body: str, added: Sequence[Passage] = (), details: str = "") -> bool:
         line = self._line(entry.candidate, body + entry.details + details)
         growth = len(line) - len(entry.line) + (not entry.line)
         if growth > self._room:
@@ -166,7 +166,7 @@ class Filling:
         facts, limit = _facts(candidate), self.routing.body_chars
         return _listed("", facts, limit) or (excerpt(facts[0], limit, candidate) if facts else "")
 
-    def _add_details(self, entry: Entry) -> None:
+    def _add_details(self, entry: BlockEntry) -> None:
         memory = entry.candidate.source
         facts = [fact for fact in _facts(entry.candidate) if fact not in entry.body]
         details = {"Facts: ": facts, "Topics: ": memory.topics}

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memora_cli.recall.excerpt import ranked
-from memora_cli.recall.filling import Entry, Filling, name_of
+from memora_cli.recall.filling import BlockEntry, Filling, name_of
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Routing
 from memora_cli.recall.scoring import model
@@ -94,7 +94,7 @@ def _place(
         return _Objection("known", "the session already has the part that matches")
     if len(filling.entries) >= filling.routing.max_items:
         return _Objection("cap", f"at most {filling.routing.max_items} may show")
-    if not filling.open(Entry(candidate, new), others):
+    if not filling.open(BlockEntry(candidate, new), others):
         return _Objection("budget", f"no room in {filling.routing.budget_chars} characters")
     return None
 

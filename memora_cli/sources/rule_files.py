@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memora_cli.formats.reading import PROSE_NAMES
-from memora_cli.settings.project import checkout_of, repository_root
+from memora_cli.settings.project import repository_root
 
 _OF_A_FOLDER = (
     *("claude.md", "claude.local.md", "agents.md", "agents.override.md", "agent.md", "gemini.md", "qwen.md"),
@@ -19,12 +19,6 @@ PLACES = (
     *(".roo/rules", ".kiro/steering"),
 )
 """Files and folders whose rules hold in the folder that these paths start from."""
-_OF_THE_USER = (
-    ("CLAUDE_CONFIG_DIR", ".claude", "CLAUDE.md"),
-    ("CODEX_HOME", ".codex", "AGENTS.md"),
-    ("", ".gemini", "GEMINI.md"),
-    ("", ".qwen", "QWEN.md"),
-)
 _DECISION_FOLDER = r"(?i)adrs?|decisions|(?:architectur(?:e|al)[-_])?decision[-_]records|决策(?:记录)?"
 
 
@@ -72,21 +66,6 @@ def _from_root(folder: str, glob: str) -> str:
     return f"{folder}/{'' if is_anchored else '**/'}{glob.lstrip('/')}"
 
 
-def user_rule_files(environ: Mapping[str, str]) -> list[Path]:
-    """Return the rule files that the user's agents load in every project."""
-    files = [_agent_home(environ, variable, folder) / name for variable, folder, name in _OF_THE_USER]
-    files += sorted((files[0].parent / "rules").rglob("*.md"))
-    return [file for file in files if file.is_file()]
-
-
-def agent_memory_files(root: Path, environ: Mapping[str, str]) -> list[Path]:
-    """Return the notes that Claude Code has made by itself in a repository, which its worktrees share."""
-    checkout = checkout_of(root)
-    project = _claude_name(checkout.folder if checkout else str(root.resolve()))
-    folder = _agent_home(environ, "CLAUDE_CONFIG_DIR", ".claude") / "projects" / project / "memory"
-    return sorted(file for file in folder.rglob("*.md") if file.is_file())
-
-
 def folder_remembered(file: Path) -> Path | None:
     """Return the folder that a file of Claude Code's own notes is about, if it is one and that exists."""
     place = re.search(r"/projects/([\w-]+)/memory(?:/|$)", file.absolute().as_posix())
@@ -107,8 +86,3 @@ def folder_remembered(file: Path) -> Path | None:
 
 def _claude_name(folder: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "-", folder)
-
-
-def _agent_home(environ: Mapping[str, str], variable: str, folder: str) -> Path:
-    home = Path(environ.get("HOME") or environ.get("USERPROFILE") or Path.home())
-    return Path(environ.get(variable) or home / folder)
