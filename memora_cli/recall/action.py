@@ -129,7 +129,7 @@ def matching_commands(memory: Memory, action: Action) -> list[str]:
 
 
 def matching_paths(memory: Memory, action: Action) -> list[str]:
-    if not (memory.paths and action.files):
+    if not (memory.paths and action.files) or action.kind == "search":  # it works on nothing that it looks in
         return []
     globs = tuple(glob for written in memory.paths for glob in _alternatives(written))
     files = list(filter(_spec(globs).match_file, action.files))  # all together, since `!` takes some back
