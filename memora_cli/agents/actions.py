@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from memora_cli.recall.action import Action
-from memora_cli.text.safe import encodable
+from memora_cli.text.safe import encodable, ends_of
 
 _TOOLS = {
     "read": "read readfile view notebookread",
@@ -78,11 +78,6 @@ def as_read(action: Action, folder: Path, *, keeps_command: bool) -> Action:
     named = dict.fromkeys(word for run in action.commands for word in run[1:])
     files = tuple(word for word in named if os.path.isfile(folder / word))  # noqa: PTH113  # never raises
     return Action(files, action.command * keeps_command, kind="read") if files else action
-
-
-def ends_of(text: str, limit: int) -> str:
-    """Return a text or, of one that is too long, its start and its end."""
-    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-(limit // 2) :]}"
 
 
 def _error(payload: Mapping[str, Any], kind: str) -> str:

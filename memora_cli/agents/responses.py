@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from memora_cli.agents import background, briefing
-from memora_cli.agents.actions import ends_of
 from memora_cli.agents.arguments import Call
 from memora_cli.agents.event import Event
 from memora_cli.agents.hosts import Payload
@@ -20,7 +19,7 @@ from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
 from memora_cli.recall.session import recall_once
 from memora_cli.store import hooks, index, sessions
-from memora_cli.text.safe import dump_json
+from memora_cli.text.safe import dump_json, ends_of
 
 _RECALL_SHARE = 0.9
 """Of the time that remains, so that even a late recall is logged."""

@@ -16,7 +16,7 @@ from memora_cli.settings.project import repository_root
 from memora_cli.settings.tiers import Tier
 from memora_cli.store.memories import name_of
 from memora_cli.text.commands import command, prompt_command, scope_flags
-from memora_cli.text.safe import one_line
+from memora_cli.text.safe import ends_of, one_line
 from memora_cli.workspace import Workspace
 
 _EXAMPLE_CHARS = 300
@@ -146,8 +146,7 @@ def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
 
 def _shortened(prompt: str) -> str:
     """Keep both ends of a long prompt, where the request stands around whatever was pasted."""
-    line, half = one_line(prompt), _EXAMPLE_CHARS // 2
-    return line if len(line) <= _EXAMPLE_CHARS else f"{line[:half]} … {line[-half:]}"
+    return ends_of(one_line(prompt), _EXAMPLE_CHARS, " … ")
 
 
 def _edit(workspace: Workspace, question: Question, changes: dict[str, Any]) -> Proposal:

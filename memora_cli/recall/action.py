@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.memory import Memory
+from memora_cli.settings.project import repository_root
 from memora_cli.text import shell
 from memora_cli.text.safe import encodable, one_line, printable
 from memora_cli.text.secrets import redact
@@ -74,7 +75,7 @@ class Action:
     def within(self, folder: Path) -> "Action":
         """Return the action with its files relative to the repository around a folder."""
         folder = folder.resolve()
-        root = next((one for one in (folder, *folder.parents) if (one / ".git").exists()), folder)
+        root = repository_root(folder) or folder
         return replace(self, files=tuple(_relative(file, folder, root) for file in self.files))
 
     def cleaned(self) -> "Action":

@@ -10,7 +10,7 @@ from memora_cli.recall.action import Action
 from memora_cli.recall.result import Candidate, Reading, Recall
 from memora_cli.store import feedback, log
 from memora_cli.store.database import Database
-from memora_cli.text.safe import plain
+from memora_cli.text.safe import ends_of, plain
 from memora_cli.workspace import Workspace
 
 _PROMPT_CHARS = 4000
@@ -21,7 +21,7 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
     if recall.action and not recall.shown and session:
         return recall  # a session has ten silent actions for each prompt
     settings = workspace.settings.log
-    prompt = _shortened(recall.prompt) if settings.keep_prompts else None
+    prompt = ends_of(recall.prompt, _PROMPT_CHARS, " … ") if settings.keep_prompts else None
     kept = [one for one in recall.candidates if one.rank <= settings.max_candidates or one.status == "shown"]
     stored = replace(
         recall, prompt="", block="", candidates=tuple(replace(one, text="", memory=None) for one in kept)
@@ -69,12 +69,6 @@ def replay(db: Database, name: str) -> Recall:
     if row.merged > len(candidates):
         remarks += (f"The log keeps {len(candidates)} of {row.merged} candidates (log.max_candidates).",)
     return replace(recall, prompt=row.prompt or "", candidates=candidates, remarks=remarks)
-
-
-def _shortened(prompt: str) -> str:
-    """A very long prompt keeps its start and end, as recall itself does."""
-    half = _PROMPT_CHARS // 2
-    return prompt if len(prompt) <= _PROMPT_CHARS else f"{prompt[:half]} … {prompt[-half:]}"
 
 
 def _without_cues(candidate: Candidate) -> Candidate:

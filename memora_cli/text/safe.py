@@ -23,6 +23,11 @@ def encodable(text: str) -> str:
     return text.encode(errors="replace").decode().replace("\0", " ")
 
 
+def ends_of(text: str, limit: int, gap: str = "\n") -> str:
+    """Return a text or, of one that is too long, its start and its end with a gap between."""
+    return text if len(text) <= limit else text[: limit // 2] + gap + text[-(limit // 2) :]
+
+
 def one_line(text: str, limit: int | None = None) -> str:
     """Collapse white space, and end with an ellipsis where the text is longer than `limit`."""
     line = " ".join(text.split())
