@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from memora_cli import Memora
+from memora_cli.memories.views import views_of
 from memora_cli.memory import Memory
 from memora_cli.store import sketches
 from memora_cli.text.tokens import analyse, has_han
-from memora_cli.write.views import views_of
 
 SCHOOL = Path(__file__).with_name("school")
 NOISE = 0.005

@@ -10,7 +10,7 @@ from itertools import combinations
 from statistics import quantiles
 
 from memora_cli import Memora
-from memora_cli.write.similarity import by_meaning
+from memora_cli.memories.similarity import by_meaning
 
 TURNS = [
     (

@@ -8,7 +8,7 @@ from memora_cli.version import __version__ as __version__
 TYPE_CHECKING = False  # a hook cannot afford to import `typing`
 
 if TYPE_CHECKING:
-    from memora_cli.api.exports import *  # noqa: F403
+    from memora_cli.exports import *  # noqa: F403
 else:
 
     def __getattr__(name: str) -> object:
@@ -16,8 +16,8 @@ else:
         from importlib import import_module
 
         if name == "__all__":
-            return [*import_module(f"{__name__}.api.exports").__all__, "__version__"]
-        for home in ("errors", "memory", "api", "api.exports") if name[:1].isupper() else ():
+            return [*import_module(f"{__name__}.exports").__all__, "__version__"]
+        for home in ("errors", "memory", "facade", "exports") if name[:1].isupper() else ():
             module = import_module(f"{__name__}.{home}")
             is_defined_there = getattr(getattr(module, name, None), "__module__", None) == module.__name__
             if is_defined_there or name in getattr(module, "__all__", ()):

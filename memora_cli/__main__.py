@@ -69,7 +69,7 @@ def _fallback() -> "Any":
         import site
 
         site.main()
-    from memora_cli.worker import fallback
+    from memora_cli.cli import fallback
 
     return fallback
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from helpers.llm_server import llm  # noqa: F401
+from helpers.model_fixtures import hub, own_worker  # noqa: F401
 from hypothesis import settings
-from llm_server import llm  # noqa: F401
-from model_fixtures import hub, own_worker  # noqa: F401
 
 from memora_cli import Memora
 from memora_cli.__main__ import main

@@ -15,7 +15,7 @@ from memora_cli.agents.launch import MEMORA
 from memora_cli.errors import ModelError
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
+    from memora_cli.facade import Memora
     from memora_cli.workspace import Workspace
 
 _REST_SECONDS = 300

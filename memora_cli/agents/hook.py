@@ -13,9 +13,9 @@ from memora_cli.agents import background, faults
 from memora_cli.agents.arguments import Call, parse_arguments
 from memora_cli.agents.event import Event, parse_event
 from memora_cli.agents.responses import Hook
-from memora_cli.api import Memora
 from memora_cli.deadline import Deadline
 from memora_cli.errors import InputError, MemoraError, ModelLate
+from memora_cli.facade import Memora
 from memora_cli.settings.paths import locate
 from memora_cli.text.safe import printable
 

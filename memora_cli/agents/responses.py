@@ -9,13 +9,13 @@ from memora_cli.agents import background, briefing
 from memora_cli.agents.arguments import Call
 from memora_cli.agents.event import Event
 from memora_cli.agents.hosts import Payload
-from memora_cli.api import Memora
-from memora_cli.api.recalling import clock_of
 from memora_cli.errors import ModelLate
+from memora_cli.facade import Memora
 from memora_cli.memory import MAX_TEXT_BYTES, new_id, utc_now
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.block import cited, without_blocks
 from memora_cli.recall.log import record
+from memora_cli.recall.recalling import clock_of
 from memora_cli.recall.request import Request
 from memora_cli.recall.session import recall_once
 from memora_cli.store import hooks, index, sessions

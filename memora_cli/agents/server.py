@@ -16,7 +16,7 @@ from mcp.types import ToolAnnotations
 
 from memora_cli.agents.tools import Tools
 from memora_cli.errors import MemoraError
-from memora_cli.formats.records import with_lists
+from memora_cli.sync.formats.records import with_lists
 from memora_cli.text.safe import encodable, one_line
 from memora_cli.version import __version__
 

@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 from memora_cli.agents import background, connect, hosts
 from memora_cli.agents.hook_files import is_connected
 from memora_cli.agents.hosts.base import read
-from memora_cli.api import Memora
-from memora_cli.api.enrichment import Enriched
 from memora_cli.errors import InputError, ModelError
-from memora_cli.extraction.learning import Learned
-from memora_cli.extraction.past_sessions import RecentEvent
+from memora_cli.facade import Memora
+from memora_cli.history.past_sessions import RecentEvent
+from memora_cli.learning.learning import Learned
+from memora_cli.memories.enrichment.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.settings.project import repository_root
-from memora_cli.sources import rule_files, team, walking
-from memora_cli.sources.report import Imported
-from memora_cli.sources.trees import TEAM_FOLDER
 from memora_cli.store import origins
+from memora_cli.sync import rule_files, team, walking
+from memora_cli.sync.report import Imported
+from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact

@@ -12,15 +12,15 @@ from pydantic import BeforeValidator, Field
 
 from memora_cli.agents import background
 from memora_cli.agents.event import PROJECT_VARIABLES
-from memora_cli.api import Memora
 from memora_cli.errors import InputError
+from memora_cli.facade import Memora
 from memora_cli.fields import clean_fields
+from memora_cli.memories import writer
 from memora_cli.memory import Memory, Status
 from memora_cli.settings.project import repository_root
 from memora_cli.store import hidden
 from memora_cli.text.passages import split
 from memora_cli.text.safe import dump_json, one_line, plain
-from memora_cli.write import writer
 
 Uri = Annotated[str, Field(description="The memory's URI or id.")]
 Uris = Annotated[

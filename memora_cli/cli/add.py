@@ -9,12 +9,12 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import open_memora, show, text_or_stdin
+from memora_cli.memories.hiding import opening
 from memora_cli.text.commands import command
 from memora_cli.text.safe import one_line
-from memora_cli.write.hiding import opening
 
 if TYPE_CHECKING:
-    from memora_cli.api.memories import Added
+    from memora_cli.memories.memories import Added
 
 app = typer.Typer()
 

@@ -18,9 +18,9 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import dump_json
 
 if TYPE_CHECKING:
-    from memora_cli.analytics.report import Report, Stats
-    from memora_cli.analytics.verdicts import Use
     from memora_cli.diagnosis.cases import Case
+    from memora_cli.diagnosis.report import Report, Stats
+    from memora_cli.diagnosis.verdicts import Use
     from memora_cli.store.usage import LoggedRecall
 
 app = typer.Typer()
@@ -183,7 +183,7 @@ def _print_stats(stats: "Stats") -> None:
 
 
 def _channels_as_csv(report: "Report") -> None:
-    from memora_cli.analytics.report import ChannelFigures
+    from memora_cli.diagnosis.report import ChannelFigures
     from memora_cli.memory import iso
 
     rows = [
@@ -203,7 +203,7 @@ def _queries_as_csv(found: Sequence["LoggedRecall"]) -> None:
 def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     import csv
 
-    from memora_cli.formats.tables import guarded
+    from memora_cli.sync.formats.tables import guarded
 
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)

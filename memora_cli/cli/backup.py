@@ -14,7 +14,7 @@ from memora_cli.errors import InputError
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.api.backups import Restored, Saved
+    from memora_cli.memories.backups import Restored, Saved
     from memora_cli.store.snapshots import Backup
 
 app = typer.Typer()

@@ -13,8 +13,8 @@ from memora_cli.errors import SettingsError
 from memora_cli.settings.fields import spelled
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
-    from memora_cli.api.config import Setting, SettingChange
+    from memora_cli.config import Setting, SettingChange
+    from memora_cli.facade import Memora
 
 app = typer.Typer()
 config = typer.Typer(

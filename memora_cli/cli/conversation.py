@@ -16,9 +16,9 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.api.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
-    from memora_cli.extraction import Extraction
-    from memora_cli.extraction.learning import Learned, LearningPlan
+    from memora_cli.learning.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
+    from memora_cli.learning.extraction import Extraction
+    from memora_cli.learning.learning import Learned, LearningPlan
     from memora_cli.store.conversations import ConversationSummary, Message
     from memora_cli.store.message_search import MessageMatch
     from memora_cli.store.review_queue import Find
@@ -219,7 +219,7 @@ def learn(
 
     Example: memora conversation learn --llm claude-code
     """
-    from memora_cli.llm.chat import NOT_CONFIGURED
+    from memora_cli.models.llm.chat import NOT_CONFIGURED
 
     if llm and llm != "none":
         ctx.obj.settings["llm.provider"] = llm

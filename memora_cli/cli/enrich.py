@@ -13,8 +13,8 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
-    from memora_cli.api.enrichment import Enriched, EnrichmentPlan
+    from memora_cli.facade import Memora
+    from memora_cli.memories.enrichment.enrichment import Enriched, EnrichmentPlan
 
 app = typer.Typer()
 

@@ -12,7 +12,7 @@ from memora_cli.cli.shared import one_format, open_memora, show, wants_json
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.sources.report import Imported
+    from memora_cli.sync.report import Imported
 
 app = typer.Typer()
 

@@ -18,8 +18,8 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import printable
 
 if TYPE_CHECKING:
-    from memora_cli.api.frameworks import Frameworks, ListedFramework
     from memora_cli.context.arrange import Compiled
+    from memora_cli.context.frameworks import Frameworks, ListedFramework
     from memora_cli.store.frameworks import FrameworkVersion
 
 framework = typer.Typer(

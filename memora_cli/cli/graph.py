@@ -13,7 +13,7 @@ from memora_cli.memory import Status
 if TYPE_CHECKING:
     from rich.tree import Tree
 
-    from memora_cli.api.graph import Branch, Link
+    from memora_cli.memories.graph import Branch, Link
 
 app = typer.Typer()
 graph = typer.Typer(

@@ -12,7 +12,7 @@ from memora_cli.errors import ModelError, SettingsError
 
 if TYPE_CHECKING:
     from memora_cli.agents.setup import Setup
-    from memora_cli.api import Memora
+    from memora_cli.facade import Memora
 
 app = typer.Typer()
 
@@ -81,7 +81,7 @@ def _with(provider: str | None) -> dict[str, Any]:
 
 def _provider(memora: "Memora", named: str | None) -> str | None:
     """Return the LLM to offer: the one named, else the configured one, else the first agent installed."""
-    from memora_cli.llm.chat import NOT_CONFIGURED, Llm
+    from memora_cli.models.llm.chat import NOT_CONFIGURED, Llm
 
     settings = memora.workspace.settings.llm
     problem = Llm(settings, memora.workspace.environ).problem()

@@ -17,8 +17,8 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
-    from memora_cli.api.knowledge import Document, DocumentAdded, Fact
+    from memora_cli.context.knowledge import Document, DocumentAdded, Fact
+    from memora_cli.facade import Memora
 
 app = typer.Typer()
 knowledge = typer.Typer(

@@ -11,13 +11,13 @@ from memora_cli.cli.history import print_change
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, MemoraError
+from memora_cli.memories.hiding import passage_with
 from memora_cli.memory import Memory, Status
 from memora_cli.text.safe import count, one_line
-from memora_cli.write.hiding import passage_with
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
-    from memora_cli.api.memories import Deleted
+    from memora_cli.facade import Memora
+    from memora_cli.memories.memories import Deleted
 
 app = typer.Typer()
 
@@ -223,7 +223,7 @@ def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> M
     from tempfile import mkdtemp
 
     from memora_cli.cli.shared import edit_file
-    from memora_cli.formats.memory_file import changes_in, form_of
+    from memora_cli.sync.formats.memory_file import changes_in, form_of
 
     draft, form = Path(mkdtemp(prefix="memora-"), "memory.md"), form_of(memory).encode()
     draft.write_bytes(form)

@@ -14,7 +14,7 @@ from memora_cli.errors import InputError
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.api.projects import ProjectMerge
+    from memora_cli.memories.projects import ProjectMerge
     from memora_cli.store.projects import Project
 
 app = typer.Typer()

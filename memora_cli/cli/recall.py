@@ -75,7 +75,7 @@ def recall(
         )
     batch, file = (name and re.sub("^ -", "-", name) for name in (batch, file))  # see `shared.shielded`
     if batch is not None:
-        from memora_cli.formats.json_records import read_prompts
+        from memora_cli.sync.formats.json_records import read_prompts
 
         prompts = read_prompts(batch, terminal.notice)
     else:

@@ -16,9 +16,9 @@ from memora_cli.errors import InputError, MemoraError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
-    from memora_cli.api.learning import Evidence, PendingFind, Review, ReviewOutcome
-    from memora_cli.evolution import Evolved
+    from memora_cli.facade import Memora
+    from memora_cli.learning.evolution import Evolved
+    from memora_cli.learning.review import Evidence, PendingFind, Review, ReviewOutcome
     from memora_cli.memory import Memory
     from memora_cli.store.evolution import Relation
     from memora_cli.store.review_queue import Find
@@ -169,7 +169,7 @@ def _go_through(memora: "Memora") -> None:
 
 def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
     """Show one item and do what the user says. Return False if they want to stop."""
-    from memora_cli.api.learning import PendingFind
+    from memora_cli.learning.review import PendingFind
 
     while True:
         if isinstance(item, PendingFind):
@@ -213,7 +213,7 @@ def _edited(memora: "Memora", find: "Find") -> "Find":
     from shutil import rmtree
     from tempfile import mkdtemp
 
-    from memora_cli.formats.memory_file import changes_in, form_of
+    from memora_cli.sync.formats.memory_file import changes_in, form_of
 
     memory = find.memory
     if not (os.environ.get("VISUAL") or os.environ.get("EDITOR")):

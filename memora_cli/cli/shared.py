@@ -20,7 +20,7 @@ from memora_cli.memory import MAX_TEXT_BYTES
 from memora_cli.text.safe import dump_json, one_line, printable
 
 if TYPE_CHECKING:
-    from memora_cli.api import Memora
+    from memora_cli.facade import Memora
 
 T = TypeVar("T")
 
@@ -41,7 +41,7 @@ INVOCATION: ContextVar[Invocation] = ContextVar("invocation")
 
 def current_project() -> str | None:
     """Return the project of the working folder, as the command's store knows it."""
-    from memora_cli.api import Memora
+    from memora_cli.facade import Memora
 
     given = INVOCATION.get()
     with Memora(db=given.db, config=given.config, settings=given.settings) as memora:
@@ -59,7 +59,7 @@ def with_shared_options(command: Any, *, below: bool = True) -> Any:
 def open_memora(
     ctx: typer.Context, channel: str = "cli", *, settings: Mapping[str, object] = {}, **options: Any
 ) -> Iterator["Memora"]:
-    from memora_cli.api import Memora
+    from memora_cli.facade import Memora
     from memora_cli.store.connection import UNREADABLE
 
     given: Invocation = ctx.obj

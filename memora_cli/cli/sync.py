@@ -15,7 +15,7 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
-    from memora_cli.sources.report import SourceState, Synced
+    from memora_cli.sync.report import SourceState, Synced
 
 app = typer.Typer()
 

@@ -14,7 +14,7 @@ from memora_cli.settings.fields import Value, spelled
 from memora_cli.settings.tiers import Tier
 
 if TYPE_CHECKING:
-    from memora_cli.api.config import TierChange, TierReport
+    from memora_cli.config import TierChange, TierReport
 
 app = typer.Typer()
 tier = typer.Typer(

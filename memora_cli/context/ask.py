@@ -9,11 +9,11 @@ from memora_cli.context import recalled, tools
 from memora_cli.context.arrange import Compiled, Manifest, arrange, recall_of, store_manifest
 from memora_cli.context.gather import Gathered, TurnInputs, gather
 from memora_cli.context.regions import Budget, Priority, Region, TooLarge
-from memora_cli.endpoint import ContextOverflow
 from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
-from memora_cli.extraction import Extraction, extract_if_due
-from memora_cli.llm.chat import Llm, Reply, ToolCall, parse_json
-from memora_cli.llm.gate import Gate
+from memora_cli.learning.extraction import Extraction, extract_if_due
+from memora_cli.models.endpoint import ContextOverflow
+from memora_cli.models.llm.chat import Llm, Reply, ToolCall, parse_json
+from memora_cli.models.llm.gate import Gate
 from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall

@@ -21,8 +21,9 @@ from memora_cli.context.regions import (
     room_for,
 )
 from memora_cli.errors import MemoraError
-from memora_cli.llm.gate import Gate
+from memora_cli.memories.indexing import catch_up
 from memora_cli.memory import Collection
+from memora_cli.models.llm.gate import Gate
 from memora_cli.recall.block import without_blocks
 from memora_cli.recall.request import Request
 from memora_cli.settings.context import DirectSettings, GroupSettings
@@ -31,7 +32,6 @@ from memora_cli.store import conversations, personas, vectors
 from memora_cli.store.conversations import Conversation, Message, Scene
 from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.workspace import Workspace
-from memora_cli.write.indexing import catch_up
 
 
 class TurnInputs(NamedTuple):

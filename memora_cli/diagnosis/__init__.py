@@ -1,1 +1,1 @@
-"""Finding out why recall is off: why, lint, eval and status."""
+"""Finding out how well recall works and what to change: analytics, feedback, why, lint and eval."""

@@ -9,7 +9,6 @@ from datetime import datetime
 from typing import Any
 
 from memora_cli.errors import InputError, NotFound
-from memora_cli.formats.json_records import read_prompt_records
 from memora_cli.memory import Scope
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import replay
@@ -18,6 +17,7 @@ from memora_cli.settings.paths import StrPath
 from memora_cli.store import feedback, memories, usage
 from memora_cli.store.database import Database
 from memora_cli.store.usage import LogFilter
+from memora_cli.sync.formats.json_records import read_prompt_records
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.tuples import GrownTuple
 from memora_cli.workspace import Workspace

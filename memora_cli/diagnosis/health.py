@@ -4,16 +4,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memora_cli.errors import ModelError, StoreError
-from memora_cli.llm.chat import Llm
 from memora_cli.memory import Status
+from memora_cli.models.llm.chat import Llm
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
 from memora_cli.settings.project import checkout_of
-from memora_cli.sources import overview
-from memora_cli.sources.report import SourceState
 from memora_cli.store import enrichments, index, memories, projects, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
+from memora_cli.sync import overview
+from memora_cli.sync.report import SourceState
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 from memora_cli.version import __version__

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from memora_cli.diagnosis import overlap
 from memora_cli.diagnosis.named_files import WorkingTree, missing_files, unmatched_globs
 from memora_cli.errors import InputError
+from memora_cli.memories.enrichment import running as enrichment
 from memora_cli.memory import Memory, MemoryType, Scope, Status, utc_now
 from memora_cli.settings.project import repository_root
 from memora_cli.store import hidden, memories, origins, usage
@@ -22,7 +23,6 @@ from memora_cli.text.tokens import has_han
 from memora_cli.text.tuples import GrownTuple
 from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
-from memora_cli.write import enrichment
 
 _YEAR = r"20\d\d"
 _MONTH = r"(?:0[1-9]|1[0-2])"

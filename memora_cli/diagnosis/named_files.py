@@ -6,10 +6,10 @@ import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from memora_cli.memories import layout
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matching_paths
 from memora_cli.text.passages import split
-from memora_cli.write import layout
 
 _URL = re.compile(r"[a-z][\w+.-]*://[^\s)>`]*", re.IGNORECASE)
 _LINK = re.compile(r"\[[^\[\]\n]*\]\(([^()\s]*)\)")

@@ -8,15 +8,15 @@ from functools import partial
 from typing import Any, cast
 
 from memora_cli.errors import ModelError
-from memora_cli.llm.gate import Gate
+from memora_cli.memories import indexing
 from memora_cli.memory import Memory
+from memora_cli.models.llm.gate import Gate
 from memora_cli.models.service import Models
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
 from memora_cli.store import memories
 from memora_cli.workspace import Workspace
-from memora_cli.write import indexing
 
 _SLOW = ("embed", "rerank", "analyse", "load")
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from memora_cli.diagnosis import reasons
 from memora_cli.diagnosis.proposals import Proposal, Question, proposals, shown_in
 from memora_cli.errors import InputError, ModelError
+from memora_cli.memories import writer
 from memora_cli.memory import Memory, Status
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
@@ -16,7 +17,6 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import one_line
 from memora_cli.text.tuples import GrownTuple
 from memora_cli.workspace import Workspace
-from memora_cli.write import writer
 
 _PASSAGE_CHARS = 80
 """The start of a passage that names it in an example."""

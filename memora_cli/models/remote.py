@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from memora_cli.deadline import Deadline
-from memora_cli.endpoint import ContextOverflow, Endpoint, RequestRefused
 from memora_cli.errors import ModelError, ProviderError
 from memora_cli.models.conventions import prefixes_by_name
+from memora_cli.models.endpoint import ContextOverflow, Endpoint, RequestRefused
 from memora_cli.settings.models import Embedding
 from memora_cli.text.secrets import redact
 

@@ -71,7 +71,7 @@ class Repository(Folder):
         from huggingface_hub import HfApi
         from huggingface_hub.errors import HfHubHTTPError
 
-        from memora_cli.endpoint import usable_proxy
+        from memora_cli.models.endpoint import usable_proxy
 
         for name, address in os.environ.items():  # the hub's client takes its proxy from nowhere else
             if name.lower() in ("all_proxy", "https_proxy", "http_proxy") and address:

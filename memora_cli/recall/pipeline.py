@@ -10,8 +10,8 @@ from dataclasses import replace
 
 from memora_cli.deadline import Task
 from memora_cli.errors import InputError, ModelError, ModelLate
-from memora_cli.llm.gate import Gate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
+from memora_cli.models.llm.gate import Gate
 from memora_cli.recall import stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend

@@ -19,7 +19,11 @@ def _create_schema(connection: apsw.Connection) -> None:
     connection.pragma("application_id", APPLICATION_ID)
 
 
-MIGRATIONS: list[Callable[[apsw.Connection], None]] = [_create_schema, partial(_run_scripts, version=2)]
+MIGRATIONS: list[Callable[[apsw.Connection], None]] = [
+    _create_schema,
+    partial(_run_scripts, version=2),
+    partial(_run_scripts, version=3),
+]
 """The one at index N takes a store from version N to N + 1."""
 
 

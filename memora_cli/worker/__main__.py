@@ -198,7 +198,7 @@ class Pool:
         self._line, theirs = socket.socketpair()
         with theirs:
             self._template = subprocess.Popen(
-                [sys.executable, "-P", "-X", "utf8", "-m", "memora_cli.worker.runner", str(theirs.fileno())],
+                [sys.executable, "-P", "-X", "utf8", "-m", "memora_cli.cli.runner", str(theirs.fileno())],
                 # NumPy's own threads would spin on the cores that the embedder needs.
                 env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"},
                 pass_fds=[theirs.fileno()],

@@ -17,7 +17,7 @@ HERE = Path(__file__).absolute().parent
 sys.path.insert(0, str(HERE.parent))
 
 from conftest import MODEL_CACHE, CommandLine  # noqa: E402
-from llm_server import LlmServer  # noqa: E402
+from helpers.llm_server import LlmServer  # noqa: E402
 from release import surface, tour  # noqa: E402
 
 import memora_cli  # noqa: E402

@@ -9,7 +9,7 @@ from memora_cli.cli.render.terminal import MISSING, Cell, Column, bar, figure, s
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.analytics.report import ChannelFigures, PeriodFigures, Report
+    from memora_cli.diagnosis.report import ChannelFigures, PeriodFigures, Report
     from memora_cli.store.usage import LoggedRecall, MemoryUsage
 
 _HOW_TO_FILL = (

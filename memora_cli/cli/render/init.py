@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
 from memora_cli.cli.render import terminal
-from memora_cli.sources.trees import TEAM_FOLDER
+from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.commands import command, quoted
 from memora_cli.text.safe import count, one_line
 

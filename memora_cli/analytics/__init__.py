@@ -1,1 +1,0 @@
-"""Reports on what was recalled and used."""

@@ -1,0 +1,122 @@
+"""Editing, trying and publishing prompt frameworks."""
+
+import builtins
+from typing import NamedTuple
+
+from memora_cli.context import framework
+from memora_cli.context.arrange import Compiled
+from memora_cli.context.sample import compile_sample
+from memora_cli.errors import Conflict, InputError, NotFound
+from memora_cli.fields import clean_fields, quoted
+from memora_cli.recall.recalling import clock_of
+from memora_cli.store import frameworks
+from memora_cli.store.conversations import Scene, storable
+from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
+from memora_cli.workspace import Workspace
+
+
+class ListedFramework(NamedTuple):
+    """A framework's version or draft, with its state."""
+
+    edition: FrameworkVersion
+    state: str
+    """`draft`, `active` or `replaced`."""
+
+    def to_json(self) -> dict[str, object]:
+        return self.edition._asdict() | {"state": self.state}
+
+
+class Frameworks:
+    """Each agent and scene may have its own. Leave both out for the one that serves everyone else."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def get(
+        self, version: int | None = None, *, agent: str | None = None, scene: str | None = None
+    ) -> FrameworkVersion:
+        """Return a version, where 0 is the built-in default. Without one, the draft or what is in force."""
+        db, target = self._workspace.db, _target(agent, scene)
+        if version is None:
+            return frameworks.draft(db, target) or framework.in_force(db, target)
+        if found := frameworks.release(db, version) if version else framework.built_in():
+            return found
+        raise NotFound(
+            f"there is no framework version {version}. `memora context framework list` shows them."
+        )
+
+    def edit(
+        self,
+        source: str,
+        *,
+        agent: str | None = None,
+        scene: str | None = None,
+        since: FrameworkVersion | None = None,
+    ) -> FrameworkVersion:
+        """Save the draft, even a faulty one. `since` is what the edit began from, which must still stand."""
+        db, target = self._workspace.db, _target(agent, scene)
+        with db.write():
+            if since and self.get(agent=agent, scene=scene).source != since.source:
+                raise Conflict("someone else changed the framework meanwhile, so this draft was not saved.")
+            saved = frameworks.put_draft(db, target, storable(source))
+        try:
+            framework.parse(saved.source)
+        except InputError as error:
+            self._workspace.notify(f"The draft cannot be published yet: {error}")
+        return saved
+
+    def preview(
+        self, version: int | None = None, *, agent: str | None = None, scene: str | None = None
+    ) -> Compiled:
+        """Return the request that a framework makes of sample data."""
+        edition = self.get(version, agent=agent, scene=scene)
+        return compile_sample(self._workspace.settings, edition, _target(agent, scene), clock_of(None))
+
+    def publish(self, *, agent: str | None = None, scene: str | None = None) -> FrameworkVersion:
+        """Check the draft, put it in force as the next version, and return that."""
+        db, target = self._workspace.db, _target(agent, scene)
+        with db.write():
+            if (draft := frameworks.draft(db, target)) is None:
+                raise NotFound(f"there is no draft for {target}. `memora context framework edit` makes one.")
+            framework.parse(draft.source)
+            return frameworks.publish(db, target, draft.source)
+
+    def restore(
+        self, version: int, *, agent: str | None = None, scene: str | None = None, discard: bool = False
+    ) -> FrameworkVersion:
+        """Copy a version into the draft: that of its own agent and scene, unless others are named.
+
+        Conflict if that would lose unpublished changes, unless told to `discard` them.
+        """
+        db, edition, named = self._workspace.db, self.get(version), _target(agent, scene)
+        target = named if any(named) else edition.target
+        with db.write():
+            draft = frameworks.draft(db, target)
+            kept = {one.source for one, state in self.list() if state != "draft"}
+            if draft and draft.source not in kept and not discard:
+                raise Conflict(f"the draft for {target} has changes that were never published.")
+            return frameworks.put_draft(db, target, edition.source)
+
+    def remove(self, *, agent: str | None = None, scene: str | None = None) -> FrameworkVersion:
+        """Delete a draft and its versions, and return the more general framework in force instead."""
+        db, target = self._workspace.db, _target(agent, scene)
+        if not frameworks.remove(db, target):
+            raise NotFound(f"there is no framework for {target}. `memora context framework list` shows them.")
+        return framework.in_force(db, target)
+
+    def list(self) -> builtins.list[ListedFramework]:
+        """Return the drafts, the versions from the newest, and the built-in default."""
+        listed, served = [], set()
+        for edition in [*frameworks.editions(self._workspace.db), framework.built_in()]:
+            if edition.version is None:
+                listed.append(ListedFramework(edition, "draft"))
+            else:
+                listed.append(ListedFramework(edition, "replaced" if edition.target in served else "active"))
+                served.add(edition.target)
+        return listed
+
+
+def _target(agent: str | None, scene: str | None) -> FrameworkTarget:
+    if scene not in (None, *Scene):
+        raise InputError(f"a scene is direct or group, not {quoted(scene)}.")
+    return FrameworkTarget(clean_fields({"agent": agent})["agent"], scene and str(scene))

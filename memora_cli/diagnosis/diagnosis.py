@@ -1,0 +1,138 @@
+"""Finding out why recall is off, and what to change."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memora_cli.diagnosis.cases import Cases, load, request_of
+from memora_cli.memories.indexing import catch_up, fill_vectors
+from memora_cli.memory import Scope, Status, utc_now
+from memora_cli.recall.action import Action
+from memora_cli.recall.recalling import clock_of
+from memora_cli.recall.request import Request
+from memora_cli.settings.paths import StrPath
+from memora_cli.store import index, memories, vectors
+from memora_cli.store.filters import Filter
+from memora_cli.workspace import Workspace
+
+if TYPE_CHECKING:
+    from memora_cli.diagnosis.evaluation import Evaluation
+    from memora_cli.diagnosis.lint import Findings
+    from memora_cli.diagnosis.why import Explanation
+
+
+class Diagnosis:
+    """Explaining, measuring and checking recall. None of the recalls made here is logged."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def why(
+        self,
+        prompt: str,
+        uri: str,
+        *,
+        apply: bool = False,
+        passage: str | None = None,
+        file: StrPath | None = None,
+        command: str | None = None,
+        error: str | None = None,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        as_of: datetime | str | None = None,
+        headroom: int | None = None,
+    ) -> "Explanation":
+        """Explain why a memory shows for a prompt or an action, or where it stops and what would fix that.
+
+        `apply` makes the proposed edit. `passage` holds words of the part of the memory that should show.
+        With `file`, `command` or `error`, the prompt may be empty.
+        """
+        from memora_cli.diagnosis.why import explain, fix
+
+        workspace = self._workspace
+        scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
+        request = Request(prompt, scope, clock_of(as_of), headroom=headroom, action=action)
+        memory = memories.resolve(workspace.db, uri, scope, visible_only=workspace.confined)
+        if _is_behind(workspace):
+            catch_up(workspace)
+        return (fix if apply else explain)(workspace, request, memory, passage)
+
+    def evaluate(
+        self,
+        cases: Cases,
+        *,
+        k: int = 10,
+        minimums: Mapping[str, float] | None = None,
+        baseline: StrPath | None = None,
+        save: StrPath | None = None,
+        junit: StrPath | None = None,
+        tiers: bool = False,
+        sweep: bool = False,
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+        as_of: datetime | str | None = None,
+    ) -> "Evaluation":
+        """Measure recall on a file of cases, or on the cases themselves, and return the figures.
+
+        An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
+        """
+        from memora_cli.diagnosis import eval_files, evaluation
+        from memora_cli.diagnosis.outcomes import figures
+
+        workspace = self._workspace
+        wanted = evaluation.checked_minimums(minimums or {}, k)
+        earlier = eval_files.read_baseline(Path(baseline)) if baseline else None
+        eval_files.check_places(save, junit)
+        now, asker = clock_of(as_of), workspace.scope(agent, user, project)
+        asked = [
+            (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
+            for case in load(workspace, cases)
+        ]
+        if _is_behind(workspace):
+            fill_vectors(workspace)  # all of it, or the figures would change from run to run
+        runs = evaluation.run(workspace, asked)
+        outcomes = evaluation.outcomes_of(runs)
+        measured = figures(outcomes, k)
+        result = evaluation.Evaluation(
+            figures=measured,
+            checks=evaluation.checks(measured, wanted),
+            baseline=evaluation.compare(earlier, outcomes) if earlier else None,
+            tiers=evaluation.by_tier(workspace, runs, k) if tiers else None,
+            sweep=evaluation.sweep(workspace, runs, k) if sweep else None,
+            outcomes=outcomes,
+        )
+        eval_files.write(result, save, junit)
+        return result
+
+    def lint(
+        self,
+        *uris: str,
+        rules: Sequence[str] = (),
+        ignore: Sequence[str] = (),
+        agent: str | None = None,
+        user: str | None = None,
+        project: str | None = None,
+    ) -> "Findings":
+        """Return the flaws in how the named memories are written, or else the active ones of a scope."""
+        from memora_cli.diagnosis.lint import lint
+
+        workspace = self._workspace
+        if uris:
+            asker = workspace.scope(agent, user, project)
+            chosen = list(dict.fromkeys(memories.resolve(workspace.db, uri, asker) for uri in uris))
+        else:
+            filter = Filter(
+                owner=Scope(agent, user, workspace.project_named(project)),
+                statuses=(Status.ACTIVE,),
+                valid_at=utc_now(),
+            )
+            chosen = list(memories.matching(workspace.db, filter, order="uri"))
+        return lint(workspace, chosen, rules, ignore)
+
+
+def _is_behind(workspace: Workspace) -> bool:
+    """Return whether some memories lack their passages or their vectors."""
+    return bool(vectors.count_pending(workspace.db) or index.outdated(workspace.db, 1))

@@ -1,0 +1,1 @@
+"""Reading transcripts into conversations."""

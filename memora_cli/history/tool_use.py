@@ -1,0 +1,162 @@
+"""Following a transcript's tool calls, to notice a command that failed and the one that then worked."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from memora_cli.history.chats import said, time_of
+from memora_cli.store.incidents import Incident, IncidentKind
+from memora_cli.text.shell import Words, simple_commands
+
+_SHELLS = {"Bash", "PowerShell", "shell", "shell_command", "exec_command", "run_shell_command"}
+_EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "replace", "write_file"}
+_PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
+_PREAMBLE = re.compile(
+    r"(?im)^(?:exit code:? -?\d+$|(?:chunk id|wall time|original token count|command|directory|signal"
+    r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:"
+    r"|</?untrusted_context>)\s*"
+)
+_WRONG_CALL = re.compile(
+    r"(?i)not found|no such|unknown|unrecogni[sz]ed|not recogni[sz]ed|invalid|unsupported|not supported"
+    r"|usage:|missing|no rule|no module|no matches|cannot|denied|must|requires?\b|instead"
+    r"|(?:parse|syntax) error|failed to parse|找不到|未找到|不是内部|没有那个|无效"
+)
+"""An error with these words is about the command itself, rather than about the code that it ran."""
+_NOT_RUN = ("<tool_use_error>", "Permission to use", "Command blocked by")
+_ONLY_LOOKS = {"cd", "ls", "cat", "head", "tail", "grep", "rg", "find", "wc", "echo", "pwd", "which", "sed"}
+_COMMAND_CHARS, _ERROR_CHARS = 600, 400
+_LATER_COMMANDS = 4
+"""A command that comes later than this after a failure is taken to be about something else."""
+_SHARED_WORDS = 0.4
+_MOST_OPEN = 100
+
+
+class ToolUse(NamedTuple):
+    """A command that the agent ran, or a file that it read or edited."""
+
+    command: str = ""
+    file: str = ""
+
+
+class _Failure(NamedTuple):
+    incident: Incident
+    number: int
+    """Its place among the commands of the turn."""
+
+
+class ToolTracker:
+    """Follows the tool calls of one turn."""
+
+    def __init__(self) -> None:
+        self._open: dict[str, ToolUse] = {}
+        self._last = ToolUse()
+        self._failures: list[_Failure] = []
+        self._commands = 0
+
+    @property
+    def busy(self) -> bool:
+        """Whether a call awaits its result, or a failure its fix."""
+        return bool(self._open or self._failures)
+
+    def called(
+        self, call: str, tool: str, arguments: Mapping[str, Any], folder: object = None
+    ) -> Iterator[ToolUse]:
+        """Note a call, and yield it if it runs a command or names a file."""
+        command = _command(arguments) if tool in _SHELLS else ""
+        if command.startswith("apply_patch"):
+            tool, command, arguments = "apply_patch", "", {"input": command}
+        self._last = ToolUse(command) if command else ToolUse(file=_file(arguments, folder))
+        if tool in _EDITORS:  # what works after an edit was mended in the code, not in the command
+            self._failures.clear()
+        if any(self._last) and call not in self._open:
+            self._open[call] = self._last
+            yield self._last
+        if len(self._open) > _MOST_OPEN:
+            del self._open[next(iter(self._open))]
+
+    def finished(self, call: str, error: str | None, when: object) -> Iterator[Incident]:
+        """Note a call's result, and yield a fix if it did what an earlier command failed to do."""
+        if not (command := self._open.pop(call, ToolUse()).command):
+            return
+        self._commands += 1
+        recent = [one for one in self._failures if self._commands - one.number <= _LATER_COMMANDS]
+        if error is not None:
+            error = _ends(_PREAMBLE.sub("", said(error)).strip())
+            failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
+            ran = error and not error.startswith(_NOT_RUN)
+            self._failures = [*recent, _Failure(failed, self._commands)] if ran else recent
+            return
+        retried = [one for one in recent if _is_retry(one.incident, command)]
+        self._failures = [one for one in recent if one not in retried]
+        if retried and all(_words(one.incident.command) != _words(command) for one in retried):
+            yield retried[0].incident._replace(fix=command)
+
+    def incident(self, kind: IncidentKind, call: str | None = None) -> Incident:
+        """Return an incident at this call, or else at the latest one."""
+        use = self._last if call is None else self._open.pop(call, ToolUse())
+        return Incident(kind, use.command, use.file)
+
+
+def _command(arguments: Mapping[str, Any]) -> str:
+    match arguments.get("command") or arguments.get("cmd"):
+        case str(line) | [_, "-lc" | "-c" | "-Command", str(line)]:
+            return _start(line)
+        case list(words):
+            return _start(" ".join(map(str, words)))
+    return ""
+
+
+def _file(arguments: Mapping[str, Any], folder: object) -> str:
+    path = arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("absolute_path")
+    if not isinstance(path, str):
+        patched = _PATCHED_FILE.search(patch) if isinstance(patch := arguments.get("input"), str) else None
+        path = patched[1] if patched else ""
+    return _start(path.removeprefix(f"{folder}/").removeprefix(f"{folder}\\"))
+
+
+def main_command(line: str) -> Words:
+    """Return the first command of a line that does more than look at files, or () if there is none."""
+    return next((words for words in simple_commands(line) if words[0] not in _ONLY_LOOKS), ())
+
+
+def command_start(line: str) -> str:
+    """Return a line's program with its subcommands and first long option, such as `git commit --amend`."""
+    program, *rest = main_command(line) or ("",)
+    start = [program]
+    for word in rest[: 2 if program == "gh" or rest[:1] in (["run"], ["compose"]) else 1]:
+        if not word.replace("-", "").replace(":", "").isalpha() or word.startswith("-"):
+            break
+        start.append(word)
+    option = next(
+        (word.partition("=")[0] for word in rest if word.startswith("--") and word[2:3].isalpha()), ""
+    )
+    return " ".join([*start, option]).strip()
+
+
+def _is_retry(failed: Incident, command: str) -> bool:
+    """Tell whether a command is the failed one with more added or, if that was a wrong call, is like it."""
+    before, after = _words(failed.command), _words(command)
+    if "stash" in after - before:  # it ran on other code, to compare
+        return False
+    if not (main_command(failed.command) and main_command(command)):
+        return False
+    shared = len(before & after) / max(len(before), len(after), 1)
+    return before <= after or (shared >= _SHARED_WORDS and bool(_WRONG_CALL.search(failed.error)))
+
+
+def _words(line: str) -> set[str]:
+    """Return the words of a command line, without what only trims or redirects its output."""
+    line = re.sub(r"\d?>[>&]? ?\S+|\| *(?:head|tail|grep|tee)\b[^|;&]*", " ", line)
+    return set(re.findall(r"[\w./]+", line))
+
+
+def _start(text: str) -> str:
+    """Shorten at a space, so that no credential is cut into a piece that redaction would miss."""
+    return text.strip() if len(text) <= _COMMAND_CHARS else text[:_COMMAND_CHARS].rpartition(" ")[0] + " …"
+
+
+def _ends(text: str) -> str:
+    if len(text) <= _ERROR_CHARS:
+        return text
+    half = _ERROR_CHARS // 2
+    return f"{text[:half].rpartition(' ')[0]} […] {text[-half:].partition(' ')[2]}"

@@ -1,0 +1,1 @@
+"""Turning conversations into lessons: one pipeline, review and evolution."""

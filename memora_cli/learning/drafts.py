@@ -1,0 +1,64 @@
+"""Building a find, which is an extracted memory, from its fields and their source messages."""
+
+import re
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+from memora_cli.fields import clean_fields
+from memora_cli.memories import writer
+from memora_cli.memory import new_id, utc_now
+from memora_cli.store.conversations import Conversation, Message, Role
+from memora_cli.store.review_queue import Find
+from memora_cli.text.periods import Period, find_period
+from memora_cli.text.safe import one_line
+
+_TITLE_CHARS = 60
+_YEAR = r"(?<!\d)(?:19|20)\d\d(?:-\d\d|年)"
+_RELATIVE = (
+    r".* ago|.*前|(?:last|this|next) [a-z]+|(?:day before )?yesterday|to(?:day|night|morrow)"
+    r"|大?[前昨今明去][天日早晚年]|[上本这這下]\D*"
+)
+
+
+def draft_find(conversation: Conversation, fields: Mapping[str, object], cited: Sequence[Message]) -> Find:
+    """Build a find in the conversation's scope. Raise InputError if the fields don't make a memory."""
+    cleaned = writer.without_secrets(clean_fields(fields), set())
+    at = said_at(cited)
+    content = writer.draft(cleaned).content
+    speakers = [message.speaker for message in cited if message.speaker and message.role is Role.USER]
+    cleaned |= conversation.scope._asdict() | {
+        "id": new_id(),
+        "content": dated(content, at),
+        "title": one_line(cleaned["title"], _TITLE_CHARS) if cleaned.get("title") else None,
+        "facts": tuple(dated(fact, at) for fact in cleaned.get("facts", ())),
+        "conversation": conversation.id,
+        "participants": tuple(dict.fromkeys([*speakers, *cleaned.get("participants", ())])),
+        "event_at": cleaned.get("event_at") or at,
+    }
+    return Find(writer.draft(cleaned), tuple(message.number for message in cited))
+
+
+def said_at(messages: Sequence[Message]) -> datetime:
+    return max((message.at for message in messages if message.at), default=utc_now())
+
+
+def title_of(text: str) -> str:
+    """Return the first clause that is long enough to say something."""
+    return one_line(re.split(r"(?<=.{12})(?:[,;:.!]\s|[，；：。！])", text)[0].rstrip(".。!！"), _TITLE_CHARS)
+
+
+def dated(text: str, at: datetime) -> str:
+    """Follow words like "tomorrow" with the date that they meant when they were said."""
+    done = ""
+    while not re.search(_YEAR, text) and (period := find_period(text, at.astimezone())):
+        before, phrase, text = text.partition(period.phrase)
+        mark = f" ({_spelled(period)})" if phrase.isascii() else f"（{_spelled(period)}）"
+        done += dated(before, at) + phrase + (mark if re.fullmatch(_RELATIVE, phrase.lower()) else "")
+    return done + text
+
+
+def _spelled(period: Period) -> str:
+    first, last = period.start.date(), (period.end - timedelta(days=1)).date()
+    if first.day == 1 and period.end.day == 1:
+        return f"{first:%Y-%m}" if first.month == last.month else f"{first:%Y}"
+    return str(first) if first == last else f"{first} – {last}"

@@ -1,0 +1,1 @@
+"""Writing, finding, changing, erasing and enriching memories; projects and backups."""

@@ -1,0 +1,172 @@
+"""Showing, renaming, merging and silencing projects."""
+
+import builtins
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from memora_cli.errors import Conflict, InputError, NotFound
+from memora_cli.fields import clean_fields
+from memora_cli.memories import writer
+from memora_cli.memories.backups import Backups
+from memora_cli.memory import LIST_FIELDS, Collection, Memory, Status
+from memora_cli.settings.project import checkout_of
+from memora_cli.store import memories, moving, projects
+from memora_cli.store.projects import Project
+from memora_cli.text.commands import command
+from memora_cli.workspace import Workspace
+
+
+class ProjectMerge(NamedTuple):
+    """What came of merging one project into another."""
+
+    project: Project
+    moved: int
+    doubles: builtins.list[str]
+    """The URIs under which both had the same text. One of each pair is archived."""
+    renamed: dict[str, str]
+    """The URIs under which they had different texts, each with the URI that the moved one got."""
+    backup: Path
+
+
+class Projects:
+    """Look after projects. A former name or a remote names one too, and None is the current one."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+
+    def show(self, name: str | None = None) -> Project:
+        """Return a project with its folders, other names and number of memories."""
+        return projects.describe(self._workspace.db, self._known(name))
+
+    def list(self) -> builtins.list[Project]:
+        """Return every project that the store holds something of, and the current one, by name."""
+        db, current = self._workspace.db, self._workspace.scope().project
+        return [
+            projects.describe(db, name) for name in sorted({*projects.names(db), *filter(None, [current])})
+        ]
+
+    def rename(self, name: str | None, new_name: str) -> Project:
+        """Give a project another name, and return it. Its old name keeps leading to it."""
+        db, old, new = self._workspace.db, self._known(name), _checked(new_name)
+        with db.write():
+            self._refuse_taken(new, old)
+            if new != old:
+                moving.move(db, old, new, channel=self._workspace.channel)
+        return projects.describe(db, new)
+
+    def detach(self, new_name: str) -> Project:
+        """Make the current repository a new project, and return it. All memories stay with the old one."""
+        db, old, new = self._workspace.db, self._known(None), _checked(new_name)
+        if (checkout := checkout_of(self._workspace.folder)) is None or new == old:
+            raise InputError("only a git repository can be detached, and it needs a new name.")
+        with db.write():
+            self._refuse_taken(new, old)
+            projects.detach(db, checkout, new)
+        return projects.describe(db, new)
+
+    def merge(self, source: str, target: str | None = None) -> ProjectMerge:
+        """Move all of one project into another, after a backup. No text is lost."""
+        db, source, target = self._workspace.db, self._known(source), self._known(target)
+        if source == target:
+            raise InputError(
+                f"those are one project already, {target}. `memora project list` shows the others."
+            )
+        clashes = moving.clashes(db, source, target)
+        for ours, _ in clashes:
+            if ours.collection in (Collection.DOCUMENTS, Collection.FACTS):
+                raise Conflict(
+                    f"both projects have {ours.uri} in their knowledge. Remove one with `memora knowledge`."
+                )
+        backup = Backups(self._workspace).before("merge")
+        doubles, renamed = [], {}
+        for ours, theirs in clashes:
+            uri = self._set_apart(ours, theirs)
+            if ours.content == theirs.content:
+                doubles.append(ours.uri)
+            else:
+                renamed[ours.uri] = uri
+        with db.write():
+            if moving.clashes(db, source, target):
+                raise Conflict("another process is writing to these projects. Run the merge again.")
+            moved = projects.describe(db, source).memories
+            moving.move(db, source, target, channel=self._workspace.channel)
+        return ProjectMerge(projects.describe(db, target), moved, doubles, renamed, backup)
+
+    def off(self, name: str | None = None) -> Project:
+        """Silence hooks and capture in a project, and return it. Commands and the API go on working."""
+        return self._switch(name, off=True)
+
+    def on(self, name: str | None = None) -> Project:
+        """Undo `off`, and return the project."""
+        return self._switch(name, off=False)
+
+    def _switch(self, name: str | None, *, off: bool) -> Project:
+        db, project = self._workspace.db, self._known(name)
+        with db.write():
+            projects.set_off(db, project, off)
+        return projects.describe(db, project)
+
+    def _known(self, name: str | None) -> str:
+        workspace = self._workspace
+        current = workspace.scope().project
+        project = current if name is None else workspace.project_named(name)
+        if project is None:
+            raise InputError("this folder is in no git repository. Name one from `memora project list`.")
+        if project != current and project not in projects.names(workspace.db):
+            raise NotFound(f"there is no project {name}. `memora project list` shows them.")
+        return project
+
+    def _refuse_taken(self, new: str, old: str) -> None:
+        db = self._workspace.db
+        holder = projects.canonical(db, new)
+        if holder != old and projects.is_in_use(db, holder):
+            merge = command("project", "merge", old, holder)
+            raise Conflict(f"{new} is another project. Choose another name, or join the two: {merge}")
+
+    def _set_apart(self, ours: Memory, theirs: Memory) -> str:
+        """Give a memory a URI that neither project has, and return it. A double is archived too."""
+        workspace, db = self._workspace, self._workspace.db
+        uris = (f"{ours.uri}~{number}" for number in count(2))
+        uri = next(
+            uri
+            for uri in uris
+            if not any(memories.by_uri(db, uri, one.scope, one.collection) for one in (ours, theirs))
+        )
+        changes = [writer.Change(ours, replace(ours, uri=uri), "merged")]
+        is_double = ours.content == theirs.content
+        if is_double:
+            changes = [
+                writer.Change(ours, replace(ours, uri=uri, status=Status.ARCHIVED), "merged"),
+                writer.Change(theirs, _with_tuning(theirs, ours), "merged"),
+            ]
+        writer.write(
+            workspace,
+            [{}],
+            lambda _: changes,
+            also=(lambda _: moving.hand_over(db, ours, theirs)) if is_double else None,
+        )
+        return uri
+
+
+def _checked(name: str) -> str:
+    if not (cleaned := clean_fields({"project": name})["project"]):
+        raise InputError("the new name is empty. Give one, such as shop.")
+    return str(cleaned)
+
+
+def _with_tuning(kept: Memory, double: Memory) -> Memory:
+    """Return a memory with the terms, cues, guard and suppression of its double added to its own."""
+    lists: dict[str, Any] = {
+        name: tuple(dict.fromkeys(getattr(kept, name) + getattr(double, name))) for name in LIST_FIELDS
+    }
+    status = next(one for one in (Status.SUPPRESSED, *Status) if one in (kept.status, double.status))
+    return replace(
+        kept,
+        **lists,
+        status=status,
+        trigger=kept.trigger or double.trigger,
+        guard=kept.guard or double.guard,
+        priority=min(kept.priority, double.priority),
+    )

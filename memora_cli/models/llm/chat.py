@@ -1,0 +1,152 @@
+"""The optional language model: an OpenAI-compatible endpoint, the user's own agent, or a command."""
+
+import json
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from memora_cli.deadline import Deadline
+from memora_cli.errors import ProviderError
+from memora_cli.models.llm.replies import (
+    Reply,
+    ReplyStream,
+    ToolCall,
+    first_choice,
+    parse_json,
+    strip_reasoning,
+    text_of,
+)
+from memora_cli.settings.models import AGENT_PROVIDERS, LlmSettings, public_address
+from memora_cli.text.secrets import redact
+
+if TYPE_CHECKING:
+    from memora_cli.models.endpoint import Endpoint
+
+__all__ = ["LONG_CALL", "NOT_CONFIGURED", "Llm", "Reply", "ToolCall", "parse_json"]
+
+Message = Mapping[str, Any]
+
+LONG_CALL = 5
+"""How many times `llm.timeout_ms` a program or a long answer may take."""
+
+NOT_CONFIGURED = (
+    "no LLM is configured. Set llm.provider to claude-code, codex or gemini to use an agent that you are "
+    "logged in to, or set llm.base_url and llm.model."
+)
+
+_PATH = "/chat/completions"
+_OPAQUE = ("id", "tool_call_id", "image_url", "extra_content")
+"""Ids, images and signatures, which may look like secrets and are useless once changed."""
+
+
+class Llm:
+    """Every fault is a `ProviderError` or `ModelLate`. Secrets are redacted from all messages."""
+
+    def __init__(self, settings: LlmSettings, environ: Mapping[str, str] = os.environ) -> None:
+        self._settings = settings
+        self._environ = environ
+
+    @property
+    def configured(self) -> bool:
+        return self._settings.configured
+
+    def problem(self) -> str | None:
+        """Return what is plainly wrong with the chosen provider, without calling it."""
+        provider = self._settings.provider
+        if provider == "command" and not self.configured:
+            return "llm.provider is command, so set llm.command."
+        if provider in AGENT_PROVIDERS:
+            from memora_cli.models.llm.programs import EXECUTABLES, installed_agents
+
+            if provider not in installed_agents(self._environ):
+                return (
+                    f"llm.provider is {provider}, but `{EXECUTABLES[provider]}` is not on the PATH. "
+                    f"Install {AGENT_PROVIDERS[provider]}, or choose another provider."
+                )
+        return None
+
+    def recipient(self, model: str | None = None) -> str:
+        """Say who gets a request, in words for the user who is asked to agree."""
+        settings, model = self._settings, model or self._settings.model
+        if settings.provider == "command":
+            return f"the command `{redact(settings.command).text}`"
+        if agent := AGENT_PROVIDERS.get(settings.provider):
+            return f"{agent}{f' ({model})' if model else ''} under your login"
+        return f"{model} at {public_address(settings.base_url)}"
+
+    def complete(
+        self, messages: Sequence[Message], *, model: str | None = None, timeout: float | None = None
+    ) -> str:
+        """Return the answer without its reasoning, or "" if an endpoint answered with nothing usable."""
+        request = self._request(messages, model)
+        if self._settings.has_endpoint:
+            reply = self._endpoint.post(_PATH, request, self._deadline(timeout))
+            return strip_reasoning(text_of(first_choice(reply).get("message")))
+        from memora_cli.models.llm import programs
+
+        seconds = LONG_CALL * self._settings.timeout_ms / 1000 if timeout is None else timeout
+        instructions, data = (
+            "\n\n".join(text_of(one) for one in request["messages"] if (one["role"] == "system") is system)
+            for system in (True, False)
+        )
+        call = programs.ProgramCall(instructions, data, model or self._settings.model, seconds, self._environ)
+        return strip_reasoning(programs.answer(self._settings, call))
+
+    def stream(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[Mapping[str, Any]] = (),
+        on_text: Callable[[str], None],
+        max_tokens: int | None = None,
+    ) -> Reply:
+        """Return an endpoint's answer, passed to `on_text` as it comes. The time-out bounds each silence."""
+        request = self._request(messages, None) | {"stream": True} | ({"tools": list(tools)} if tools else {})
+        if max_tokens is None or request.keys() & {"max_tokens", "max_completion_tokens"}:
+            return self._stream(request, on_text)
+        try:
+            return self._stream(request | {"max_tokens": max_tokens}, on_text)
+        except ProviderError as error:
+            if "max_completion_tokens" not in str(error):  # what some models call it
+                raise
+        return self._stream(request | {"max_completion_tokens": max_tokens}, on_text)
+
+    @cached_property
+    def _endpoint(self) -> "Endpoint":
+        from memora_cli.models.endpoint import Endpoint
+
+        settings = self._settings
+        return Endpoint("llm", settings.base_url, settings.api_key_env, settings.max_retries, self._environ)
+
+    def _stream(self, request: Mapping[str, Any], on_text: Callable[[str], None]) -> Reply:
+        from memora_cli.models.endpoint import DONE
+
+        stream = ReplyStream(on_text)
+        for event in self._endpoint.events(_PATH, request, self._deadline(None)):
+            if event == DONE:
+                return stream.reply()
+            if isinstance(event, dict) and event.get("error"):
+                raise self._endpoint.fault(event)
+            stream.add(event)
+        if not stream.finish_reason:
+            raise ProviderError(f"{self._endpoint.name} broke off before its answer was complete.")
+        return stream.reply()
+
+    def _request(self, messages: Sequence[Message], model: str | None) -> dict[str, Any]:
+        settings = self._settings
+        if (problem := self.problem()) or not self.configured:
+            raise ProviderError(problem or NOT_CONFIGURED)
+        extra = {name: it for name, it in json.loads(settings.extra_body or "{}").items() if name != "stream"}
+        return extra | {"model": model or settings.model, "messages": _redacted(list(messages))}
+
+    def _deadline(self, timeout: float | None) -> Deadline:
+        return Deadline(self._settings.timeout_ms / 1000 if timeout is None else timeout, "the LLM")
+
+
+def _redacted(value: Any) -> Any:
+    if isinstance(value, str):
+        return redact(value).text
+    if isinstance(value, Mapping):
+        return {key: part if key in _OPAQUE else _redacted(part) for key, part in value.items()}
+    return [_redacted(part) for part in value] if isinstance(value, list | tuple) else value

@@ -1,1 +1,0 @@
-"""Importing the files that memories come from."""

@@ -1,0 +1,1 @@
+"""Reading files into memories, keeping the two in step, and the team's folder."""

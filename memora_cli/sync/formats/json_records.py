@@ -1,0 +1,115 @@
+"""Reading memories and prompts from JSON Lines, a line at a time, and memories from JSON documents."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from itertools import accumulate, count
+from pathlib import Path
+from typing import IO, Any
+
+from memora_cli.errors import InputError
+from memora_cli.fields import quoted
+from memora_cli.files import as_text
+from memora_cli.memory import MAX_TEXT_BYTES, Notify
+from memora_cli.sync.formats.records import FENCE, Record
+
+MAX_DEPTH = 64
+_LONGEST_LINE = 13 * MAX_TEXT_BYTES  # an escape takes six characters for one byte
+_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. A memory is one flat object."
+_BETWEEN = re.compile(r"[\s,]*")
+
+
+def read_lines(text: IO[str]) -> Iterator[Record]:
+    """Yield a record for each line, or what is wrong with it."""
+    for number in count(1):
+        if not (line := text.readline(_LONGEST_LINE)):
+            return
+        if len(line) == _LONGEST_LINE and not line.endswith("\n"):
+            yield Record(number, problem="a memory holds at most 1 MB, and this line is longer. Split it.")
+            while line and not line.endswith("\n"):
+                line = text.readline(_LONGEST_LINE)
+        # Joining files leaves their byte-order marks inside.
+        elif (line := line.lstrip("\ufeff").strip()) and not FENCE.fullmatch(line):
+            yield _line(number, line)
+
+
+def read_document(text: IO[str]) -> Iterator[Record]:
+    """Yield an array's objects, or objects that follow each other, up to the first syntax error."""
+    document = re.sub(f"(?m)^{FENCE.pattern}$", "", text.read())
+    if _too_deep(document):
+        yield Record(1, problem=_TOO_DEEP)
+        return
+    opening = re.match(r"\s*(\[?)\s*", document)
+    assert opening
+    position, line, counted = opening.end(), 1, 0
+    end = len(document.rstrip().removesuffix("]" if opening[1] else "").rstrip())
+    decode = json.JSONDecoder().raw_decode
+    while position < end:
+        line, counted = line + document.count("\n", counted, position), position
+        try:
+            value, position = decode(document, position)
+        except ValueError as error:
+            yield Record(getattr(error, "lineno", line), problem=_invalid(error))
+            return
+        yield _record(line, value)
+        position = between.end() if (between := _BETWEEN.match(document, position)) else position
+    if opening[1] and not document.rstrip().endswith("]"):
+        yield Record(line, problem="the array never closes, so the file was cut short. Get a whole copy.")
+
+
+def read_prompts(path: str, notify: Notify) -> list[str]:
+    """Return the prompts of a JSON Lines file that holds one on each line."""
+    return [record["prompt"] for _, record in read_prompt_records(path, notify)]
+
+
+def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Yield the place and object of each line with a prompt or an action. `-` is standard input."""
+    name = "standard input" if path == "-" else path
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
+    for number, line in enumerate(as_text(data, name, notify).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            record = json.loads(line)
+        except (ValueError, RecursionError):
+            record = None
+        if isinstance(record, dict) and record.keys() & {"file", "command", "error"}:
+            record.setdefault("prompt", "")
+        if not isinstance(record, dict) or not isinstance(record.get("prompt"), str):
+            raise InputError(f'{name} line {number}: each line must be JSON like {{"prompt": "…"}}.')
+        yield f"{name} line {number}", record
+
+
+def _line(number: int, line: str) -> Record:
+    if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
+        advice = "Keep the other side's lines: your own changes are in your store, and import compares them."
+        return Record(number, problem=f"git left a conflict here. {advice}")
+    if _too_deep(line):
+        return Record(number, problem=_TOO_DEEP)
+    try:
+        return _record(number, json.loads(line.removesuffix(",")))
+    except ValueError as error:
+        return Record(number, problem=_invalid(error))
+
+
+def _record(line: int, value: object) -> Record:
+    if isinstance(value, dict):
+        return Record(line, value)
+    return Record(line, problem=f'a memory is an object like {{"content": "…"}}, not {quoted(value)}.')
+
+
+def _invalid(error: ValueError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
+    return "this is not valid JSON: a number is too long."
+
+
+def _too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_DEPTH:
+        return False
+    marks = re.finditer(r'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', text)
+    return any(depth > MAX_DEPTH for depth in accumulate(bool(mark[1]) - bool(mark[2]) for mark in marks))

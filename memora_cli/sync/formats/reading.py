@@ -1,0 +1,93 @@
+"""Telling a file's format, and reading it as records."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain, islice
+from pathlib import PurePath
+from typing import IO, Any, NamedTuple
+
+from memora_cli import json_stream
+from memora_cli.errors import InputError
+from memora_cli.history import chats
+from memora_cli.memory import Notify
+from memora_cli.sync.formats import json_records, markdown_export, other_tools, tables
+from memora_cli.sync.formats.records import FENCE, SUFFIXES, Format, Record, by_field
+from memora_cli.text.digests import digest
+
+PROSE_NAMES = (".cursorrules", ".windsurfrules", ".clinerules", ".roorules", ".goosehints", ".rules")
+
+_PEEK = 8192
+_CHAT_WITHIN = 20
+_OF_A_MEMORY = {"uri", "memory", "revisions", "tags", "trigger", "terms"}
+_OF_A_TRANSCRIPT = {"mapping", "chat_messages", "sessionId", "payload", *json_stream.LISTS} - {"conversation"}
+
+
+class Contents(NamedTuple):
+    format: Format
+    is_prose: bool
+    """Whether people wrote it as text, where an export in Markdown holds records."""
+    records: Iterator[Record]
+
+
+def format_named(path: str | PurePath) -> Format | None:
+    """Return the format that a file's name promises, if any."""
+    path = PurePath(path)
+    return Format.MARKDOWN if path.name.lower() in PROSE_NAMES else SUFFIXES.get(path.suffix.lower())
+
+
+def format_of(text: IO[str], named: Format | None) -> Format:
+    """Return the format that the name gives, else the text. JSON and JSON Lines go by each other's names."""
+    start = text.tell()
+    head = re.sub(f"^{FENCE.pattern}\n(?=[\\[{{])", "", text.read(_PEEK).lstrip())
+    text.seek(start)
+    if named in (Format.CSV, Format.TSV, Format.MARKDOWN):
+        return named
+    envelope = rf'\{{[^{{\[]*"(?:{"|".join(other_tools.ENVELOPES)})": ?\['
+    if re.match(rf"\[(?!\[[^\W\d])\s*(?:[\[\]{{\"]|$)|\{{[ \t]*\n|{envelope}", head):
+        return Format.JSON
+    if named is Format.JSON and not re.match(r"\{.*\}\s*\n|\{.*$", head):
+        return Format.JSON
+    lines = [line for line in head.split("\n") if line.strip()]
+    objects = sum(line.startswith('{"') for line in lines)
+    if named or re.match(r"\{(?![{%])|<<<<<<<", head):
+        return Format.JSONL
+    if re.match(r"#+ |---\s|<", head):
+        return Format.MARKDOWN
+    if 2 * objects >= len(lines) and "```" not in head:
+        return Format.JSONL
+    return Format.CSV if tables.starts_a_table(lines) else Format.MARKDOWN
+
+
+def read(text: IO[str], kind: Format, name: str | None, left_out: Notify) -> Contents:
+    """Start reading. `name` stands for prose in its URIs, and `left_out` is told what is not used.
+
+    A file that holds no memories at all raises `InputError`, whose message follows the file's name.
+    """
+    if kind is not Format.MARKDOWN:
+        readers = {Format.JSONL: json_records.read_lines, Format.JSON: json_records.read_document}
+        records = _unless_a_chat(readers.get(kind, tables.read_table)(text))
+        return Contents(kind, False, other_tools.translate(records, left_out))
+    if "\0" in (whole := text.read()):
+        raise InputError("is binary data, not text. Give a text file.")
+    if markdown_export.is_export(whole):
+        return Contents(kind, False, markdown_export.read_export(whole))
+    from memora_cli.sync.formats.markdown import read_markdown
+
+    return Contents(kind, True, read_markdown(whole, name or f"pasted_{digest(whole).hex()[:4]}", left_out))
+
+
+def _unless_a_chat(records: Iterator[Record]) -> Iterator[Record]:
+    first = list(islice(records, _CHAT_WITHIN))
+    if _is_chat([record.fields for record in first]):
+        raise InputError("holds a conversation, not memories. `memora conversation import` reads it.")
+    return chain(first, records)
+
+
+def _is_chat(entries: Sequence[Mapping[str, Any]]) -> bool:
+    if any(_OF_A_MEMORY & entry.keys() for entry in entries):
+        return False
+    if any(_OF_A_TRANSCRIPT & entry.keys() and "content" not in by_field(entry) for entry in entries):
+        return True
+    # A note may have an author or a role too, but no assistant answers it.
+    roles = {chats.role_named(chats.role_name(entry)) for entry in entries} - {None}
+    return len(roles) > 1 or any(chats.role_named(entry.get("role")) for entry in entries)

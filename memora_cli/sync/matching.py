@@ -1,0 +1,292 @@
+"""Telling which earlier memory each part of a Markdown file is. It goes by text, never by position."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import count, pairwise
+
+from memora_cli.memories.writer import Fields
+from memora_cli.memory import Memory, Status
+from memora_cli.store.origins import Base, Holding, Kind
+from memora_cli.store.sources import Location
+from memora_cli.text import passages
+from memora_cli.text.passages import Passage
+
+SAME_TEXT = 0.6
+"""The similarity from which a text counts as an edit of another."""
+_SAME_POINT = 0.25
+"""And what it must still have without the phrases that many rules repeat."""
+_SAME_HEADING = 0.3
+"""What a shared heading adds to a similarity."""
+_MOST_PAIRS = 100_000
+"""Beyond so many, a part is compared only with those of its own file."""
+_PART = re.compile(r"#\d+$")
+_WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+")
+
+
+@dataclass(eq=False)
+class Entry:
+    """One memory as a file gives it."""
+
+    place: Location
+    name: str
+    kind: Kind
+    fields: Fields
+    cue_file: str | None = None
+
+    @property
+    def uri(self) -> str:
+        return str(self.fields["uri"])
+
+    @property
+    def text(self) -> str:
+        return str(self.fields["content"])
+
+    @property
+    def path(self) -> str:
+        return self.place.path
+
+
+@dataclass(eq=False)
+class Known:
+    """A stored memory that an entry may turn out to be. Its URI and text are those that its file gave."""
+
+    memory: Memory
+    base: Base
+    holding: Holding | None = None
+    """Where the working tree in question holds it."""
+    retired_texts: Sequence[str] = ()
+    """The other texts that it has had since it was retired, as on other branches."""
+
+    @property
+    def uri(self) -> str:
+        return str(self.base.fields.get("uri", self.memory.uri))
+
+    @property
+    def text(self) -> str:
+        return str(self.base.fields.get("content", self.memory.content))
+
+    @property
+    def path(self) -> str | None:
+        return self.holding and self.holding.place.path
+
+    @property
+    def is_retired(self) -> bool:
+        """Whether a person took it out of recall, as opposed to its file."""
+        by_file = self.base.pruned or self.base.fields.get("status") is Status.ARCHIVED
+        return self.memory.status is Status.SUPPRESSED or (
+            self.memory.status is Status.ARCHIVED and not by_file
+        )
+
+
+Pairs = dict[Entry, Known]
+_Key = Callable[[Entry | Known], Hashable]
+
+
+def pair_shared(entries: Sequence[Entry], known: Sequence[Known]) -> Pairs:
+    """Pair the team's files with memories. A hand edit may change the URI, the text or the file's name."""
+    pairs: Pairs = {}
+    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
+    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.path))
+    _pair_equal(pairs, entries, known, lambda one: (one.text, one.path))
+    _pair_equal(pairs, entries, known, lambda one: one.uri)
+    _pair_equal(pairs, entries, known, lambda one: one.text)
+    _pair_equal(pairs, entries, known, lambda one: one.path)
+    return pairs
+
+
+def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
+    """Pair the parts of rule files with memories. Of two equal candidates, the one listed first wins.
+
+    The rules of a retired memory are cut out of whichever entries have them, which changes `entries`.
+    """
+    pairs: Pairs = {}
+    held = [one for one in known if one.holding]
+    _pair_equal(pairs, entries, held, lambda one: (one.uri, one.text))
+    _pair_equal(pairs, entries, held, lambda one: (one.path, one.text))
+    _pair_equal(pairs, entries, held, lambda one: one.text)
+    for retired in [one for one in known if one.is_retired and one.uri.startswith("note://")]:
+        _gather(retired, entries, known, pairs)
+    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
+    _pair_equal(pairs, entries, known, lambda one: one.text)
+    _pair_similar(pairs, entries, known)
+    # A new text under the same heading is a rewrite, unless it replaces a retired one or is a numbered part.
+    parted = {stem(one.uri) for some in (entries, known) for one in some if _PART.search(one.uri)}
+    _pair_equal(
+        pairs,
+        entries,
+        [one for one in known if stem(one.uri) not in parted and not one.is_retired],
+        lambda one: one.uri,
+    )
+    return pairs
+
+
+def similarity(one: str, other: str, ignored: frozenset[Hashable] = frozenset()) -> float:
+    """Return the share of words and pairs of words that two texts have in common, from 0 to 1."""
+    first, second = _shingles(one) - ignored, _shingles(other) - ignored
+    return 2 * len(first & second) / (len(first) + len(second)) if first or second else float(bool(ignored))
+
+
+def counterpart(text: str, candidates: Iterable[Passage], neighbours: Iterable[str]) -> Passage | None:
+    """Return the passage that is most likely an edit of a text, if any is.
+
+    `neighbours` are the wordings of the rules that the text stood among.
+    """
+    alike = [passage for passage in candidates if similarity(text, passage.text) >= SAME_TEXT]
+    stock = _stock_phrases({wording(text), *neighbours, *(wording(passage.text) for passage in alike)})
+    scores = {passage: similarity(text, passage.text, stock) for passage in alike}
+    best = max(scores, key=scores.__getitem__, default=None)
+    return best if best and scores[best] >= _SAME_POINT else None
+
+
+@lru_cache(maxsize=4096)
+def wording(text: str) -> str:
+    """Return a passage's words alone, which stay as they are when it moves under another lead-in."""
+    return " ".join(_WORD.findall(re.sub(r"^\s*\d+[.)、]", "", text).casefold()))
+
+
+def wordings(text: str) -> set[str]:
+    return {wording(passage.text) for passage in passages.split(text)}
+
+
+def stem(uri: str) -> str:
+    """Return the URI of the section that a part belongs to."""
+    return _PART.sub("", uri)
+
+
+@lru_cache(maxsize=1024)
+def _shingles(text: str) -> frozenset[Hashable]:
+    words = _WORD.findall(text.casefold())
+    return frozenset([*words, *pairwise(words)])
+
+
+def _stock_phrases(rules: set[str]) -> frozenset[Hashable]:
+    """Return the words and pairs that more rules have than one rule's old and new wording explain."""
+    counts = Counter(shingle for rule in rules for shingle in _shingles(rule))
+    return frozenset(shingle for shingle, number in counts.items() if number > 2)
+
+
+def _unpaired(known: Iterable[Known], pairs: Pairs) -> list[Known]:
+    taken = set(pairs.values())
+    return [one for one in known if one not in taken]
+
+
+def _pair_equal(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known], key: _Key) -> None:
+    waiting = defaultdict(list)
+    for one in _unpaired(known, pairs):
+        waiting[key(one)].append(one)
+    for entry in entries:
+        if entry not in pairs and waiting[key(entry)]:
+            pairs[entry] = waiting[key(entry)].pop(0)
+
+
+def _pair_similar(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known]) -> None:
+    new, old = [entry for entry in entries if entry not in pairs], _unpaired(known, pairs)
+    if not (new and old):
+        return
+    parts = {one: wordings(one.text) for some in (new, old) for one in some}
+    stock = _stock_phrases(set().union(*parts.values()))
+    is_wide = len(new) * len(old) <= _MOST_PAIRS
+
+    def score(entry: Entry, one: Known) -> float:
+        common = sum(map(len, parts[entry] & parts[one]))
+        if one.is_retired and not common and similarity(entry.text, one.text, stock) < _SAME_POINT:
+            return 0  # a new rule must not be retired for what it shares with all the others
+        kept = 2 * common / (sum(map(len, parts[entry])) + sum(map(len, parts[one])) or 1)
+        return similarity(entry.text, one.text) + kept + _SAME_HEADING * (stem(entry.uri) == stem(one.uri))
+
+    scored = [
+        (score(entry, one), entry, one) for entry in new for one in old if is_wide or entry.path == one.path
+    ]
+    taken: set[Known] = set()
+    for value, entry, one in sorted(scored, key=lambda triple: -triple[0]):
+        if value >= SAME_TEXT and entry not in pairs and one not in taken:
+            pairs[entry] = one
+            taken.add(one)
+
+
+def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs: Pairs) -> None:
+    """Keep a retired memory's rules together, and apart from the rules that they now stand among."""
+    # One that is unchanged may still be owed rules that have come back.
+    if retired in pairs.values():
+        if not retired.retired_texts:
+            return
+        del pairs[next(entry for entry, one in pairs.items() if one is retired)]
+    in_use = {
+        words
+        for one in _unpaired(known, pairs)
+        if one.holding and not one.is_retired
+        for words in wordings(one.text)
+    }
+    sections = [entry for entry in entries if entry not in pairs and entry.uri.startswith("note://")]
+    found = _rules_of(retired, sections, in_use)
+    if not found:
+        return
+    home = max(found, key=lambda entry: sum(len(passage.text) for passage in found[entry]))
+    stems = Counter(stem(entry.uri) for entry in entries)
+    was_whole = sum(stem(one.uri) == stem(retired.uri) for one in known) == 1
+    is_whole = len(found) == 1 and was_whole and stems[stem(home.uri)] == 1
+    if (
+        is_whole
+        and not wordings(home.text) & in_use
+        and (home.uri == retired.uri or _is_most(found[home], home))
+    ):
+        pairs[home] = retired  # a section that was retired by its name takes in what is added to it
+        return
+    text = "".join(_lines_of(entry.text, found[entry]) for entry in found).strip()
+    gathered = Entry(home.place, home.name, home.kind, home.fields | {"content": text})
+    entries.insert(entries.index(home), gathered)
+    for entry, taken in found.items():
+        if len(taken) < len(passages.split(entry.text)):
+            entry.fields = entry.fields | {"content": _without(entry.text, taken)}
+        else:
+            entries.remove(entry)
+    pairs[gathered] = retired
+    if stem(retired.uri) == stem(home.uri):
+        gathered.fields["uri"] = retired.uri
+    for twin in [entry for entry in entries if entry.uri == gathered.uri and entry is not gathered]:
+        renumbered = twin if gathered.uri == retired.uri else gathered
+        renumbered.fields = renumbered.fields | {"uri": next(_free_parts(stem(twin.uri), entries))}
+
+
+def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dict[Entry, list[Passage]]:
+    """Return the passages of each entry that are a retired memory's, as they were or edited."""
+    own = wordings(retired.text) - in_use
+    wanted = own.union(*map(wordings, retired.retired_texts)) - in_use
+    parts = {entry: passages.split(entry.text) for entry in entries}
+    taken = {(entry, one) for entry in entries for one in parts[entry] if wording(one.text) in wanted}
+    near = {entry for entry, _ in taken} | {one for one in entries if one.path == retired.path}
+    for words in sorted(own - {wording(one.text) for _, one in taken}):
+        new = {
+            one: entry
+            for entry in entries
+            for one in (parts[entry] if entry in near else ())
+            if (entry, one) not in taken and wording(one.text) not in in_use
+        }
+        if edited := counterpart(words, new, wanted | in_use):
+            taken.add((new[edited], edited))
+    found = {entry: [one for one in parts[entry] if (entry, one) in taken] for entry in entries}
+    return {entry: some for entry, some in found.items() if some}
+
+
+def _is_most(some: Sequence[Passage], entry: Entry) -> bool:
+    return 2 * sum(passage.end - passage.start for passage in some) >= len(entry.text)
+
+
+def _lines_of(text: str, some: Sequence[Passage]) -> str:
+    """Return the text with only these passages, and the lead-ins and headers that stand before them."""
+    rest = [one for one in passages.split(text) if one not in some and one.start < some[-1].start]
+    return _without(text[: some[-1].end], rest) + "\n"
+
+
+def _without(text: str, some: Sequence[Passage]) -> str:
+    for passage in reversed(some):
+        text = text[: passage.start] + text[passage.end :]
+    return text.strip()
+
+
+def _free_parts(section: str, entries: Iterable[Entry]) -> Iterator[str]:
+    taken = {entry.uri for entry in entries}
+    return (uri for number in count(2) if (uri := f"{section}#{number}") not in taken)

@@ -1,0 +1,189 @@
+"""Writing the files of a repository's `.memora/` folder. Only what was changed is written."""
+
+import re
+import subprocess
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import chain, count
+from pathlib import Path
+from urllib.parse import quote
+
+from memora_cli.errors import InputError
+from memora_cli.fields import DEFAULTS
+from memora_cli.files import write_text
+from memora_cli.memories.hiding import opening
+from memora_cli.memories.writer import Fields
+from memora_cli.memory import Example, Memory
+from memora_cli.store import graph, hidden, memories, origins
+from memora_cli.store.filters import Filter
+from memora_cli.store.origins import Base, Holding
+from memora_cli.store.sources import Location
+from memora_cli.sync import team, trees, tuning
+from memora_cli.sync.formats import memory_file
+from memora_cli.sync.formats.memory_file import CUE_KEYS, MEMORY_KEYS
+from memora_cli.sync.matching import wording
+from memora_cli.sync.merging import fields_of, three_way, union
+from memora_cli.text.commands import command
+from memora_cli.text.digests import digest
+from memora_cli.workspace import Workspace
+
+_SHARED = (*(key for key in MEMORY_KEYS if key != "supersedes"), "content")
+_LONGEST_NAME = 100
+
+
+def is_personal(place: Location) -> bool:
+    """Tell whether a rule file is its user's own: named so, ignored by git, or a link to one elsewhere."""
+    root, file = Path(place.tree), Path(place.tree, place.path)
+    if re.search(r"(?i)\.(?:local|override)\.md$", file.name) or not team.is_inside(file, root):
+        return True
+    with suppress(OSError, subprocess.TimeoutExpired):
+        asking = ["git", "-c", "core.fsmonitor=false", "check-ignore", "-q", "--", f"./{place.path}"]
+        return subprocess.run(asking, cwd=root, capture_output=True, timeout=30, check=False).returncode == 0
+    return False
+
+
+def changed_fields(workspace: Workspace, memory: Memory, since: Fields, base: Base) -> Fields:
+    """Return the shared fields that differ from an earlier state. The user's own prompts are left out."""
+    now = fields_of(memory)
+    given = {*since.get("examples", ()), *base.fields.get("examples", ())}
+    now["examples"] = tuple(
+        one for one in memory.examples if one in given or not hidden.is_private(workspace.db, one.text)
+    )
+    if "uri" in base.fields and memory.uri.startswith((f"{base.fields['uri']}@", f"{base.fields['uri']}~")):
+        del now["uri"]  # the store had to tell it from a namesake
+    names = [name for name in (_SHARED if base.kind == "shared" else tuning.CUES) if name in now]
+    return {name: now[name] for name in names if now[name] != since.get(name, DEFAULTS[name])}
+
+
+def publish(
+    workspace: Workspace, memory: Memory, since: Fields, base: Base, holding: Holding, *, may_create: bool
+) -> str:
+    """Make in a memory's file the changes that it has had since an earlier state. Return the file's path."""
+    tree, is_cue = holding.place.tree, base.kind == "rule"
+    path, keys = (holding.cue_file, CUE_KEYS) if is_cue else (holding.place.path, MEMORY_KEYS)
+    if not (path and Path(tree, path).exists()):
+        if not may_create:
+            raise InputError(
+                f"{path} has gone. `{command('update', memory.uri, '--shared')}` writes it again."
+            )
+        if not is_cue:
+            return create(workspace, tree, memory, [holding])
+        path = _free_path(workspace, tree, team.CUES, base.fields["uri"].partition("://")[2])
+        write(tree, path, memory_file.render(_address(base, holding), keys))
+    found, changes = (
+        team.parse(workspace, tree, Path(tree, path)),
+        changed_fields(workspace, memory, since, base),
+    )
+    wanted, _ = three_way(since, found, changes)
+    for name, value in changes.items():
+        expected = (base.fields.get(name, DEFAULTS[name]), value, *[None] * is_cue)
+        if not isinstance(value, tuple) and found[name] not in expected:
+            del wanted[name]
+            workspace.notify(
+                f"{path} has a new {name} too, so yours was not written. Run `{command('sync')}`."
+            )
+    _edit(tree, path, {name: value for name, value in wanted.items() if value != found[name]}, keys)
+    # The base moves as the file has, so that what else is new in the file still counts as new.
+    moved, _ = three_way(found, DEFAULTS | base.fields, wanted)
+    with workspace.db.write():
+        origins.put_base(workspace.db, memory.id, base._replace(fields=base.fields | moved))
+        origins.hold(workspace.db, holding._replace(cue_file=path if is_cue else None))
+    return path
+
+
+def create(workspace: Workspace, tree: str, memory: Memory, earlier: Sequence[Holding]) -> str:
+    """Write a memory to a new file, which holds it from now on. Return the file's path."""
+    db = workspace.db
+    fields = {name: DEFAULTS[name] for name in _SHARED} | changed_fields(
+        workspace, memory, {}, Base("shared", {})
+    )
+    path = _free_path(workspace, tree, team.MEMORIES, memory.uri.replace("://", "/", 1), memory.uri)
+    write(tree, path, memory_file.render(fields, MEMORY_KEYS))
+    with db.write():
+        for holding in earlier:
+            if holding.place.tree == tree or not trees.team_place(holding.place.tree).holds(holding.place):
+                origins.release(db, holding)
+        origins.put_base(db, memory.id, Base("shared", fields | {"project": memory.project}))
+        origins.hold(db, Holding(trees.team_place(tree)._replace(path=path), memory.id))
+    return path
+
+
+def write_supersedes(workspace: Workspace, tree: str, path: str, memory: Memory) -> None:
+    """Name the team's memories and rules that this one supersedes, and none of the user's own."""
+    db = workspace.db
+    links = graph.links_from(db, memory.id, Filter(owner=memory.scope))
+    whole = (memories.by_uri(db, uri, memory.scope) for kind, uri in links if kind == "supersedes")
+    old: list[tuple[str, str | None]] = [(one.id, None) for one in whole if one]
+    old += [(key, opening(passage.text)) for key, passage in hidden.superseded_by(db, memory.id)]
+    held = {one.memory_id: one.place for one in origins.prose_in(db, tree)}
+    bases = origins.bases_of(db, [key for key, _ in old if key in held and not is_personal(held[key])])
+    named = team.parse(workspace, tree, Path(tree, path))["supersedes"]
+    wanted = union(named, (Example(bases[key].fields["uri"], words) for key, words in old if key in bases))
+    _edit(tree, path, {"supersedes": wanted} if wanted != named else {}, MEMORY_KEYS)
+
+
+def _address(base: Base, holding: Holding) -> Fields:
+    """Return the keys by which a cue file finds its rule in any clone."""
+    return {"uri": base.fields["uri"], "file": holding.place.path, "begins": opening(base.fields["content"])}
+
+
+def readdress(workspace: Workspace, path: str, memory: Memory, base: Base, holding: Holding) -> bool:
+    """Point a cue file at its rule again where that was renamed or reworded. Return whether it had to be."""
+    tree, address = holding.place.tree, _address(base, holding)
+    found, text = team.parse(workspace, tree, Path(tree, path)), wording(base.fields["content"])
+    edits = {name: address[name] for name in ("uri", "file") if found[name] != address[name]}
+    if wording(found["begins"]) not in text:
+        edits["begins"] = address["begins"]
+    anchored = {one.text: one for one in memory.examples if one.passage and wording(one.passage) in text}
+    lost = [one for one in base.fields.get("examples", ()) if wording(one.passage or "") not in text]
+    examples = tuple(anchored.get(one.text, one) if one in lost else one for one in found["examples"])
+    if examples != found["examples"]:
+        edits["examples"] = examples
+    _edit(tree, path, edits, CUE_KEYS)
+    return bool(edits)
+
+
+def remove(workspace: Workspace, holding: Holding) -> None:
+    """Delete a shared memory's file. The memory becomes an ordinary one."""
+    file = Path(holding.place.tree, holding.place.path)
+    if team.is_inside(file.parent, Path(holding.place.tree)):
+        file.unlink(missing_ok=True)
+    with workspace.db.write():
+        origins.release_all(workspace.db, holding.place)
+    workspace.notify(
+        f"Removed {holding.place.path}, so it is shared no more. Git's history still has its text."
+    )
+
+
+def _free_path(workspace: Workspace, tree: str, folder: str, name: str, uri: str | None = None) -> str:
+    """Return a path that is the same in every clone, and differs for every URI."""
+
+    def safe(part: str) -> str:
+        escaped = re.sub(
+            r"[^\w.-]|^\.|\.$", lambda char: quote(char[0], "").replace(".", "%2E").replace("~", "%7E"), part
+        )
+        short = escaped.encode()[:_LONGEST_NAME].decode(errors="ignore")
+        return (short if short == escaped else f"{short}-{digest(part).hex()[:6]}") or "%"
+
+    stem = "/".join([folder, *map(safe, name.split("/"))])
+    for path in chain([f"{stem}.md"], (f"{stem}+{number}.md" for number in count(2))):
+        if not Path(tree, path).exists():
+            break
+        if uri and team.parse(workspace, tree, Path(tree, path))["uri"] == uri:
+            raise InputError(f"{path} already has a memory with this URI. Run `{command('sync')}` first.")
+    return path
+
+
+def write(tree: str, path: str, text: str) -> None:
+    """Replace a file of the folder, unless a link would lead the text elsewhere."""
+    if not team.is_inside(Path(tree, path), Path(tree)) or Path(tree, path).is_symlink():
+        raise InputError(
+            f"{path} is a link, or lies behind one that leads outside the repository. Remove that link."
+        )
+    write_text(Path(tree, path), text, private=False)
+
+
+def _edit(tree: str, path: str, edits: Fields, keys: Sequence[str]) -> None:
+    if edits:
+        text = Path(tree, path).read_bytes().decode("utf-8-sig")  # with its own line ends
+        write(tree, path, memory_file.edited(text, edits, keys))

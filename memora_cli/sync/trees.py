@@ -1,0 +1,222 @@
+"""The working trees of a project: what each follows, what each sees, and what is left when one goes."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from memora_cli.errors import StoreError
+from memora_cli.memory import Scope
+from memora_cli.settings.project import checkout_of
+from memora_cli.store import memories, origins, sources
+from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
+from memora_cli.store.origins import Holding
+from memora_cli.store.sources import Followed, Location
+from memora_cli.sync import places, planning
+from memora_cli.sync.formats.records import Format, Options
+from memora_cli.workspace import Workspace
+
+TEAM_FOLDER = ".memora"
+DEFAULT_OPTIONS = Options(None, None, Scope(), False, False, False, False, False)
+
+_HOOK_WAIT_S = 0.3
+
+
+def team_place(tree: str) -> Location:
+    return Location(tree, TEAM_FOLDER, str(Scope()))
+
+
+def is_team(source: Followed) -> bool:
+    return source.place == team_place(source.place.tree)
+
+
+def followed(
+    workspace: Workspace, place: Location, options: Options = DEFAULT_OPTIONS, **more: Any
+) -> Followed:
+    """Return a source that waits to be read."""
+    checkout = checkout_of(Path(place.tree)) if place.tree else None
+    kept = {
+        name: getattr(options, name)
+        for name in ("format", "encoding", "unscoped", "skip_invalid", "keep_secrets")
+    }
+    kept |= {
+        "scope": [*options.scope[:2], bool(options.scope.project)],
+        "repository": checkout and checkout.created_ns,
+    }
+    project = workspace.project_of(Path(place.tree)) if place.tree else options.scope.project
+    return Followed(place, project, kept | more, {}, [])
+
+
+def options_of(source: Followed) -> Options:
+    """Return the options with which a source was imported."""
+    kept = source.options
+    agent, user, has_project = kept["scope"]
+    return DEFAULT_OPTIONS._replace(
+        format=kept["format"] and Format(kept["format"]),
+        scope=Scope(agent, user, source.project if has_project else None),
+        **{name: kept[name] for name in ("encoding", "unscoped", "skip_invalid", "keep_secrets")},
+    )
+
+
+def is_there(tree: str) -> bool:
+    return Path(tree, ".git").exists()
+
+
+def is_worktree(tree: str) -> bool:
+    return Path(tree, ".git").is_file()
+
+
+def ranked(db: Database, project: str | None, also: str = "") -> list[str]:
+    """Return a project's working trees that still exist: clones before worktrees, and the oldest first."""
+    trees = dict.fromkeys([*(source.place.tree for source in sources.of_project(db, project)), also])
+    return sorted((tree for tree in trees if tree and is_there(tree)), key=is_worktree)
+
+
+def inheritable(workspace: Workspace, tree: str, *, from_clones: bool) -> list[Followed]:
+    """Return what the project's other working trees follow and this one doesn't yet.
+
+    Worktrees of one repository, and a repository that was moved, pass all on. Another clone must be asked.
+    """
+    db, checkout = workspace.db, checkout_of(Path(tree))
+    own = {source.place for source in sources.in_trees(db, tree)}
+    found = {}
+    for source in sources.of_project(db, workspace.project_of(Path(tree))):
+        place, other = source.place._replace(tree=tree), checkout_of(Path(source.place.tree))
+        was_here = checkout and checkout.created_ns and checkout.created_ns == source.options["repository"]
+        is_same = (
+            (checkout and other and checkout.folder == other.folder)
+            if is_there(source.place.tree)
+            else was_here
+        )
+        if place not in own and (is_same or from_clones) and not source.options.get("is_data"):
+            options = source.options | {"repository": checkout and checkout.created_ns}
+            found[place] = Followed(place, source.project, options, {}, [])
+    return list(found.values())
+
+
+def tidy(workspace: Workspace, tree: str) -> None:
+    """Drop what another repository followed in this place, and take over from trees that have gone."""
+    db, checkout, project = workspace.db, checkout_of(Path(tree)), workspace.project_of(Path(tree))
+    strange = [source for source in sources.in_trees(db, tree) if source.project != project]
+    gone = [source for source in sources.of_project(db, project) if not is_there(source.place.tree)]
+    if not (strange or gone):
+        return
+    with db.write():
+        for source in strange:
+            if checkout and checkout.created_ns == source.options["repository"]:
+                sources.put(db, source._replace(project=project))
+            else:
+                origins.release_all(db, source.place)
+                sources.remove(db, source.place)
+        own = {source.place for source in sources.in_trees(db, tree)}
+        passed_on = {source.place for source in inheritable(workspace, tree, from_clones=False)}
+        for source in gone:
+            origins.hand_over(db, source.place.tree, tree)
+            sources.remove(db, source.place)
+            place = source.place._replace(tree=tree)
+            if place not in own and (place in passed_on or not is_team(source)):
+                sources.put(db, source._replace(place=place))
+        sources.mark_unread(db, [tree])
+
+
+def pass_on(workspace: Workspace, tree: str) -> set[str]:
+    """Have the repository's other worktrees follow what this one does. Return those that didn't yet."""
+    changed = set()
+    for other in set(ranked(workspace.db, workspace.project_of(Path(tree)))) - {tree}:
+        for source in inheritable(workspace, other, from_clones=False):
+            sources.put(workspace.db, source)
+            changed.add(other)
+    return changed
+
+
+def sharing(db: Database, memory_id: str) -> set[str]:
+    """Return the working trees that hold a memory or a copy of it."""
+    family = [memory_id, *origins.copies_of(db, memory_id)]
+    held = {one.place.tree for key in family for one in origins.holdings_of(db, key)}
+    return {tree for tree in held if tree and is_there(tree)}
+
+
+def update_views(workspace: Workspace, one_tree: str) -> None:
+    """Work out what each tree of a project must not see. Any other caller sees what the first tree does."""
+    db, project = workspace.db, workspace.project_of(Path(one_tree)) or ""
+    trees = ranked(db, project)
+    followed = sources.of_project(db, project)
+    held: dict[str, list[Holding]] = defaultdict(list)
+    for tree in trees if len(trees) > 1 else ():
+        for holding in origins.prose_in(db, tree):
+            held[holding.memory_id].append(holding)
+    partial = {key: some for key, some in held.items() if len({one.place.tree for one in some}) < len(trees)}
+    bases = origins.bases_of(db, partial)
+
+    def has_looked(tree: str, place: Location) -> bool:
+        """Tell whether a tree has read all the sources through which another one came to a file."""
+        read = {one.place for one in followed if one.stamps}
+        theirs = [
+            one.place for one in followed if one.place.tree == place.tree and not one.options.get("is_data")
+        ]
+        return all(
+            one._replace(tree=tree) in read for one in [one for one in theirs if one.holds(place)] or theirs
+        )
+
+    hidden = [
+        (viewer, key)
+        for key, some in partial.items()
+        for tree in set(trees) - {one.place.tree for one in some}
+        if bases[key].original or has_looked(tree, some[0].place)
+        for viewer in ([tree, ""] if tree == trees[0] else [tree])
+    ]
+    with db.write():
+        sources.set_elsewhere(db, project, hidden)
+
+
+def adopt_released(workspace: Workspace, tree: str | None) -> None:
+    """Take over what release 0.1 imported, here or outside any repository, and follow its Markdown."""
+    db = workspace.db
+    if not (released := origins.released_files(db)):
+        return
+    prefix = f"{workspace.project_of(Path(tree))}/" if tree else None
+    for scope, path in released:
+        if Path(path).is_absolute():
+            _adopt(workspace, scope, path, Path(path))
+        elif tree and prefix and path.startswith(prefix):
+            _adopt(workspace, scope, path, Path(tree, path.removeprefix(prefix)))
+
+
+@contextmanager
+def one_at_a_time(workspace: Workspace) -> Iterator[None]:
+    """Keep other processes from following files meanwhile, and keep this one's writes out of the files."""
+    lock = FileLock(f"{workspace.paths.db}-sources.lock", mode=0o600, is_singleton=True)
+    after_write, workspace.after_write = workspace.after_write, None
+    try:
+        with lock.acquire(BUSY_TIMEOUT_MS / 1000 if workspace.waits_for_models else _HOOK_WAIT_S):
+            yield
+    except Timeout:
+        raise StoreError("another process is still reading the same sources. Try again.") from None
+    finally:
+        workspace.after_write = after_write
+
+
+def _adopt(workspace: Workspace, scope: str, path: str, file: Path) -> None:
+    db, named = workspace.db, scope.removesuffix(places.UNSCOPED)
+    parts = dict(re.findall(r"(?:^|, )(agent|user|project) (.*?)(?=, (?:user|project) |$)", named))
+    options = DEFAULT_OPTIONS._replace(scope=Scope(**parts), unscoped=named != scope)
+    place = places.place_of(workspace, str(file), options)
+    with db.write():
+        is_prose = False
+        for memory_id, name in origins.take_released(db, scope, path):
+            memory = memories.by_id(db, memory_id)
+            base = memory and planning.base_from_history(db, memory, "rule")
+            if base and re.match(rf"(?:note|decision)://{re.escape(name)}(?:$|[/#~])", base.fields["uri"]):
+                is_prose = True
+                if origins.base_of(db, memory_id):
+                    continue
+                origins.put_base(db, memory_id, base._replace(departed=base.pruned))
+                if base.pruned:
+                    continue
+            origins.hold(db, Holding(place, memory_id, name))
+        if is_prose and (place.tree or file.exists()):
+            sources.put(db, followed(workspace, place, options))

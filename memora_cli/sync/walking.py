@@ -1,0 +1,208 @@
+"""Listing the files that a path stands for: a folder's Markdown, and what those files import."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from memora_cli.errors import InputError
+from memora_cli.files import read_text, unheard
+from memora_cli.memory import Notify
+from memora_cli.settings.project import repository_root
+from memora_cli.sync import rule_files as rules
+from memora_cli.sync.formats.reading import format_named
+from memora_cli.sync.formats.records import Format
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+STDIN = "-"
+
+_NOT_MENTIONED = {".git", ".memora"}
+_INSTALLED = {".venv", "venv", "node_modules", "site-packages"}
+_MOST_NAMED = 8
+
+_Ignores = list[tuple[Path, "GitIgnoreSpec"]]
+_PassedOver = dict[str, list[str]]
+"""The paths that were not read, by the reason."""
+
+
+def files_at(path: str, notify: Notify = unheard) -> list[str]:
+    """Return the file itself or a folder's Markdown files, and then the files that they import."""
+    if path == STDIN:
+        return [path]
+    if not Path(path).is_dir():
+        return _with_imports([path], notify)
+    passed: _PassedOver = {}
+    found = sorted(_walk(Path(path), passed))
+    for reason, paths in passed.items():
+        more = f" and {len(paths) - _MOST_NAMED:,} more" * (len(paths) > _MOST_NAMED)
+        named = ", ".join(sorted(paths)[:_MOST_NAMED]) + more
+        notify(f"Passed over ({reason}): {named}. Name a path to import it.")
+    if not found:
+        raise InputError(f"{path} holds no Markdown file. Name any other kind of file by itself.")
+    return _with_imports(list(map(str, _once(found))), notify)
+
+
+def rule_files(root: Path) -> list[Path]:
+    """Return the rule files of every agent in a repository, at any depth."""
+    found = [file for file in _walk(root, {}, other_repositories=False) if rules.folder_ruled(file, root)]
+    # People often keep the rules at the top out of git, and agents load them all the same.
+    named = (entry for entry in root.iterdir() if rules.is_rule_name(entry.name))
+    for place in (*named, *(root / place for place in rules.PLACES)):
+        if place.is_dir() and place.resolve().is_relative_to(root.resolve()):
+            found += _walk(place, {})
+        elif place.is_file() and _is_prose(place.resolve()):
+            found.append(place)
+    return _once(sorted(found))
+
+
+def decision_records(root: Path) -> list[Path]:
+    """Return the files in a repository's folders of decision records."""
+    files = _walk(root, {}, other_repositories=False)
+    return _once(sorted(file for file in files if rules.is_decision_record(file, root)))
+
+
+def _once(files: list[Path]) -> list[Path]:
+    """Drop the links to files that are listed anyway, as AGENTS.md often is to CLAUDE.md."""
+    first = {file.resolve(): file for file in sorted(files, key=Path.is_symlink, reverse=True)}
+    return sorted(first.values())
+
+
+def _walk(top: Path, passed: _PassedOver, *, other_repositories: bool = True) -> Iterator[Path]:
+    """Yield the Markdown files below a folder that git doesn't ignore, and note the rest in `passed`."""
+    real_top = top.resolve()
+    root = repository_root(real_top)
+    visited = set(real_top.parents)  # a link may lead back up
+    waiting = [(top, real_top, _ignores_above(real_top, root))]
+    while waiting:
+        folder, real, ignores = waiting.pop()
+        if real in visited:
+            continue
+        visited.add(real)
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            passed.setdefault(str(error.strerror).lower(), []).append(f"{folder}/")
+            continue
+        if any(entry.name == ".git" for entry in entries):
+            ignores = _ignores_in(real, ".git/info/exclude")
+        ignores = ignores + _ignores_in(real, ".gitignore")
+        for entry in entries:
+            is_folder = os.path.isdir(entry)  # noqa: PTH112 - it never raises, even for a link to itself
+            if entry.name in _NOT_MENTIONED or not (is_folder or format_named(entry.name) is Format.MARKDOWN):
+                continue
+            path, place = folder / entry.name, real / entry.name
+            if _is_ignored(place, ignores, is_folder=is_folder):
+                reason: str | None = "ignored by git"
+            elif is_folder:
+                reason = _folder_fault(place, root or real_top, other_repositories=other_repositories)
+            else:
+                reason = _file_fault(place)
+            if reason:
+                passed.setdefault(reason, []).append(f"{path}{'/' * is_folder}")
+            elif not is_folder:
+                yield path
+            else:  # a link comes last, so that a folder is met under its own name if it can be
+                waiting.insert(0 if entry.is_symlink() else len(waiting), (path, place.resolve(), ignores))
+
+
+def _folder_fault(folder: Path, bound: Path, *, other_repositories: bool) -> str | None:
+    if folder.name in _INSTALLED:
+        return "installed packages"
+    if folder.is_symlink() and not folder.resolve().is_relative_to(bound):
+        return "a link that leads outside"
+    with suppress(OSError):
+        if not other_repositories and (folder / ".git").exists():
+            return "another repository"
+        if (bound / ".git").exists() and b"/worktrees/" in (folder / ".git").read_bytes():
+            return "another worktree"
+    return None
+
+
+def _file_fault(file: Path) -> str | None:
+    if not os.path.isfile(file):  # noqa: PTH113
+        return "a broken link or no plain file"
+    # A cloned repository must not have a key or a password file read under a harmless name.
+    return None if not file.is_symlink() or _is_prose(file.resolve()) else "a link to another kind of file"
+
+
+def _is_prose(file: Path) -> bool:
+    is_readme = re.fullmatch(r"README|CONTRIBUTING|CONVENTIONS", file.name)
+    return bool(format_named(file) is Format.MARKDOWN or file.suffix in (".txt", ".rst", ".mdx") or is_readme)
+
+
+def _ignores_above(folder: Path, root: Path | None) -> _Ignores:
+    """Return the patterns that a folder inherits. One that was named though git ignores it has none."""
+    if root is None:
+        return []
+    ignores, above = _ignores_in(root, ".git/info/exclude"), root
+    for name in folder.relative_to(root).parts:
+        ignores += _ignores_in(above, ".gitignore")
+        if _is_ignored(above := above / name, ignores, is_folder=True):
+            return []
+    return ignores
+
+
+def _ignores_in(folder: Path, name: str) -> _Ignores:
+    if not os.path.isfile(folder / name):  # noqa: PTH113
+        return []
+    from pathspec import GitIgnoreSpec
+
+    lines = []
+    with suppress(InputError):
+        for line in read_text(folder / name, unheard).split("\n"):
+            with suppress(ValueError, re.error):  # git skips a bad pattern too
+                GitIgnoreSpec.from_lines([line])
+                lines.append(line)
+    return [(folder, GitIgnoreSpec.from_lines(lines))]
+
+
+def _is_ignored(path: Path, ignores: _Ignores, *, is_folder: bool) -> bool:
+    for folder, spec in reversed(ignores):
+        if path.is_relative_to(folder):
+            verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
+            if verdict is not None:
+                return verdict
+    return False
+
+
+def _with_imports(paths: list[str], notify: Notify) -> list[str]:
+    known = {os.path.realpath(path) for path in paths}
+    for path in paths:  # it grows, so that imports are followed to their end
+        for file in _imports_of(Path(path), notify):
+            if (real := os.path.realpath(file)) not in known:
+                known.add(real)
+                paths.append(file)
+    return paths
+
+
+def _imports_of(file: Path, notify: Notify) -> Iterator[str]:
+    """Yield the files that one names as `@path`, within its repository or else its own folder."""
+    if not (_is_prose(file) and os.path.isfile(file)):  # noqa: PTH113
+        return
+    from memora_cli.sync.formats.markdown import imports_in
+
+    try:
+        names = imports_in(read_text(file, unheard))
+    except InputError:
+        return  # reading the file itself names the fault
+    folder = file.parent.resolve()
+    bound = repository_root(folder) or folder
+    for name in names:
+        home = os.path.expanduser(name) if name.startswith("~/") else name  # noqa: PTH111
+        places = [os.path.normpath(start / home) for start in (file.parent, file.resolve().parent, bound)]
+        target = next(filter(os.path.isfile, places), None)
+        if target is None:
+            fault = "there is no such file" if format_named(name) is Format.MARKDOWN else None
+        elif not (real := Path(target).resolve()).is_relative_to(bound):
+            fault = f"it lies outside {bound}. Name it to import it"
+        elif not _is_prose(real) or _NOT_MENTIONED & {*real.relative_to(bound).parts}:
+            fault = "only Markdown and text are read"
+        else:
+            fault = None
+            yield target
+        if fault:
+            notify(f"Passed over @{name} in {file}: {fault}.")

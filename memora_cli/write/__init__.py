@@ -1,1 +1,0 @@
-"""The one path into the store: checking, versioning and indexing memories."""

@@ -1,0 +1,273 @@
+"""Learning from past sessions, and going through the finds."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers.llm_server import Fault
+from helpers.transcripts import REFUSED, call, claude, codex, gemini, result, write
+
+from memora_cli.text.estimate import estimate_tokens
+
+pytestmark = pytest.mark.usefixtures("no_embedder")
+
+
+def repository(folder, origin=None):
+    subprocess.run(["git", "init", "-q", folder], check=True)
+    if origin:
+        subprocess.run(["git", "-C", folder, "remote", "add", "origin", origin], check=True)
+    return folder
+
+
+@pytest.fixture
+def shop(home, tmp_path, monkeypatch):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "VISUAL", "EDITOR"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(repository(tmp_path / "shop", "git@example.com:team/shop.git"))
+    (tmp_path / "shop" / "package.json").touch()
+    return tmp_path / "shop"
+
+
+@pytest.fixture
+def session(shop, tmp_path):
+    def session(name, *entries, folder=shop):
+        own = [entry | {"sessionId": name, "cwd": str(folder)} for entry in entries]
+        return write(tmp_path / "user" / ".claude" / "projects" / "-shop" / f"{name}.jsonl", *own)
+
+    return session
+
+
+def refusal(reason, prompt="install the date library", command="npm install dayjs"):
+    refused = result("t", f"{REFUSED} To tell you how to proceed, the user said:\n{reason}", failed=True)
+    return [claude("user", prompt), call("t", command=command), refused, claude("assistant", "Understood.")]
+
+
+def fixed(test):
+    failed = result("a", "Exit code 127\npytest: command not found", failed=True)
+    worked = [call("b", command=f"uv run pytest {test}"), result("b", "ok")]
+    return [claude("user", "run the tests"), call("a", command=f"pytest {test}"), failed, *worked]
+
+
+def asked(request):
+    return json.loads(request.messages[1]["content"])
+
+
+def model(request):
+    """Writes the pnpm lesson once, and afterwards points to it."""
+    data = asked(request)
+    cited = [one["id"] for one in data["stretches"] if "pnpm" in one.get("user", "")]
+    if known := [one["id"] for one in data["known"] if "pnpm" in one["content"]]:
+        return {"memories": [{"action": "nothing", "target": known[0], "stretches": cited}]}
+    lesson = {"content": "Use pnpm, not npm.", "type": "PREFERENCE", "stretches": cited, "guard": True}
+    cues = {"examples": ["add lodash"], "commands": ["npm install"], "paths": ["package.json", "gone/**"]}
+    return {"memories": [lesson | cues] if cited else []}
+
+
+def test_only_this_projects_sessions_are_found_in_all_three_agents(cli, shop, memora, session, tmp_path):
+    user, hello = tmp_path / "user", claude("user", "hello")
+    session("here", hello, folder=shop / "removed" / "worktree")
+    session("clone", hello, folder=repository(tmp_path / "copy", "https://example.com/team/shop"))
+    session("namesake", hello, folder=repository(tmp_path / "other" / "shop"))
+    session("subagent", hello | {"isSidechain": True})
+    for name, meta in {
+        "codex": {"cwd": str(shop)},
+        "moved": {"cwd": "/gone", "git": {"repository_url": "https://example.com/team/shop.git"}},
+        "helper": {"cwd": str(shop), "source": {"subagent": "review"}},
+        "elsewhere": {"cwd": str(tmp_path)},
+    }.items():
+        entries = (
+            codex("session_meta", id=name, **meta),
+            codex("event_msg", type="user_message", message="hi"),
+        )
+        write(user / ".codex" / "sessions" / "2026" / "03" / f"rollout-{name}.jsonl", *entries)
+    for name, folder in {
+        "old": hashlib.sha256(bytes(shop)).hexdigest(),
+        "new": "shop",
+        "not": "blog",
+    }.items():
+        entries = {"sessionId": name, "projectHash": "0"}, gemini("1", "user", "你好")
+        write(user / ".gemini" / "tmp" / folder / "chats" / "session-1.jsonl", *entries)
+    write(user / ".gemini" / "tmp" / "shop" / ".project_root", str(shop))
+    ours = {"here", "clone", "codex", "moved", "old", "new"}
+    assert {one.id for one in memora.conversations.sessions()} == ours
+    assert cli.json("conversation", "learn")["messages"] == 6
+    assert {one["id"] for one in cli.json("conversation", "list", "--here")} == ours
+
+
+def test_recent_gives_the_latest_prompts_and_actions(session, memora, shop):
+    session("a", *refusal("No."), call("e", "Edit", file_path=str(shop / "app.py")))
+    assert [tuple(one) for one in memora.conversations.recent(3)] == [
+        ("", "app.py", ""),
+        ("No.", "", ""),
+        ("install the date library", "", ""),
+    ]
+
+
+def test_without_an_llm_what_was_corrected_repeatedly_is_one_find_and_ranks_first(cli, session):
+    session("rule", claude("user", "From now on write commit messages in English."))
+    session("once", *refusal("Don't touch the changelog."), *fixed("tests/a.py"))
+    session("opposite", *refusal("No, use npm, not pnpm."), *fixed("tests/b.py"))
+    for name, reason in enumerate(
+        ["No, use pnpm, not npm.", "we use pnpm here, never npm", "用 pnpm，不要用 npm"]
+    ):
+        session(str(name), *refusal(reason))
+    assert cli.json("conversation", "learn")["count"] == 3
+    pnpm, fix, rule = cli.json("review")["finds"]
+    assert [one["sessions"] for one in (pnpm, fix, rule)] == [3, 2, 1]
+    assert {one["conversation"] for one in pnpm["evidence"]} == {"0", "1", "2"}
+    assert (pnpm["commands"], pnpm["examples"]) == (["npm install"], ["install the date library"])
+    assert ("uv run pytest" in fix["content"], fix["commands"]) == (True, ["pytest"])
+    assert "in 3 sessions" in cli("review").out
+    assert cli.json("list") == []
+
+
+def test_learning_again_adds_evidence_and_never_brings_back_what_was_judged(cli, session):
+    for name in "ab":
+        session(name, *refusal("No, use pnpm, not npm."))
+    cli("conversation", "learn")
+    session("c", *refusal("Use pnpm, not npm!"))
+    assert cli.json("conversation", "learn")["count"] == 0
+    assert [one["sessions"] for one in cli.json("review")["finds"]] == [3]
+    cli("review", "reject", "--all")
+    session("d", *refusal("No, use pnpm, not npm."))
+    assert cli.json("conversation", "learn")["count"] == 0
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop, at_once):
+    for name in "ab":
+        session(name, *refusal("No, use pnpm, not npm."))
+    assert cli.json("conversation", "learn")["finds"][0]["examples"] == ["install the date library"]
+    cli("review", "accept", "--all", *["--shared"] * at_once)
+    [memory] = cli.json("list")
+    if not at_once:
+        cli("update", memory["uri"], "--shared")
+    cli("sync")
+    assert cli.json("get", memory["uri"])["examples"] == ["install the date library"]
+    text = "".join(file.read_text() for file in (shop / ".memora").rglob("*pnpm*.md"))
+    assert ("npm install" in text, "date library" in text) == (True, False)
+
+
+def test_a_forked_session_is_no_repetition(cli, session):
+    entries = [
+        one | {"timestamp": f"2026-03-04T10:00:0{at}Z"} for at, one in enumerate(refusal("No, use pnpm."))
+    ]
+    session("a", *entries)
+    session("fork", *entries, claude("user", "and now the docs"))
+    assert cli.json("conversation", "learn")["count"] == 0
+
+
+def test_nothing_is_stored_or_sent_before_the_user_agrees(cli, session, llm):
+    session("a", *refusal("No, use pnpm, not npm."))
+    assert (
+        "Would send 1 stretch of 1 past session to scripted" in cli("conversation", "learn", "--dry-run").text
+    )
+    assert "--yes" in cli("conversation", "learn", code=2).err
+    assert (cli.json("conversation", "list"), llm.calls) == ([], 0)
+    assert (cli.json("conversation", "learn", "--llm", "none")["messages"], llm.calls) == (3, 0)
+
+
+def test_the_llm_gets_only_the_stretches_and_its_finds_wait_with_cues_and_evidence(cli, session, llm):
+    llm.default = model
+    for name in "abc":
+        session(
+            name,
+            claude("user", "tell me about okapis"),
+            *refusal("No, use pnpm, not npm.", command=f"npm install {name}" + " left-pad" * 10),
+        )
+    cli("conversation", "learn", "--llm", "none")
+    done = cli.json("conversation", "learn", "--yes", "--set", "extraction.max_input_tokens=200")
+    assert (done["llm_calls"], done["stretches"], done["left"]) == (2, 3, 0)
+    assert not any("okapi" in request.text for request in llm.requests)
+    assert asked(llm.requests[0])["stretches"][0]["refused"].startswith("npm install")
+    [find] = cli.json("review")["finds"]
+    assert (find["content"], find["sessions"], find["guard"]) == ("Use pnpm, not npm.", 3, False)
+    assert (find["examples"], find["commands"], find["paths"]) == (
+        ["add lodash"],
+        ["npm install"],
+        ["package.json"],
+    )
+    assert cli.json("conversation", "learn")["llm_calls"] == 0
+    cli("review", "accept", "--all")
+    [memory] = cli.json("list")
+    assert memory["commands"] == ["npm install"]
+    assert all(memory["uri"] in cli("conversation", "show", name).out for name in "abc")
+
+
+def test_the_budget_goes_to_corrections_first_and_the_next_run_goes_on(cli, session, llm):
+    llm.default = model
+    session("a", *refusal("No, use pnpm, not npm."))
+    session(
+        "b", *(claude("user", f"show table {number} instead, " + "in full " * 30) for number in range(12))
+    )
+    plan = cli.json("conversation", "learn", "--dry-run", "--budget", 2000)
+    done = cli.json("conversation", "learn", "--yes", "--budget", 2000)
+    assert (done["stretches"], done["left"]) == (plan["stretches"], plan["left"])
+    assert sum(estimate_tokens(request.text) for request in llm.requests) <= plan["tokens"] <= 2000
+    assert (done["count"], done["left"] > 0) == (1, True)
+    assert cli.json("conversation", "learn", "--yes")["stretches"] == done["left"]
+
+
+@pytest.mark.parametrize("failure", [Fault(401), "I am not sure."])
+def test_a_failed_call_keeps_the_finished_work(cli, session, llm, failure):
+    llm.default = model
+    llm.reply(model, failure)
+    for name in "abc":
+        session(name, *refusal("No, use pnpm, not npm.", command=f"npm install {name}" + " left-pad" * 10))
+    cli("conversation", "learn", "--yes", "--set", "extraction.max_input_tokens=200", code=3)
+    assert [one["sessions"] for one in cli.json("review")["finds"]] == [2]
+    cli("conversation", "learn", "--yes")
+    assert [one["sessions"] for one in cli.json("review")["finds"]] == [3]
+
+
+def test_an_invented_lesson_says_so_and_a_known_one_is_not_proposed(cli, session, llm):
+    cli("add", "Use pnpm, not npm.", "--here")
+    session("a", *refusal("No, use pnpm, not npm."))
+    texts = ["Use pnpm, not npm.", "The staging port is 8443."]
+    llm.reply({"memories": [{"content": text, "stretches": [1]} for text in texts]})
+    [find] = cli.json("conversation", "learn", "--yes")["finds"]
+    assert find["doubt"] == 'its evidence doesn\'t say "8443"'
+
+
+def test_given_files_are_read_and_a_bad_one_in_a_folder_is_named(cli, shop, tmp_path):
+    write(tmp_path / "saved" / "notes.json", {"content": "a memory"})
+    write(tmp_path / "saved" / "a.jsonl", *refusal("From now on use pnpm."))
+    done = cli("conversation", "learn", tmp_path / "saved")
+    assert ("1 new find" in done.text, "notes.json holds no conversation" in done.err) == (True, True)
+    assert "cannot read" in cli("conversation", "learn", "missing.jsonl", code=2).err
+
+
+def review(*answers, **environ):
+    """Run `memora review` at a terminal, and return what it printed."""
+    keyboard, terminal = pytest.importorskip("pty").openpty()
+    os.write(keyboard, "".join(f"{answer}\n" for answer in answers).encode() + b"\x04")
+    command = [sys.executable, "-m", "memora_cli", "review"]
+    done = subprocess.run(
+        command, stdin=terminal, stdout=terminal, stderr=subprocess.PIPE, env=os.environ | environ, check=True
+    )
+    os.close(terminal)
+    os.close(keyboard)
+    return done.stderr.decode()
+
+
+def test_review_at_a_terminal_goes_through_the_finds_one_at_a_time(cli, shop, tmp_path):
+    for rule in ("ship on Tuesdays", "use tabs", "drop Python 3.9", "adopt Kafka", "hire a cat"):
+        cli("conversation", "add", "c", f"We decided to {rule}.")
+    cli("conversation", "extract", "c")
+    assert "[a]ccept, [e]dit" in review("what", "h", "r", "s", "e", "我们用 Kafka。", "accept", "q")
+    assert {one["content"] for one in cli.json("list")} == {
+        "We decided to ship on Tuesdays.",
+        "我们用 Kafka。",
+    }
+    [shared] = (shop / ".memora").rglob("*ship*.md")
+    assert "ship on Tuesdays" in shared.read_text()
+    editor = tmp_path / "editor.py"
+    editor.write_text("import sys\nfile = open(sys.argv[1], 'a')\nfile.write('It is out of support.')")
+    review("e", EDITOR=f"{sys.executable} {editor}")
+    assert [one["content"] for one in cli.json("review")["finds"]] == [
+        "We decided to drop Python 3.9.\nIt is out of support.",
+        "We decided to hire a cat.",
+    ]
