@@ -19,7 +19,6 @@ from memora_cli.store.database import Database
 from memora_cli.store.usage import LogFilter
 from memora_cli.sync.formats.json_records import read_prompt_records
 from memora_cli.text.safe import count, encodable
-from memora_cli.text.tuples import GrownTuple
 from memora_cli.workspace import Workspace
 
 _ACTION = ("file", "command", "error")
@@ -27,10 +26,8 @@ _IGNORED = re.compile(r"[\s`*]+")
 
 
 @dataclass(frozen=True)
-class Case(GrownTuple):
+class Case:
     """A prompt or an action with what it should bring. Where it expects nothing, nothing should show."""
-
-    _fields = ("prompt", "expect", "allow", "scope")
 
     prompt: str
     expect: tuple[str, ...]

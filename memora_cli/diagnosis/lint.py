@@ -20,7 +20,6 @@ from memora_cli.text.commands import command
 from memora_cli.text.dates import MONTHS
 from memora_cli.text.safe import one_line
 from memora_cli.text.tokens import has_han
-from memora_cli.text.tuples import GrownTuple
 from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
 
@@ -54,10 +53,8 @@ _UP_TO_THE_FILE = ("several-topics", "dated-path", "vague-path", "either-or-trig
 
 
 @dataclass(frozen=True)
-class Finding(GrownTuple):
+class Finding:
     """One flaw of one memory, with its fix."""
-
-    _fields = ("rule", "id", "uri", "problem", "fix", "command")
 
     rule: str
     id: str

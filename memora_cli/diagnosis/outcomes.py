@@ -7,19 +7,14 @@ from statistics import fmean, quantiles
 from memora_cli.diagnosis.cases import Case, comparable
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.text.safe import one_line
-from memora_cli.text.tuples import GrownTuple
 
 Figures = dict[str, float | None]
 """By name. None where no case applies."""
 
 
 @dataclass(frozen=True)
-class Outcome(GrownTuple):
+class Outcome:
     """How one case fared."""
-
-    _fields = (
-        "case", "passed", "shown", "unexpected", "ranks", "problem", "elapsed_ms", "characters", "llm_calls"
-    )  # fmt: skip
 
     case: Case
     passed: bool

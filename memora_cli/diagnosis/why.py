@@ -15,7 +15,6 @@ from memora_cli.store.filters import Filter
 from memora_cli.text import passages
 from memora_cli.text.commands import command
 from memora_cli.text.safe import one_line
-from memora_cli.text.tuples import GrownTuple
 from memora_cli.workspace import Workspace
 
 _PASSAGE_CHARS = 80
@@ -23,12 +22,8 @@ _PASSAGE_CHARS = 80
 
 
 @dataclass(frozen=True)
-class Explanation(GrownTuple):
+class Explanation:
     """Why one memory shows for a prompt or an action, or where it stops and what would fix that."""
-
-    _fields = (
-        "id", "uri", "prompt", "verdict", "detail", "threshold", "candidate", "ahead", "proposals", "applied"
-    )  # fmt: skip
 
     id: str
     uri: str
