@@ -219,7 +219,7 @@ def learn(
 
     Example: memora conversation learn --llm claude-code
     """
-    from memora_cli.models.llm.chat import NOT_CONFIGURED
+    from memora_cli.models.llm import NOT_CONFIGURED
 
     if llm and llm != "none":
         ctx.obj.settings["llm.provider"] = llm

@@ -81,7 +81,7 @@ def _with(provider: str | None) -> dict[str, Any]:
 
 def _provider(memora: "Memora", named: str | None) -> str | None:
     """Return the LLM to offer: the one named, else the configured one, else the first agent installed."""
-    from memora_cli.models.llm.chat import NOT_CONFIGURED, Llm
+    from memora_cli.models.llm import NOT_CONFIGURED, Llm
 
     settings = memora.workspace.settings.llm
     problem = Llm(settings, memora.workspace.environ).problem()

@@ -12,8 +12,7 @@ from memora_cli.context.regions import Budget, Priority, Region, TooLarge
 from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
 from memora_cli.learning.extraction import Extraction, extract_if_due
 from memora_cli.models.endpoint import ContextOverflow
-from memora_cli.models.llm.chat import Llm, Reply, ToolCall, parse_json
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate, Llm, Reply, ToolCall, parse_json
 from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall

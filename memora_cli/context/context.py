@@ -25,7 +25,7 @@ from memora_cli.errors import InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.history.messages import opened
 from memora_cli.memories.keywords import ScopeOptions
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate
 from memora_cli.recall.recalling import clock_of
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, personas, requests

@@ -70,8 +70,8 @@ def opening_summary(passages: Sequence[DocumentPart]) -> str:
 
 def llm_summary(workspace: Workspace, text: str) -> str:
     """Ask the LLM for a summary of the text's opening."""
-    from memora_cli.models.llm.chat import Llm
-    from memora_cli.models.llm.structured_reply import chat
+    from memora_cli.models.llm import Llm
+    from memora_cli.models.replies import chat
 
     messages = chat(_INSTRUCTIONS, {"document": text[:_LLM_READS_CHARS]})
     if summary := one_line(

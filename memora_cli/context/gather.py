@@ -23,7 +23,7 @@ from memora_cli.context.regions import (
 from memora_cli.errors import MemoraError
 from memora_cli.memories.indexing import catch_up
 from memora_cli.memory import Collection
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate
 from memora_cli.recall.block import without_blocks
 from memora_cli.recall.request import Request
 from memora_cli.settings.context import DirectSettings, GroupSettings

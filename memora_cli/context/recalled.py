@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 from memora_cli.context.regions import EMPTY, OVER, Region, material
 from memora_cli.memory import Memory, iso
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate
 from memora_cli.recall import block, pipeline
 from memora_cli.recall.excerpt import excerpt
 from memora_cli.recall.log import record

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from memora_cli.errors import ModelError, StoreError
 from memora_cli.memory import Status
-from memora_cli.models.llm.chat import Llm
+from memora_cli.models.llm import Llm
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.settings import tiers
 from memora_cli.settings.project import checkout_of

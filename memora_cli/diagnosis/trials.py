@@ -10,7 +10,7 @@ from typing import Any, cast
 from memora_cli.errors import ModelError
 from memora_cli.memories import indexing
 from memora_cli.memory import Memory
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate
 from memora_cli.models.service import Models
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request

@@ -8,8 +8,7 @@ from memora_cli.errors import Conflict, ModelError
 from memora_cli.learning import personas, rules
 from memora_cli.learning.reconcile import reconciled, store_finds
 from memora_cli.learning.rounds import Reader, in_rounds
-from memora_cli.models.llm.chat import Llm
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate, Llm
 from memora_cli.store import conversations, review_queue
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.database import Database

@@ -18,8 +18,8 @@ from memora_cli.memories import layout
 from memora_cli.memories.claims import NEARLY_THE_SAME, Stance, claims_of, stance, turns_around
 from memora_cli.memories.similarity import by_meaning, by_words
 from memora_cli.memory import Memory, Scope
-from memora_cli.models.llm.chat import LONG_CALL, Llm
-from memora_cli.models.llm.structured_reply import chat
+from memora_cli.models.llm import LONG_CALL, Llm
+from memora_cli.models.replies import chat
 from memora_cli.store import conversations, incidents, review_queue
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.incidents import Incident

@@ -17,7 +17,7 @@ from memora_cli.memories.claims import claims_of
 from memora_cli.memories.layout import Layout
 from memora_cli.memories.similarity import by_meaning, by_words, unsupported
 from memora_cli.memory import Memory, MemoryType, Scope
-from memora_cli.models.llm.structured_reply import Entry, entries_in, field, numbers_in
+from memora_cli.models.replies import Entry, entries_in, field, numbers_in
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.incidents import IncidentKind
 from memora_cli.store.review_queue import Find, FindAction

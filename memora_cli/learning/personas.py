@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from memora_cli.errors import ModelError
 from memora_cli.memory import Memory
-from memora_cli.models.llm.chat import Llm
-from memora_cli.models.llm.gate import Gate, Purpose
-from memora_cli.models.llm.structured_reply import chat, entries_in, field
+from memora_cli.models.llm import Gate, Llm, Purpose
+from memora_cli.models.replies import chat, entries_in, field
 from memora_cli.store import personas
 from memora_cli.store.conversations import storable
 from memora_cli.store.review_queue import Find

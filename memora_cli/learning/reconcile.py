@@ -11,7 +11,7 @@ from memora_cli.memories.claims import Stance, claims_of, stance
 from memora_cli.memories.similarity import by_words
 from memora_cli.memories.writer import Change
 from memora_cli.memory import Collection, Memory, Scope, Status, utc_now
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.similarity import Similar, similar_to_vector

@@ -10,7 +10,7 @@ from memora_cli.fields import clean_fields
 from memora_cli.learning.drafts import draft_find, said_at, title_of
 from memora_cli.memories.similarity import SUPPORTED, by_meaning, short_sentences, unsupported
 from memora_cli.memory import Memory
-from memora_cli.models.llm.structured_reply import Entry, entries_in, field, numbers_in
+from memora_cli.models.replies import Entry, entries_in, field, numbers_in
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.text.safe import one_line

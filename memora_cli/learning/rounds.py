@@ -10,9 +10,8 @@ from memora_cli.learning import reflection, topics
 from memora_cli.learning.reconcile import known_for
 from memora_cli.learning.reflection import Batch, checked, sources
 from memora_cli.learning.topics import Part
-from memora_cli.models.llm.chat import Llm
-from memora_cli.models.llm.gate import Gate, Purpose
-from memora_cli.models.llm.structured_reply import chat
+from memora_cli.models.llm import Gate, Llm, Purpose
+from memora_cli.models.replies import chat
 from memora_cli.store import conversations
 from memora_cli.store.conversations import Conversation, Message, Role
 from memora_cli.store.review_queue import Find, FindAction

@@ -10,9 +10,8 @@ from memora_cli.learning.drafts import title_of
 from memora_cli.learning.reflection import listed
 from memora_cli.memories.similarity import Similarity, by_meaning
 from memora_cli.memory import LIST_FIELDS, new_id
-from memora_cli.models.llm.chat import Llm
-from memora_cli.models.llm.gate import Gate, Purpose
-from memora_cli.models.llm.structured_reply import chat, entries_in, field, numbers_in
+from memora_cli.models.llm import Gate, Llm, Purpose
+from memora_cli.models.replies import chat, entries_in, field, numbers_in
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.review_queue import Find
 from memora_cli.workspace import Workspace

@@ -11,7 +11,7 @@ from dataclasses import replace
 from memora_cli.deadline import Task
 from memora_cli.errors import InputError, ModelError, ModelLate
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
-from memora_cli.models.llm.gate import Gate
+from memora_cli.models.llm import Gate
 from memora_cli.recall import stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from memora_cli.errors import ModelError
-from memora_cli.models.llm.gate import Purpose
+from memora_cli.models.llm import Purpose
 from memora_cli.recall.calibration import cosine
 from memora_cli.recall.excerpt import excerpt
 from memora_cli.recall.merge import adjusted

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError
-from memora_cli.models.llm.gate import Purpose
+from memora_cli.models.llm import Purpose
 from memora_cli.recall.intent import HISTORY_INTENTS, assents, classify, refers_back
 from memora_cli.recall.query import windows
 from memora_cli.recall.state import RecallState

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from memora_cli.errors import ModelError
-from memora_cli.models.llm.gate import Gate, Purpose
+from memora_cli.models.llm import Gate, Purpose
 from memora_cli.recall.request import Request
 from memora_cli.recall.scoring.model import WEIGHTS, WeightSet
 from memora_cli.workspace import Workspace
@@ -48,8 +48,8 @@ class RecallState:
         """One extra call through the gate. Returns the reply's JSON, or raises ModelError with the reason."""
         if not self.settings.llm.has_endpoint:
             raise ModelError("no LLM is configured (llm.base_url and llm.model).")
-        from memora_cli.models.llm.chat import Llm, parse_json
-        from memora_cli.models.llm.structured_reply import chat
+        from memora_cli.models.llm import Llm, parse_json
+        from memora_cli.models.replies import chat
 
         timeout = self.own_budget(self.settings.llm.recall_timeout_ms)
         with self.gate.reserve(purpose):

@@ -10,8 +10,7 @@ from memora_cli import Memora
 from memora_cli.errors import ModelLate, ProviderError
 from memora_cli.models import endpoint
 from memora_cli.models.endpoint import ContextOverflow
-from memora_cli.models.llm.chat import Llm, parse_json
-from memora_cli.models.llm.gate import Denied, Gate, Purpose
+from memora_cli.models.llm import Denied, Gate, Llm, Purpose, parse_json
 
 HELLO = [{"role": "user", "content": "Hello"}]
 TOKEN = "ghp_" + "a1B2" * 9

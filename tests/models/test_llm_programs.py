@@ -9,8 +9,8 @@ import pytest
 
 from memora_cli import Memora
 from memora_cli.errors import ModelLate, ProviderError
-from memora_cli.models.llm.chat import Llm
-from memora_cli.models.llm.structured_reply import chat
+from memora_cli.models.llm import Llm
+from memora_cli.models.replies import chat
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="the stand-ins are POSIX scripts")
 

@@ -9,7 +9,7 @@ from memora_cli.learning.evolution import neighbours, projections, relations
 from memora_cli.learning.evolution.projections import Group
 from memora_cli.memories import indexing, writer
 from memora_cli.memory import Memory, Status
-from memora_cli.models.llm.chat import Llm
+from memora_cli.models.llm import Llm
 from memora_cli.recall.calibration import calibration
 from memora_cli.store import evolution, memories, vectors
 from memora_cli.store.database import Database

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from memora_cli.memories.similarity import unsupported
 from memora_cli.memory import Collection, Memory, MemoryType, Status, new_id
-from memora_cli.models.llm.chat import Llm, parse_json
-from memora_cli.models.llm.structured_reply import chat
+from memora_cli.models.llm import Llm, parse_json
+from memora_cli.models.replies import chat
 from memora_cli.store import evolution
 from memora_cli.store.conversations import storable
 from memora_cli.store.database import Database

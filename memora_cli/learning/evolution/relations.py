@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from memora_cli.memories.claims import NEARLY_THE_SAME, SAME_SUBJECT, Claim, Stance, claims_of, stance
 from memora_cli.memory import Memory, Status, new_id
-from memora_cli.models.llm.chat import Llm
-from memora_cli.models.llm.structured_reply import Entry, chat, entries_in, field, numbers_in
+from memora_cli.models.llm import Llm
+from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
 from memora_cli.recall.expand import MOST_SHARED
 from memora_cli.store import evolution, graph, memories
 from memora_cli.store.evolution import Relation, RelationKind, RelationState

@@ -11,7 +11,7 @@ from memora_cli.memories.enrichment import cues
 from memora_cli.memories.enrichment.running import Job
 from memora_cli.memories.writer import Change
 from memora_cli.memory import Collection, Memory, Status
-from memora_cli.models.llm.chat import NOT_CONFIGURED
+from memora_cli.models.llm import NOT_CONFIGURED
 from memora_cli.settings.fields import spelled
 from memora_cli.settings.load import ENV_PREFIX
 from memora_cli.settings.project import storable

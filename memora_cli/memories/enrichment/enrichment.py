@@ -9,7 +9,7 @@ from memora_cli.memories.enrichment import running as enrichment
 from memora_cli.memories.enrichment.running import Job
 from memora_cli.memories.selection import Where, filter_of
 from memora_cli.memory import Memory, Status, utc_now
-from memora_cli.models.llm.chat import NOT_CONFIGURED, Llm
+from memora_cli.models.llm import NOT_CONFIGURED, Llm
 from memora_cli.store import memories
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
@@ -92,7 +92,7 @@ class Enrichment:
 
     def agents(self) -> list[str]:
         """Return the values of `llm.provider` whose agent is installed."""
-        from memora_cli.models.llm.programs import installed_agents
+        from memora_cli.models.programs import installed_agents
 
         return installed_agents(self._workspace.environ)
 

@@ -10,7 +10,7 @@ from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields
 from memora_cli.memories.enrichment.cues import Cues, Need, parts_of
 from memora_cli.memories.layout import Layout
-from memora_cli.models.llm.structured_reply import Entry, chat, entries_in, field, numbers_in
+from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
 from memora_cli.store import enrichments, memories
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter

@@ -15,7 +15,7 @@ from memora_cli.memories.enrichment.cues import Cues, Need
 from memora_cli.memories.enrichment.requests import Batch
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Memory
-from memora_cli.models.llm.chat import LONG_CALL, Llm
+from memora_cli.models.llm import LONG_CALL, Llm
 from memora_cli.store import enrichments, memories
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 from memora_cli.errors import ModelLate, ProviderError
 from memora_cli.files import write_text
 from memora_cli.models.endpoint import quotable
-from memora_cli.models.llm.replies import parse_json
+from memora_cli.models.replies import parse_json
 from memora_cli.settings.models import AGENT_PROVIDERS, LlmSettings
 from memora_cli.settings.paths import locate
 from memora_cli.text.safe import encodable

@@ -2,13 +2,16 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.deadline import Deadline
-from memora_cli.errors import ProviderError
-from memora_cli.models.llm.replies import (
+from memora_cli.errors import ModelError, ProviderError
+from memora_cli.models.replies import (
     Reply,
     ReplyStream,
     ToolCall,
@@ -17,13 +20,23 @@ from memora_cli.models.llm.replies import (
     strip_reasoning,
     text_of,
 )
-from memora_cli.settings.models import AGENT_PROVIDERS, LlmSettings, public_address
+from memora_cli.settings.models import AGENT_PROVIDERS, CostControl, LlmSettings, public_address
 from memora_cli.text.secrets import redact
 
 if TYPE_CHECKING:
     from memora_cli.models.endpoint import Endpoint
 
-__all__ = ["LONG_CALL", "NOT_CONFIGURED", "Llm", "Reply", "ToolCall", "parse_json"]
+__all__ = [
+    "LONG_CALL",
+    "NOT_CONFIGURED",
+    "Denied",
+    "Gate",
+    "Llm",
+    "Purpose",
+    "Reply",
+    "ToolCall",
+    "parse_json",
+]
 
 Message = Mapping[str, Any]
 
@@ -57,7 +70,7 @@ class Llm:
         if provider == "command" and not self.configured:
             return "llm.provider is command, so set llm.command."
         if provider in AGENT_PROVIDERS:
-            from memora_cli.models.llm.programs import EXECUTABLES, installed_agents
+            from memora_cli.models.programs import EXECUTABLES, installed_agents
 
             if provider not in installed_agents(self._environ):
                 return (
@@ -83,7 +96,7 @@ class Llm:
         if self._settings.has_endpoint:
             reply = self._endpoint.post(_PATH, request, self._deadline(timeout))
             return strip_reasoning(text_of(first_choice(reply).get("message")))
-        from memora_cli.models.llm import programs
+        from memora_cli.models import programs
 
         seconds = LONG_CALL * self._settings.timeout_ms / 1000 if timeout is None else timeout
         instructions, data = (
@@ -150,3 +163,74 @@ def _redacted(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: part if key in _OPAQUE else _redacted(part) for key, part in value.items()}
     return [_redacted(part) for part in value] if isinstance(value, list | tuple) else value
+
+
+class Purpose(StrEnum):
+    REWRITE = "rewrite"
+    RERANK = "rerank"
+    TOPIC_STRATEGY_D = "topic_strategy_d"
+    REFLECTION_BATCH = "reflection_batch"
+    PERSONA = "persona"
+
+
+class Denied(ModelError):
+    """The mode or the turn's allowance forbids an extra call."""
+
+
+_BALANCED_SWITCHES = {
+    Purpose.RERANK: "allow_llm_reranker_in_passive_recall",
+    Purpose.TOPIC_STRATEGY_D: "allow_llm_topic_strategy_d",
+    Purpose.REFLECTION_BATCH: "allow_llm_topic_strategy_d",
+}
+
+
+class Gate:
+    """One turn's allowance. A call needs both the mode's permission and a free slot."""
+
+    def __init__(self, cost_control: CostControl) -> None:
+        self._settings = cost_control
+        self._allowance = cost_control.max_extra_llm_calls_per_turn
+        self._lock = threading.Lock()
+        self._taken = 0
+        self._used = 0
+
+    @property
+    def used(self) -> int:
+        """The calls that a provider has answered."""
+        return self._used
+
+    @property
+    def remaining(self) -> int:
+        """The slots that are neither used nor reserved."""
+        return self._allowance - self._taken
+
+    def refusal(self, purpose: Purpose) -> str | None:
+        """Return why a call would be denied now, or None if it would pass."""
+        mode, switch = self._settings.mode, _BALANCED_SWITCHES.get(purpose)
+        if mode == "low_cost" or (mode == "balanced" and switch is None):
+            return f"cost_control.mode is {mode}"
+        if mode == "balanced" and switch and not getattr(self._settings, switch):
+            return f"cost_control.mode is balanced and cost_control.{switch} is off"
+        if self.remaining <= 0:
+            spent = ", and this turn has spent that" if self._allowance else ""
+            return f"cost_control.max_extra_llm_calls_per_turn is {self._allowance}{spent}"
+        return None
+
+    @contextmanager
+    def reserve(self, purpose: Purpose) -> Iterator[None]:
+        """Hold a slot for one call. It is spent if the block ends normally, and freed otherwise.
+
+        Parse the reply after the block, so that an unusable answer still counts.
+        """
+        with self._lock:
+            if reason := self.refusal(purpose):
+                raise Denied(reason)
+            self._taken += 1
+        try:
+            yield
+        except BaseException:
+            with self._lock:
+                self._taken -= 1
+            raise
+        with self._lock:
+            self._used += 1

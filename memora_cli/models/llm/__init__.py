@@ -1,1 +1,0 @@
-"""Chat model providers, and the gate on their cost."""
