@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents import background, hosts, launch
+from memora_cli.agents import hosts, launch, repairs
 from memora_cli.agents.hook_files import HookFile, is_connected
 from memora_cli.agents.hosts.base import HOOK_OF, Host
 from memora_cli.agents.settings_file import SettingsFile
@@ -136,7 +136,7 @@ def _left_to_do(workspace: Workspace, files: AgentFiles) -> Iterator[str]:
     if _is_connected_at_other_level(host):
         undo = command("agent", "disconnect", host.name, "--here")
         yield f"It is connected both everywhere and here. Run `{undo}`."
-    if background.lacks_model(workspace):
+    if repairs.lacks_model(workspace):
         yield "Run `memora model pull`, or the first session recalls from words alone while it downloads."
 
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents import background, faults
 from memora_cli.agents.arguments import Call, parse_arguments
 from memora_cli.agents.event import Event, parse_event
 from memora_cli.agents.responses import Hook
@@ -18,6 +17,7 @@ from memora_cli.errors import InputError, MemoraError, ModelLate
 from memora_cli.facade import Memora
 from memora_cli.settings.paths import locate
 from memora_cli.text.safe import printable
+from memora_cli.worker import faults, jobs
 
 _LARGEST_EVENT = 32_000_000
 _WORKING_SHARE = 0.95
@@ -110,7 +110,7 @@ def _respond_in_time(
         return Deadline(deadline - time.monotonic(), "the hook").run(respond)
     except ModelLate:
         if is_opening.is_set():  # a large store of an earlier release, whose upgrade any command finishes
-            background.start_seldom(workspace, ["list", "--limit", "1"], call.settings)
+            jobs.start(workspace, ["list", "--limit", "1"], rest_seconds=jobs.RETRY_SECONDS)
         return [f"it passed recall.safety.timeout_ms ({timeout_ms}). Raise that if this is frequent."]
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from pathlib import Path
 from typing import NamedTuple
 
-from memora_cli.agents import faults, hosts, launch
+from memora_cli.agents import hosts, launch
 from memora_cli.agents.arguments import HOOKS
 from memora_cli.agents.connect import SERVER, AgentFiles
 from memora_cli.agents.hosts.base import HOOK_OF
@@ -15,6 +15,7 @@ from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import utc_now
 from memora_cli.store import sessions
 from memora_cli.text.commands import command
+from memora_cli.worker import faults
 from memora_cli.workspace import Workspace
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
-from memora_cli.agents import background, briefing
+from memora_cli.agents import briefing, repairs
 from memora_cli.agents.arguments import Call
 from memora_cli.agents.event import Event
 from memora_cli.agents.hosts import Payload
@@ -20,6 +20,7 @@ from memora_cli.recall.request import Request
 from memora_cli.recall.session import recall_once
 from memora_cli.store import hooks, index, sessions
 from memora_cli.text.safe import dump_json, ends_of
+from memora_cli.worker import jobs
 
 _RECALL_SHARE = 0.9
 """Of the time that remains, so that even a late recall is logged."""
@@ -50,7 +51,7 @@ class Hook:
         if not self.event.host.names_subagents and self.event.session:
             self.event = self.event._replace(subagent=self._running_subagent())
         if self.event.name not in ("PreToolUse", "PreCompact", "Stop"):
-            background.follow_sources(self.memora, self.call.settings)
+            repairs.follow_sources(self.memora)
         responses: dict[str, Callable[[], Sequence[str] | None]] = {
             "SessionStart": self._start,
             "SubagentStart": self._start_subagent,
@@ -81,7 +82,7 @@ class Hook:
         opening = self._briefing(sessions.known(workspace.db, context) if keeps_context else [])
         self._inject(opening.text)
         workspace.models.warm()
-        background.mend(workspace, self.call.settings)
+        repairs.mend(workspace)
         if context and not keeps_context:
             self._forget(guards=self.event.source != "compact")
             hooks.take(workspace.db, context, "compacted")
@@ -145,7 +146,7 @@ class Hook:
         if workspace.settings.extraction.capture_turns and event.transcript and not event.continued:
             command = ["conversation", "import", event.transcript, "--conversation", event.session]
             command += ["--last-reply", "-"] if event.reply else []
-            background.start(workspace, command, self.call.settings, stdin=event.reply)
+            jobs.start(workspace, command, stdin=event.reply)
         if event.reply:
             hooks.drop_handovers(workspace.db, event.context)
             self._leave(event.context, "reply", event.reply)
@@ -188,7 +189,7 @@ class Hook:
         if recall.outcome == "skipped":
             raise ModelLate  # its own notice would name the shortened deadline
         if recall.outcome == "degraded" or (request.prompt and index.outdated(workspace.db, 1)):
-            background.mend(workspace, self.call.settings)
+            repairs.mend(workspace)
         if recall.outcome == "degraded" and workspace.settings.embedding.provider == "none":
             return recall.notices[1:]  # the first says that words alone were used, as was asked for
         return recall.notices

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents import background, connect, hosts
+from memora_cli.agents import connect, hosts, repairs
 from memora_cli.agents.hook_files import is_connected
 from memora_cli.agents.hosts.base import read
 from memora_cli.errors import InputError, ModelError
@@ -131,7 +131,7 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
         _once([file for host in installed for file in host.memory_files()]) if root else [],
         sessions,
         [_connect(memora, host.name, here=here, dry_run=True) for host in installed if connects],
-        background.lacks_model(workspace),
+        repairs.lacks_model(workspace),
     )
 
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from memora_cli.agents import background
+from memora_cli.agents import repairs
 from memora_cli.agents.event import PROJECT_VARIABLES
 from memora_cli.errors import InputError
 from memora_cli.facade import Memora
@@ -290,14 +290,14 @@ class Tools:
         opened = partial(Memora, **places, settings=self.settings, channel=self.channel)
         with opened(patient=False) as memora:
             # A download would outlast the client's patience, so words must do until it is done.
-            if lacks_model := background.lacks_model(memora.workspace):
-                background.mend(memora.workspace, self.settings)
+            if lacks_model := repairs.lacks_model(memora.workspace):
+                repairs.mend(memora.workspace)
         with opened(patient=not lacks_model) as memora:
             memora.workspace.confined = True
             if folder:
                 _enter(memora, folder)
             if syncs and not memora.workspace.is_off():
-                background.follow_sources(memora, self.settings)
+                repairs.follow_sources(memora)
             result = work(memora)
         notes = [f"note: {notice}" for notice in dict.fromkeys(memora.notices)]
         return "\n".join([result if isinstance(result, str) else dump_json(result), *notes])

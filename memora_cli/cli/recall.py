@@ -1,7 +1,7 @@
 """`memora recall`."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
@@ -115,7 +115,7 @@ def recall(
                     in_batch=batch is not None,
                 )
             failures += _failures(result, expect or (), fail_empty)
-        _finish_upgrade(memora.workspace, ctx.obj.settings)
+        _finish_upgrade(memora.workspace)
     if failures:
         raise CheckFailed("\n".join(failures))
 
@@ -126,14 +126,14 @@ def require_whole(result: "Recall") -> None:
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
 
 
-def _finish_upgrade(workspace: "Workspace", settings: Mapping[str, str]) -> None:
+def _finish_upgrade(workspace: "Workspace") -> None:
     """Have the passages of a store from release 0.1 indexed in the background, if some still wait."""
-    from memora_cli.agents.background import start_seldom
     from memora_cli.store import index
+    from memora_cli.worker import jobs
 
     if index.outdated(workspace.db, 1):
         with suppress(OSError):  # a read-only folder: the store answers all the same
-            start_seldom(workspace, ["reindex", "--missing"], settings)
+            jobs.start(workspace, ["reindex", "--missing"], rest_seconds=jobs.RETRY_SECONDS)
 
 
 def _print(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:

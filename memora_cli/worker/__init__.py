@@ -1,1 +1,1 @@
-"""The background process that keeps the models loaded, and runs hooks and `recall` for their callers."""
+"""Processes in the background: the worker, which keeps the models loaded and answers hooks, and jobs."""

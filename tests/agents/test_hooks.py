@@ -5,18 +5,19 @@ import subprocess
 import threading
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from filelock import FileLock
 from helpers.llm_server import Slow
 from helpers.model_fixtures import MEMORA, eventually, models_of
 
-from memora_cli.agents import background
 from memora_cli.agents.briefing import GUIDE
 from memora_cli.agents.tools import Tools
 from memora_cli.errors import StoreError
 from memora_cli.memory import iso, utc_now
 from memora_cli.recall.block import cited
+from memora_cli.worker import jobs
 
 REFUNDS = "project://pay/refunds"
 RULE = "A failed refund callback is retried five times with exponential backoff."
@@ -230,7 +231,7 @@ def test_stop_captures_the_turn_in_the_background_when_asked_to(no_embedder, hoo
     hook("stop", *capture, **event | {"session_id": "continued", "stop_hook_active": True})
     assert not (home / "memora.db.hooks").exists()
 
-    with FileLock(home / "memora.db.hooks" / "lock") as other_work:
+    with FileLock(jobs.lock_file(home / "memora.db", ["conversation", "import"])) as other_work:
         done = run_hook("stop", *capture, input=json.dumps(event | {"session_id": "s1"}))
         assert (done.stdout, cli.json("conversation", "list")) == ("", [])
     eventually(lambda: cli.json("conversation", "list"))
@@ -325,7 +326,7 @@ def test_without_a_model_it_answers_from_words_and_the_rest_happens_in_the_backg
 
     hook("prompt", prompt=QUESTION)
     eventually(lambda: not cli.json("status")["pending_vectors"])
-    with FileLock(home / "memora.db.hooks" / "lock"):
+    with FileLock(jobs.lock_file(home / "memora.db", ["reindex"])):
         assert cli.json("recall", QUESTION)["outcome"] == "complete"
 
 
@@ -356,7 +357,7 @@ def test_a_store_too_slow_to_upgrade_in_a_hook_is_upgraded_in_the_background(hoo
         raise StoreError("interrupted")
 
     monkeypatch.setattr("memora_cli.workspace.Database", upgrade)
-    monkeypatch.setattr(background, "start", lambda workspace, command, settings: started.append(command))
+    monkeypatch.setattr(subprocess, "Popen", lambda words, **how: started.append(words[-3:]) or Mock())
     for _ in range(2):
         assert hook("prompt", "--set=recall.safety.timeout_ms=500", prompt=QUESTION) == ""
     released.set()

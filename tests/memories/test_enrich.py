@@ -237,7 +237,7 @@ def test_a_new_memory_is_enriched_in_the_background(cli, llm, memora):
 def test_status_reports_a_failure_in_the_background_until_a_run_succeeds(cli, llm, memora):
     enrichments.enqueue(memora.workspace.db, [memora.add("We use pnpm.").id], ".")
     llm.reply(Fault(401))
-    cli("enrich", "--queued", code=3)
+    cli("enrich", "--queued")
     assert "HTTP 401" in cli("status", code=None).text
     cli("enrich", "--yes")
     assert "HTTP 401" not in cli("status", code=None).text

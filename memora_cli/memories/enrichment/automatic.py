@@ -1,21 +1,17 @@
 """Enriching memories as they are written: at once, or from a queue in a process of its own."""
 
-import subprocess
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from memora_cli.deadline import Task
 from memora_cli.errors import MemoraError
 from memora_cli.memories.enrichment import cues
 from memora_cli.memories.enrichment.running import Job
 from memora_cli.memories.writer import Change
 from memora_cli.memory import Collection, Memory, Status
 from memora_cli.models.llm import NOT_CONFIGURED
-from memora_cli.settings.fields import spelled
-from memora_cli.settings.load import ENV_PREFIX
 from memora_cli.settings.project import storable
 from memora_cli.store import enrichments, memories
+from memora_cli.worker import jobs
 from memora_cli.workspace import Workspace
 
 
@@ -37,26 +33,18 @@ def follow(workspace: Workspace, changes: Sequence[Change]) -> None:
             with workspace.db.write():
                 folder = storable(workspace.folder.absolute())
                 enrichments.enqueue(workspace.db, (need.memory.id for need in needs), folder)
-            _start(workspace)
+            jobs.start(workspace, ["enrich", "--queued", "--channel", workspace.channel])
     except (MemoraError, OSError) as error:
         workspace.notify(f"Stored without cues: {error}")
 
 
 def drain(workspace: Workspace) -> None:
-    """Enrich all that is queued, unless another process is at it. A failure is kept for `status`."""
-    from filelock import FileLock, Timeout
-
-    db = workspace.db
-    # The queue is read again after the lock is let go, as a process that came meanwhile has left.
-    while enrichments.queued(db):
-        try:
-            with FileLock(f"{workspace.paths.db}.enrich.lock", timeout=0):
-                _drain_first_folder(workspace)
-        except Timeout:
-            return
-        except MemoraError as error:
-            enrichments.set_failure(db, str(error))
-            raise
+    """Enrich all that is queued. A failure is kept for `status`, until a later run succeeds."""
+    try:
+        while enrichments.queued(workspace.db):
+            _drain_first_folder(workspace)
+    except MemoraError as error:
+        enrichments.set_failure(workspace.db, str(error))
 
 
 def _drain_first_folder(workspace: Workspace) -> None:
@@ -81,23 +69,3 @@ def _job(workspace: Workspace, found: Sequence[Memory], folder: Path) -> Job:
 
 def _is_recalled(memory: Memory) -> bool:
     return memory.collection is Collection.MEMORIES and memory.status is Status.ACTIVE
-
-
-def _start(workspace: Workspace) -> None:
-    """Start `memora enrich --queued` with the caller's settings, and don't wait for it."""
-    paths, loaded = workspace.paths, workspace.loaded
-    environ = {**workspace.environ, "MEMORA_HOME": str(paths.home), "MEMORA_CACHE": str(paths.cache)}
-    for key in (key for key, source in loaded.sources.items() if source == "--set"):
-        environ[ENV_PREFIX + key.upper().replace(".", "__")] = spelled(loaded.settings[key])
-    arguments = ["enrich", "--queued", "--channel", workspace.channel, "--db", str(paths.db)]
-    process = subprocess.Popen(
-        # -P keeps a repository's own modules from being imported.
-        [sys.executable, "-P", "-m", "memora_cli", *arguments, "--config", str(paths.config)],
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        cwd=workspace.folder,
-        env=environ,
-        start_new_session=True,
-    )
-    Task(process.wait)  # so that a caller that lives on leaves no zombie

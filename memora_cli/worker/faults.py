@@ -1,4 +1,4 @@
-"""The last error of a hook, in a file of its own: nobody watches a hook, and the store may be what failed."""
+"""The last error of a hook or a job. Nobody watches those, and the store may be what failed."""
 
 import json
 import os
@@ -21,15 +21,15 @@ class Fault(NamedTuple):
     message: str
 
 
-def folder_of(db: Path) -> Path:
-    """Where the hooks of one store keep their few files."""
+def _folder_of(db: Path) -> Path:
+    """Return the folder in which the hooks and jobs of one store keep their few files."""
     return db.with_name(f"{db.name}.hooks")
 
 
-def made_folder(db: Path) -> Path:
-    for folder in (db.parent, folder_of(db)):
+def make_folder(db: Path) -> Path:
+    for folder in (db.parent, _folder_of(db)):
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    return folder_of(db)
+    return _folder_of(db)
 
 
 def record(db: Path, channel: str, command: str, message: str) -> None:
@@ -37,14 +37,14 @@ def record(db: Path, channel: str, command: str, message: str) -> None:
     from memora_cli.text.secrets import redact
 
     fault = [iso(utc_now()), channel, command, one_line(redact(message).text, _MESSAGE_CHARS)]
-    draft = made_folder(db) / f"{_FILE}.{os.getpid()}.{threading.get_ident()}"
+    draft = make_folder(db) / f"{_FILE}.{os.getpid()}.{threading.get_ident()}"
     draft.write_text(json.dumps(dict(zip(Fault._fields, fault, strict=True))), encoding="ascii")
     draft.replace(draft.with_name(_FILE))
 
 
 def last(db: Path) -> Fault | None:
     try:
-        fields = json.loads((folder_of(db) / _FILE).read_bytes())
+        fields = json.loads((_folder_of(db) / _FILE).read_bytes())
         return Fault(**fields | {"at": datetime.fromisoformat(fields["at"])})
     except (OSError, ValueError, LookupError, TypeError):
         return None
