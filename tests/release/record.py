@@ -1,4 +1,4 @@
-"""Record a release: its public surface, and a store with its backup and exports.
+"""Record a release: a store with every table in use, its backup, and its exports.
 
 Run it with the Python of an installation of that release, from outside this tree. It writes the folder
 named for the version, which then never changes:
@@ -6,63 +6,68 @@ named for the version, which then never changes:
     python -P tests/release/record.py
 """
 
+import io
 import json
 import os
+import shutil
 import sys
 import tarfile
 import tempfile
+from contextlib import redirect_stdout
 from pathlib import Path
 
 HERE = Path(__file__).absolute().parent
 sys.path.insert(0, str(HERE.parent))
 
-from conftest import MODEL_CACHE, CommandLine  # noqa: E402
 from helpers.llm_server import LlmServer  # noqa: E402
-from release import surface, tour  # noqa: E402
+from release import tour  # noqa: E402
 
 import memora_cli  # noqa: E402
-from memora_cli.store import evolution  # noqa: E402
+from memora_cli.__main__ import main  # noqa: E402
+
+PASSING_ROWS = """
+INSERT INTO readings SELECT key, 'dba', 'Plan the backups.' FROM memories WHERE uri = 'db://new';
+INSERT INTO enrichment_queue (memory, folder) SELECT key, '/srv/shop' FROM memories WHERE uri = 'db://old';
+INSERT INTO outdated SELECT key FROM memories WHERE uri = 'team://release';
+INSERT INTO given SELECT 'first', key, digest, updated_at FROM memories WHERE uri = 'db://old';
+INSERT INTO origins SELECT 'global', 'example.com/team/other/db.jsonl', key, 'db' FROM memories
+    WHERE uri = 'db://old';
+"""
+"""Rows that a store holds only for a while: of work in the background, and of an unfinished upgrade."""
+
+
+def memora(*arguments, stdin=""):
+    """Run a command, and return what it printed."""
+    sys.argv = ["memora", *arguments]
+    sys.stdin = io.TextIOWrapper(io.BytesIO(stdin.encode()), "utf-8")
+    with redirect_stdout(io.TextIOWrapper(io.BytesIO(), "utf-8", write_through=True)) as printed:
+        assert main() == 0, arguments
+    return printed.buffer.getvalue().decode()
+
+
+def report(*arguments):
+    return json.loads(memora(*arguments, "--json"))
 
 
 def record(target):
-    cli = CommandLine()
-    printed = tour.fill(cli)
-    with memora_cli.Memora() as memora:
-        db = memora.workspace.db
-        evolution.put_reading(db, memora.get("db://new"), "dba", "Plan the backups.")
-        tables = [name for (name,) in db.rows("SELECT name FROM pragma_table_list WHERE type = 'table'")]
-        rows = {name: db.value(f"SELECT count(*) FROM {name}") for name in tables if "sqlite_" not in name}
-    assert all(rows.values()), rows
-    save_store(cli, target, rows)
     with LlmServer() as llm:
-        printed |= tour.run(cli, tour.REPORT, llm.url) | tour.run(cli, tour.EMPTY)
-    described = {
-        "exports": dict.fromkeys(memora_cli.__all__),
-        "commands": surface.commands(),
-        "settings": surface.settings(),
-        "mcp": surface.mcp_tools(),
-        "python": surface.python(),
-        "json": {step: surface.shape(value) for step, value in printed.items()},
-    }
-    parts = (f'"{part}": {{\n{one_a_line(entries)}\n}}' for part, entries in described.items())
-    (target / "surface.json").write_text("{\n" + ",\n".join(parts) + "\n}\n", "utf-8")
-
-
-def save_store(cli, target, rows):
-    recalls = [one["query_id"] for one in cli.json("analytics", "queries")]
+        tour.fill(memora, llm)
+    recalls = [query["query_id"] for query in report("analytics", "queries")]
     held = {
-        "rows": rows,
-        "memories": cli.json("list"),
-        "history": cli.json("history", tour.REFUNDS),
-        "recalls": {name: cli.json("trace", "--query-id", name) for name in recalls},
-        "review": cli.json("review", "list"),
-        "manifest": cli.json("context", "manifest", "last"),
+        "memories": report("list"),
+        "history": report("history", tour.REFUNDS),
+        "recalls": {name: report("trace", "--query-id", name) for name in recalls},
+        "review": report("review", "list"),
+        "manifest": report("context", "manifest", "last"),
+        "conversations": {name: report("conversation", "show", name) for name in ("talk", "s1", "asked")},
+        "feedback": report("feedback", "--list"),
     }
-    Path("held.json").write_text(json.dumps(held, ensure_ascii=False), "utf-8")
     exports = [f"export.{suffix}" for suffix in ("jsonl", "json", "csv", "tsv", "md")]
     for name in exports:
-        cli("export", name)
-    cli("backup", "backup.db")
+        memora("export", name)
+    held["rows"] = count_rows()
+    memora("backup", "backup.db")
+    Path("held.json").write_text(json.dumps(held, ensure_ascii=False), "utf-8")
     with tarfile.open(target / "store.tar.xz", "w:xz") as archive:
         for path in map(Path, ["../home/memora.db", "backup.db", "held.json", *exports]):
             entry = tarfile.TarInfo(path.name)  # with no owner and no date
@@ -71,18 +76,25 @@ def save_store(cli, target, rows):
                 archive.addfile(entry, file)
 
 
-def one_a_line(entries):
-    return ",\n".join(json.dumps({key: value}, ensure_ascii=False)[1:-1] for key, value in entries.items())
+def count_rows():
+    with memora_cli.Memora() as opened:
+        db = opened.workspace.db
+        db.run(PASSING_ROWS)
+        tables = [name for (name,) in db.rows("SELECT name FROM pragma_table_list WHERE type = 'table'")]
+        rows = {name: db.value(f"SELECT count(*) FROM {name}") for name in tables if "sqlite_" not in name}
+    assert all(rows.values()), [name for name in rows if not rows[name]]
+    return rows
 
 
 if __name__ == "__main__":
-    folder = HERE / ".".join(memora_cli.__version__.split(".")[:2])
-    folder.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(
-            HOME=f"{scratch}/user", MEMORA_HOME=f"{scratch}/home", MEMORA_CACHE=str(MODEL_CACHE)
-        )
-        os.environ.update(MEMORA_WORKER__ENABLED="false")
-        Path(scratch, "shop").mkdir()
-        os.chdir(Path(scratch, "shop"))
-        record(folder)
+    release = ".".join(memora_cli.__version__.split(".")[:2])
+    (HERE / release).mkdir(exist_ok=True)
+    scratch = Path(tempfile.gettempdir(), f"memora-{release}")  # the store keeps this path
+    (scratch / "shop").mkdir(parents=True)
+    os.chdir(scratch / "shop")
+    os.environ.setdefault("MEMORA_CACHE", str(HERE.parents[1] / ".cache" / "models"))
+    os.environ.update(HOME=f"{scratch}/user", MEMORA_HOME=f"{scratch}/home", MEMORA_WORKER__ENABLED="false")
+    try:
+        record(HERE / release)
+    finally:
+        shutil.rmtree(scratch)

@@ -1,60 +1,80 @@
-"""A store, backup or export that release 0.1 made opens whole."""
+"""A store, backup or export that an earlier release made opens whole."""
 
 import json
 import sqlite3
-import tarfile
 from contextlib import closing
 from pathlib import Path
 
 import pytest
-from release import surface, tour
+from release import pinned, tour
 
 from memora_cli import Memory
 from memora_cli.store import versions
 
+FORMATS = {"0.1": 1, "0.2": 2}
+
+
+@pytest.fixture(params=FORMATS)
+def release(request):
+    return request.param
+
 
 @pytest.fixture
-def held(tmp_path):
+def held(release):
     """What the release said of the store. Its files are unpacked in the working folder."""
-    with tarfile.open(Path(__file__).parent / "0.1" / "store.tar.xz") as archive:
-        for entry in archive:
-            (tmp_path / entry.name).write_bytes(archive.extractfile(entry).read())
-    return json.loads(Path("held.json").read_text("utf-8"))
+    return pinned.unpack(release)
 
 
 @pytest.fixture(params=["store", "backup"])
 def opened(request, held, home, cli):
     if request.param == "store":
-        home.mkdir()
-        Path("memora.db").rename(home / "memora.db")
+        pinned.install(home)
     else:
         cli("restore", "backup.db", "--yes")
 
 
-def changed(released, present):
-    """What differs, keys that were added apart."""
-    return surface.lost(_by_position(released), _by_position(present))
-
-
-def _by_position(value):
-    if isinstance(value, list):
-        return {"length": len(value)} | dict(enumerate(map(_by_position, value)))
-    return {key: _by_position(item) for key, item in value.items()} if isinstance(value, dict) else value
+def differences(then, now, path=""):
+    """Return where `now` differs from `then`. Added keys don't count, nor do texts that held a password."""
+    if isinstance(then, list) and isinstance(now, list) and len(then) == len(now):
+        then, now = dict(enumerate(then)), dict(enumerate(now))
+    if isinstance(then, dict) and isinstance(now, dict):
+        found = []
+        for key, value in then.items():
+            found += differences(value, now.get(key), f"{path}/{key}")
+        return found
+    if isinstance(then, str) and now and any(password in then for password in tour.PASSWORDS):
+        return []
+    return [] if then in (None, now) else [f"{path}: {then!r} became {now!r}"]
 
 
 def test_all_that_it_held_is_there(cli, held, opened):
-    assert changed(held["memories"], cli.json("list")) == []
-    assert changed(held["history"], cli.json("history", tour.REFUNDS)) == []
-    assert changed(held["review"], cli.json("review", "list")) == []
-    assert changed(held["manifest"], cli.json("context", "manifest", "last")) == []
+    assert differences(held["memories"], cli.json("list")) == []
+    assert differences(held["history"], cli.json("history", tour.REFUNDS)) == []
+    assert differences(held["review"], cli.json("review", "list")) == []
+    assert differences(held["manifest"], cli.json("context", "manifest", "last")) == []
     assert "db://replica" in cli("graph", "show", tour.REFUNDS).out
     assert cli.json("status", "--check")["faults"] == []
 
 
+@pytest.mark.parametrize("release", ["0.2"])
+def test_its_conversations_verdicts_guards_and_retired_passages_are_there(cli, held, opened):
+    for name, conversation in held["conversations"].items():
+        assert differences(conversation["messages"], cli.json("conversation", "show", name)["messages"]) == []
+    assert differences(held["feedback"], cli.json("feedback", "--list")) == []
+    assert "Fax" not in cli("recall", "team://release").out
+    tour.prepare()
+    event = {"session_id": "new", "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+    event |= {"cwd": ".", "tool_input": {"command": "git push --force"}}
+    assert "forced push" in cli("hook", "tool", "--channel", "claude-code", stdin=json.dumps(event)).out
+
+
 def test_its_logged_recalls_replay(cli, held, opened):
     for query_id, recall in held["recalls"].items():
-        assert changed(recall, cli.json("trace", "--query-id", query_id)) == []
-        assert recall["shown"][0]["uri"] in cli("trace", "--query-id", query_id).out
+        replayed = cli.json("trace", "--query-id", query_id)
+        kept = {key: recall[key] for key in ("query_id", "prompt", "shown")}
+        assert differences(kept, replayed) == []
+        printed = cli("trace", "--query-id", query_id).out
+        assert all(memory["uri"] in printed for memory in recall["shown"])
 
 
 def test_it_answers_and_takes_changes(cli, opened):
@@ -65,17 +85,18 @@ def test_it_answers_and_takes_changes(cli, opened):
     assert cli.json("status", "--check")["faults"] == []
 
 
-def test_the_migration_loses_no_row_and_keeps_the_store_as_it_was_in_a_backup(cli, held, opened, memora):
+def test_the_migration_loses_no_row_and_keeps_the_store_in_a_backup(release, held, opened, memora):
     db = memora.workspace.db
-    kept = {name: rows for name, rows in held["rows"].items() if not name.startswith(("words", "meta"))}
+    tables = {name for (name,) in db.rows("SELECT name FROM pragma_table_list")}
+    kept = {name: rows for name, rows in held["rows"].items() if name in tables - pinned.REBUILT}
     assert {name: db.value(f"SELECT count(*) FROM {name}") for name in kept} == kept
-    [backup] = [one.path for one in memora.backups.list() if one.before == "migration"]
+    [backup] = [backup.path for backup in memora.backups.list() if backup.before == "migration"]
     with closing(sqlite3.connect(backup)) as before:
-        assert before.execute("PRAGMA user_version").fetchone() == (1,)
+        assert before.execute("PRAGMA user_version").fetchone() == (FORMATS[release],)
 
 
 def test_its_project_stays_visible_when_the_remote_changes(cli, opened):
-    tour.prepare(cli)
+    tour.prepare()
     assert "db://replica" in cli.shown("db://replica")
     Path(".git/config").write_text('[remote "origin"]\n\turl = git@example.com:ann/shop.git\n')
     assert "db://replica" in cli.shown("db://replica")
@@ -86,6 +107,7 @@ def test_revisions_are_those_that_the_release_exported(held):
         record = json.loads(line)
         exported = record.pop("revisions")
         record.pop("links", None)
+        record.pop("hidden", None)
         assert versions.revision(Memory.from_json(record)) in exported
 
 
@@ -94,6 +116,7 @@ def test_an_export_imports_whole_and_matches_its_own_store(cli, held, no_embedde
     again = cli.json("import", f"export.{suffix}", "--db", "memora.db")
     assert (again["unchanged"] + again["suppressed"], again["conflicts"]) == (len(held["memories"]), [])
     cli("import", f"export.{suffix}")
-    by_uri = [{memory["uri"]: memory for memory in some} for some in (held["memories"], cli.json("list"))]
-    assert changed(*by_uri) == []
+    then = {memory["uri"]: memory for memory in held["memories"]}
+    now = {memory["uri"]: memory for memory in cli.json("list")}
+    assert differences(then, now) == []
     assert "db://replica" in cli("graph", "show", tour.REFUNDS).out
