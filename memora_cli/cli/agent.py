@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import Invocation, open_memora, show
+from memora_cli.cli.shared import Invocation, command_group, open_memora, show
 from memora_cli.errors import InputError
 from memora_cli.text.safe import dump_json
 
@@ -19,11 +19,9 @@ if TYPE_CHECKING:
     from memora_cli.agents.overview import AgentStatus, Connection
 
 app = typer.Typer()
-agent = typer.Typer(
-    no_args_is_help=True,
-    help="Give a coding agent memory as it works.\n\nExample: memora agent connect claude-code",
+agent = command_group(
+    app, "agent", "Give a coding agent memory as it works.", example="memora agent connect claude-code"
 )
-app.add_typer(agent, name="agent")
 
 _AGENT_HELP = "claude-code, codex, cursor, gemini, qwen, copilot or opencode."
 Here = Annotated[bool, Option("--here", help="For the current project only, in personal settings.")]

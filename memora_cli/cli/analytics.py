@@ -1,9 +1,10 @@
-"""`memora use` and `memora analytics`."""
+"""`memora analytics`, and `use` and `feedback`, which it counts."""
 
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 from typer import Argument, Option
@@ -12,15 +13,16 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.analytics import print_nothing_logged, print_queries, print_report, print_tallies
 from memora_cli.cli.render.terminal import figure
-from memora_cli.cli.shared import one_format, open_memora, show, wants_json
+from memora_cli.cli.shared import confirm, one_format, open_memora, show, wants_json
 from memora_cli.errors import InputError
 from memora_cli.text.commands import command
-from memora_cli.text.safe import dump_json
+from memora_cli.text.safe import count, dump_json, one_line
 
 if TYPE_CHECKING:
     from memora_cli.diagnosis.cases import Case
     from memora_cli.diagnosis.report import Report, Stats
     from memora_cli.diagnosis.verdicts import Use
+    from memora_cli.store.feedback import Verdict
     from memora_cli.store.usage import LoggedRecall
 
 app = typer.Typer()
@@ -28,7 +30,6 @@ analytics = typer.Typer()
 app.add_typer(analytics, name="analytics")
 
 Days = Annotated[int | None, Option("--days", min=1, help="Only the last N days.", metavar="N")]
-Channel = Annotated[str | None, Option("--channel", help="The runtime that called.", metavar="NAME")]
 Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
 
 _DAYS = 14
@@ -38,6 +39,18 @@ _OUTCOMES = {
     "already_counted": "Already counted: {}",
     "not_shown": "Not counted: that recall did not show {}",
 }
+
+
+class LogFilters(TypedDict, total=False):
+    """Which logged recalls to look at."""
+
+    channel: Annotated[str, Option(help="The runtime that called.", metavar="NAME")]
+    agent: options.Agent
+    project: options.ProjectOrHere
+
+
+_VERDICT_STYLES = {"helped": "green", "wrong": "red", "missed": "yellow"}
+_FEEDBACK_EXAMPLE = "memora feedback last --wrong URI"
 
 
 @app.command()
@@ -55,15 +68,14 @@ def use(
 
 
 @analytics.callback(invoke_without_command=True)
+@options.grouped
 def overview(
     ctx: typer.Context,
     days: Annotated[
         int | None, Option(min=1, help="Only the last N days.", metavar="N", show_default=str(_DAYS))
     ] = None,
-    channel: Channel = None,
-    agent: options.Agent = None,
-    project: options.Project = None,
-    here: options.Here = False,
+    *,
+    where: LogFilters,
     compare: Annotated[bool, Option("--compare", help="Set the period before beside it.")] = False,
     csv: Csv = False,
 ) -> None:
@@ -72,30 +84,26 @@ def overview(
     Example: memora analytics --days 7 --compare
     """
     if ctx.invoked_subcommand:
-        if any((days, channel, agent, project, here, compare, csv)):
+        if days or where or compare or csv:
             name = ctx.invoked_subcommand
             raise InputError(
                 f"put the options after {name}, as in: {command('analytics', name, '--days', 7)}"
             )
         return
     one_format({"--json": wants_json(ctx), "--csv": csv})
-    project = options.chosen_project(project, here)
     with open_memora(ctx) as memora:
-        report = memora.analytics.report(
-            days or _DAYS, channel=channel, agent=agent, project=project, compare=compare
-        )
-    as_page = partial(print_report, filtered=any((channel, agent, project)))
+        report = memora.analytics.report(days or _DAYS, compare=compare, **where)
+    as_page = partial(print_report, filtered=bool(where))
     show(ctx, report, _channels_as_csv if csv else as_page)
 
 
 @analytics.command()
+@options.grouped
 def queries(
     ctx: typer.Context,
     days: Days = None,
-    channel: Channel = None,
-    agent: options.Agent = None,
-    project: options.Project = None,
-    here: options.Here = False,
+    *,
+    where: LogFilters,
     limit: Annotated[
         int | None,
         Option(
@@ -112,18 +120,15 @@ def queries(
     Example: memora analytics queries --channel codex --page 2
     """
     one_format({"--json": wants_json(ctx) and not as_cases, "--csv": csv, "--as-cases": as_cases})
-    asked = {"channel": channel, "agent": agent, "project": options.chosen_project(project, here)}
     size = limit if limit is not None else 0 if as_cases else _PAGE
     with open_memora(ctx) as memora:
         if as_cases:
-            cases = memora.analytics.cases(days, **asked, actions=actions)
+            cases = memora.analytics.cases(days, **where, actions=actions)
             step = size or len(cases)
             _print_cases(cases[(page - 1) * step : page * step])
         else:
-            found = memora.analytics.queries(days, **asked, limit=size, page=page, actions=actions)
-            as_page = partial(
-                _print_page, size=size, page=page, filtered=any((days, actions, *asked.values()))
-            )
+            found = memora.analytics.queries(days, **where, limit=size, page=page, actions=actions)
+            as_page = partial(_print_page, size=size, page=page, filtered=bool(days or actions or where))
             show(ctx, found, _queries_as_csv if csv else as_page)
 
 
@@ -135,6 +140,55 @@ def stats(ctx: typer.Context, days: Days = None, agent: options.Agent = None) ->
     """
     with open_memora(ctx) as memora:
         show(ctx, memora.analytics.stats(days, agent=agent), _print_stats)
+
+
+@app.command()
+def feedback(
+    ctx: typer.Context,
+    query_id: Annotated[str | None, Argument(help="The recall: its id, the start of it, or last.")] = None,
+    helped: Annotated[
+        list[str] | None, Option(help="It showed and was of use. Repeat for more.", metavar="URI")
+    ] = None,
+    wrong: Annotated[
+        list[str] | None, Option(help="It should not have shown. Repeat for more.", metavar="URI")
+    ] = None,
+    missed: Annotated[
+        list[str] | None, Option(help="It should have shown. Repeat for more.", metavar="URI")
+    ] = None,
+    listing: Annotated[bool, Option("--list", help="List the verdicts, newest first.")] = False,
+    reset: Annotated[bool, Option("--reset", help="Remove the verdicts.")] = False,
+    memory: Annotated[
+        list[str] | None, Option(help="List or reset only those on this memory.", metavar="URI")
+    ] = None,
+    yes: options.Yes = False,
+) -> None:
+    """Tell recall what helped, was wrong or was missed, so that like prompts fare better.
+
+    Example: memora feedback last --wrong team://office/wifi --missed project://pay/refunds
+    """
+    if query_id in ("list", "reset"):  # as if they were subcommands; no query id is spelled so
+        listing, reset, query_id = listing or query_id == "list", reset or query_id == "reset", None
+    judges = bool(helped or wrong or missed)
+    if judges + listing + reset > 1 or (judges and memory):
+        raise InputError("give verdicts, --list or --reset, one at a time. --memory goes with the last two.")
+    if judges and query_id is None:
+        raise InputError(f"name the recall by its query id or as last, as in: {_FEEDBACK_EXAMPLE}")
+    if query_id is not None and not (judges or listing or reset):
+        raise InputError(f"give --helped, --wrong or --missed, as in: {_FEEDBACK_EXAMPLE}")
+    uris = memory or ()
+    with open_memora(ctx) as memora:
+        if judges:
+            given = memora.feedback.give(
+                query_id or "", helped=helped or (), wrong=wrong or (), missed=missed or ()
+            )
+            show(ctx, given, _print_given)
+        elif reset:
+            if not (uris or query_id) and (every := memora.feedback.list()):
+                confirm(f"Remove all feedback ({count(len(every), 'verdict')})?", yes=yes)
+            removed = memora.feedback.reset(*uris, query_id=query_id)
+            show(ctx, removed, lambda removed: terminal.say(f"Removed {count(len(removed), 'verdict')}."))
+        else:
+            show(ctx, memora.feedback.list(*uris, query_id=query_id), _print_verdicts)
 
 
 def _print_uses(uses: Sequence["Use"]) -> None:
@@ -208,3 +262,24 @@ def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
     writer.writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+
+
+def _print_given(verdicts: Sequence["Verdict"]) -> None:
+    for one in verdicts:
+        terminal.say((f"{one.verdict.title()}: ", _VERDICT_STYLES[one.verdict]), one.uri)
+
+
+def _print_verdicts(verdicts: Sequence["Verdict"]) -> None:
+    """The verdicts on one recall stand together, under its prompt."""
+    by_recall: dict[str, list[Verdict]] = {}
+    for one in verdicts:
+        by_recall.setdefault(one.query_id, []).append(one)
+    for query_id, (first, *others) in by_recall.items():
+        prompt = ("(not kept)", "dim") if first.prompt is None else one_line(first.prompt, 150)
+        day = f"{datetime.fromisoformat(first.at).astimezone():%Y-%m-%d}"
+        terminal.table(["", terminal.Column("", share=1)], [((f"{query_id[:8]}  {day}", "dim"), prompt)])
+        for one in (first, *others):
+            remark = " (cited or opened)" if one.inferred else ""
+            terminal.say((f"  {one.verdict:<8}", _VERDICT_STYLES[one.verdict]), one.uri, (remark, "dim"))
+    if not verdicts:
+        terminal.say(f"There are no verdicts. To give one: {_FEEDBACK_EXAMPLE}")

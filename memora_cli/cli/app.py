@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer._click.exceptions import NoSuchOption
 from typer.core import TyperGroup
 
 from memora_cli.cli import shared
@@ -26,17 +27,19 @@ PANELS = {
 }
 _PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names.split()}
 _SHARED_MODULES = {
-    "browse": "get list search",
-    "manage": "update archive suppress activate delete",
-    "history": "history rollback",
-    "files": "import export",
-    "backup": "backup restore",
-    "analytics": "use",
-    "evaluate": "eval",
+    "edit": "add update archive suppress activate delete history rollback",
+    "browse": "get list search graph",
+    "recall": "trace",
+    "diagnose": "why lint eval",
+    "analytics": "use feedback",
+    "sync": "import export",
+    "upkeep": "status reindex model backup restore",
+    "config": "tier",
     "review": "evolve",
+    "context": "ask",
     "agent": "hook mcp",
-    "status": "reindex",
 }
+_MODULE_OF = {name: module for module, names in _SHARED_MODULES.items() for name in names.split()}
 """Any other command is in the module of its own name."""
 
 _FIRST_STEPS = {
@@ -70,9 +73,7 @@ class _Commands(MutableMapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         panel = _PANEL_OF[name]
         if name not in self._built:
-            module = next(
-                (module for module, names in _SHARED_MODULES.items() if name in names.split()), name
-            )
+            module = _MODULE_OF.get(name, name)
             self._built |= typer.main.get_group(import_module(f"memora_cli.cli.{module}").app).commands
         command = self._built[name]
         command.rich_help_panel = panel
@@ -109,6 +110,10 @@ class _Root(TyperGroup):
         try:
             super().invoke(ctx)
             sys.stdout.flush()
+        except NoSuchOption as error:
+            if not error.possibilities:
+                error.message += "\nText that starts with a dash goes last, after --, as in: -- '- a bullet'"
+            raise
         except BrokenPipeError:  # the reader has what it wanted, as with `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -154,11 +159,8 @@ def main(arguments: Sequence[str]) -> int:
     if not arguments and "_MEMORA_COMPLETE" not in os.environ:
         _print_first_steps()
         return 0
-    end = arguments.index("--") if "--" in arguments else len(arguments)
-    arguments = [*map(shared.shielded, arguments[:end]), *arguments[end:]]
-    shared.INVOCATION.set(invocation := shared.Invocation())
     try:
-        root().main(arguments, prog_name="memora", obj=invocation, windows_expand_args=False)
+        root().main(arguments, prog_name="memora", obj=shared.Invocation(), windows_expand_args=False)
     except SystemExit as leaving:
         return int(leaving.code or 0)
     except MemoraError as error:

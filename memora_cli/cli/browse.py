@@ -1,4 +1,4 @@
-"""`memora get`, `list` and `search`."""
+"""`memora get`, `list`, `search` and `graph`."""
 
 from collections.abc import Mapping, Sequence
 from datetime import datetime
@@ -10,36 +10,42 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Part
-from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
+from memora_cli.cli.shared import command_group, open_memora, show, text_or_stdin, wants_json
 from memora_cli.memory import Collection, Memory, Status
 from memora_cli.text.safe import one_line, printable
 
 if TYPE_CHECKING:
+    from rich.tree import Tree
+
+    from memora_cli.memories.graph import Branch, Link
     from memora_cli.recall.search import Match
     from memora_cli.store.hidden import HiddenPassage
 
 app = typer.Typer()
 
 _TREE_DEPTH = 8
+graph = command_group(
+    app, "graph", "See and make links between memories.", example="memora graph show team://ci/cache"
+)
 
 
 @app.command()
+@options.grouped
 def get(
     ctx: typer.Context,
     uri: options.Uri,
     query_id: Annotated[
         str | None, Option(help="The recall that showed it, to count this as a use.", metavar="ID")
     ] = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
+    *,
+    scope: options.Scope,
 ) -> None:
     """Print one memory with all its fields.
 
     Example: memora get project://pay/refund_callback
     """
     with open_memora(ctx) as memora:
-        memory = memora.get(uri, query_id=query_id, agent=agent, user=user, project=project)
+        memory = memora.get(uri, query_id=query_id, **scope)
         is_own = memory.collection is Collection.MEMORIES
         hidden = memora.memories.hidden_passages(memory.id) if is_own else []
     more = {"hidden_passages": hidden} if hidden else {}
@@ -47,18 +53,11 @@ def get(
 
 
 @app.command("list")
+@options.grouped
 def list_memories(
     ctx: typer.Context,
-    types: options.Types = None,
-    statuses: options.WithStatus = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
-    conversation: options.WithConversation = None,
-    domain: options.WithDomain = None,
-    tag: options.WithTag = None,
-    days: options.WithinDays = None,
+    *,
+    where: options.Filters,
     tree: Annotated[bool, Option("--tree", help="Draw the URIs as a tree.")] = False,
     limit: options.Limit = 50,
 ) -> None:
@@ -66,7 +65,6 @@ def list_memories(
 
     Example: memora list --type decision --days 30
     """
-    where = options.filters(ctx.params)
     with open_memora(ctx) as memora:
         found, total = memora.memories.list(limit=limit, **where), memora.memories.count(**where)
     if not found and not wants_json(ctx):
@@ -79,19 +77,12 @@ def list_memories(
 
 
 @app.command()
+@options.grouped
 def search(
     ctx: typer.Context,
     query: Annotated[str, Argument(help="What to look for, or - to read it from standard input.")],
-    types: options.Types = None,
-    statuses: options.WithStatus = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
-    conversation: options.WithConversation = None,
-    domain: options.WithDomain = None,
-    tag: options.WithTag = None,
-    days: options.WithinDays = None,
+    *,
+    where: options.Filters,
     limit: options.Limit = 10,
 ) -> None:
     """Find memories by words and meaning, in every scope, archived ones included.
@@ -99,10 +90,41 @@ def search(
     Example: memora search "refund callback" --status archived
     """
     with open_memora(ctx) as memora:
-        found = memora.memories.matches(text_or_stdin(query), limit=limit, **options.filters(ctx.params))
+        found = memora.memories.matches(text_or_stdin(query), limit=limit, **where)
     if not found and not wants_json(ctx):
         terminal.notice("No memory matches.")
     show(ctx, found, _print_matches)
+
+
+@graph.command("show")
+def show_graph(
+    ctx: typer.Context,
+    uri: options.Uri,
+    hops: Annotated[int, Option(min=1, max=5, help="How far to follow edges.")] = 2,
+) -> None:
+    """Draw the memories that a link, term, topic or participant ties to one.
+
+    Example: memora graph show project://pay/refund_callback
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.graph.show(uri, hops), _print_graph)
+
+
+@graph.command()
+def link(
+    ctx: typer.Context,
+    source: options.Uri,
+    target: Annotated[str, Argument(help="The other memory's URI or id.")],
+    kind: Annotated[str, Option(help="One word for how they relate.")] = "related",
+    remove: Annotated[bool, Option("--remove", help="Remove their links instead.")] = False,
+) -> None:
+    """Link two memories, so that a strong match on one brings the other near.
+
+    Example: memora graph link project://pay/refunds team://oncall --kind owned_by
+    """
+    with open_memora(ctx) as memora:
+        done = memora.graph.unlink(source, target) if remove else memora.graph.link(source, target, kind)
+    show(ctx, done, _print_link)
 
 
 def _print_memory(memory: Memory, hidden: Sequence["HiddenPassage"]) -> None:
@@ -197,3 +219,29 @@ def _state(memory: Memory) -> str:
 
 def _moment(moment: datetime | None) -> str | None:
     return f"{moment:%Y-%m-%d %H:%M} UTC".removesuffix(" 00:00 UTC") if moment else None
+
+
+def _print_link(link: "Link") -> None:
+    if link.kind:
+        terminal.say(
+            "Linked " if link.changed else "Already linked: ", f"{link.source} → {link.kind} → {link.target}"
+        )
+    else:
+        terminal.say(
+            "Unlinked " if link.changed else "There is no link between ", f"{link.source} and {link.target}"
+        )
+
+
+def _print_graph(root: "Branch") -> None:
+    terminal.draw(_tree(root))
+    if not root.branches:
+        terminal.say(("It shares no term, topic or participant, and has no link.", "dim"))
+
+
+def _tree(branch: "Branch") -> "Tree":
+    from rich.tree import Tree
+
+    remarks = [*branch.via, *([] if branch.status is Status.ACTIVE else [branch.status])]
+    tree = Tree(terminal.text([(branch.uri, "bold"), ("  " + ", ".join(remarks), "dim")]))
+    tree.children = [_tree(child) for child in branch.branches]
+    return tree

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.review import print_find
-from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.cli.shared import command_group, confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, ProviderError, SettingsError
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
@@ -24,11 +24,9 @@ if TYPE_CHECKING:
     from memora_cli.store.review_queue import Find
 
 app = typer.Typer()
-conversation = typer.Typer(
-    no_args_is_help=True,
-    help="Store conversations, and learn from them.\n\nExample: memora conversation learn",
+conversation = command_group(
+    app, "conversation", "Store conversations, and learn from them.", example="memora conversation learn"
 )
-app.add_typer(conversation, name="conversation")
 
 Id = Annotated[str, Argument(help="The conversation's id.", metavar="ID")]
 Scene = Annotated[str | None, Option("--scene", help="The scene: direct or group.", metavar="SCENE")]
@@ -38,6 +36,7 @@ _LISTED_FINDS = 10
 
 
 @conversation.command()
+@options.grouped
 def add(
     ctx: typer.Context,
     name: Id,
@@ -45,9 +44,8 @@ def add(
     role: Annotated[str, Option("--role", help="Who says it: user or assistant.", metavar="ROLE")] = "user",
     speaker: Annotated[str | None, Option(help="The speaker's name, in a group.", metavar="NAME")] = None,
     at: Annotated[str | None, Option(help="When it was said, if not now.", metavar="DATE")] = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
+    *,
+    scope: options.Scope,
     scene: Scene = None,
     token_limit: Annotated[
         int | None, Option(help="The most tokens for its compiled context.", metavar="N")
@@ -64,9 +62,7 @@ def add(
             role=role,
             speaker=speaker,
             at=at,
-            agent=agent,
-            user=user,
-            project=project,
+            **scope,
             scene=scene,
             token_limit=token_limit,
         )
@@ -74,6 +70,7 @@ def add(
 
 
 @conversation.command("import")
+@options.grouped
 def import_(
     ctx: typer.Context,
     file: Annotated[str, Argument(help="The file, or - for standard input.")],
@@ -86,9 +83,8 @@ def import_(
         bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")
     ] = False,
     encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.", metavar="NAME")] = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
+    *,
+    scope: options.Scope,
     scene: Scene = None,
 ) -> None:
     """Add what is new in a file of messages, an agent's transcript or a chat export.
@@ -104,9 +100,7 @@ def import_(
             last_reply=last_reply and text_or_stdin(last_reply),
             keep_tools=keep_tools,
             encoding=encoding,
-            agent=agent,
-            user=user,
-            project=project,
+            **scope,
             scene=scene,
         )
     added = each[0].total(each)
@@ -115,22 +109,16 @@ def import_(
 
 
 @conversation.command("list")
+@options.grouped
 def list_(
-    ctx: typer.Context,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
-    scene: Scene = None,
-    limit: options.Limit = 20,
+    ctx: typer.Context, *, scope: options.ScopeOrHere, scene: Scene = None, limit: options.Limit = 20
 ) -> None:
     """List conversations, the latest first.
 
     Example: memora conversation list --scene group
     """
-    project = options.chosen_project(project, here)
     with open_memora(ctx) as memora:
-        found = memora.conversations.list(agent=agent, user=user, project=project, scene=scene, limit=limit)
+        found = memora.conversations.list(**scope, scene=scene, limit=limit)
     show(ctx, found, _print_list)
 
 
@@ -145,12 +133,12 @@ def show_(ctx: typer.Context, name: Id, limit: options.Limit = 0) -> None:
 
 
 @conversation.command()
+@options.grouped
 def search(
     ctx: typer.Context,
     query: Annotated[str, Argument(help="Some words of the message.")],
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
+    *,
+    scope: options.Scope,
     limit: options.Limit = 10,
 ) -> None:
     """Find past messages by their words, within your scope.
@@ -158,9 +146,7 @@ def search(
     Example: memora conversation search "index.lock during rebase"
     """
     with open_memora(ctx) as memora:
-        found = memora.conversations.search(
-            text_or_stdin(query), agent=agent, user=user, project=project, limit=limit
-        )
+        found = memora.conversations.search(text_or_stdin(query), **scope, limit=limit)
     show(ctx, found, _print_matches)
 
 

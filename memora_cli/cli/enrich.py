@@ -22,6 +22,7 @@ _LISTED = 10
 
 
 @app.command()
+@options.grouped
 def enrich(
     ctx: typer.Context,
     uris: Annotated[
@@ -31,10 +32,9 @@ def enrich(
         str | None,
         Option("--llm", help="claude-code, codex, gemini, openai or command, for this run.", metavar="NAME"),
     ] = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    tag: options.WithTag = None,
+    *,
+    scope: options.Scope,
+    tag: options.Tag = None,
     limit: options.Limit = 0,
     redo: Annotated[bool, Option("--redo", help="Replace what a model wrote earlier.")] = False,
     undo: Annotated[bool, Option("--undo", help="Remove all that a model wrote.")] = False,
@@ -52,7 +52,7 @@ def enrich(
     if llm:
         ctx.obj.settings["llm.provider"] = llm
     names = uris or []
-    where: dict[str, Any] = {"agent": agent, "user": user, "project": project, "tag": tag}
+    where: dict[str, Any] = {**scope, "tag": tag}
     with open_memora(ctx, channel) as memora:
         if queued:
             memora.enrichment.run_queued()

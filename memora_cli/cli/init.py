@@ -1,5 +1,7 @@
-"""`memora init`."""
+"""`memora init`: what it finds, what it asks, and what came of it."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -9,9 +11,11 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import ask, confirm, open_memora, show, wants_json
 from memora_cli.errors import ModelError, SettingsError
+from memora_cli.text.commands import command, quoted
+from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.agents.setup import Setup
+    from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
     from memora_cli.facade import Memora
 
 app = typer.Typer()
@@ -23,6 +27,16 @@ _NO_LLM = {
     "llm.enrich_in_background": False,
 }
 """Whatever the user's settings say, no model is called before they agree to that."""
+
+_NAMED = 3
+_SAMPLE_CHARS = 220
+_PLANNED = {
+    "connected": "to connect",
+    "upgraded": "to upgrade",
+    "unchanged": "connected",
+    "skipped": "skipped",
+}
+_LABELS = {"prompt": "You said", "file": "An edit of", "command": "The command"}
 
 
 @app.command()
@@ -46,7 +60,6 @@ def init(
     Example: memora init
     """
     from memora_cli.agents import setup
-    from memora_cli.cli.render import init as render
 
     with open_memora(ctx, settings=_with(llm)) as memora:
         provider = _provider(memora, llm)
@@ -54,7 +67,7 @@ def init(
         memora.workspace.dry_run = True
         found = setup.survey(memora, here=here, connects=connect)
         if not wants_json(ctx):
-            render.survey(found)
+            _print_survey(found)
         if dry_run:
             show(
                 ctx,
@@ -70,7 +83,7 @@ def init(
             with open_memora(ctx, settings=_with(provider)) as with_llm:
                 _use_model(with_llm, done, yes=yes)
         setup.finish(memora, done, provider)
-    show(ctx, done, render.result)
+    show(ctx, done, _print_result)
     if done.llm_error:
         raise ModelError(f"{done.llm_error} All else is set up, and `memora init` goes on from here.")
 
@@ -112,3 +125,155 @@ def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
             done.llm_error = done.learned.error
     except ModelError as error:
         done.llm_error = str(error)
+
+
+def _print_survey(found: "Survey") -> None:
+    """Print what there is, and what will be done with it."""
+    from memora_cli.sync.trees import TEAM_FOLDER
+
+    root = found.root
+    terminal.heading("Found", f"in {_short(root, None)}" if root else "", first=True)
+    team = f"{count(found.team_files, 'file')} to read" if found.team_files else "nothing shared yet"
+    if found.team_files is None:
+        team = "to be made, for what you share"
+    sessions = ", ".join(f"{number:,} of {agent}" for agent, number in found.sessions.items())
+    terminal.pairs(
+        [
+            ("Project", found.project or "none, since this folder is in no git repository"),
+            ("Rule files", _files(found.rule_files, root) or ("none" if root else None)),
+            ("Decisions", _records(found.decision_records, root)),
+            ("Team folder", f"{TEAM_FOLDER}/: {team}" if root else None),
+            ("Your own rules", _files(found.personal_files, root)),
+            ("Agents' notes", _records(found.agent_notes, root, "note")),
+            ("Past sessions", sessions and f"{sessions}, to be copied into your store"),
+            ("Agents", "\n".join(_agent(one, root) for one in found.agents) or "none to connect"),
+            ("Model", "the embedder, to be downloaded once" if found.fetches_model else None),
+        ]
+    )
+
+
+def _print_result(done: "Setup") -> None:
+    """Print what was done, the proof, and what to do next."""
+    terminal.heading("Done" if done.changed else "Nothing to change")
+    for line in _deeds(done):
+        terminal.paragraph(line, indent=2)
+    if done.proof and done.proof.tried:
+        _print_proof(done.proof)
+    if done.loaded:
+        _print_loaded(done.loaded, done.found.root)
+    _print_steps("Next", list(_next_steps(done)))
+    _print_steps("To undo it", list(_undo_steps(done)))
+
+
+def _deeds(done: "Setup") -> Iterator[str]:
+    words = {"created": "new", "updated": "updated", "archived": "archived"}
+    counts = [f"{done.imported[name]:,} {word}" for name, word in words.items() if done.imported.get(name)]
+    if counts:
+        yield f"Memories from files: {', '.join(counts)}. They follow their files from now on."
+    else:
+        yield f"Recall sees {count(done.memories, 'memory')} here, and no file has a new one."
+    for agent in done.agents:
+        if agent.outcome != "unchanged":
+            yield " ".join([f"{agent.outcome.title()} {agent.title}.", *agent.to_do])
+    if done.enriched:
+        examples, memories = count(done.enriched.examples, "example"), count(done.enriched.memories, "memory")
+        yield f"Wrote {examples} for {memories}."
+    if done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls):
+        yield str(done.learned)
+
+
+def _print_proof(proof: "Proof") -> None:
+    what = "prompts and actions" if proof.source == "sessions" else "commit subjects and files"
+    terminal.heading("What it would have said", f"to {proof.answered} of your last {proof.tried} {what}")
+    for sample in proof.samples:
+        label = "The commit" if (sample.kind, proof.source) == ("prompt", "commits") else _LABELS[sample.kind]
+        terminal.paragraph((f"{label} ", "dim"), (one_line(sample.text, 120), "bold"), indent=2)
+        terminal.paragraph(one_line(sample.shown[0]["text"], _SAMPLE_CHARS), indent=4)
+        terminal.say((f"    {sample.shown[0]['uri']}", "cyan"))
+    if not proof.samples:
+        terminal.paragraph("None of them called for a memory, and then memora says nothing.", indent=2)
+
+
+def _print_loaded(loaded: Sequence["LoadedFile"], root: Path | None) -> None:
+    terminal.heading("Already loaded whole", "so a session's start doesn't repeat them")
+    for file in loaded:
+        size = f" by {', '.join(file.agents)}: about {file.tokens:,} tokens a session."
+        terminal.paragraph((_short(file.path, root), "bold"), size, indent=2)
+        if file.movable:
+            titles = _some([one_line(title, 40) for title in file.movable])
+            terminal.paragraph(f"About {sum(file.movable.values()):,} could move out: {titles}.", indent=4)
+    if any(file.movable for file in loaded):
+        advice = (
+            "Those sections name files or commands. Move them to a file that no agent loads, such as "
+            "docs/rules.md, and `memora import` it: they then arrive only when they are needed."
+        )
+        terminal.paragraph(advice, indent=2)
+
+
+def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
+    llm = ("--llm", done.provider) if done.provider else ()
+    if not done.memories:
+        yield 'memora add "TEXT"' + " --here" * bool(done.found.root), "store a first rule"
+    if done.lacking_cues:
+        yield command("enrich", *llm), f"have a model write cues for {count(done.lacking_cues, 'memory')}"
+    if done.waiting:
+        yield "memora review", f"go through {count(done.waiting, 'find')}"
+    if done.found.sessions and done.provider and not (done.learned and done.learned.llm_calls):
+        yield command("conversation", "learn", *llm), "have a model read past sessions"
+    if not done.agents:
+        yield "memora agent connect NAME", "connect an agent"
+    yield 'memora trace "PROMPT"', "see what shows, and why"
+
+
+def _undo_steps(done: "Setup") -> Iterator[tuple[str, str]]:
+    from memora_cli.sync.trees import TEAM_FOLDER
+
+    for agent in done.agents:
+        if agent.outcome == "connected":
+            yield command("agent", "disconnect", agent.name, *["--here"] * agent.here), ""
+    if done.backup:
+        yield command("restore", done.backup.name), "puts the store back as it was"
+    if done.found.root and done.found.team_files is None:
+        yield f"rm -r {quoted(_short(done.found.root / TEAM_FOLDER, Path.cwd(), home=False))}", ""
+    if done.found.root:
+        yield "memora project off", "only silences the hooks here"
+
+
+def _print_steps(title: str, steps: Sequence[tuple[str, str]]) -> None:
+    """Print commands unbroken, each with its remark as a shell comment."""
+    if steps:
+        terminal.heading(title)
+    width = max((len(line) for line, remark in steps if remark), default=0)
+    for line, remark in steps:
+        fits = len(remark) + width + 6 <= terminal.console().width
+        gap = " " * (width - len(line) + 2) if fits else "  " if len(line) < 40 else "\n    "
+        terminal.say(f"  {line}", (f"{gap}# {remark}" if remark else "", "dim"))
+
+
+def _agent(agent: "FoundAgent", root: Path | None) -> str:
+    level = "for this repository" if agent.here else "for every project"
+    detail = f" {level}, in {_files(agent.files, root)}" if agent.files else ""
+    return f"{agent.title}: {_PLANNED[agent.outcome]}{detail}"
+
+
+def _records(files: Sequence[Path], root: Path | None, noun: str = "record") -> str:
+    folders = list(dict.fromkeys(file.parent for file in files))
+    return f"{count(len(files), noun)} in {_files(folders, root)}" if files else ""
+
+
+def _files(files: Sequence[Path], root: Path | None) -> str:
+    return _some([_short(file, root) for file in files])
+
+
+def _some(names: Sequence[str]) -> str:
+    rest = len(names) - _NAMED
+    return ", ".join(names) if rest < 2 else f"{', '.join(names[:_NAMED])} and {rest:,} more"
+
+
+def _short(path: Path, root: Path | None, *, home: bool = True) -> str:
+    """Spell a path from the repository or the home folder where it lies in one."""
+    if root and path.is_relative_to(root):
+        return path.relative_to(root).as_posix()
+    if home and path.is_relative_to(Path.home()):
+        return f"~/{path.relative_to(Path.home()).as_posix()}"
+    return str(path)

@@ -10,7 +10,7 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Column, Part
-from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.cli.shared import command_group, confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError
 from memora_cli.memory import Scope, iso
 from memora_cli.text.commands import command
@@ -21,20 +21,21 @@ if TYPE_CHECKING:
     from memora_cli.facade import Memora
 
 app = typer.Typer()
-knowledge = typer.Typer(
-    no_args_is_help=True,
-    help="Keep documents and facts, apart from memories.\n\nExample: memora knowledge doc add handbook.md",
+knowledge = command_group(
+    app,
+    "knowledge",
+    "Keep documents and facts, apart from memories.",
+    example="memora knowledge doc add handbook.md",
 )
-doc = typer.Typer(
-    no_args_is_help=True,
-    help="Text and Markdown files, in passages, with summaries.\n\nExample: memora knowledge doc list",
+doc = command_group(
+    knowledge,
+    "doc",
+    "Text and Markdown files, in passages, with summaries.",
+    example="memora knowledge doc list",
 )
-fact = typer.Typer(
-    no_args_is_help=True, help="Statements that hold for a time.\n\nExample: memora knowledge fact list"
+fact = command_group(
+    knowledge, "fact", "Statements that hold for a time.", example="memora knowledge fact list"
 )
-app.add_typer(knowledge, name="knowledge")
-knowledge.add_typer(doc, name="doc")
-knowledge.add_typer(fact, name="fact")
 
 Name = Annotated[str, Argument(help="Its URI or id.")]
 NewUri = Annotated[str | None, Option("--uri", help="Its address, as domain://path.")]
@@ -43,6 +44,7 @@ _STATE_STYLES = {"valid": "green", "upcoming": "yellow", "expired": "dim"}
 
 
 @doc.command("add")
+@options.grouped
 def add_documents(
     ctx: typer.Context,
     files: Annotated[list[Path], Argument(help="Text or Markdown files.")],
@@ -51,10 +53,8 @@ def add_documents(
     summary: Annotated[str | None, Option(help="What it covers. The default is its opening.")] = None,
     summarize: Annotated[bool, Option("--summarize", help="Have the LLM write the summary.")] = False,
     encoding: Annotated[str | None, Option(help="The files' encoding, if the guess is wrong.")] = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
+    *,
+    scope: options.ScopeOrHere,
 ) -> None:
     """Store documents. Adding a file again replaces it.
 
@@ -62,7 +62,6 @@ def add_documents(
     """
     if len(files) > 1 and (uri or title or summary):
         raise InputError("--uri, --title and --summary describe one document. Give one file with them.")
-    project = options.chosen_project(project, here)
     added: list[DocumentAdded] = []
     with open_memora(ctx) as memora:
         try:
@@ -75,9 +74,7 @@ def add_documents(
                         summary=summary,
                         summarize=summarize,
                         encoding=encoding,
-                        agent=agent,
-                        user=user,
-                        project=project,
+                        **scope,
                     )
                 )
         finally:
@@ -87,20 +84,14 @@ def add_documents(
 
 
 @doc.command("list")
-def list_documents(
-    ctx: typer.Context,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
-) -> None:
+@options.grouped
+def list_documents(ctx: typer.Context, *, scope: options.ScopeOrHere) -> None:
     """List the documents with their summaries.
 
     Example: memora knowledge doc list
     """
-    project = options.chosen_project(project, here)
     with open_memora(ctx) as memora:
-        show(ctx, memora.knowledge.documents(agent=agent, user=user, project=project), _print_documents)
+        show(ctx, memora.knowledge.documents(**scope), _print_documents)
 
 
 @doc.command("remove")
@@ -118,6 +109,7 @@ def remove_document(
 
 
 @fact.command("add")
+@options.grouped
 def add_fact(
     ctx: typer.Context,
     text: Annotated[str, Argument(help="The fact, or - to read it from standard input.")],
@@ -133,10 +125,8 @@ def add_fact(
     ] = None,
     uri: NewUri = None,
     term: Annotated[list[str] | None, Option(help="A word that people type for it.")] = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
+    *,
+    scope: options.ScopeOrHere,
 ) -> None:
     """Store a fact. Adding its text or URI again changes it.
 
@@ -144,34 +134,21 @@ def add_fact(
     """
     with open_memora(ctx) as memora:
         added = memora.knowledge.add_fact(
-            text_or_stdin(text),
-            valid_from=valid_from,
-            expires=expires,
-            uri=uri,
-            terms=term,
-            agent=agent,
-            user=user,
-            project=options.chosen_project(project, here),
+            text_or_stdin(text), valid_from=valid_from, expires=expires, uri=uri, terms=term, **scope
         )
         show(ctx, added, lambda one: terminal.say("Stored ", (one.uri, "bold"), f" ({one.state})"))
         _mention_if_off(memora, "facts")
 
 
 @fact.command("list")
-def list_facts(
-    ctx: typer.Context,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    here: options.Here = False,
-) -> None:
+@options.grouped
+def list_facts(ctx: typer.Context, *, scope: options.ScopeOrHere) -> None:
     """List the facts, and whether each holds now.
 
     Example: memora knowledge fact list
     """
-    project = options.chosen_project(project, here)
     with open_memora(ctx) as memora:
-        show(ctx, memora.knowledge.facts(agent=agent, user=user, project=project), _print_facts)
+        show(ctx, memora.knowledge.facts(**scope), _print_facts)
 
 
 @fact.command("remove")

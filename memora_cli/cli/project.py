@@ -9,7 +9,7 @@ from typer import Argument, Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Column
-from memora_cli.cli.shared import confirm, has_terminal, open_memora, show
+from memora_cli.cli.shared import command_group, confirm, has_terminal, open_memora, show
 from memora_cli.errors import InputError
 from memora_cli.text.safe import count
 
@@ -18,10 +18,9 @@ if TYPE_CHECKING:
     from memora_cli.store.projects import Project
 
 app = typer.Typer()
-project = typer.Typer(
-    no_args_is_help=True, help="Show, rename, merge and silence projects.\n\nExample: memora project show"
+project = command_group(
+    app, "project", "Show, rename, merge and silence projects.", example="memora project show"
 )
-app.add_typer(project, name="project")
 
 Name = Annotated[str | None, Argument(help="The project. By default that of this repository.")]
 

@@ -1,6 +1,5 @@
-"""`memora recall`."""
+"""`memora recall` and `trace`."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from enum import StrEnum
@@ -11,7 +10,7 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import open_memora, text_or_stdin, wants_json
+from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
 from memora_cli.errors import CheckFailed, InputError, ModelError
 from memora_cli.text.safe import dump_json, one_line
 
@@ -25,13 +24,39 @@ app = typer.Typer()
 _BEHIND = "A source has changed or gone since it was read. `memora sync` brings its memories up to date."
 
 
+RequireModel = Annotated[bool, Option("--require-model", help="Exit 3 rather than recall from words alone.")]
+
+
+class Caller(options.Scope, total=False):
+    """Who recalls, from which memories, and with what room."""
+
+    from_conversation: Annotated[str, Option(help="Only memories from this conversation.", metavar="ID")]
+    types: options.Types
+    as_of: options.AsOf
+    session: Annotated[str, Option(help="The caller's session, for its recent turns.", metavar="ID")]
+    tools: options.Tools
+    headroom: options.Headroom
+
+
 class OutputFormat(StrEnum):
     TABLE = "table"
     BLOCK = "block"
     POINTERS = "pointers"
 
 
+class Stage(StrEnum):
+    QUERY = "query"
+    EXACT = "exact"
+    GLOSSARY = "glossary"
+    SEMANTIC = "semantic"
+    LEXICAL = "lexical"
+    EXPANDED = "expanded"
+    MERGED = "merged"
+    SHOWN = "shown"
+
+
 @app.command()
+@options.grouped
 def recall(
     ctx: typer.Context,
     prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
@@ -44,36 +69,26 @@ def recall(
             help='Answer each {"prompt": …} line, as a JSON line unless --format is given.', metavar="FILE"
         ),
     ] = None,
-    file: options.ActionFile = None,
-    command: options.ActionCommand = None,
-    error: options.ActionError = None,
-    agent: options.Agent = None,
-    user: options.User = None,
-    project: options.Project = None,
-    from_conversation: options.FromConversation = None,
-    types: options.Types = None,
-    as_of: options.AsOf = None,
-    session: options.Session = None,
-    tools: options.Tools = False,
-    headroom: options.Headroom = None,
+    *,
+    action: options.Action,
+    caller: Caller,
     channel: options.Channel = "cli",
     no_log: Annotated[bool, Option("--no-log", help="Leave it out of the log and analytics.")] = False,
     expect: Annotated[
         list[str] | None, Option(help="Exit 1 unless this memory shows.", metavar="URI")
     ] = None,
     fail_empty: Annotated[bool, Option("--fail-empty", help="Exit 1 if nothing shows.")] = False,
-    require_model: options.RequireModel = False,
+    require_model: RequireModel = False,
 ) -> None:
     """Show the few memories that help with a prompt or an action, or nothing.
 
     Example: memora recall "how do we retry refund callbacks?"
     """
-    if (prompt is None and not (file or command or error)) == (batch is None):
+    if (prompt is None and not any(action.values())) == (batch is None):
         raise InputError(
             "give either a prompt, an action (--file, --command or --error) or --batch FILE, "
             'as in: memora recall "how do we deploy?"'
         )
-    batch, file = (name and re.sub("^ -", "-", name) for name in (batch, file))  # see `shared.shielded`
     if batch is not None:
         from memora_cli.sync.formats.json_records import read_prompts
 
@@ -85,30 +100,15 @@ def recall(
         if memora.sources.may_be_behind():
             memora.workspace.notify(_BEHIND)
         for text in prompts:
-            result = memora.recall(
-                text,
-                file=file,
-                command=command,
-                error=error,
-                agent=agent,
-                user=user,
-                project=project,
-                from_conversation=from_conversation,
-                types=types or (),
-                as_of=as_of,
-                session=session,
-                tools=tools,
-                headroom=headroom,
-                log=not no_log,
-            )
+            result = memora.recall(text, **action, **caller, log=not no_log)
             if require_model or expect or fail_empty:
-                require_whole(result)
+                _require_whole(result)
             for notice in result.notices:
                 memora.workspace.notify(notice)
             if wants_json(ctx) or (batch is not None and format is None):
                 print(dump_json(result), flush=True)
             else:
-                _print(
+                _print_answer(
                     result,
                     format or OutputFormat.TABLE,
                     memora.workspace.settings,
@@ -120,7 +120,49 @@ def recall(
         raise CheckFailed("\n".join(failures))
 
 
-def require_whole(result: "Recall") -> None:
+@app.command()
+@options.grouped
+def trace(
+    ctx: typer.Context,
+    prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
+    k: Annotated[int | None, Argument(min=1, max=100, help="Candidates that go to selection.")] = None,
+    stage: Annotated[Stage | None, Option(case_sensitive=False, help="Only this stage, in full.")] = None,
+    query_id: Annotated[
+        str | None, Option(help="Replay a logged recall: its id, the start of it, or last.", metavar="ID")
+    ] = None,
+    *,
+    action: options.Action,
+    verbose: Annotated[
+        bool, Option("--verbose", "-v", help="Cut nothing short, and add the scoring model's raw figures.")
+    ] = False,
+    caller: Caller,
+    require_model: RequireModel = False,
+) -> None:
+    """See what a prompt or an action brings and why, stage by stage. It is not logged.
+
+    Example: memora trace "退款回调怎么重试" 8
+    """
+    from memora_cli.cli.render.trace import print_trace
+
+    if (prompt is None and not any(action.values())) == (query_id is None):
+        raise InputError(
+            "give either a prompt, an action (--file, --command or --error) or --query-id ID, "
+            "as in: memora trace --query-id last"
+        )
+    with open_memora(ctx) as memora:
+        if query_id is not None:
+            result = memora.replay(query_id)
+        else:
+            result = memora.trace(text_or_stdin(prompt or ""), top_k=k, **action, **caller)
+        settings = memora.workspace.settings
+    if require_model:
+        _require_whole(result)
+    for notice in result.notices:
+        terminal.notice(notice)
+    show(ctx, result, lambda result: print_trace(result, settings, stage, k, verbose=verbose))
+
+
+def _require_whole(result: "Recall") -> None:
     """Raise unless every stage ran, since a check must not judge a partial recall."""
     if result.outcome != "complete":
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
@@ -136,7 +178,7 @@ def _finish_upgrade(workspace: "Workspace") -> None:
             jobs.start(workspace, ["reindex", "--missing"], rest_seconds=jobs.RETRY_SECONDS)
 
 
-def _print(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:
+def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:
     """Print one answer. In a batch each ends with an empty line, so that silent ones can be counted."""
     from memora_cli.diagnosis.reasons import out_of_order, why_nothing
     from memora_cli.recall.block import pointer

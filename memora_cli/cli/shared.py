@@ -1,13 +1,12 @@
 """What every command does alike: the options it accepts anywhere, opening memora, and answering."""
 
 import os
-import re
 import shlex
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -25,27 +24,30 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 
+@dataclass
 class Invocation:
     """The shared options, wherever on the command line they stood."""
 
-    def __init__(self) -> None:
-        self.json = False
-        self.db: Path | None = None
-        self.config: Path | None = None
-        self.settings: dict[str, str] = {}
+    json: bool = False
+    db: Path | None = None
+    config: Path | None = None
+    settings: dict[str, str] = field(default_factory=dict)
 
 
-INVOCATION: ContextVar[Invocation] = ContextVar("invocation")
-"""That of the command that is running."""
-
-
-def current_project() -> str | None:
+def current_project(ctx: typer.Context) -> str | None:
     """Return the project of the working folder, as the command's store knows it."""
     from memora_cli.facade import Memora
 
-    given = INVOCATION.get()
+    given: Invocation = ctx.obj
     with Memora(db=given.db, config=given.config, settings=given.settings) as memora:
         return memora.workspace.project_of(Path())
+
+
+def command_group(parent: typer.Typer, name: str, help: str, *, example: str) -> typer.Typer:
+    """Add a group of subcommands to `parent`, and return it."""
+    group = typer.Typer(no_args_is_help=True, help=f"{help}\n\nExample: {example}")
+    parent.add_typer(group, name=name)
+    return group
 
 
 def with_shared_options(command: Any, *, below: bool = True) -> Any:
@@ -106,15 +108,10 @@ def show(ctx: typer.Context, value: T, render: Callable[[T], object]) -> None:
         render(value)
 
 
-def shielded(argument: str) -> str:
-    """Return text such as "- a bullet" with a space in front, so that the parser takes it for no flag."""
-    return f" {argument}" if re.match(r"-(?![A-Za-z0-9_-]*(?:=|\Z))", argument) else argument
-
-
 def text_or_stdin(argument: str) -> str:
     """Return the argument as it was typed, or standard input where it is `-`."""
     if argument != "-":
-        return argument[1:] if argument.startswith(" -") else argument
+        return argument
     from memora_cli.files import as_text
 
     data = sys.stdin.buffer.read(4 * MAX_TEXT_BYTES + 1)

@@ -1,5 +1,6 @@
 """Whatever a memory holds, and wherever it is printed, it stays text."""
 
+import json
 import os
 import signal
 import subprocess
@@ -61,10 +62,12 @@ def test_chinese_works_in_any_locale(memora, locale):
 @pytest.mark.parametrize(
     "text", ["- a bullet", "--force is banned here", "-v prints more", "---\nrule", "-退款"]
 )
-def test_text_that_starts_with_a_dash_is_no_flag(cli, text):
-    assert cli.json("add", text, "--title", text)["content"] == text
-    assert cli.json("recall", text)["prompt"] == text
-    assert cli.json("search", text)[0]["title"] == text
+def test_text_that_starts_with_a_dash_goes_after_two_dashes(cli, text):
+    assert "goes last, after --" in cli("add", text, code=2).err
+    assert cli.json("list") == []
+    assert json.loads(cli("add", "--json", "--title", text, "--", text).out)["content"] == text
+    assert json.loads(cli("recall", "--json", "--", text).out)["prompt"] == text
+    assert json.loads(cli("search", "--json", "--", text).out)[0]["title"] == text
 
 
 def test_a_mistyped_flag_is_still_refused(cli):

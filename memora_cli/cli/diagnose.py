@@ -1,0 +1,321 @@
+"""`memora why`, `lint` and `eval`."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.render.terminal import Cell, Column, figure
+from memora_cli.cli.shared import open_memora, show, text_or_stdin
+from memora_cli.errors import CheckFailed, InputError
+from memora_cli.text.commands import command
+from memora_cli.text.safe import count, one_line
+
+if TYPE_CHECKING:
+    from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, Sweep
+    from memora_cli.diagnosis.lint import Findings
+    from memora_cli.diagnosis.outcomes import Figures, Outcome
+    from memora_cli.diagnosis.proposals import Proposal
+    from memora_cli.diagnosis.why import Explanation
+    from memora_cli.recall.result import Candidate
+
+app = typer.Typer()
+
+_HEADINGS = {
+    "edit": ("Edit the memory", "--apply makes this edit"),
+    "scope": ("Ask in its scope", ""),
+    "setting": ("Change a setting", "only if right memories keep stopping here"),
+}
+_CUES = 8
+
+_LISTED = 5
+
+_COSTS = {
+    "latency_p50_ms": "latency p50, ms",
+    "latency_p95_ms": "latency p95, ms",
+    "characters": "characters a prompt",
+    "llm_calls": "LLM calls",
+}
+
+
+@app.command()
+@options.grouped
+def why(
+    ctx: typer.Context,
+    prompt: Annotated[
+        str, Argument(help="The prompt, or - to read it from standard input. An action needs none.")
+    ],
+    uri: Annotated[str | None, Argument(help="A memory's URI or id.")] = None,
+    apply: Annotated[bool, Option("--apply", help="Make the proposed edit to the memory.")] = False,
+    passage: Annotated[
+        str | None, Option(help="Words of the passage that should show, in a long memory.", metavar="WORDS")
+    ] = None,
+    *,
+    action: options.Action,
+    scope: options.Scope,
+    as_of: options.AsOf = None,
+    headroom: options.Headroom = None,
+) -> None:
+    """Say why a memory shows for a prompt or an action, or where it stops and what would fix it.
+
+    Example: memora why "the customer wants their money back" project://pay/refunds
+    """
+    if uri is None:
+        if not any(action.values()):
+            raise InputError("give a prompt and a URI, or a URI with --file, --command or --error.")
+        prompt, uri = "", prompt
+    with open_memora(ctx) as memora:
+        explanation = memora.diagnosis.why(
+            text_or_stdin(prompt),
+            uri,
+            apply=apply,
+            passage=passage and text_or_stdin(passage),
+            **action,
+            **scope,
+            as_of=as_of,
+            headroom=headroom,
+        )
+    show(ctx, explanation, _print_explanation)
+    if apply and not explanation.applied:
+        terminal.notice("There is no edit to apply, so nothing was changed.")
+
+
+@app.command()
+@options.grouped
+def lint(
+    ctx: typer.Context,
+    uris: Annotated[list[str] | None, Argument(help="Only these memories, by URI or id.")] = None,
+    rule: Annotated[list[str] | None, Option(help="Only this rule, in full.", metavar="NAME")] = None,
+    ignore: Annotated[list[str] | None, Option(help="Leave this rule out.", metavar="NAME")] = None,
+    check: Annotated[bool, Option("--check", help="Exit 1 if there is a finding.")] = False,
+    *,
+    scope: options.ScopeOrHere,
+) -> None:
+    """Check how memories are written, and say how to fix each finding.
+
+    Example: memora lint --check --ignore no-trigger
+    """
+    with open_memora(ctx) as memora:
+        result = memora.diagnosis.lint(*uris or (), rules=rule or (), ignore=ignore or (), **scope)
+    show(ctx, result, lambda result: _print_findings(result, in_full=bool(rule or uris)))
+    if check and result.findings:
+        rules = ", ".join(dict.fromkeys(finding.rule for finding in result.findings))
+        raise CheckFailed(f"lint has {count(len(result.findings), 'finding')}, of {rules}.")
+
+
+@app.command("eval")
+@options.grouped
+def evaluate(
+    ctx: typer.Context,
+    cases: Annotated[
+        str, Argument(help='A file of {"prompt": …, "expect": [URI…]} or "expect_text" lines, or -.')
+    ],
+    minimums: Annotated[
+        list[str] | None, Option("--min", help="Exit 1 if a figure is lower.", metavar="FIGURE=SHARE")
+    ] = None,
+    save: Annotated[Path | None, Option(help="Keep the results as a baseline.", metavar="FILE")] = None,
+    baseline: Annotated[
+        Path | None, Option(help="Show what was fixed and broken since this was saved.", metavar="FILE")
+    ] = None,
+    junit: Annotated[Path | None, Option(help="Write the results as JUnit XML.", metavar="FILE")] = None,
+    tiers: Annotated[bool, Option("--tiers", help="Compare the three tiers.")] = False,
+    sweep: Annotated[bool, Option("--sweep", help="Try other thresholds, and recommend one.")] = False,
+    k: Annotated[int, Option("--k", min=1, max=20, help="The k of recall@k.", metavar="N")] = 10,
+    *,
+    scope: options.Scope,
+    as_of: options.AsOf = None,
+) -> None:
+    """Run real prompts against what they should bring, and measure recall.
+
+    Example: memora eval cases.jsonl --min hit=0.9 --min quiet=0.9
+    """
+    with open_memora(ctx) as memora:
+        evaluation = memora.diagnosis.evaluate(
+            cases,
+            k=k,
+            minimums=dict(map(_minimum, minimums or ())),
+            baseline=baseline,
+            save=save,
+            junit=junit,
+            tiers=tiers,
+            sweep=sweep,
+            **scope,
+            as_of=as_of,
+        )
+    show(ctx, evaluation, _print_evaluation)
+    if unmet := [str(check) for check in evaluation.checks if not check.passed]:
+        raise CheckFailed(" ".join(unmet))
+
+
+def _print_explanation(explanation: "Explanation") -> None:
+    if explanation.applied:
+        terminal.paragraph(("Applied: ", "bold"), explanation.applied.summary)
+    shown = explanation.verdict == "shown"
+    outcome = "shows without that passage" if explanation.verdict == "passage" else "does not show"
+    terminal.say((explanation.uri, "bold"), " ", ("shows", "bold green") if shown else (outcome, "bold red"))
+    terminal.paragraph(f"{explanation.detail[0].upper()}{explanation.detail[1:]}.")
+    if explanation.because:
+        terminal.paragraph(explanation.because)
+    if explanation.passage:
+        terminal.paragraph((f'Passage: "{one_line(explanation.passage, 300)}"', "dim"))
+    if explanation.ahead and explanation.verdict not in ("scope", "status", "expired", "checkout"):
+        terminal.paragraph((f"Shown ahead of it: {', '.join(explanation.ahead)}", "dim"))
+    if explanation.candidate:
+        _print_evidence(explanation.candidate)
+    for proposal in explanation.proposals:
+        _print_proposal(proposal)
+    if explanation.feedback and not explanation.applied:
+        if explanation.verdict in ("shown", "passage"):
+            terminal.heading("If it is wrong here", "feedback stops it for like prompts")
+        else:
+            terminal.heading("If the feedback was a mistake", "this removes every verdict on the memory")
+        _print_commands(explanation.feedback)
+    elif explanation.verdict not in ("shown", "checkout") and not explanation.proposals:
+        terminal.say()
+        terminal.paragraph(
+            "Give its scope with --agent, --user or --project to see where it stops after that."
+            if explanation.verdict == "scope"
+            else "No new cue and no small change of settings makes it show. If it belongs here, "
+            "rewrite it in the words that people use; `memora lint` checks the result."
+        )
+
+
+def _print_evidence(candidate: "Candidate") -> None:
+    from memora_cli.diagnosis.reasons import parts
+
+    terminal.heading("Parts of the score")
+    rows: list[list[Cell]] = [[name, f"{amount:+.2f}", reason] for name, amount, reason in parts(candidate)]
+    total: list[Cell] = [("score", "bold"), f"{candidate.score:.2f}", ""]
+    terminal.table(["", Column("", right=True), Column("", share=1)], [*rows, total])
+    terminal.heading("Found by")
+    terminal.table(
+        ["Stage", "View", Column("Pre", right=True), Column("Cues", share=1)],
+        [
+            (stage, hit.view, f"{hit.score:.2f}", ", ".join(hit.cues[:_CUES]))
+            for stage, hit in candidate.hits.items()
+        ],
+    )
+
+
+def _print_proposal(proposal: "Proposal") -> None:
+    terminal.heading(*_HEADINGS[proposal.kind])
+    cost = f", in place of {', '.join(proposal.displaces)}" if proposal.displaces else ""
+    terminal.paragraph(
+        f"{proposal.summary} Re-scored, it shows at {proposal.score:.2f}, rank {proposal.rank}{cost}."
+    )
+    _print_commands(proposal.commands)
+
+
+def _print_commands(commands: Sequence[str]) -> None:
+    for line in commands:
+        terminal.say("  ", (line, "bold"))
+
+
+def _print_findings(result: "Findings", *, in_full: bool) -> None:
+    listed = [one for one in result.findings if in_full or one.needs == "person"]
+    most = None if in_full else _LISTED
+    for rule, found in groupby(listed, key=lambda finding: finding.rule):
+        findings = list(found)
+        terminal.heading(rule, f"{len(findings):,}", first=True)
+        terminal.paragraph(findings[0].fix)
+        for finding in findings[:most]:
+            terminal.paragraph((finding.uri, "bold"), f": {finding.problem}", indent=2)
+            terminal.say((f"    {finding.command}", "dim"))
+        if rest := len(findings) - len(findings[:most]):
+            terminal.say(f"  and {rest:,} more: {command('lint', '--rule', rule)}")
+        terminal.say()
+    checked = f"Checked {count(result.checked, 'memory')}"
+    if len(listed) == len(result.findings):
+        terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'no findings'}.")
+        return
+    terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'nothing'} to act on.")
+    if lacking := {one.id for one in result.findings if one.needs == "enrich"}:
+        many = count(len(lacking), "memory")
+        terminal.say(("memora enrich", "bold"), f" writes the trigger or terms missing from {many}.")
+    if harmless := [one.rule for one in result.findings if one.needs == "nothing"]:
+        many, rules = count(len(harmless), "finding"), ", ".join(dict.fromkeys(harmless))
+        terminal.paragraph((f"Left out: {many} with no need to act, of {rules}. --rule lists them.", "dim"))
+
+
+def _minimum(assignment: str) -> tuple[str, float]:
+    name, _, share = assignment.partition("=")
+    try:
+        return name.strip().lower(), float(share)
+    except ValueError:
+        raise InputError(f"--min takes FIGURE=SHARE, such as hit=0.9, not {assignment!r}.") from None
+
+
+def _print_evaluation(evaluation: "Evaluation") -> None:
+    outcomes = evaluation.outcomes
+    failures = [one for one in outcomes if not one.passed]
+    if failures:
+        terminal.heading("Failures", "`memora why PROMPT URI` explains one", first=True)
+        _print_outcomes(failures)
+    if evaluation.baseline:
+        _print_changes(evaluation.baseline, first=not failures)
+    passed = f"{len(outcomes) - len(failures):,} of {count(len(outcomes), 'case')} passed"
+    terminal.heading("Figures", passed, first=not (failures or evaluation.baseline))
+    columns = {"now": evaluation.figures, **(evaluation.tiers or {})}
+    _print_figures({"baseline": evaluation.baseline.figures, **columns} if evaluation.baseline else columns)
+    if evaluation.sweep:
+        _print_sweep(evaluation.sweep)
+
+
+def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
+    for one in outcomes:
+        terminal.paragraph(one_line(one.case.label, 150) or '""')
+        result = one.problem or f"shows {', '.join(one.shown) or 'nothing'}"
+        terminal.paragraph((result, "green" if one.passed else "red"), indent=2)
+
+
+def _print_changes(comparison: "BaselineComparison", *, first: bool) -> None:
+    terminal.heading("Fixed", str(len(comparison.fixed)), first=first)
+    _print_outcomes(comparison.fixed)
+    terminal.heading("Broken", str(len(comparison.broken)))
+    _print_outcomes(comparison.broken)
+    if comparison.new or comparison.dropped:
+        terminal.notice(
+            f"The baseline has other cases ({comparison.new} new, {comparison.dropped} dropped since), "
+            "so its figures don't compare exactly."
+        )
+
+
+def _print_figures(columns: Mapping[str, "Figures"]) -> None:
+    headings = list(columns) if len(columns) > 1 else [""]
+    terminal.table(
+        ["", *(Column(heading, right=True) for heading in headings)],
+        [
+            [(_COSTS.get(name, name), "dim"), *(_spelled(name, one.get(name)) for one in columns.values())]
+            for name in columns["now"]
+            if any(one.get(name) is not None for one in columns.values())
+        ],
+    )
+
+
+def _print_sweep(sweep: "Sweep") -> None:
+    names = [name for name in sweep.thresholds[0] if any(row[name] is not None for row in sweep.thresholds)]
+    marks = {"now": sweep.current, "recommended": sweep.recommended}
+    rows: list[list[Cell]] = []
+    for row in sweep.thresholds:
+        mark = ", ".join(name for name, threshold in marks.items() if threshold == row["threshold"])
+        rows.append([*(_spelled(name, row[name]) for name in names), (mark, "bold")])
+    terminal.heading("Thresholds")
+    terminal.table([*(Column(name, right=True) for name in names), ""], rows)
+    terminal.say()
+    if sweep.recommended is None:
+        terminal.paragraph("No threshold shows anything that is expected, so none can be recommended.")
+    elif sweep.recommended == sweep.current:
+        terminal.paragraph(f"Keep {sweep.current:g}: no other threshold does clearly better on these cases.")
+    else:
+        terminal.paragraph(f"{sweep.recommended:.2f} balances these figures best on these cases:")
+        change = command("config", "set", "recall.display.min_display_score", sweep.recommended)
+        terminal.say("  ", (change, "bold"))
+
+
+def _spelled(name: str, value: float | None) -> str:
+    return figure(value, ",.0f" if name in _COSTS else ".2f" if name == "threshold" else ".3f")

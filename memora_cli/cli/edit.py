@@ -1,0 +1,350 @@
+"""The commands that write memories, from `memora add` to `delete`, and their history."""
+
+from collections.abc import Iterator, Sequence
+from difflib import unified_diff
+from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+
+import typer
+from typer import Argument, Option
+
+from memora_cli.cli import options
+from memora_cli.cli.render import terminal
+from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
+from memora_cli.errors import InputError, MemoraError
+from memora_cli.memories.hiding import opening, passage_with
+from memora_cli.memory import Memory, Status
+from memora_cli.text.commands import command
+from memora_cli.text.safe import count, one_line
+
+if TYPE_CHECKING:
+    from memora_cli.facade import Memora
+    from memora_cli.memories.memories import Added, Deleted
+    from memora_cli.store.versions import Version
+
+app = typer.Typer()
+
+_OUTCOMES = {"created": "Stored ", "updated": "Known already, and updated: ", "unchanged": "Known already: "}
+
+Passage = Annotated[
+    str | None,
+    Option(help="Only the passage that has these words. The rest stays as it is.", metavar="WORDS"),
+]
+
+_MEANINGS = {
+    Status.ACTIVE: "it can be recalled",
+    Status.ARCHIVED: "search finds it, and recall doesn't",
+    Status.SUPPRESSED: "neither search nor recall finds it",
+}
+
+
+class ListEdits(TypedDict, total=False):
+    """Single items to add to a memory's lists, or to take out."""
+
+    add_terms: Annotated[list[str], Option("--add-term", help="One more term.", metavar="WORD")]
+    remove_terms: Annotated[list[str], Option("--remove-term", help="One term fewer.", metavar="WORD")]
+    add_tags: Annotated[list[str], Option("--add-tag", help="One more tag.", metavar="TAG")]
+    remove_tags: Annotated[list[str], Option("--remove-tag", help="One tag fewer.", metavar="TAG")]
+    add_examples: Annotated[list[str], Option("--add-example", help="One more example.", metavar="TEXT")]
+    remove_examples: Annotated[
+        list[str], Option("--remove-example", help="One example fewer.", metavar="TEXT")
+    ]
+    add_paths: Annotated[list[str], Option("--add-path", help="One more path.", metavar="GLOB")]
+    remove_paths: Annotated[list[str], Option("--remove-path", help="One path fewer.", metavar="GLOB")]
+    add_commands: Annotated[list[str], Option("--add-command", help="One more command.", metavar="TEXT")]
+    remove_commands: Annotated[
+        list[str], Option("--remove-command", help="One command fewer.", metavar="TEXT")
+    ]
+
+
+_NOT_A_FIELD_LINE = ("id", "content", "examples", "created_at", "updated_at")
+_DIFF_STYLES = {"+": "green", "-": "red"}
+
+
+@app.command()
+@options.grouped
+def add(
+    ctx: typer.Context,
+    text: Annotated[str, Argument(help="What to remember, or - to read it from standard input.")],
+    *,
+    fields: options.Fields,
+    scope: options.ScopeOrHere,
+    supersedes: Annotated[
+        str | None, Option(help="Archive this older memory, and link the two.", metavar="URI")
+    ] = None,
+    passage: Annotated[
+        str | None, Option(help="Supersede only its passage that has these words.", metavar="WORDS")
+    ] = None,
+    shared: Annotated[
+        bool, Option("--shared", help="Keep it to this project, and write it to .memora/ for the team.")
+    ] = False,
+    keep_secrets: options.KeepSecrets = False,
+    channel: options.Channel = "cli",
+) -> None:
+    """Store a decision, fact or preference.
+
+    Example: memora add "We use pnpm, not npm." --type decision --term pnpm
+    """
+    with open_memora(ctx, channel) as memora:
+        added = memora.memories.remember(
+            text_or_stdin(text),
+            supersedes=supersedes,
+            passage=passage,
+            shared=shared,
+            keep_secrets=keep_secrets,
+            **fields,
+            **scope,
+        )
+        is_global = added.outcome == "created" and added.memory.project is None
+        could_be_here = is_global and "project" not in scope and memora.workspace.project_of(Path())
+        file = memora.sources.shared_file(added.memory.id) if shared else None
+        contradicted = memora.memories.similar_passage(added)
+    show(ctx, added.memory, lambda _: _print_added(added, passage, file))
+    if could_be_here:
+        terminal.notice(
+            "It is global: every project sees it. To keep it to this one: "
+            + command("update", added.memory.id, "--here")
+        )
+    if similar := added.similar:
+        words = ("--passage", opening(contradicted)) if contradicted else ()
+        terminal.notice(
+            f'A similar memory says "{one_line(contradicted or similar.content, 100)}"\n'
+            f"If that is out of date: {command('archive', similar.uri, *words)}"
+        )
+
+
+@app.command()
+@options.grouped
+def update(
+    ctx: typer.Context,
+    name: Annotated[str, Argument(help="A memory's URI or id.", metavar="URI")],
+    text: Annotated[str | None, Argument(help="Its new text, or - to read it from standard input.")] = None,
+    content: Annotated[str | None, Option(help="The same as TEXT.", metavar="TEXT")] = None,
+    *,
+    fields: options.Fields,
+    scope: options.ScopeOrHere,
+    edits: ListEdits,
+    edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR.")] = False,
+    shared: Annotated[
+        bool,
+        Option("--shared", help="Write it to .memora/ for the team; for a rule file's memory, its cues."),
+    ] = False,
+    keep_secrets: options.KeepSecrets = False,
+    channel: options.Channel = "cli",
+) -> None:
+    """Change a memory, as a new version. A flag replaces its field, and an empty value clears it.
+
+    Example: memora update team://ci/cache --priority 1 --add-term ccache
+    """
+    changes: dict[str, Any] = {**fields, **scope, **edits}
+    if text is not None and content is not None:
+        raise InputError("the new text is given twice. Give TEXT or --content.")
+    if (new_text := content if text is None else text) is not None:
+        changes["content"] = text_or_stdin(new_text)
+    if bool(changes) == edit and (edit or not shared):
+        raise InputError("say what to change: give a new text or flags such as --title, or else --edit.")
+    with open_memora(ctx, channel) as memora:
+        before = memora.get(name)
+        if edit:
+            after = _update_in_editor(memora, before, keep_secrets)
+        if shared or not edit:
+            after = memora.memories.update(before.id, shared=shared, keep_secrets=keep_secrets, **changes)
+        file = memora.sources.shared_file(after.id) if shared else None
+
+    def render(after: Memory) -> None:
+        if after != before or not shared:
+            _print_change("Updated", before, after)
+        if file:
+            terminal.say(f"Shared in {file}")
+
+    show(ctx, after, render)
+
+
+@app.command()
+def archive(
+    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
+) -> None:
+    """Keep memories out of recall, but searchable.
+
+    Example: memora archive project://pay/old_gateway
+    """
+    _set_status(ctx, uris, Status.ARCHIVED, passage, channel)
+
+
+@app.command()
+def suppress(
+    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
+) -> None:
+    """Keep memories out of recall and search, even if they are imported or learned again.
+
+    Example: memora suppress user://wrong_guess
+    """
+    _set_status(ctx, uris, Status.SUPPRESSED, passage, channel)
+
+
+@app.command()
+def activate(
+    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
+) -> None:
+    """Bring back archived or suppressed memories.
+
+    Example: memora activate project://pay/old_gateway
+    """
+    _set_status(ctx, uris, Status.ACTIVE, passage, channel)
+
+
+@app.command()
+@options.grouped
+def delete(
+    ctx: typer.Context,
+    uris: Annotated[list[str] | None, Argument(help="The URI or id of each memory.")] = None,
+    *,
+    where: options.Filters,
+    backup: Annotated[bool, Option(help="Back up first, when there are several.")] = True,
+    yes: options.Yes = False,
+    channel: options.Channel = "cli",
+) -> None:
+    """Erase memories for good, with their history and their traces in the log.
+
+    Name them, or choose them with the filters of `list`.
+
+    Example: memora delete user://home_address --yes
+    """
+    if not uris and not where:
+        raise InputError("say what to delete: give URIs, or filters such as --user NAME.")
+    with open_memora(ctx, channel) as memora:
+        doomed = {memory.id: memory.uri for memory in memora.memories.select(*uris or (), **where)}
+        if not doomed:
+            show(ctx, memora.memories.delete(), lambda _: terminal.notice("No memory passes these filters."))
+            return
+        what = count(len(doomed), "memory") if len(doomed) > 1 else next(iter(doomed.values()))
+        confirm(f"Delete {what} for good?", yes=yes)
+        done = memora.memories.delete(*doomed, backup=backup)
+    show(ctx, done, _print_deleted)
+    terminal.notice("Backups and exports made before now still hold the text.")
+
+
+@app.command()
+def history(ctx: typer.Context, uri: options.Uri) -> None:
+    """Show each version of a memory as a diff, with the channel that made it.
+
+    Example: memora history team://ci/cache
+    """
+    with open_memora(ctx) as memora:
+        show(ctx, memora.memories.history(uri), _print_history)
+
+
+@app.command()
+def rollback(
+    ctx: typer.Context,
+    uri: options.Uri,
+    version: Annotated[
+        int | None, Argument(help="Its number in `history`. By default the one before the last.")
+    ] = None,
+    channel: options.Channel = "cli",
+) -> None:
+    """Make an earlier version of a memory the present one. The later ones stay in its history.
+
+    Example: memora rollback team://ci/cache 1
+    """
+    with open_memora(ctx, channel) as memora:
+        before = memora.get(uri)
+        after = memora.memories.rollback(before.id, version)
+    show(ctx, after, lambda after: _print_change("Rolled back", before, after))
+
+
+def _print_added(added: "Added", passage: str | None, file: str | None) -> None:
+    scope = added.memory.scope
+    terminal.say(
+        _OUTCOMES[added.outcome],
+        (added.memory.uri, "bold"),
+        (f"  {scope}" * (any(scope) or added.outcome == "created"), "dim"),
+    )
+    if added.superseded and passage:
+        terminal.paragraph(f"It supersedes one passage of {added.superseded.uri}. The rest stays.")
+    elif added.superseded:
+        terminal.say(f"It supersedes {added.superseded.uri}, which is {added.superseded.status}.")
+    if file:
+        terminal.say(f"Shared in {file}")
+
+
+def _set_status(
+    ctx: typer.Context, uris: list[str], status: Status, passage: str | None, channel: str
+) -> None:
+    """Change all of them or, where a name is unknown, none. JSON is a list only for several names."""
+    with open_memora(ctx, channel) as memora:
+        chosen = memora.memories.select(*uris)
+        texts = {one.id: passage_with(one, passage).text for one in chosen if passage is not None}
+        changed = [memora.memories.set_status(one.id, status, passage=passage) for one in chosen]
+
+    def render(_: object) -> None:
+        for memory in changed:
+            if text := texts.get(memory.id):
+                terminal.paragraph(
+                    "One passage of ", (memory.uri, "bold"), f" is {status}: {one_line(text, 100)}"
+                )
+            else:
+                terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
+
+    show(ctx, changed if len(uris) > 1 else changed[0], render)
+
+
+def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> Memory:
+    from shutil import rmtree
+    from tempfile import mkdtemp
+
+    from memora_cli.cli.shared import edit_file
+    from memora_cli.sync.formats.memory_file import changes_in, form_of
+
+    draft, form = Path(mkdtemp(prefix="memora-"), "memory.md"), form_of(memory).encode()
+    draft.write_bytes(form)
+    try:
+        edit_file(draft)
+        after = memora.memories.update(memory.id, keep_secrets=keep_secrets, **changes_in(draft, memory))
+    except MemoraError as error:
+        if draft.exists() and draft.read_bytes() != form:
+            raise type(error)(f"{error} Nothing was changed. Your edit is in {draft}.") from None
+        rmtree(draft.parent)
+        raise
+    rmtree(draft.parent)
+    return after
+
+
+def _print_deleted(done: "Deleted") -> None:
+    for memory in done.deleted:
+        terminal.say("Deleted ", (memory["uri"], "bold"))
+    if done.backup:
+        terminal.say(f"They were backed up first, to {done.backup}")
+
+
+def _print_change(verb: str, before: Memory, after: Memory) -> None:
+    terminal.say(f"{verb} " if before != after else "Nothing to change in ", (after.uri, "bold"))
+    _print_diff(before, after)
+
+
+def _print_history(versions: Sequence["Version"]) -> None:
+    before = Memory(content="")
+    for version in versions:
+        remark = f"{version.at:%Y-%m-%d %H:%M} UTC · {version.action} · via {version.channel}"
+        terminal.heading(f"Version {version.number}", remark, first=version is versions[0])
+        _print_diff(before, version.memory)
+        before = version.memory
+
+
+def _print_diff(before: Memory, after: Memory) -> None:
+    for line in _diff(before, after):
+        terminal.say((f"  {line[0]} {line[1:]}".rstrip(), _DIFF_STYLES.get(line[0], "dim")))
+
+
+def _diff(before: Memory, after: Memory) -> Iterator[str]:
+    """Yield lines that start with +, - or a space: the text's, then the other fields'."""
+    lines = unified_diff(before.content.splitlines(), after.content.splitlines(), n=1, lineterm="")
+    yield from (" …" if line.startswith("@@") else line for line in islice(lines, 3, None))
+    old, new = before.to_json(), after.to_json()
+    for name in (name for name in new if name not in _NOT_A_FIELD_LINE and old[name] != new[name]):
+        for sign, value in [("-", old[name])] * bool(before.content) + [("+", new[name])]:
+            if value not in (None, []):
+                yield f"{sign}{name}: {', '.join(value) if isinstance(value, list) else value}"
+    yield from (f"-example: {one}" for one in before.examples if one not in after.examples)
+    yield from (f"+example: {one}" for one in after.examples if one not in before.examples)
