@@ -11,11 +11,21 @@ from typing import IO
 from memora_cli.errors import InputError, StoreError
 from memora_cli.memory import MAX_TEXT_BYTES, Notify
 
-_SUFFIX = ".memora-part"
+DRAFT_SUFFIX = ".memora-part"
 _ABANDONED_AFTER_S = 3600
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
-"""ASCII is among them because the library settles for likely UTF-8 only after it has tried both."""
-_SAMPLE_BYTES = 1 << 20
+_ENCODINGS = [
+    "ascii",
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "gb18030",
+    "cp1252",
+]
+_LARGEST_GUESSED = 100_000_000
+"""Guessing holds a file in memory several times over. Programs write the larger ones, in UTF-8."""
 _NOT_TEXT = {
     b"SQLite format 3\0": "is a database. `memora restore` reads a backup",
     b"PK\3\4": "is a workbook or an archive. Save it as CSV, or unpack it",
@@ -40,13 +50,14 @@ def create_private(path: Path) -> None:
 
 
 @contextmanager
-def draft_of(target: Path, *, private: bool = True) -> Iterator[Path]:
+def draft_of(target: Path, *, private: bool = True, folder: Path | None = None) -> Iterator[Path]:
     """Yield an empty file that replaces the target, safely on disk, if the block raises nothing.
 
     A link is written through. Only the owner can read the file and a new folder, unless `private` is off.
+    The draft lies in `folder`, or else beside the target.
     """
     target = target.resolve()
-    draft = target.with_name(f".{target.name}.{os.urandom(4).hex()}{_SUFFIX}")
+    draft = (folder or target.parent) / f".{target.name}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
     try:
         target.parent.mkdir(mode=0o700 if private else 0o777, parents=True, exist_ok=True)
         _remove_abandoned(target.parent)
@@ -79,7 +90,7 @@ def write_text(path: Path, text: str, *, private: bool = True) -> None:
 
 def _remove_abandoned(folder: Path) -> None:
     """Delete the drafts and journals that killed processes left. One in use was written lately."""
-    for draft in folder.glob(f".*{_SUFFIX}*"):
+    for draft in folder.glob(f".*{DRAFT_SUFFIX}*"):
         with suppress(OSError):
             if time.time() - draft.stat().st_mtime > _ABANDONED_AFTER_S:
                 draft.unlink()
@@ -91,19 +102,16 @@ def open_text(file: IO[bytes], name: str, notify: Notify, encoding: str | None =
 
     This is the one place where bytes become text. Reading bytes that don't decode raises `InputError`.
     """
-    from charset_normalizer import from_bytes
-
-    sample = _sample(file, name)
+    file.seek(0)
+    head = file.read(16)
+    for magic, advice in _NOT_TEXT.items():
+        if head.startswith(magic):
+            raise InputError(f"{name} {advice}.")
     if not encoding:
-        # Guessing the language favours Windows-1252 for a Chinese file that is mostly code, so it is off.
-        match = from_bytes(
-            sample, cp_isolation=_ENCODINGS, preemptive_behaviour=False, language_threshold=2
-        ).best()
-        if match is None:
-            raise _undecodable(name, "UTF-8")
-        encoding = match.encoding.replace("ascii", "utf_8")  # what follows the sample may be more than ASCII
-        if encoding != "utf_8" and not match.bom:
+        encoding = _encoding_of(file)
+        if not encoding.startswith("utf"):
             notify(f"{name} is not UTF-8 and was read as {encoding}. --encoding names another.")
+    file.seek(0)
     try:
         text = io.TextIOWrapper(file, encoding)
     except (LookupError, ValueError):
@@ -117,21 +125,21 @@ def open_text(file: IO[bytes], name: str, notify: Notify, encoding: str | None =
             raise _undecodable(name, encoding) from None
 
 
-def _sample(file: IO[bytes], name: str) -> bytes:
-    """Return the start of a file, cut between characters. A large file is never held whole."""
+def _encoding_of(file: IO[bytes]) -> str:
+    """Return the codec that chardet names for all of a file's bytes. What it takes for binary gets UTF-8."""
+    if file.seek(0, os.SEEK_END) > _LARGEST_GUESSED:
+        return "utf-8"
+    import chardet
+
     file.seek(0)
-    head = file.read(_SAMPLE_BYTES)
-    file.seek(0)
-    for magic, advice in _NOT_TEXT.items():
-        if head.startswith(magic):
-            raise InputError(f"{name} {advice}.")
-    ends = (end for end in range(_SAMPLE_BYTES, 0, -4) if end > len(head) or head[end - 1] < ord("0"))
-    return head[: next(ends, None)]
+    data = file.read()
+    found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) or 1, compat_names=False)
+    return (found["encoding"] or "utf-8").replace("ascii", "utf-8")
 
 
 def _undecodable(name: str, encoding: str) -> InputError:
     return InputError(
-        f"{name} is not {encoding} text. Save it as UTF-8, or name its encoding with --encoding."
+        f"{name} is not {encoding.upper()} text. Save it as UTF-8, or name its encoding with --encoding."
     )
 
 

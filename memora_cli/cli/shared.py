@@ -117,7 +117,7 @@ def text_or_stdin(argument: str) -> str:
     data = sys.stdin.buffer.read(4 * MAX_TEXT_BYTES + 1)
     if len(data) > 4 * MAX_TEXT_BYTES:
         raise InputError("standard input is over the limit of 1 MB. Give a part of it.")
-    return as_text(data, "standard input", terminal.notice, "utf-8").strip()
+    return as_text(data, "standard input", terminal.notice).strip()
 
 
 def has_terminal() -> bool:
