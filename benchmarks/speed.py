@@ -21,7 +21,7 @@ from timing import MEMORA, fresh_worker, report, timed
 
 from memora_cli import Memora
 from memora_cli.recall.calibration import calibration
-from memora_cli.store import nearest, vectors
+from memora_cli.store import vectors
 from memora_cli.store.filters import Filter
 from memora_cli.text.tokens import han_share, has_han
 
@@ -92,7 +92,7 @@ def agreement(home: Path) -> str:
             centred, memora.workspace.models.embed(prompts, query=True), map(han_share, prompts)
         ):
             quick, exact = (
-                nearest.nearest(db, [vector], Filter(), 10, exact=exact) for exact in (False, True)
+                vectors.nearest(db, [vector], Filter(), 10, exact=exact) for exact in (False, True)
             )
             shares.append(len(set(quick) & set(exact)) / 10)
         return f"{vectors.count(db):,} views: {mean(shares):.1%}"

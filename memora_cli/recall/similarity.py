@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from memora_cli.memory import Memory, Status
 from memora_cli.recall.calibration import calibration
-from memora_cli.store import memories, nearest, vectors
+from memora_cli.store import memories, vectors
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
 
@@ -21,7 +21,7 @@ def similarity(workspace: Workspace, cosine: float) -> float:
 
 def similar_to_vector(workspace: Workspace, vector: bytes, filter: Filter, limit: int = 5) -> list[Similar]:
     """The memories most like an embedded text, best first."""
-    near = nearest.nearest(workspace.db, [vector], filter, limit)
+    near = vectors.nearest(workspace.db, [vector], filter, limit)
     found = memories.by_ids(workspace.db, [one.memory_id for one in near])
     return [
         Similar(found[one.memory_id], similarity(workspace, one.cosine))

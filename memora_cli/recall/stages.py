@@ -8,7 +8,7 @@ from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
 from memora_cli.recall.scoring.comparing import Comparer
 from memora_cli.recall.scoring.wording import Wording
-from memora_cli.store import feedback, nearest, words
+from memora_cli.store import feedback, vectors, words
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 from memora_cli.text.tokens import is_identifier
@@ -51,7 +51,7 @@ def exact(comparer: Comparer, filter: Filter, limit: int) -> Hits:
 def glossary(comparer: Comparer, filter: Filter, limit: int) -> Hits:
     """A memory's term means what the prompt means."""
     db, query = comparer.db, comparer.query
-    near = [one.memory_id for one in nearest.nearest(db, query.centred, filter, limit, terms=True)]
+    near = [one.memory_id for one in vectors.nearest(db, query.centred, filter, limit, terms=True)]
     terms = {key: meaning.term for key, meaning in comparer.meanings(near).items() if meaning.term}
     return {key: Hit(terms[key].cosine, "term", passage=terms[key].text) for key in near if key in terms}
 
@@ -64,8 +64,8 @@ def semantic(comparer: Comparer, filter: Filter, limit: int) -> Hits:
         if query.period
         else [filter]
     )
-    near = {one.memory_id for within in filters for one in nearest.nearest(db, query.centred, within, limit)}
-    near |= {one.memory_id for one in nearest.nearest(db, query.centred, filter, limit // 2, examples=True)}
+    near = {one.memory_id for within in filters for one in vectors.nearest(db, query.centred, within, limit)}
+    near |= {one.memory_id for one in vectors.nearest(db, query.centred, filter, limit // 2, examples=True)}
     best = sorted(((meaning.best, key) for key, meaning in comparer.meanings(near).items()), reverse=True)
     return {key: Hit(view.cosine, view.kind, passage=view.text) for view, key in best}
 

@@ -5,11 +5,17 @@ would be the same for every text, since an embedder's vectors all point much the
 """
 
 from array import array
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from math import gcd, pi
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memora_cli.store import meta
 from memora_cli.store.database import Database
+
+if TYPE_CHECKING:  # a recall by words alone never loads numpy
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
 
 FROM_VIEWS = 1500
 """Below this the exact scan is as quick."""
@@ -19,6 +25,8 @@ FAMILY = "iif(v.kind IN ('term', 'example'), v.kind, 'text')"
 _CENTRE = "sketch.centre"
 _SAMPLE = 500
 _BLOCK_KEYS = 4096  # as in the schema's triggers
+_LONG_LIST = 8
+"""Times the length of the shortlist."""
 
 
 class Block(NamedTuple):
@@ -36,7 +44,7 @@ def centre(db: Database) -> bytes | None:
     return found
 
 
-def blocks(db: Database, middle: bytes, family: str) -> Iterator[Block]:
+def _blocks(db: Database, middle: bytes, family: str) -> Iterator[Block]:
     """Yield the sketches of one family of views. A block that has changed is packed afresh."""
     for block, slots, bits in db.stream(
         "SELECT block, slots, bits FROM sketches WHERE family = ?", (family,)
@@ -90,3 +98,69 @@ def _find_centre(db: Database) -> bytes | None:
     middle = array("f", (sum(column) / len(sample) for column in zip(*sample, strict=True))).tobytes()
     meta.put(db, _CENTRE, middle)
     return middle
+
+
+def shortlist(
+    db: Database, middle: bytes, family: str, vectors: Sequence[bytes], size: int, among: Sequence[int] | None
+) -> list[int]:
+    """Return the keys of the `size` views whose sketches are nearest to any vector, in key order.
+
+    Counting the bits that differ from the query's is quickest, and makes a long list. Weighing each of those
+    views' bits by the query's floats is more exact, and makes the short one.
+    """
+    import numpy as np
+
+    origin = np.frombuffer(middle, "<f4")
+    asked = np.array([np.frombuffer(vector, "<f4") for vector in vectors])
+    along, reach = asked @ origin, float(origin @ origin)
+    # Every view lies about as far along the centre as any other, so that direction says nothing.
+    across = asked - np.outer(along / (reach or 1), origin)
+    asked_bits = np.packbits(across > 0, axis=1, bitorder="little")  # the order in which sqlite-vec packs
+    keys, bits = _fewest_differences(_blocks(db, middle, family), asked_bits, size * _LONG_LIST, among)
+    if len(keys) > size:
+        usual_offset = (2 / pi * max(0, 1 - reach) / len(origin)) ** 0.5  # of a dimension from the centre
+        bits_of_byte = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+        signs = bits_of_byte * np.float32(2) - 1
+        # For each vector, a table of what each value of each byte adds to the cosine.
+        tables = across.reshape(len(across), -1, 8) @ signs.T * usual_offset
+        places = bits + np.arange(0, 256 * bits.shape[1], 256)
+        cosines = [table.take(places).sum(axis=1) + base for table, base in zip(tables, along, strict=True)]
+        keys = keys[np.argpartition(np.max(cosines, axis=0), -size)[-size:]]
+    return sorted(keys.tolist())
+
+
+def _fewest_differences(
+    blocks: Iterable[Block], asked: "Array", size: int, among: Sequence[int] | None
+) -> "tuple[Array, Array]":
+    """Return the keys and sketches of the `size` views that differ least from one of the asked sketches."""
+    import numpy as np
+
+    width = asked.shape[1]
+    word = np.dtype(f"u{gcd(width, 8)}")
+    allowed = None if among is None else np.sort(among)
+    kept = [(np.empty(0, np.int64), np.empty((0, width), np.uint8), np.empty(0, np.uint16))]
+    count, cutoff = 0, width * 8 + 1
+    for block in blocks:
+        bits = np.frombuffer(block.bits, np.uint8).reshape(-1, width)
+        columns = np.ascontiguousarray(bits.view(word).T)
+        counts = np.bitwise_count(columns ^ asked.view(word)[:, :, None])
+        differences = counts.sum(axis=1, dtype=np.uint16).min(axis=0)
+        rows = np.flatnonzero(differences < cutoff)
+        keys = np.frombuffer(block.slots, ">u2")[rows].astype(np.int64) + block.first_key
+        if allowed is not None:
+            is_allowed = allowed.take(allowed.searchsorted(keys), mode="clip") == keys
+            rows, keys = rows[is_allowed], keys[is_allowed]
+        kept.append((keys, bits.take(rows, axis=0), differences[rows]))
+        count += len(rows)
+        if count > 2 * size:
+            kept, count = [_least(kept, size)], size
+            cutoff = kept[0][2].max()
+    return _least(kept, size)[:2]
+
+
+def _least(parts: "Sequence[tuple[Array, Array, Array]]", size: int) -> "tuple[Array, Array, Array]":
+    import numpy as np
+
+    keys, bits, differences = map(np.concatenate, zip(*parts, strict=True))
+    best = np.argsort(differences, kind="stable")[:size]
+    return keys[best], bits.take(best, axis=0), differences[best]

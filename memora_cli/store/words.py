@@ -26,12 +26,11 @@ def search(
 
     With `views`, each goes by its best passage or example, and one that has neither is left out.
     """
-    if not (tokens := sorted(set(tokens))):
+    tokens = sorted(set(tokens))
+    if not tokens:
         return []
-    if (
-        len(tokens) * db.value(f"SELECT ifnull(max(key), 0) FROM {'views' if views else 'memories'}")
-        <= _POSTINGS
-    ):
+    entries = db.value(f"SELECT ifnull(max(key), 0) FROM {'views' if views else 'memories'}")
+    if len(tokens) * entries <= _POSTINGS:
         return _search(db, tokens, filter, limit, views)  # too few entries for counting them to pay
     held_by = frequencies(db, tokens, views=views)
     tokens = sorted(held_by, key=lambda token: (held_by[token], token))
@@ -48,11 +47,17 @@ def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, vie
     # Inside quotes FTS5 reads no operators, and a token holds no quote.
     expression = " OR ".join(f'"{token}"' for token in tokens)
     condition, parameters = filter.sql()
-    table, score, wanted = ("view_words", "", 4 * limit) if views else ("words", ", 1.0, 0.3", limit)
-    memory = "(SELECT memory FROM views WHERE key = found.key)" if views else "found.key"
-    matches = (
-        f"SELECT rowid AS key, bm25({table}{score}) AS score FROM {table} WHERE {table} MATCH :expression"
-    )
+    if views:
+        table, score, memory = (
+            "view_words",
+            "bm25(view_words)",
+            "(SELECT memory FROM views WHERE key = found.key)",
+        )
+        wanted = 4 * limit  # one memory may have several of the best views
+    else:
+        table, score, memory = "words", "bm25(words, 1.0, 0.3)", "found.key"
+        wanted = limit
+    matches = f"SELECT rowid AS key, {score} AS score FROM {table} WHERE {table} MATCH :expression"
     joined = f"CROSS JOIN memories AS m ON m.key = {memory}"
     parameters |= {"expression": expression, "wanted": wanted}
     # Reading a memory costs more than ranking it, so at first only the best are put to the filter.

@@ -10,7 +10,7 @@ from memora_cli import Memora
 from memora_cli.memory import Scope
 from memora_cli.store import sketches
 from memora_cli.store.filters import Filter
-from memora_cli.store.nearest import nearest
+from memora_cli.store.vectors import nearest
 
 SCHOOL = Path(__file__).parents[2] / "benchmarks" / "school"
 
@@ -23,8 +23,8 @@ def shrink(monkeypatch):
 
     def apply():
         monkeypatch.setattr("memora_cli.store.sketches.FROM_VIEWS", 50)
-        monkeypatch.setattr("memora_cli.store.nearest._VIEWS_PER_MEMORY", 4)
-        monkeypatch.setattr("memora_cli.store.nearest._SHORTEST", 1)
+        monkeypatch.setattr("memora_cli.store.vectors._VIEWS_PER_MEMORY", 4)
+        monkeypatch.setattr("memora_cli.store.vectors._SHORTEST", 1)
 
     return apply
 
