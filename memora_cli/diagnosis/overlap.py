@@ -11,8 +11,7 @@ from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.memory import Memory
-from memora_cli.recall.calibration import cosine
-from memora_cli.recall.similarity import similarity
+from memora_cli.recall.calibration import cosine, similarity
 from memora_cli.store import vectors
 from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace

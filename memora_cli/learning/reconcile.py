@@ -14,7 +14,7 @@ from memora_cli.memory import Collection, Memory, Scope, Status, utc_now
 from memora_cli.models.llm import Gate
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
-from memora_cli.recall.similarity import Similar, similar_to_vector
+from memora_cli.recall.search import Similar, similar_to_vector
 from memora_cli.settings.models import CostControl
 from memora_cli.store import graph, memories, review_queue
 from memora_cli.store.conversations import Message, Role

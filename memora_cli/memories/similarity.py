@@ -7,8 +7,7 @@ from functools import partial
 from itertools import chain
 
 from memora_cli.errors import ModelError
-from memora_cli.recall.calibration import cosine
-from memora_cli.recall.similarity import similarity
+from memora_cli.recall.calibration import cosine, similarity
 from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
 

@@ -194,3 +194,8 @@ def _kept(file: Path, measured: Calibration) -> Calibration:
         with draft_of(file) as draft:
             draft.write_bytes(zlib.crc32(data).to_bytes(4) + data)
     return measured
+
+
+def similarity(workspace: Workspace, cosine: float) -> float:
+    """Rescale a cosine so that unrelated texts get 0 from any embedder, and the same text 1."""
+    return calibration(workspace).similarity(cosine)

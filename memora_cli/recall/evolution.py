@@ -8,9 +8,9 @@ from typing import NamedTuple
 from memora_cli.memory import Collection, Memory
 from memora_cli.recall.expand import NEIGHBOUR_WEIGHT, lend
 from memora_cli.recall.merge import adjusted
+from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scoring.model import MAX_RELEVANCE
-from memora_cli.recall.state import RecallState
 from memora_cli.store import evolution, personas
 from memora_cli.store.evolution import Relation, RelationKind
 

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from memora_cli.recall.merge import adjusted, unscored
 from memora_cli.recall.query import Query
+from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate, Hit, Hits
-from memora_cli.recall.state import RecallState
 from memora_cli.store import graph, hidden, index, memories
 
 MOST_SHARED = 12

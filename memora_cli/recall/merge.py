@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from memora_cli.memory import Memory
+from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate, Hit, Hits
 from memora_cli.recall.scoring import model
 from memora_cli.recall.scoring.comparing import Comparer, MemoryComparison
 from memora_cli.recall.scoring.features import CROWD, OF_MEMORY, OF_PASSAGE, OF_QUERY, Ranking, measure
-from memora_cli.recall.state import RecallState
 from memora_cli.settings.schema import Settings
 from memora_cli.store import graph
 

@@ -15,10 +15,9 @@ from memora_cli.models.llm import Gate
 from memora_cli.recall import stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend
-from memora_cli.recall.intent import classify
 from memora_cli.recall.merge import in_order, merge
-from memora_cli.recall.query import Query, Window, windows
-from memora_cli.recall.request import Request
+from memora_cli.recall.query import Query, Window, classify, windows
+from memora_cli.recall.request import RecallState, Request
 from memora_cli.recall.rerank import rerank
 from memora_cli.recall.result import Candidate, Hits, Reading, Recall
 from memora_cli.recall.rewrite import rewrite
@@ -26,7 +25,6 @@ from memora_cli.recall.routing import leaves_it_to_the_tool, route
 from memora_cli.recall.scoring.comparing import Comparer
 from memora_cli.recall.scoring.model import VERSION, stage_weights
 from memora_cli.recall.select import select
-from memora_cli.recall.state import RecallState
 from memora_cli.store import vectors
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact

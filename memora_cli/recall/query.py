@@ -1,5 +1,7 @@
-"""A prompt, made ready for the stages."""
+"""A prompt, made ready for the stages: its windows, and what kind of question its wording makes it."""
 
+import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,6 +17,41 @@ from memora_cli.text.tokens import Analysis, han_share
 _WORDS_IN_TRACE = 40
 _SAME_REMARK = 0.45
 """Beyond this similarity to a piece of small talk, a prompt is more or less that remark."""
+
+HISTORY_INTENTS = ("relationship", "temporal", "preference", "contextual")
+"""Prompts that ask about the past. Anything else is a `lookup`."""
+
+_REFERS_BACK = (
+    r"\b(?:(?:that|this|the (?:same|other|last|previous)) (?:one|thing)"
+    r"|as before|like before|what about (?:it|that))\b"
+    "|上次那|刚才那|之前那|刚刚那|那个呢|同样的|还是那|老样子|那件事"
+)
+_POINTS = r"\b(?:it|that|those|them)\b|那个|这个|它"
+_ASSENTS = (
+    r"^\W*(?:y|yes|yeah|yep|yup|ok|okay|sure|please|lgtm|agreed|(?:option )?\d|both)\b"
+    r"|\b(?:go ahead|go on|go for it|do (?:it|that|so|both)|proceed|continue|sounds good|let'?s do)\b"
+    "|^(?:好|行|嗯|对|是的|可以|同意|没问题)|继续|开始吧|就这么|做吧|改吧|按你说的"
+)
+_CARRIES_ON = (
+    r"\W*(?:(?:but|so|and|oh|ah|huh|no|nope|hmm+|ok|okay|yes|yeah|yep|well|wait)\b"
+    "|但|所以|还有|那么|那就|哦|嗯|好的|不对|不是|对了|等等)"
+)
+_DECLINES = r"\b(?:no|not|don'?t|stop|wait|thanks|thank)\b|不|别|算了|谢谢"
+_SHORT_PROMPT = 8
+_WORDING = {
+    "contextual": _REFERS_BACK,
+    "relationship": (
+        r"\b(?:who|whom|whose|related to|relationship|depends? on|connected to)\b|谁|关系|有关|依赖"
+    ),
+    "temporal": (
+        r"\b(?:when (?:did|was|were|had|has)|how long ago|last time|previously|earlier|back then|used to)\b"
+        "|什么时候|何时|哪天|多久以前|上次|上回|以前|当时|曾经|(?:^|我们?|你)之前"
+    ),
+    "preference": (
+        r"\b(?:prefer(?:s|red|ences?)?|favou?rite|(?:do|did|would) (?:i|we) (?:usually |normally )?like)\b"
+        "|喜欢|偏好|习惯|讨厌|最爱"
+    ),
+}
 
 
 class Window(NamedTuple):
@@ -99,15 +136,14 @@ class Query:
     def embedded(
         self, vectors: list[bytes], calibration: Calibration, centres: Centres, embedder: str
     ) -> "Query":
-        windows = (
-            window._replace(
-                vector=vector,
-                centred=across(vector, centres.queries)
-                if self.action
-                else calibration.centred(vector, han_share(window.text)),
-            )
-            for window, vector in zip(self.windows, vectors, strict=True)
-        )
+        """Return the query with a vector for each window."""
+        windows = []
+        for window, vector in zip(self.windows, vectors, strict=True):
+            if self.action:
+                centred = across(vector, centres.queries)
+            else:
+                centred = calibration.centred(vector, han_share(window.text))
+            windows.append(window._replace(vector=vector, centred=centred))
         return replace(
             self, windows=tuple(windows), calibration=calibration, centres=centres, embedder=embedder
         )
@@ -130,9 +166,9 @@ def _top(values: Iterable[float], count: int) -> float:
 
 
 def windows(prompt: str, size: int, most: int) -> list[str]:
-    """A short prompt whole; a long one by its start, its end, and evenly spread parts between."""
+    """Return a short prompt whole, and of a long one its start, its end and evenly spread parts between."""
     text = " ".join(prompt.split())
-    needed = min(most, -(-len(text) // size))
+    needed = min(most, math.ceil(len(text) / size))
     if needed <= 1:
         return [text[:size]] if text else []
     starts = (round(index * (len(text) - size) / (needed - 1)) for index in range(needed))
@@ -149,3 +185,39 @@ def _whole_words(text: str, start: int, end: int) -> str:
     start = next((edge for edge in range(start, start - 20, -1) if not splits_a_word(edge)), start)
     end = next((edge for edge in range(end, end + 20) if not splits_a_word(edge)), end)
     return text[start:end].strip()
+
+
+def classify(text: str) -> str:
+    """Return the intent that a prompt's wording shows."""
+    for intent, wording in _WORDING.items():
+        if re.search(wording, text.lower()):
+            return intent
+    return "lookup"
+
+
+def refers_back(text: str) -> bool:
+    """Tell whether the prompt leans on earlier turns: by a set phrase, or by a pronoun and little else."""
+    lowered = text.lower()
+    return bool(
+        re.search(_REFERS_BACK, lowered)
+        or (_length(lowered) <= _SHORT_PROMPT and re.search(_POINTS, lowered))
+    )
+
+
+def assents(text: str) -> bool:
+    """Tell whether the prompt says little more than yes to what the agent offered."""
+    lowered = text.lower()
+    return (
+        _length(lowered) <= _SHORT_PROMPT
+        and bool(re.search(_ASSENTS, lowered))
+        and not re.search(_DECLINES, lowered)
+    )
+
+
+def _length(text: str) -> int:
+    return len(re.findall(r"[a-z0-9]+|[^\W_]{1,2}", text))
+
+
+def carries_on(text: str) -> bool:
+    """Tell whether the prompt opens as a reply does, so that the agent likely knows its subject."""
+    return bool(re.match(_CARRIES_ON, text.lower()))

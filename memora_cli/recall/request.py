@@ -1,12 +1,19 @@
-"""What a caller asks of recall."""
+"""What a caller asks of recall, and what the steps that answer it share."""
 
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from memora_cli.errors import ModelError
 from memora_cli.memory import Collection, MemoryType, Scope, Status
+from memora_cli.models.llm import Gate, Llm, Purpose, parse_json
 from memora_cli.recall.action import Action
+from memora_cli.recall.scoring.model import WEIGHTS, WeightSet
 from memora_cli.store.filters import Filter
+from memora_cli.workspace import Workspace
 
 
 class Request(NamedTuple):
@@ -53,3 +60,79 @@ class Request(NamedTuple):
             valid_at=self.now,
             tree=self.tree,
         )
+
+
+class RecallState:
+    """The request with its deadline and its allowance of LLM calls. Steps add their bar and warnings."""
+
+    def __init__(self, workspace: Workspace, request: Request, gate: Gate | None = None) -> None:
+        self.workspace = workspace
+        self.settings = workspace.settings
+        self.request = request
+        self.gate = gate or Gate(self.settings.cost_control)
+        self.clock = Clock(self.settings.recall.safety.timeout_ms, request.deadline)
+        self.outcome = "complete"
+        self.notices: list[str] = []
+        self.downgrades: list[str] = []
+        self.llm_calls = 0
+        self.features: dict[str, float] = {}
+        self.bar: dict[str, float] = {}
+        self._weights = {name: one.emphasised(self.settings) for name, one in WEIGHTS.items()}
+
+    def weights(self, has_meaning: bool) -> WeightSet:
+        """Return the weights for a memory that could be compared by meaning, or only by words."""
+        by_meaning = has_meaning and self.settings.recall.weights.w_dense
+        return self._weights[
+            ("action" if self.request.action else "prompt") + ("" if by_meaning else "_by_words")
+        ]
+
+    def degrade(self, notice: str) -> None:
+        self.outcome = "degraded"
+        self.notices.append(notice)
+
+    def own_budget(self, timeout_ms: int) -> float:
+        """Return the seconds for an optional step: at most half of what remains, for a caller in a hurry."""
+        seconds = timeout_ms / 1000
+        return seconds if self.workspace.waits_for_models else min(seconds, self.clock.remaining / 2)
+
+    def ask_llm(self, purpose: Purpose, instructions: str, data: object) -> object:
+        """Make one call through the gate and return the reply's JSON, or raise ModelError."""
+        if not self.settings.llm.has_endpoint:
+            raise ModelError("no LLM is configured (llm.base_url and llm.model).")
+        from memora_cli.models.replies import chat
+
+        timeout = self.own_budget(self.settings.llm.recall_timeout_ms)
+        with self.gate.reserve(purpose):
+            reply = Llm(self.settings.llm, self.workspace.environ).complete(
+                chat(instructions, data), timeout=timeout
+            )
+        self.llm_calls += 1
+        return parse_json(reply)
+
+
+class Clock:
+    def __init__(self, timeout_ms: float, latest: float | None = None) -> None:
+        self._started = time.monotonic()
+        self.deadline = min(self._started + timeout_ms / 1000, latest or float("inf"))
+        self.timings: dict[str, float] = {}
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the deadline."""
+        return max(0.0, self.deadline - time.monotonic())
+
+    @property
+    def elapsed_ms(self) -> float:
+        return round((time.monotonic() - self._started) * 1000, 1)
+
+    @contextmanager
+    def step(self, name: str, *, counts: bool = True) -> Iterator[None]:
+        """Time a step. One with a time budget of its own doesn't count against the deadline."""
+        start = time.monotonic()
+        try:
+            yield
+        finally:
+            took = time.monotonic() - start
+            self.timings[name] = round(self.timings.get(name, 0) + took * 1000, 1)
+            if not counts:
+                self.deadline += took

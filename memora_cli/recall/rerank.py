@@ -8,9 +8,9 @@ from memora_cli.recall.calibration import cosine
 from memora_cli.recall.excerpt import excerpt
 from memora_cli.recall.merge import adjusted
 from memora_cli.recall.query import Query
+from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate
 from memora_cli.recall.scoring.model import surplus
-from memora_cli.recall.state import RecallState
 from memora_cli.store import vectors
 
 Step = Callable[[RecallState, Query, list[Candidate]], list[Candidate]]

@@ -4,9 +4,8 @@ from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.models.llm import Purpose
-from memora_cli.recall.intent import HISTORY_INTENTS, assents, classify, refers_back
-from memora_cli.recall.query import windows
-from memora_cli.recall.state import RecallState
+from memora_cli.recall.query import HISTORY_INTENTS, assents, classify, refers_back, windows
+from memora_cli.recall.request import RecallState
 from memora_cli.store import log
 from memora_cli.text.periods import Period, find_period
 from memora_cli.text.safe import encodable, one_line

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from memora_cli.recall.action import MOST_FOR_AN_ACTION
-from memora_cli.recall.intent import HISTORY_INTENTS
+from memora_cli.recall.query import HISTORY_INTENTS
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Routing
 from memora_cli.settings.recall import PRESETS as RANKED

@@ -48,14 +48,12 @@ def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, vie
     expression = " OR ".join(f'"{token}"' for token in tokens)
     condition, parameters = filter.sql()
     if views:
-        table, score, memory = (
-            "view_words",
-            "bm25(view_words)",
-            "(SELECT memory FROM views WHERE key = found.key)",
-        )
+        table, score = "view_words", "bm25(view_words)"
+        memory = "(SELECT memory FROM views WHERE key = found.key)"
         wanted = 4 * limit  # one memory may have several of the best views
     else:
-        table, score, memory = "words", "bm25(words, 1.0, 0.3)", "found.key"
+        table, score = "words", "bm25(words, 1.0, 0.3)"
+        memory = "found.key"
         wanted = limit
     matches = f"SELECT rowid AS key, {score} AS score FROM {table} WHERE {table} MATCH :expression"
     joined = f"CROSS JOIN memories AS m ON m.key = {memory}"

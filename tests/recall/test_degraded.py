@@ -65,7 +65,7 @@ def test_a_late_or_failing_embedder_leaves_the_words(cli, endpoint, trouble):
 
 def test_recall_is_skipped_only_when_the_words_are_late_too(cli, no_embedder, monkeypatch):
     cli("add", TEXT)
-    monkeypatch.setattr("memora_cli.recall.state.Clock.remaining", 0.0)
+    monkeypatch.setattr("memora_cli.recall.request.Clock.remaining", 0.0)
     result = cli.json("recall", PROMPT)
     assert (result["outcome"], result["shown"]) == ("skipped", [])
     assert "recall.safety.timeout_ms" in result["notices"][-1]

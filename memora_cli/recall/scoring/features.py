@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from memora_cli.memory import MemoryType
-from memora_cli.recall.intent import carries_on
-from memora_cli.recall.query import Query
+from memora_cli.recall.query import Query, carries_on
 from memora_cli.recall.scoring.comparing import MemoryComparison, PassageComparison
 from memora_cli.recall.scoring.verdicts import SAME, beyond
 from memora_cli.text.passages import is_directive
