@@ -12,7 +12,7 @@ from memora_cli.diagnosis.analytics import Analytics
 from memora_cli.diagnosis.cases import Case
 from memora_cli.diagnosis.diagnosis import Diagnosis
 from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, MinimumCheck, Sweep
-from memora_cli.diagnosis.feedback import Feedback
+from memora_cli.diagnosis.feedback import Feedback, Use
 from memora_cli.diagnosis.health import Health
 from memora_cli.diagnosis.lint import Finding, Findings
 from memora_cli.diagnosis.outcomes import Outcome
@@ -28,7 +28,6 @@ from memora_cli.diagnosis.report import (
     UnshownMemory,
 )
 from memora_cli.diagnosis.upkeep import Upkeep
-from memora_cli.diagnosis.verdicts import Use
 from memora_cli.diagnosis.why import Explanation
 from memora_cli.errors import (
     CheckFailed,

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from memora_cli.memories.backups import Backups
     from memora_cli.memories.enrichment.enrichment import Enrichment
     from memora_cli.memories.graph import Graph
-    from memora_cli.memories.memories import Memories
+    from memora_cli.memories.memories import Memories, Sharing
     from memora_cli.memories.projects import Projects
     from memora_cli.recall.result import Recall
     from memora_cli.sync.files import Files
@@ -93,8 +93,8 @@ class Memora:
         return self.workspace.paths
 
     def add(self, content: str, **fields: Unpack[AddOptions]) -> Memory:
-        """Store a memory and return it. Short for `memories.add`."""
-        return self.memories.add(content, **fields)
+        """Store a memory and return it. Short for `memories.add(…).memory`."""
+        return self.memories.add(content, **fields).memory
 
     def get(self, name: str, *, query_id: str | None = None, **options: Unpack[ScopeOptions]) -> Memory:
         """Return the memory that an id or URI means. Short for `memories.get`."""
@@ -161,7 +161,7 @@ class Memora:
     def memories(self) -> "Memories":
         from memora_cli.memories.memories import Memories
 
-        return Memories(self.workspace)
+        return Memories(self.workspace, _load_sharing)
 
     @cached_property
     def files(self) -> "Files":
@@ -259,3 +259,9 @@ def _after_write(workspace: Workspace, changes: Sequence[Any]) -> None:
     from memora_cli.sync.sources import after_write
 
     after_write(workspace, changes)
+
+
+def _load_sharing() -> "Sharing":
+    from memora_cli.sync import sharing
+
+    return sharing

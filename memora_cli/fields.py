@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from datetime import UTC, date, datetime
 from enum import StrEnum
@@ -43,6 +43,13 @@ def clean_fields(raw: Mapping[str, object]) -> dict[str, Any]:
     if _size(cleaned.get("content")) > MAX_TEXT_BYTES or size > 2 * MAX_TEXT_BYTES:
         raise InputError(f"a memory holds at most 1 MB, and this one has {size:,} bytes. Split it by topic.")
     return cleaned
+
+
+def choices(field: str, names: Sequence[str]) -> tuple[Any, ...]:
+    """Return the types or statuses that some names stand for. One name may come without a list."""
+    if isinstance(names, str):
+        names = [names]
+    return tuple(_clean(field, name) for name in names)
 
 
 def unknown_field(name: str) -> str:

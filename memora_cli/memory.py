@@ -1,8 +1,8 @@
 """The plain data that every layer shares."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ MAX_TEXT_BYTES = 1_000_000
 LIST_FIELDS = ("tags", "facts", "topics", "terms", "participants", "examples", "paths", "commands")
 """Each holds texts, except `examples`."""
 CUE_FIELDS = ("examples", "paths", "commands", "guard")
-"""They say when a memory is needed. Records of release 0.1 lack them."""
+"""They say when a memory is needed. Records of format 1 lack them."""
 TIME_FIELDS = ("event_at", "expires_at", "created_at", "updated_at")
 
 Notify = Callable[[str], None]
@@ -169,3 +169,16 @@ class Memory:
 
 FIELDS = tuple(field.name for field in fields(Memory) if field.name != "collection")
 """The fields of a memory in files and JSON, in their order."""
+
+
+def union(*lists: Iterable[Any]) -> tuple[Any, ...]:
+    """Return the items of several lists, each once, in the order in which they first come."""
+    return tuple(dict.fromkeys(item for items in lists for item in items))
+
+
+def with_lists_of(memory: Memory, *others: Memory, names: Sequence[str] = LIST_FIELDS) -> Memory:
+    """Return a memory whose lists also hold what the others' do. Its own items come first."""
+    lists: dict[str, Any] = {}
+    for name in names:
+        lists[name] = union(*(getattr(source, name) for source in (memory, *others)))
+    return replace(memory, **lists)

@@ -114,7 +114,7 @@ class Tools:
         def search(memora: Memora) -> list[dict[str, Any]]:
             if conversations:
                 return [_given(**plain(one)) for one in memora.conversations.search(query, limit=limit)]
-            found = memora.memories.search(query, limit=limit)
+            found = [match.memory for match in memora.memories.search(query, limit=limit)]
             return [_brief(one) | {"content": _snippet(memora, one)} for one in found]
 
         return self._answer(search, folder)
@@ -189,16 +189,15 @@ class Tools:
             _keep_guard(
                 known, paths, commands, moves_status=bool(known and known.status is not Status.ACTIVE)
             )
-            added = memora.memories.remember(content, project=project, shared=shared, **fields)
+            added = memora.memories.add(content, project=project, shared=shared, **fields)
             if scope == "project" and not project:
                 memora.notices.append(
                     f"{_NO_PROJECT}, so this is stored for all projects. If it holds for only one, archive "
                     "it and remember it again with that repository as `folder`."
                 )
             if added.similar:
-                passage = memora.memories.similar_passage(added)
-                text = one_line(passage or added.similar.content, _SNIPPET_CHARS)
-                what = "this `passage` of it" if passage else "it"
+                text = one_line(added.passage or added.similar.content, _SNIPPET_CHARS)
+                what = "this `passage` of it" if added.passage else "it"
                 memora.notices.append(f"{added.similar.uri} is similar. If outdated, archive {what}: {text}")
             file = memora.sources.shared_file(added.memory.id)
             return _brief(added.memory) | _given(outcome=added.outcome, file=file)

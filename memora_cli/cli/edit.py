@@ -87,7 +87,7 @@ def add(
     Example: memora add "We use pnpm, not npm." --type decision --term pnpm
     """
     with open_memora(ctx, channel) as memora:
-        added = memora.memories.remember(
+        added = memora.memories.add(
             text_or_stdin(text),
             supersedes=supersedes,
             passage=passage,
@@ -99,7 +99,6 @@ def add(
         is_global = added.outcome == "created" and added.memory.project is None
         could_be_here = is_global and "project" not in scope and memora.workspace.project_of(Path())
         file = memora.sources.shared_file(added.memory.id) if shared else None
-        contradicted = memora.memories.similar_passage(added)
     show(ctx, added.memory, lambda _: _print_added(added, passage, file))
     if could_be_here:
         terminal.notice(
@@ -107,9 +106,9 @@ def add(
             + command("update", added.memory.id, "--here")
         )
     if similar := added.similar:
-        words = ("--passage", opening(contradicted)) if contradicted else ()
+        words = ("--passage", opening(added.passage)) if added.passage else ()
         terminal.notice(
-            f'A similar memory says "{one_line(contradicted or similar.content, 100)}"\n'
+            f'A similar memory says "{one_line(added.passage or similar.content, 100)}"\n'
             f"If that is out of date: {command('archive', similar.uri, *words)}"
         )
 

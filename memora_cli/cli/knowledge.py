@@ -119,7 +119,7 @@ def add_fact(
         Option(
             "--expires",
             "--valid-until",
-            help="When it stops holding: a date, or a span like 30d.",
+            help="When it stops holding: a date, a span like 30d, or never.",
             metavar="WHEN",
         ),
     ] = None,

@@ -93,7 +93,8 @@ def _expiry(value: str | None) -> str | None:
         return value
     from memora_cli.text.dates import parse_expiry
 
-    return "" if value.lower() == "never" else iso(parse_expiry(value, utc_now()))
+    expiry = parse_expiry(value, utc_now())
+    return iso(expiry) if expiry else ""
 
 
 class Scope(TypedDict, total=False):

@@ -1,15 +1,10 @@
-"""From a text or Markdown file to a document of the knowledge base: a summary and passages."""
+"""Cutting a text or Markdown file into passages, and giving it a title and a summary."""
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
 from typing import NamedTuple
 
-from memora_cli.errors import InputError, ModelError
-from memora_cli.memories import writer
-from memora_cli.memory import Collection, Memory, MemoryType, Scope
-from memora_cli.store import documents, memories
+from memora_cli.errors import ModelError
 from memora_cli.sync.formats import front_matter
 from memora_cli.sync.formats.sections import TOPIC_CHARS, sections, topics
 from memora_cli.text.safe import one_line
@@ -30,13 +25,6 @@ Reply with the summary alone."""
 class DocumentPart(NamedTuple):
     headings: tuple[str, ...]
     text: str
-
-
-def uri_of(path: Path) -> str:
-    """Return a URI from the file's path below the working folder, so that two READMEs stay two documents."""
-    path, here = path.resolve(), Path.cwd().resolve()
-    folders = path.parent.relative_to(here).parts if path.is_relative_to(here) else (path.parent.name,)
-    return "doc://" + re.sub(rf"[\s{documents.PASSAGE}]+", "_", "/".join(filter(None, [*folders, path.name])))
 
 
 def split(text: str, *, markdown: bool) -> list[DocumentPart]:
@@ -64,7 +52,7 @@ def opening_summary(passages: Sequence[DocumentPart]) -> str:
     prose = (part for part in paragraphs if re.search(_SENTENCE, part) and not part.startswith(_NOT_PROSE))
     opening = chunks(one_line(next(prose, paragraphs[0])), 2 * _SUMMARY_CHARS // 3)[0]
     level = 1 if title_of(passages) else 0
-    main = dict.fromkeys(one.headings[level] for one in passages if len(one.headings) > level)
+    main = dict.fromkeys(passage.headings[level] for passage in passages if len(passage.headings) > level)
     return one_line(f"{opening} ({'; '.join(main)})" if len(main) > 1 else opening, _SUMMARY_CHARS)
 
 
@@ -79,33 +67,3 @@ def llm_summary(workspace: Workspace, text: str) -> str:
     ):
         return summary
     raise ModelError("the LLM's summary was empty. Nothing was stored; try again, or give --summary.")
-
-
-def store(
-    workspace: Workspace, uri: str, title: str, summary: str, passages: Sequence[DocumentPart], scope: Scope
-) -> tuple[Memory, str]:
-    """Write a document in the place of any with its URI. Returns its head, and what became of it."""
-    if documents.PASSAGE in uri:
-        raise InputError(f"a document's URI cannot hold {documents.PASSAGE}, which numbers its passages.")
-    db = workspace.db
-    records = [{"uri": uri, "title": title, "content": summary}]
-    for number, (headings, text) in enumerate(passages, 1):
-        place = " > ".join(dict.fromkeys([title, *headings]))
-        records.append({"uri": f"{uri}{documents.PASSAGE}{number}", "title": place, "content": text})
-    stale: list[Memory] = []
-
-    def plan(fields: writer.Fields) -> list[writer.Change]:
-        new = writer.draft(fields, Collection.DOCUMENTS)
-        known = writer.existing(db, new)
-        return [writer.Change(known, replace(known, **fields) if known else new)]
-
-    def drop_stale(changes: Sequence[writer.Change]) -> None:
-        kept = {change.after.id for change in changes}
-        stale.extend(row for row in documents.passages(db, changes[0].after) if row.id not in kept)
-        for row in stale:
-            memories.remove(db, row, channel=workspace.channel)
-
-    shared = {"type": MemoryType.REFERENCE, **scope._asdict()}
-    changes = writer.write(workspace, [record | shared for record in records], plan, also=drop_stale)
-    changed = stale or any(change.outcome != "unchanged" for change in changes)
-    return changes[0].after, "updated" if changed and changes[0].before else changes[0].outcome

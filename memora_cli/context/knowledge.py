@@ -1,6 +1,7 @@
 """The knowledge base: documents and facts, kept apart from memories."""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple, Unpack
@@ -9,12 +10,14 @@ from memora_cli.errors import InputError, NotFound
 from memora_cli.files import read_text
 from memora_cli.memories import writer
 from memora_cli.memories.keywords import MemoryFields
-from memora_cli.memory import Collection, Memory, Scope, iso, utc_now
+from memora_cli.memories.selection import Where, erase, filter_of, resolve
+from memora_cli.memories.writer import Change, Fields
+from memora_cli.memory import Collection, Memory, MemoryType, Scope, iso, union, utc_now
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import documents, memories
-from memora_cli.store.filters import Filter
-from memora_cli.text.commands import command
+from memora_cli.store import erasing, memories
+from memora_cli.store.memories import PASSAGE_MARK
 from memora_cli.text.dates import parse_expiry, parse_time
+from memora_cli.text.secrets import redact
 from memora_cli.workspace import Workspace
 
 _MARKDOWN = (".md", ".markdown", ".mdx", ".mdc")
@@ -76,47 +79,48 @@ class Knowledge:
         project: str | None = None,
     ) -> DocumentAdded:
         """Store a text or Markdown file. Adding it again replaces it. `summarize` asks the LLM."""
-        from memora_cli.context import documents as ingest
+        from memora_cli.context import documents
 
         workspace, path = self._workspace, Path(path)
-        # Before it is cut, since a private key may span two passages.
-        secrets: set[str] = set()
-        text = writer.without_secrets({"content": read_text(path, workspace.notify, encoding)}, secrets)
+        # Redact before cutting, since a private key may span two passages.
+        text, secrets = redact(read_text(path, workspace.notify, encoding))
         if secrets:
-            workspace.notify(f"Redacted from {path}: {', '.join(sorted(secrets))}.")
-        passages = ingest.split(text["content"], markdown=path.suffix.lower() in _MARKDOWN)
+            workspace.notify(f"Redacted from {path}: {', '.join(sorted(set(secrets)))}.")
+        passages = documents.split(text, markdown=path.suffix.lower() in _MARKDOWN)
         if not passages:
             raise InputError(f"{path} holds no text. Give a text or Markdown file.")
+        uri = (uri or "").strip() or _uri_of(path)
+        if PASSAGE_MARK in uri:
+            raise InputError(f"a document's URI cannot hold {PASSAGE_MARK}, which numbers its passages.")
         if summarize and not summary:
-            summary = ingest.llm_summary(workspace, text["content"])
-        head, outcome = ingest.store(
-            workspace,
-            (uri or "").strip() or ingest.uri_of(path),
-            title or ingest.title_of(passages) or path.stem,
-            summary or ingest.opening_summary(passages),
-            passages,
-            Scope(agent, user, project),
-        )
-        return DocumentAdded(self._document(head), outcome)
+            summary = documents.llm_summary(workspace, text)
+        title = title or documents.title_of(passages) or path.stem
+        rows = [{"uri": uri, "title": title, "content": summary or documents.opening_summary(passages)}]
+        for number, (headings, content) in enumerate(passages, 1):
+            place = " > ".join(union([title], headings))
+            rows.append({"uri": f"{uri}{PASSAGE_MARK}{number}", "title": place, "content": content})
+        common = {"type": MemoryType.REFERENCE, "agent": agent, "user": user, "project": project}
+        return self._replace_document([row | common for row in rows])
 
     def documents(
         self, *, agent: str | None = None, user: str | None = None, project: str | None = None
     ) -> list[Document]:
         """Return the documents in the order of their URIs, narrowed by each part of a scope that is given."""
-        return list(map(self._document, documents.heads(self._workspace.db, Scope(agent, user, project))))
+        where: Where = {"agent": agent, "user": user, "project": project}
+        heads = memories.documents(
+            self._workspace.db, filter_of(self._workspace, where, Collection.DOCUMENTS)
+        )
+        return [self._document(head) for head in heads]
 
     def document(self, name: str) -> Document:
         """Return the document that an id, a URI or the file's name means."""
         return self._document(self._head(name))
 
     def remove_document(self, name: str) -> Document:
-        """Delete a document and its passages for good, and return it."""
-        db = self._workspace.db
-        with db.write():
-            head = self._head(name)
-            removed = self._document(head)
-            for row in (head, *documents.passages(db, head)):
-                memories.remove(db, row, channel=self._workspace.channel)
+        """Erase a document and its passages for good, as `memories.delete` does, and return it."""
+        head = self._head(name)
+        removed = self._document(head)
+        erase(self._workspace, [head, *memories.document_passages(self._workspace.db, head)])
         return removed
 
     def add_fact(
@@ -129,75 +133,94 @@ class Knowledge:
     ) -> Fact:
         """Store a fact that holds from one time until before another. It takes the fields of a memory.
 
-        Adding a known text again sets the dates that are given.
+        Adding a known text again sets the dates that are given, and `expires="never"` removes the expiry.
         """
-        db = self._workspace.db
-        dates = {
-            "event_at": parse_time(valid_from) if isinstance(valid_from, str) else valid_from,
-            "expires_at": parse_expiry(expires, utc_now()) if isinstance(expires, str) else expires,
-        }
+        record: Fields = {name: value for name, value in fields.items() if value is not None}
+        if valid_from is not None:
+            record["event_at"] = parse_time(valid_from) if isinstance(valid_from, str) else valid_from
+        if expires is not None:
+            record["expires_at"] = parse_expiry(expires, utc_now()) if isinstance(expires, str) else expires
 
-        def plan(cleaned: writer.Fields) -> list[writer.Change]:
-            new = writer.draft(cleaned, Collection.FACTS)
-            known = writer.existing(db, new)
-            fact = replace(known, **cleaned) if known else new
-            if fact.event_at and fact.expires_at and fact.expires_at <= fact.event_at:
+        def plan(cleaned: Fields) -> list[Change]:
+            change = writer.plan_put(self._workspace.db, cleaned, Collection.FACTS)
+            start, end = change.after.event_at, change.after.expires_at
+            if start and end and end <= start:
                 raise InputError(
-                    f"the fact would expire ({iso(fact.expires_at)}) before it is valid "
-                    f"({iso(fact.event_at)}). Check --valid-from and --expires."
+                    f"the fact would expire ({iso(end)}) before it is valid ({iso(start)}). "
+                    "Check --valid-from and --expires."
                 )
-            return [writer.Change(known, fact)]
+            return [change]
 
-        given = {name: value for name, value in {**fields, **dates}.items() if value is not None}
-        [change] = writer.write(self._workspace, [{"content": content, **given}], plan)
+        [change] = writer.write(self._workspace, [{"content": content, **record}], plan)
         return _fact(change.after)
 
     def facts(
         self, *, agent: str | None = None, user: str | None = None, project: str | None = None
     ) -> list[Fact]:
         """Return the facts, newest first, whether or not they hold now."""
-        filter = Filter(owner=Scope(agent, user, project), collections=(Collection.FACTS,))
-        return list(map(_fact, memories.matching(self._workspace.db, filter)))
+        where: Where = {"agent": agent, "user": user, "project": project}
+        rows = memories.matching(self._workspace.db, filter_of(self._workspace, where, Collection.FACTS))
+        return [_fact(row) for row in rows]
 
     def fact(self, name: str) -> Fact:
         """Return the fact that an id or URI means."""
-        return _fact(self._resolve(name, Collection.FACTS))
+        return _fact(resolve(self._workspace, name, Collection.FACTS))
 
     def remove_fact(self, name: str) -> Fact:
-        """Delete a fact for good, and return it."""
-        with self._workspace.db.write():
-            row = self._resolve(name, Collection.FACTS)
-            memories.remove(self._workspace.db, row, channel=self._workspace.channel)
+        """Erase a fact for good, as `memories.delete` does, and return it."""
+        row = resolve(self._workspace, name, Collection.FACTS)
+        erase(self._workspace, [row])
         return _fact(row)
 
-    def _head(self, name: str) -> Memory:
-        from memora_cli.context.documents import uri_of
+    def _replace_document(self, rows: Sequence[Fields]) -> DocumentAdded:
+        """Write a summary and its passages in the place of any document with that URI."""
+        workspace, db = self._workspace, self._workspace.db
+        stale: list[Memory] = []
 
+        def plan(fields: Fields) -> list[Change]:
+            return [writer.plan_put(db, fields, Collection.DOCUMENTS)]
+
+        def erase_stale(changes: Sequence[Change]) -> None:
+            kept = {change.after.id for change in changes}
+            stale.extend(
+                row for row in memories.document_passages(db, changes[0].after) if row.id not in kept
+            )
+            if stale:  # a later removal would no longer know their text
+                erasing.erase(db, stale, channel=workspace.channel)
+
+        head, *passages = writer.write(workspace, rows, plan, also=erase_stale)
+        outcome = head.outcome
+        if outcome == "unchanged" and (stale or any(change.outcome != "unchanged" for change in passages)):
+            outcome = "updated"
+        return DocumentAdded(self._document(head.after), outcome)
+
+    def _head(self, name: str) -> Memory:
+        """Return the row with the summary of the document that a name means."""
         try:
-            row = self._resolve(name, Collection.DOCUMENTS)
+            row = resolve(self._workspace, name, Collection.DOCUMENTS)
         except NotFound:
             if "://" in name:
                 raise
-            row = self._resolve(uri_of(Path(name)), Collection.DOCUMENTS)
-        return documents.head_of(self._workspace.db, row) or row
-
-    def _resolve(self, name: str, collection: Collection) -> Memory:
-        try:
-            return memories.resolve(self._workspace.db, name, self._workspace.scope(), collection)
-        except NotFound:
-            noun, group = ("fact", "fact") if collection is Collection.FACTS else ("document", "doc")
-            raise NotFound(
-                f"no {noun} has the id or URI {name}. `{command('knowledge', group, 'list')}` shows them."
-            ) from None
+            row = resolve(self._workspace, _uri_of(Path(name)), Collection.DOCUMENTS)
+        return memories.document_of(self._workspace.db, row)
 
     def _document(self, head: Memory) -> Document:
-        rows = [head, *documents.passages(self._workspace.db, head)]
+        rows = [head, *memories.document_passages(self._workspace.db, head)]
         updated_at = max(row.updated_at for row in rows if row.updated_at)
         return Document(head.id, head.uri, head.title, head.content, len(rows) - 1, head.scope, updated_at)
 
 
+def _uri_of(path: Path) -> str:
+    """Return a URI from the file's path below the working folder, so that two READMEs stay two documents."""
+    path, here = path.resolve(), Path.cwd().resolve()
+    shown = path.relative_to(here) if path.is_relative_to(here) else Path(path.parent.name, path.name)
+    return "doc://" + re.sub(rf"[\s{PASSAGE_MARK}]+", "_", shown.as_posix())
+
+
 def _fact(row: Memory) -> Fact:
-    now = utc_now()
-    state = "upcoming" if row.event_at and row.event_at > now else "valid"
-    state = "expired" if row.expires_at and row.expires_at <= now else state
+    state = "valid"
+    if row.expired:
+        state = "expired"
+    elif row.event_at and row.event_at > utc_now():
+        state = "upcoming"
     return Fact(row.id, row.uri, row.content, row.event_at, row.expires_at, state, row.scope)

@@ -15,7 +15,7 @@ from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.recall.select import select
-from memora_cli.store import documents, memories
+from memora_cli.store import memories
 from memora_cli.store.database import Database
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
@@ -137,7 +137,7 @@ def _documents(db: Database, hits: Sequence[Candidate], passage_chars: int) -> l
     entries: dict[str, str] = {}
     for hit in hits:
         row = hit.source
-        head = documents.head_of(db, row) or row
+        head = memories.document_of(db, row)
         entries.setdefault(head.id, f"- {head.uri} ({head.title}): {head.content}")
         if row.id != head.id:
             entries[head.id] += f"\nFrom {row.title}:\n{excerpt(row.content, passage_chars, hit)}"

@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from memora_cli.diagnosis import verdicts
+from memora_cli.diagnosis.feedback import Use, record_uses
 from memora_cli.errors import InputError
 from memora_cli.memory import utc_now
 from memora_cli.store import usage
@@ -24,12 +24,12 @@ class Analytics:
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
 
-    def use(self, query_id: str, *uris: str) -> list[verdicts.Use]:
+    def use(self, query_id: str, *uris: str) -> list[Use]:
         """Report that memories helped a recall, and return for each whether that counted.
 
         Only those that the recall showed count, once each. A use is also the feedback `helped`.
         """
-        return verdicts.record_uses(self._workspace, query_id, uris)
+        return record_uses(self._workspace, query_id, uris)
 
     def report(
         self,

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from memora_cli.diagnosis.cases import Cases, load, request_of
 from memora_cli.memories.indexing import catch_up, fill_vectors
-from memora_cli.memory import Scope, Status, utc_now
+from memora_cli.memories.selection import filter_of, resolve, resolve_all
+from memora_cli.memory import Status, utc_now
 from memora_cli.recall.action import Action
 from memora_cli.recall.recalling import clock_of
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import index, memories, vectors
-from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -54,7 +54,7 @@ class Diagnosis:
         workspace = self._workspace
         scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
         request = Request(prompt, scope, clock_of(as_of), headroom=headroom, action=action)
-        memory = memories.resolve(workspace.db, uri, scope, visible_only=workspace.confined)
+        memory = resolve(workspace, uri, asker=scope)
         if _is_behind(workspace):
             catch_up(workspace)
         return (fix if apply else explain)(workspace, request, memory, passage)
@@ -121,14 +121,10 @@ class Diagnosis:
 
         workspace = self._workspace
         if uris:
-            asker = workspace.scope(agent, user, project)
-            chosen = list(dict.fromkeys(memories.resolve(workspace.db, uri, asker) for uri in uris))
+            chosen = resolve_all(workspace, uris, asker=workspace.scope(agent, user, project))
         else:
-            filter = Filter(
-                owner=Scope(agent, user, workspace.project_named(project)),
-                statuses=(Status.ACTIVE,),
-                valid_at=utc_now(),
-            )
+            filter = filter_of(workspace, {"agent": agent, "user": user, "project": project})
+            filter = filter._replace(statuses=(Status.ACTIVE,), valid_at=utc_now())
             chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)
 

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from memora_cli.errors import InputError
+from memora_cli.memories.selection import resolve
 from memora_cli.memory import Memory, Status
 from memora_cli.recall.expand import MOST_SHARED
 from memora_cli.store import graph, memories
@@ -40,21 +41,21 @@ class Graph:
 
     def link(self, source: str, target: str, kind: str = "related") -> Link:
         """Tie two memories, so that a strong match on one brings the other near."""
-        one, other = self._pair(source, target)
+        start, end = self._pair(source, target)
         if not kind.replace("-", "_").isidentifier():
             raise InputError(f"a link's kind is one word, such as related or depends_on, not {kind!r}.")
         with self._workspace.db.write():
-            return Link(one.uri, other.uri, kind, graph.link(self._workspace.db, one.id, other.id, kind))
+            return Link(start.uri, end.uri, kind, graph.link(self._workspace.db, start.id, end.id, kind))
 
     def unlink(self, source: str, target: str) -> Link:
         """Remove the link between two memories."""
-        one, other = self._pair(source, target)
+        start, end = self._pair(source, target)
         with self._workspace.db.write():
-            return Link(one.uri, other.uri, None, graph.unlink(self._workspace.db, one.id, other.id))
+            return Link(start.uri, end.uri, None, graph.unlink(self._workspace.db, start.id, end.id))
 
     def show(self, name: str, hops: int = 2) -> Branch:
         """Return the memories within some hops of one, each at its shortest distance."""
-        db, memory = self._workspace.db, self._resolve(name)
+        db, memory = self._workspace.db, resolve(self._workspace, name)
         root = Branch(memory.id, memory.uri, memory.status, [], [])
         placed, level = {root.id}, [root]
         for _ in range(hops):
@@ -72,10 +73,7 @@ class Graph:
         return root
 
     def _pair(self, source: str, target: str) -> tuple[Memory, Memory]:
-        one, other = self._resolve(source), self._resolve(target)
-        if one.id == other.id:
-            raise InputError(f"{one.uri} cannot be linked to itself. Name two memories.")
-        return one, other
-
-    def _resolve(self, name: str) -> Memory:
-        return memories.resolve(self._workspace.db, name, self._workspace.scope())
+        start, end = resolve(self._workspace, source), resolve(self._workspace, target)
+        if start.id == end.id:
+            raise InputError(f"{start.uri} cannot be linked to itself. Name two memories.")
+        return start, end

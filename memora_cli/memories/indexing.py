@@ -5,12 +5,13 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError, StoreError
-from memora_cli.memories.feedback import index_feedback
 from memora_cli.memories.views import entry_of, texts_to_analyse
 from memora_cli.memory import Memory
 from memora_cli.recall.calibration import calibration
-from memora_cli.store import index, memories, sketches, vectors
+from memora_cli.recall.query import windows
+from memora_cli.store import feedback, index, memories, sketches, vectors
 from memora_cli.store.database import Database
+from memora_cli.store.feedback import QueryKey
 from memora_cli.workspace import Workspace
 
 BATCH = 256
@@ -100,6 +101,25 @@ def reindex(workspace: Workspace) -> int:
     index_feedback(workspace)
     workspace.progress("Indexing", len(ids), len(ids))
     return len(ids)
+
+
+def index_feedback(workspace: Workspace) -> None:
+    """Fill in the keys that judged prompts lack. Without an embedder they get their words alone."""
+    db, safety = workspace.db, workspace.settings.recall.safety
+    embedder = None
+    with suppress(ModelError):
+        embedder = workspace.embedder().fingerprint
+    if not (prompts := feedback.prompts_without_key(db, embedder)):
+        return
+    texts = ["".join(windows(prompt, safety.max_query_chars, 1)) for prompt in prompts]
+    keys = [QueryKey(tuple(dict.fromkeys(analysis.words))) for analysis in workspace.models.analyse(texts)]
+    if embedder:
+        with suppress(ModelError):
+            embedded = zip(keys, workspace.models.embed(texts, query=True), strict=True)
+            keys = [key._replace(embedder=embedder, vector=vector) for key, vector in embedded]
+    with db.write():
+        for prompt, key in zip(prompts, keys, strict=True):
+            feedback.fill_key(db, prompt, key)
 
 
 def _index_all(workspace: Workspace, ids: Sequence[str]) -> None:

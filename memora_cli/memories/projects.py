@@ -4,13 +4,13 @@ import builtins
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.memories import writer
 from memora_cli.memories.backups import Backups
-from memora_cli.memory import LIST_FIELDS, Collection, Memory, Status
+from memora_cli.memory import Collection, Memory, Status, with_lists_of
 from memora_cli.settings.project import checkout_of
 from memora_cli.store import memories, moving, projects
 from memora_cli.store.projects import Project
@@ -158,13 +158,9 @@ def _checked(name: str) -> str:
 
 def _with_tuning(kept: Memory, double: Memory) -> Memory:
     """Return a memory with the terms, cues, guard and suppression of its double added to its own."""
-    lists: dict[str, Any] = {
-        name: tuple(dict.fromkeys(getattr(kept, name) + getattr(double, name))) for name in LIST_FIELDS
-    }
     status = next(one for one in (Status.SUPPRESSED, *Status) if one in (kept.status, double.status))
     return replace(
-        kept,
-        **lists,
+        with_lists_of(kept, double),
         status=status,
         trigger=kept.trigger or double.trigger,
         guard=kept.guard or double.guard,

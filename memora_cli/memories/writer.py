@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from memora_cli.errors import Conflict, InputError, StoreError
 from memora_cli.fields import clean_fields
 from memora_cli.memories import indexing
-from memora_cli.memory import LIST_FIELDS, Collection, Example, Memory, new_id, utc_now
+from memora_cli.memory import LIST_FIELDS, Collection, Example, Memory, new_id, utc_now, with_lists_of
 from memora_cli.store import memories
 from memora_cli.store.database import Database
 from memora_cli.text.commands import command
@@ -57,9 +57,7 @@ def write(
         if fields.get("project"):
             fields["project"] = workspace.project_named(fields["project"])
     if not keep_secrets:
-        kinds: set[str] = set()
-        cleaned = [without_secrets(fields, kinds) for fields in cleaned]
-        report_secrets(workspace, kinds)
+        cleaned = redacted(workspace, cleaned)
     for _ in range(_TRIES):
         with db.read():
             planned = [change for fields in cleaned for change in plan(fields)]
@@ -110,9 +108,16 @@ def plan_add(db: Database, fields: Fields, collection: Collection = Collection.M
             f"{known.uri} already holds another text. Change it with `{command('update', known.uri)}`, "
             "or choose another URI."
         )
-    lists = {name: tuple(dict.fromkeys(getattr(known, name) + getattr(new, name))) for name in LIST_FIELDS}
-    merged: Fields = fields | lists | {"id": known.id, "uri": known.uri, "content": known.content}
-    return Change(known, replace(known, **merged))
+    kept = ("id", "uri", "content", *LIST_FIELDS)
+    values = {name: value for name, value in fields.items() if name not in kept}
+    return Change(known, replace(with_lists_of(known, new), **values))
+
+
+def plan_put(db: Database, fields: Fields, collection: Collection) -> Change:
+    """Plan a new row of a collection, or else to replace the given fields of the row that they mean."""
+    new = draft(fields, collection)
+    known = existing(db, new)
+    return Change(known, replace(known, **fields) if known else new)
 
 
 def update(
@@ -126,7 +131,7 @@ def update(
     """Replace some fields of a stored memory, and leave the others as they are by then."""
 
     def plan(cleaned: Fields) -> list[Change]:
-        current = memories.resolve(workspace.db, memory.id, memory.scope, memory.collection)
+        current = memories.current(workspace.db, memory)
         return [Change(current, replace(replace(current, **cleaned), id=current.id), action)]
 
     return write(workspace, [fields], plan, keep_secrets=keep_secrets)[0]
@@ -145,6 +150,14 @@ def without_secrets(fields: Fields, kinds: set[str]) -> Fields:
         return text
 
     return fields | {name: clean(fields[name]) for name in _REDACTED if name in fields}
+
+
+def redacted(workspace: Workspace, records: Sequence[Fields]) -> list[Fields]:
+    """Return the records without their credentials, and tell the user which kinds were found."""
+    kinds: set[str] = set()
+    records = [without_secrets(fields, kinds) for fields in records]
+    report_secrets(workspace, kinds)
+    return records
 
 
 def report_secrets(workspace: Workspace, kinds: set[str]) -> None:

@@ -38,6 +38,6 @@ def clock_of(as_of: date | str | None) -> datetime:
 def types_of(names: Sequence[str]) -> tuple[MemoryType, ...]:
     if not names:
         return ()
-    from memora_cli.memories.selection import choices
+    from memora_cli.fields import choices
 
     return choices("type", names)

@@ -1,4 +1,4 @@
-"""Reading and writing the rows of memories. Writes belong inside `write.writer`'s transaction."""
+"""Reading and writing the rows of memories. Writes belong inside `memories.writer`'s transaction."""
 
 import json
 from collections.abc import Iterable, Iterator
@@ -15,17 +15,26 @@ from memora_cli.store.database import Database, Parameters, Row, json_list
 from memora_cli.store.filters import Filter
 from memora_cli.text.digests import digest
 
+PASSAGE_MARK = "#"
+"""A document is a row for its summary, and a row for each passage, whose URI adds this and a number."""
+
 _COLUMNS = (*FIELDS, "collection")
 _CONTENT = _COLUMNS.index("content")
 _MOST_CACHED = 4000
 """The characters of the longest content whose row is kept decoded."""
 _SELECT = f"SELECT {', '.join(f'm.{column}' for column in _COLUMNS)} FROM memories AS m"
 _IN_SCOPE = "m.agent IS ? AND m.user IS ? AND m.project IS ? AND m.collection = ?"
+_NAMED = "(m.id = ?1 OR m.uri IN (?1, ?2, ?3)) AND m.collection = ?4"
 _ONCE_NAMED = "m.key IN (SELECT memory FROM former_uris WHERE uri = ?) AND m.collection = ?"
 _COPY_IN_TREE = """m.key IN (SELECT b.memory FROM bases AS b JOIN holdings AS h USING (memory)
     WHERE h.tree = ? AND b.original = (SELECT key FROM memories WHERE id = ?))"""
 _MOST_NORMALISED = 2000
 """Normalising a run of combining marks takes quadratic time."""
+_NOT_FOUND = {
+    Collection.MEMORIES: ("memory", "`memora search WORDS` finds memories by their text."),
+    Collection.FACTS: ("fact", "`memora knowledge fact list` shows them."),
+    Collection.DOCUMENTS: ("document", "`memora knowledge doc list` shows them."),
+}
 _ORDERS = {
     "newest": "m.created_at DESC, m.key DESC",
     "uri": "m.uri, m.project, m.agent, m.user",
@@ -70,6 +79,13 @@ def suppressed_with(db: Database, text: str, scope: Scope) -> Memory | None:
     return _first(db, condition, (*map(digest, _spellings(text)), *scope, Collection.MEMORIES.value))
 
 
+def current(db: Database, memory: Memory) -> Memory:
+    """Return the present state of a memory that was read earlier. Raise `NotFound` if it is gone."""
+    if found := by_id(db, memory.id):
+        return found
+    raise NotFound(f"{memory.uri} was deleted meanwhile. Nothing was written.")
+
+
 def resolve(
     db: Database,
     name: str,
@@ -80,29 +96,33 @@ def resolve(
     visible_only: bool = False,
 ) -> Memory:
     """Return the memory that an id or URI means: the most specific that the asker sees, else the only one."""
-    named = where(
-        db,
-        "(m.id = ?1 OR m.uri IN (?1, ?2, ?3)) AND m.collection = ?4",
-        (*_spellings(name), collection.value),
-    )
+    named = where(db, _NAMED, (*_spellings(name), collection.value))
     named = [memory for memory in named if name in (memory.id, memory.uri)] or named
     visible = [memory for memory in named if asker.sees(memory.scope)]
     if not visible:
         former = where(db, _ONCE_NAMED, (name, collection.value))
         visible = _active_if_any([memory for memory in former if asker.sees(memory.scope)])
         named = named or _active_if_any(former)
-    if not (visible if visible_only else named):
-        raise NotFound(
-            f"no memory has the id or URI {name}. `memora search WORDS` finds memories by their text."
-        )
     if visible:
         fewest_unset = min(memory.scope.count(None) for memory in visible)
         named = [memory for memory in visible if memory.scope.count(None) == fewest_unset]
+    elif visible_only or not named:
+        noun, advice = _NOT_FOUND.get(collection, _NOT_FOUND[Collection.MEMORIES])
+        raise NotFound(f"no {noun} has the id or URI {name}. {advice}")
     if len(named) > 1:
         choices = ", ".join(f"{memory.id} ({memory.scope})" for memory in named)
         raise Conflict(f"{name} means {len(named)} memories. Give the id of one: {choices}.")
-    own_copy = _first(db, _COPY_IN_TREE, (tree, named[0].id)) if tree and name != named[0].id else None
-    return own_copy or named[0]
+    [memory] = named
+    if tree and name != memory.id:
+        return _first(db, _COPY_IN_TREE, (tree, memory.id)) or memory
+    return memory
+
+
+def copies_named(db: Database, uri: str) -> set[str]:
+    """Return the ids of the copies that working trees have of the rule with this URI."""
+    sql = """SELECT m.id FROM memories AS rule JOIN bases AS b ON b.original = rule.key
+        JOIN memories AS m ON m.key = b.memory WHERE rule.uri = ?"""
+    return {memory_id for (memory_id,) in db.rows(sql, (uri,))}
 
 
 def matching(db: Database, filter: Filter, *, order: str = "newest", limit: int = 0) -> Iterator[Memory]:
@@ -138,6 +158,22 @@ def count(db: Database, filter: Filter) -> int:
 def ids(db: Database) -> list[str]:
     """Return the ids of every collection, oldest first."""
     return [memory_id for (memory_id,) in db.rows("SELECT id FROM memories ORDER BY key")]
+
+
+def documents(db: Database, filter: Filter) -> list[Memory]:
+    """Return by URI the summaries of the documents that a filter lets through."""
+    condition, parameters = filter.sql()
+    return where(db, f"{condition} AND NOT instr(m.uri, '{PASSAGE_MARK}') ORDER BY m.uri", parameters)
+
+
+def document_of(db: Database, row: Memory) -> Memory:
+    """Return the summary of the document that a row belongs to."""
+    return by_uri(db, row.uri.partition(PASSAGE_MARK)[0], row.scope, Collection.DOCUMENTS) or row
+
+
+def document_passages(db: Database, summary: Memory) -> list[Memory]:
+    numbered = f"m.uri BETWEEN ?1 || '{PASSAGE_MARK}0' AND ?1 || '{PASSAGE_MARK}:'"
+    return where(db, f"{numbered} AND {_IN_SCOPE}", (summary.uri, *summary.scope, summary.collection.value))
 
 
 def where(db: Database, condition: str, parameters: Parameters) -> list[Memory]:

@@ -29,8 +29,10 @@ def parse_time(value: str) -> datetime:
         ) from None
 
 
-def parse_expiry(value: str, now: datetime) -> datetime:
-    """Read a date, or a span from now such as `12h`, `30d` or `2w`."""
+def parse_expiry(value: str, now: datetime) -> datetime | None:
+    """Read a date, or a span from now such as `12h`, `30d` or `2w`. Return None for `never`."""
+    if _fold(value) == "never":
+        return None
     if span := re.fullmatch(_SPAN, _fold(value)):
         unit = _UNITS[span[span.lastindex or 0]]
         return (now + timedelta(**{unit: int(span[1])})).astimezone(UTC).replace(microsecond=0)

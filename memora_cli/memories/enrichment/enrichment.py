@@ -7,7 +7,7 @@ from memora_cli.errors import SettingsError
 from memora_cli.memories.enrichment import automatic, cues
 from memora_cli.memories.enrichment import running as enrichment
 from memora_cli.memories.enrichment.running import Job
-from memora_cli.memories.selection import Where, filter_of
+from memora_cli.memories.selection import Where, filter_of, resolve_all
 from memora_cli.memory import Memory, Status, utc_now
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
 from memora_cli.store import memories
@@ -113,11 +113,7 @@ class Enrichment:
         workspace = self._workspace
         db, scope = workspace.db, workspace.scope(where.get("agent"), where.get("user"), where.get("project"))
         if names:
-            named = (
-                memories.resolve(db, name, scope, tree=workspace.tree(), visible_only=workspace.confined)
-                for name in names
-            )
-            return list({memory.id: memory for memory in named}.values()), []
+            return resolve_all(workspace, names, asker=scope), []
         wanted = filter_of(workspace, where)
         wanted = wanted._replace(statuses=wanted.statuses or (Status.ACTIVE,), valid_at=utc_now())
         found, own = list(memories.matching(db, wanted, order="priority")), (None, scope.project)
