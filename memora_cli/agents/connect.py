@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 from memora_cli.agents import hosts, launch, repairs
 from memora_cli.agents.hook_files import HookFile, is_connected
 from memora_cli.agents.hosts.base import HOOK_OF, Host
-from memora_cli.agents.settings_file import SettingsFile
+from memora_cli.agents.settings_file import Leftovers, SettingsFile
 from memora_cli.errors import InputError
 from memora_cli.files import write_text
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
+
+Texts = dict[Path, str | None]
+"""What each file should hold. None stands for no file."""
 
 SERVER = "memora"
 _SPARE_SECONDS = 8
@@ -43,20 +46,41 @@ class AgentFiles:
         self.host = host
         self.hooks = HookFile(host)
         self.servers = {table: self._open(table.file) for table in host.servers}
+        self.documents = {file.path: file for file in (self.hooks.document, *self.servers.values())}
 
     def _open(self, file: Path) -> SettingsFile:
         if file == self.host.hooks_file:
             return self.hooks.document
         return SettingsFile(file, allows_comments=self.host.allows_comments)
 
-    def changes(self) -> list[FileChange]:
-        hooks = self.hooks.document
-        servers = (FileChange(one.path, "MCP server", one.outcome) for one in self.servers.values())
-        return [FileChange(hooks.path, "hooks", hooks.outcome), *servers]
+    def with_memora(self, workspace: Workspace) -> Texts:
+        """Install the hooks and the server, and return the text that each file should have."""
+        host = self.host
+        seconds = workspace.settings.recall.safety.timeout_ms // 1000 + _SPARE_SECONDS
+        for event, meaning in host.events.items():
+            words = launch.hook_words(workspace.paths, HOOK_OF[meaning], host.name)
+            self.hooks.install(event, host.handler(words, seconds))
+        for table, document in self.servers.items():
+            entry = host.server(launch.server_entry(workspace.paths, host.name), table, workspace.settings)
+            _add_server(document, (*table.keys, SERVER), entry)
+        return {path: document.edited() for path, document in self.documents.items()}
 
-    def save(self, *, connected: bool) -> None:
-        for document in dict.fromkeys([self.hooks.document, *self.servers.values()]):
-            document.save()
+    def without_memora(self) -> Texts:
+        """Remove the hooks and the server, and return the text that each file should have."""
+        self.hooks.uninstall()
+        for table, document in self.servers.items():
+            if SERVER in document.find(table.keys):
+                with document.editing(table.keys) as servers:
+                    del servers[SERVER]
+        return {path: document.edited() for path, document in self.documents.items()}
+
+    def changes(self, texts: Texts) -> list[FileChange]:
+        roles = [(self.hooks.document, "hooks"), *((file, "MCP server") for file in self.servers.values())]
+        return [FileChange(file.path, holds, file.outcome(texts[file.path])) for file, holds in roles]
+
+    def save(self, texts: Texts, *, connected: bool) -> None:
+        for path, text in texts.items():
+            self.documents[path].save(text)
         if files := self.host.files_in_project:
             _exclude(self.host.root, files, undo=not connected)
         for file in files:
@@ -69,40 +93,42 @@ def connect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bo
     """Install the hooks and the server, or bring them up to date. Return what changed and what is left."""
     host = hosts.host(workspace, agent, here=here)
     _refuse_shared_files(host)
+    originals = AgentFiles(host).without_memora()
     files = AgentFiles(host)
-    seconds = workspace.settings.recall.safety.timeout_ms // 1000 + _SPARE_SECONDS
-    for event, meaning in host.events.items():
-        words = launch.hook_words(workspace.paths, HOOK_OF[meaning], agent)
-        files.hooks.install(event, host.handler(words, seconds))
-    for table, document in files.servers.items():
-        entry = host.server(launch.server_entry(workspace.paths, agent), table, workspace.settings)
-        _add_server(document, (*table.keys, SERVER), entry)
-    wiring = Wiring(agent, files.changes(), dry_run, list(_left_to_do(workspace, files)))
-    if not dry_run:
-        files.save(connected=True)
+    texts = files.with_memora(workspace)
+    wiring = Wiring(agent, files.changes(texts), dry_run, list(_left_to_do(workspace, files)))
+    if dry_run:
+        return wiring
+    files.save(texts, connected=True)
+    for path, disconnected in AgentFiles(host).without_memora().items():
+        if originals[path] == files.documents[path].saved:  # else the first connection has left the note
+            _leftovers(workspace).note(path, originals[path], disconnected)
     return wiring
 
 
 def disconnect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bool = False) -> Wiring:
     """Remove the hooks and the server, and return what changed. The memories stay."""
     files = AgentFiles(hosts.host(workspace, agent, here=here))
-    files.hooks.uninstall()
-    for table, document in files.servers.items():
-        if SERVER in document.find(table.keys):
-            with document.editing(table.keys) as servers:
-                del servers[SERVER]
+    texts = files.without_memora()
+    for path, text in texts.items():
+        if text != files.documents[path].saved:
+            texts[path] = _leftovers(workspace).restored(path, text)
     to_do = []
     if _is_connected_at_other_level(files.host):
         flags, where = ([], "everywhere") if here else (["--here"], "in this project")
         to_do.append(f"It is still connected {where}: `{command('agent', 'disconnect', agent, *flags)}`.")
-    wiring = Wiring(agent, files.changes(), dry_run, to_do)
+    wiring = Wiring(agent, files.changes(texts), dry_run, to_do)
     if not dry_run:
-        files.save(connected=False)
+        files.save(texts, connected=False)
     return wiring
 
 
+def _leftovers(workspace: Workspace) -> Leftovers:
+    return Leftovers(workspace.paths.home / "leftovers")
+
+
 def _add_server(document: SettingsFile, keys: Sequence[str], entry: dict[str, Any]) -> None:
-    """What the user has added to an earlier entry stays."""
+    """Write the server's settings. What the user has added to an earlier entry stays."""
     earlier = document.find(keys)
     if isinstance(named := earlier.get("env_vars"), list):
         entry["env_vars"] = [*named, *(name for name in entry.get("env_vars", ()) if name not in named)]

@@ -45,15 +45,25 @@ class HookFile:
         matcher = {"matcher": tools} if (tools := self._host.matcher(event)) else {}
         if not self._host.groups_hooks:
             self.document.data.setdefault("version", 1)
-        if found := list(self._find(event)):
+        found = list(self._find(event))
+        is_shared = bool(found) and len(found[0].entry.get("hooks", ())) > 1
+        # A matcher that the user's own hooks share stays as it is, so ours moves out if it needs more.
+        if found and not (is_shared and self.missed_tools(event, found[0])):
             found[0].handler.update(handler)
             self._remove(event, found[1:])
-            if len(found[0].entry.get("hooks", ())) <= 1:  # no hook of the user's shares the matcher
+            if not is_shared:
                 found[0].entry.update(matcher)
-        else:
-            entry = {"hooks": [dict(handler)]} if self._host.groups_hooks else handler
-            with self.document.editing(["hooks"]) as events:
-                events.setdefault(event, []).append({**matcher, **entry})
+            return
+        self._remove(event, found)
+        entry = {"hooks": [dict(handler)]} if self._host.groups_hooks else handler
+        with self.document.editing(["hooks"]) as events:
+            events.setdefault(event, []).append({**matcher, **entry})
+
+    def missed_tools(self, event: str, hook: Installed) -> list[str]:
+        """Return the tools that a hook should see and its matcher lacks. Without one it sees them all."""
+        matched = re.findall(r"\w+", str(hook.entry.get("matcher") or ""))
+        wanted = re.findall(r"\w+", self._host.matcher(event) or "")
+        return [tool for tool in wanted if matched and tool not in matched]
 
     def uninstall(self) -> None:
         had_ours = bool(self.ours())
@@ -74,9 +84,9 @@ class HookFile:
     def _remove(self, event: str, hooks: list[Installed]) -> None:
         for _, handler, entry in hooks:
             with self.document.editing(["hooks"]) as events:
-                if others := [one for one in entry.get("hooks", ()) if one is not handler]:
+                if others := [other for other in entry.get("hooks", ()) if other is not handler]:
                     entry["hooks"] = others
-                elif others := [one for one in events[event] if one is not entry]:
+                elif others := [other for other in events[event] if other is not entry]:
                     events[event] = others
                 else:
                     del events[event]
@@ -99,14 +109,12 @@ class _Plugin(SettingsFile):
             raise self.refusal("is not the plugin that memora writes")
         return {}
 
-    def _dump(self) -> str:
+    def edited(self) -> str | None:
+        if not self.data:
+            return None if self._parse() else self.saved
         template = (Path(__file__).parent / "hosts/opencode.js").read_text(encoding="utf-8")
-        return _PLUGIN_SETTINGS.sub(
-            lambda _: f"const settings = {json.dumps(self.data, indent=2)};", template
-        )
-
-    def _is_changed(self) -> bool:
-        return self._dump() != self._text if self.data else super()._is_changed()
+        settings = f"const settings = {json.dumps(self.data, indent=2)};"
+        return _PLUGIN_SETTINGS.sub(lambda _: settings, template)
 
 
 def _are_tables(value: object) -> bool:

@@ -74,14 +74,17 @@ def _examine(host: hosts.Host, result: AgentStatus) -> None:
         result.connections.append(
             Connection(host.name, host.root if host.here else None, hooks, bool(servers))
         )
-    programs = [one.words[0] for one in installed.values()]
+    programs = [hook.words[0] for hook in installed.values()]
     programs += [server[0] if isinstance(server, list) else server for server in servers if server]
-    again = command("agent", "connect", host.name, *["--here"] * host.here)
+    again = command("agent", "connect", host.name) + (" --here" if host.here else "")
     for program in programs:
         if not shutil.which(str(program)):
             result.problems.append(f"{host.name} runs {program}, which is gone. Run `{again}`.")
-    if any(launch.is_outdated(one.words) for one in installed.values()):
+    if any(launch.is_outdated(hook.words) for hook in installed.values()):
         result.problems.append(f"{host.name} looks for memora where it was installed before. Run `{again}`.")
-    if installed and installed.keys() != host.events.keys():
-        missing = ", ".join(event for event in host.events if event not in installed)
-        result.problems.append(f"{host.name} has no hook for {missing}. Run `{again}` to upgrade it.")
+    missing = [event for event in host.events if event not in installed]
+    for event, hook in installed.items():
+        missing += files.hooks.missed_tools(event, hook)
+    if installed and missing:
+        names = ", ".join(dict.fromkeys(missing))
+        result.problems.append(f"{host.name} has no hook for {names}. Run `{again}` to upgrade it.")

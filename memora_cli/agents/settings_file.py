@@ -1,10 +1,10 @@
 """An agent's settings files, changed without disturbing what else they hold."""
 
-import codecs
 import json
 import re
 from collections.abc import Iterator, MutableMapping, Sequence
 from contextlib import contextmanager
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +14,12 @@ from tomlkit.exceptions import TOMLKitError
 from memora_cli.agents import jsonc
 from memora_cli.errors import InputError
 from memora_cli.files import write_text
+from memora_cli.text.digests import digest
 
 Table = MutableMapping[str, Any]
+
+_BOM = "\ufeff"
+_PIECE = re.compile(r"\w+|\W")
 
 
 class SettingsFile:
@@ -26,8 +30,12 @@ class SettingsFile:
         self._allows_comments = allows_comments
         self._is_toml = path.suffix == ".toml"
         try:
-            self._raw = path.read_bytes() if path.exists() else b""
-            self._text = self._raw.decode("utf-8-sig").replace("\r\n", "\n")
+            self.saved = path.read_bytes().decode() if path.exists() else None
+            """The file's text as it was read, with its byte-order mark and line ends."""
+            self._text = (self.saved or "").removeprefix(_BOM)
+            self._is_crlf = 0 < self._text.count("\r\n") == self._text.count("\n")
+            if self._is_crlf:
+                self._text = self._text.replace("\r\n", "\n")
             self.data = self._parse()
         except OSError as error:
             raise self.refusal(f"cannot be read ({error.strerror})") from None
@@ -61,58 +69,101 @@ class SettingsFile:
             if not parent[key]:
                 del parent[key]
 
-    @property
-    def outcome(self) -> str:
-        """What saving does to the file: `unchanged`, `created`, `updated` or `removed`."""
+    def edited(self) -> str | None:
+        """Return the file's text after the changes, or None where no file should be left."""
         if not self._is_changed():
-            return "unchanged"
-        if not self.path.exists():
-            return "created"
+            return self.saved
         text = self._dump()
         if self._is_toml and _plain(tomlkit.parse(text)) != _plain(self.data):
             raise self.refusal("is laid out so that an edit would change other settings")
-        is_empty = not (text.strip() if self._is_toml else self.data or self._has_comments)
-        return "removed" if is_empty and not self.path.is_symlink() else "updated"
+        holds_something = text.strip() if self._is_toml else self.data or jsonc.has_comments(self._text)
+        if not holds_something and not self.path.is_symlink():
+            return None
+        if self._is_crlf:
+            text = text.replace("\n", "\r\n")
+        return _BOM + text if (self.saved or "").startswith(_BOM) else text
 
-    def save(self) -> None:
-        if (outcome := self.outcome) == "removed":
-            self.path.unlink()
-        elif outcome != "unchanged":
-            text = "\ufeff" * self._raw.startswith(codecs.BOM_UTF8) + self._dump()
-            write_text(self.path, text.replace("\n", "\r\n") if b"\r\n" in self._raw else text)
+    def outcome(self, text: str | None) -> str:
+        """Return what saving a text does to the file: `unchanged`, `created`, `updated` or `removed`."""
+        if text == self.saved:
+            return "unchanged"
+        if self.saved is None:
+            return "created"
+        return "removed" if text is None else "updated"
 
-    @property
-    def _has_comments(self) -> bool:
-        return self._allows_comments and not jsonc.is_plain(self._text)
+    def save(self, text: str | None) -> None:
+        if text is None:
+            self.path.unlink(missing_ok=True)
+        elif text != self.saved:
+            write_text(self.path, text)
 
     def _is_changed(self) -> bool:
         return _plain(self.data) != _plain(self._parse())
 
     def _new_table(self, top: str) -> Table:
-        """Among dotted keys, a table with a header would swallow the keys that follow it."""
+        """Return an empty table. Among dotted keys, one with a header would swallow the keys after it."""
         is_dotted = self._is_toml and re.search(rf"(?m)^\s*{re.escape(top)}\s*\.", self._text)
         return tomlkit.inline_table() if is_dotted else {}
 
     def _parse(self) -> Table:
         if self._is_toml:
             return tomlkit.parse(self._text)
-        parsed: Table = (jsonc.loads if self._allows_comments else json.loads)(self._text.strip() or "{}")
+        parsed: Table = jsonc.loads(self._text, allows_comments=self._allows_comments)
         return parsed
 
     def _dump(self) -> str:
-        if self._is_toml:
-            text = tomlkit.dumps(self.data)
-        else:
-            indent = found[1] if (found := re.search(r'\n([ \t]+)"', self._text)) else "  "
-            if self._has_comments:
-                text = jsonc.edited(self._text, self.data, indent)
-            else:
-                text = json.dumps(self.data, indent=indent, ensure_ascii=False)
-            text = text.encode(errors="backslashreplace").decode()  # JavaScript writes lone surrogates
+        if not self._is_toml:
+            return jsonc.edited(self._text, self.data).encode(errors="backslashreplace").decode()
         ending = self._text[len(self._text.rstrip("\n")) :] if self._text.strip() else "\n"
-        return text.rstrip("\n") + ending
+        return tomlkit.dumps(self.data).rstrip("\n") + ending
+
+
+class Leftovers:
+    """What taking memora out of a file would take along, such as a table that was there but empty.
+
+    Connecting notes it, so that disconnecting can put it back. A note is named for the text that it
+    completes, so a file that has changed meanwhile has none. It holds only the pieces that differ.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def note(self, path: Path, original: str | None, disconnected: str | None) -> None:
+        from difflib import SequenceMatcher
+
+        if original is None or original == disconnected:
+            self._note_of(path, disconnected).unlink(missing_ok=True)
+            return
+        have, want = _PIECE.findall(disconnected or ""), _PIECE.findall(original)
+        # Comparing is slow, and some of these files hold megabytes.
+        start = _common_length(have, want)
+        tail = _common_length(have[start:][::-1], want[start:][::-1])
+        have, want = have[start : len(have) - tail], want[start : len(want) - tail]
+        edits = []
+        for kind, first, last, wanted_first, wanted_last in SequenceMatcher(None, have, want).get_opcodes():
+            if kind != "equal":
+                edits.append((start + first, start + last, want[wanted_first:wanted_last]))
+        write_text(self._note_of(path, disconnected), json.dumps(edits))
+
+    def restored(self, path: Path, disconnected: str | None) -> str | None:
+        """Return a file's text as it was before connecting, if a note tells, and else as it is given."""
+        try:
+            edits = json.loads(self._note_of(path, disconnected).read_bytes())
+        except (OSError, ValueError):
+            return disconnected
+        pieces = _PIECE.findall(disconnected or "")
+        for first, last, replacement in reversed(edits):
+            pieces[first:last] = replacement
+        return "".join(pieces)
+
+    def _note_of(self, path: Path, disconnected: str | None) -> Path:
+        return self._folder / f"{digest(ascii([path, disconnected])).hex()}.json"
+
+
+def _common_length(first: list[str], second: list[str]) -> int:
+    return sum(takewhile(bool, map(str.__eq__, first, second)))
 
 
 def _plain(table: Table) -> Table:
-    """tomlkit's own tables don't compare reliably."""
+    """Return a table as a dictionary. tomlkit's own tables don't compare reliably."""
     return table.unwrap() if isinstance(table, tomlkit.TOMLDocument) else table

@@ -139,7 +139,7 @@ def matching_paths(memory: Memory, action: Action) -> list[str]:
 
 def anchors_of(memory: Memory) -> set[str]:
     """Return, for each path and command, one word that any action which meets it has in `anchors_in`."""
-    found = {f"$ {words[0]}" for words in map(_words, memory.commands) if words}
+    found = {f"$ {shell.usual_name(words)[0]}" for words in map(_words, memory.commands) if words}
     for glob in (one for written in memory.paths for one in _alternatives(written)):
         parts = glob.strip("/").split("/")
         literal = [part for part in parts if not re.search(r"[*?\[\\]", part)]
@@ -151,7 +151,8 @@ def anchors_of(memory: Memory) -> set[str]:
 def anchors_in(action: Action) -> set[str]:
     parts = {part for file in action.files for part in (*file.split("/"), "*")}
     suffixes = {f".{part.rpartition('.')[2]}" for part in parts if "." in part}
-    return parts | suffixes | {f"$ {command[0]}" for command in action.commands}
+    programs = {words[0] for command in action.commands for words in (command, shell.usual_name(command))}
+    return parts | suffixes | {f"$ {program}" for program in programs}
 
 
 def _cleaned(text: str) -> str:

@@ -27,7 +27,18 @@ def meets(memory, action):
         ("bash -lc 'git push --force'", True),
         ('echo "$(git push --force)"', True),
         ("if true; then\n  git push \\\n --force\nfi", True),
+        ("git push -f", True),
+        ("git -C app push -fu origin main", True),
+        ("git push origin +main", True),
+        ("git push origin +HEAD:refs/heads/main", True),
+        ("ls | xargs -n 1 -I {} sh -c 'git -C {} push -f'", True),
+        ("find . -name .git -exec git push -f \\;", True),
+        ('eval "git push -f"', True),
+        ("bash <<'EOF'\ngit push -f\nEOF", True),
+        pytest.param("cat >a <<EOF\n" + "text\n" * 50_000 + "EOF\ngit push -f", True, id="long"),
         ("git push", False),
+        ("git push -u origin c++ > force.log", False),
+        ("git fetch -f && git push", False),
         ("git push --force-with-lease", False),
         ("git stash push --force", False),
         ('git commit -m "never git push --force"', False),
@@ -47,6 +58,30 @@ def test_a_command_is_matched_wherever_it_runs_and_not_where_it_is_quoted(line, 
 )
 def test_wrappers_joined_options_and_subtasks_still_match(start, line):
     assert meets(Memory(content="", commands=(start,)), Action(command=line))
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("git push -f", "git push --force", True),
+        ("git push --delete origin old", "git push origin :old", True),
+        ("rm -rf", "rm -R -f", True),
+        ("rm -rf", "rm --force --recursive", True),
+        ("rm -rf", "Remove-Item -Recurse -Force", True),
+        ("git commit --no-verify -m wip", "git commit -nmwip", True),
+        ("git branch -D", "git branch -d --force", True),
+        ("kubectl delete -n prod", "kubectl --namespace=prod delete", True),
+        ("npm i -g", "npm install --global", True),
+        ("docker compose down -v", "docker-compose down --volumes", True),
+        ("git commit -n", "git commit -mnew", False),
+        ("git push --no-verify", "git push -n", False),
+        ("git push -f", "git push --force-with-lease", False),
+        ("kubectl delete -n prod", "kubectl delete -n test", False),
+    ],
+)
+def test_the_usual_spellings_of_a_command_match_each_other(first, second, expected):
+    for start, line in ((first, second), (second, first)):
+        assert meets(Memory(content="", commands=(start,)), Action(command=line)) == expected
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,41 @@ def test_the_users_settings_are_kept_and_disconnect_restores_them_to_the_byte(cl
     assert "nothing to remove" in cli("agent", "disconnect", agent).out
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{\n  "permissions": {"allow": ["Bash(make:*)", "Read"]},\n  "model": "sonnet"\n}',
+        '{"model":"\\u5927","limit":1.50,"hooks":{"Stop":[{"hooks":[{"command":"say"}]}]}}',
+        '{ "hooks": { "Stop": [] }, "mcpServers": {}, "a": [1,\r\n 2] }\n\n',
+        '{\n\t"version": 1,\n\t"hooks": {\n\t}\n}\n',
+        "{}\n",
+        "",
+    ],
+)
+@pytest.mark.parametrize("file", [".claude/settings.json", ".gemini/settings.json", ".cursor/hooks.json"])
+def test_a_file_keeps_its_layout_and_comes_back_to_the_byte(cli, user, file, text):
+    agent = file.partition("/")[0][1:].replace("claude", "claude-code")
+    put(user / file, text)
+    cli("agent", "connect", agent)
+    connected = (user / file).read_bytes().decode()
+    assert "hook prompt" in connected
+    remaining = iter(connected)
+    assert all(character in remaining for character in text.replace("{ ", "{").replace(" }", "}"))
+    if text.startswith('{"model"'):
+        assert "\n" not in connected
+    cli("agent", "connect", agent, "--set", "recall.safety.timeout_ms=9000")
+    cli("agent", "disconnect", agent)
+    assert contents(user) == {user / file: text.encode()}
+
+
+def test_a_change_made_while_connected_outlasts_disconnect(cli, user):
+    put(file := user / ".claude/settings.json", '{"model": "small", "hooks": {}}')
+    cli("agent", "connect", "claude-code")
+    file.write_text(file.read_text().replace("small", "big"))
+    cli("agent", "disconnect", "claude-code")
+    assert file.read_text() == '{"model": "big"}'
+
+
 @both
 def test_a_dry_run_changes_nothing_and_disconnect_leaves_no_file(cli, user, agent):
     assert cli("agent", "connect", agent, "--dry-run").out.count("would create") == 2
@@ -157,7 +192,7 @@ def test_every_way_of_writing_toml_tables_survives(cli, user, text):
     assert connected["mcp_servers"].pop("memora")["env"]["MEMORA_CACHE"]
     assert connected == tomllib.loads(text)
     cli("agent", "disconnect", "codex")
-    assert tomllib.loads(file.read_text()) == tomllib.loads(text)
+    assert file.read_text() == text
 
 
 def test_connecting_again_after_a_move_mends_the_paths_and_keeps_additions(cli, user, tmp_path, monkeypatch):
@@ -325,7 +360,7 @@ values = st.recursive(
 @given(values, values)
 def test_an_edit_among_comments_gives_exactly_the_wanted_data(old, new):
     text = json.dumps({"x": old}, indent=1).replace("\n", " // c,]\n")
-    assert jsonc.loads(jsonc.edited(text, {"x": new}, " ")) == {"x": new}
+    assert jsonc.loads(jsonc.edited(text, {"x": new})) == {"x": new}
 
 
 def test_copilot_also_gets_the_server_into_vs_code_where_that_is_installed(cli, user, monkeypatch):
