@@ -1,3 +1,6 @@
+import json
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -125,3 +128,135 @@ def test_talk_about_secrets_survives(text):
 def test_redacting_twice_changes_nothing_more(pieces):
     once = redact("".join(pieces)).text
     assert redact(once) == (once, ())
+
+
+COMMANDS = """
+curl -u admin:PW https://example.test
+curl -sSu 'admin:PW' https://example.test
+curl -X POST -d '{"a": "b; c"}' --user=admin:PW https://example.test
+curl -H "Authorization: Token PW" https://example.test
+curl -H 'Proxy-Authorization: Basic PW' https://example.test
+curl -H 'X-Api-Key: PW' https://example.test
+curl -H "PRIVATE-TOKEN: PW" https://example.test
+curl -H 'Cookie: sessionid=PW' https://example.test
+curl -b 'sid=PW' https://example.test
+curl --cookie sid=PW https://example.test
+curl 'https://example.test/?user=a&password=PW&page=2'
+curl https://example.test/?access_token=PW
+git clone https://lin:PW@example.test/a.git
+http -a lin:PW example.test
+smbclient //files/share -U lin%PW
+mysql -u root -pPW shop
+docker exec db /usr/bin/mysqldump -uroot -p'PW' shop > dump.sql
+mysqladmin -u root password PW
+docker login -u lin -p PW registry.test
+podman login -p=PW registry.test
+helm registry login registry.test -u lin -p "PW"
+az login --service-principal -u app -p PW --tenant t
+sshpass -p PW ssh -p 2222 lin@host
+redis-cli -h cache -p 6379 -a PW ping
+redis-cli CONFIG SET requirepass PW
+mongosh -u lin -p PW --port 27017
+sqlcmd -S db -U sa -P PW
+sqlplus scott/PW@orcl
+ldapsearch -x -D cn=admin -w PW
+zip -r -P PW out.zip .
+7z a -pPW out.7z
+openssl pkcs12 -in a.p12 -passin pass:PW
+keytool -list -storepass PW
+ssh-keygen -t ed25519 -N 'PW'
+htpasswd -bc .htpasswd lin PW
+rabbitmqctl add_user lin PW
+aws configure set aws_secret_access_key PW --profile ci
+npm config set //registry.test/:_authToken PW
+gh secret set DEPLOY --body PW
+kubectl create secret generic db --from-literal=username=lin --from-literal=dsn=PW
+deploy --token PW --force
+deploy --api-key PW
+deploy --client-secret=PW
+wget --http-password=PW example.test
+java -Ddb.password=PW -jar app.jar
+run(["deploy", "--token", "PW"])
+echo PW | docker login -u lin --password-stdin
+printf '%s' "PW" | sudo -S make install
+gh auth login --with-token <<< PW
+DB_PASS=PW make run
+export PGPASSWORD='PW'; psql
+docker run -e MYSQL_PWD=PW -p 80:80 app
+ENV API_TOKEN PW
+$env:DB_PASS = "PW"
+ConvertTo-SecureString "PW" -AsPlainText -Force
+Connect-Db -Password PW
+Server=db;User Id=sa;Pwd=PW;Encrypt=true
+POSTGRES_PASSWORD: PW
+{"user": "lin", "dbPassword": "PW"}
+api_key = "PW"
+os.environ["API_TOKEN"] = "PW"
+{"name": "DB_PASSWORD", "value": "PW"}
+<password>PW</password>
+psql -c "ALTER USER lin WITH PASSWORD 'PW'"
+CREATE USER lin IDENTIFIED BY 'PW';
+machine example.test login lin password PW
+""".strip().splitlines()
+
+HARMLESS = """
+mkdir -p build && cp -pr a b && ssh -p 2222 host && git log -p main
+docker run -p 80:80 -u 1000:1000 --name mysql -p3306:3306 mysql
+docker run --name mongo -p 27017 mongo
+mysql -u root -p shop; mkdir -pv out
+mysql -P 3306 -p"$DB_PASS" shop
+curl -u "$USER:$PASS" -H "Authorization: Bearer $TOKEN" -H "Cookie: sid=${SID}" example.test
+deploy --token $(cat token.txt) --password <password> --api-key YOUR_API_KEY --secret=%SECRET%
+echo "$TOKEN" | docker login -u lin --password-stdin registry.test
+complete(max_tokens=100, token=token, api_key=self.api_key, password=new_password)
+llm --max-tokens 4096 --token-file ~/.token --no-password shop
+Pass the --token flag, or use --password instead. The password is required.
+Authorization: required for every route. Send Authorization: Bearer tokens.
+PWD=/home/lin USE_AUTH=true FIRST_PASS=1 BYPASS=cache TOKEN_URL=https://example.test
+--- PASS: TestLogin2 (0.00s)
+if password == other2 or token != "": sort(key=lambda row: row.id)
+{"command": "mysql -u root -p", "description": "then cp -pr"}
+{"password": "Enter your password", "credentials": "include", "key": "user_2024"}
+gh secret set DEPLOY < token.txt; aws configure set region eu-west-1
+The vault opens after the login flow. "@types/jsonwebtoken": 9.0.10
+""".strip().splitlines()
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_a_password_in_a_command_is_redacted_and_the_rest_stays(command):
+    for password in ("hunter22", "swordfish", "S3cr3t!Pa#s_w0rd"):
+        given, wanted = (re.sub("PW(?!D)", value, command) for value in (password, "[redacted]"))
+        assert redact(given).text == wanted
+        assert json.loads(redact(json.dumps({"command": given})).text) == {"command": wanted}
+
+
+@pytest.mark.parametrize(
+    ("template", "password"),
+    [
+        ("mysql -p'{}' shop", "two words; $more"),
+        ('deploy --password "{}" now', 'say \\"hi'),
+        ("sshpass -p {} ssh host", "pa\\$\\$\\ word"),
+        ("curl -u 'admin:{}' host", "a&b=c;d"),
+        ("mysql \\\n  -u root \\\n  -p{} shop", "swordfish"),
+        ("deploy --token \\\n  {}", "swordfish"),
+        ("sqlcmd -S db `\n  -P {}", "swordfish"),
+        ("Cookie: theme={}\nHost: a", "dark; sid=swordfish"),
+        ("Authorization: SSWS {}", "00aB3-x9Zq"),
+        ("- name: DB_PASSWORD\n  value: {}\n", "swordfish"),
+        ("mysql -u root -p {} shop", "S3cr3tPw"),
+        ("the password is {} for now", "hunter22"),
+        ("数据库密码是{}，别外传", "hunter22"),
+        ("https://blob.test/a?sv=2024&sig={}", NOISE[:40]),
+        ("git clone https://{}@example.test/a.git", NOISE[:40]),
+    ],
+)
+def test_quotes_escapes_and_continued_lines_hide_no_password(template, password):
+    given, wanted = template.format(password), template.format("[redacted]")
+    assert redact(given).text == wanted
+    assert json.loads(redact(json.dumps(given, ensure_ascii=False)).text) == wanted
+
+
+@pytest.mark.parametrize("command", HARMLESS)
+def test_a_command_without_a_password_stays(command):
+    assert redact(command) == (command, ())
+    assert redact(json.dumps(command)).kinds == ()
