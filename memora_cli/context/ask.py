@@ -125,7 +125,7 @@ class _Turn:
                     compiled.messages,
                     tools=compiled.tools if with_tools else (),
                     on_text=self._on_text,
-                    max_tokens=gathered.settings.context.output_tokens or None,
+                    max_tokens=gathered.settings.output_tokens or None,
                 )
             except ContextOverflow as overflow:
                 advice = "Check context.window_tokens and context.output_tokens."

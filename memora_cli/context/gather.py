@@ -108,7 +108,7 @@ def begin(
         "conversation": conversation.id,
         "date": f"{inputs.now:%Y-%m-%d}",
     }
-    budget = budget_of(settings.context, conversation)
+    budget = budget_of(settings, conversation)
     window = history.with_references(window, settings.context, budget.tokens)
     pinned = framework.for_scene(edition, conversation.scene, variables)
     gathered = Gathered(settings, inputs, pinned, budget, window)

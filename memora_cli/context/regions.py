@@ -12,7 +12,7 @@ from memora_cli.context.framework import FrameworkBlock
 from memora_cli.errors import InputError, SettingsError
 from memora_cli.memory import iso
 from memora_cli.recall.block import escaped
-from memora_cli.settings.context import ContextSettings
+from memora_cli.settings.schema import Settings
 from memora_cli.store.conversations import Conversation
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
@@ -100,7 +100,7 @@ class JudgedRegion(NamedTuple):
     detail: str | None = None
 
 
-def budget_of(settings: ContextSettings, conversation: Conversation) -> Budget:
+def budget_of(settings: Settings, conversation: Conversation) -> Budget:
     window = settings.window_tokens - settings.output_tokens
     if window <= 0:
         raise SettingsError(

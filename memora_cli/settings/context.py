@@ -26,7 +26,11 @@ class GroupSettings(Section):
 class ContextSettings(Section):
     """The model that a request is compiled for, and what goes into one."""
 
-    window_tokens = Key(32_000, "The model's context window.", between=(1, 10_000_000))
+    window_tokens = Key(
+        0,
+        "The model's context window. 0 means 4,096 where the LLM is Ollama, and otherwise 32,000.",
+        between=(0, 10_000_000),
+    )
     output_tokens = Key(
         4096, "The part of the window kept for the answer. 0 sets no limit on it.", between=(0, 1_000_000)
     )

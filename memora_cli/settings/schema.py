@@ -38,6 +38,18 @@ class Settings(Section):
     context = Table(ContextSettings)
     knowledge = Table(KnowledgeSettings)
 
+    @property
+    def window_tokens(self) -> int:
+        """The LLM's context window. Ollama's is small by default, and it silently drops what is over."""
+        return self.context.window_tokens or (4096 if _is_ollama(self.llm) else 32_000)
+
+    @property
+    def output_tokens(self) -> int:
+        """The part of the window that is kept for the answer: at most a quarter, unless the window is set."""
+        if self.context.window_tokens or not _is_ollama(self.llm):
+            return self.context.output_tokens
+        return min(self.context.output_tokens, self.window_tokens // 4)
+
     def __getitem__(self, key: str) -> Value:
         default: Value = KEYS[known(key)].default
         return self._values.get(key, default)
@@ -74,6 +86,12 @@ def parse(key: str, raw: object) -> Value:
         # Most likely the key itself, so it must not be repeated in the message.
         raise SettingsError(f"{key} takes the name of an environment variable, such as OPENAI_API_KEY.")
     return KEYS[known(key)].parse(key, raw)
+
+
+def _is_ollama(llm: LlmSettings) -> bool:
+    if llm.provider == "command":
+        return "ollama" in llm.command
+    return llm.has_endpoint and (":11434" in llm.base_url or "//ollama/" in llm.base_url)
 
 
 def _check_hybrid_range(engine: EngineSettings) -> None:

@@ -92,3 +92,10 @@ def test_the_selection_keeps_to_the_budget_and_wastes_no_room(shapes, tokens):
     left = tokens - sum(one.tokens for one in selected(judged))
     assert left >= 0 and len(judged) == len(regions)
     assert all(one.region.tokens > left for one in judged if one.verdict == "budget_exceeded")
+
+
+def test_the_budget_fits_ollamas_default_window_unless_a_window_is_set(cli):
+    ollama = ("--set", "llm.base_url=http://localhost:11434/v1", "--set", "llm.model=qwen3")
+    assert cli.json("context", "preview", "Hello", *ollama)["budget"] == 3072
+    larger = ("--set", "context.window_tokens=16000")
+    assert cli.json("context", "preview", "Hello", *ollama, *larger)["budget"] == 16000 - 4096
