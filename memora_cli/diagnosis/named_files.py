@@ -5,6 +5,7 @@ import re
 import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from urllib.parse import unquote
 
 from memora_cli.memories import layout
 from memora_cli.memory import Memory
@@ -12,20 +13,27 @@ from memora_cli.recall.action import Action, matching_paths
 from memora_cli.text.passages import split
 
 _URL = re.compile(r"[a-z][\w+.-]*://[^\s)>`]*", re.IGNORECASE)
-_LINK = re.compile(r"\[[^\[\]\n]*\]\(([^()\s]*)\)")
-_PART = r"[A-Za-z0-9_.][A-Za-z0-9_.+-]*"
-_PATH = re.compile(
-    rf"""(?<![A-Za-z0-9_./~$@*<>{{}}\[\]\\=+-]) (?:\.\.?/)* ((?:{_PART}/){{0,20}}(?:{_PART})?)
-    (?![A-Za-z0-9_./*<{{\[$(+-])""",
-    re.VERBOSE,
-)
-_QUOTED = re.compile(r"`(?:\.\.?/)*([\w.][\w.+/-]*)`")
-"""Only between backticks can a name in Chinese be told from the words around it."""
+_LINK = re.compile(r"\[[^\[\]\n]*\]\((?:<([^<>\n]*)>|((?:[^()\s]|\([^()\s]*\))*))\)")
+_ELSEWHERE = re.compile(r"^[/~]|[:$*{]")
+"""A link's target that is a URL, an absolute path or a template."""
+_PLAIN_NAME = r"[A-Za-z0-9_.][A-Za-z0-9_.+-]*"
+_NAME = rf"(?:(?<=/)[+@])?{_PLAIN_NAME}(?:[&@]{_PLAIN_NAME})*|\([\w-]+\)(?=/)"
+"""One part of a path in prose, such as `api.py`, `Q&A.md`, `logo@2x.png`, `+page.svelte` or `(shop)`."""
+_PATH = r"""(?<![A-Za-z0-9_./~$@*<>{{}}\[\]\\=+-]) ((?:(?:{name})/){{0,20}}(?:{name})?)
+    (?![A-Za-z0-9_./*<{{\[$(+-])"""
+_QUOTED = re.compile(r"`([\w.](?:[\w.+/@-]|&(?!&)|(?<=/)\([\w-]+\))*)`")
+"""Only between backticks can a name in Chinese that git has never seen be told from the words around it."""
+_QUOTED_WITH_SPACES = re.compile(r"`(?![\w./-]*bin/)([\w-][\w./-]*/[\w-]+(?: \w[\w&/-]*)+\.[a-z]\w*)`")
+"""Such as `docs/Release Notes.md`. `scripts/run.sh config.yaml` and `bin/run config.yaml` are commands."""
 _FILE = re.compile(r"[^/]\.[a-z][a-z0-9]{0,7}$")
 _HOST = re.compile(r"[\w.-]+\.(?:com|org|net|io|dev|ai|cn|in)/")
 _TWO_NAMES = re.compile(r"[\w-]+\.\w+/|[A-Z]\w+/[A-Z][a-z]+\.js$")
 """Such as `go.mod/go.sum` and `React/Next.js`."""
-_PLACEHOLDER = re.compile(r"path/to|\.\.\.|(?<![a-z])(?:foo|bar|baz|xxx+|your|my)(?![a-z])|NNN|YYYY|XXX")
+_VERSIONED = re.compile(r"@v?\d+[./]")
+"""Such as `lodash@4.17.21/fp.js`, which is in a package."""
+_PLACEHOLDER = re.compile(
+    r"path/to|(?<!\[)\.\.\.|(?<![a-z])(?:foo|bar|baz|xxx+|your|my)(?![a-z])|NNN|YYYY|XXX"
+)
 _EXAMPLE = re.compile(r"(?:e\.g\.|\bfor example|\bsuch as|例如|比如)[^。\n]{0,60}$", re.IGNORECASE)
 _SAMPLE_CODE = re.compile(r"```(?!sh|bash|zsh|console)\w")
 _KNOWN_GONE = re.compile(
@@ -44,6 +52,12 @@ class WorkingTree:
         self._present = _endings(self.files)
         history = ("log", "-z", "--no-renames", "--diff-filter=D", "--name-only", "--format=")
         self._former = _endings([*deleted, *self._git(*history, f"--max-count={_COMMITS_READ}")])
+        names = {name for name in self._present | self._former if "/" not in name}
+        self._unusual_names = [name for name in names if not re.fullmatch(_PLAIN_NAME, name)]
+
+    def unusual_names_in(self, text: str) -> list[str]:
+        """Return the known names in a text that hold spaces, brackets, Chinese or the like, longest first."""
+        return sorted((name for name in self._unusual_names if name in text), key=len, reverse=True)
 
     def lacks(self, path: str) -> bool:
         """Return whether no file or folder has this path, from the top or from any folder below."""
@@ -80,16 +94,16 @@ def missing_files(
     A bare name, a folder, an example, or anything in a memory that is not the repository's own may mean
     something elsewhere. Those count only where git knows that the repository once had them.
     """
-    texts = [one.text for one in split(memory.content) if one.key not in hidden_passages]
-    missing = {
-        path: None
-        for text in (*texts, *memory.facts)
-        if not _KNOWN_GONE.search(text)
-        for path, is_certain in _named(text)
-        if repository.lacks(path) and (repository.had(path) or (is_certain and is_its_own))
-    }
+    texts = [passage.text for passage in split(memory.content) if passage.key not in hidden_passages]
+    missing: list[str] = []
+    for text in (*texts, *memory.facts):
+        if _KNOWN_GONE.search(text):
+            continue
+        for path, is_certain in _paths_in(text, repository):
+            if repository.lacks(path) and (repository.had(path) or (is_certain and is_its_own)):
+                missing.append(path)
     ignored = repository.ignored(missing)
-    return [path for path in missing if path not in ignored]
+    return [path for path in dict.fromkeys(missing) if path not in ignored]
 
 
 def unmatched_globs(repository: WorkingTree, memory: Memory) -> list[str]:
@@ -102,19 +116,43 @@ def unmatched_globs(repository: WorkingTree, memory: Memory) -> list[str]:
     return [glob for glob in unmatched if glob.lstrip("/") not in ignored]
 
 
-def _named(text: str) -> Iterator[tuple[str, bool]]:
+def _paths_in(text: str, repository: WorkingTree) -> Iterator[tuple[str, bool]]:
     """Yield each word that may be a path, and whether it can be nothing but one of the repository."""
-    text = _URL.sub(" ", _LINK.sub(r" \1 ", text))
-    quoted = list(_QUOTED.finditer(text))
-    rest = _QUOTED.sub(lambda match: " " * len(match[0]), text)
-    for match in (*quoted, *_PATH.finditer(rest)):
-        path = match[1].rstrip(".")
+    for start, word in _words(text.replace("\\ ", " "), repository):
+        path = re.sub(r"^(?:\.\.?/)*|\.+$", "", word)
         if path.strip("./") and ("/" in path or _FILE.search(path)) and "../" not in path:
-            is_doubtful = _HOST.match(path) or _TWO_NAMES.match(path) or _PLACEHOLDER.search(path)
-            is_example = _SAMPLE_CODE.search(text) or _EXAMPLE.search(
-                text[max(0, match.start() - 80) : match.start()]
-            )
-            yield path, "/" in path and bool(_FILE.search(path)) and not (is_doubtful or is_example)
+            is_example = _SAMPLE_CODE.search(text) or _EXAMPLE.search(text[max(0, start - 80) : start])
+            yield path, _is_plainly_a_file(path) and not is_example
+
+
+def _words(text: str, repository: WorkingTree) -> Iterator[tuple[int, str]]:
+    """Yield the place and text of links' targets, then of names between backticks, then of those in prose."""
+    for link in _LINK.finditer(text):
+        target = unquote(re.split("[#?]", link[1] or link[2] or "")[0])
+        if not _ELSEWHERE.search(target):
+            yield link.start(), target
+    text = _URL.sub(_blank, _LINK.sub(_blank, text))
+    for quoted in _QUOTED_WITH_SPACES.finditer(text):
+        if repository.lacks(quoted[1].split()[0]):  # else that is a program, and the rest its arguments
+            yield quoted.start(), quoted[1]
+            text = text.replace(quoted[0], _blank(quoted))
+    for quoted in _QUOTED.finditer(text):
+        yield quoted.start(), quoted[1]
+    text = _QUOTED.sub(_blank, text)
+    # Prose does not say where a name with a space or a bracket ends, but the repository does.
+    name = "|".join([*map(re.escape, repository.unusual_names_in(text)), _NAME])
+    for word in re.finditer(_PATH.format(name=name), text, re.VERBOSE):
+        yield word.start(), word[1]
+
+
+def _blank(match: re.Match[str]) -> str:
+    return " " * len(match[0])
+
+
+def _is_plainly_a_file(path: str) -> bool:
+    if _HOST.match(path) or _TWO_NAMES.match(path) or _VERSIONED.search(path) or _PLACEHOLDER.search(path):
+        return False
+    return "/" in path and bool(_FILE.search(path))
 
 
 def _endings(files: Sequence[str]) -> set[str]:

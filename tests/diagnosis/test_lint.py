@@ -191,11 +191,58 @@ def test_a_file_that_is_gone_is_found_however_it_is_named(missing):
     assert missing("Keep it typed.", "--here", *globs) == ["no file matches its path legacy/**"]
 
 
+UNUSUAL_PATHS = [
+    "R&D/plan.md",
+    "docs/Q&A.md",
+    "Design Notes/api/auth.md",
+    "docs/Release Notes (2024).md",
+    "app/(shop)/cart/page.tsx",
+    "app/[id]/edit/page.tsx",
+    "app/[...slug]/route.ts",
+    "src/routes/+page.svelte",
+    "c++/lib/main.cc",
+    "img/logo@2x.png",
+    "@types/api/index.d.ts",
+    "docs/部署v2/steps.md",
+    "手册/退款（旧）.md",
+]
+
+
+def test_a_path_with_unusual_characters_is_read_whole(missing):
+    for name in UNUSUAL_PATHS:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_text(name)
+    subprocess.run(["git", "add", "."], check=True)
+    forms = ["Read {} first.", "先读{}，再改。", "Read `{}`.", "Read [this](<{}>)."]
+    texts = ["\n".join(f"* {form.format(name)}" for name in UNUSUAL_PATHS) for form in forms]
+    for text in texts:
+        assert missing(text, "--here") == []
+    for name in UNUSUAL_PATHS:
+        Path(name).unlink()
+    for text in texts:
+        [problem] = missing(text, "--here")
+        assert set(problem.removeprefix("the repository has no ").split(", ")) == set(UNUSUAL_PATHS)
+
+
+def test_an_unusual_path_that_git_never_saw_is_named_whole(missing):
+    for content, path in {
+        "Read R&D/plan.md first.": "R&D/plan.md",
+        "Edit app/(shop)/cart/page.tsx.": "app/(shop)/cart/page.tsx",
+        "Export img/logo@2x.png (and no other).": "img/logo@2x.png",
+        "Edit src/routes/+page.svelte.": "src/routes/+page.svelte",
+        "Read `docs/Release Notes.md`.": "docs/Release Notes.md",
+        "Read [the notes](docs/Q&A%20Notes.md).": "docs/Q&A Notes.md",
+        "Run src/pay/api.py&&tools/gone.sh.": "tools/gone.sh",
+    }.items():
+        assert missing(content, "--here") == [f"the repository has no {path}"]
+
+
 def test_what_only_looks_like_a_lost_file_is_passed_over(missing):
     innocent = """
         - `pay/api.py` and api.py are built to dist/app.js, by Node.js and/or React/Next.js over TCP/IP.
         - See https://example.com/docs/a.md, github.com/acme/tool.js, ~/.config/tool.toml and /etc/app/a.conf.
         - Name them `src/<name>/test.py` or src/**/b.py, e.g. src/shop/test.py.
+        - Run `.venv/bin/pytest src/pay/api.py`, with lodash@4.17.21/fp.js and @acme/ui/index.js.
         - legacy/cron.py was removed.
     """
     assert missing(textwrap.dedent(innocent), "--here") == []
