@@ -100,10 +100,11 @@ class Config:
         self, name: str, *, auto: bool = False, lean: bool = False, dry_run: bool = False
     ) -> TierChange:
         """Write all the settings of a tier to the file, and return what changed."""
-        tier, before = Tier.named(name, auto=auto, lean=lean), tiers.nearest(self._settings)
-        label = f"near {before}" if tiers.differences(self._settings, before) else str(before)
+        tier = Tier.named(name, auto=auto, lean=lean)
+        before = tiers.label(self._settings)
         advice = self._advice(self._settings.changed(tier.values()))
-        return TierChange(label, str(tier), self._write(tier.values(), dry_run=dry_run), dry_run, advice)
+        changes = self._write(tier.values(), dry_run=dry_run)
+        return TierChange(before, str(tier), changes, dry_run, advice)
 
     @property
     def _settings(self) -> Settings:
@@ -143,5 +144,7 @@ class Config:
                 "`memora model pull --reranker` fetches the local reranker that this tier blends in."
             )
         if not settings.llm.has_endpoint:
-            advice.append("No LLM is configured, so no call is made. llm.base_url and llm.model add one.")
+            advice.append(
+                f"Recall makes no LLM call: {settings.llm.why_no_endpoint}. {tiers.HOW_TO_ADD_ENDPOINT}"
+            )
         return advice

@@ -96,6 +96,13 @@ class LlmSettings(Section):
         return self.has_endpoint or has_command or self.provider in AGENT_PROVIDERS
 
     @property
+    def why_no_endpoint(self) -> str:
+        """Say why recall has no LLM to call, where `has_endpoint` is false."""
+        if self.configured:
+            return f"llm.provider is {self.provider}, and recall calls only an endpoint"
+        return "no LLM is configured"
+
+    @property
     def name(self) -> str | None:
         """What `status` calls the LLM, or None where there is none."""
         if not self.configured:

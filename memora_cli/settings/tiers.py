@@ -48,6 +48,7 @@ _ALWAYS_DEFAULT = (
     "reranker.enabled",
 )
 
+HOW_TO_ADD_ENDPOINT = "An endpoint takes llm.base_url and llm.model, with llm.provider openai."
 TIERS = tuple(_DEPARTURES)
 TIER_KEYS = sorted({*_DEPARTURES["quality"], _ROUTING, *_RANGE, *_LEAN, *_ALWAYS_DEFAULT})
 """Every tier sets all of these, so the result never depends on the tier before."""
@@ -72,7 +73,7 @@ class Tier(NamedTuple):
         return values | _LEAN if self.lean else values
 
     def __str__(self) -> str:
-        return self.name + " --auto" * self.auto + " --lean" * self.lean
+        return f"{self.name}{' --auto' if self.auto else ''}{' --lean' if self.lean else ''}"
 
 
 class Difference(NamedTuple):
@@ -92,13 +93,19 @@ def differences(settings: Settings, tier: Tier) -> list[Difference]:
 
 
 def nearest(settings: Settings) -> Tier:
-    """The tier that differs least. Of two as near, the one whose preset is in use."""
+    """Return the tier that differs least. Of two as near, the one whose preset is in use."""
     tiers = [Tier(name, auto, lean) for auto in (False, True) for lean in (False, True) for name in TIERS]
     return min(tiers, key=lambda tier: (len(differences(settings, tier)), tier.name != settings[_PRESET]))
 
 
+def label(settings: Settings) -> str:
+    """Return the tier in force, such as `quality --auto` or `near balanced`."""
+    tier = nearest(settings)
+    return f"near {tier}" if differences(settings, tier) else str(tier)
+
+
 def traps(settings: Settings) -> list[str]:
-    """Combinations that don't do what they seem to."""
+    """Return a warning for each combination of settings that doesn't do what it seems to."""
     cost, engine = settings.cost_control, settings.recall_engine
     found = []
     if cost.mode == "quality" and cost.max_extra_llm_calls_per_turn == 0:
@@ -112,15 +119,15 @@ def traps(settings: Settings) -> list[str]:
             f"cost_control.mode is {cost.mode} and the preset is {preset}: they are out of step, and neither "
             f"follows the other. `{command('tier', 'set', preset)}` sets both."
         )
-    strategies = {
-        "reranker.strategy": ("llm", "hybrid") if settings.reranker.enabled else (),
-        "topic_segmentation.strategy": ("strategy_d",),
-    }
-    if not settings.llm.has_endpoint:
-        found += [
-            f"{key} is {settings[key]}, but no LLM is configured, so its LLM step is left out. "
-            "Set llm.base_url and llm.model to use it."
-            for key, needing in strategies.items()
-            if settings[key] in needing
-        ]
+    llm, reranker = settings.llm, settings.reranker
+    if reranker.enabled and reranker.strategy in ("llm", "hybrid") and not llm.has_endpoint:
+        found.append(
+            f"reranker.strategy is {reranker.strategy}, but {llm.why_no_endpoint}, so its LLM step is left "
+            f"out. {HOW_TO_ADD_ENDPOINT}"
+        )
+    if settings.topic_segmentation.strategy == "strategy_d" and not llm.configured:
+        found.append(
+            "topic_segmentation.strategy is strategy_d, but no LLM is configured, so its LLM step is left "
+            "out. Set llm.provider, or llm.base_url and llm.model."
+        )
     return found

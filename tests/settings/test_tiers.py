@@ -73,6 +73,17 @@ def test_show_names_the_nearest_tier_and_the_traps(cli):
         assert expected in shown
 
 
+@pytest.mark.parametrize("provider", ["command", "claude-code"])
+def test_an_llm_that_is_no_endpoint_is_not_called_missing(cli, provider):
+    assert "no LLM is configured" in cli("tier", "set", "quality", "--dry-run").text
+    cli("config", "set", "llm.provider", provider)
+    cli("config", "set", "llm.command", "cat")
+    cli("config", "set", "topic_segmentation.strategy", "strategy_d")
+    for printed in (cli("tier", "set", "quality").text, cli("tier", "show").text):
+        assert f"llm.provider is {provider}, and recall calls only an endpoint" in printed
+        assert "no llm is configured" not in printed.lower()
+
+
 def test_list_compares_the_tiers(cli):
     assert "Characters injected 2400 1200 800 0" in cli("tier", "list").text
     assert cli.json("tier", "list")["quality"]["recall_engine.top_k"] == 8
