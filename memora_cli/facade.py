@@ -11,6 +11,7 @@ from memora_cli.memories.keywords import AddOptions, RecallOptions, ScopeOptions
 from memora_cli.memory import Memory, Progress, no_progress
 from memora_cli.settings.load import load
 from memora_cli.settings.paths import Paths, StrPath, locate
+from memora_cli.upgrade import upgrade
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -73,6 +74,7 @@ class Memora:
             progress,
             environ,
             after_write=_after_write,
+            after_open=upgrade,
         )
         for notice in self.workspace.loaded.notices:
             self.workspace.notify(notice)

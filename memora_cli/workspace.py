@@ -10,9 +10,9 @@ from typing import Any
 from memora_cli.errors import ModelError, SettingsError
 from memora_cli.memory import Progress, Scope
 from memora_cli.models.service import Models
+from memora_cli.repository import checkout_of, repository_root, storable
 from memora_cli.settings.load import Loaded
 from memora_cli.settings.paths import Paths
-from memora_cli.settings.project import checkout_of, repository_root, storable
 from memora_cli.settings.schema import Settings
 from memora_cli.store import projects, vectors
 from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
@@ -40,6 +40,8 @@ class Workspace:
     """Whether to leave a repository that is met for the first time unrecorded."""
     after_write: Callable[["Workspace", Sequence[Any]], None] | None = None
     """Called with the changes of each write, once they are committed."""
+    after_open: Callable[["Workspace"], None] | None = None
+    """Called when the store has been opened, before anything is read from it."""
 
     @property
     def settings(self) -> Settings:
@@ -50,7 +52,10 @@ class Workspace:
     @cached_property
     def db(self) -> Database:
         wait_ms = BUSY_TIMEOUT_MS if self.waits_for_models else self.settings.recall.safety.timeout_ms // 4
-        return Database(self.paths.db, busy_timeout_ms=wait_ms)
+        self.db = Database(self.paths.db, busy_timeout_ms=wait_ms)  # set now, for `after_open` to use
+        if self.after_open:
+            self.after_open(self)
+        return self.db
 
     @cached_property
     def models(self) -> Models:

@@ -11,8 +11,8 @@ from memora_cli.fields import clean_fields
 from memora_cli.memories import writer
 from memora_cli.memories.backups import Backups
 from memora_cli.memory import Collection, Memory, Status, with_lists_of
-from memora_cli.settings.project import checkout_of
-from memora_cli.store import memories, moving, projects
+from memora_cli.repository import checkout_of
+from memora_cli.store import memories, projects
 from memora_cli.store.projects import Project
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
@@ -53,7 +53,7 @@ class Projects:
         with db.write():
             self._refuse_taken(new, old)
             if new != old:
-                moving.move(db, old, new, channel=self._workspace.channel)
+                projects.move(db, old, new, channel=self._workspace.channel)
         return projects.describe(db, new)
 
     def detach(self, new_name: str) -> Project:
@@ -73,7 +73,7 @@ class Projects:
             raise InputError(
                 f"those are one project already, {target}. `memora project list` shows the others."
             )
-        clashes = moving.clashes(db, source, target)
+        clashes = projects.clashes(db, source, target)
         for ours, _ in clashes:
             if ours.collection in (Collection.DOCUMENTS, Collection.FACTS):
                 raise Conflict(
@@ -88,10 +88,10 @@ class Projects:
             else:
                 renamed[ours.uri] = uri
         with db.write():
-            if moving.clashes(db, source, target):
+            if projects.clashes(db, source, target):
                 raise Conflict("another process is writing to these projects. Run the merge again.")
             moved = projects.describe(db, source).memories
-            moving.move(db, source, target, channel=self._workspace.channel)
+            projects.move(db, source, target, channel=self._workspace.channel)
         return ProjectMerge(projects.describe(db, target), moved, doubles, renamed, backup)
 
     def off(self, name: str | None = None) -> Project:
@@ -145,7 +145,7 @@ class Projects:
             workspace,
             [{}],
             lambda _: changes,
-            also=(lambda _: moving.hand_over(db, ours, theirs)) if is_double else None,
+            also=(lambda _: projects.hand_over(db, ours, theirs)) if is_double else None,
         )
         return uri
 

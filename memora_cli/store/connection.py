@@ -1,4 +1,4 @@
-"""Opening a store's file, knowing it for ours, and saying in plain words why it failed."""
+"""Opening a store's file, checking and migrating its format, and saying in plain words why it failed."""
 
 import os
 import zlib
@@ -11,7 +11,13 @@ from pathlib import Path
 import apsw
 
 from memora_cli.errors import InputError, StoreDamaged, StoreError
-from memora_cli.store.migrations import APPLICATION_ID, MIGRATIONS
+
+FORMAT = 3
+"""The scripts in `schema/N` take a store to format N. Those of a released format never change."""
+SCHEMA = Path(__file__).with_name("schema")
+UPGRADE_STEP = "upgrade.step"
+"""Names the value that counts the steps which `upgrade` has done since a migration. It goes at the end."""
+APPLICATION_ID = int.from_bytes(b"mmra")
 
 DAMAGE = (apsw.CorruptError, apsw.NotADBError)
 UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, zlib.error)
@@ -31,7 +37,8 @@ def connect(path: Path, busy_timeout_ms: int = 30_000) -> apsw.Connection:
     """Return a connection to a file that exists."""
     path = path.resolve()
     address = path.as_uri()
-    if not beside(path, "wal").exists() and not all(os.access(one, os.W_OK) for one in (path, path.parent)):
+    is_writable = os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)
+    if not is_writable and not beside(path, "wal").exists():
         # Reading would make a WAL, which a read-only folder forbids and a read-only file would be stuck with.
         address += "?immutable=1"
     connection = apsw.Connection(address, apsw.SQLITE_OPEN_READWRITE | apsw.SQLITE_OPEN_URI)
@@ -48,6 +55,7 @@ def beside(path: Path, kind: str) -> Path:
 
 
 def is_part_of(store: Path, path: Path) -> bool:
+    """Tell whether a path is the store's file, or one that SQLite keeps next to it."""
     return path.resolve() in (store.resolve(), beside(store, "wal"), beside(store, "shm"))
 
 
@@ -59,14 +67,26 @@ def version_of(connection: apsw.Connection, path: Path) -> int:
     ).get
     if application != APPLICATION_ID and (application or version or tables):
         raise StoreError(f"{path} is another program's database. It is untouched. Name a memora store.")
-    if version > len(MIGRATIONS):
+    if version > FORMAT:
         raise StoreError(
             f"{path} was written by a newer memora (format {version}; this one reads up to "
-            f"{len(MIGRATIONS)}). It is untouched. Upgrade memora to open it."
+            f"{FORMAT}). It is untouched. Upgrade memora to open it."
         )
     if _is_cut(path, page_size):
         raise apsw.CorruptError if version else apsw.NotADBError
     return int(version)
+
+
+def migrate(connection: apsw.Connection) -> None:
+    """Run the scripts that a store lacks. The caller holds a write transaction, so all land or none."""
+    found = connection.pragma("user_version")
+    for version in range(found + 1, FORMAT + 1):
+        for script in sorted((SCHEMA / str(version)).glob("*.sql")):
+            connection.execute(script.read_text(encoding="utf-8")).fetchall()
+    if 0 < found < FORMAT:
+        connection.execute("REPLACE INTO meta VALUES (?, 0)", (UPGRADE_STEP,))
+    connection.pragma("application_id", APPLICATION_ID)
+    connection.pragma("user_version", FORMAT)
 
 
 @contextmanager

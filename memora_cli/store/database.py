@@ -11,8 +11,7 @@ import apsw
 
 from memora_cli.errors import StoreError
 from memora_cli.files import create_private
-from memora_cli.store.connection import connect, explained, version_of
-from memora_cli.store.migrations import MIGRATIONS, migrate
+from memora_cli.store.connection import FORMAT, connect, explained, migrate, version_of
 
 Parameters = Sequence[Any] | Mapping[str, Any]
 Row = tuple[Any, ...]
@@ -21,9 +20,12 @@ BUSY_TIMEOUT_MS = 30_000
 
 
 class Database:
-    """An open store, created or migrated as needed. Use it from one thread at a time."""
+    """An open store, created or migrated as needed. Use it from one thread at a time.
 
-    def __init__(self, path: Path, *, busy_timeout_ms: int = BUSY_TIMEOUT_MS) -> None:
+    With `keep_format` an older store, such as a backup, stays in its format.
+    """
+
+    def __init__(self, path: Path, *, busy_timeout_ms: int = BUSY_TIMEOUT_MS, keep_format: bool = False) -> None:
         self.path = path
         self._busy_timeout_ms = busy_timeout_ms
         create_private(path)
@@ -31,7 +33,7 @@ class Database:
         with self.explained():
             self.connection = connect(path, busy_timeout_ms)
             try:
-                self._prepare()
+                self._prepare(keep_format)
             except BaseException:
                 self.connection.close()
                 raise
@@ -117,13 +119,13 @@ class Database:
         """Turn SQLite's errors into ours."""
         return explained(self.path)
 
-    def _prepare(self) -> None:
+    def _prepare(self, keep_format: bool) -> None:
         version = version_of(self.connection, self.path)
         self.rows("PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON")
-        if version < len(MIGRATIONS):
+        if version < FORMAT and not keep_format:
             self._use_wal()
             with self.write():
-                if 0 < version_of(self.connection, self.path) < len(MIGRATIONS):  # unless another was first
+                if 0 < version_of(self.connection, self.path) < FORMAT:  # unless another was first
                     self._back_up()
                 migrate(self.connection)
 

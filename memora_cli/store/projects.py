@@ -1,16 +1,31 @@
-"""Which project a repository is. The store remembers that, so it outlasts a new remote or a move."""
+"""Projects: which one a repository is, and moving what one holds to another.
 
-import posixpath
-from contextlib import suppress
+The store remembers each repository's project, so that it outlasts a new remote or a move.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import chain, count
 from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import StoreError
-from memora_cli.settings.project import Checkout, checkout_of
+from memora_cli.memory import Memory
+from memora_cli.repository import Checkout, checkout_at
+from memora_cli.store import memories
 from memora_cli.store.database import Database
 
 _WAIT_MS = 200
+_KEY = "(SELECT key FROM memories WHERE id = ?)"
+_REFERENCES = (
+    *(
+        (table, "memory")
+        for table in ("holdings", "origins", "former_uris", "hidden_passages", "grounds", "feedback")
+    ),
+    ("links", "source"),
+    ("links", "target"),
+)
 
 
 class Project(NamedTuple):
@@ -25,15 +40,21 @@ class Project(NamedTuple):
     folders: list[str]
 
 
+class _Recorded(NamedTuple):
+    """A repository as it was last seen."""
+
+    created_ns: int | None
+    origin: str | None
+    upstream: str | None
+    project: str
+    folder: str
+
+
 def identify(db: Database, checkout: Checkout, *, remember: bool = True) -> str:
     """Return a repository's project. For one that is as it was last seen, that takes a single lookup."""
-    seen: str | None = db.value(
-        """SELECT project FROM checkouts
-        WHERE folder = ? AND created_ns IS ? AND origin IS ? AND upstream IS ?""",
-        checkout[:4],
-    )
-    if seen:
-        return seen
+    recorded = _recorded(db, checkout)
+    if recorded and recorded[:3] == (checkout.created_ns, checkout.origin, checkout.upstream):
+        return recorded.project
     if remember:
         # A busy or read-only store gives the same answer, and is told on a later call.
         with suppress(StoreError), db.write(wait_ms=_WAIT_MS, durable=False):
@@ -45,9 +66,19 @@ def identify(db: Database, checkout: Checkout, *, remember: bool = True) -> str:
 
 def attach(db: Database, checkout: Checkout, project: str) -> None:
     """Record a repository as a project's. Its origin leads there too, unless that is another project."""
-    for folder, _ in _moved_from(db, checkout):
-        db.run("DELETE FROM checkouts WHERE folder = ?", (folder,))
-    db.run("INSERT OR REPLACE INTO checkouts VALUES (?, ?, ?, ?, ?)", (*checkout[:4], project))
+    recorded = _recorded(db, checkout)
+    for earlier in _moved_from(db, checkout):
+        db.run("DELETE FROM checkouts WHERE folder = ?", (earlier.folder,))
+    db.run(
+        "INSERT OR REPLACE INTO checkouts VALUES (?, ?, ?, ?, ?)",
+        (
+            recorded.folder if recorded else checkout.folder,
+            checkout.created_ns,
+            checkout.origin,
+            checkout.upstream,
+            project,
+        ),
+    )
     if checkout.origin not in (None, project) and not is_in_use(db, canonical(db, checkout.origin)):
         add_alias(db, checkout.origin, project)
 
@@ -94,6 +125,8 @@ def names(db: Database) -> list[str]:
 
 
 def describe(db: Database, project: str) -> Project:
+    """Return a project with its counts, its other names, and those of its folders that still exist."""
+
     def column(sql: str) -> list[str]:
         return [value for (value,) in db.rows(f"{sql} WHERE project = ? ORDER BY 1", (project,))]
 
@@ -118,47 +151,169 @@ def set_off(db: Database, project: str, off: bool) -> None:
     )
 
 
+def split_repositories(db: Database) -> dict[Checkout, list[str]]:
+    """Return each repository that is recorded by its worktrees, as release 0.2 did, with their projects.
+
+    A project that another repository belongs to as well is left out.
+    """
+    found: dict[str, Checkout] = {}
+    for (folder,) in db.rows("SELECT folder FROM checkouts ORDER BY folder"):
+        checkout = checkout_at(Path(folder))
+        if checkout and checkout.folder != folder:
+            found.setdefault(checkout.folder, checkout)
+    sql = """SELECT project FROM checkouts GROUP BY project HAVING min(created_ns IS ?)
+        ORDER BY (SELECT count(*) FROM memories WHERE project = checkouts.project) DESC, project"""
+    split = {}
+    for checkout in found.values():
+        own = {recorded.project for recorded in _records_of(db, checkout)}
+        split[checkout] = [name for (name,) in db.rows(sql, (checkout.created_ns,)) if name in own]
+    return split
+
+
+def record_once(db: Database, checkout: Checkout, project: str) -> None:
+    """Replace a project's records of a repository's worktrees by one of the repository."""
+    for recorded in _records_of(db, checkout):
+        db.run("DELETE FROM checkouts WHERE folder = ? AND project = ?", (recorded.folder, project))
+    attach(db, checkout._replace(tree=checkout.folder), project)
+
+
+def clashes(db: Database, source: str, target: str) -> list[tuple[Memory, Memory]]:
+    """Return each of the source's memories whose URI the target has too, with the target's."""
+    rows = db.rows(
+        """SELECT a.id, b.id FROM memories AS a JOIN memories AS b USING (uri, collection)
+        WHERE a.project = ? AND b.project = ? AND a.agent IS b.agent AND a.user IS b.user ORDER BY a.key""",
+        (source, target),
+    )
+    found = memories.by_ids(db, [memory_id for pair in rows for memory_id in pair])
+    return [(found[ours], found[theirs]) for ours, theirs in rows]
+
+
+def hand_over(db: Database, double: Memory, kept: Memory) -> None:
+    """Give the files, messages, feedback and links of a memory to the one that says the same."""
+    for table, column in _REFERENCES:
+        db.run(
+            f"UPDATE OR REPLACE {table} SET {column} = {_KEY} WHERE {column} = {_KEY}", (kept.id, double.id)
+        )
+    db.run("DELETE FROM links WHERE source = target")
+    db.run(f"DELETE FROM elsewhere WHERE memory = {_KEY}", (kept.id,))
+    db.run(f"UPDATE OR IGNORE bases SET memory = {_KEY} WHERE memory = {_KEY}", (kept.id, double.id))
+    db.run(f"DELETE FROM bases WHERE memory = {_KEY}", (double.id,))
+
+
+def move(db: Database, source: str, target: str, *, channel: str) -> None:
+    """Rename a project, in a transaction. Each memory gets a version, and the old name leads to the new."""
+    from memora_cli.store import origins  # not on a hook's way
+
+    with _keeping_what_is_derived(db):
+        for (memory_id,) in db.rows("SELECT id FROM memories WHERE project = ? ORDER BY key", (source,)):
+            if memory := memories.by_id(db, memory_id):
+                memories.put(db, replace(memory, project=target), channel=channel, action="moved")
+    tables = """SELECT t.name FROM pragma_table_list AS t, pragma_table_info(t.name) AS c
+        WHERE t.type = 'table' AND t.schema = 'main' AND c.name = 'project'"""
+    for (table,) in db.rows(tables):
+        db.run(f"UPDATE OR REPLACE {table} SET project = ? WHERE project = ?", (target, source))
+    db.run(
+        "UPDATE finds SET record = json_set(record, '$.project', ?) WHERE record ->> 'project' = ?",
+        (target, source),
+    )
+    # Where either was off, the one that they become stays off.
+    db.run(
+        """INSERT INTO projects SELECT ?1, ifnull(max(off), 0), max(upgraded_ns) FROM projects
+        WHERE name IN (?1, ?2)
+        ON CONFLICT DO UPDATE SET off = excluded.off, upgraded_ns = excluded.upgraded_ns""",
+        (target, source),
+    )
+    origins.rename_project(db, source, target)
+    db.run("DELETE FROM projects WHERE name = ?", (source,))
+    add_alias(db, source, target)
+
+
+@contextmanager
+def _keeping_what_is_derived(db: Database) -> Iterator[None]:
+    """Suspend the triggers that drop a memory's relations when its scope changes. These move together."""
+    triggers = db.rows(
+        "SELECT name, sql FROM sqlite_schema WHERE name IN ('forget_citations', 'forget_derived')"
+    )
+    for name, _ in triggers:
+        db.run(f"DROP TRIGGER {name}")
+    yield  # after an error the transaction's rollback puts them back
+    for _, sql in triggers:
+        db.run(sql)
+
+
 def _decide(db: Database, checkout: Checkout) -> str:
     """Choose for a repository that is new or has changed: what it was, else by its remotes or its folder."""
-    was = _earlier_project(db, checkout)
-    tidy = checkout.origin and posixpath.normpath(checkout.origin)  # git keeps the `..` of a local path
-    remotes = [canonical(db, remote) for remote in (checkout.origin, tidy, checkout.upstream) if remote]
-    for project in filter(None, [was, *remotes]):
-        if is_in_use(db, project):
+    earlier = _earlier_project(db, checkout)
+    origin = checkout.origin and canonical(db, checkout.origin)
+    upstream = checkout.upstream and canonical(db, checkout.upstream)
+    for project in (earlier, origin, _unclaimed_short_name(db, checkout), upstream):
+        if project and is_in_use(db, project):
             return project
-    return canonical(db, tidy) if tidy else was or _name_by_folder(db, checkout)
+    return origin or earlier or _name_by_folder(db, checkout)
+
+
+def _unclaimed_short_name(db: Database, checkout: Checkout) -> str | None:
+    """Return the name that an older store or export has for this origin, unless a repository has taken it."""
+    project = checkout.short_origin and canonical(db, checkout.short_origin)
+    return project if project and _has_no_repository(db, project) else None
 
 
 def _earlier_project(db: Database, checkout: Checkout) -> str | None:
-    here = db.rows("SELECT created_ns, origin, project FROM checkouts WHERE folder = ?", (checkout.folder,))
-    if here and here[0][0] == checkout.created_ns:
-        return str(here[0][2])
+    here = _recorded(db, checkout)
+    if here and here.created_ns == checkout.created_ns:
+        return here.project
     if moved := _moved_from(db, checkout):
-        return moved[0][1]
+        return moved[0].project
     # A repository that was put back in its place, as from a backup, has new dates but no new remote.
-    return str(here[0][2]) if here and here[0][1] == checkout.origin else None
+    return here.project if here and here.origin == checkout.origin else None
 
 
-def _moved_from(db: Database, checkout: Checkout) -> list[tuple[str, str]]:
-    """Return the folder and project of each earlier place of this repository. A copy has none."""
-    rows = db.rows("SELECT folder, project FROM checkouts WHERE folder != ? AND created_ns = ?", checkout[:2])
-    return [
-        (folder, project)
-        for folder, project in rows
-        if (there := checkout_of(Path(folder))) is None or there[:2] != (folder, checkout.created_ns)
-    ]
+def _recorded(db: Database, checkout: Checkout) -> _Recorded | None:
+    """Return the repository's record. A worktree that has one of its own, until an upgrade, goes by that."""
+    found = _select(
+        db,
+        "folder = ?1 OR (folder = ?2 AND created_ns IS ?3) ORDER BY folder = ?1",
+        (checkout.folder, checkout.tree, checkout.created_ns),
+    )
+    return found[0] if found else None
+
+
+def _moved_from(db: Database, checkout: Checkout) -> list[_Recorded]:
+    """Return the records of this repository's earlier places. A copy has none."""
+    moved = []
+    for recorded in _select(db, "folder != ? AND created_ns = ?", (checkout.folder, checkout.created_ns)):
+        there = checkout_at(Path(recorded.folder))
+        if there is None or there.created_ns != checkout.created_ns:
+            moved.append(recorded)
+    return moved
+
+
+def _records_of(db: Database, checkout: Checkout) -> list[_Recorded]:
+    """Return the records of a repository and of its worktrees, removed ones included."""
+    found = _moved_from(db, checkout)
+    for recorded in _select(db, "created_ns IS ?", (checkout.created_ns,)):
+        there = checkout_at(Path(recorded.folder))
+        if there and there.folder == checkout.folder:
+            found.append(recorded)
+    return found
+
+
+def _select(db: Database, condition: str, parameters: tuple[object, ...]) -> list[_Recorded]:
+    sql = f"SELECT {', '.join(_Recorded._fields)} FROM checkouts WHERE {condition}"
+    return [_Recorded(*row) for row in db.rows(sql, parameters)]
+
+
+def _has_no_repository(db: Database, project: str) -> bool:
+    return not db.value("SELECT 1 FROM checkouts WHERE project = ?", (project,))
 
 
 def _name_by_folder(db: Database, checkout: Checkout) -> str:
     """Return `app`, or where a namesake has that, `work/app` and then `work/app-2`."""
-
-    def is_free(project: str) -> bool:
-        return not db.value("SELECT 1 FROM checkouts WHERE project = ?", (project,))
-
     plain = canonical(db, checkout.name)
     upgraded_ns = db.value("SELECT upgraded_ns FROM projects WHERE name = ?", (plain,))
-    if is_free(plain) or (checkout.created_ns or 0) < (upgraded_ns or 0):
+    was_shared = (checkout.created_ns or 0) < (upgraded_ns or 0)  # release 0.1 took namesakes for one project
+    if was_shared or _has_no_repository(db, plain):
         return plain
     longer = f"{Path(checkout.folder).parent.name}/{checkout.name}"
     names = chain([longer], (f"{longer}-{number}" for number in count(2)))
-    return next(name for name in names if is_free(canonical(db, name)))
+    return next(name for name in names if _has_no_repository(db, canonical(db, name)))

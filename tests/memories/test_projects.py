@@ -232,3 +232,38 @@ def test_add_says_when_a_memory_is_global_and_how_to_keep_it_here(cli, repositor
     assert "global" in added.out
     cli(*added.err.rpartition("memora ")[2].split())
     assert cli.json("get", PORT)["project"] == "app"
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("../x.git", "../x.git"),
+        ("x.git", "x.git"),
+        ("/srv/git/App.git", "/srv/git/app.git"),
+        ("git@one.example.com:team/app.git", "git@two.example.com:team/app.git"),
+        ("ssh://git@example.com:2222/team/app.git", "ssh://git@example.com:2223/team/app.git"),
+        ("http://localhost/team/app", "http://localhost:3000/team/app"),
+    ],
+)
+def test_repositories_whose_origins_only_look_alike_are_two_projects(cli, repository, ours, theirs):
+    repository("work/app", ours)
+    remember(cli)
+    repository("home/app", theirs)
+    assert not sees(cli)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [("../x.git", "../../work/x"), (ORIGIN, "ssh://git@example.com:22/team/app")]
+)
+def test_two_spellings_of_an_origin_are_one_project(cli, repository, ours, theirs):
+    repository("work/app", ours)
+    remember(cli)
+    repository("home/app", theirs)
+    assert sees(cli)
+
+
+def test_memories_under_a_name_without_the_port_go_to_the_first_repository_that_fits(cli, repository):
+    cli("add", "The staging port is 8443.", "--uri", PORT, "--project", "example.com/team/app")
+    for folder, port, is_seen in (("first", 2222, True), ("clone", 2222, True), ("other", 2223, False)):
+        repository(folder, f"ssh://git@example.com:{port}/team/app.git")
+        assert sees(cli) is is_seen
