@@ -32,7 +32,9 @@ def upgrade(workspace: Workspace) -> None:
         with suppress(OSError):  # a read-only folder
             jobs.start(workspace, ANY_COMMAND, rest_seconds=jobs.RETRY_SECONDS)
         return
-    own = replace(workspace, channel="upgrade", confined=False, dry_run=False, after_write=None, after_open=None)
+    own = replace(
+        workspace, channel="upgrade", confined=False, dry_run=False, after_write=None, after_open=None
+    )
     try:
         with closing(own):
             _run_steps(own)
@@ -44,9 +46,10 @@ def _is_owed(workspace: Workspace) -> bool:
     done = meta.get(workspace.db, UPGRADE_STEP)
     if done is None:
         return False
-    return done < len(STEPS) or projects.has_unfollowed_files(
-        workspace.db, workspace.project_of(workspace.folder) or ""
-    )
+    if done < len(STEPS):
+        return True
+    project = workspace.project_of(workspace.folder)
+    return project is not None and projects.has_unfollowed_files(workspace.db, project)
 
 
 def _run_steps(workspace: Workspace) -> None:
@@ -68,31 +71,6 @@ def _run_steps(workspace: Workspace) -> None:
         if not projects.has_unfollowed_files(db):
             with db.write():
                 meta.put(db, UPGRADE_STEP, None)
-
-
-def _join_worktrees(workspace: Workspace) -> None:
-    """Merge the projects that release 0.2 made of the worktrees of one bare repository."""
-    from memora_cli.memories.projects import Projects
-
-    db = workspace.db
-    for checkout, names in projects.split_repositories(db).items():
-        if not names:
-            continue
-        largest, *others = names
-        for other in filter(lambda name: projects.is_in_use(db, name), others):
-            try:
-                Projects(workspace).join(other, largest)
-            except Conflict as error:
-                workspace.notify(f"{other} and {largest} are one repository, but stay two projects: {error}")
-        with db.write():
-            projects.record_once(db, checkout, largest)
-
-
-def _follow_imported_files(workspace: Workspace) -> None:
-    """Follow the files that release 0.1 imported from the current repository, or from outside any."""
-    from memora_cli.sync import trees
-
-    trees.adopt_released(workspace, workspace.tree())
 
 
 def _redact_store(workspace: Workspace) -> None:
@@ -124,6 +102,31 @@ def _redact_backups(workspace: Workspace) -> None:
         )
 
 
+def _join_worktrees(workspace: Workspace) -> None:
+    """Merge the projects that release 0.2 made of the worktrees of one bare repository."""
+    from memora_cli.memories.projects import Projects
+
+    db = workspace.db
+    for checkout, names in projects.split_repositories(db).items():
+        if not names:
+            continue
+        largest, *others = [name for name in names if projects.is_in_use(db, name)] or names[:1]
+        for other in others:
+            try:
+                Projects(workspace).merge(other, largest)
+            except Conflict as error:
+                workspace.notify(f"{other} and {largest} are one repository, but stay two projects: {error}")
+        with db.write():
+            projects.record_once(db, checkout, largest)
+
+
+def _follow_imported_files(workspace: Workspace) -> None:
+    """Follow the files that release 0.1 imported from the current repository, or from outside any."""
+    from memora_cli.sync import trees
+
+    trees.adopt_released(workspace, workspace.tree())
+
+
 def _index_passages(workspace: Workspace) -> None:
     """Index the memories that a migration has marked. Until then they are found by their old index."""
     from memora_cli.memories.indexing import index_again
@@ -140,10 +143,10 @@ def _clear_free_pages(workspace: Workspace) -> None:
 
 
 STEPS: tuple[Callable[[Workspace], None], ...] = (
-    _join_worktrees,
-    _follow_imported_files,
     _redact_store,
     _redact_backups,
+    _join_worktrees,
+    _follow_imported_files,
     _index_passages,
     _clear_free_pages,
 )

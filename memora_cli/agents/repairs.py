@@ -23,12 +23,12 @@ def lacks_model(workspace: "Workspace") -> bool:
 
 
 def mend(workspace: "Workspace") -> None:
-    """Start fetching the embedder, or indexing what lacks passages or vectors, if either is needed."""
-    from memora_cli.store import index, vectors
+    """Start fetching the embedder, or filling in missing vectors, if either is needed."""
+    from memora_cli.store import vectors
 
     if lacks_model(workspace):
         jobs.start(workspace, ["model", "pull"], rest_seconds=jobs.RETRY_SECONDS)
-    elif index.outdated(workspace.db, 1) or (vectors.count_pending(workspace.db) and _can_embed(workspace)):
+    elif vectors.count_pending(workspace.db) and _can_embed(workspace):
         jobs.start(workspace, ["reindex", "--missing"], rest_seconds=jobs.RETRY_SECONDS)
 
 

@@ -1,7 +1,6 @@
 """`memora recall` and `trace`."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,7 +16,6 @@ from memora_cli.text.safe import dump_json, one_line
 if TYPE_CHECKING:
     from memora_cli.recall.result import Recall
     from memora_cli.settings.schema import Settings
-    from memora_cli.workspace import Workspace
 
 app = typer.Typer()
 
@@ -115,7 +113,6 @@ def recall(
                     in_batch=batch is not None,
                 )
             failures += _failures(result, expect or (), fail_empty)
-        _finish_upgrade(memora.workspace)
     if failures:
         raise CheckFailed("\n".join(failures))
 
@@ -166,16 +163,6 @@ def _require_whole(result: "Recall") -> None:
     """Raise unless every stage ran, since a check must not judge a partial recall."""
     if result.outcome != "complete":
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
-
-
-def _finish_upgrade(workspace: "Workspace") -> None:
-    """Have the passages of a store from release 0.1 indexed in the background, if some still wait."""
-    from memora_cli.store import index
-    from memora_cli.worker import jobs
-
-    if index.outdated(workspace.db, 1):
-        with suppress(OSError):  # a read-only folder: the store answers all the same
-            jobs.start(workspace, ["reindex", "--missing"], rest_seconds=jobs.RETRY_SECONDS)
 
 
 def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:

@@ -13,7 +13,7 @@ from memora_cli.recall.action import Action
 from memora_cli.recall.recalling import clock_of
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import index, memories, vectors
+from memora_cli.store import memories, vectors
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Diagnosis:
         scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
         request = Request(prompt, scope, clock_of(as_of), headroom=headroom, action=action)
         memory = resolve(workspace, uri, asker=scope)
-        if _is_behind(workspace):
+        if vectors.count_pending(workspace.db):
             catch_up(workspace)
         return (fix if apply else explain)(workspace, request, memory, passage)
 
@@ -91,7 +91,7 @@ class Diagnosis:
             (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
             for case in load(workspace, cases)
         ]
-        if _is_behind(workspace):
+        if vectors.count_pending(workspace.db):
             fill_vectors(workspace)  # all of it, or the figures would change from run to run
         runs = evaluation.run(workspace, asked)
         outcomes = evaluation.outcomes_of(runs)
@@ -127,8 +127,3 @@ class Diagnosis:
             filter = filter._replace(statuses=(Status.ACTIVE,), valid_at=utc_now())
             chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)
-
-
-def _is_behind(workspace: Workspace) -> bool:
-    """Return whether some memories lack their passages or their vectors."""
-    return bool(vectors.count_pending(workspace.db) or index.outdated(workspace.db, 1))

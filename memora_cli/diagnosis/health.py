@@ -7,8 +7,8 @@ from memora_cli.errors import ModelError, StoreError
 from memora_cli.memory import Status
 from memora_cli.models.llm import Llm
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
+from memora_cli.repository import checkout_of
 from memora_cli.settings import tiers
-from memora_cli.settings.project import checkout_of
 from memora_cli.store import enrichments, index, memories, projects, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter

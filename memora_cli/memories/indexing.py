@@ -18,7 +18,6 @@ BATCH = 256
 """Enough texts to group by length, and few enough that the transaction after them is short."""
 
 _CATCH_UP_WAIT_MS = 400
-_CATCH_UP_MEMORIES = 4
 
 
 class IndexBatch(NamedTuple):
@@ -53,23 +52,15 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> IndexBatch:
 
 
 def catch_up(workspace: Workspace) -> None:
-    """Index a few memories' passages and fill in one batch of vectors, where any are missing."""
+    """Fill in one batch of vectors, where any are missing."""
     db = workspace.db
     with suppress(ModelError, StoreError):  # recall says what is still missing
-        if ids := index.outdated(db, _CATCH_UP_MEMORIES):
-            _index_again(workspace, ids, _CATCH_UP_WAIT_MS)
         if vectors.count_pending(db):
             _fill_batch(workspace, _CATCH_UP_WAIT_MS)
 
 
 def fill_vectors(workspace: Workspace) -> int:
-    """Index what lacks passages, embed the views that lack a vector, and return how many did.
-
-    Each batch lands by itself.
-    """
-    _index_all(workspace, outdated := index.outdated(workspace.db))
-    if outdated and workspace.settings.embedding.provider == "none":
-        return 0
+    """Embed the views that lack a vector, and return how many did. Each batch lands by itself."""
     workspace.embedder()
     calibration(workspace)
     total = vectors.count_pending(workspace.db)
@@ -94,7 +85,8 @@ def reindex(workspace: Workspace) -> int:
         workspace.models.embed(["ready"])  # the old vectors go only once the new model is known to work
         with db.write():
             vectors.clear(db)
-    _index_all(workspace, ids := memories.ids(db))
+    ids = memories.ids(db)
+    index_again(workspace, ids, needs_vectors=has_embedder)
     with db.write():
         sketches.clear(db)  # their centre has moved as the store grew
         sketches.complete(db)
@@ -122,21 +114,22 @@ def index_feedback(workspace: Workspace) -> None:
             feedback.fill_key(db, prompt, key)
 
 
-def _index_all(workspace: Workspace, ids: Sequence[str]) -> None:
+def index_again(workspace: Workspace, ids: Sequence[str], *, needs_vectors: bool) -> None:
+    """Index memories in batches. If the embedder fails, stop, or else leave their vectors for later."""
     for start in range(0, len(ids), BATCH):
         workspace.progress("Indexing", start, len(ids))
-        _index_again(workspace, ids[start : start + BATCH])
+        _index_batch(workspace, ids[start : start + BATCH], needs_vectors)
 
 
-def _index_again(workspace: Workspace, ids: Sequence[str], wait_ms: int | None = None) -> None:
-    db, has_embedder = workspace.db, workspace.settings.embedding.provider != "none"
-    if has_embedder:
+def _index_batch(workspace: Workspace, ids: Sequence[str], needs_vectors: bool) -> None:
+    db = workspace.db
+    if needs_vectors:
         workspace.embedder()
     batch = memories.by_ids(db, ids)
     prepared = prepare(workspace, list(batch.values()))
-    if has_embedder and not prepared.embedder:
+    if needs_vectors and not prepared.embedder:
         raise ModelError("reindexing stopped without an embedder. Run `memora reindex` again to resume.")
-    with db.write(wait_ms=wait_ms):
+    with db.write():
         # Whoever changed a memory in the meantime has indexed it too.
         now = memories.by_ids(db, batch)
         prepared.store(db, [memory_id for memory_id in now if now[memory_id] == batch[memory_id]])

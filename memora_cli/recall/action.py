@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.memory import Memory
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import path_from_top, repository_root
 from memora_cli.text import shell
 from memora_cli.text.safe import encodable, one_line, printable
 from memora_cli.text.secrets import redact
@@ -73,10 +73,8 @@ class Action:
         return self.kind == "search" or (bool(self.command) and not self.error and all(looks))
 
     def within(self, folder: Path) -> "Action":
-        """Return the action with its files relative to the repository around a folder."""
-        folder = folder.resolve()
-        root = repository_root(folder) or folder
-        return replace(self, files=tuple(_relative(file, folder, root) for file in self.files))
+        """Return the action with its files relative to the repository around a folder, in any worktree."""
+        return replace(self, files=tuple(path_from_top(file, folder) for file in self.files))
 
     def cleaned(self) -> "Action":
         """Return the action as it is searched for and logged: of a bounded size, and without credentials."""
@@ -134,6 +132,8 @@ def matching_paths(memory: Memory, action: Action) -> list[str]:
         return []
     globs = tuple(glob for written in memory.paths for glob in _alternatives(written))
     files = list(filter(_spec(globs).match_file, action.files))  # all together, since `!` takes some back
+    if memory.project:
+        files = [file for file in files if not _is_in_other_repository(file)]
     return [glob for glob in memory.paths if any(map(_spec(_alternatives(glob)).match_file, files))]
 
 
@@ -171,12 +171,8 @@ def _verdict(error: str) -> str:
     return one_line(" ".join([line for line in lines if _FAILURE.search(line)] or lines), 200)
 
 
-def _relative(file: str, folder: Path, root: Path) -> str:
-    path = folder / file
-    for spelled in (Path(os.path.normpath(path)), Path(os.path.realpath(path))):
-        if spelled.is_relative_to(root):
-            return spelled.relative_to(root).as_posix()
-    return path.as_posix()
+def _is_in_other_repository(file: str) -> bool:
+    return Path(file).is_absolute() and repository_root(Path(file)) is not None
 
 
 @lru_cache(maxsize=4096)

@@ -7,14 +7,12 @@ from memora_cli.memory import MemoryType
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
-from memora_cli.store import index, vectors
+from memora_cli.store import vectors
 from memora_cli.workspace import Workspace
 
 
 def recall(workspace: Workspace, request: Request, *, log: bool) -> Recall:
-    if workspace.waits_for_models and (
-        vectors.count_pending(workspace.db) or index.outdated(workspace.db, 1)
-    ):
+    if workspace.waits_for_models and vectors.count_pending(workspace.db):
         from memora_cli.memories.indexing import catch_up
 
         catch_up(workspace)

@@ -25,7 +25,9 @@ class Database:
     With `keep_format` an older store, such as a backup, stays in its format.
     """
 
-    def __init__(self, path: Path, *, busy_timeout_ms: int = BUSY_TIMEOUT_MS, keep_format: bool = False) -> None:
+    def __init__(
+        self, path: Path, *, busy_timeout_ms: int = BUSY_TIMEOUT_MS, keep_format: bool = False
+    ) -> None:
         self.path = path
         self._busy_timeout_ms = busy_timeout_ms
         create_private(path)

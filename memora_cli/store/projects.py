@@ -173,8 +173,15 @@ def split_repositories(db: Database) -> dict[Checkout, list[str]]:
 def record_once(db: Database, checkout: Checkout, project: str) -> None:
     """Replace a project's records of a repository's worktrees by one of the repository."""
     for recorded in _records_of(db, checkout):
-        db.run("DELETE FROM checkouts WHERE folder = ? AND project = ?", (recorded.folder, project))
+        if recorded.project == project or not is_in_use(db, recorded.project):
+            db.run("DELETE FROM checkouts WHERE folder = ?", (recorded.folder,))
     attach(db, checkout._replace(tree=checkout.folder), project)
+
+
+def has_unfollowed_files(db: Database, project: str | None = None) -> bool:
+    """Tell whether release 0.1 imported files that nothing follows yet: of one project, or any at all."""
+    sql = "SELECT 1 FROM origins WHERE ?1 IS NULL OR (path > ?1 || '/' AND path < ?1 || '0') LIMIT 1"
+    return bool(db.value(sql, (project,)))
 
 
 def clashes(db: Database, source: str, target: str) -> list[tuple[Memory, Memory]]:
