@@ -17,7 +17,7 @@ from memora_cli.facade import Memora
 from memora_cli.fields import clean_fields
 from memora_cli.memories import writer
 from memora_cli.memory import Memory, Status
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.store import hidden
 from memora_cli.text.passages import split
 from memora_cli.text.safe import dump_json, one_line, plain

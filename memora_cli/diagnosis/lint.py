@@ -12,7 +12,7 @@ from memora_cli.diagnosis.named_files import WorkingTree, missing_files, unmatch
 from memora_cli.errors import InputError
 from memora_cli.memories.enrichment import running as enrichment
 from memora_cli.memory import Memory, MemoryType, Scope, Status, utc_now
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.store import hidden, memories, origins, usage
 from memora_cli.store.filters import Filter
 from memora_cli.store.memories import name_of

@@ -12,7 +12,7 @@ from memora_cli.memory import Example, Memory, Scope, Status, utc_now
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.settings.tiers import Tier
 from memora_cli.store.memories import name_of
 from memora_cli.text.commands import command, prompt_command, scope_flags

@@ -17,7 +17,7 @@ from memora_cli.errors import InputError
 from memora_cli.files import open_text
 from memora_cli.history.tool_use import ToolUse
 from memora_cli.history.transcripts import TranscriptReader, origin_of
-from memora_cli.settings.project import Checkout, checkout_of, normalise_remote, repository_root
+from memora_cli.repository import Checkout, checkout_of, normalise_remote, repository_root
 from memora_cli.store.conversations import Message, Role, storable
 from memora_cli.text.safe import encodable
 from memora_cli.workspace import Workspace

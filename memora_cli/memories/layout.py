@@ -10,7 +10,7 @@ from typing import Any
 
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matching_paths
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 
 _FOLDERS_CHARS = 2500
 _TOP_FILES = 40
