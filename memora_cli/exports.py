@@ -8,27 +8,23 @@ from memora_cli.context.frameworks import Frameworks, ListedFramework
 from memora_cli.context.knowledge import Document, DocumentAdded, Fact, Knowledge
 from memora_cli.context.provider import Delivery
 from memora_cli.context.tools import ReferencePage
-from memora_cli.diagnosis.analytics import Analytics
-from memora_cli.diagnosis.cases import Case
+from memora_cli.diagnosis.analytics import Analytics, DateRange, Stats
+from memora_cli.diagnosis.cases import Case, Outcome
 from memora_cli.diagnosis.diagnosis import Diagnosis
 from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, MinimumCheck, Sweep
 from memora_cli.diagnosis.feedback import Feedback, Use
 from memora_cli.diagnosis.health import Health
 from memora_cli.diagnosis.lint import Finding, Findings
-from memora_cli.diagnosis.outcomes import Outcome
-from memora_cli.diagnosis.proposals import Proposal
 from memora_cli.diagnosis.report import (
     Advice,
     ChannelFigures,
-    DateRange,
     PeriodFigures,
     Report,
     ScoreBand,
-    Stats,
     UnshownMemory,
 )
 from memora_cli.diagnosis.upkeep import Upkeep
-from memora_cli.diagnosis.why import Explanation
+from memora_cli.diagnosis.why import Explanation, Proposal
 from memora_cli.errors import (
     CheckFailed,
     Conflict,

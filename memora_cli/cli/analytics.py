@@ -19,9 +19,10 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count, dump_json, one_line
 
 if TYPE_CHECKING:
+    from memora_cli.diagnosis.analytics import Stats
     from memora_cli.diagnosis.cases import Case
     from memora_cli.diagnosis.feedback import Use
-    from memora_cli.diagnosis.report import Report, Stats
+    from memora_cli.diagnosis.report import Report
     from memora_cli.store.feedback import Verdict
     from memora_cli.store.usage import LoggedRecall
 

@@ -17,11 +17,10 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
+    from memora_cli.diagnosis.cases import Figures, Outcome
     from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, Sweep
     from memora_cli.diagnosis.lint import Findings
-    from memora_cli.diagnosis.outcomes import Figures, Outcome
-    from memora_cli.diagnosis.proposals import Proposal
-    from memora_cli.diagnosis.why import Explanation
+    from memora_cli.diagnosis.why import Explanation, Proposal
     from memora_cli.recall.result import Candidate
 
 app = typer.Typer()

@@ -1,21 +1,43 @@
-"""Recording use, and reading the recall log."""
+"""`Memora.analytics`: recording use, and reading the recall log."""
 
-from dataclasses import replace
 from datetime import timedelta
-from typing import TYPE_CHECKING
+from typing import NamedTuple
 
+from memora_cli.diagnosis.cases import Case, from_log
 from memora_cli.diagnosis.feedback import Use, record_uses
+from memora_cli.diagnosis.report import Report, report
 from memora_cli.errors import InputError
-from memora_cli.memory import utc_now
-from memora_cli.store import usage
-from memora_cli.store.usage import LogFilter, LoggedRecall
+from memora_cli.memory import MemoryType, Scope, Status, iso, utc_now
+from memora_cli.store import memories, usage
+from memora_cli.store.filters import Filter
+from memora_cli.store.usage import LogFilter, LoggedRecall, MemoryUsage
 from memora_cli.workspace import Workspace
 
-if TYPE_CHECKING:
-    from memora_cli.diagnosis.cases import Case
-    from memora_cli.diagnosis.report import Report, Stats
-
 _MOST_DAYS = 36_500
+_MOST_USED = 10
+
+
+class DateRange(NamedTuple):
+    """The first and the last time that statistics cover."""
+
+    since: str | None
+    until: str
+
+
+class Stats(NamedTuple):
+    """How many memories there are, and how much they are used."""
+
+    total: int
+    by_type: dict[str, int]
+    by_status: dict[str, int]
+    created: int
+    """Within the date range, as everything below is."""
+    most_used: list[MemoryUsage]
+    shown: int
+    used: int
+    retrieval_effectiveness: float | None
+    """Used ÷ shown, for prompts."""
+    date_range: DateRange
 
 
 class Analytics:
@@ -39,11 +61,8 @@ class Analytics:
         agent: str | None = None,
         project: str | None = None,
         compare: bool = False,
-    ) -> "Report":
+    ) -> Report:
         """Return a period's figures and the advice that follows. `compare` adds the period before."""
-        from memora_cli.diagnosis.advice import advise
-        from memora_cli.diagnosis.report import report
-
         period = self._period(days, channel, agent, project)
         previous = None
         if compare and period.since:
@@ -53,8 +72,7 @@ class Analytics:
                     f"The log keeps {kept} days (log.retention_days), so the period before is incomplete."
                 )
         with self._workspace.db.read():
-            found = report(self._workspace, period, previous)
-            return replace(found, advice=advise(self._workspace, period, found))
+            return report(self._workspace, period, previous)
 
     def queries(
         self,
@@ -72,7 +90,7 @@ class Analytics:
             raise InputError(f"there is no page {page} of {limit} recalls each. Pages count from 1.")
         if not limit and page > 1:
             return []
-        period = self._period(days, channel, agent, project, actions)
+        period = self._period(days, channel, agent, project, actions=actions)
         return usage.past(self._workspace.db, period, limit, (page - 1) * limit)
 
     def cases(
@@ -83,18 +101,35 @@ class Analytics:
         agent: str | None = None,
         project: str | None = None,
         actions: bool = False,
-    ) -> list["Case"]:
+    ) -> list[Case]:
         """Return the uses and verdicts on prompts, or on `actions`, as cases for `diagnosis.evaluate`."""
-        from memora_cli.diagnosis.cases import from_log
+        return from_log(self._workspace.db, self._period(days, channel, agent, project, actions=actions))
 
-        return from_log(self._workspace.db, self._period(days, channel, agent, project, actions))
-
-    def stats(self, days: int | None = None, *, agent: str | None = None) -> "Stats":
-        """Count memories by type and status, and return that with the most used ones."""
-        from memora_cli.diagnosis.report import stats
-
-        with self._workspace.db.read():
-            return stats(self._workspace.db, self._period(days, None, agent, None))
+    def stats(self, days: int | None = None, *, agent: str | None = None) -> Stats:
+        """Count memories and their use. An agent's figures are of its own memories and recalls."""
+        db = self._workspace.db
+        period = self._period(days, channel=None, agent=agent, project=None)
+        own = Filter(owner=Scope(agent=period.agent))
+        with db.read():
+            types, statuses = memories.count_by(db, "type", own), memories.count_by(db, "status", own)
+            created = memories.count(db, own._replace(created_since=period.since))
+            scores = usage.scores(db, period).values()
+            tallies = usage.tallies(db, period._replace(actions=None), usage.measured(db))
+            firsts = filter(None, [memories.earliest(db, own), usage.earliest(db, period)])
+        since = iso(period.since) if period.since else min(firsts, default=None)
+        shown, used = sum(channel.shown for channel in scores), sum(channel.used for channel in scores)
+        tallies.sort(key=lambda tally: (-tally.used, tally.shown, tally.uri))
+        return Stats(
+            total=sum(types.values()),
+            by_type={kind.value: types.get(kind, 0) for kind in MemoryType},
+            by_status={status.value: statuses.get(status, 0) for status in Status},
+            created=created,
+            most_used=[tally for tally in tallies[:_MOST_USED] if tally.used],
+            shown=shown,
+            used=used,
+            retrieval_effectiveness=round(used / shown, 4) if shown else None,
+            date_range=DateRange(since, iso(period.until or utc_now())),
+        )
 
     def _period(
         self,
@@ -102,6 +137,7 @@ class Analytics:
         channel: str | None,
         agent: str | None,
         project: str | None,
+        *,
         actions: bool = False,
     ) -> LogFilter:
         if days is not None and not 1 <= days <= _MOST_DAYS:

@@ -1,11 +1,12 @@
-"""Cases for evaluation: a prompt or an action, and what it should bring."""
+"""Cases for evaluation: a prompt or an action, what it should bring, and how it fared."""
 
 import os
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from statistics import fmean, quantiles
 from typing import Any
 
 from memora_cli.errors import InputError, NotFound
@@ -13,14 +14,16 @@ from memora_cli.memory import Scope
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import replay
 from memora_cli.recall.request import Request
+from memora_cli.recall.result import Candidate, Recall
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import feedback, memories, usage
 from memora_cli.store.database import Database
 from memora_cli.store.usage import LogFilter
 from memora_cli.sync.formats.json_records import read_prompt_records
-from memora_cli.text.safe import count, encodable
+from memora_cli.text.safe import count, encodable, one_line
 from memora_cli.workspace import Workspace
 
+MOST_CASES = 10_000
 _ACTION = ("file", "command", "error")
 _IGNORED = re.compile(r"[\s`*]+")
 
@@ -68,6 +71,28 @@ class Case:
 Cases = StrPath | Iterable[Case | Mapping[str, Any]]
 """A file of JSON Lines, or the cases themselves."""
 
+Figures = dict[str, float | None]
+"""By name. None where no case applies."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How one case fared."""
+
+    case: Case
+    passed: bool
+    """What is expected showed and nothing rejected did, or else nothing showed outside `allow`."""
+    shown: tuple[str, ...]
+    unexpected: tuple[str, ...]
+    ranks: dict[str, int | None]
+    """Of each expected memory among the candidates."""
+    problem: str | None
+    elapsed_ms: float
+    characters: int
+    llm_calls: int
+    delivered: bool | None = None
+    """Whether the block holds all of `expect_text`. None where the case has none."""
+
 
 def request_of(case: Case, scope: Scope, now: datetime) -> Request:
     """Return what recall is asked for a case."""
@@ -91,6 +116,8 @@ def load(workspace: Workspace, source: Cases) -> list[Case]:
         ]
     if not cases:
         raise InputError("there are no cases. `memora analytics queries --as-cases` makes some from use.")
+    if len(cases) > MOST_CASES:
+        raise InputError(f"{len(cases):,} cases are over the limit of {MOST_CASES:,}. Split them into files.")
     db = workspace.db
     by_id = memories.by_ids(db, {name for case in cases for name in case.expect + case.allow + case.reject})
 
@@ -135,9 +162,9 @@ def from_log(db: Database, period: LogFilter) -> list[Case]:
     whatever else showed, since nobody judged that.
     """
     judged = [
-        (one.at, one.query_id, one.prompt, Scope(one.agent, one.user, one.project), one.uri, one.verdict)
-        for one in feedback.listed(db, period)
-        if one.prompt
+        (row.at, row.query_id, row.prompt, Scope(row.agent, row.user, row.project), row.uri, row.verdict)
+        for row in feedback.listed(db, period)
+        if row.prompt
     ]
     used = [(*use, "helped") for use in usage.uses(db, period)]
     verdicts: dict[tuple[str, Scope], dict[str, str]] = {}
@@ -179,7 +206,109 @@ def _text(record: Mapping[str, Any], field: str, where: str) -> str | None:
 
 def _list(record: Mapping[str, Any], field: str, where: str, of: str) -> tuple[str, ...]:
     value = record.get(field)
-    items = [] if value is None else [value] if isinstance(value, str) else value
+    if value is None:
+        return ()
+    items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(i, str) and comparable(i) for i in items):
         raise InputError(f'{where}: "{field}" must be a list of {of}.')
     return tuple(dict.fromkeys(encodable(item).strip() for item in items))
+
+
+def judge(case: Case, recall: Recall) -> Outcome:
+    """Compare a recall with what its case expects."""
+    acceptable = {*case.expect, *case.allow}
+    acceptable |= {
+        candidate.uri
+        for candidate in recall.shown
+        if any(_says(candidate, text) for text in case.expect_text)
+    }
+    unexpected = [
+        candidate
+        for candidate in recall.shown
+        if candidate.uri not in acceptable or candidate.uri in case.reject
+    ]
+    block = comparable(recall.block)
+    lacking = [text for text in case.expect_text if comparable(text) not in block]
+    problems = [_lacking(text, recall) for text in lacking]
+    if case.expect and not any(candidate.uri in case.expect for candidate in recall.shown):
+        problems.insert(0, _missed(case, recall))
+    if noise := [
+        candidate for candidate in unexpected if candidate.uri in case.reject or not case.answerable
+    ]:
+        problems.append(
+            "showed " + ", ".join(f"{candidate.uri} ({candidate.score:.2f})" for candidate in noise)
+        )
+    places = {candidate.uri: candidate.rank for candidate in reversed(recall.candidates)}
+    return Outcome(
+        case,
+        passed=not problems,
+        shown=tuple(candidate.uri for candidate in recall.shown),
+        unexpected=tuple(candidate.uri for candidate in unexpected),
+        ranks={uri: places.get(uri) for uri in case.expect},
+        problem="; ".join(problems) or None,
+        elapsed_ms=recall.elapsed_ms,
+        characters=len(recall.block),
+        llm_calls=recall.llm_calls,
+        delivered=not lacking if case.expect_text else None,
+    )
+
+
+def shares(k: int) -> tuple[str, ...]:
+    """Return the names of the figures that run from 0 to 1, where more is better."""
+    return f"recall@{k}", "mrr", "hit", "delivered", "quiet", "precision"
+
+
+def figures(outcomes: Sequence[Outcome], k: int) -> Figures:
+    """Return the figures over some outcomes. Those about URIs count only the cases that expect URIs."""
+    recalled, reciprocal_ranks, hits, precise = [], [], [], []
+    for outcome in outcomes:
+        precise += [uri not in outcome.unexpected for uri in outcome.shown]
+        if outcome.case.expect:
+            ranks = [rank for rank in outcome.ranks.values() if rank]
+            recalled.append(sum(rank <= k for rank in ranks) / min(k, len(outcome.ranks)))
+            reciprocal_ranks.append(1 / min(ranks) if ranks else 0)
+            hits.append(any(uri in outcome.case.expect for uri in outcome.shown))
+    times = [outcome.elapsed_ms for outcome in outcomes]
+    percentiles = quantiles(times, n=100, method="inclusive") if len(times) > 1 else times * 99
+    return {
+        f"recall@{k}": _mean(recalled),
+        "mrr": _mean(reciprocal_ranks),
+        "hit": _mean(hits),
+        "delivered": _mean(outcome.delivered for outcome in outcomes if outcome.delivered is not None),
+        "quiet": _mean(outcome.passed for outcome in outcomes if not outcome.case.answerable),
+        "precision": _mean(precise),
+        "latency_p50_ms": round(percentiles[49], 1),
+        "latency_p95_ms": round(percentiles[94], 1),
+        "characters": _mean(outcome.characters for outcome in outcomes),
+        "llm_calls": sum(outcome.llm_calls for outcome in outcomes),
+    }
+
+
+def _says(candidate: Candidate, text: str) -> bool:
+    memory = candidate.source
+    whole = "\n".join((memory.title or "", memory.content, *memory.facts))
+    return comparable(text) in comparable(whole)
+
+
+def _missed(case: Case, recall: Recall) -> str:
+    if best := next((candidate for candidate in recall.candidates if candidate.uri in case.expect), None):
+        return f"missed {best.uri}: rank {best.rank}, {best.detail}"
+    return f"missed {', '.join(case.expect)}: no stage found it"
+
+
+def _lacking(text: str, recall: Recall) -> str:
+    holder = next(
+        (candidate for candidate in (*recall.shown, *recall.candidates) if _says(candidate, text)), None
+    )
+    if holder is None:
+        cause = "no stage found a memory that says it"
+    elif holder.reason is None:
+        cause = f"{holder.uri} showed without that part"
+    else:
+        cause = f"{holder.uri} has rank {holder.rank}, {holder.detail}"
+    return f'lacks "{one_line(text, 60)}": {cause}'
+
+
+def _mean(values: Iterable[float]) -> float | None:
+    listed = list(values)
+    return fmean(listed) if listed else None

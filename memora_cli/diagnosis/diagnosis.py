@@ -5,7 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from memora_cli.diagnosis.cases import Cases, load, request_of
+from memora_cli.diagnosis.cases import Cases, figures, load, request_of
 from memora_cli.memories.indexing import catch_up, fill_vectors
 from memora_cli.memories.selection import filter_of, resolve, resolve_all
 from memora_cli.memory import Status, utc_now
@@ -79,13 +79,12 @@ class Diagnosis:
 
         An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
         """
-        from memora_cli.diagnosis import eval_files, evaluation
-        from memora_cli.diagnosis.outcomes import figures
+        from memora_cli.diagnosis import evaluation
 
         workspace = self._workspace
         wanted = evaluation.checked_minimums(minimums or {}, k)
-        earlier = eval_files.read_baseline(Path(baseline)) if baseline else None
-        eval_files.check_places(save, junit)
+        earlier = evaluation.read_baseline(Path(baseline)) if baseline else None
+        evaluation.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
         asked = [
             (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
@@ -93,18 +92,17 @@ class Diagnosis:
         ]
         if vectors.count_pending(workspace.db):
             fill_vectors(workspace)  # all of it, or the figures would change from run to run
-        runs = evaluation.run(workspace, asked)
-        outcomes = evaluation.outcomes_of(runs)
+        outcomes, swept = evaluation.measure(workspace, asked, k, sweep=sweep)
         measured = figures(outcomes, k)
         result = evaluation.Evaluation(
             figures=measured,
             checks=evaluation.checks(measured, wanted),
             baseline=evaluation.compare(earlier, outcomes) if earlier else None,
-            tiers=evaluation.by_tier(workspace, runs, k) if tiers else None,
-            sweep=evaluation.sweep(workspace, runs, k) if sweep else None,
+            tiers=evaluation.by_tier(workspace, asked, measured, k) if tiers else None,
+            sweep=swept,
             outcomes=outcomes,
         )
-        eval_files.write(result, save, junit)
+        evaluation.write_reports(result, save, junit)
         return result
 
     def lint(

@@ -1,33 +1,37 @@
-"""Running cases through the real pipeline: as it is set, under each tier, and at other thresholds."""
+"""Running cases as recall is set, under each tier and at other thresholds; baselines and JUnit XML."""
 
-from collections.abc import Mapping, Sequence
+import json
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from statistics import harmonic_mean
 from typing import NamedTuple
+from xml.etree import ElementTree
 
-from memora_cli.diagnosis.cases import Case
-from memora_cli.diagnosis.outcomes import Figures, Outcome, figures, judge, shares
+from memora_cli.diagnosis.cases import Case, Figures, Outcome, case_of, figures, judge, shares
 from memora_cli.diagnosis.trials import with_settings
 from memora_cli.errors import InputError, ModelError
+from memora_cli.files import read_bytes
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
 from memora_cli.recall.select import select
 from memora_cli.settings import tiers
+from memora_cli.settings.paths import StrPath
+from memora_cli.settings.schema import Settings
+from memora_cli.text.safe import dump_json, one_line, printable
 from memora_cli.workspace import Workspace
 
-THRESHOLD = "recall.display.min_display_score"
-
+_THRESHOLD = "recall.display.min_display_score"
 _TIERS = ("low_cost", "balanced", "quality")
 _SWEPT = [percent / 100 for percent in range(30, 95, 5)]
 _SELECTION = ("hit", "delivered", "quiet", "precision")
 _WORTH_A_CHANGE = 0.01
-
-
-class Run(NamedTuple):
-    case: Case
-    request: Request
-    recall: Recall
+_LARGEST_BASELINE = 32_000_000
+_SAVED = re.compile(rb'\s*(?:\{\s*"figures"|\Z)')
+_XML = re.compile(rb"\s*(?:(?:<\?xml[^>]*>\s*)?<testsuite|\Z)")
+_NOT_XML = re.compile("[\ufffe\uffff]")
 
 
 class Sweep(NamedTuple):
@@ -83,69 +87,82 @@ class Evaluation:
     outcomes: list[Outcome]
 
 
-def run(workspace: Workspace, asked: Sequence[tuple[Case, Request]], task: str = "Evaluating") -> list[Run]:
+Asked = Sequence[tuple[Case, Request]]
+
+
+def measure(workspace: Workspace, asked: Asked, k: int, *, sweep: bool) -> tuple[list[Outcome], Sweep | None]:
+    """Return how each case fares and, with `sweep`, the figures at a range of thresholds."""
+    current = workspace.settings.recall.display.min_display_score
+    thresholds = sorted({*_SWEPT, current}) if sweep else []
+    trial_settings = {value: workspace.settings.changed({_THRESHOLD: value}) for value in thresholds}
+    outcomes = []
+    swept: dict[float, list[Outcome]] = {threshold: [] for threshold in thresholds}
+    for case, request, recall in _recall_each(workspace, asked, "Evaluating"):
+        outcomes.append(judge(case, recall))
+        for threshold, settings in trial_settings.items():
+            swept[threshold].append(judge(case, _selected_again(recall, request, settings)))
+    return outcomes, _sweep(swept, current, k) if sweep else None
+
+
+def _recall_each(workspace: Workspace, asked: Asked, task: str) -> Iterator[tuple[Case, Request, Recall]]:
     """Recall for each case, unlogged. A degraded recall raises, so that half a pipeline is never judged."""
-    runs = []
+    downgrades: list[str] = []
     for done, (case, request) in enumerate(asked):
         workspace.progress(task, done, len(asked))
         recall = pipeline.run(workspace, request)
         if recall.outcome != "complete":
             raise ModelError(f"eval needs the whole pipeline, and it did not run. {' '.join(recall.notices)}")
-        runs.append(Run(case, request, recall))
-    for downgrade in dict.fromkeys(reason for one in runs for reason in one.recall.downgrades):
+        downgrades += recall.downgrades
+        yield case, request, recall
+    for downgrade in dict.fromkeys(downgrades):
         workspace.notify(f"{task}: {downgrade}")
-    return runs
 
 
-def outcomes_of(runs: Sequence[Run]) -> list[Outcome]:
-    return [judge(one.case, one.recall) for one in runs]
+def _selected_again(recall: Recall, request: Request, settings: Settings) -> Recall:
+    unjudged = [replace(candidate, status="withheld", text="") for candidate in recall.candidates]
+    candidates, block = select(unjudged, recall.routing, settings, request, recall.query_id)
+    return replace(recall, candidates=tuple(candidates), block=block)
 
 
 def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> BaselineComparison:
-    changed = [one for one in outcomes if baseline.passed.get(one.case, one.passed) != one.passed]
-    cases = {one.case for one in outcomes}
+    changed = [
+        outcome for outcome in outcomes if baseline.passed.get(outcome.case, outcome.passed) != outcome.passed
+    ]
+    cases = {outcome.case for outcome in outcomes}
     return BaselineComparison(
         baseline.figures,
-        fixed=[one for one in changed if one.passed],
-        broken=[one for one in changed if not one.passed],
+        fixed=[outcome for outcome in changed if outcome.passed],
+        broken=[outcome for outcome in changed if not outcome.passed],
         new=len(cases - baseline.passed.keys()),
         dropped=len(baseline.passed.keys() - cases),
     )
 
 
-def by_tier(workspace: Workspace, current: Sequence[Run], k: int) -> dict[str, Figures]:
-    """Return the figures under each tier. The runs at hand serve for the tier that is set."""
-    found = {}
+def by_tier(workspace: Workspace, asked: Asked, current: Figures, k: int) -> dict[str, Figures]:
+    """Return the figures under each tier. The current ones serve for the tier that is set."""
+    found = dict.fromkeys(_TIERS, current)
     for tier in map(tiers.Tier, _TIERS):
-        runs = current
         if tiers.differences(workspace.settings, tier):
             with with_settings(workspace, tier.values()) as changed:
-                runs = run(changed, [(one.case, one.request) for one in current], f"Evaluating {tier}")
-        found[tier.name] = figures(outcomes_of(runs), k)
+                recalls = _recall_each(changed, asked, f"Evaluating {tier}")
+                found[tier.name] = figures([judge(case, recall) for case, _, recall in recalls], k)
     return found
 
 
-def sweep(workspace: Workspace, runs: Sequence[Run], k: int) -> Sweep:
-    """Select again from each ranking. The best threshold has the highest harmonic mean of its figures."""
-    current = workspace.settings.recall.display.min_display_score
-    rows: dict[float, Figures] = {}
-    for threshold in sorted({*_SWEPT, current}):
-        settings = workspace.settings.changed({THRESHOLD: threshold})
-        outcomes = []
-        for case, request, recall in runs:
-            unjudged = [replace(one, status="withheld", text="") for one in recall.candidates]
-            candidates, block = select(unjudged, recall.routing, settings, request, recall.query_id)
-            outcomes.append(judge(case, replace(recall, candidates=tuple(candidates), block=block)))
-        measured = figures(outcomes, k)
-        rows[threshold] = {name: measured[name] for name in (*_SELECTION, "characters")}
-    merits = {
-        threshold: harmonic_mean([value for name in _SELECTION if (value := row[name]) is not None])
-        for threshold, row in rows.items()
-        if row["hit"] or row["delivered"]
-    }
-    near_best = [one for one in merits if merits[one] > max(merits.values()) - _WORTH_A_CHANGE]
+def _sweep(outcomes: Mapping[float, Sequence[Outcome]], current: float, k: int) -> Sweep:
+    """Compare thresholds. The best has the highest harmonic mean of its figures."""
+    rows: list[Figures] = []
+    merits = {}
+    for threshold, judged in outcomes.items():
+        measured = figures(judged, k)
+        rows.append({"threshold": threshold} | {name: measured[name] for name in (*_SELECTION, "characters")})
+        if measured["hit"] or measured["delivered"]:
+            values = [measured[name] for name in _SELECTION]
+            merits[threshold] = harmonic_mean([value for value in values if value is not None])
+    good_enough = max(merits.values(), default=0) - _WORTH_A_CHANGE
+    near_best = [threshold for threshold, merit in merits.items() if merit > good_enough]
     recommended = min(near_best, key=lambda threshold: abs(threshold - current), default=None)
-    return Sweep(current, recommended, [{"threshold": threshold, **row} for threshold, row in rows.items()])
+    return Sweep(current, recommended, rows)
 
 
 def checked_minimums(minimums: Mapping[str, float], k: int) -> dict[str, float]:
@@ -162,8 +179,79 @@ def checked_minimums(minimums: Mapping[str, float], k: int) -> dict[str, float]:
 
 
 def checks(measured: Figures, minimums: Mapping[str, float]) -> list[MinimumCheck]:
-    return [
-        MinimumCheck(name, minimum, value, value is not None and round(value, 9) >= minimum)
-        for name, minimum in minimums.items()
-        for value in [measured[name]]
+    """Return whether each figure reaches its minimum."""
+    found = []
+    for name, minimum in minimums.items():
+        value = measured[name]
+        passed = value is not None and round(value, 9) >= minimum
+        found.append(MinimumCheck(name, minimum, value, passed))
+    return found
+
+
+def read_baseline(path: Path) -> Baseline:
+    """Read what `eval --save` or `eval --json` wrote."""
+    if not path.exists():
+        raise InputError(f"cannot read {path}: there is no such file. `memora eval --save` writes one.")
+    try:
+        saved = json.loads(read_bytes(path, _LARGEST_BASELINE))
+        figures = {name: None if value is None else float(value) for name, value in saved["figures"].items()}
+        passed = {
+            case_of(outcome["case"], str(path)): bool(outcome["passed"]) for outcome in saved["outcomes"]
+        }
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+        raise InputError(f"{path} is not a saved evaluation. `memora eval --save` writes one.") from None
+    return Baseline(figures, passed)
+
+
+def check_places(save: StrPath | None, junit: StrPath | None) -> None:
+    """Raise unless both files can be written. Only an earlier report is replaced, so no slip costs cases."""
+    if save and junit and Path(save).resolve() == Path(junit).resolve():
+        raise InputError(f"--save and --junit both name {save}. Give each a file of its own.")
+    for name, start in ((save, _SAVED), (junit, _XML)):
+        if not name:
+            continue
+        path = Path(name)
+        if path.is_dir() or not path.parent.is_dir():
+            raise InputError(f"cannot write {path}. Name a file in a folder that exists.")
+        if path.is_file():
+            with path.open("rb") as file:
+                if not start.match(file.read(100)):
+                    raise InputError(f"{path} holds something other than such a report. Name another file.")
+
+
+def write_reports(evaluation: Evaluation, save: StrPath | None, junit: StrPath | None) -> None:
+    if save:
+        Path(save).write_text(dump_json(evaluation, indent=1) + "\n", encoding="utf-8")
+    if junit:
+        Path(junit).write_text(_junit(evaluation), encoding="utf-8")
+
+
+def _junit(evaluation: Evaluation) -> str:
+    """Return XML with one test for each case, and one for each minimum."""
+    tests = [
+        ("cases", one_line(outcome.case.label, 200), outcome.elapsed_ms / 1000, outcome.problem)
+        for outcome in evaluation.outcomes
     ]
+    tests += [
+        ("minimums", check.figure, 0.0, None if check.passed else str(check)) for check in evaluation.checks
+    ]
+    totals = {
+        "tests": str(len(tests)),
+        "failures": str(sum(problem is not None for *_, problem in tests)),
+        "errors": "0",
+        "time": f"{sum(seconds for _, _, seconds, _ in tests):.3f}",
+    }
+    root = ElementTree.Element("testsuites", totals)
+    suite = ElementTree.SubElement(root, "testsuite", totals, name="memora eval")
+    for group, name, seconds, problem in tests:
+        test = ElementTree.SubElement(
+            suite, "testcase", classname=f"memora.{group}", name=_legal(name), time=f"{seconds:.3f}"
+        )
+        if problem:
+            ElementTree.SubElement(test, "failure", message=_legal(problem)).text = _legal(problem)
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, "unicode")}\n'
+
+
+def _legal(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", printable(text))

@@ -128,13 +128,13 @@ def _is_bilingual(subject: Subject) -> bool:
     """Where everything is written and asked in one language, terms in the other would be no help."""
     recent = usage.past(subject.workspace.db, usage.LogFilter(), _PROMPTS_SAMPLED)
     texts = [text for memory in subject.active for text in (memory.content, *memory.terms)]
-    texts += [one.prompt for one in recent if one.prompt]
+    texts += [recall.prompt for recall in recent if recall.prompt]
     return len({has_han(text) for text in texts}) == 2
 
 
 def _several_topics(subject: Subject) -> Iterator[Flaw]:
-    for memory, one, other in overlap.unrelated_sentences(subject.workspace, subject.checked):
-        problem = f'"{one_line(one, 50)}" and "{one_line(other, 50)}" seem unrelated'
+    for memory, first, second in overlap.unrelated_sentences(subject.workspace, subject.checked):
+        problem = f'"{one_line(first, 50)}" and "{one_line(second, 50)}" seem unrelated'
         yield Flaw(memory, problem, ("update", "--content", "ONE_TOPIC"))
 
 

@@ -58,11 +58,11 @@ def near_duplicates(
 ) -> Iterator[tuple[Memory, Memory]]:
     """Yield the older and the newer of two memories that say nearly the same to one caller."""
     ids, reported = {memory.id for memory in checked}, set()
-    for one, other, alike in chain(_same_words(ids, active), _close_in_meaning(workspace, ids, active)):
-        older, newer = sorted((one, other), key=lambda memory: (memory.updated_at, memory.uri, memory.id))
-        if older.id in reported or not (one.scope.sees(other.scope) or other.scope.sees(one.scope)):
+    for first, second, alike in chain(_same_words(ids, active), _close_in_meaning(workspace, ids, active)):
+        older, newer = sorted((first, second), key=lambda memory: (memory.updated_at, memory.uri, memory.id))
+        if older.id in reported or not (first.scope.sees(second.scope) or second.scope.sees(first.scope)):
             continue
-        if alike >= _SAME or _shared_words(workspace, one, other) >= _SHARED_WORDS:
+        if alike >= _SAME or _shared_words(workspace, first, second) >= _SHARED_WORDS:
             reported.add(older.id)
             yield older, newer
 
@@ -88,16 +88,16 @@ def _by_words(workspace: Workspace, content: str) -> list[list[_Sentence]]:
     analysed = zip(texts, workspace.models.analyse(texts), strict=True)
     read = [_Sentence(text.strip(), frozenset(analysis.words)) for text, analysis in analysed]
     groups = [[sentence] for sentence in read if len(sentence.words) >= _FEWEST_WORDS]
-    return _joined(groups, lambda one, other: bool(one.words & other.words))
+    return _joined(groups, lambda first, second: bool(first.words & second.words))
 
 
 def _by_meaning(workspace: Workspace, groups: list[list[_Sentence]]) -> list[list[_Sentence]]:
     texts = [sentence.text for group in groups for sentence in group]
     embedded = dict(zip(texts, workspace.models.embed(texts), strict=True))
 
-    def related(one: _Sentence, other: _Sentence) -> bool:
-        aside = _ASIDE.match(one.text) or _ASIDE.match(other.text)
-        alike = similarity(workspace, cosine(embedded[one.text], embedded[other.text]))
+    def related(first: _Sentence, second: _Sentence) -> bool:
+        aside = _ASIDE.match(first.text) or _ASIDE.match(second.text)
+        alike = similarity(workspace, cosine(embedded[first.text], embedded[second.text]))
         return alike >= (_RELATED_AFTER_ASIDE if aside else _RELATED)
 
     return _joined(groups, related)
@@ -114,7 +114,7 @@ def _joined(
     """Merge every two groups that have a tied pair of sentences, keeping their order."""
     joined: list[list[_Sentence]] = []
     for group in groups:
-        near = [known for known in joined if any(tied(one, other) for one in known for other in group)]
+        near = [known for known in joined if any(tied(first, second) for first in known for second in group)]
         if near:
             near[0] += [sentence for known in (*near[1:], group) for sentence in known]
             joined = [known for known in joined if known not in near[1:]]
@@ -129,7 +129,9 @@ def _same_words(checked: set[str], active: Sequence[Memory]) -> Iterator[tuple[M
         by_text[" ".join(re.findall(r"\w+", memory.content.casefold())) or memory.content].append(memory)
     for twins in by_text.values():
         yield from (
-            (one, other, 1.0) for one, other in combinations(twins, 2) if {one.id, other.id} & checked
+            (first, second, 1.0)
+            for first, second in combinations(twins, 2)
+            if {first.id, second.id} & checked
         )
 
 
@@ -145,11 +147,11 @@ def _close_in_meaning(
         len(embedded), -1
     )
     wanted = [at for at, memory in enumerate(embedded) if memory.id in checked]
-    zero, one = similarity(workspace, 0), similarity(workspace, 1)
+    at_zero, at_one = similarity(workspace, 0), similarity(workspace, 1)
     for start in range(0, len(wanted), _ROWS_AT_ONCE):
         workspace.progress("Comparing memories", start, len(wanted))
         rows = wanted[start : start + _ROWS_AT_ONCE]
-        alike = zero + (one - zero) * (matrix[rows] @ matrix.T)  # similarity is linear in the cosine
+        alike = at_zero + (at_one - at_zero) * (matrix[rows] @ matrix.T)  # similarity is linear in the cosine
         for at, row in zip(rows, alike, strict=True):
             close = np.flatnonzero(row >= _ALIKE)
             nearest = close[np.argsort(-row[close])][:_NEAREST]
@@ -158,6 +160,6 @@ def _close_in_meaning(
             )
 
 
-def _shared_words(workspace: Workspace, one: Memory, other: Memory) -> float:
-    mine, theirs = (set(found.words) for found in workspace.models.analyse([one.content, other.content]))
+def _shared_words(workspace: Workspace, first: Memory, second: Memory) -> float:
+    mine, theirs = (set(found.words) for found in workspace.models.analyse([first.content, second.content]))
     return len(mine & theirs) / (len(mine | theirs) or 1)

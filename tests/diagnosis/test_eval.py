@@ -148,7 +148,6 @@ def test_a_rejected_memory_fails_its_case_beside_an_expected_one(memora):
     plain, strict = memora.diagnosis.evaluate([both, both | {"reject": [PNPM]}]).outcomes
     assert (plain.passed, strict.passed) == (True, False)
     assert strict.case != plain.case
-    assert len(strict) == 9
     assert tuple(strict.case) == (both["prompt"], (REFUNDS,), (), (None, None, None))
 
 
@@ -189,3 +188,11 @@ def test_a_case_is_asked_in_its_own_scope_and_may_name_ids(memora):
 )
 def test_bad_input_is_explained(cli, lines, flags, message):
     assert message in cli("eval", cases(*lines), *flags.split(), code=2).err
+
+
+def test_too_many_cases_and_too_large_a_baseline_are_refused_with_the_limit(no_embedder, cli):
+    case = '{"prompt": "hello", "expect": []}\n'
+    assert "limit of 10,000" in cli("eval", "-", stdin=case * 10_001, code=2).err
+    with Path("baseline.json").open("wb") as baseline:
+        baseline.truncate(32_000_001)
+    assert "limit of 32 MB" in cli("eval", "-", "--baseline", "baseline.json", stdin=case, code=2).err
