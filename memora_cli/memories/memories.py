@@ -48,7 +48,7 @@ class Deleted(NamedTuple):
 
 
 class Sharing(Protocol):
-    """What `Memories` needs of the team's folder, which lies in a layer above it."""
+    """What is needed here of the team's folder, whose code lies in a layer above."""
 
     def checked(
         self, workspace: Workspace, fields: Mapping[str, object], *, keep_secrets: bool
@@ -57,6 +57,8 @@ class Sharing(Protocol):
     def share(self, workspace: Workspace, memory: Memory) -> tuple[Memory, str]: ...
 
     def withdraw(self, workspace: Workspace, doomed: Sequence[Memory]) -> None: ...
+
+    def catch_up(self, workspace: Workspace, tree: str) -> list[str]: ...
 
 
 class Memories:

@@ -1,6 +1,6 @@
 """The one path that every write takes: check, redact, version and index."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -137,6 +137,23 @@ def update(
     return write(workspace, [fields], plan, keep_secrets=keep_secrets)[0]
 
 
+def revise(
+    workspace: Workspace,
+    memory_ids: Iterable[str],
+    revised: Callable[[Memory], Memory],
+    action: str = "",
+    *,
+    also: Callable[[Sequence[Change]], None] | None = None,
+) -> list[Change]:
+    """Store what a function makes of each memory's present state. A deleted one is passed over."""
+
+    def plan(fields: Fields) -> list[Change]:
+        memory = memories.by_id(workspace.db, fields["id"])
+        return [Change(memory, revised(memory), action)] if memory else []
+
+    return write(workspace, [{"id": memory_id} for memory_id in memory_ids], plan, also=also)
+
+
 def without_secrets(fields: Fields, kinds: set[str]) -> Fields:
     """Return the fields with their credentials redacted, and add the kinds that were found to `kinds`."""
 
@@ -171,7 +188,7 @@ def _follow_up(workspace: Workspace, changes: Sequence[Change]) -> None:
         workspace.after_write(workspace, changes)
     llm = workspace.loaded.settings.llm
     if llm.generate_views or llm.enrich_in_background:
-        from memora_cli.memories.enrichment.automatic import follow
+        from memora_cli.memories.enrichment import follow
 
         follow(workspace, changes)
 

@@ -41,7 +41,7 @@ def queued(db: Database) -> list[Queued]:
 
 def dequeue(db: Database, done: Iterable[Queued]) -> None:
     """Remove these entries. A memory that was queued again since has another key, and stays."""
-    db.run_many("DELETE FROM enrichment_queue WHERE key = ?", [(one.key,) for one in done])
+    db.run_many("DELETE FROM enrichment_queue WHERE key = ?", [(entry.key,) for entry in done])
 
 
 def failure(db: Database) -> str | None:
@@ -56,7 +56,8 @@ def set_failure(db: Database, reason: str | None) -> None:
             meta.put(db, _FAILURE, reason)
 
 
-def latest_prompts(db: Database, limit: int) -> list[str]:
-    """Return the starts of the latest logged prompts, which tell what languages the user writes."""
-    sql = "SELECT substr(prompt, 1, 200) FROM recalls WHERE prompt IS NOT NULL AND action IS NULL"
-    return [prompt for (prompt,) in db.rows(f"{sql} ORDER BY key DESC LIMIT ?", (limit,))]
+def latest_prompts(db: Database, project: str | None, limit: int) -> list[str]:
+    """Return the starts of a project's latest logged prompts, which tell what languages it is worked in."""
+    sql = """SELECT substr(prompt, 1, 200) FROM recalls
+        WHERE prompt IS NOT NULL AND action IS NULL AND project IS ? ORDER BY key DESC LIMIT ?"""
+    return [prompt for (prompt,) in db.rows(sql, (project, limit))]

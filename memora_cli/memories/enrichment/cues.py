@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from memora_cli.memory import Example, Memory
+from memora_cli.memory import Example, Memory, union
 from memora_cli.store import enrichments, versions
 from memora_cli.store.database import Database
 from memora_cli.text import passages
@@ -63,12 +63,23 @@ def needs(db: Database, memories: Sequence[Memory], *, redo: bool = False) -> li
     for memory in memories:
         parts, record = parts_of(memory), written.get(memory.id, Cues())
         done = set() if redo else _done(db, memory, parts, record)
-        stale = {text for key, texts in record.examples.items() if key not in parts for text in texts}
-        if parts.keys() <= done and not memory.trigger and memory.id not in written:
+        lacking = [part for key, part in parts.items() if key not in done]
+        stale = _texts({key: texts for key, texts in record.examples.items() if key not in parts})
+        if not lacking and not memory.trigger and memory.id not in written:
             found.append(Need(memory, list(parts.values())[:1], has_examples=True))
-        elif parts.keys() - done or any(example.text in stale for example in memory.examples):
-            found.append(Need(memory, [part for key, part in parts.items() if key not in done]))
+        elif lacking or any(example.text in stale for example in memory.examples):
+            found.append(Need(memory, lacking))
     return found
+
+
+def lacking(db: Database, memories: Sequence[Memory]) -> list[Memory]:
+    """Return those of some memories that `enrich` would send to the model."""
+    return [need.memory for need in needs(db, memories) if need.parts]
+
+
+def folders_in(paths: Sequence[str]) -> list[str]:
+    """Return the folders that some paths take in whole, as a nested rule file's `web/**` does."""
+    return [glob.removesuffix("**") for glob in paths if glob.endswith("/**")]
 
 
 def merged(memory: Memory, record: Cues, new: Cues) -> tuple[Memory, Cues]:
@@ -78,40 +89,60 @@ def merged(memory: Memory, record: Cues, new: Cues) -> tuple[Memory, Cues]:
     kept = {key: texts for key, texts in record.examples.items() if key in parts and key not in fresh}
     outdated = _texts(record.examples) - _texts(kept)
     examples = [example for example in memory.examples if example.text not in outdated]
-    others = {example.text for example in examples} - _texts(kept)
-    fresh = {key: [text for text in texts if text not in others] for key, texts in fresh.items()}
-    for key, texts in fresh.items():
-        words = _naming_words(parts[key], list(parts.values())) if len(parts) > 1 and texts else None
-        examples += (Example(text, words) for text in texts)
-    values: dict[str, Any] = {"examples": tuple(dict.fromkeys(examples))}
-    record = (
-        replace(record, examples=kept | fresh)
-        if _stands(memory, record)
-        else _revived(memory, record, kept | fresh)
-    )
-    if fresh:
-        anew = not any(kept.values())
-        for name in LISTS if not memory.guard else ("terms",):  # what a guard stops is a person's choice
-            held, earlier = getattr(memory, name), getattr(record, name)
-            if set(held) <= set(earlier):
-                removed = [item for item in earlier if item not in held]
-                items = dict.fromkeys([*(() if anew else held), *getattr(new, name)])
-                values[name] = tuple(item for item in items if item not in removed)[:_MOST_ITEMS]
-                setattr(record, name, [*values[name], *removed])
-        if new.trigger and memory.trigger == record.trigger and (anew or not memory.trigger):
-            values["trigger"] = record.trigger = new.trigger
+    by_others = {example.text for example in examples} - _texts(kept)
+    for key in fresh:
+        fresh[key] = [text for text in fresh[key] if text not in by_others]
+        words = _naming_words(parts[key], list(parts.values())) if len(parts) > 1 and fresh[key] else None
+        examples += (Example(text, words) for text in fresh[key])
+    if _texts(record.examples).isdisjoint(example.text for example in memory.examples):
+        record = _after_rollback(memory, record)
+    record = replace(record, examples=kept | fresh)
+    values: dict[str, Any] = {"examples": union(examples)}
+    if not fresh:
+        return replace(memory, **values), record
+    is_whole_answer = not any(kept.values())
+    for name in _open_lists(memory):
+        held, earlier = getattr(memory, name), getattr(record, name)
+        by_people = [item for item in held if item not in earlier]
+        removed = [item for item in earlier if item not in held]
+        staying = [] if is_whole_answer else [item for item in held if item in earlier]
+        if (offered := _allowed_beside(by_people, name, getattr(new, name))) is not None:
+            by_model = [item for item in union(staying, offered) if item not in removed][:_MOST_ITEMS]
+            values[name] = union(by_people, by_model)
+            setattr(record, name, [*by_model, *removed])
+    if new.trigger and memory.trigger == record.trigger and (is_whole_answer or not memory.trigger):
+        values["trigger"] = record.trigger = new.trigger
     return replace(memory, **values), record
 
 
 def without(memory: Memory, record: Cues) -> Memory:
     """Return the memory without anything that a model wrote."""
     texts = _texts(record.examples)
-    values: dict[str, Any] = {
-        name: tuple(item for item in getattr(memory, name) if item not in getattr(record, name))
-        for name in (LISTS if not memory.guard else ("terms",))
-    }
+    values: dict[str, Any] = {}
     values["examples"] = tuple(example for example in memory.examples if example.text not in texts)
-    return replace(memory, **values, trigger=None if memory.trigger == record.trigger else memory.trigger)
+    for name in _open_lists(memory):
+        values[name] = tuple(item for item in getattr(memory, name) if item not in getattr(record, name))
+    if memory.trigger == record.trigger:
+        values["trigger"] = None
+    return replace(memory, **values)
+
+
+def _open_lists(memory: Memory) -> tuple[str, ...]:
+    """Return the lists that a model may change. What a guard stops is a person's choice."""
+    return ("terms",) if memory.guard else LISTS
+
+
+def _allowed_beside(by_people: Sequence[str], name: str, offered: Sequence[str]) -> Sequence[str] | None:
+    """Return the model's items that may join a list, or None if what people wrote keeps it out.
+
+    A whole folder leaves room for the paths within it, which say where the rule matters and widen nothing.
+    """
+    if not by_people:
+        return offered
+    folders = tuple(folders_in(by_people))
+    if name != "paths" or len(folders) < len(by_people):
+        return None
+    return [glob for glob in offered if glob.lstrip("/").startswith(folders) and glob not in by_people]
 
 
 def _done(db: Database, memory: Memory, parts: Mapping[str, Passage], record: Cues) -> set[str]:
@@ -133,27 +164,21 @@ def _done(db: Database, memory: Memory, parts: Mapping[str, Passage], record: Cu
     return done | covered
 
 
-def _stands(memory: Memory, record: Cues) -> bool:
-    """Tell whether the model's work is still there, and so has not been rolled back."""
-    return not _texts(record.examples).isdisjoint(example.text for example in memory.examples)
-
-
-def _revived(memory: Memory, record: Cues, examples: dict[str, list[str]]) -> Cues:
-    """Start the record again. What went with a rollback was not singled out, so it may be written again."""
-    lists = {
-        name: [item for item in getattr(record, name) if item in getattr(memory, name)] for name in LISTS
-    }
-    return Cues(examples, **lists, trigger=record.trigger if record.trigger == memory.trigger else None)
+def _after_rollback(memory: Memory, record: Cues) -> Cues:
+    """Forget the cues that are gone. A rollback singled out none of them, so they may be written again."""
+    left = Cues(trigger=record.trigger if record.trigger == memory.trigger else None)
+    for name in LISTS:
+        setattr(left, name, [item for item in getattr(record, name) if item in getattr(memory, name)])
+    return left
 
 
 def _naming_words(part: Passage, parts: Sequence[Passage]) -> str:
     """Return as much of a passage's start as tells it from the others."""
-    text = " ".join(part.text.split())
-    starts = (
-        text[: cut if (cut := text.find(" ", n, n + 20)) > 0 else n]
-        for n in (_NAMING_CHARS, 4 * _NAMING_CHARS)
-    )
-    choices = (*starts, text, " ".join([*part.lead, text]))
+    text, choices = " ".join(part.text.split()), []
+    for length in (_NAMING_CHARS, 4 * _NAMING_CHARS):
+        space = text.find(" ", length, length + 20)
+        choices.append(text[: space if space > 0 else length])
+    choices += [text, " ".join([*part.lead, text])]
     return next((words for words in choices if passages.find(parts, words) == part), text).strip()
 
 

@@ -8,9 +8,10 @@ from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields
-from memora_cli.memories.enrichment.cues import Cues, Need, parts_of
+from memora_cli.memories.enrichment.cues import Cues, Need, folders_in, parts_of
 from memora_cli.memories.layout import Layout
 from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
+from memora_cli.memory import Scope
 from memora_cli.store import enrichments, memories
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
@@ -38,30 +39,46 @@ _EVERYDAY = frozenset(
 
 
 def batches(needs: Sequence[Need]) -> list[Batch]:
-    """Group the parts that lack examples into requests. Only a memory that overfills one is divided."""
-    found: list[Batch] = []
-    for piece in (piece for need in needs for piece in _pieces(need)):
-        if found and _fits([*found[-1], piece]):
-            found[-1].append(piece)
-        else:
-            found.append([piece])
-    return found
+    """Group the parts that lack examples into requests, each about one project or about none.
+
+    Only a memory that overfills a request is divided.
+    """
+    by_project: dict[str | None, list[Batch]] = {}
+    for need in needs:
+        found = by_project.setdefault(need.memory.project, [])
+        for piece in _pieces(need):
+            if found and _fits([*found[-1], piece]):
+                found[-1].append(piece)
+            else:
+                found.append([piece])
+    return [batch for found in by_project.values() for batch in found]
 
 
 def halves(batch: Batch) -> list[Batch]:
     """Return a batch as two smaller ones, or none if it cannot be divided."""
-    if len(batch) == 1:
-        memory, parts, _ = batch[0]
-        batch = [Need(memory, half) for half in (parts[: len(parts) // 2], parts[len(parts) // 2 :]) if half]
-    return [batch[: len(batch) // 2], batch[len(batch) // 2 :]] if len(batch) > 1 else []
+    if middle := len(batch) // 2:
+        return [batch[:middle], batch[middle:]]
+    memory, parts, _ = batch[0]
+    if middle := len(parts) // 2:
+        return [[Need(memory, parts[:middle])], [Need(memory, parts[middle:])]]
+    return []
 
 
-def languages(db: Database, visible: Filter) -> list[str]:
-    """Return Chinese and English where the memories or the latest prompts are in both, and else nothing."""
-    texts = [memory.content[:500] for memory in memories.matching(db, visible, limit=_LANGUAGE_SAMPLE)]
-    samples = filter(None, [texts, enrichments.latest_prompts(db, _LANGUAGE_SAMPLE)])
-    shares = [sum(han_share(text) > 0.1 for text in sample) / len(sample) for sample in samples]
-    return ["Chinese", "English"] if shares and max(shares) >= 0.1 and min(shares) <= 0.9 else []
+def languages(db: Database, project: str | None, project_here: str | None) -> list[str]:
+    """Return Chinese and English where a project's memories or latest prompts are in both, else nothing.
+
+    A project's cues may go to its team, so neither other projects nor global memories count for it.
+    Global memories take the languages of what is seen and asked here.
+    """
+    own = Filter(owner=Scope(project=project)) if project else Filter(asker=Scope(project=project_here))
+    texts = [memory.content[:500] for memory in memories.matching(db, own, limit=_LANGUAGE_SAMPLE)]
+    prompts = enrichments.latest_prompts(db, project or project_here, _LANGUAGE_SAMPLE)
+    chinese_shares = []
+    for sample in filter(None, [texts, prompts]):
+        chinese_shares.append(sum(han_share(text) > 0.1 for text in sample) / len(sample))
+    has_chinese = any(share >= 0.1 for share in chinese_shares)
+    has_english = any(share <= 0.9 for share in chinese_shares)
+    return ["Chinese", "English"] if has_chinese and has_english else []
 
 
 def messages(batch: Batch, layout: Layout, written_in: Sequence[str]) -> list[dict[str, str]]:
@@ -81,7 +98,7 @@ def answers(reply: str, batch: Batch, layout: Layout) -> dict[str, Cues]:
             found[batch[number - 1].memory.id] = Cues(
                 examples,
                 layout.usable_globs(_valid("paths", field(entry, "paths"))),
-                [one for one in _valid("commands", field(entry, "commands")) if one not in _EVERYDAY],
+                [start for start in _valid("commands", field(entry, "commands")) if start not in _EVERYDAY],
                 _valid("terms", field(entry, "terms")),
                 next(iter(_valid("terms", field(entry, "trigger"))), None),
             )
@@ -112,7 +129,8 @@ def _fits(batch: Batch) -> bool:
 
 def _described(need: Need) -> dict[str, Any]:
     memory, total = need.memory, len(parts_of(need.memory))
-    about = {"title": memory.title, "trigger": memory.trigger, "global": memory.project is None}
+    about: dict[str, Any] = {"title": memory.title, "trigger": memory.trigger, "global": memory.project is None}
+    about["folders"] = folders_in(memory.paths)
     if total == 1 or need.has_examples:
         return _filled(about | {"has_examples": need.has_examples, "text": _cut(memory.content, _PART_CHARS)})
     opening = _cut(memory.content, _CONTEXT_CHARS) if len(need.parts) < total else None
@@ -139,10 +157,7 @@ def _examples(entry: Entry, need: Need) -> dict[str, list[str]]:
         return {need.parts[0].key: []}
     numbered = field(entry, "passages")
     if isinstance(numbered, list):
-        numbered = {
-            field(one, "id", "number", "passage") or at if isinstance(one, dict) else at: one
-            for at, one in enumerate(numbered, 1)
-        }
+        numbered = {_number_of(item) or place: item for place, item in enumerate(numbered, 1)}
     if not isinstance(numbered, dict):
         given = field(entry, "examples", "questions") or entry.get("examples")
         numbered = {1: given} if len(need.parts) == 1 else {}
@@ -154,6 +169,10 @@ def _examples(entry: Entry, need: Need) -> dict[str, list[str]]:
             found[need.parts[number - 1].key] = texts[:_MOST_EXAMPLES]
     is_thorough = 2 * len(found) > len(need.parts)
     return {part.key: found.get(part.key, []) for part in need.parts} if is_thorough else found
+
+
+def _number_of(item: object) -> Any:
+    return field(item, "id", "number", "passage") if isinstance(item, dict) else None
 
 
 def _valid(name: str, given: object) -> list[str]:
