@@ -61,9 +61,9 @@ def llm_summary(workspace: Workspace, text: str) -> str:
     from memora_cli.models.llm import Llm
     from memora_cli.models.replies import chat
 
-    messages = chat(_INSTRUCTIONS, {"document": text[:_LLM_READS_CHARS]})
-    if summary := one_line(
-        Llm(workspace.settings.llm, workspace.environ).complete(messages), 2 * _SUMMARY_CHARS
-    ):
+    opening = text[: min(_LLM_READS_CHARS, workspace.settings.window_tokens // 2)]
+    messages = chat(_INSTRUCTIONS, {"document": opening})
+    reply = Llm(workspace.settings.llm, workspace.environ).complete(messages)
+    if summary := one_line(reply, 2 * _SUMMARY_CHARS):
         return summary
     raise ModelError("the LLM's summary was empty. Nothing was stored; try again, or give --summary.")

@@ -25,9 +25,9 @@ def passage_with(memory: Memory, words: str) -> Passage:
             f"`{command('get', memory.uri)}` shows its text."
         )
     wanted = _folded(words)
-    having = {one.key: one for one in parts if wanted in _folded(one.text)}
+    having = {passage.key: passage for passage in parts if wanted in _folded(passage.text)}
     if len(having) > 1 and wanted != _folded(found.text):
-        choices = ", ".join(f'"{one_line(one.text, _QUOTED)}"' for one in list(having.values())[:3])
+        choices = ", ".join(f'"{one_line(passage.text, _QUOTED)}"' for passage in list(having.values())[:3])
         raise InputError(f"{len(having)} passages have those words, such as {choices}. Give more of one.")
     return found
 
@@ -46,8 +46,10 @@ def set_status(
 def hidden_in(db: Database, memory: Memory) -> list[HiddenPassage]:
     """Return the passages of a memory's present text that recall leaves out, in their order."""
     keys = hidden.passage_keys(db, [memory.id]).get(memory.id, ())
-    rows = {one.key: one for one in hidden.passages_of(db, memory.id) if one.key in keys}
-    return [rows[one.key] for one in passages.split(memory.content) if one.key in rows] if rows else []
+    if not keys:
+        return []
+    rows = {row.key: row for row in hidden.passages_of(db, memory.id)}
+    return [rows[passage.key] for passage in passages.split(memory.content) if passage.key in keys]
 
 
 def nearest_passage(db: Database, new: Memory, old: Memory) -> Passage | None:

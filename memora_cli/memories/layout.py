@@ -26,16 +26,17 @@ class Layout:
     def __init__(self, files: Sequence[str] = ()) -> None:
         self.files = files
 
-    def describe(self) -> dict[str, Any]:
-        """Return the commonest extensions, the top files, and the main folders with their sizes."""
+    def describe(self, room: int = _FOLDERS_CHARS) -> dict[str, Any]:
+        """Return the commonest extensions, the top files, and the main folders that fit `room` characters."""
         if not self.files:
             return {}
         extensions = Counter(PurePosixPath(file).suffix for file in self.files)
         del extensions[""]
         sizes = Counter(file[: slash.end()] for file in self.files for slash in re.finditer("/", file))
-        room, folders = _FOLDERS_CHARS, []
-        for folder in sorted(sizes, key=lambda one: (one.count("/") > 1, -sizes[one], one)):
-            if (room := room - len(folder) - 8) < 0:
+        folders = []
+        for folder in sorted(sizes, key=lambda name: (name.count("/") > 1, -sizes[name], name)):
+            room -= len(folder) + 8  # its count and JSON's punctuation
+            if room < 0:
                 break
             folders.append(folder)
         return {
@@ -49,9 +50,12 @@ class Layout:
         found = []
         for name in dict.fromkeys(re.findall(r"[\w./-]+", text, re.ASCII)):
             ending = "/" + name.rstrip(".").removeprefix("./")
-            namesakes = self._by_name.get(ending.rpartition("/")[2], []) if "." in ending else []
+            if "." not in ending:
+                continue
+            namesakes = self._by_name.get(ending.rpartition("/")[2], [])
             files = [file for file in namesakes if f"/{file}".endswith(ending)]
-            found += files if len(files) <= _NAMESAKES else []
+            if len(files) <= _NAMESAKES:
+                found += files
         return list(dict.fromkeys(found))[:_MENTIONS]
 
     def usable_globs(self, globs: Iterable[str]) -> list[str]:

@@ -53,12 +53,11 @@ def entry_of(memory: Memory, analysed: Mapping[str, Analysis]) -> IndexEntry:
     whole = analysed[_searchable(memory)]
     labels = {"term": memory.terms, "topic": memory.topics, "participant": memory.participants}
     nodes = [Node(kind, analysed[label].phrase, label) for kind in labels for label in labels[kind]]
-    views = [
-        view.worded(analysed[view.text].words, analysed[view.text].grams)
-        if view.kind in ("passage", "example")
-        else view
-        for view in views_of(memory)
-    ]
+    views = []
+    for view in views_of(memory):
+        if view.kind in ("passage", "example"):
+            view = view.worded(analysed[view.text].words, analysed[view.text].grams)
+        views.append(view)
     heading, named = analysed[_heading(memory)].words, [node for node in nodes if node.name]
     return IndexEntry(views, whole.words, whole.grams, heading, named, anchors_of(memory))
 
@@ -68,12 +67,17 @@ def _named(passages: Sequence[Passage], words: str) -> Passage | None:
     if found := find(passages, words):
         return found
     runs = {words[at : at + 3].casefold() for at in range(len(words) - 2)}
-    held, nearest = max((sum(map(one.text.casefold().__contains__, runs)), one) for one in passages)
-    return nearest if held > _QUOTED_SHARE * len(runs) else None
+
+    def runs_held(passage: Passage) -> int:
+        text = passage.text.casefold()
+        return sum(run in text for run in runs)
+
+    nearest = max(passages, key=lambda passage: (runs_held(passage), passage))
+    return nearest if runs_held(nearest) > _QUOTED_SHARE * len(runs) else None
 
 
 def _passage_views(memory: Memory, passage: Passage) -> Iterator[View]:
-    """Each has the nearest heading and the lead-in before it. A long passage takes several."""
+    """Yield a passage's views, each after the nearest heading and the lead-in. A long one takes several."""
     heading = (passage.heading or memory.title or "").rpartition(" > ")[2][:_LEAD_CHARS]
     context = [heading, *(line[-_LEAD_CHARS:] for line in passage.lead)]
     for chunk in _chunks(passage.text, _PASSAGE_CHARS):
@@ -92,19 +96,19 @@ def _searchable(memory: Memory) -> str:
 
 
 def _heading(memory: Memory) -> str:
-    """Its title, or else a short first line or the name before a colon, and who took part."""
+    """Return the title, or else a short first line or the name before a colon, and who took part."""
     lead = _LEAD.match(memory.content)
     return "\n".join([memory.title or (lead[0] if lead else ""), *memory.participants])
 
 
 def _chosen_path(memory: Memory) -> str:
-    """The URI's path, unless it was made from the text and so only repeats it."""
+    """Return the URI's path, unless it was made from the text and so only repeats it."""
     path = memory.uri.partition("://")[2]
     return "" if path[:-5] == slug(memory.title or memory.content) else path
 
 
 def _path_words(memory: Memory) -> str:
-    """A path of several words says what the memory is about. A serial number doesn't."""
+    """Return the words of the URI's path, if it has several. A serial number says nothing."""
     words = re.findall(r"[^\W\d_]{2,}", _chosen_path(memory))
     return " ".join(words) if len(words) > 1 else ""
 

@@ -31,7 +31,9 @@ class Change(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        return "created" if self.before is None else "unchanged" if self.before == self.after else "updated"
+        if self.before is None:
+            return "created"
+        return "unchanged" if self.before == self.after else "updated"
 
 
 Plan = Callable[[Fields], Sequence[Change]]
@@ -67,14 +69,12 @@ def write(
             return changes
         prepared = indexing.prepare(workspace, [change.after for change in real if _needs_indexing(change)])
         with db.write():
-            if same_texts != _same_texts(db, planned) or not all(
-                _still_applies(db, change) for change in real
-            ):
+            all_apply = all(_still_applies(db, change) for change in real)
+            if not all_apply or same_texts != _same_texts(db, planned):
                 continue
             for change in real:
-                memories.put(
-                    db, change.after, channel=workspace.channel, action=change.action or change.outcome
-                )
+                action = change.action or change.outcome
+                memories.put(db, change.after, channel=workspace.channel, action=action)
             prepared.store(db, prepared.entries)
             if also:
                 also(changes)

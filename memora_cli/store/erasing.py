@@ -44,7 +44,7 @@ def erase(db: Database, doomed: Sequence[Memory], *, channel: str) -> None:
 
 
 def sweep(db: Database) -> bool:
-    """Rewrite the file and empty its WAL. Returns False if a reader kept the old pages in use.
+    """Rewrite the file and empty its WAL. Return False if a reader kept the old pages in use.
 
     `secure_delete` clears freed space, but not the stale copies that moving a row between pages leaves.
     """
@@ -54,21 +54,27 @@ def sweep(db: Database) -> bool:
 
 
 def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
-    passages = Quotations(passage for state in states for passage in _passages(state))
-    feedback.scrub(db, passages.found_in)
+    """Drop the prompts that quote the deleted memories or asked for them, and the memories' URIs and cues."""
+    quotations = Quotations(passage for state in states for passage in _passages(state))
+    feedback.scrub(db, quotations.found_in)
     prompts = db.stream("SELECT key, prompt FROM recalls WHERE prompt IS NOT NULL")
-    quoting = {key for key, prompt in prompts if passages.found_in(prompt)}
+    quoting = {key for key, prompt in prompts if quotations.found_in(prompt)}
     traces = ((key, log.unpacked(trace)) for key, trace in db.stream("SELECT recall, trace FROM traces"))
     naming = {key for key, trace in traces if not ids.isdisjoint(re.findall(r'"id": ?"([^"]+)"', trace))}
     for key in quoting | naming:
         trace = json.loads(log.unpacked(db.value("SELECT trace FROM traces WHERE recall = ?", (key,))))
-        if key in quoting or _was_asked_for(trace["candidates"], ids):
+        loses_prompt = key in quoting or _was_asked_for(trace["candidates"], ids)
+        if loses_prompt:
             db.run("UPDATE recalls SET prompt = NULL WHERE key = ?", (key,))
             trace["reading"] = {"intent": trace["reading"]["intent"]}
             trace["action"] = trace.get("action") and {"kind": trace["action"]["kind"]}
-            trace["candidates"] = list(map(_without_cues, trace["candidates"]))
-        trace["candidates"] = [_without_cues(one) if one["id"] in ids else one for one in trace["candidates"]]
-        uris = {one["uri"]: f"deleted://{one['id']}" for one in trace["candidates"] if one["id"] in ids}
+        uris = {}
+        for candidate in trace["candidates"]:
+            if candidate["id"] in ids:
+                uris[candidate["uri"]] = f"deleted://{candidate['id']}"
+            if candidate["id"] in ids or loses_prompt:
+                for holder in (candidate, *candidate["stages"].values()):
+                    holder["cues"] = []
         scrubbed = json.dumps(_renamed(trace, uris), ensure_ascii=False, separators=(",", ":"))
         db.run("UPDATE traces SET trace = ? WHERE recall = ?", (log.packed(scrubbed), key))
     db.run(
@@ -79,23 +85,25 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
 
 
 def _passages(memory: Memory) -> list[str]:
-    text = "\n".join(
-        [memory.content, memory.title or "", *memory.facts, *(one.text for one in memory.examples)]
-    )
+    """Return the texts that would give a memory away: its URI, its content and each longer sentence."""
+    examples = [example.text for example in memory.examples]
+    text = "\n".join([memory.content, memory.title or "", *memory.facts, *examples])
     sentences = re.split(r"[\n。！？；]|[.!?;](?:\s|$)", text)
-    return [memory.uri, memory.content, *(one for one in sentences if len(one.encode()) >= _TELLING_BYTES)]
+    telling = [sentence for sentence in sentences if len(sentence.encode()) >= _TELLING_BYTES]
+    return [memory.uri, memory.content, *telling]
 
 
 def _was_asked_for(candidates: Sequence[Mapping[str, Any]], ids: set[str]) -> bool:
     """Tell whether the prompt brought up a deleted memory, or has a word that only deleted ones matched."""
-    elsewhere = {cue for one in candidates if one["id"] not in ids for cue in one["cues"]}
-    deleted = (one for one in candidates if one["id"] in ids)
-    return any(one["status"] != "withheld" or not elsewhere.issuperset(one["cues"]) for one in deleted)
-
-
-def _without_cues(candidate: Mapping[str, Any]) -> dict[str, Any]:
-    stages = {stage: hit | {"cues": []} for stage, hit in candidate["stages"].items()}
-    return {**candidate, "cues": [], "stages": stages}
+    cues_of_deleted, cues_of_others = set(), set()
+    for candidate in candidates:
+        if candidate["id"] not in ids:
+            cues_of_others.update(candidate["cues"])
+        elif candidate["status"] == "withheld":
+            cues_of_deleted.update(candidate["cues"])
+        else:
+            return True
+    return not cues_of_deleted <= cues_of_others
 
 
 def _renamed(value: Any, uris: Mapping[str, str]) -> Any:

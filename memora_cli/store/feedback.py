@@ -119,11 +119,13 @@ def infer_use(db: Database, query_id: str, memory_ids: Iterable[str], *, keep_pr
     A memory that was called wrong for this recall stays so.
     """
     with db.write():
-        wrong = {one.id for one in listed(db, query_id=query_id) if one.verdict == "wrong"}
-        used = [one for one in memory_ids if one not in wrong and log.mark_used(db, query_id, [one])]
-        for memory_id in used:
-            put(db, query_id, memory_id, "helped", keep_prompt=keep_prompt, inferred=True)
-    return len(used)
+        wrong = {given.id for given in listed(db, query_id=query_id) if given.verdict == "wrong"}
+        used = 0
+        for memory_id in memory_ids:
+            if memory_id not in wrong and log.mark_used(db, query_id, [memory_id]):
+                put(db, query_id, memory_id, "helped", keep_prompt=keep_prompt, inferred=True)
+                used += 1
+    return used
 
 
 def of_memories(
@@ -177,7 +179,7 @@ def wanted_near(db: Database, key: QueryKey, filter: Filter, limit: int) -> dict
 
 
 def _is_empty(db: Database) -> bool:
-    """Most stores have no verdict, and asking costs a tenth of preparing the queries that compare."""
+    """Tell whether there is no verdict, as in most stores. It costs a tenth of preparing a comparison."""
     return db.value("SELECT 1 FROM feedback LIMIT 1") is None
 
 
@@ -201,14 +203,14 @@ def listed(
         f"SELECT {columns} FROM {_JOINED} WHERE {condition} ORDER BY r.key DESC",
         parameters | {"query": query_id, "ids": json_list(memory_ids)},
     )
-    return [one._replace(inferred=bool(one.inferred)) for one in map(Verdict._make, rows)]
+    return [verdict._replace(inferred=bool(verdict.inferred)) for verdict in map(Verdict._make, rows)]
 
 
 def remove(db: Database, verdicts: Iterable[Verdict]) -> None:
     with db.write():
         db.run_many(
             f"DELETE FROM feedback WHERE memory = {_MEMORY} AND query_id = :query",
-            [{"id": one.id, "query": one.query_id} for one in verdicts],
+            [{"id": verdict.id, "query": verdict.query_id} for verdict in verdicts],
         )
 
 

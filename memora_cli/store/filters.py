@@ -38,9 +38,9 @@ class Filter(NamedTuple):
             parameters.update(zip(names, values, strict=True))
             conditions.append(condition.format(*(f":{name}" for name in names)))
 
-        for column, value in self.asker._asdict().items() if self.asker else ():
-            require(f"(m.{column} IS NULL OR m.{column} = {{}})", value)
         if self.asker:
+            for column, value in self.asker._asdict().items():
+                require(f"(m.{column} IS NULL OR m.{column} = {{}})", value)
             require(_IN_TREE, self.tree)
         for column, allowed in (
             ("status", self.statuses),

@@ -18,19 +18,19 @@ class Edge(NamedTuple):
 
 
 def link(db: Database, source_id: str, target_id: str, kind: str) -> bool:
-    """Whether the link is new."""
+    """Link two memories, and return whether the link is new."""
     sql = f"INSERT OR IGNORE INTO links VALUES ({_KEY.format('?')}, {_KEY.format('?')}, ?)"
     return db.run(sql, (source_id, target_id, kind)) > 0
 
 
-def unlink(db: Database, one_id: str, other_id: str) -> bool:
+def unlink(db: Database, memory_id: str, other_id: str) -> bool:
     """Remove the links between two memories, either way round, and say whether there were any."""
     ends = f"({_KEY.format('?1')}, {_KEY.format('?2')})"
-    return db.run(f"DELETE FROM links WHERE source IN {ends} AND target IN {ends}", (one_id, other_id)) > 0
+    return db.run(f"DELETE FROM links WHERE source IN {ends} AND target IN {ends}", (memory_id, other_id)) > 0
 
 
 def links_from(db: Database, memory_id: str, filter: Filter) -> list[tuple[str, str]]:
-    """The kind of each link and the URI that it leads to, sorted."""
+    """Return the kind of each link and the URI that it leads to, sorted."""
     condition, parameters = filter.sql()
     sql = f"""SELECT DISTINCT kind, m.uri FROM links JOIN memories AS m ON m.key = target
         WHERE source = {_KEY.format(":id")} AND {condition} ORDER BY 1, 2"""
@@ -38,7 +38,7 @@ def links_from(db: Database, memory_id: str, filter: Filter) -> list[tuple[str, 
 
 
 def edges(db: Database, memory_id: str, filter: Filter, most_shared: int) -> list[Edge]:
-    """A memory's neighbours. A name that more than `most_shared` memories carry leads nowhere."""
+    """Return a memory's neighbours. A name that more than `most_shared` memories carry leads nowhere."""
     condition, parameters = filter.sql()
     parameters |= {"key": db.value("SELECT " + _KEY.format("?"), (memory_id,)), "most": most_shared}
     found = [
@@ -63,7 +63,7 @@ def edges(db: Database, memory_id: str, filter: Filter, most_shared: int) -> lis
 
 
 def adjacent(db: Database, memory_id: str, filter: Filter, steps: int) -> list[str]:
-    """The memories stored next after one in its conversation or, for negative steps, just before it."""
+    """Return the ids stored next after a memory in its conversation or, for negative steps, before it."""
     condition, parameters = filter.sql()
     side, order = (">", "ASC") if steps > 0 else ("<", "DESC")
     rows = db.rows(

@@ -164,3 +164,41 @@ def test_a_document_is_removed_by_the_name_that_it_was_added_by(cli, tmp_path, n
     cli("knowledge", "doc", "add", "my notes.md")
     cli("knowledge", "doc", "remove", "my notes.md", "--yes")
     assert cli.json("knowledge", "doc", "list") == []
+
+
+def on_disk(home):
+    return b"".join(file.read_bytes() for file in home.glob("memora.db*")).lower()
+
+
+def test_a_removed_fact_leaves_the_log_and_the_file(cli, home, no_embedder):
+    text = "The zanzibar gate opens with a xylophone."
+    uri = cli.json("knowledge", "fact", "add", text)["uri"]
+    cli("recall", text)
+    cli("context", "compile", "how does the zanzibar gate open?", *FACTS)
+    cli("knowledge", "fact", "remove", uri, "--yes")
+    assert b"zanzibar" not in on_disk(home)
+
+
+def test_a_removed_document_takes_the_passages_of_its_earlier_texts_too(cli, home, handbook, no_embedder):
+    handbook()
+    cli("recall", "Bicycles are parked in the basement, behind the blue door.")
+    cli("recall", "差旅报销需要在三十天内提交发票。")
+    Path("handbook.md").write_text(HANDBOOK.partition("## 报销")[0], "utf-8")
+    assert handbook()["outcome"] == "updated"
+    cli("knowledge", "doc", "remove", "handbook.md", "--yes")
+    assert [word for word in ("basement", "三十天") if word.encode() in on_disk(home)] == []
+
+
+def test_knowledge_is_listed_under_a_former_name_of_its_project(cli, handbook, no_embedder):
+    cli("add", "The port is 80.", "--project", "old")
+    cli("knowledge", "fact", "add", "Shipping is free.", "--project", "old")
+    handbook("--project", "old")
+    cli("project", "rename", "old", "new")
+    for kind in ("fact", "doc"):
+        assert len(cli.json("knowledge", kind, "list", "--project", "old")) == 1
+
+
+def test_never_takes_away_the_expiry_of_a_fact(cli, no_embedder):
+    add = ("knowledge", "fact", "add", "Shipping is free.", "--expires")
+    assert cli.json(*add, "30d")["expires_at"]
+    assert cli.json(*add, "never")["expires_at"] is None

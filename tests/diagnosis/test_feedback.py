@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
+from helpers.repositories import Repositories
 
 from memora_cli import Memora, NotFound
 from memora_cli.memory import Scope, utc_now
@@ -171,3 +172,22 @@ def test_what_a_recall_cannot_see_cannot_be_judged(memora, query_id):
 def test_bad_input_records_nothing(cli, query_id, arguments, message):
     assert message in cli("feedback", *arguments.split(), code=2).err
     assert verdicts(cli) == {}
+
+
+def test_in_a_worktree_a_rule_means_the_wording_that_was_shown(tmp_path):
+    uri, prompt = "note://AGENTS/packages", "install packages with pnpm"
+    with Repositories(tmp_path) as repositories:
+        main = repositories.new()
+        main.follow("AGENTS.md", "## Packages\nInstall packages with npm.\n\n## Logs\nLog as JSON.\n")
+        side = repositories.worktree(main)
+        side.edit("AGENTS.md", "npm", "pnpm")
+        side.sync()
+        copy, recall = side.get(uri), side.memora.recall(prompt)
+        assert [shown.id for shown in recall.shown] == [copy.id] != [main.get(uri).id]
+        assert side.memora.diagnosis.why(prompt, uri).id == side.memora.graph.show(uri).id == copy.id
+        assert main.memora.analytics.use(recall.query_id, uri)[0].outcome == "counted"
+        for clone in (side, main):
+            assert clone.memora.feedback.give(recall.query_id, wrong=[uri])[0].id == copy.id
+        assert (len(side.memora.feedback.list(uri)), main.memora.feedback.list(uri)) == (1, [])
+        other = side.memora.recall("good morning to you all").query_id
+        assert side.memora.feedback.give(other, missed=[uri])[0].id == copy.id

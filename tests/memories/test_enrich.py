@@ -254,3 +254,38 @@ def test_generate_views_enriches_as_it_stores_and_a_failure_loses_nothing(cli, l
     cli("rollback", uri, *on)
     cli("add", "No call for this one.")
     assert (llm.calls, len(cli.json("list"))) == (2, 3)
+
+
+def test_each_project_is_enriched_in_its_own_languages(llm, memora):
+    memora.add("回复用中文。")
+    uris = [memora.add("We use pnpm.", project=name).id for name in ("english", "mixed")]
+    memora.recall("帮我安装依赖", project="mixed")
+    memora.recall("install the dependencies", project="english")
+    memora.enrichment.run(*uris)
+    assert [asked(request)["project"].get("languages") for request in llm.requests] == [
+        None,
+        ["Chinese", "English"],
+    ]
+    assert not any("依赖" in request.text for request in llm.requests)
+
+
+@pytest.mark.usefixtures("repository")
+def test_a_rule_for_a_folder_gets_the_narrower_paths_within_it_and_the_team_does_too(cli, llm):
+    Path("src/CLAUDE.md").write_text("# Money\n\nAmounts are whole cents.\n")
+    cli("import", "src/CLAUDE.md")
+    cli("sync", "--share")
+    llm.default = model(paths=["src/pay/**/*.py", "db/**", "src/**"])
+    cli("enrich", "--yes")
+    cli("sync")
+    assert cli.json("list")[0]["paths"] == ["src/**", "src/pay/**/*.py"]
+    [cue_file] = Path(".memora/cues").rglob("*.md")
+    assert "src/pay/**/*.py" in cue_file.read_text()
+    cli("enrich", "--undo", "--yes")
+    assert cli.json("list")[0]["paths"] == ["src/**"]
+
+
+def test_a_small_window_gets_smaller_requests(cli, memora):
+    for number in range(4):
+        memora.add(f"Service {number} listens on its own port.")
+    assert cli.json("enrich", "--dry-run")["requests"] == 1
+    assert cli.json("enrich", "--dry-run", "--set", "context.window_tokens=4096")["requests"] == 4

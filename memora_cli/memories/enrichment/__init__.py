@@ -46,6 +46,8 @@ from memora_cli.memories.memories import Sharing
 ACTION = "enriched"
 """What history calls the change."""
 
+_MOST_CHARS = 12_000
+"""Of memories in one request. A small window takes fewer, as some servers silently drop what is over."""
 _BAD_ANSWERS_IN_A_ROW = 3
 _BAD_ANSWER = "the LLM did not answer with the JSON that it was asked for. It may take a stronger model."
 
@@ -210,7 +212,8 @@ class Job:
 
     def __init__(self, workspace: Workspace, needs: Sequence[Need], folder: Path) -> None:
         self.needs = needs
-        self.batches = requests.batches(needs)
+        self._room = min(_MOST_CHARS, workspace.settings.window_tokens // 2)
+        self.batches = requests.batches(needs, self._room)
         self.changes: list[Change] = []
         self.calls = 0
         self._workspace = workspace
@@ -226,7 +229,8 @@ class Job:
         return self._layout if batch[0].memory.project in (None, self._project_here) else layout.Layout()
 
     def messages(self, batch: Batch) -> list[dict[str, str]]:
-        return requests.messages(batch, self.layout_for(batch), self._languages(batch[0].memory.project))
+        languages = self._languages(batch[0].memory.project)
+        return requests.messages(batch, self.layout_for(batch), languages, self._room)
 
     def run(self) -> None:
         """Enrich the memories. Whatever ends the run, every answer that came is stored first."""

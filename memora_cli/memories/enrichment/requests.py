@@ -23,10 +23,9 @@ from memora_cli.text.tokens import han_share
 Batch = list[Need]
 """What one request asks about. A long memory may be spread over several."""
 
-_PARTS_PER_BATCH = 30
-"""At about 80 tokens of answer each, these fit the 4,096 that many endpoints allow by default."""
+_CHARS_PER_PART = 400
+"""A full batch so has 30 parts. At 80 tokens each, their answers fit the 4,096 that many endpoints allow."""
 _SHORT_WEIGHT = 3
-_BATCH_CHARS = 12_000
 _PART_CHARS = 3000
 _CONTEXT_CHARS = 400
 _MOST_EXAMPLES = 12
@@ -38,16 +37,16 @@ _EVERYDAY = frozenset(
 """Programs that an agent runs all the time, so that one alone says nothing."""
 
 
-def batches(needs: Sequence[Need]) -> list[Batch]:
+def batches(needs: Sequence[Need], room: int) -> list[Batch]:
     """Group the parts that lack examples into requests, each about one project or about none.
 
-    Only a memory that overfills a request is divided.
+    A request has `room` for so many characters. Only a memory that overfills one is divided.
     """
     by_project: dict[str | None, list[Batch]] = {}
     for need in needs:
         found = by_project.setdefault(need.memory.project, [])
-        for piece in _pieces(need):
-            if found and _fits([*found[-1], piece]):
+        for piece in _pieces(need, room):
+            if found and _fits([*found[-1], piece], room):
                 found[-1].append(piece)
             else:
                 found.append([piece])
@@ -81,10 +80,10 @@ def languages(db: Database, project: str | None, project_here: str | None) -> li
     return ["Chinese", "English"] if has_chinese and has_english else []
 
 
-def messages(batch: Batch, layout: Layout, written_in: Sequence[str]) -> list[dict[str, str]]:
+def messages(batch: Batch, layout: Layout, written_in: Sequence[str], room: int) -> list[dict[str, str]]:
     """Build the request for a batch. Memories go by their place in it, and passages by theirs in a memory."""
     mentioned = layout.mentioned("\n".join(part.text for need in batch for part in need.parts))
-    project = {"languages": written_in, **layout.describe(), "files_mentioned": mentioned}
+    project = {"languages": written_in, **layout.describe(room // 5), "files_mentioned": mentioned}
     described = [{"id": number} | _described(need) for number, need in enumerate(batch, 1)]
     return chat(_instructions(), {"project": _filled(project), "memories": described})
 
@@ -110,10 +109,10 @@ def _instructions() -> str:
     return Path(__file__).with_name("instructions.md").read_text("utf-8").strip()
 
 
-def _pieces(need: Need) -> Iterator[Need]:
+def _pieces(need: Need, room: int) -> Iterator[Need]:
     parts: list[Passage] = []
     for part in need.parts:
-        if parts and not _fits([Need(need.memory, [*parts, part])]):
+        if parts and not _fits([Need(need.memory, [*parts, part])], room):
             yield Need(need.memory, parts)
             parts = []
         parts.append(part)
@@ -121,10 +120,10 @@ def _pieces(need: Need) -> Iterator[Need]:
         yield need._replace(parts=parts)
 
 
-def _fits(batch: Batch) -> bool:
+def _fits(batch: Batch, room: int) -> bool:
     weight = sum(max(len(need.parts), _SHORT_WEIGHT) for need in batch)
     chars = sum(min(len(part.text), _PART_CHARS) for need in batch for part in need.parts)
-    return weight <= _PARTS_PER_BATCH and chars <= _BATCH_CHARS
+    return weight <= room // _CHARS_PER_PART and chars <= room
 
 
 def _described(need: Need) -> dict[str, Any]:
