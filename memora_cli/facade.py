@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from memora_cli.learning.conversations import Conversations
     from memora_cli.learning.review import Learning
     from memora_cli.memories.backups import Backups
-    from memora_cli.memories.enrichment.enrichment import Enrichment
+    from memora_cli.memories.enrichment import Enrichment
     from memora_cli.memories.graph import Graph
     from memora_cli.memories.memories import Memories, Sharing
     from memora_cli.memories.projects import Projects
@@ -204,9 +204,9 @@ class Memora:
     @cached_property
     def enrichment(self) -> "Enrichment":
         """Cues that a model writes for memories."""
-        from memora_cli.memories.enrichment.enrichment import Enrichment
+        from memora_cli.memories.enrichment import Enrichment
 
-        return Enrichment(self.workspace)
+        return Enrichment(self.workspace, _load_sharing)
 
     @cached_property
     def feedback(self) -> "Feedback":

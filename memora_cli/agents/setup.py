@@ -15,7 +15,7 @@ from memora_cli.errors import InputError, ModelError
 from memora_cli.facade import Memora
 from memora_cli.history.past_sessions import RecentEvent
 from memora_cli.learning.learning import Learned
-from memora_cli.memories.enrichment.enrichment import Enriched
+from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.settings.project import repository_root
 from memora_cli.store import origins

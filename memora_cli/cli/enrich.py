@@ -14,7 +14,7 @@ from memora_cli.text.safe import count
 
 if TYPE_CHECKING:
     from memora_cli.facade import Memora
-    from memora_cli.memories.enrichment.enrichment import Enriched, EnrichmentPlan
+    from memora_cli.memories.enrichment import Enriched, EnrichmentPlan
 
 app = typer.Typer()
 

@@ -56,7 +56,7 @@ def repository(tmp_path, monkeypatch):
 
 
 def test_it_says_what_it_would_send_and_sends_nothing_without_consent(cli, llm):
-    cli("add", RULES, "--uri", "team://rules")
+    cli("add", "--uri", "team://rules", "--", RULES)
     assert f"3 passages of 1 memory to scripted at {llm.url}" in cli("enrich", "--dry-run").text
     plan = cli.json("enrich", "--dry-run")
     assert (plan["uris"], plan["requests"], plan["tokens"] > 500) == (["team://rules"], 1, True)

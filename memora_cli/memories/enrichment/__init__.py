@@ -1,47 +1,30 @@
 """Having a model write when each memory is needed: on request, or as memories are written."""
 
-from dataclasses import dataclass
-from typing import Unpack
-from memora_cli.errors import SettingsError
-from memora_cli.memories.selection import Where, filter_of, resolve_all
-from memora_cli.memory import Memory, Status, utc_now
-from memora_cli.models.llm import NOT_CONFIGURED, Llm
-from memora_cli.store import memories
-from memora_cli.text.safe import count
-from memora_cli.workspace import Workspace
-from collections.abc import Sequence
-from pathlib import Path
-from memora_cli.errors import MemoraError
-from memora_cli.memories.writer import Change
-from memora_cli.memory import Collection, Memory, Status
-from memora_cli.models.llm import NOT_CONFIGURED
-from memora_cli.settings.project import storable
-from memora_cli.store import enrichments, memories
-from memora_cli.worker import jobs
-from memora_cli.workspace import Workspace
 from collections import Counter, deque
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
 from queue import SimpleQueue
+from typing import Unpack
+
 from memora_cli.deadline import Task
-from memora_cli.errors import ModelError, ProviderError
-from memora_cli.memories.writer import Change, Fields
-from memora_cli.memory import Memory
-from memora_cli.models.llm import LONG_CALL, Llm
-from memora_cli.store import enrichments, memories
-from memora_cli.store.database import Database
-from memora_cli.store.filters import Filter
-from memora_cli.text.estimate import estimate_tokens
-from memora_cli.text.safe import count
-from memora_cli.workspace import Workspace
-from collections.abc import Callable
+from memora_cli.errors import MemoraError, ModelError, ProviderError, SettingsError
 from memora_cli.memories import layout, writer
 from memora_cli.memories.enrichment import cues, requests
 from memora_cli.memories.enrichment.cues import Cues, Need
 from memora_cli.memories.enrichment.requests import Batch
 from memora_cli.memories.memories import Sharing
+from memora_cli.memories.selection import Where, filter_of, resolve_all
+from memora_cli.memories.writer import Change
+from memora_cli.memory import Collection, Memory, Status, utc_now
+from memora_cli.models.llm import LONG_CALL, NOT_CONFIGURED, Llm
+from memora_cli.settings.project import storable
+from memora_cli.store import enrichments, memories
+from memora_cli.text.estimate import estimate_tokens
+from memora_cli.text.safe import count
+from memora_cli.worker import jobs
+from memora_cli.workspace import Workspace
 
 ACTION = "enriched"
 """What history calls the change."""
@@ -218,7 +201,9 @@ class Job:
         self.calls = 0
         self._workspace = workspace
         self._folder = folder
-        self._project_here = workspace.project_named(workspace.settings.scope.project) or workspace.project_of(folder)
+        self._project_here = workspace.project_named(
+            workspace.settings.scope.project
+        ) or workspace.project_of(folder)
         self._languages = cache(partial(requests.languages, workspace.db, project_here=self._project_here))
         self._parts_left = Counter({need.memory.id: len(need.parts) for need in needs})
         self._answered: dict[str, Cues] = {}

@@ -10,8 +10,8 @@ from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields
 from memora_cli.memories.enrichment.cues import Cues, Need, folders_in, parts_of
 from memora_cli.memories.layout import Layout
-from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
 from memora_cli.memory import Scope
+from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
 from memora_cli.store import enrichments, memories
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
@@ -128,7 +128,11 @@ def _fits(batch: Batch, room: int) -> bool:
 
 def _described(need: Need) -> dict[str, Any]:
     memory, total = need.memory, len(parts_of(need.memory))
-    about: dict[str, Any] = {"title": memory.title, "trigger": memory.trigger, "global": memory.project is None}
+    about: dict[str, Any] = {
+        "title": memory.title,
+        "trigger": memory.trigger,
+        "global": memory.project is None,
+    }
     about["folders"] = folders_in(memory.paths)
     if total == 1 or need.has_examples:
         return _filled(about | {"has_examples": need.has_examples, "text": _cut(memory.content, _PART_CHARS)})
