@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.history.chats import said, time_of
 from memora_cli.store.incidents import Incident, IncidentKind
+from memora_cli.text.secrets import redact_ends
 from memora_cli.text.shell import Words, simple_commands
 
 _SHELLS = {"Bash", "PowerShell", "shell", "shell_command", "exec_command", "run_shell_command"}
@@ -81,7 +82,7 @@ class ToolTracker:
         self._commands += 1
         recent = [one for one in self._failures if self._commands - one.number <= _LATER_COMMANDS]
         if error is not None:
-            error = _ends(_PREAMBLE.sub("", said(error)).strip())
+            error = redact_ends(_PREAMBLE.sub("", said(error)).strip(), _ERROR_CHARS, " […] ")
             failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
             ran = error and not error.startswith(_NOT_RUN)
             self._failures = [*recent, _Failure(failed, self._commands)] if ran else recent
@@ -151,12 +152,6 @@ def _words(line: str) -> set[str]:
 
 
 def _start(text: str) -> str:
-    """Shorten at a space, so that no credential is cut into a piece that redaction would miss."""
+    """Return the redacted start of a text."""
+    text = redact_ends(text, 2 * _COMMAND_CHARS)
     return text.strip() if len(text) <= _COMMAND_CHARS else text[:_COMMAND_CHARS].rpartition(" ")[0] + " …"
-
-
-def _ends(text: str) -> str:
-    if len(text) <= _ERROR_CHARS:
-        return text
-    half = _ERROR_CHARS // 2
-    return f"{text[:half].rpartition(' ')[0]} […] {text[-half:].partition(' ')[2]}"

@@ -5,10 +5,12 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
+from memora_cli.text.safe import ends_of
 from memora_cli.text.secret_forms import FORMS, Form
 
 MARK = "[redacted]"
 
+_MARGIN_CHARS = 4000  # more than a private key of 4,096 bits
 _COLOUR = r"(?:\x1b|\\{1,4}(?:e|0?33|x1[bB]|u001[bB])|\^\[|%1[bB]|\u241b)?\[[\d;]{0,20}+[mK]|\x1b\(B"
 _CONTINUATION = r"(?:\\|(?<= )[`^])\r?\n|\\{3}(?:r\\)?n|(?<= )[`^](?:\\r)?\\n"
 _ESCAPE = (
@@ -41,6 +43,14 @@ def redact(text: str) -> Redacted:
         return first
     second = _redact_once(first.text)  # a token that was joined to another credential now stands free
     return Redacted(second.text, tuple(dict.fromkeys(first.kinds + second.kinds)))
+
+
+def redact_ends(text: str, limit: int, gap: str = "\n") -> str:
+    """Return the redacted ends of a text of any size, as `ends_of` does.
+
+    More is redacted than is kept, because a credential that was cut is no longer recognised.
+    """
+    return ends_of(redact(ends_of(text, limit + 2 * _MARGIN_CHARS)).text, limit, gap)
 
 
 def redact_values(value: Any, *, skip: tuple[str, ...] = ()) -> Any:

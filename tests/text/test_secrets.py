@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from memora_cli.text.secrets import redact
+from memora_cli.text.secrets import redact, redact_ends
 
 # Put together here, so that no scanner takes this file for a leak.
 NOISE = "a1B2c3D4e5F6g7H8i9J0" * 4
@@ -260,3 +260,9 @@ def test_quotes_escapes_and_continued_lines_hide_no_password(template, password)
 def test_a_command_without_a_password_stays(command):
     assert redact(command) == (command, ())
     assert redact(json.dumps(command)).kinds == ()
+
+
+@pytest.mark.parametrize("limit", range(4, 200, 14))
+def test_a_cut_leaves_no_piece_of_a_credential(limit):
+    text = f"{'log line ' * 2000}{KEY}-----END RSA PRIVATE KEY----- --token {NOISE[:20]}"
+    assert not re.search(r"\d[A-Z]\d", redact_ends(text, limit))
