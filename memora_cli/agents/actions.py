@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -17,11 +18,13 @@ _TOOLS = {
     "edit": "edit multiedit write notebookedit delete strreplace replace writefile create strreplaceeditor "
     "applypatch patch createfile editfiles editnotebookfile inserteditintofile replacestringinfile "
     "multireplacestringinfile",
-    "command": "bash powershell shell runshellcommand runinterminal execcommand shellcommand",
+    "command": "bash powershell monitor shell runshellcommand execcommand shellcommand writebash "
+    "writepowershell runinterminal sendtoterminal createandruntask",
     "task": "task agent spawnagent invokeagent runsubagent",
 }
 _KIND_OF = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
 _FILE_KEYS = ("filepath", "path", "notebookpath", "absolutepath", "targetfile", "dirpath", "files")
+_FOLDER_KEYS = ("workdir", "workingdirectory", "cwd", "dirpath", "directory")
 _TEXT_KEYS = {
     "read": (),
     "search": ("pattern", "query"),
@@ -40,7 +43,6 @@ _ERROR_LINE = re.compile(
     r"|[\w.]{0,80}(?:Error|Exception): |\S{1,200}: .{0,300}(?:not found|No such file|denied))"
 )
 _TEXT_CHARS = 4000
-_COMMAND_CHARS = 100_000
 
 
 def action_of(payload: Mapping[str, Any]) -> Action | None:
@@ -53,7 +55,7 @@ def action_of(payload: Mapping[str, Any]) -> Action | None:
         kind = "read"
     files = [] if kind in ("command", "task") else list(_texts(arguments, _FILE_KEYS))
     text = "\n".join(_texts(arguments, _TEXT_KEYS[kind]))
-    command = " ".join(_texts(arguments, ("command", "cmd", "input"))) if kind == "command" else ""
+    command = _command(arguments) if kind == "command" else ""
     if kind == "edit" or command.startswith("apply_patch"):
         patch = "\n".join(_texts(arguments, _PATCH_KEYS))
         if patched := [name.strip() for name in _PATCHED_FILE.findall(patch)]:
@@ -64,7 +66,7 @@ def action_of(payload: Mapping[str, Any]) -> Action | None:
     error = "" if payload.get("is_interrupt") else _error(payload, kind)
     return Action(
         tuple(dict.fromkeys(map(encodable, files))),
-        encodable(ends_of(command, _COMMAND_CHARS)),
+        encodable(command),
         encodable(ends_of(error.strip(), _TEXT_CHARS)),
         encodable(text[:_TEXT_CHARS]),
         kind,
@@ -77,7 +79,22 @@ def as_read(action: Action, folder: Path, *, keeps_command: bool) -> Action:
         return action
     named = dict.fromkeys(word for run in action.commands for word in run[1:])
     files = tuple(word for word in named if os.path.isfile(folder / word))  # noqa: PTH113  # never raises
-    return Action(files, action.command * keeps_command, kind="read") if files else action
+    if not files:
+        return action
+    return Action(files, action.command if keeps_command else "", kind="read")
+
+
+def command_folder(payload: Mapping[str, Any]) -> str:
+    """Return the folder that a tool call names for its command, if any."""
+    return encodable(next(_texts(_fields(payload.get("tool_input"), "input"), _FOLDER_KEYS), ""))
+
+
+def _command(arguments: Mapping[str, Any]) -> str:
+    """Return a call's command line. It may come as a list of words, or inside one of VS Code's tasks."""
+    if isinstance(arguments.get("task"), dict):
+        return " ".join(_texts(arguments["task"], ("command", "args")))
+    words = list(_texts(arguments, ("command", "cmd", "input")))
+    return shlex.join(words) if isinstance(arguments.get("command"), list) else " ".join(words)
 
 
 def _error(payload: Mapping[str, Any], kind: str) -> str:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents.arguments import Call, parse_arguments
-from memora_cli.agents.event import Event, parse_event
+from memora_cli.agents import hosts
+from memora_cli.agents.event import LARGEST_EVENT, Event, parse_event, parse_payload
+from memora_cli.agents.launch import Call, parse_arguments
 from memora_cli.agents.responses import Hook
 from memora_cli.deadline import Deadline
 from memora_cli.errors import InputError, MemoraError, ModelLate
@@ -19,7 +20,6 @@ from memora_cli.settings.paths import locate
 from memora_cli.text.safe import printable
 from memora_cli.worker import faults, jobs
 
-_LARGEST_EVENT = 32_000_000
 _WORKING_SHARE = 0.95
 """Of the deadline. The rest is for noting that it has passed."""
 
@@ -37,7 +37,7 @@ def main(arguments: Sequence[str], started: float | None = None) -> int:
     stdin = sys.stdin
 
     def read() -> bytes:
-        return b"" if stdin.isatty() else stdin.buffer.read(_LARGEST_EVENT)
+        return b"" if stdin.isatty() else stdin.buffer.read(LARGEST_EVENT + 1)
 
     result = answer(arguments, read, os.environ, Path(), started=started)
     for stream, text in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):
@@ -63,13 +63,19 @@ def answer(
     caller's, and `started` is when the caller began, by `time.monotonic`. `on_output` hears all that is
     printed so far, before the slower bookkeeping.
     """
+    call = parse_arguments(arguments, folder)
+    silence = hosts.silence_of_unread_event(call, environ)
     if environ.get("MEMORA_NESTED"):  # the agent is only standing in for memora's LLM
-        return HookAnswer()
-    call, printed = parse_arguments(arguments, folder), list[str]()
+        return HookAnswer(silence)
+    printed: list[str] = []
     started = started or time.monotonic()
 
     def read() -> Event | None:
-        return parse_event(event() if callable(event) else event, call, environ, folder)
+        nonlocal silence
+        payload = parse_payload(event() if callable(event) else event)
+        host = hosts.sender(call.channel, payload, environ, folder)
+        silence = host.silence(payload)
+        return parse_event(payload, host, call.hook)
 
     def write(text: str) -> None:
         printed.append(text)
@@ -78,7 +84,7 @@ def answer(
 
     try:
         if call.mistake:
-            raise InputError(call.mistake)
+            raise InputError(f"the hook {call.mistake}. See `memora hook --help`.")
         places: dict[str, Any] = {"db": call.db, "config": call.config, "folder": folder, "environ": environ}
         memora = Memora(**places, settings=call.settings, channel=call.channel, patient=False)
         warning = " ".join(_respond_in_time(memora, call, read, write, started))
@@ -86,7 +92,7 @@ def answer(
         warning = str(error)
     except Exception as error:
         warning = f"{type(error).__name__}: {error}"
-    return HookAnswer("".join(printed), warning and _report(call, warning, environ))
+    return HookAnswer("".join(printed) or silence, warning and _report(call, warning, environ))
 
 
 def _respond_in_time(
@@ -102,9 +108,9 @@ def _respond_in_time(
             if (event := read()) is None:
                 return ()
             is_opening.set()
-            workspace.db  # noqa: B018
+            hook = Hook(memora, call, event, write, deadline)  # opens the store
             is_opening.clear()
-            return Hook(memora, call, event, write, deadline).respond()
+            return hook.respond()
 
     try:
         return Deadline(deadline - time.monotonic(), "the hook").run(respond)

@@ -1,4 +1,4 @@
-"""The command lines by which an agent starts memora, whatever its PATH, environment and shell."""
+"""The command lines by which an agent starts memora: writing them for any shell, and reading them."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from memora_cli import channel as lean
 from memora_cli.settings.paths import Paths, locate
@@ -14,9 +14,59 @@ from memora_cli.settings.paths import Paths, locate
 MEMORA = (sys.executable, "-P", "-m", "memora_cli")
 """-P, so that nothing is imported from the folder that an agent works in."""
 
+HOOKS = {"start": "SessionStart", "prompt": "UserPromptSubmit", "tool": "PostToolUse", "stop": "Stop"}
+"""Each hook, and the event that it takes an unnamed one for."""
+
+_SWITCHES = ("hook", "--tools", "--json")
+_FLAGS_WITH_VALUE = ("--channel", "--set", "--db", "--config")
 _SHELL_OPERATORS = {"&&", "||", "|", ";"}
 _POSIX_SUCCESS, _POWERSHELL_SUCCESS = " || true", "; exit 0"
 _POWERSHELL_QUOTE = "['\u2018-\u201b]"
+
+
+class Call(NamedTuple):
+    """The arguments of `memora hook`."""
+
+    hook: str
+    channel: str
+    tools: bool
+    db: Path | None
+    config: Path | None
+    settings: dict[str, str]
+    mistake: str
+    """What is wrong with the arguments. The rest is read all the same, to know where to say so."""
+
+
+def parse_arguments(arguments: Sequence[str], folder: Path) -> Call:
+    """Read a hook's arguments, with or without the word `hook`. Paths are taken from `folder`.
+
+    This is done by hand, since argparse is slow to import and exits on a mistake.
+    """
+    hook, mistake = "", ""
+    values: dict[str, str] = {}
+    settings: dict[str, str] = {}
+    words = iter(arguments)
+    for word in words:
+        flag, equals, value = word.partition("=")
+        if flag in _FLAGS_WITH_VALUE and not equals:
+            value = next(words, "")
+        if flag == "--set" and value:
+            key, _, text = value.partition("=")
+            settings[key.strip()] = text
+        elif flag in _FLAGS_WITH_VALUE and value:
+            values[flag] = value
+        elif word in HOOKS and not hook:
+            hook = word
+        elif word not in _SWITCHES and not mistake:
+            mistake = f"cannot use {word!r}"
+    if not hook and not mistake:
+        mistake = "needs start, prompt, tool or stop"
+
+    def path(flag: str) -> Path | None:
+        return folder / Path(values[flag]).expanduser() if flag in values else None
+
+    channel = values.get("--channel", "hook")
+    return Call(hook, channel, "--tools" in arguments, path("--db"), path("--config"), settings, mistake)
 
 
 def hook_words(paths: Paths, hook: str, channel: str) -> list[str]:
@@ -33,19 +83,21 @@ def server_entry(paths: Paths, channel: str) -> dict[str, Any]:
 
 
 def posix_line(words: Sequence[str], *, never_fails: bool = False) -> str:
-    return shlex.join(words) + _POSIX_SUCCESS * never_fails
+    return shlex.join(words) + (_POSIX_SUCCESS if never_fails else "")
 
 
 def powershell_line(words: Sequence[str], *, never_fails: bool = False) -> str:
     """Return a line for PowerShell. Where no word needs quotes, cmd and bash read it alike."""
-    line = " ".join(
-        word
-        if re.fullmatch(r"[\w/:.-]+", word)
-        else "'" + re.sub(_POWERSHELL_QUOTE, r"\g<0>\g<0>", word) + "'"
-        for word in words
-    )
-    # Without `&`, it would take a quoted program for a text to print.
-    return "& " * ("'" in line) + line + _POWERSHELL_SUCCESS * never_fails
+    line = " ".join(map(_powershell_word, words))
+    if "'" in line:  # without `&`, it would take a quoted program for a text to print
+        line = f"& {line}"
+    return line + (_POWERSHELL_SUCCESS if never_fails else "")
+
+
+def _powershell_word(word: str) -> str:
+    if re.fullmatch(r"[\w/:.-]+", word):
+        return word
+    return "'" + re.sub(_POWERSHELL_QUOTE, r"\g<0>\g<0>", word) + "'"
 
 
 def our_words(command: object) -> list[str]:

@@ -55,10 +55,12 @@ def serve(tools: Tools) -> None:
     """Serve until the client hangs up. Meanwhile the SDK sends any stray output to standard error."""
     server = _Server("memora", instructions=_INSTRUCTIONS, version=__version__, log_level="WARNING")
     reading = tools.recall_long_term_memory, tools.search, tools.get, tools.status
-    writing = tools.remember, tools.update, tools.archive, tools.feedback
+    replacing = tools.update, tools.archive  # to the protocol, all that does more than add is destructive
     tool: Callable[..., str]
-    for tool in (*reading, *writing):
-        hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=False, open_world_hint=False)
+    for tool in (*reading, tools.remember, *replacing, tools.feedback):
+        hints = ToolAnnotations(
+            read_only_hint=tool in reading, destructive_hint=tool in replacing, open_world_hint=False
+        )
         description = one_line(tool.__doc__ or "")
         server.add_tool(_explained(tool), description=description, annotations=hints, structured_output=False)
     server.run("stdio")
@@ -84,7 +86,7 @@ def _cleaned(value: Any) -> Any:
 
 
 def _explained(tool: Callable[..., str]) -> Callable[..., str]:
-    """The SDK hides the words of any error but its own."""
+    """Return a tool whose errors reach the model. The SDK hides the words of any but its own."""
 
     @wraps(tool)
     def call(**arguments: Any) -> str:

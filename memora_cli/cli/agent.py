@@ -15,8 +15,7 @@ from memora_cli.text.safe import dump_json
 if TYPE_CHECKING:
     from datetime import datetime
 
-    from memora_cli.agents.connect import Wiring
-    from memora_cli.agents.overview import AgentStatus, Connection
+    from memora_cli.agents.connect import AgentStatus, Connection, Wiring
 
 app = typer.Typer()
 agent = command_group(
@@ -79,10 +78,10 @@ def status(ctx: typer.Context) -> None:
 
     Example: memora agent status
     """
-    from memora_cli.agents.overview import overview
+    from memora_cli.agents import connect
 
     with open_memora(ctx) as memora:
-        show(ctx, overview(memora.workspace), _print_overview)
+        show(ctx, connect.status(memora.workspace), _print_overview)
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
@@ -115,7 +114,7 @@ def mcp(ctx: typer.Context, channel: options.Channel = "mcp") -> None:
 
 
 def rows(overview: "AgentStatus") -> list[tuple[str, terminal.Cell | None]]:
-    """The agents' lines of a status."""
+    """Return the agents' lines of a status."""
     error = None
     if fault := overview.last_error:
         said_below = any(fault.message in problem for problem in overview.problems)
@@ -130,7 +129,11 @@ def rows(overview: "AgentStatus") -> list[tuple[str, terminal.Cell | None]]:
 
 
 def _describe(connection: "Connection") -> str:
-    parts = [f"hooks ({', '.join(connection.hooks)})"] * bool(connection.hooks) + ["MCP"] * connection.mcp
+    parts = []
+    if connection.hooks:
+        parts.append(f"hooks ({', '.join(connection.hooks)})")
+    if connection.mcp:
+        parts.append("MCP")
     return f"{connection.agent} {'here' if connection.project else 'everywhere'}: {' and '.join(parts)}"
 
 

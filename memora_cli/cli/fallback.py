@@ -57,7 +57,7 @@ def start_worker(arguments: list[str]) -> bool:
 
 def configured(arguments: list[str], environ: Mapping[str, str]) -> tuple["Settings", "Models"]:
     """Return the settings and the models that a command will have."""
-    from memora_cli.agents.arguments import parse_arguments
+    from memora_cli.agents.launch import parse_arguments
     from memora_cli.models.service import Models
     from memora_cli.settings.load import load
     from memora_cli.settings.paths import locate

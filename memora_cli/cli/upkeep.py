@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from typer import Argument, Option
 
-from memora_cli.agents.overview import AgentStatus, overview
+from memora_cli.agents import connect
+from memora_cli.agents.connect import AgentStatus
 from memora_cli.cli import options
 from memora_cli.cli.agent import rows
 from memora_cli.cli.render import terminal
@@ -37,7 +38,7 @@ def status(
     """
     with open_memora(ctx) as memora:
         health = memora.upkeep.status(check=check)
-        agents = overview(memora.workspace)
+        agents = connect.status(memora.workspace)
     health.problems += agents.problems
     show(ctx, plain(health) | {"agents": agents}, lambda _: _print_status(health, agents))
     if health.store_error:

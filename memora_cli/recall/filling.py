@@ -1,6 +1,6 @@
-"""Spending a block's budget: first on the best passage of each memory, then on as much more as fits."""
+"""Filling a block with passages, within its budget."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -17,7 +17,7 @@ _LONG_PROSE = 450
 _DECISION_CHARS = 450
 """Of a long decision, as many passages as fit in this come with any other part of the record."""
 _MOST_TRIED = 60
-_FAR_BEHIND = 2.0
+_WIDEST_GAP = 2.0
 """A passage with this much less evidence than its memory's best would only be padding."""
 
 
@@ -35,7 +35,7 @@ class BlockEntry:
     """A memory in the block, with as much of its text as it has so far."""
 
     candidate: Candidate
-    waiting: list[tuple[Passage, float]]
+    waiting: list[tuple[Passage, float]] = field(default_factory=list)
     """The passages that it may show, best first, each with the evidence that it has less than the best."""
     passages: list[Passage] = field(default_factory=list)
     cut: dict[str, str] = field(default_factory=dict)
@@ -48,43 +48,114 @@ class BlockEntry:
     def text(self) -> str:
         return self.body + self.details
 
+    @property
+    def offered(self) -> list[Passage]:
+        return [passage for passage, _ in self.waiting]
 
-class Filling:
-    """The entries of one block, which never pass its budget."""
 
-    def __init__(self, routing: Routing, settings: Settings, query_id: str, *, is_familiar: bool) -> None:
-        """`is_familiar` says that the reader has had a block before, and knows what it is."""
-        self.routing = routing
+class Block:
+    """The entries of one block, which never pass its budget and hold no passage twice."""
+
+    def __init__(self, wrap: Callable[[Sequence[str]], str], budget: int, style: str = "bodies") -> None:
+        """`wrap` makes the block's text from the lines of its entries."""
         self.entries: list[BlockEntry] = []
         self.given: dict[str, str] = {}
         """The URI that each passage shows under, by its name."""
-        self._style = settings.recall.display.style
-        self._wrap = partial(block.wrap, query_id, style=self._style, is_familiar=is_familiar)
-        self._room = routing.budget_chars - len(self._wrap([""])) + 1
-        engine = settings.recall_engine
-        is_capped = engine.injection_preset_overrides_enabled and engine.injection_body_chars
-        self._longest = routing.body_chars if is_capped else routing.budget_chars
+        self._wrap = wrap
+        self._style = style
+        self._room = budget - len(wrap([""])) + 1
+        self._longest = budget
+        """The most characters of one entry's body."""
 
     @property
     def text(self) -> str:
         return self._wrap([entry.line for entry in self.entries])
 
+    def fill_in_order(self, candidates: Sequence[Candidate], known: Set[str]) -> None:
+        """Add each memory whole while there is room, and then the first passages of those that are left."""
+        left_over = []
+        for candidate in candidates:
+            entry, passages = BlockEntry(candidate), _unknown_passages(candidate, known)
+            if not self._add(entry, passages):
+                left_over.append((entry, passages))
+            elif entry.passages:
+                self.entries.append(entry)
+        for entry, passages in left_over:
+            for passage in passages:
+                if not self._add(entry, [passage]):
+                    break
+            if not entry.passages and not self.entries:  # a passage that is longer than the whole budget
+                self._cut(entry, passages[0], self._room - len(self._line(entry.candidate, "")))
+            if entry.passages:
+                self.entries.append(entry)
+
+    def _cut(self, entry: BlockEntry, passage: Passage, limit: int) -> bool:
+        """Show as many sentences of a passage as keep the entry's body within a limit."""
+        memory, keys = entry.candidate.source, _keys([*entry.passages, passage])
+        limit = min(limit, self._longest) - len(joined(memory, keys, {passage.key: ""}))
+        while limit >= min(_LEAST_EXCERPT, self._longest // 2, len(passage.text)) and limit > 0:
+            cut = {passage.key: excerpt(passage.text, limit, entry.candidate)}
+            new = [] if passage in entry.passages else [passage]
+            if cut[passage.key] and self._put(entry, joined(memory, keys, cut), new):
+                entry.cut = cut
+                return True
+            limit = limit * 9 // 10  # escaping and indenting took some of the room
+        return False
+
+    def _add(self, entry: BlockEntry, passages: Sequence[Passage]) -> bool:
+        """Add passages to an entry, all or none, and tell whether they fitted."""
+        new = [passage for passage in passages if name_of(entry.candidate, passage) not in self.given]
+        if not new or sum(len(passage.text) for passage in new) > self._room:
+            return not new
+        body = joined(entry.candidate.source, _keys([*entry.passages, *new]), entry.cut)
+        return len(body) <= self._longest and self._put(entry, body, new)
+
+    def _put(self, entry: BlockEntry, body: str, added: Sequence[Passage] = (), details: str = "") -> bool:
+        line = self._line(entry.candidate, body + entry.details + details)
+        growth = len(line) - len(entry.line) + (not entry.line)
+        if growth > self._room:
+            return False
+        self._room -= growth
+        entry.body, entry.line = body, line
+        entry.details += details
+        entry.passages += added
+        self.given |= {name_of(entry.candidate, passage): entry.candidate.uri for passage in added}
+        return True
+
+    def _line(self, candidate: Candidate, text: str) -> str:
+        if self._style == "pointers":
+            return block.pointer(candidate)
+        return block.entry(candidate.source, text, is_rule=candidate.is_rule)
+
+
+class Filling(Block):
+    """A recall's block. Its budget goes first to the best passage of each memory, and then to more."""
+
+    def __init__(self, routing: Routing, settings: Settings, query_id: str, *, is_familiar: bool) -> None:
+        """`is_familiar` says that the reader has had a block before, and knows what it is."""
+        style = settings.recall.display.style
+        wrap = partial(block.wrap, query_id, style=style, is_familiar=is_familiar)
+        super().__init__(wrap, routing.budget_chars, style)
+        self.routing = routing
+        engine = settings.recall_engine
+        if engine.injection_preset_overrides_enabled and engine.injection_body_chars:
+            self._longest = routing.body_chars
+
     def open(self, entry: BlockEntry, others: int) -> bool:
         """Add a memory with its best passage, if there is room. `others` more memories wait for theirs."""
-        passages = [one for one, _ in entry.waiting]
+        passages = entry.offered
         if self._style == "pointers":
             fits = self._put(entry, "", passages)
         elif self.routing.resolved == "low_cost" and (facts := self._summary(entry.candidate)):
             fits = self._put(entry, facts, passages)
         else:
-            first, *further = [
-                one for one in decision(entry.candidate.source) if one in passages
-            ] or passages[:1]
-            fits = self._add_first(entry, first, self._room // (others + 1))
-            for one in further if fits else ():
-                if len(entry.body) + len(one.text) > _DECISION_CHARS or not self._add(entry, [one]):
-                    break
+            decided = [passage for passage in decision(entry.candidate.source) if passage in passages]
+            fits = self._add_first(entry, (decided or passages)[0], self._room // (others + 1))
             if fits:
+                for passage in decided[1:]:
+                    is_short = len(entry.body) + len(passage.text) <= _DECISION_CHARS
+                    if not is_short or not self._add(entry, [passage]):
+                        break
                 self._add(entry, passages[:1])
         if fits:
             self.entries.append(entry)
@@ -99,68 +170,34 @@ class Filling:
             return
         for entry in self.entries:
             self._add_details(entry)
-        for entry in (entry for entry in self.entries if entry.cut):
-            self._cut(entry, entry.passages[0], len(entry.body) + self._room)
-        self._add(self.entries[0], [one for one, _ in self.entries[0].waiting])
+        for entry in self.entries:
+            if entry.cut:
+                self._cut(entry, entry.passages[0], len(entry.body) + self._room)
+        self._add(self.entries[0], self.entries[0].offered)
         waiting = [
-            (behind - surplus(entry.candidate.relevance), at, passage)
+            (gap_to_best - surplus(entry.candidate.relevance), at, passage)
             for at, entry in enumerate(self.entries)
-            for passage, behind in entry.waiting[:_MOST_TRIED]
-            if behind <= _FAR_BEHIND
+            for passage, gap_to_best in entry.waiting[:_MOST_TRIED]
+            if gap_to_best <= _WIDEST_GAP
         ]
-        for _, at, passage in sorted(waiting, key=lambda one: one[:2]):
+        for _, at, passage in sorted(waiting, key=lambda ranked: ranked[:2]):
             if len(self.entries[at].body) + len(passage.text) <= most:
                 self._add(self.entries[at], [passage])
         for entry in self.entries[1:]:
-            self._add(entry, [one for one, _ in entry.waiting])
+            self._add(entry, entry.offered)
 
     def _add_first(self, entry: BlockEntry, passage: Passage, share: int) -> bool:
-        """Prose may be cut to whole sentences. Code, a row or a list item is cut only if it comes first."""
+        """Add a passage, cutting prose to whole sentences. Code or a list item is cut only if it leads."""
         gives_way = passage.is_prose and len(passage.text) > max(share, _LONG_PROSE)
         if not gives_way and self._add(entry, [passage]):
             return True
         if self.entries and not passage.is_prose:
             return False
         memory = entry.candidate.source
-        frame = len(self._line(entry.candidate, "")) + bool(memory.facts or memory.topics) * share // 6
+        frame = len(self._line(entry.candidate, ""))
+        if memory.facts or memory.topics:
+            frame += share // 6
         return self._cut(entry, passage, min(self._room - frame, max(share - frame, 2 * _LEAST_EXCERPT)))
-
-    def _cut(self, entry: BlockEntry, passage: Passage, limit: int) -> bool:
-        """Show as many sentences of a passage as keep the entry's body within a limit."""
-        memory, keys = entry.candidate.source, {one.key for one in [*entry.passages, passage]}
-        limit = min(limit, self._longest) - len(joined(memory, keys, {passage.key: ""}))
-        while limit >= min(_LEAST_EXCERPT, self._longest // 2, len(passage.text)) and limit > 0:
-            cut = {passage.key: excerpt(passage.text, limit, entry.candidate)}
-            new = [passage] * (passage not in entry.passages)
-            if cut[passage.key] and self._put(entry, joined(memory, keys, cut), new):
-                entry.cut = cut
-                return True
-            limit = limit * 9 // 10  # escaping and indenting took some of the room
-        return False
-
-    def _add(self, entry: BlockEntry, passages: Sequence[Passage]) -> bool:
-        new = [one for one in passages if name_of(entry.candidate, one) not in self.given]
-        if not new or sum(len(one.text) for one in new) > self._room:
-            return not new
-        body = joined(entry.candidate.source, {one.key for one in [*entry.passages, *new]}, entry.cut)
-        return len(body) <= self._longest and self._put(entry, body, new)
-
-    def _put(self, entry: BlockEntry, body: str, added: Sequence[Passage] = (), details: str = "") -> bool:
-        line = self._line(entry.candidate, body + entry.details + details)
-        growth = len(line) - len(entry.line) + (not entry.line)
-        if growth > self._room:
-            return False
-        self._room -= growth
-        entry.body, entry.line = body, line
-        entry.details += details
-        entry.passages += added
-        self.given |= {name_of(entry.candidate, one): entry.candidate.uri for one in added}
-        return True
-
-    def _line(self, candidate: Candidate, text: str) -> str:
-        if self._style == "pointers":
-            return block.pointer(candidate)
-        return block.entry(candidate.source, text, is_rule=candidate.is_rule)
 
     def _summary(self, candidate: Candidate) -> str:
         facts, limit = _facts(candidate), self.routing.body_chars
@@ -176,6 +213,21 @@ class Filling:
             room = min(self.routing.metadata_chars - len(entry.details), self._room - 3)
             if line := _listed(label, values, room):
                 self._put(entry, entry.body, details=f"\n{line}")
+
+
+def _keys(passages: Sequence[Passage]) -> set[str]:
+    return {passage.key for passage in passages}
+
+
+def _unknown_passages(candidate: Candidate, known: Set[str]) -> list[Passage]:
+    """Return the passages that are still to give, in order. Of a decision record, the decision leads."""
+    decided = decision(candidate.source)
+    passages = [
+        passage
+        for passage in split(candidate.source.content)
+        if passage.key not in candidate.hidden and name_of(candidate, passage) not in known
+    ]
+    return sorted(passages, key=lambda passage: passage not in decided)
 
 
 def _facts(candidate: Candidate) -> list[str]:

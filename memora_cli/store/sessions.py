@@ -1,14 +1,17 @@
-"""What agents' sessions have been given, and when each channel last recalled."""
+"""The record of agents' sessions: what each has had, and what one of its hooks leaves for a later one."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
-from memora_cli.memory import iso, utc_now
+from memora_cli.memory import Memory, iso, utc_now
+from memora_cli.store import memories
 from memora_cli.store.database import Database
+from memora_cli.store.filters import Filter
 
 WAIT_MS = 200
 """A hook would rather give a memory twice than wait longer for another writer."""
+_HANDOVER_LIFE = timedelta(days=1)
 
 
 class Showing(NamedTuple):
@@ -18,29 +21,76 @@ class Showing(NamedTuple):
 
 
 def known(db: Database, session: str) -> list[str]:
-    """Return what a session has: the names of passages and, from a store of format 1, ids of memories."""
-    sql = """SELECT m.id FROM given JOIN memories AS m ON m.key = given.memory AND m.digest = given.digest
-        WHERE session = ?1 UNION ALL SELECT passage FROM given_passages WHERE session = ?1"""
+    """Return the names of the passages that a session has."""
+    sql = "SELECT name FROM session_record WHERE session = ? AND kind = 'passage'"
     return [name for (name,) in db.rows(sql, (session,))]
 
 
 def give_passages(db: Database, session: str, passages: Sequence[tuple[str, str]]) -> None:
-    """Inside a transaction: note passages, each as a memory's id and a key."""
+    """Record passages, each as its memory's id and its name. The caller holds a transaction."""
     db.run_many(
-        "INSERT OR REPLACE INTO given_passages SELECT ?, ?, key, ? FROM memories WHERE id = ?",
-        [(session, key, iso(utc_now()), memory_id) for memory_id, key in passages],
+        "INSERT OR REPLACE INTO session_record SELECT ?, 'passage', ?, key, ? FROM memories WHERE id = ?",
+        [(session, name, iso(utc_now()), memory_id) for memory_id, name in passages],
     )
 
 
-def forget(db: Database, session: str, keep_since: datetime) -> None:
+def unmet_guards(db: Database, session: str, filter: Filter) -> list[Memory]:
+    """Return the guards that have not turned back an action of this session yet."""
+    condition, parameters = filter.sql()
+    unmet = "m.id NOT IN (SELECT name FROM session_record WHERE session = :session AND kind = 'guard')"
+    guards = "m.key IN (SELECT key FROM memories WHERE guard = 1)"
+    return memories.where(db, f"{guards} AND {unmet} AND {condition}", parameters | {"session": session})
+
+
+def meet_guards(db: Database, session: str, guards: Sequence[Memory]) -> list[Memory]:
+    """Record that a session has met these guards, and return those that a parallel call had not."""
+    sql = "INSERT OR IGNORE INTO session_record SELECT ?, 'guard', id, key, ? FROM memories WHERE id = ?"
+    with db.write(wait_ms=WAIT_MS, durable=False):
+        return [guard for guard in guards if db.run(sql, (session, iso(utc_now()), guard.id))]
+
+
+def forget(db: Database, session: str, keep_since: datetime, *, only_passages: bool) -> None:
     """Start a session afresh, and drop what has outlived the retention."""
     with db.write(wait_ms=WAIT_MS):
-        for table in ("given", "given_passages"):
-            db.run(f"DELETE FROM {table} WHERE session = ? OR at < ?", (session, iso(keep_since)))
+        sql = "DELETE FROM session_record WHERE (session = ? AND (kind = 'passage' OR NOT ?)) OR at < ?"
+        db.run(sql, (session, only_passages, iso(keep_since)))
+        if not only_passages:
+            db.run("DELETE FROM handovers WHERE session = ? OR at < ?", (session, iso(keep_since)))
+
+
+def leave(db: Database, session: str, kind: str, text: str = "") -> None:
+    """Keep a text for a later hook of the session."""
+    now = utc_now()
+    with db.write(wait_ms=WAIT_MS, durable=False):
+        db.run("DELETE FROM handovers WHERE at < ?", (iso(now - _HANDOVER_LIFE),))
+        db.run("INSERT INTO handovers VALUES (NULL, ?, ?, ?, ?)", (session, kind, text, iso(now)))
+
+
+def waiting(db: Database, session: str, kind: str) -> str | None:
+    """Return the oldest text of a kind that was left for the session, and leave it there."""
+    sql = "SELECT text FROM handovers WHERE session = ? AND kind = ? ORDER BY key LIMIT 1"
+    text: str | None = db.value(sql, (session, kind))
+    return text
+
+
+def take(db: Database, session: str, kind: str) -> str | None:
+    """Remove the oldest text of a kind that was left for the session, and return it."""
+    if waiting(db, session, kind) is None:
+        return None
+    sql = """DELETE FROM handovers WHERE key = (SELECT min(key) FROM handovers WHERE session = ? AND kind = ?)
+        RETURNING text"""
+    with db.write(wait_ms=WAIT_MS, durable=False):
+        return next((str(text) for (text,) in db.rows(sql, (session, kind))), None)
+
+
+def drop_handovers(db: Database, session: str) -> None:
+    """Remove the texts left for a session. Word of a compaction stays."""
+    with db.write(wait_ms=WAIT_MS, durable=False):
+        db.run("DELETE FROM handovers WHERE session = ? AND text != ''", (session,))
 
 
 def showings(db: Database, session: str, channel: str) -> list[Showing]:
-    """Each memory that the session was shown, with the last recall that showed it.
+    """Return each memory that the session was shown, with the last recall that showed it.
 
     A tool call names no session, so those on the channel since the session's last prompt count as its own.
     """
@@ -54,7 +104,7 @@ def showings(db: Database, session: str, channel: str) -> list[Showing]:
 
 
 def last_recalls(db: Database) -> dict[str, datetime]:
-    """By channel, the latest first."""
+    """Return when each channel last recalled, the latest first."""
     rows = db.rows(
         "SELECT channel, max(at) AS last FROM recalls GROUP BY channel ORDER BY last DESC, channel"
     )

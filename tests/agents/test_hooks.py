@@ -12,7 +12,7 @@ from filelock import FileLock
 from helpers.llm_server import Slow
 from helpers.model_fixtures import MEMORA, eventually, models_of
 
-from memora_cli.agents.briefing import GUIDE
+from memora_cli.agents.responses import GUIDE
 from memora_cli.agents.tools import Tools
 from memora_cli.errors import StoreError
 from memora_cli.memory import iso, utc_now

@@ -148,6 +148,7 @@ def test_it_starts_without_a_model_and_never_waits_for_a_download(hub, cli, home
             "archive",
             "feedback",
         ]
+        assert [name for name in tools if tools[name].annotations.destructive_hint] == ["update", "archive"]
         assert hub.requests == []
 
         assert "word search only" in agent.text("remember", content=RULE, uri="project://refunds")

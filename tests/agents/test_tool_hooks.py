@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from memora_cli.agents import responses
 from memora_cli.agents.actions import action_of
 from memora_cli.agents.hook import answer
 from memora_cli.agents.hosts import AGENTS
 from memora_cli.recall.action import Action
+from memora_cli.recall.session import Session
 
 SCHEMA = "Never edit an applied migration."
 PUSH = "Never force-push to a shared branch."
@@ -156,13 +156,13 @@ def test_a_subagent_has_its_own_record_and_starts_with_what_its_task_needs(claud
 
 
 def test_the_last_reply_goes_with_the_next_prompt_only(claude, cli, memora, rules, monkeypatch):
-    replies, recall_once = [], responses.recall_once
+    replies, recall = [], Session.recall
 
-    def watched(workspace, request, record):
+    def watched(session, request):
         replies.append(request.last_reply)
-        return recall_once(workspace, request, record)
+        return recall(session, request)
 
-    monkeypatch.setattr(responses, "recall_once", watched)
+    monkeypatch.setattr(Session, "recall", watched)
     claude("Stop", last_assistant_message="An earlier reply.")
     claude("Stop", last_assistant_message="Shall I release with ghp_" + "a1B2" * 9)
     for _ in range(2):
@@ -339,3 +339,30 @@ def test_a_hook_syncs_a_file_that_has_changed(cli, claude, project):
     cli("import", project / "CLAUDE.md")
     (project / "CLAUDE.md").write_text("# Style\n\nFormat with Biome.\n")
     assert "Biome" in claude("UserPromptSubmit", prompt="note://CLAUDE/style")
+
+
+def test_after_geminis_clear_the_next_prompt_brings_the_standing_rules(send, rules, project):
+    event = {"session_id": "g1", "cwd": str(project)}
+    assert send("gemini", "start", event | {"hook_event_name": "SessionStart", "source": "clear"}) == {}
+    prompt = event | {"hook_event_name": "BeforeAgent", "prompt": "Good morning."}
+    assert [STANDING in json.dumps(send("gemini", "prompt", prompt)) for _ in range(2)] == [True, False]
+
+
+@pytest.mark.parametrize("agent", ["gemini", "qwen"])
+def test_an_agent_that_escapes_angle_brackets_gets_none(send, memora, agent):
+    memora.add("Run `make <target> 2>&1`.", uri="team://make")
+    text = send(agent, "prompt", {"prompt": "team://make"})["hookSpecificOutput"]["additionalContext"]
+    assert "`make ＜target＞ 2＞&1`" in text
+    assert text.endswith("stand for the ASCII angle brackets.\n[/memora]")
+
+
+@pytest.mark.parametrize("name", ["stop", "sessionEnd"])
+def test_cursors_command_line_counts_a_use_from_its_transcript(send, memora, rules, project, name):
+    send("cursor", "prompt", cursor_event(project, "beforeSubmitPrompt", prompt="team://migrations"))
+    reply = {
+        "role": "assistant",
+        "message": {"content": [{"type": "text", "text": "See team://migrations."}]},
+    }
+    (transcript := project / "c1.jsonl").write_text(f'{json.dumps(reply)}\n{{"type": "turn_ended"}}\n')
+    assert send("cursor", "stop", cursor_event(project, name, transcript_path=str(transcript))) == {}
+    assert [verdict.uri for verdict in memora.feedback.list()] == ["team://migrations"]

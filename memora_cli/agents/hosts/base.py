@@ -1,8 +1,9 @@
 """What memora needs to know of an agent. The defaults are Claude Code's forms, which most others follow."""
 
+import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -30,6 +31,7 @@ HOOK_OF = {
 """The events that memora answers, by Claude Code's names, and the hook that answers each."""
 
 _IMPORT = re.compile(r"(?<!\S)@([\w~./-]+\w)")
+_TAIL_BYTES = 200_000
 
 
 class Servers(NamedTuple):
@@ -71,6 +73,8 @@ class Host:
     """Whether the events of a subagent differ from those of its session."""
     has_known_transcript: ClassVar[bool] = True
     """Whether `conversation import` reads its transcripts."""
+    unheard_starts: ClassVar[tuple[str, ...]] = ()
+    """The sources of a session's start for which it throws the hook's context away."""
     rule_names: ClassVar[tuple[str, ...]] = ()
     """The rule files that it loads from the working folder and those above."""
     follows_imports: ClassVar[bool] = False
@@ -155,6 +159,10 @@ class Host:
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
 
+    def silence(self, payload: Payload) -> str:
+        """Return what to print for an event where there is nothing to say."""
+        return ""
+
     def personal_files(self) -> list[Path]:
         """Return the user's own rule files, which the agent loads in every project."""
         return existing(self.user_folder / name for name in self.rule_names[:1])
@@ -170,17 +178,23 @@ class Host:
     def loaded_whole(self) -> list[Path]:
         """Return every file that is in the agent's context from the start of a session, links resolved."""
         files = list(dict.fromkeys(file.resolve() for file in self.personal_files() + self.project_files()))
-        for file in files if self.follows_imports else ():  # the list grows while it is read
+        if not self.follows_imports:
+            return files
+        for file in files:  # the list grows while it is read
             named = (re.sub("^~/", lambda _: f"{self.home}/", name) for name in _IMPORT.findall(read(file)))
             for imported in existing(file.parent / name for name in named):
                 if imported.resolve() not in files:
                     files.append(imported.resolve())
         return files
 
+    def loaded_texts(self) -> dict[Path, str]:
+        """Return the text of each file of `loaded_whole`."""
+        return {file: read(file) for file in self.loaded_whole()}
+
     def folders(self) -> list[Path]:
         """Return the project's folder and those below it, down to the working folder."""
         folder, root = self.folder.absolute(), self.root
-        return [one for one in (*reversed(folder.parents), folder) if one.is_relative_to(root)]
+        return [step for step in (*reversed(folder.parents), folder) if step.is_relative_to(root)]
 
 
 def existing(files: Iterable[Path]) -> list[Path]:
@@ -192,6 +206,19 @@ def read(file: Path) -> str:
     with suppress(OSError):
         return file.read_text(encoding="utf-8-sig", errors="replace")
     return ""
+
+
+def last_reply(transcript: object, reply_in: Callable[[Any], object]) -> object:
+    """Return the last reply that `reply_in` finds in a line of a transcript, for an event that lacks it."""
+    if not isinstance(transcript, str) or not existing([Path(transcript)]):
+        return None
+    with suppress(OSError), Path(transcript).open("rb") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+        for line in reversed(file.readlines()):
+            with suppress(ValueError, LookupError, TypeError):
+                if reply := reply_in(json.loads(line)):
+                    return reply
+    return None
 
 
 def has_key(file: Path, pattern: str) -> bool:

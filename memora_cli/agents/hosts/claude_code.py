@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 class ClaudeCode(Host):
     name, title, programs = "claude-code", "Claude Code", ("claude",)
     events = same_names(*HOOK_OF)  # PreCompact is for the editors that run these hooks too
-    tools = "Bash|PowerShell|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
+    tools = "Bash|PowerShell|Monitor|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
     rule_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
     follows_imports, allows_comments = True, False
 
@@ -38,7 +38,7 @@ class ClaudeCode(Host):
         return [self.hooks_file] if self.here else []
 
     def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
-        """On Windows it runs hooks in Git's bash, and in PowerShell where there is no Git."""
+        """Return a hook. On Windows it runs in Git's bash, and in PowerShell where there is no Git."""
         from shutil import which
 
         handler = super().handler(words, seconds)
@@ -60,5 +60,5 @@ class ClaudeCode(Host):
         return super().project_files() + unconditional_rules(self.root / ".claude/rules")
 
     def folders(self) -> list[Path]:
-        """It reads on past the repository, up to the root of the disk."""
+        """Return every folder above the working one too: it reads on past the repository."""
         return [*reversed(self.folder.absolute().parents), self.folder.absolute()]

@@ -32,7 +32,7 @@ class Codex(Host):
         return [Servers(self.settings_folder / "config.toml", ("mcp_servers",))]
 
     def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
-        """Codex passes on only the variables that are named."""
+        """Name the variables that the server needs. Codex passes on no others."""
         mirror = "HF_ENDPOINT" if "HF_ENDPOINT" in self.environ else ""
         variables = sorted({settings.embedding.api_key_env, settings.llm.api_key_env, mirror} - {""})
         return entry | ({"env_vars": variables} if variables else {})

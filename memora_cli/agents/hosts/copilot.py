@@ -1,16 +1,14 @@
 """GitHub Copilot, on the command line and in VS Code. Both read the same hooks, and send different events."""
 
-import json
 import os
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.agents import launch
-from memora_cli.agents.hosts.base import Host, Payload, Servers, existing
+from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, last_reply
 
 if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings
@@ -26,13 +24,15 @@ _EVENTS = {
     "postToolUseFailure": "PostToolUseFailure",
     "agentStop": "Stop",
 }
-_TAIL_BYTES = 200_000
 
 
 class Copilot(Host):
     name, title, programs = "copilot", "GitHub Copilot", ("copilot",)
     events = _EVENTS
-    tools = "bash|powershell|view|create|edit|str_replace_editor|apply_patch|grep|rg|task"
+    tools = (
+        "bash|powershell|write_bash|write_powershell|"
+        "view|create|edit|str_replace_editor|apply_patch|grep|rg|task"
+    )
     groups_hooks = has_known_transcript = False
     rule_names = (".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md")
 
@@ -56,7 +56,7 @@ class Copilot(Host):
         ]
 
     def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
-        """A preToolUse hook that fails, even one that is gone, denies the call."""
+        """Return a hook that never fails. A preToolUse hook that fails, or is gone, denies the call."""
         return {
             "type": "command",
             "bash": launch.posix_line(words, never_fails=True),
@@ -90,7 +90,7 @@ class Copilot(Host):
             if fields["hook_event_name"] == "SubagentStart":
                 fields["hook_event_name"] = "SessionStart"
         if hook == "stop":
-            fields.setdefault("last_assistant_message", _last_reply(str(fields.get("transcript_path"))))
+            fields.setdefault("last_assistant_message", last_reply(fields.get("transcript_path"), _reply_in))
         return fields
 
     def context(self, payload: Payload, event: str, text: str) -> Payload:
@@ -117,7 +117,7 @@ class Copilot(Host):
 
 
 def _event_of(fields: Payload, hook: str) -> str:
-    """The command line's own events carry no name."""
+    """Return the name of one of the command line's own events, which carry none."""
     marks = {
         "tool": {"error": "PostToolUseFailure", "tool_result": "PostToolUse", "tool_name": "PreToolUse"},
         "start": {"trigger": "PreCompact", "agent_name": "SubagentStart"},
@@ -125,14 +125,5 @@ def _event_of(fields: Payload, hook: str) -> str:
     return next((event for field, event in marks.get(hook, {}).items() if field in fields), "")
 
 
-def _last_reply(transcript: str) -> object:
-    """Its stop event lacks the reply, so that is read from the end of the transcript."""
-    if not existing([Path(transcript)]):
-        return None
-    with suppress(OSError), Path(transcript).open("rb") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-        for line in reversed(file.readlines()):
-            with suppress(ValueError, LookupError, TypeError):
-                if (record := json.loads(line))["type"] == "assistant.message":
-                    return record["data"]["content"]
-    return None
+def _reply_in(record: Any) -> object:
+    return record["data"]["content"] if record["type"] == "assistant.message" else None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, has_key
+from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, has_key, last_reply
 
 if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings
@@ -17,7 +17,12 @@ _EVENTS = {
     "postToolUse": "PostToolUse",
     "postToolUseFailure": "PostToolUseFailure",
     "afterAgentResponse": "Stop",
+    # The command line may send only these two, and with --print only the last.
+    "stop": "Stop",
+    "sessionEnd": "Stop",
 }
+NO_OPINION = "{}\n"
+"""Cursor may block a call whose hook prints no JSON, and "allow" could skip the user's own approval."""
 
 
 class Cursor(Host):
@@ -36,7 +41,7 @@ class Cursor(Host):
         return [Servers(self.settings_folder / "mcp.json")]
 
     def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
-        """Cursor doesn't start a server in the project, but it fills in this placeholder."""
+        """Name the project by a placeholder, since Cursor doesn't start a server there."""
         env = entry.get("env", {}) | {"CURSOR_PROJECT_DIR": "${workspaceFolder}"}
         return {"type": "stdio"} | entry | {"env": env}
 
@@ -52,13 +57,16 @@ class Cursor(Host):
         name = str(payload.get("hook_event_name"))
         if name == "subagentStart":  # it takes no context there
             return None
+        reply = payload.get("text")
+        if hook == "stop" and not reply:
+            reply = last_reply(payload.get("transcript_path"), _reply_in)
         return {
             **payload,
             "hook_event_name": self.events.get(name, name),
             "session_id": payload.get("conversation_id") or payload.get("session_id"),
             "tool_response": payload.get("tool_output"),
             "error": payload.get("error_message"),
-            "last_assistant_message": payload.get("text"),
+            "last_assistant_message": reply,
         }
 
     def context(self, payload: Payload, event: str, text: str) -> Payload:
@@ -67,9 +75,18 @@ class Cursor(Host):
     def refusal(self, payload: Payload, reason: str) -> Payload:
         return {"permission": "deny", "agent_message": reason, "user_message": reason}
 
+    def silence(self, payload: Payload) -> str:
+        return NO_OPINION if str(payload.get("hook_event_name")).lower() == "pretooluse" else ""
+
     def personal_files(self) -> list[Path]:
         return []  # they are kept in the account
 
     def project_files(self) -> list[Path]:
         rules = existing(sorted((self.root / ".cursor/rules").rglob("*.mdc")))
         return super().project_files() + [file for file in rules if has_key(file, r"alwaysApply:\s*true")]
+
+
+def _reply_in(record: Any) -> str:
+    if record["role"] != "assistant":
+        return ""
+    return "\n".join(part["text"] for part in record["message"]["content"] if part["type"] == "text")

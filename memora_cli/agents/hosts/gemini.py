@@ -25,6 +25,7 @@ class Gemini(Host):
     tools = "^(run_shell_command|read_file|write_file|replace|grep_search|invoke_agent)$"
     fails_closed = follows_imports = True
     names_subagents = False
+    unheard_starts = ("clear",)
     rule_names = ("GEMINI.md",)
 
     @property
@@ -35,7 +36,7 @@ class Gemini(Host):
         return {"name": "memora"} | super().handler(words, seconds * 1000)
 
     def matcher(self, event: str) -> str | None:
-        """The automatic PreCompress comes before every request, whether or not anything is compressed."""
+        """Leave out the automatic PreCompress, which comes before every request, compressed or not."""
         return "manual" if event == "PreCompress" else super().matcher(event)
 
     def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
@@ -50,12 +51,20 @@ class Gemini(Host):
         return super().translate({**payload, **reply}, hook)
 
     def context(self, payload: Payload, event: str, text: str) -> Payload:
-        return super().context(payload, str(payload.get("hook_event_name") or event), with_square_tags(text))
+        own_name = str(payload.get("hook_event_name") or event)
+        return super().context(payload, own_name, without_angle_brackets(text))
 
     def refusal(self, payload: Payload, reason: str) -> Payload:
         return {"decision": "deny", "reason": reason}
 
 
-def with_square_tags(text: str) -> str:
-    """Return a block as `[memora]…[/memora]`, for an agent that escapes every angle bracket in context."""
-    return _TAG.sub(r"[\1]", _LIKE_A_TAG.sub("&#91;", text))
+def without_angle_brackets(text: str) -> str:
+    """Return a block for an agent that escapes every `<` and `>`, so that `2>&1` would arrive as `2&gt;&1`.
+
+    The block's tags become `[memora]` and `[/memora]`, and other angle brackets their full-width forms.
+    """
+    text = _TAG.sub(r"[\1]", _LIKE_A_TAG.sub("&#91;", text))
+    widened = text.replace("<", "＜").replace(">", "＞")
+    if widened == text:
+        return text
+    return widened.removesuffix("[/memora]") + "＜ and ＞ stand for the ASCII angle brackets.\n[/memora]"

@@ -26,7 +26,7 @@ class OpenCode(Host):
 
     @property
     def servers(self) -> list[Servers]:
-        """OpenCode merges this file with an opencode.jsonc beside it."""
+        """The file that OpenCode merges with an opencode.jsonc beside it."""
         return [Servers(self.settings_folder / "opencode.json", ("mcp",))]
 
     def handler(self, words: list[str], seconds: int) -> dict[str, Any]:

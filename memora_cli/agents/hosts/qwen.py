@@ -5,14 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from memora_cli.agents.hosts.base import HOOK_OF, Host, Payload, same_names, unconditional_rules
-from memora_cli.agents.hosts.gemini import with_square_tags
+from memora_cli.agents.hosts.gemini import without_angle_brackets
 
 
 class Qwen(Host):
     name, title, programs = "qwen", "Qwen Code", ("qwen",)
     # What SubagentStart gives reaches only a subagent whose prompt asks for ${hook_context}.
     events = same_names(*(event for event in HOOK_OF if event not in ("PreCompact", "SubagentStart")))
-    tools = "^(run_shell_command|read_file|write_file|edit|notebook_edit|grep_search|agent|task)$"
+    tools = "^(run_shell_command|monitor|read_file|write_file|edit|notebook_edit|grep_search|agent|task)$"
     fails_closed = follows_imports = True
     has_known_transcript = False
     rule_names = ("QWEN.md", "AGENTS.md")
@@ -22,19 +22,19 @@ class Qwen(Host):
         return Path(self.environ.get("QWEN_HOME") or self.home / ".qwen")
 
     def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
-        """Every version reads a timeout of 1000 or more as milliseconds."""
+        """Return a hook. Every version reads a timeout of 1000 or more as milliseconds."""
         shell = {"shell": "powershell"} if os.name == "nt" else {}
         return {"name": "memora"} | super().handler(words, seconds * 1000) | shell
 
     def translate(self, payload: Payload, hook: str) -> Payload | None:
-        """A tool's result is a prompt too, with no text but the agent's own reminders."""
+        """Keep only what was typed. A tool's result is a prompt too, of the agent's own reminders."""
         prompt = payload.get("submitted_prompt") or payload.get("prompt")
         if isinstance(prompt, str):
             prompt = prompt.rpartition("</system-reminder>")[2]
         return {**payload, "prompt": prompt}
 
     def context(self, payload: Payload, event: str, text: str) -> Payload:
-        return super().context(payload, event, with_square_tags(text))
+        return super().context(payload, event, without_angle_brackets(text))
 
     def project_files(self) -> list[Path]:
         return super().project_files() + unconditional_rules(self.root / ".qwen/rules")
