@@ -18,6 +18,7 @@ from memora_cli.errors import InputError, MemoraError, ModelLate
 from memora_cli.facade import Memora
 from memora_cli.settings.paths import locate
 from memora_cli.text.safe import printable
+from memora_cli.upgrade import ANY_COMMAND
 from memora_cli.worker import faults, jobs
 
 _WORKING_SHARE = 0.95
@@ -116,7 +117,7 @@ def _respond_in_time(
         return Deadline(deadline - time.monotonic(), "the hook").run(respond)
     except ModelLate:
         if is_opening.is_set():  # a large store of an earlier release, whose upgrade any command finishes
-            jobs.start(workspace, ["list", "--limit", "1"], rest_seconds=jobs.RETRY_SECONDS)
+            jobs.start(workspace, ANY_COMMAND, rest_seconds=jobs.RETRY_SECONDS)
         return [f"it passed recall.safety.timeout_ms ({timeout_ms}). Raise that if this is frequent."]
 
 

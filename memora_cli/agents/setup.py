@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memora_cli.agents import connect, hosts, repairs
-from memora_cli.agents.hook_files import is_connected
 from memora_cli.agents.hosts.base import read
+from memora_cli.agents.settings_file import is_connected
 from memora_cli.errors import InputError, ModelError
 from memora_cli.facade import Memora
 from memora_cli.history.past_sessions import RecentEvent
