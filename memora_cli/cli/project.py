@@ -31,12 +31,11 @@ def show_project(ctx: typer.Context, name: Name = None) -> None:
 
     Example: memora project show
     """
-    from memora_cli.diagnosis.health import strays
-
     with open_memora(ctx) as memora:
         show(ctx, memora.projects.show(name), _print_project)
-        for advice in strays(memora.workspace) if name is None else ():
-            terminal.notice(advice)
+        if name is None:
+            for advice in memora.projects.merge_advice():
+                terminal.notice(advice)
 
 
 @project.command("list")
@@ -46,7 +45,7 @@ def list_projects(ctx: typer.Context) -> None:
     Example: memora project list
     """
     with open_memora(ctx) as memora:
-        current = memora.workspace.scope().project
+        current = memora.projects.current()
         show(ctx, memora.projects.list(), lambda found: _print_list(found, current))
 
 
@@ -68,8 +67,10 @@ def rename(
     with open_memora(ctx) as memora:
         if detach:
             renamed = memora.projects.detach(name)
+        elif new_name is None:
+            renamed = memora.projects.rename(None, name)
         else:
-            renamed = memora.projects.rename(*((None, name) if new_name is None else (name, new_name)))
+            renamed = memora.projects.rename(name, new_name)
     said = f", with {count(renamed.memories, 'memory')}."
     show(ctx, renamed, lambda _: terminal.say("The project is ", (renamed.name, "bold"), said))
 
@@ -138,12 +139,12 @@ def _print_list(found: Sequence["Project"], current: str | None) -> None:
         ],
         [
             (
-                (f"{one.name} *", "bold") if one.name == current else one.name,
-                f"{one.memories:,}",
-                "off" if one.off else "on",
-                "\n".join(one.folders),
+                (f"{listed.name} *", "bold") if listed.name == current else listed.name,
+                f"{listed.memories:,}",
+                "off" if listed.off else "on",
+                "\n".join(listed.folders),
             )
-            for one in found
+            for listed in found
         ],
     )
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memora_cli.errors import ModelError, StoreError
+from memora_cli.memories.projects import Projects
 from memora_cli.memory import Status
 from memora_cli.models.llm import Llm
 from memora_cli.models.service import ModelInfo, Models, WorkerStatus
@@ -14,7 +15,6 @@ from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
 from memora_cli.sync import overview
 from memora_cli.sync.report import SourceState
-from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 from memora_cli.version import __version__
 from memora_cli.workspace import Workspace
@@ -91,37 +91,14 @@ def examine(workspace: Workspace, *, check: bool = False) -> Health:
     return health
 
 
-def strays(workspace: Workspace) -> list[str]:
-    """Return advice on each project that may be this repository under a name that it once had."""
-    db, checkout = workspace.db, checkout_of(workspace.folder)
-    if checkout is None or workspace.loaded.settings.scope.project:
-        return []
-    current = projects.describe(db, projects.identify(db, checkout))
-    remotes = {projects.canonical(db, remote) for remote in (checkout.origin, checkout.upstream) if remote}
-    short_names = {checkout.name.lower(), current.name.rpartition("/")[2].lower()}
-    advice = []
-    for name in projects.names(db):
-        if name == current.name or (
-            name not in remotes and name.rpartition("/")[2].lower() not in short_names
-        ):
-            continue
-        other = projects.describe(db, name)
-        # One that lives in another folder is a namesake, and so is another remote beside memories of our own.
-        is_namesake = other.folders or ("/" in name and current.memories)
-        if other.memories and (name in remotes or not is_namesake):
-            advice.append(
-                f"the project {name} has {count(other.memories, 'memory')} that this repository doesn't see. "
-                f"If they are its own: {command('project', 'merge', name)}"
-            )
-    return advice
-
-
 def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None, check: bool) -> None:
     db, embedding = workspace.db, workspace.loaded.settings.embedding
     named = workspace.project_named(workspace.loaded.settings.scope.project)
     health.project = named or workspace.project_of(workspace.folder)
     health.project_off = health.project in projects.silenced(db)
-    health.problems += _within_scope(workspace, strays(workspace), "with this repository's project")
+    health.problems += _within_scope(
+        workspace, Projects(workspace).merge_advice(), "with this repository's project"
+    )
     if check:
         health.faults = faults(db)
         health.problems += health.faults

@@ -49,7 +49,7 @@ class Backups:
 
         `keep` leaves only so many dated backups there, not counting those that memora made unasked.
         """
-        place = self._place(path)
+        place = self._absolute(path)
         is_folder = path is None or place.is_dir() or os.fspath(path).endswith(("/", os.sep))
         if keep is not None and (keep < 1 or not is_folder):
             raise InputError("--keep takes 1 or more, and rotates dated backups. Give a folder or no path.")
@@ -59,24 +59,19 @@ class Backups:
         self._refuse_own_file(target)
         if target.exists() and not force:
             raise Conflict(f"{target} exists. Choose another path, or pass --force to replace it.")
-        contents = snapshots.take(self._store, target, self._settings())
-        others = (
-            [one.path for one in self.list(place) if not one.before and one.path != target] if keep else []
-        )
-        removed = others[(keep or 1) - 1 :]
-        for old in removed:
-            old.unlink(missing_ok=True)
+        contents = snapshots.take(self._store, target, self._read_settings())
+        removed = self._rotate(place, target, keep) if keep else []
         return Saved(target, contents.memories, target.stat().st_size, removed)
 
     def before(self, action: str) -> Path:
         """Make a backup that rotation leaves alone, and return its path. `action` goes into its name."""
-        target = snapshots.dated(self._store, self._place(None), action)
-        snapshots.take(self._store, target, self._settings())
+        target = snapshots.dated(self._store, self._absolute(None), action)
+        snapshots.take(self._store, target, self._read_settings())
         return target
 
     def list(self, folder: StrPath | None = None) -> builtins.list[Backup]:
         """Return the dated backups, newest first."""
-        return snapshots.listed(self._store, self._place(folder))
+        return snapshots.listed(self._store, self._absolute(folder))
 
     def restore(
         self, path: StrPath, *, keep_settings: bool = False, approve: Callable[[int], None] | None = None
@@ -85,8 +80,8 @@ class Backups:
 
         Before a store is replaced, `approve` gets the backup's number of memories and may raise.
         """
-        source, config, ours = self._place(path), self._workspace.paths.config, self._settings()
-        if not source.exists() and (named := self._place(None) / path).is_file():
+        source, config, ours = self._absolute(path), self._workspace.paths.config, self._read_settings()
+        if not source.exists() and (named := self._absolute(None) / path).is_file():
             source = named
         self._refuse_own_file(source)
         memories, theirs = snapshots.verify(source)
@@ -105,14 +100,23 @@ class Backups:
             write_text(config, theirs or "")
         return Restored(source, memories, changed, safety)
 
-    def _place(self, path: StrPath | None) -> Path:
+    def _rotate(self, folder: Path, newest: Path, keep: int) -> builtins.list[Path]:
+        """Delete the backups that the user made, but for the newest few, and return their paths."""
+        older = [backup.path for backup in self.list(folder) if not backup.before and backup.path != newest]
+        removed = older[keep - 1 :]
+        for path in removed:
+            path.unlink(missing_ok=True)
+        return removed
+
+    def _absolute(self, path: StrPath | None) -> Path:
+        """Return a path in full. None is the folder of the dated backups."""
         return snapshots.folder_of(self._store) if path is None else Path(path).expanduser().absolute()
 
     def _refuse_own_file(self, path: Path) -> None:
         if is_part_of(self._store, path):
             raise InputError(f"{path} is the store itself. Name another file.")
 
-    def _settings(self) -> str | None:
+    def _read_settings(self) -> str | None:
         try:
             return read_text(self._workspace.paths.config)
         except SettingsError as error:

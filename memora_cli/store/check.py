@@ -42,7 +42,11 @@ def faults(db: Database) -> list[str]:
             found = {fault: db.value(sql) for fault, sql in _DISAGREEMENTS.items()} | _changed_outside(db)
         except UNREADABLE as error:
             raise damaged(db.path, "a value in it cannot be read") from error
-    return [f"{count(n, noun)} {what}. {remedy}" for (noun, what, remedy), n in found.items() if n]
+    return [
+        f"{count(number, noun)} {fault}. {remedy}"
+        for (noun, fault, remedy), number in found.items()
+        if number
+    ]
 
 
 def _read_every_value(db: Database) -> None:
@@ -66,14 +70,16 @@ def _changed_outside(db: Database) -> dict[tuple[str, str, str], int]:
             FROM memories AS m WHERE m.id = ?""",
             (memory.id,),
         )
-        unversioned += not record or Memory.from_json(json.loads(record)).to_json() != memory.to_json()
+        if not record or Memory.from_json(json.loads(record)).to_json() != memory.to_json():
+            unversioned += 1
         opening = re.split(r"[\n.!?;。！？；]", memory.content[:20])[0]  # a view may end with any sentence
-        stale += gist is not None and _squeezed(opening) not in _squeezed(gist)
+        if gist is not None and _without_spaces(opening) not in _without_spaces(gist):
+            stale += 1
     return {
         ("memory", "unlike the last version in its history", _RESTORE): unversioned,
         ("memory", "indexed under another text", _REINDEX): stale,
     }
 
 
-def _squeezed(text: str) -> str:
+def _without_spaces(text: str) -> str:
     return "".join(text.split())

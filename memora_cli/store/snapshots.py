@@ -5,7 +5,6 @@ import shutil
 from collections.abc import Callable
 from contextlib import closing, suppress
 from datetime import datetime
-from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,14 +36,19 @@ class BackupContents(NamedTuple):
 
 
 def folder_of(store: Path) -> Path:
+    """Return the folder of a store's dated backups."""
     return store.parent / "backups"
 
 
 def dated(store: Path, folder: Path, before: str | None = None) -> Path:
     """Return a free name for a backup made now."""
-    start, end = f"{store.stem}-{utc_now():%Y%m%dT%H%M%SZ}", f"-before-{before}.db" if before else ".db"
-    names = (folder / f"{start}{f'-{number}' * (number > 1)}{end}" for number in count(1))
-    return next(name for name in names if not name.exists())
+    start = f"{store.stem}-{utc_now():%Y%m%dT%H%M%SZ}"
+    end = f"-before-{before}.db" if before else ".db"
+    path, number = folder / f"{start}{end}", 1
+    while path.exists():
+        number += 1
+        path = folder / f"{start}-{number}{end}"
+    return path
 
 
 def listed(store: Path, folder: Path) -> list[Backup]:
@@ -75,7 +79,7 @@ def take(store: Path, target: Path, settings: str | None = None) -> BackupConten
 
 
 def verify(path: Path) -> BackupContents:
-    """Read every page of a backup."""
+    """Read every page of a backup, and return what it holds."""
     if not path.is_file():
         raise InputError(f"there is no file {path}. `memora backup --list` shows the backups.")
     with explained(path):
@@ -90,25 +94,25 @@ def verify(path: Path) -> BackupContents:
 
 
 def restore(path: Path, store: Path, settings: str | None) -> Path | None:
-    """Replace the store with a verified backup. Returns the copy of what was there, with its `settings`."""
+    """Replace the store with a verified backup. Return the copy of what was there, with its `settings`."""
     has_content = store.exists() and store.stat().st_size > 0
     safety = dated(store, folder_of(store), "restore") if has_content else None
     create_private(store)
     with explained(store):
         try:
-            _overwrite(path, store, lambda: _keep(store, safety, settings) if safety else None)
+            _overwrite(path, store, lambda: _save_copy(store, safety, settings) if safety else None)
         except DAMAGE:
             _swap(path, store, safety)
     return safety
 
 
-def _overwrite(path: Path, store: Path, keep: Callable[[], None]) -> None:
+def _overwrite(path: Path, store: Path, save_copy: Callable[[], None]) -> None:
     """Restore in one transaction on the live file, which other processes see as any other write."""
     with closing(connect(path)) as source, closing(connect(store)) as live:
         version_of(live, store)
         with live.backup("main", source, "main") as copying:
             copying.step(0)  # takes the write lock, so that no write falls between the two copies
-            keep()
+            save_copy()
             copying.step()
         live.execute("PRAGMA journal_mode = wal; DELETE FROM meta WHERE name = ?", (_SETTINGS,)).fetchall()
 
@@ -123,7 +127,8 @@ def _swap(path: Path, store: Path, safety: Path | None) -> None:
             beside(store, kind).unlink(missing_ok=True)
 
 
-def _keep(store: Path, safety: Path, settings: str | None) -> None:
+def _save_copy(store: Path, safety: Path, settings: str | None) -> None:
+    """Back up the store that is being replaced. Raise SQLite's error for damage if it is too broken."""
     try:
         take(store, safety, settings)
     except StoreError as error:
