@@ -13,6 +13,10 @@ _KEY_CHARS = 4
 _TELLING_BYTES = 12
 """A shorter sentence, such as "Yes.", gives nothing away."""
 _READER_WAIT_MS = 3000
+_COMPILED_FROM = """SELECT r.key, ifnull(region.value ->> 'source', '')
+    FROM manifests JOIN recalls AS r ON r.query_id = manifest ->> 'query_id',
+    json_each(manifest, '$.regions') AS region"""
+"""Only its manifest knows which facts and documents a compiled request's prompt brought up."""
 
 
 class Quotations:
@@ -58,12 +62,13 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
     quotations = Quotations(passage for state in states for passage in _passages(state))
     feedback.scrub(db, quotations.found_in)
     prompts = db.stream("SELECT key, prompt FROM recalls WHERE prompt IS NOT NULL")
-    quoting = {key for key, prompt in prompts if quotations.found_in(prompt)}
+    telling = {key for key, prompt in prompts if quotations.found_in(prompt)}
+    telling |= {key for key, sources in db.stream(_COMPILED_FROM) if not ids.isdisjoint(sources.split())}
     traces = ((key, log.unpacked(trace)) for key, trace in db.stream("SELECT recall, trace FROM traces"))
     naming = {key for key, trace in traces if not ids.isdisjoint(re.findall(r'"id": ?"([^"]+)"', trace))}
-    for key in quoting | naming:
+    for key in telling | naming:
         trace = json.loads(log.unpacked(db.value("SELECT trace FROM traces WHERE recall = ?", (key,))))
-        loses_prompt = key in quoting or _was_asked_for(trace["candidates"], ids)
+        loses_prompt = key in telling or _was_asked_for(trace["candidates"], ids)
         if loses_prompt:
             db.run("UPDATE recalls SET prompt = NULL WHERE key = ?", (key,))
             trace["reading"] = {"intent": trace["reading"]["intent"]}
