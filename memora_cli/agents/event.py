@@ -14,7 +14,7 @@ from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.agents.launch import HOOKS
 from memora_cli.errors import InputError
 from memora_cli.recall.action import Action
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.text.safe import encodable
 
 LARGEST_EVENT = 64_000_000

@@ -17,7 +17,7 @@ from memora_cli.history.past_sessions import RecentEvent
 from memora_cli.learning.learning import Learned
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.store import origins
 from memora_cli.sync import rule_files, team, walking
 from memora_cli.sync.report import Imported

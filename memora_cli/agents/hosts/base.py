@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from memora_cli.agents import launch
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 
 if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings

@@ -19,7 +19,7 @@ from memora_cli.memories.selection import Where, filter_of, resolve_all
 from memora_cli.memories.writer import Change
 from memora_cli.memory import Collection, Memory, Status, utc_now
 from memora_cli.models.llm import LONG_CALL, NOT_CONFIGURED, Llm
-from memora_cli.settings.project import storable
+from memora_cli.repository import storable
 from memora_cli.store import enrichments, memories
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import count
