@@ -1,17 +1,97 @@
-"""The transformer encoders that memora can build from safetensors: ModernBERT, BERT and (XLM-)RoBERTa."""
+"""Writing an ONNX graph from the safetensors of a ModernBERT, BERT or (XLM-)RoBERTa, without PyTorch."""
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
+import ml_dtypes  # noqa: F401  # teaches NumPy, and so safetensors, to read bfloat16
 import numpy as np
-from onnx import TensorProto
+import onnx
+from numpy.typing import NDArray
+from onnx import TensorProto, helper, numpy_helper
 from safetensors import safe_open
 
-from memora_cli.models.graph import FUSED, WEIGHTS_FILE, Array, OnnxGraph
+Array = NDArray[Any]
 
+GRAPH_FILE = "model.onnx"
+_WEIGHTS_FILE = "model.weights"
+_FUSED = "com.microsoft"
+"""The domain of ONNX Runtime's fused operators."""
+
+_MAPPABLE = 65_536  # a tensor at such an offset is mapped from its file, not copied
 _MASKED = -1e9  # finite, so that a padding token whose whole window is padding yields no NaN
 _WRAPPERS = ("", "model.", "bert.", "roberta.")
+
+
+class _Graph:
+    """A graph under construction. Values are known by name, and weights go straight to their file."""
+
+    def __init__(self, weights: BinaryIO) -> None:
+        self._weights = weights
+        self._nodes: list[onnx.NodeProto] = []
+        self._constants: list[TensorProto] = []
+
+    def op(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        output = f"{kind}_{len(self._nodes)}"
+        self._nodes.append(helper.make_node(kind, inputs, [output], **attributes))
+        return output
+
+    def ints(self, values: int | list[int]) -> str:
+        return self._constant(np.array(values, np.int64))
+
+    def floats(self, values: Array | float) -> str:
+        return self._constant(np.asarray(values, np.float32))
+
+    def lookup(self, table: Array, ids: str) -> str:
+        """Return rows of a table that is kept in 16 bits. Only the rows in use are ever read from disk."""
+        halved = table if table.itemsize == 2 else table.astype(np.float16)
+        return self.op("Cast", self.op("Gather", self._constant(halved), ids), to=TensorProto.FLOAT)
+
+    def linear(self, x: str, weight: Array, bias: Array | None = None) -> str:
+        product = self.op("MatMul", x, self.floats(weight.T))
+        return product if bias is None else self.op("Add", product, self.floats(bias))
+
+    def norm(self, x: str, scale: Array, bias: Array | None, epsilon: float) -> str:
+        shift = np.zeros(len(scale)) if bias is None else bias
+        return self.op("LayerNormalization", x, self.floats(scale), self.floats(shift), epsilon=epsilon)
+
+    def first_token(self, x: str, axis: int = 1) -> str:
+        return self.op("Slice", x, self.ints([0]), self.ints([1]), self.ints([axis]))
+
+    def attention(self, query: str, key: str, value: str, bias: str, heads: int) -> str:
+        return self.op("MultiHeadAttention", query, key, value, "", "", bias, num_heads=heads, domain=_FUSED)
+
+    def save(self, folder: Path, inputs: list[str], output: str) -> None:
+        graph = helper.make_graph(
+            self._nodes,
+            "memora",
+            [helper.make_tensor_value_info(name, TensorProto.INT64, ["texts", "tokens"]) for name in inputs],
+            [helper.make_tensor_value_info(output, TensorProto.FLOAT, None)],
+            self._constants,
+        )
+        opsets = [helper.make_opsetid("", 20), helper.make_opsetid(_FUSED, 1)]
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
+        (folder / GRAPH_FILE).write_bytes(model.SerializeToString())
+
+    def _constant(self, values: Array) -> str:
+        name = f"constant_{len(self._constants)}"
+        large = values.nbytes >= _MAPPABLE
+        self._constants.append(
+            self._external(name, values) if large else numpy_helper.from_array(values, name)
+        )
+        return name
+
+    def _external(self, name: str, values: Array) -> TensorProto:
+        self._weights.write(bytes(-self._weights.tell() % _MAPPABLE))
+        place = {"location": _WEIGHTS_FILE, "offset": self._weights.tell(), "length": values.nbytes}
+        self._weights.write(np.ascontiguousarray(values).view(np.uint8).data)
+        return TensorProto(
+            name=name,
+            dims=values.shape,
+            data_type=helper.np_dtype_to_tensor_dtype(values.dtype),
+            data_location=TensorProto.EXTERNAL,
+            external_data=[onnx.StringStringEntryProto(key=k, value=str(v)) for k, v in place.items()],
+        )
 
 
 class _Encoder:
@@ -19,7 +99,7 @@ class _Encoder:
 
     inputs = ("input_ids", "attention_mask")
 
-    def __init__(self, graph: OnnxGraph, tensors: Any, config: Mapping[str, Any], max_tokens: int) -> None:
+    def __init__(self, graph: _Graph, tensors: Any, config: Mapping[str, Any], max_tokens: int) -> None:
         self.graph = graph
         self.config = config
         self.max_tokens = max_tokens
@@ -31,11 +111,11 @@ class _Encoder:
         self.positions = graph.op("Range", graph.ints(0), length, graph.ints(1))
 
     def encode(self, first_only: bool) -> str:
-        """The last hidden states. With `first_only`, the last layer computes the first token alone."""
+        """Return the last hidden states. With `first_only`, the last layer computes only the first token."""
         raise NotImplementedError
 
     def score(self, first: str) -> str:
-        """A cross-encoder's logits, from the first token's state."""
+        """Return a cross-encoder's logits, from the first token's state."""
         raise NotImplementedError
 
     def find(self, name: str) -> Array | None:
@@ -51,7 +131,7 @@ class _Encoder:
         return self.graph.linear(x, self.weight(layer), self.find(f"{layer}.bias"))
 
     def linears(self, x: str, layer: str, count: int) -> list[str]:
-        """The projections that one stored matrix holds side by side."""
+        """Return the projections that one stored matrix holds side by side."""
         bias = self.find(f"{layer}.bias")
         biases = [None] * count if bias is None else np.split(bias, count)
         weights = np.split(self.weight(layer), count)
@@ -63,13 +143,13 @@ class _Encoder:
 
     def activate(self, x: str, kind: str) -> str:
         if kind == "gelu":
-            return self.graph.op("Gelu", x, domain=FUSED)
+            return self.graph.op("Gelu", x, domain=_FUSED)
         if kind in ("silu", "swish"):
-            return self.graph.op("QuickGelu", x, alpha=1.0, domain=FUSED)
+            return self.graph.op("QuickGelu", x, alpha=1.0, domain=_FUSED)
         raise ValueError(f"its activation {kind} is not supported")
 
     def attention_bias(self, reach: int) -> str:
-        """What keeps a token from attending to padding, and to tokens further off than `reach`."""
+        """Return what keeps a token from attending to padding, and to tokens further off than `reach`."""
         op, ints, floats = self.graph.op, self.graph.ints, self.graph.floats
         distance = op("Abs", op("Sub", op("Unsqueeze", self.positions, ints([1])), self.positions))
         real = op("Unsqueeze", op("Cast", "attention_mask", to=TensorProto.BOOL), ints([1, 2]))
@@ -106,7 +186,7 @@ class _ModernBert(_Encoder):
         raise ValueError("a ModernBERT reranker must come as ONNX")
 
     def _angles(self, kind: str) -> tuple[str, str]:
-        """The cosines and sines of rotary position embedding."""
+        """Return the cosines and sines of rotary position embedding."""
         config = self.config
         if "rope_parameters" in config:
             theta = config["rope_parameters"][kind]["rope_theta"]
@@ -118,7 +198,7 @@ class _ModernBert(_Encoder):
         return self.graph.floats(np.cos(angles)), self.graph.floats(np.sin(angles))
 
     def _rotate(self, x: str, angles: tuple[str, str]) -> str:
-        return self.graph.op("RotaryEmbedding", x, self.graph.ints([0]), *angles, domain=FUSED)
+        return self.graph.op("RotaryEmbedding", x, self.graph.ints([0]), *angles, domain=_FUSED)
 
 
 class _Bert(_Encoder):
@@ -167,14 +247,14 @@ _ARCHITECTURES = {"modernbert": _ModernBert, "bert": _Bert, "roberta": _Bert, "x
 
 
 def can_build(config: Mapping[str, Any]) -> bool:
-    """A model that brings its own code may differ from the architecture it names."""
+    """Tell whether the architecture is known. A model with its own code may differ from what it names."""
     return config.get("model_type") in _ARCHITECTURES and "auto_map" not in config
 
 
 def build(weights: Path, config: Mapping[str, Any], folder: Path, *, pooling: str, max_tokens: int) -> None:
     """Write the graph into `folder`. It gives hidden states, or logits where `pooling` is "score"."""
-    with safe_open(weights, "np") as tensors, (folder / WEIGHTS_FILE).open("wb") as file:
-        graph = OnnxGraph(file)
+    with safe_open(weights, "np") as tensors, (folder / _WEIGHTS_FILE).open("wb") as file:
+        graph = _Graph(file)
         encoder = _ARCHITECTURES[config["model_type"]](graph, tensors, config, max_tokens)
         states = encoder.encode(first_only=pooling in ("cls", "score"))
         graph.save(folder, list(encoder.inputs), encoder.score(states) if pooling == "score" else states)

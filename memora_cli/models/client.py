@@ -22,7 +22,7 @@ class Client:
     def __init__(self, cache: Path, idle_seconds: int) -> None:
         self._cache = str(cache)
         self._idle_seconds = idle_seconds
-        self.has_started_one = False
+        self.has_started_worker = False
 
     def ask(self, job: dict[str, Any], deadline: Deadline) -> Any:
         """Return a job's answer, from a worker started now if need be. Raise `ModelLate` or `Unavailable`."""
@@ -36,14 +36,14 @@ class Client:
         with suppress(Unavailable, ModelLate, OSError):
             deadline = Deadline(ACKNOWLEDGE_SECONDS, "the worker")
             with closing(self._connect(self._address(), deadline)) as connection:
-                channel.send(connection, self._signed(job))
+                channel.send(connection, self._with_build(job))
 
     def loaded(self) -> list[str]:
         """Return the names of the worker's loaded models, without starting it or waiting for its start."""
         address = channel.address(self._cache)
         if address and _recorded_pid(address) and (connection := channel.dial(address)):
             with closing(connection), suppress(Unavailable, OSError):
-                return list(_exchange(connection, self._signed({"do": "loaded"}), address, None))
+                return list(_exchange(connection, self._with_build({"do": "loaded"}), address, None))
         return []
 
     def status(self) -> dict[str, Any] | None:
@@ -66,20 +66,22 @@ class Client:
 
     def stop_all(self) -> bool:
         """End the workers of every installation that uses this cache. Return whether there was one."""
-        folders = map(Path, filter(channel.is_private, channel.folders(self._cache)))
-        pattern = f"{channel.family(self._cache)}-*.sock"
-        return sum(_stop(str(address)) for folder in folders for address in list(folder.glob(pattern))) > 0
+        stopped = False
+        for folder in filter(channel.is_private, channel.folders(self._cache)):
+            for address in list(Path(folder).glob(f"{channel.family(self._cache)}-*.sock")):
+                stopped |= _stop(str(address))
+        return stopped
 
     def _ask(self, job: dict[str, Any], deadline: Deadline) -> Any:
         address = self._address()
         try:
             with closing(self._connect(address, deadline)) as connection:
-                return _exchange(connection, self._signed(job), address, deadline.left())
+                return _exchange(connection, self._with_build(job), address, deadline.left())
         except OSError as error:
             deadline.left()
             raise Unavailable(str(error)) from error
 
-    def _signed(self, job: dict[str, Any]) -> dict[str, Any]:
+    def _with_build(self, job: dict[str, Any]) -> dict[str, Any]:
         return job | {"build": build(), "idle_seconds": self._idle_seconds}
 
     def _address(self) -> str:
@@ -96,7 +98,7 @@ class Client:
         give_up = time.monotonic() + ACKNOWLEDGE_SECONDS
         while (connection := channel.dial(address)) is None:
             if started := _start(address, self._idle_seconds):
-                self.has_started_one = True
+                self.has_started_worker = True
                 return started
             if time.monotonic() > give_up:
                 if _is_stuck(address):

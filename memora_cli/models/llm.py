@@ -1,4 +1,4 @@
-"""The optional language model: an OpenAI-compatible endpoint, the user's own agent, or a command."""
+"""The optional LLM (an endpoint, the user's own agent, or a command), and the gate on what it may cost."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from memora_cli.models.replies import (
     text_of,
 )
 from memora_cli.settings.models import AGENT_PROVIDERS, CostControl, LlmSettings, public_address
-from memora_cli.text.secrets import redact
+from memora_cli.text.secrets import redact, redact_values
 
 if TYPE_CHECKING:
     from memora_cli.models.endpoint import Endpoint
@@ -54,7 +54,7 @@ _OPAQUE = ("id", "tool_call_id", "image_url", "extra_content")
 
 
 class Llm:
-    """Every fault is a `ProviderError` or `ModelLate`. Secrets are redacted from all messages."""
+    """The configured LLM. Every fault is a `ProviderError` or `ModelLate`. Messages are redacted."""
 
     def __init__(self, settings: LlmSettings, environ: Mapping[str, str] = os.environ) -> None:
         self._settings = settings
@@ -85,7 +85,7 @@ class Llm:
         if settings.provider == "command":
             return f"the command `{redact(settings.command).text}`"
         if agent := AGENT_PROVIDERS.get(settings.provider):
-            return f"{agent}{f' ({model})' if model else ''} under your login"
+            return f"{agent} ({model}) under your login" if model else f"{agent} under your login"
         return f"{model} at {public_address(settings.base_url)}"
 
     def complete(
@@ -94,16 +94,22 @@ class Llm:
         """Return the answer without its reasoning, or "" if an endpoint answered with nothing usable."""
         request = self._request(messages, model)
         if self._settings.has_endpoint:
-            reply = self._endpoint.post(_PATH, request, self._deadline(timeout))
-            return strip_reasoning(text_of(first_choice(reply).get("message")))
+            choice = first_choice(self._endpoint.post(_PATH, request, self._deadline(timeout)))
+            answer = strip_reasoning(text_of(choice.get("message")))
+            if not answer and choice.get("finish_reason") == "length":
+                raise ProviderError(
+                    f"{request['model']} reached its token limit before it gave any answer, most likely by "
+                    "reasoning. Raise max_tokens or lower reasoning_effort in llm.extra_body."
+                )
+            return answer
         from memora_cli.models import programs
 
         seconds = LONG_CALL * self._settings.timeout_ms / 1000 if timeout is None else timeout
-        instructions, data = (
-            "\n\n".join(text_of(one) for one in request["messages"] if (one["role"] == "system") is system)
-            for system in (True, False)
+        instructions = [text_of(message) for message in request["messages"] if message["role"] == "system"]
+        data = [text_of(message) for message in request["messages"] if message["role"] != "system"]
+        call = programs.ProgramCall(
+            "\n\n".join(instructions), "\n\n".join(data), request["model"], seconds, self._environ
         )
-        call = programs.ProgramCall(instructions, data, model or self._settings.model, seconds, self._environ)
         return strip_reasoning(programs.answer(self._settings, call))
 
     def stream(
@@ -115,7 +121,9 @@ class Llm:
         max_tokens: int | None = None,
     ) -> Reply:
         """Return an endpoint's answer, passed to `on_text` as it comes. The time-out bounds each silence."""
-        request = self._request(messages, None) | {"stream": True} | ({"tools": list(tools)} if tools else {})
+        request = self._request(messages, None) | {"stream": True}
+        if tools:
+            request["tools"] = list(tools)
         if max_tokens is None or request.keys() & {"max_tokens", "max_completion_tokens"}:
             return self._stream(request, on_text)
         try:
@@ -139,8 +147,6 @@ class Llm:
         for event in self._endpoint.events(_PATH, request, self._deadline(None)):
             if event == DONE:
                 return stream.reply()
-            if isinstance(event, dict) and event.get("error"):
-                raise self._endpoint.fault(event)
             stream.add(event)
         if not stream.finish_reason:
             raise ProviderError(f"{self._endpoint.name} broke off before its answer was complete.")
@@ -150,19 +156,12 @@ class Llm:
         settings = self._settings
         if (problem := self.problem()) or not self.configured:
             raise ProviderError(problem or NOT_CONFIGURED)
-        extra = {name: it for name, it in json.loads(settings.extra_body or "{}").items() if name != "stream"}
-        return extra | {"model": model or settings.model, "messages": _redacted(list(messages))}
+        extra: dict[str, Any] = json.loads(settings.extra_body or "{}")
+        extra.pop("stream", None)
+        return extra | {"model": model or settings.model, "messages": redact_values(messages, skip=_OPAQUE)}
 
     def _deadline(self, timeout: float | None) -> Deadline:
         return Deadline(self._settings.timeout_ms / 1000 if timeout is None else timeout, "the LLM")
-
-
-def _redacted(value: Any) -> Any:
-    if isinstance(value, str):
-        return redact(value).text
-    if isinstance(value, Mapping):
-        return {key: part if key in _OPAQUE else _redacted(part) for key, part in value.items()}
-    return [_redacted(part) for part in value] if isinstance(value, list | tuple) else value
 
 
 class Purpose(StrEnum):
@@ -185,7 +184,7 @@ _BALANCED_SWITCHES = {
 
 
 class Gate:
-    """One turn's allowance. A call needs both the mode's permission and a free slot."""
+    """The extra calls of one turn. A call needs both the mode's permission and a free slot."""
 
     def __init__(self, cost_control: CostControl) -> None:
         self._settings = cost_control

@@ -39,7 +39,7 @@ def serve(job: Job, check: Check) -> Any:
     if job["do"] == "analyse":
         return [_analyse(text, check) for text in job["texts"]]
     if engine and job["do"] == "embed":
-        return engine.embed(job["texts"], job["query"], check)
+        return engine.embed(job["texts"], check, query=job["query"])
     if engine and job["do"] == "rerank":
         return engine.rerank(job["query"], job["texts"], check)
     return None
@@ -47,7 +47,8 @@ def serve(job: Job, check: Check) -> Any:
 
 def needs(job: Job) -> list[str]:
     """Return the names of the models that a job needs loaded."""
-    return ([job["model"]["name"]] if job.get("model") else []) + [SEGMENTER] * bool(job.get("han"))
+    names = [job["model"]["name"]] if job.get("model") else []
+    return [*names, SEGMENTER] if job.get("han") else names
 
 
 def loaded() -> list[str]:

@@ -15,8 +15,8 @@ from filelock import FileLock, Timeout
 
 from memora_cli.errors import ModelError
 from memora_cli.memory import Progress
-from memora_cli.models import architectures, conventions, runtime
-from memora_cli.models.graph import GRAPH_FILE
+from memora_cli.models import architectures, runtime, sources
+from memora_cli.models.architectures import GRAPH_FILE
 from memora_cli.models.prepared import Prepared, Role, digest, find, folder_for, is_local, stamp
 from memora_cli.models.sources import REVISIONS, DownloadFailed, Folder, Repository
 from memora_cli.models.vocabulary import TOKENIZER_FILE, write_tokenizer
@@ -105,15 +105,15 @@ def _open(name: str, role: Role, downloads: Path, progress: Progress) -> tuple[F
 def _convert(
     source: Folder, builtin: dict[str, Any] | None, draft: Path, name: str, role: Role, progress: Progress
 ) -> Prepared:
-    max_tokens = conventions.max_tokens(source)
-    prefixes = conventions.prefixes(name, source) if role == "embedder" else ("", "")
+    max_tokens = sources.max_tokens(source)
+    prefixes = sources.prefixes(name, source) if role == "embedder" else ("", "")
     tokenizer = source.file(TOKENIZER_FILE)
     if builtin:
         pooling, graph = "fastembed", builtin["model_file"]
         weights = _copy(source, [graph, *builtin["additional_files"]], draft)
         _copy(source, [file for file in _FASTEMBED_FILES if file in source.names], draft)
     else:
-        pooling = conventions.pooling(name, source) if role == "embedder" else "score"
+        pooling = sources.pooling(name, source) if role == "embedder" else "score"
         graph, weights = _write_graph(source, draft, pooling, max_tokens, progress)
         write_tokenizer(tokenizer, draft)
     identity = json.dumps([[digest(file) for file in (*weights, tokenizer)], pooling, prefixes])
@@ -137,7 +137,7 @@ def _write_graph(
     source: Folder, draft: Path, pooling: str, max_tokens: int, progress: Progress
 ) -> tuple[str, list[Path]]:
     """Write the graph into the draft. Return its name, and the files that its weights came from."""
-    if conventions.has_extra_layers(source):
+    if sources.has_extra_layers(source):
         raise ValueError("it has layers after its pooling")
     config = source.json("config.json")
     if _SAFETENSORS in source.names and architectures.can_build(config):

@@ -14,12 +14,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memora_cli.errors import ModelLate, ProviderError
 from memora_cli.files import write_text
-from memora_cli.models.endpoint import quotable
-from memora_cli.models.replies import parse_json
+from memora_cli.models.replies import as_object, parse_json, quotable
 from memora_cli.settings.models import AGENT_PROVIDERS, LlmSettings
 from memora_cli.settings.paths import locate
 from memora_cli.text.safe import encodable
@@ -60,11 +59,17 @@ _running: set["subprocess.Popen[bytes]"] = set()
 
 
 class ProgramCall(NamedTuple):
+    """One request to a program."""
+
     instructions: str
     data: str
     model: str
     seconds: float
     environ: Mapping[str, str]
+
+    @property
+    def prompt(self) -> str:
+        return f"{self.instructions}\n\n{self.data}\n"
 
 
 class _Output(NamedTuple):
@@ -101,17 +106,15 @@ def answer(settings: LlmSettings, call: ProgramCall) -> str:
         if provider in _LOGINS and re.search(_NO_LOGIN, said):
             advice = f"Run `{_LOGINS[provider]}` to log in."
             raise ProviderError(f"{name} is not logged in: {said}. {advice}") from None
-        advice = "Check that it runs by itself" + (
-            f", and has the model {call.model}." if call.model else "."
-        )
-        raise ProviderError(f"{name} failed: {said}. {advice}") from None
+        and_model = f", and has the model {call.model}" if call.model else ""
+        raise ProviderError(f"{name} failed: {said}. Check that it runs by itself{and_model}.") from None
     if not text.strip():
         raise ProviderError(f"{name} gave no answer. Check that it runs by itself, and try again.")
     return encodable(text)
 
 
 def _command(command: str, call: ProgramCall) -> str:
-    output = _run(command, f"{call.instructions}\n\n{call.data}\n", call, None)
+    output = _run(command, call, None)
     if output.code:
         raise _Failed(_last_words(output))
     return output.out
@@ -127,84 +130,73 @@ def _agent(provider: str, call: ProgramCall) -> str:
         system = Path(folder, "system.md")
         system.write_text("Do what the instructions at the start of the message say. Use no tools.", "utf-8")
         model = ["--model", call.model] if call.model else []
-        return run(
-            str(Path(program).absolute()), model, f"{call.instructions}\n\n{call.data}\n", system, call
-        )
+        return run(str(Path(program).absolute()), model, system, call)
 
 
-def _claude_code(program: str, model: list[str], prompt: str, system: Path, call: ProgramCall) -> str:
+def _claude_code(program: str, model: list[str], system: Path, call: ProgramCall) -> str:
     """Use --safe-mode, which turns off hooks, MCP servers and CLAUDE.md. --bare would ignore the login."""
-    arguments = [
-        program,
-        "-p",
-        "--safe-mode",
-        "--tools",
-        "",
-        "--strict-mcp-config",
-        "--no-session-persistence",
-    ]
+    arguments = [program, "-p", "--safe-mode", "--tools", "", "--strict-mcp-config"]
+    arguments += ["--no-session-persistence"]
     arguments += ["--output-format", "json", "--system-prompt-file", str(system), *model]
-    output = _run(arguments, prompt, call, system.parent)
+    output = _run(arguments, call, system.parent)
     printed = parse_json(output.out)
-    result = _object(printed[-1] if isinstance(printed, list) and printed else printed)  # a list if verbose
+    result = as_object(printed[-1] if isinstance(printed, list) and printed else printed)  # a list if verbose
     if output.code or result.get("is_error") or not isinstance(result.get("result"), str):
         raise _Failed(result.get("result") or _last_words(output))
     return str(result["result"])
 
 
-def _codex(program: str, model: list[str], prompt: str, system: Path, call: ProgramCall) -> str:
+def _codex(program: str, model: list[str], system: Path, call: ProgramCall) -> str:
     """Keep the user's configuration, which may name their provider, and turn off what it would run."""
     arguments = [program, "exec", "--json", "--ephemeral", "--skip-git-repo-check", "--sandbox", "read-only"]
     arguments += ["--disable", "hooks", "--disable", "shell_tool", *model]
-    values = [
-        "web_search=disabled",
-        "approval_policy=never",
-        "notify=[]",
-        f"model_instructions_file={system}",
-    ]
+    values = ["web_search=disabled", "approval_policy=never", "notify=[]"]
+    values += [f"model_instructions_file={system}"]
     values += [f"mcp_servers.{name}.enabled=false" for name in _codex_servers(call.environ)]
+    for value in values:
+        arguments += ["-c", value]
+    output = _run_with_known_switches(arguments, call, system.parent)
+    text, error = "", None
+    for line in output.out.split("\n"):
+        event = as_object(parse_json(line))
+        item = as_object(event.get("item"))
+        if event.get("type") == "turn.failed":
+            error = as_object(event.get("error")).get("message") or _last_words(output)
+        elif event.get("type") == "item.completed" and item.get("type") == "agent_message":
+            text = str(item.get("text", ""))
+    if output.code or error:
+        raise _Failed(error or _last_words(output))
+    return text
+
+
+def _run_with_known_switches(arguments: list[str], call: ProgramCall, folder: Path) -> _Output:
+    """Run Codex with its features off, and again without each switch that this version refuses."""
     switches = list(_CODEX_SWITCHES)
     while True:
-        settings = [
-            part for value in (*values, *(f"{one}=false" for one in switches)) for part in ("-c", value)
-        ]
-        output = _run([*arguments, *settings, "-"], prompt, call, system.parent)
-        unknown = [
-            one for one in switches if f"`{one}`" in output.err or f"`{one.split('.')[0]}`" in output.err
-        ]
-        if not output.code or output.out.strip() or not unknown:
-            break
-        switches = [one for one in switches if one not in unknown]
-    events = [_object(parse_json(line)) for line in output.out.split("\n")]
-    errors = [
-        _object(event.get("error")).get("message") for event in events if event.get("type") == "turn.failed"
-    ]
-    if output.code or errors:
-        raise _Failed(errors[-1] if errors else _last_words(output))
-    items = [_object(event.get("item")) for event in events if event.get("type") == "item.completed"]
-    return next(
-        (str(item.get("text", "")) for item in reversed(items) if item.get("type") == "agent_message"), ""
-    )
+        settings = [part for switch in switches for part in ("-c", f"{switch}=false")]
+        output = _run([*arguments, *settings, "-"], call, folder)
+        refused = set(re.findall(r"`([\w.]+)`", output.err))
+        known = [switch for switch in switches if refused.isdisjoint({switch, switch.split(".")[0]})]
+        if not output.code or output.out.strip() or known == switches:
+            return output
+        switches = known
 
 
 def _codex_servers(environ: Mapping[str, str]) -> list[str]:
     config = Path(environ.get("CODEX_HOME") or Path.home() / ".codex", "config.toml")
     try:
-        return list(_object(tomllib.loads(config.read_text("utf-8")).get("mcp_servers")))
+        return list(as_object(tomllib.loads(config.read_text("utf-8")).get("mcp_servers")))
     except (OSError, ValueError):  # Codex reports a faulty file itself
         return []
 
 
-def _gemini(program: str, model: list[str], prompt: str, system: Path, call: ProgramCall) -> str:
+def _gemini(program: str, model: list[str], system: Path, call: ProgramCall) -> str:
     """Turn off hooks through a workspace's settings, as Gemini CLI has no flag for that.
 
     The workspace is always the same, because Gemini CLI keeps a record of each one that it has seen.
     """
-    workspace, policy, session = (
-        locate(environ=call.environ).cache / "gemini-workspace",
-        system.with_name("deny.toml"),
-        uuid.uuid4(),
-    )
+    workspace = locate(environ=call.environ).cache / "gemini-workspace"
+    policy, session = system.with_name("deny.toml"), uuid.uuid4()
     (workspace / ".gemini").mkdir(parents=True, exist_ok=True)
     write_text(workspace / ".gemini" / "settings.json", json.dumps(_GEMINI_SETTINGS))
     policy.write_text(_GEMINI_POLICY, "utf-8")
@@ -212,13 +204,13 @@ def _gemini(program: str, model: list[str], prompt: str, system: Path, call: Pro
     arguments += ["--policy", str(policy), "--session-id", str(session), *model]
     environ = {**call.environ, "GEMINI_CLI_TRUST_WORKSPACE": "true", "GEMINI_SYSTEM_MD": str(system)}
     try:
-        output = _run(arguments, prompt, call._replace(environ=environ), workspace)
+        output = _run(arguments, call._replace(environ=environ), workspace)
     finally:  # it saves every session, and this one would outlive a deleted memory
         saved = Path(environ.get("GEMINI_CLI_HOME") or Path.home(), ".gemini", "tmp")
         for file in saved.glob(f"{workspace.name}*/chats/session-*-{session.hex[:8]}.json*"):
             file.unlink(missing_ok=True)
-    result = _object(parse_json(output.out) or parse_json(output.err[output.err.rfind("\n{") + 1 :]))
-    error = _object(result.get("error"))
+    result = as_object(parse_json(output.out) or parse_json(output.err[output.err.rfind("\n{") + 1 :]))
+    error = as_object(result.get("error"))
     if error.get("message"):
         raise _Failed(f"{error['message']}" + (f" ({error['code']})" if error.get("code") else ""))
     if output.code or not isinstance(result.get("response"), str):
@@ -226,7 +218,7 @@ def _gemini(program: str, model: list[str], prompt: str, system: Path, call: Pro
     return str(result["response"])
 
 
-def _run(arguments: str | Sequence[str], stdin: str, call: ProgramCall, folder: Path | None) -> _Output:
+def _run(arguments: str | Sequence[str], call: ProgramCall, folder: Path | None) -> _Output:
     """Run a program, or a text through the shell. Neither it nor its children outlive the time allowed."""
     with subprocess.Popen(
         arguments,
@@ -240,7 +232,7 @@ def _run(arguments: str | Sequence[str], stdin: str, call: ProgramCall, folder: 
     ) as process:
         _running.add(process)
         try:
-            out, err = process.communicate(stdin.encode(), call.seconds)
+            out, err = process.communicate(call.prompt.encode(), call.seconds)
         except BaseException:
             _kill(process)
             raise
@@ -272,7 +264,3 @@ def _last_words(output: _Output) -> str:
     errors = [line for line in lines if line.lower().startswith("error")]
     said = quotable(" ".join(errors[-1:] or lines[-3:]))[:250]
     return f"{said} (exit code {output.code})" if said else f"exit code {output.code}"
-
-
-def _object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}

@@ -1,4 +1,4 @@
-"""Reading what a chat model sends back, however loosely it keeps to the format."""
+"""Putting a question to a chat model, and reading its reply however loosely that keeps to the format."""
 
 import json
 import re
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.errors import ProviderError
 from memora_cli.text.safe import dump_json, encodable
+from memora_cli.text.secrets import redact
 
 Entry = Mapping[str, Any]
 
@@ -24,6 +25,14 @@ class ToolCall(NamedTuple):
     extra_content: Any = None
     """A signature that some providers want back with the call."""
 
+    def to_json(self) -> dict[str, Any]:
+        call = {
+            "id": self.id,
+            "type": "function",
+            "function": {"name": self.name, "arguments": self.arguments},
+        }
+        return call | {"extra_content": self.extra_content} if self.extra_content else call
+
 
 class Reply(NamedTuple):
     text: str
@@ -34,13 +43,12 @@ class Reply(NamedTuple):
 
     def message(self) -> dict[str, Any]:
         """Return the assistant's message, to go into the next request."""
-        calls = [
-            {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
-            | ({"extra_content": call.extra_content} if call.extra_content else {})
-            for call in self.tool_calls
-        ]
-        extras = {"tool_calls": calls, "reasoning_content": self.reasoning} if calls else {}
-        return {"role": "assistant", "content": self.text} | {key: it for key, it in extras.items() if it}
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.tool_calls:
+            message["tool_calls"] = [call.to_json() for call in self.tool_calls]
+            if self.reasoning:
+                message["reasoning_content"] = self.reasoning
+        return message
 
 
 class ReplyStream:
@@ -59,14 +67,14 @@ class ReplyStream:
     def add(self, event: Any) -> None:
         """Take a streamed chunk, or a whole completion."""
         choice = first_choice(event)
-        delta = _table(choice.get("delta") or choice.get("message"))
+        delta = as_object(choice.get("delta") or choice.get("message"))
         self.finish_reason = choice.get("finish_reason") or self.finish_reason
         self._add_text(text_of(delta))
         if isinstance(reasoning := delta.get("reasoning_content"), str):
             self._reasoning += reasoning
-        calls = delta.get("tool_calls")
-        for call in calls if isinstance(calls, list) else ():
-            self._add_call(_table(call))
+        if isinstance(calls := delta.get("tool_calls"), list):
+            for call in calls:
+                self._add_call(as_object(call))
 
     def reply(self) -> Reply:
         if not self._said:
@@ -97,10 +105,11 @@ class ReplyStream:
 
         Gemini sends parallel calls under one index, and some servers send no index at all.
         """
-        function, index = _table(part.get("function")), str(part.get("index"))
+        function, index = as_object(part.get("function")), str(part.get("index"))
         call_id, name = str(part.get("id") or ""), str(function.get("name") or "")
-        given = function.get("arguments", "")
-        arguments = given if isinstance(given, str) else "" if given is None else json.dumps(given)
+        arguments = function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
         if index not in self._open or _begins_another(
             self._calls[self._open[index]], call_id, name, arguments
         ):
@@ -128,16 +137,22 @@ def _begins_another(call: ToolCall, call_id: str, name: str, arguments: str) -> 
     return bool(arguments.strip()) or call_id not in ("", call.id)
 
 
+def quotable(said: str) -> str:
+    """Return a provider's words as one short line, without secrets or control characters."""
+    printable = "".join(char if char.isprintable() else " " for char in redact(said[:4000]).text)
+    return " ".join(printable.split())[:300].rstrip(".")
+
+
 def first_choice(event: Any) -> dict[str, Any]:
-    choices = _table(event).get("choices")
-    return _table(choices[0]) if isinstance(choices, list) and choices else {}
+    choices = as_object(event).get("choices")
+    return as_object(choices[0]) if isinstance(choices, list) and choices else {}
 
 
 def text_of(message: Any) -> str:
-    content = _table(message).get("content")
+    content = as_object(message).get("content")
     if isinstance(content, list):
         content = "".join(
-            str(part.get("text", "")) for part in map(_table, content) if part.get("type") == "text"
+            str(part.get("text", "")) for part in map(as_object, content) if part.get("type") == "text"
         )
     return encodable(content) if isinstance(content, str) else ""
 
@@ -192,7 +207,8 @@ def _after_reasoning(text: str) -> str:
     return text
 
 
-def _table(value: Any) -> dict[str, Any]:
+def as_object(value: Any) -> dict[str, Any]:
+    """Return a JSON object as it is, and an empty one for any other value."""
     return value if isinstance(value, dict) else {}
 
 
@@ -225,24 +241,29 @@ def numbers_in(value: object) -> list[int]:
 
 def _entries(value: object, name: str, keys: tuple[str, ...], depth: int = 3) -> list[Entry] | None:
     if isinstance(value, list):
-        found = [one for one in value if _is_entry(one, keys)]
+        found = [item for item in value if _is_entry(item, keys)]
         return found if found or not value else None
     if not isinstance(value, dict) or not depth or field(value, "error", "errors"):
         return None
     if isinstance(listed := value.get(name), list):
-        entries = [one if isinstance(one, dict) else {keys[0]: one} for one in listed]
+        entries = [item if isinstance(item, dict) else {keys[0]: item} for item in listed]
         return _entries(entries, name, keys)
     if _is_entry(value, keys):
         return [value]
     # An empty list says "nothing" only where it is all that the object holds.
-    inner = (_entries(one, name, keys, depth - 1) for one in value.values() if one or len(value) == 1)
-    return next((found for found in inner if found is not None), None)
+    for inner in value.values():
+        if inner or len(value) == 1:
+            nested = _entries(inner, name, keys, depth - 1)
+            if nested is not None:
+                return nested
+    return None
 
 
 def _is_entry(value: object, keys: tuple[str, ...]) -> bool:
     """Tell an entry from an object that holds the entries under one of the keys."""
-    told = field(value, *keys) if isinstance(value, dict) else None
-    return told is not None and not isinstance(told[0] if isinstance(told, list) else told, dict)
+    held = field(as_object(value), *keys)
+    first = held[0] if isinstance(held, list) else held
+    return held is not None and not isinstance(first, dict)
 
 
 def _plain(key: str) -> str:

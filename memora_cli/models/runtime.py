@@ -35,14 +35,14 @@ class Engine:
         self._lanes = {True: threading.Lock(), False: threading.Lock()}
         self._queries: dict[str, bytes] = {}
 
-    def embed(self, texts: Sequence[str], query: bool, check: Check) -> list[bytes]:
+    def embed(self, texts: Sequence[str], check: Check, *, query: bool) -> list[bytes]:
         """Return a unit vector for each text. An agent repeats itself, so a lone query's vector is kept."""
         # Only a lone one, since in a batch the last digits depend on the other texts.
         key = texts[0] if query and len(texts) == 1 and len(texts[0]) <= _KEPT_CHARS else None
         if key and (known := self._queries.get(key)):
             return [known]
         prefix = self.model.query_prefix if query else self.model.passage_prefix
-        rows = self._rows([prefix + text for text in texts], None, query, check)
+        rows = self._rows([prefix + text for text in texts], check, query=query)
         vectors = [(row / (np.linalg.norm(row) or 1)).astype("<f4").tobytes() for row in rows]
         if key:
             if len(self._queries) >= _KEPT_QUERIES:
@@ -52,15 +52,18 @@ class Engine:
 
     def rerank(self, query: str, texts: Sequence[str], check: Check) -> list[float]:
         """Return the logit of each text for the query."""
-        return [float(row[-1]) for row in self._rows(texts, query, True, check)]
+        return [float(row[-1]) for row in self._rows(texts, check, after=query, query=True)]
 
-    def _rows(self, texts: Sequence[str], after: str | None, query: bool, check: Check) -> list[Array]:
+    def _rows(
+        self, texts: Sequence[str], check: Check, *, after: str | None = None, query: bool = False
+    ) -> list[Array]:
+        """Return the model's output for each text, alone or paired with the text that it comes `after`."""
         rows: dict[int, Array] = {}
         try:
             for places, batch in self._batches(texts, after, check):
                 with self._lanes[query], native_step():
                     check()
-                    rows.update(zip(places, self._run(batch, query).astype(np.float32), strict=True))
+                    rows.update(zip(places, self._run(batch, query=query).astype(np.float32), strict=True))
         except ModelError:
             raise
         except Exception as error:  # ONNX Runtime's errors share no base of their own
@@ -71,7 +74,7 @@ class Engine:
         """Yield the model's inputs, each with the places of its texts."""
         raise NotImplementedError
 
-    def _run(self, batch: Any, query: bool) -> Array:
+    def _run(self, batch: Any, *, query: bool) -> Array:
         """Return one row for each text."""
         raise NotImplementedError
 
@@ -92,7 +95,7 @@ class _Onnx(Engine):
         with native_step():
             graph = str(Path(model.folder, model.graph))
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
-        self._inputs = [each.name for each in self._session.get_inputs()]
+        self._inputs = [node.name for node in self._session.get_inputs()]
         self._output = self._session.get_outputs()[0].name
         self._tokenizer = Tokenizer(Path(model.folder), model.max_tokens)
 
@@ -104,14 +107,14 @@ class _Onnx(Engine):
             tokens += self._tokenizer.encode(texts[start : start + step], after=after)
         # Quantised graphs scale by the whole batch, which would make a vector depend on its neighbours.
         alone = Path(self.model.graph).name != "model.onnx"
-        for places in _by_length([len(each.ids) for each in tokens], 0 if alone else _BATCH_TOKENS):
+        for places in _by_length([len(text.ids) for text in tokens], 0 if alone else _BATCH_TOKENS):
             yield places, [tokens[place] for place in places]
 
-    def _run(self, batch: list[Tokens], query: bool) -> Array:
-        ids, types, mask = np.zeros((3, len(batch), max(len(each.ids) for each in batch)), np.int64)
-        for row, each in enumerate(batch):
-            size = len(each.ids)
-            ids[row, :size], types[row, :size], mask[row, :size] = each.ids, each.types, 1
+    def _run(self, batch: list[Tokens], *, query: bool) -> Array:
+        ids, types, mask = np.zeros((3, len(batch), max(len(text.ids) for text in batch)), np.int64)
+        for row, text in enumerate(batch):
+            size = len(text.ids)
+            ids[row, :size], types[row, :size], mask[row, :size] = text.ids, text.types, 1
         known = {"input_ids": ids, "token_type_ids": types, "attention_mask": mask}
         states: Array = self._session.run([self._output], {name: known[name] for name in self._inputs})[0]
         if states.ndim == 2:
@@ -127,7 +130,7 @@ def _by_length(lengths: Sequence[int], budget: int) -> Iterator[list[int]]:
     batch: list[int] = []
     for place in sorted(range(len(lengths)), key=lengths.__getitem__):
         padded = lengths[place] * len(batch)
-        padding = padded - sum(lengths[each] for each in batch)
+        padding = padded - sum(lengths[member] for member in batch)
         if batch and (padded + lengths[place] > budget or padding > budget // 16):
             yield batch
             batch = []
@@ -151,7 +154,7 @@ class _Fastembed(Engine):
         limit = self.model.max_tokens * 4
         return (([place], (after, text[:limit])) for place, text in enumerate(texts))
 
-    def _run(self, batch: tuple[str | None, str], query: bool) -> Array:
+    def _run(self, batch: tuple[str | None, str], *, query: bool) -> Array:
         after, text = batch
         if after is not None:
             return np.array([list(self._model.rerank(after, [text]))])
@@ -168,7 +171,7 @@ def _fastembed(role: Role) -> Any:
 def fastembed_description(name: str, role: Role) -> dict[str, Any] | None:
     """Return what fastembed knows of a model, or None if it is not one of its own."""
     described: list[dict[str, Any]] = _fastembed(role).list_supported_models()
-    return next((each for each in described if each["model"].lower() == name.lower()), None)
+    return next((model for model in described if model["model"].lower() == name.lower()), None)
 
 
 def load(model: Prepared) -> Engine:
@@ -184,7 +187,7 @@ def load(model: Prepared) -> Engine:
 def try_out(model: Prepared) -> None:
     """Raise unless the model loads and answers as its role requires."""
     reranks = model.role == "reranker"
-    [row] = load(model)._rows(["A first try."], "Does it run?" if reranks else None, False, lambda: None)
+    [row] = load(model)._rows(["A first try."], lambda: None, after="Does it run?" if reranks else None)
     if not np.isfinite(row).all() or (row.size == 1) != reranks:
         raise ValueError(f"it does not give {'one score' if reranks else 'a vector'} for a text")
 

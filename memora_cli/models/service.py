@@ -20,7 +20,7 @@ from memora_cli.text.tokens import Analysis, analyse, has_han, normalised
 
 if TYPE_CHECKING:
     from memora_cli.models.client import Client
-    from memora_cli.models.remote import RemoteEmbedder
+    from memora_cli.models.endpoint import RemoteEmbedder
 
 T = TypeVar("T")
 
@@ -85,7 +85,7 @@ class Models:
         }
         self._fetching = threading.Lock()
         self._failures: dict[Role, tuple[float, str]] = {}
-        self._shun_worker_until = 0.0
+        self._skip_worker_until = 0.0
         self._found: dict[Role, tuple[float, Prepared]] = {}
         self._seen_loaded: dict[str, float] = {}
         self._note_loaded(local.in_worker)
@@ -99,7 +99,7 @@ class Models:
     ) -> list[bytes]:
         """Return a unit vector of little-endian float32 for each text."""
         if self._provider == "openai":
-            return _once_each(texts, lambda unique: self._remote.embed(unique, query, timeout))
+            return _once_each(texts, lambda unique: self._remote.embed(unique, query=query, timeout=timeout))
         job = {"do": "embed", "model": self._model("embedder")._asdict(), "query": query}
         return _once_each(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
 
@@ -152,7 +152,7 @@ class Models:
             return False
         model = prepared.find(self._folder("embedder")) if self._provider == "local" else None
         self._worker.tell({"do": "load", "model": model and model._asdict(), "han": han})
-        return self._worker.has_started_one
+        return self._worker.has_started_worker
 
     def pull(self, *, reranker: bool = False) -> ModelInfo:
         """Download and prepare a model, or check every byte of it and repair it."""
@@ -170,7 +170,9 @@ class Models:
         configured = [self._info(role) for role in roles]
         taken = {info.path for info in configured}
         others = [model for model in prepared.everything(self._cache) if Path(model.folder) not in taken]
-        return configured + [_describe(m.name, m.role, Path(m.folder), configured=False) for m in others]
+        return configured + [
+            _describe(model.name, model.role, Path(model.folder), configured=False) for model in others
+        ]
 
     def worker_status(self) -> WorkerStatus | None:
         """Return the worker's state, or None if it is not running."""
@@ -195,11 +197,11 @@ class Models:
         """Forget what failed and what was found. Loaded models are shared, and stay."""
         for known in (self._failures, self._found, self._seen_loaded):
             known.clear()
-        self._shun_worker_until = 0.0
+        self._skip_worker_until = 0.0
 
     @cached_property
     def _remote(self) -> "RemoteEmbedder":
-        from memora_cli.models.remote import RemoteEmbedder
+        from memora_cli.models.endpoint import RemoteEmbedder
 
         return RemoteEmbedder(self._settings.embedding, self._environ)
 
@@ -280,12 +282,12 @@ class Models:
                 answers.append(ask(job | part, deadline))
             self._note_loaded(needed)
 
-        wanted = parts and self._settings.worker.enabled and time.monotonic() >= self._shun_worker_until
+        wanted = parts and self._settings.worker.enabled and time.monotonic() >= self._skip_worker_until
         if wanted and self._worker:
             try:
                 finish(self._worker.ask)
             except channel.Unavailable:
-                self._shun_worker_until = time.monotonic() + _RETRY_SECONDS
+                self._skip_worker_until = time.monotonic() + _RETRY_SECONDS
                 self._seen_loaded.clear()
         if len(answers) < len(parts):
             finish(_serve_here)

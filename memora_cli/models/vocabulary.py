@@ -89,10 +89,11 @@ class Tokenizer:
                 true_ids = self._narrow(library, [*first, *texts])
                 encodings = [library.encode(*first, text) for text in texts]
         else:
-            true_ids, encodings = None, [self._idle[0].encode(*first, text) for text in texts]
+            true_ids = None
+            encodings = [self._idle[0].encode(*first, text) for text in texts]
         if true_ids is None:
-            return [Tokens(each.ids, each.type_ids) for each in encodings]
-        return [Tokens(_renumbered(each, true_ids), each.type_ids) for each in encodings]
+            return [Tokens(encoding.ids, encoding.type_ids) for encoding in encodings]
+        return [Tokens(_renumbered(encoding, true_ids), encoding.type_ids) for encoding in encodings]
 
     def _new_library(self) -> Any:
         library = LibraryTokenizer.from_str(self._spec)

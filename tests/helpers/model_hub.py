@@ -15,7 +15,7 @@ from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processor
 WIDTH = 16
 _TOKENS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", *":.?"]
 _TOKENS += [prefix + letter for prefix in ("", "##") for letter in string.ascii_lowercase]
-_COMMIT = "0123456789abcdef0123456789abcdef01234567"
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
 
 def _common_files():
@@ -101,8 +101,8 @@ class Hub(ThreadingHTTPServer):
         for name, files in self.models.items():
             if path == f"/api/models/{name}":
                 siblings = [{"rfilename": file} for file in files]
-                return json.dumps({"id": name, "sha": _COMMIT, "siblings": siblings}).encode()
-            if (file := path.removeprefix(f"/{name}/resolve/{_COMMIT}/")) in files:
+                return json.dumps({"id": name, "sha": COMMIT, "siblings": siblings}).encode()
+            if (file := path.removeprefix(f"/{name}/resolve/{COMMIT}/")) in files:
                 return files[file]
         return None
 
@@ -118,7 +118,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(404 if content is None else 200)
         self.send_header("Content-Length", str(len(content or b"")))
         self.send_header("ETag", f'"{hashlib.sha256(content or b"").hexdigest()}"')
-        self.send_header("X-Repo-Commit", _COMMIT)
+        self.send_header("X-Repo-Commit", COMMIT)
         self.end_headers()
         return content or b""
 

@@ -94,7 +94,7 @@ class Socks(BaseRequestHandler):
                 other[ready].sendall(data)
 
 
-@pytest.fixture(params=["socks5", "socks5h", "socks"])
+@pytest.fixture(params=["socks5", "socks5h"])
 def socks(request, monkeypatch):
     with ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
         proxy.daemon_threads, proxy.ports = True, set()
@@ -109,7 +109,7 @@ def socks(request, monkeypatch):
 
 @pytest.mark.usefixtures("no_embedder")
 def test_an_endpoint_is_reached_through_a_socks_proxy(cli, llm, socks, monkeypatch):
-    monkeypatch.setattr(endpoint, "_LOOPBACK", ())
+    monkeypatch.setattr(endpoint, "_LOOPBACK", "none")
     assert cli("ask", "Hello").out == "OK\n"
     assert socks.ports == {llm.server_port}
 

@@ -77,7 +77,7 @@ def test_a_proxy_setting_that_cannot_work_is_an_error_but_not_for_this_machine(l
     monkeypatch.setenv("all_proxy", llm.url.replace("http", "gopher"))
     monkeypatch.setenv("no_proxy", "")
     assert client().complete(HELLO) == "OK"
-    monkeypatch.setattr(endpoint, "_LOOPBACK", ())
+    monkeypatch.setattr(endpoint, "_LOOPBACK", "none")
     with pytest.raises(ProviderError, match="ALL_PROXY"):
         client().complete(HELLO)
 
@@ -100,9 +100,11 @@ def test_retries_are_bounded_in_number_and_in_time(llm, pauses):
         client(max_retries=3).complete(HELLO)
     assert llm.calls == 4
     llm.default = Fault(429, retry_after=3600)
+    pauses.clear()
     with pytest.raises(ProviderError, match="HTTP 429"):
-        client().complete(HELLO)
-    assert llm.calls == 5
+        client(timeout_ms=60_000).complete(HELLO)
+    assert llm.calls == 6
+    assert sum(pauses) <= 30
 
 
 @pytest.mark.parametrize(
@@ -113,7 +115,10 @@ def test_retries_are_bounded_in_number_and_in_time(llm, pauses):
         (Fault(501, "not supported"), ProviderError, "not supported"),
         (OVERFLOW, ContextOverflow, "context length"),
         (Fault(400, "Range of input length should be [1, 30720]"), ContextOverflow, "input length"),
-        (Fault(500, "the request exceeds the available context size"), ContextOverflow, "context size"),
+        (Raw('{"error": {"code": 402, "message": "No credits"}}'), ProviderError, "402: No credits"),
+        (Raw('{"choices": [{"error": {"code": 502, "message": "Down"}}]}'), ProviderError, "502: Down"),
+        (Raw('{"error": {"code": 400, "message": "maximum context is 8k"}}'), ContextOverflow, "8k"),
+        (Raw('{"choices": [{"message": {}, "finish_reason": "length"}]}'), ProviderError, "max_tokens"),
     ],
 )
 def test_a_lasting_fault_is_explained_and_not_retried(llm, monkeypatch, fault, error, message):
@@ -124,6 +129,21 @@ def test_a_lasting_fault_is_explained_and_not_retried(llm, monkeypatch, fault, e
     assert llm.calls == 1
     assert "key-of-the-test" not in str(raised.value)
     assert str(raised.value).isprintable()
+
+
+def test_an_overflow_is_recognised_under_any_status(llm, pauses):
+    llm.default = Fault(500, "the request exceeds the available context size")
+    with pytest.raises(ContextOverflow, match="context size"):
+        client().complete(HELLO)
+
+
+def test_a_reply_over_the_limit_is_refused_whole_or_streamed(llm, monkeypatch):
+    monkeypatch.setattr(endpoint, "_MAX_REPLY_BYTES", 1_000_000)
+    llm.default = Raw("data: " + "x" * 1_000_000, "text/event-stream")
+    with pytest.raises(ProviderError, match="limit of 1 MB"):
+        client().complete(HELLO)
+    with pytest.raises(ProviderError, match="limit of 1 MB"):
+        client().stream(HELLO, on_text=len)
 
 
 @pytest.mark.parametrize("script", [Slow(60), Raw(" " * 6000, drip=0.01)], ids=["silent", "dripping"])

@@ -2,16 +2,18 @@ import json
 import os
 import struct
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 from helpers.llm_server import Fault, Raw, Slow
 from helpers.model_fixtures import MEMORA, TINY, models_of
-from helpers.model_hub import WIDTH, bert_files, onnx_files, write_files
+from helpers.model_hub import COMMIT, WIDTH, bert_files, onnx_files, write_files
 
 from memora_cli import Memora, ModelError
 from memora_cli.errors import ModelLate
+from memora_cli.models.sources import REVISIONS
 from memora_cli.settings.models import DEFAULT_EMBEDDER
 
 
@@ -50,10 +52,21 @@ def test_pull_and_list_say_what_is_ready(hub, cli):
     assert "No worker is running" in cli("model", "unload").out
 
 
-def test_a_mirror_without_the_preferred_revision_gives_its_main(hub):
+def test_a_mirror_gives_a_default_model_only_at_its_pinned_revision(hub, monkeypatch):
     hub.models[DEFAULT_EMBEDDER] = bert_files()
+    with pytest.raises(ModelError, match="no such model or revision"):
+        models_of(embedding__model=DEFAULT_EMBEDDER).pull()
+    assert "/revision/d0638e6" in hub.requests[-1][1]
+    assert hub.downloads("model.safetensors") == 0
+
+    monkeypatch.setitem(REVISIONS, DEFAULT_EMBEDDER, COMMIT)
     assert models_of(embedding__model=DEFAULT_EMBEDDER).pull().ready
-    assert "/revision/d0638e6" in hub.requests[0][1]
+
+
+def test_large_files_come_from_the_mirror_and_not_through_xet(hub, monkeypatch):
+    monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
+    code = "import memora_cli.models.prepare, huggingface_hub.constants as hub; print(hub.HF_HUB_DISABLE_XET)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "True\n"
 
 
 def test_a_failed_download_names_the_ways_out_and_loses_no_memory(hub, cli):
