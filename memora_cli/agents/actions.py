@@ -11,6 +11,7 @@ from typing import Any
 
 from memora_cli.recall.action import Action
 from memora_cli.text.safe import encodable, ends_of
+from memora_cli.text.secrets import redact_ends
 
 _TOOLS = {
     "read": "read readfile view notebookread",
@@ -67,7 +68,7 @@ def action_of(payload: Mapping[str, Any]) -> Action | None:
     return Action(
         tuple(dict.fromkeys(map(encodable, files))),
         encodable(command),
-        encodable(ends_of(error.strip(), _TEXT_CHARS)),
+        redact_ends(encodable(error.strip()), _TEXT_CHARS),
         encodable(text[:_TEXT_CHARS]),
         kind,
     )
@@ -105,13 +106,14 @@ def _error(payload: Mapping[str, Any], kind: str) -> str:
             return message
     if kind != "command":
         return ""
-    output = ends_of("\n".join(_texts(response, _OUTPUT_KEYS)), _TEXT_CHARS)
+    printed = "\n".join(_texts(response, _OUTPUT_KEYS))  # returned whole, to be redacted before it is cut
+    output = ends_of(printed, _TEXT_CHARS)
     codes = [response["exitcode"]] if "exitcode" in response else _EXIT_CODE.findall(output)
     if codes:
-        return output if str(codes[-1]) != "0" else ""
+        return printed if str(codes[-1]) != "0" else ""
     # Codex and VS Code give the output alone, so a failure shows only by how that reads.
     is_bare = isinstance(payload.get("tool_response"), str)
-    return output if is_bare and _ERROR_LINE.search(output) else ""
+    return printed if is_bare and _ERROR_LINE.search(output) else ""
 
 
 def _fields(value: object, name_of_text: str) -> dict[str, Any]:

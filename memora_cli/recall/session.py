@@ -19,7 +19,6 @@ from memora_cli.recall.routing import route
 from memora_cli.recall.select import select
 from memora_cli.store import hidden, index, memories, origins, sessions
 from memora_cli.text.passages import split
-from memora_cli.text.safe import ends_of
 from memora_cli.workspace import Workspace
 
 LONGEST_PROMPT = MAX_TEXT_BYTES // 5
@@ -130,11 +129,10 @@ class Session:
 
     def leave_words(self, kind: str, text: str) -> None:
         """Keep a piece of the conversation for a later hook, redacted, if the store may hold prompts."""
-        from memora_cli.text.secrets import redact
+        from memora_cli.text.secrets import redact_ends
 
         if self._workspace.settings.log.keep_prompts:
-            text = redact(ends_of(without_blocks(text), LONGEST_PROMPT)).text
-            self.leave(kind, ends_of(text, _LONGEST_HANDOVER))
+            self.leave(kind, redact_ends(without_blocks(text), _LONGEST_HANDOVER))
 
     def waiting(self, kind: str) -> str | None:
         """Return the oldest text of a kind that was left, and leave it there."""
