@@ -159,4 +159,4 @@ def _print_wiring(wiring: "Wiring", done: str, nothing_to_do: str) -> None:
         terminal.say((f"  {file.holds:<12}", "dim"), f"{outcome} {file.path}")
     if wiring.to_do:
         terminal.heading("Left to do")
-        terminal.table(["", terminal.Column("", share=1)], [("  -", step) for step in wiring.to_do], gap=1)
+        terminal.table(["", ""], [("  -", step) for step in wiring.to_do], gap=1)

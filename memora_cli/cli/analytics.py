@@ -278,7 +278,7 @@ def _print_verdicts(verdicts: Sequence["Verdict"]) -> None:
     for query_id, (first, *others) in by_recall.items():
         prompt = ("(not kept)", "dim") if first.prompt is None else one_line(first.prompt, 150)
         day = f"{datetime.fromisoformat(first.at).astimezone():%Y-%m-%d}"
-        terminal.table(["", terminal.Column("", share=1)], [((f"{query_id[:8]}  {day}", "dim"), prompt)])
+        terminal.table(["", ""], [((f"{query_id[:8]}  {day}", "dim"), prompt)])
         for one in (first, *others):
             remark = " (cited or opened)" if one.inferred else ""
             terminal.say((f"  {one.verdict:<8}", _VERDICT_STYLES[one.verdict]), one.uri, (remark, "dim"))

@@ -13,7 +13,6 @@ from typer.core import TyperGroup
 
 from memora_cli.cli import shared
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Column
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.version import __version__
 
@@ -121,7 +120,7 @@ class _Root(TyperGroup):
 def _print_first_steps() -> None:
     terminal.say(("memora", "bold"), " is long-term memory for AI agents. Start with these:\n")
     terminal.table(
-        ["", Column("", share=1)],
+        ["", ""],
         [([(f"  memora {name}", "bold cyan")], use) for name, use in _FIRST_STEPS.items()],
     )
     terminal.say()

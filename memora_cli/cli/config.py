@@ -81,8 +81,10 @@ def list_values(
     """
     with open_memora(ctx) as memora:
         _mention_problems(memora)
-        listed = [one for one in memora.config.list(prefix) if not changed or one.value != one.default]
-    show(ctx, listed, lambda listed: _print_list(listed, with_help=bool(prefix)))
+        settings = memora.config.list(prefix)
+    if changed:
+        settings = [setting for setting in settings if setting.value != setting.default]
+    show(ctx, settings, _print_with_help if prefix else _print_list)
 
 
 @config.command()
@@ -138,8 +140,7 @@ def show_tier(ctx: typer.Context) -> None:
     Example: memora tier show
     """
     with open_memora(ctx) as memora:
-        for problem in memora.config.problems:
-            terminal.notice(problem)
+        _mention_problems(memora)
         show(ctx, memora.config.tier(), _print_tier)
 
 
@@ -166,28 +167,28 @@ def _print_change(change: "SettingChange") -> None:
         terminal.notice("`memora reindex` makes the vectors for this model.")
 
 
-def _print_list(settings: list["Setting"], *, with_help: bool) -> None:
-    if not with_help:
-        terminal.table(
-            ["Key", Column("Value", share=2), Column("From", share=1)],
-            [
-                (one.key, spelled(one.value), "" if one.source == "default" else one.source)
-                for one in settings
-            ],
-        )
-    for one in settings if with_help else ():
-        source = "" if one.source == "default" else f"  from {one.source}; default {spelled(one.default)}"
-        terminal.say(f"{one.key} = ", (spelled(one.value) or '""', "bold"), (source, "dim"))
-        terminal.paragraph((one.help, "dim"), indent=2)
+def _print_list(settings: list["Setting"]) -> None:
+    """Print a line for each setting, since a table would break a value such as a model's name."""
+    width = max((len(setting.key) for setting in settings), default=0)
+    for setting in settings:
+        source = "" if setting.source == "default" else f"  {setting.source}"
+        terminal.say(f"{setting.key:<{width}}  {spelled(setting.value)}".rstrip(), (source, "dim"))
+
+
+def _print_with_help(settings: list["Setting"]) -> None:
+    for key, value, default, source, help in settings:
+        origin = "" if source == "default" else f"  from {source}; default {spelled(default)}"
+        terminal.say(f"{key} = ", (spelled(value) or '""', "bold"), (origin, "dim"))
+        terminal.paragraph((help, "dim"), indent=2)
 
 
 def _print_tier_change(change: "TierChange") -> None:
-    terminal.say((change.before, "dim"), " → ", (change.tier, "bold"), " (dry run)" * change.dry_run)
-    changed = [one for one in change.settings if one.before != one.after]
+    terminal.say((change.before, "dim"), " → ", (change.tier, "bold"), " (dry run)" if change.dry_run else "")
+    changed = [setting for setting in change.settings if setting.before != setting.after]
     if changed:
         terminal.table(
-            [Column("Setting", share=1), "Before", "After"],
-            [(one.key, (spelled(one.before), "dim"), spelled(one.after)) for one in changed],
+            [Column("Setting", whole=True), "Before", "After"],
+            [(setting.key, (spelled(setting.before), "dim"), spelled(setting.after)) for setting in changed],
         )
     terminal.say((f"{len(changed)} of its {len(change.settings)} settings differed.", "dim"))
     for advice in change.advice:
@@ -199,8 +200,11 @@ def _print_tier(report: "TierReport") -> None:
     terminal.say("" if report.exact else "Custom, nearest to ", (name, "bold"))
     if report.differences:
         terminal.table(
-            [Column("Setting", share=1), "Now", "Tier"],
-            [(one.key, spelled(one.current), spelled(one.tier)) for one in report.differences],
+            [Column("Setting", whole=True), "Now", "Tier"],
+            [
+                (setting.key, spelled(setting.current), spelled(setting.tier))
+                for setting in report.differences
+            ],
         )
     for warning in report.warnings:
         terminal.paragraph(("warning: ", "yellow"), warning)
@@ -212,5 +216,5 @@ def _print_comparison(tiers: dict[str, dict[str, Value]], current: str) -> None:
         ["Memories shown", *(str(PRESETS[name].max_items) for name in tiers)],
         *([label, *(spelled(values[key]) for values in tiers.values())] for label, key in _COMPARED.items()),
     ]
-    terminal.table(["", *(name + " *" * (name == current) for name in tiers)], rows)
+    terminal.table(["", *(f"{name} *" if name == current else name for name in tiers)], rows)
     terminal.say(("* in force, or nearest to what is", "dim"))

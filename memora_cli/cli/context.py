@@ -10,7 +10,6 @@ from memora_cli.cli import options
 from memora_cli.cli.framework import framework
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.requests import print_manifest, print_manifests, print_preview, summary
-from memora_cli.cli.render.terminal import Column
 from memora_cli.cli.shared import command_group, open_memora, show, text_or_stdin, wants_json
 from memora_cli.errors import InputError
 from memora_cli.text.safe import count, dump_json, printable
@@ -218,7 +217,7 @@ def _state(assignments: list[str] | None) -> dict[str, str]:
 def _print_personas(personas: list["Persona"]) -> None:
     if personas:
         rows = [((one.subject, "bold"), one.text) for one in personas]
-        terminal.table([Column("Of", share=1), Column("Persona", share=2)], rows)
+        terminal.table(["Of", "Persona"], rows)
     else:
         terminal.say(("No personas. `memora context persona set TEXT --agent NAME` sets one.", "dim"))
 

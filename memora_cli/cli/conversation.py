@@ -244,7 +244,7 @@ def _print_learned(done: "Learned", used_llm: bool) -> None:
     if done.finds:
         terminal.say("")
         rows = [((find.memory.id, "bold"), one_line(find.memory.content, 120)) for find in done.finds]
-        terminal.table(["", terminal.Column("", share=1)], rows[:_LISTED_FINDS])
+        terminal.table(["", ""], rows[:_LISTED_FINDS])
         rest = f"{len(rows) - _LISTED_FINDS:,} more. " if len(rows) > _LISTED_FINDS else ""
         terminal.say(f"\n{rest}None is recalled until you accept it: memora review")
     if done.left and not done.error:

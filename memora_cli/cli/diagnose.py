@@ -190,10 +190,10 @@ def _print_evidence(candidate: "Candidate") -> None:
     terminal.heading("Parts of the score")
     rows: list[list[Cell]] = [[name, f"{amount:+.2f}", reason] for name, amount, reason in parts(candidate)]
     total: list[Cell] = [("score", "bold"), f"{candidate.score:.2f}", ""]
-    terminal.table(["", Column("", right=True), Column("", share=1)], [*rows, total])
+    terminal.table(["", Column("", right=True), ""], [*rows, total])
     terminal.heading("Found by")
     terminal.table(
-        ["Stage", "View", Column("Pre", right=True), Column("Cues", share=1)],
+        ["Stage", "View", Column("Pre", right=True), "Cues"],
         [
             (stage, hit.view, f"{hit.score:.2f}", ", ".join(hit.cues[:_CUES]))
             for stage, hit in candidate.hits.items()

@@ -179,7 +179,7 @@ def _print_sample(compiled: "Compiled") -> None:
 
 def _print_list(listed: list["ListedFramework"]) -> None:
     terminal.table(
-        [Column("Version", right=True), "State", Column("For", share=1), "Saved"],
+        [Column("Version", right=True), "State", "For", "Saved"],
         [
             (
                 "" if edition.version is None else str(edition.version),

@@ -187,7 +187,7 @@ def _print_documents(found: list["Document"]) -> None:
         terminal.say(("No documents. `memora knowledge doc add FILE` stores one.", "dim"))
         return
     terminal.table(
-        [Column("Passages", right=True), Column("Document", share=1)],
+        [Column("Passages", right=True), "Document"],
         [(str(one.passages), [*_named(one.uri, one.scope), f"{one.title}: {one.summary}"]) for one in found],
     )
 
@@ -197,7 +197,7 @@ def _print_facts(found: list["Fact"]) -> None:
         terminal.say(("No facts. `memora knowledge fact add TEXT` stores one.", "dim"))
         return
     terminal.table(
-        ["State", "From", "Expires", Column("Fact", share=1)],
+        ["State", "From", "Expires", "Fact"],
         [
             (
                 (one.state, _STATE_STYLES[one.state]),

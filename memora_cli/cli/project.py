@@ -132,10 +132,10 @@ def _print_list(found: Sequence["Project"], current: str | None) -> None:
         return
     terminal.table(
         [
-            Column("Project", share=1, whole=True),
+            Column("Project", whole=True),
             Column("Memories", right=True),
             "Hooks",
-            Column("Folders", share=1),
+            "Folders",
         ],
         [
             (

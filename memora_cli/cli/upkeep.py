@@ -200,7 +200,7 @@ def _print_models(models: list["ModelInfo"]) -> None:
     rows = [
         ((info.name, "bold" if info.configured else "dim"), info.role, _model_state(info)) for info in models
     ]
-    terminal.table([Column("Model", share=1), "Role", "State"], rows)
+    terminal.table(["Model", "Role", "State"], rows)
 
 
 def _print_saved(saved: "Saved") -> None:
@@ -218,7 +218,7 @@ def _print_backups(backups: Sequence["Backup"]) -> None:
         return
     terminal.say((str(backups[0].path.parent), "bold"))
     terminal.table(
-        [Column("Name", share=1), "Made (UTC)", Column("Size", right=True)],
+        ["Name", "Made (UTC)", Column("Size", right=True)],
         [(one.path.name, f"{one.at:%Y-%m-%d %H:%M}", terminal.size(one.size_bytes)) for one in backups],
     )
 

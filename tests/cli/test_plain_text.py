@@ -75,6 +75,22 @@ def test_a_mistyped_flag_is_still_refused(cli):
     assert "No such option" in cli("recall", "--jsno", code=2).err
 
 
+@pytest.mark.parametrize("command", ["knowledge fact list", "analytics stats", "recall marker", "lint"])
+@pytest.mark.parametrize("length", [4, 12])
+def test_a_uri_stays_on_one_line(cli, memora, command, length):
+    uri = "pay://" + "退款回调/" * length + "notes"
+    memora.add(f"marker：关于退款回调失败之后如何重试，详见 {uri} 的说明。", uri=uri, terms=["marker"])
+    memora.knowledge.add_fact("满五十欧元免运费。" * 9, uri=uri, expires="90d")
+    memora.analytics.use(memora.recall("marker").query_id, uri)
+    printed = cli(*command.split()).out
+    assert printed.count(uri) == printed.count("pay:") > 0
+
+
+def test_a_suggested_command_stays_on_one_line(cli):
+    assert "`memora agent connect`" in cli("analytics").out
+    assert "`memora use QUERY_ID URI`" in cli("analytics").out
+
+
 def test_bytes_that_are_not_text_are_refused(cli):
     for command in ("add", "get"):
         assert "UTF-8" in cli(command, "caf\udce9", code=2).err

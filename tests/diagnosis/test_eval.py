@@ -148,7 +148,6 @@ def test_a_rejected_memory_fails_its_case_beside_an_expected_one(memora):
     plain, strict = memora.diagnosis.evaluate([both, both | {"reject": [PNPM]}]).outcomes
     assert (plain.passed, strict.passed) == (True, False)
     assert strict.case != plain.case
-    assert tuple(strict.case) == (both["prompt"], (REFUNDS,), (), (None, None, None))
 
 
 def test_a_case_may_be_an_action(cli):

@@ -148,7 +148,7 @@ def test_no_model_is_called_while_the_store_is_locked(memora, monkeypatch):
 def test_an_example_can_be_tied_to_the_passage_that_is_wanted(cli):
     rules = [f"- Invoice template {number} has a margin of {number} millimetres." for number in range(40)]
     rules[25] = "- The nightly job is safe to **rerun**."
-    cli("add", "\n".join(rules), "--uri", "team://rules")
+    cli("add", "-", "--uri", "team://rules", stdin="\n".join(rules))
     [proposal, *_] = cli.json("why", UNRELATED, "team://rules", "--passage", "safe to rerun")["proposals"]
     follow(cli, proposal)
     assert "nightly job" in cli.json("get", "team://rules")["examples"][0]["for"]

@@ -59,7 +59,7 @@ def print_nothing_logged(when: str = "", *, filtered: bool) -> None:
 def print_queries(queries: Sequence["LoggedRecall"]) -> None:
     numbers = [Column(name, right=True) for name in ("ms", "Shown", "Used")]
     terminal.table(
-        ["Query", "When", "Channel", *numbers, Column("Prompt", share=1)],
+        ["Query", "When", "Channel", *numbers, "Prompt"],
         [
             [
                 (one.query_id[:8], "dim"),
@@ -78,7 +78,7 @@ def print_queries(queries: Sequence["LoggedRecall"]) -> None:
 
 def print_tallies(tallies: Sequence["MemoryUsage"]) -> None:
     terminal.table(
-        [Column("Shown", right=True), Column("Used", right=True), Column("Memory", share=1)],
+        [Column("Shown", right=True), Column("Used", right=True), "Memory"],
         [(figure(one.shown), figure(one.used), one.uri) for one in tallies],
     )
 
@@ -95,7 +95,7 @@ def _totals(report: "Report") -> None:
         terminal.pairs(columns[0].items())
         return
     terminal.table(
-        ["", Column("This period", share=1), Column(f"Before: {_span(report.previous)}", share=1)],
+        ["", "This period", f"Before: {_span(report.previous)}"],
         [[(label, "dim"), *(column[label] for column in columns)] for label in columns[0]],
     )
 
@@ -132,9 +132,7 @@ def _channels(report: "Report") -> None:
     if not rows:
         return
     terminal.heading("Channels")
-    terminal.table(
-        [Column("Channel", share=1), *(Column(name, right=True) for name in _CHANNEL_COLUMNS)], rows, gap=1
-    )
+    terminal.table(["Channel", *(Column(name, right=True) for name in _CHANNEL_COLUMNS)], rows, gap=1)
 
 
 def _channel_cells(channel: "ChannelFigures") -> list[str]:
@@ -201,13 +199,13 @@ def _actions(report: "Report") -> None:
     if rows:
         terminal.heading("Recall for actions", "more: memora analytics queries --actions")
         numbers = [Column(name, right=True) for name in ("Logged", "Shown", "Used", "p50 ms")]
-        terminal.table([Column("Channel", share=1), "Action", *numbers], rows)
+        terminal.table(["Channel", "Action", *numbers], rows)
 
 
 def _advice(report: "Report") -> None:
     terminal.heading("Advice", "change one thing, then look again with --compare" if report.advice else "")
     for number, advice in enumerate(report.advice, 1):
-        terminal.table(["", Column("", share=1)], [(f"{number}.", advice.text)], gap=1)
+        terminal.table(["", ""], [(f"{number}.", advice.text)], gap=1)
         terminal.say("   ", (advice.command, "bold"))
     if not report.advice:
         judged = any(channel.status == "measured" for channel in report.channels)

@@ -91,7 +91,7 @@ def print_manifest(manifest: "Manifest") -> None:
     )
     terminal.say()
     columns: list[Column | str] = ["Region", Column("Priority", right=True), Column("Tokens", right=True)]
-    terminal.table([*columns, "Verdict", Column("Source", share=1)], map(_row, _folded(manifest.regions)))
+    terminal.table([*columns, "Verdict", "Source"], map(_row, _folded(manifest.regions)))
 
 
 def print_manifests(manifests: Sequence["Manifest"]) -> None:
@@ -102,8 +102,8 @@ def print_manifests(manifests: Sequence["Manifest"]) -> None:
         [
             "Id",
             "When",
-            Column("Agent", share=1),
-            Column("Conversation", share=1),
+            "Agent",
+            "Conversation",
             Column("Tokens", right=True),
         ],
         [

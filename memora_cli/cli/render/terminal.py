@@ -12,7 +12,6 @@ from memora_cli.text.safe import printable
 if TYPE_CHECKING:
     from rich.console import Console, RenderableType
     from rich.progress import Progress
-    from rich.table import Table
     from rich.text import Text
 
 Part = str | tuple[str, str]
@@ -22,17 +21,25 @@ Cell = Part | list[Part]
 _SECONDS_BETWEEN_LINES = 5.0
 _BREAK = "\x1f"
 """White space to Rich, and of no width. Rich breaks lines only at white space, which Chinese lacks."""
+_GLUE = "\ufdd0"
+"""Stands for a space at which Rich must not break a line. Unicode reserves it for such internal use."""
 _BETWEEN_HAN = r"(?<=[\u2e80-\u9fff\uff00-\uffef])(?<![（「『《“])(?=[^\s，。、；：！？）」』》”’…])"
+_PASTED = re.compile(r"(`memora [^`\n]*`|://[^\s，。、；：！？（）]+)")
+"""Suggested commands and the paths of URIs, which stay on one line so that they can be copied."""
+_NARROWEST_COLUMN = 9
+_LEVELS = "·▁▂▃▄▅▆▇█"
+MISSING = "–"
+
 _bars: list["Progress"] = []
 
 
 class Column(NamedTuple):
+    """A column of a table. A plain name stands for one that is aligned left and wraps."""
+
     name: str
     right: bool = False
-    share: int | None = None
-    """A column with a share wraps, and gives way in that proportion. One without keeps its width."""
     whole: bool = False
-    """For a first column of URIs: rather than wrap, each gets a line of its own above the rest of its row."""
+    """For a first column of names to copy: where one would not fit, each row is printed as a list."""
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -46,19 +53,24 @@ def console(*, stderr: bool = False) -> "Console":
 
 
 def text(cell: Cell, *, wraps: bool = False) -> "Text":
-    """Return a cell as Rich's text. One that `wraps` may break between Chinese characters, in `draw`."""
+    """Return a cell as Rich's text. One that `wraps` is marked with where it may break, for `draw`."""
     from rich.text import Text
 
-    parts = [
-        (part, "") if isinstance(part, str) else part for part in (cell if isinstance(cell, list) else [cell])
-    ]
-    parts = [(printable(words), style) for words, style in parts]
-    if wraps:
-        parts = [
-            (words if words.isascii() else re.sub(_BETWEEN_HAN, _BREAK, words), style)
-            for words, style in parts
-        ]
-    return Text.assemble(*parts)
+    assembled = Text()
+    for part in cell if isinstance(cell, list) else [cell]:
+        words, style = (part, "") if isinstance(part, str) else part
+        assembled.append(_with_breaks(printable(words)) if wraps else printable(words), style)
+    return assembled
+
+
+def _with_breaks(words: str) -> str:
+    pieces = _PASTED.split(words)
+    for at, piece in enumerate(pieces):
+        if at % 2:  # `split` puts each match between two pieces of prose
+            pieces[at] = piece.replace(" ", _GLUE)
+        elif not piece.isascii():
+            pieces[at] = re.sub(_BETWEEN_HAN, _BREAK, piece)
+    return "".join(pieces)
 
 
 def draw(renderable: "RenderableType") -> None:
@@ -68,14 +80,14 @@ def draw(renderable: "RenderableType") -> None:
     _end_progress()
     screen = console()
     segments: list[Segment] = []
-    for rendered in screen.render_lines(renderable, pad=False):
-        line = [Segment(segment.text.replace(_BREAK, ""), segment.style) for segment in rendered]
+    for rendered in Segment.split_lines(screen.render(renderable)):
+        line = [Segment(words.replace(_BREAK, "").replace(_GLUE, " "), style) for words, style, _ in rendered]
         while line and not line[-1].text.strip():
             line.pop()
         if line:
             line[-1] = Segment(line[-1].text.rstrip(), line[-1].style)
         segments += [*line, Segment.line()]
-    screen.print(Segments(segments), end="")
+    screen.print(Segments(segments), end="", crop=False)
 
 
 def say(*parts: Part) -> None:
@@ -85,10 +97,14 @@ def say(*parts: Part) -> None:
 
 
 def paragraph(*parts: Part, indent: int = 0) -> None:
-    """Print prose, wrapped at the terminal's width."""
+    """Print prose, wrapped at the terminal's width. The terminal itself wraps a longer URI or command."""
     from rich.padding import Padding
 
-    draw(Padding(text(list(parts), wraps=True), (0, 0, 0, indent), expand=False))
+    prose = text(list(parts), wraps=True)
+    if _widest_pasted([prose]) > console().width - indent:
+        say(" " * indent, *parts)
+    else:
+        draw(Padding(prose, (0, 0, 0, indent), expand=False))
 
 
 def aside(message: str) -> None:
@@ -102,31 +118,44 @@ def heading(title: str, remark: str = "", *, first: bool = False) -> None:
 
 
 def table(columns: Sequence[Column | str], rows: Iterable[Sequence[Cell]], *, gap: int = 2) -> None:
-    """Print a table. Nothing is cut off: a cell that doesn't fit wraps."""
+    """Print a table. Nothing is cut off: where it doesn't fit, its widest columns wrap."""
+    from rich.table import Table
+
     specs = [Column(column) if isinstance(column, str) else column for column in columns]
-    cells = [
-        [
-            text(cell, wraps=bool(spec.share) and not spec.whole)
-            for spec, cell in zip(specs, row, strict=False)
-        ]
-        for row in rows
-    ]
-    room = console().width - gap * (len(specs) - 1)
-    widths, has_header = _widths(specs, cells, room), any(spec.name for spec in specs)
-    if not specs[0].whole or all(row[0].cell_len <= widths[0] for row in cells):
-        draw(_grid(specs, widths, cells, gap, header=has_header))
+    rows = list(rows)
+    room = console().width - _NARROWEST_COLUMN * (len(specs) - 1)
+    if specs[0].whole and any(text(row[0]).cell_len > room for row in rows):
+        for name, *values in rows:
+            say(*(name if isinstance(name, list) else [name]))
+            pairs((f"  {spec.name}", value) for spec, value in zip(specs[1:], values, strict=True))
         return
-    rests = [[text(""), *row[1:]] for row in cells]
-    widths = _widths(specs, rests, room)
-    draw(_grid(specs, widths, [], gap, header=has_header))
-    for row, rest in zip(cells, rests, strict=True):
-        console().print(row[0], soft_wrap=True)
-        draw(_grid(specs, widths, [rest], gap, header=False))
+    cells = [[text(cell, wraps=True) for cell in row] for row in rows]
+    grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)
+    grid.show_header = any(spec.name for spec in specs)
+    for at, spec in enumerate(specs):
+        grid.add_column(
+            text(spec.name),
+            justify="right" if spec.right else "left",
+            overflow="fold",
+            no_wrap=spec.whole,
+            min_width=_widest_pasted(row[at] for row in cells),
+        )
+    for row in cells:
+        grid.add_row(*row)
+    draw(grid)
+
+
+def _widest_pasted(cells: Iterable["Text"]) -> int:
+    """Return the width of the widest URI or suggested command."""
+    from rich.cells import cell_len
+
+    words = [word for cell in cells for word in cell.plain.split()]
+    return max((cell_len(word) for word in words if "://" in word or _GLUE in word), default=0)
 
 
 def pairs(rows: Iterable[tuple[str, Cell | None]]) -> None:
     """Print labels and their values. A row without a value is left out."""
-    table(["", Column("", share=1)], [((label, "dim"), value) for label, value in rows if value])
+    table(["", ""], [((label, "dim"), value) for label, value in rows if value])
 
 
 def size(number: float) -> str:
@@ -186,51 +215,6 @@ class Reporter:
         self._task = task
 
 
-def _grid(
-    specs: Sequence[Column],
-    widths: Sequence[int],
-    cells: Sequence[Sequence["Text"]],
-    gap: int,
-    *,
-    header: bool,
-) -> "Table":
-    from rich.table import Table
-
-    grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, show_header=header)
-    for spec, width in zip(specs, widths, strict=True):
-        grid.add_column(
-            text(spec.name), justify="right" if spec.right else "left", overflow="fold", width=width
-        )
-    for row in cells:
-        grid.add_row(*row)
-    return grid
-
-
-def _widths(specs: Sequence[Column], cells: Sequence[Sequence["Text"]], room: int) -> list[int]:
-    """Return each column's natural width, less what the wrapping ones must give up for the table to fit."""
-    from rich.cells import cell_len
-
-    widths = [
-        max(
-            cell_len(line)
-            for value in (spec.name, *(row[at].plain for row in cells))
-            for line in value.split("\n")
-        )
-        for at, spec in enumerate(specs)
-    ]
-    widths = [max(1, min(width, room)) for width in widths]
-    shares = {at: spec.share for at, spec in enumerate(specs) if spec.share}
-    while sum(widths) > room:
-        yielding = [at for at in shares if widths[at] > max(4, len(specs[at].name))] or list(
-            range(len(specs))
-        )
-        widest = max(yielding, key=lambda at: widths[at] / shares.get(at, 1))
-        if widths[widest] <= 2:
-            break
-        widths[widest] -= 1
-    return widths
-
-
 def _start_progress(task: str) -> None:
     from rich import progress
 
@@ -246,11 +230,6 @@ def _start_progress(task: str) -> None:
 def _end_progress() -> None:
     while _bars:
         _bars.pop().stop()
-
-
-MISSING = "–"
-
-_LEVELS = "·▁▂▃▄▅▆▇█"
 
 
 def figure(value: float | None, spelling: str = ",") -> str:
