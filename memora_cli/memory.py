@@ -82,6 +82,17 @@ class Scope(NamedTuple):
         return ", ".join(f"{part} {value}" for part, value in self._asdict().items() if value) or "global"
 
 
+class SubmoduleScope(Scope):
+    """An asker inside a submodule, who also sees the memories of the submodule's own project."""
+
+    submodule_project: str | None = None
+    submodule_path: str = ""
+    """From the top of the working tree. The paths of those memories start there."""
+
+    def sees(self, owner: Scope) -> bool:
+        return super().sees(owner) or Scope(self.agent, self.user, self.submodule_project).sees(owner)
+
+
 class Example(NamedTuple):
     """A prompt that should bring a memory."""
 

@@ -8,9 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from memora_cli.errors import ModelError, SettingsError
-from memora_cli.memory import Progress, Scope
+from memora_cli.memory import Progress, Scope, SubmoduleScope
 from memora_cli.models.service import Models
-from memora_cli.repository import checkout_of, repository_root, storable
+from memora_cli.repository import (
+    checkout_at,
+    checkout_of,
+    path_from_top,
+    repository_root,
+    storable,
+    submodule_around,
+)
 from memora_cli.settings.load import Loaded
 from memora_cli.settings.paths import Paths
 from memora_cli.settings.schema import Settings
@@ -70,11 +77,17 @@ class Workspace:
     def scope(self, agent: str | None = None, user: str | None = None, project: str | None = None) -> Scope:
         """Return who is asking: what is given, else the settings, else the current git repository."""
         default = self.settings.scope
-        return Scope(
-            agent or default.agent or None,
-            user or default.user or None,
-            self.project_named(project or default.project) or self.project_of(self.folder),
-        )
+        agent, user = agent or default.agent or None, user or default.user or None
+        if named := self.project_named(project or default.project):
+            return Scope(agent, user, named)
+        project = self.project_of(self.folder)
+        submodule = submodule_around(self.folder.resolve())
+        if not (submodule and self.paths.db.exists() and (checkout := checkout_at(submodule))):
+            return Scope(agent, user, project)
+        scope = SubmoduleScope(agent, user, project)
+        scope.submodule_project = projects.identify(self.db, checkout, remember=False)
+        scope.submodule_path = path_from_top(str(submodule), self.folder)
+        return scope
 
     def project_of(self, folder: Path) -> str | None:
         """Return the project of the repository that holds a folder, or None outside one."""

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 
 from memora_cli.agents.event import Event
-from memora_cli.memory import Memory
+from memora_cli.memory import Memory, Scope
 from memora_cli.recall.action import Action, matches, matching_paths
 from memora_cli.text import shell
 
@@ -24,7 +24,7 @@ _MOST_FILES = 2000
 """Of one glob or folder. A hook has no time to walk all of node_modules."""
 
 
-def guards_against(event: Event, action: Action, guards: Sequence[Memory]) -> list[Memory]:
+def guards_against(event: Event, action: Action, guards: Sequence[Memory], asker: Scope) -> list[Memory]:
     """Return those of the guards that an action meets."""
     folder = event.host.folder
     written: tuple[str, ...] = ()
@@ -32,11 +32,12 @@ def guards_against(event: Event, action: Action, guards: Sequence[Memory]) -> li
         files = _changed_files(action.command, event.command_folder, event.host.home)
         written = Action(tuple(dict.fromkeys(files))).within(folder).files
     in_project = tuple(file for file in written if not Path(file).is_absolute())
-    action = action.within(folder)
+    action = action.within(folder, asker)
     return [
         guard
         for guard in guards
-        if matches(guard, action) or matching_paths(guard, Action(in_project if guard.project else written))
+        if matches(guard, action)
+        or matching_paths(guard, Action(in_project if guard.project else written, asker=asker))
     ]
 
 

@@ -148,7 +148,7 @@ class Hook:
         elif unmet := session.unmet_guards(self._request()):
             from memora_cli.agents.guards import guards_against
 
-            guards = guards_against(event, event.action, unmet)
+            guards = guards_against(event, event.action, unmet, self._workspace.scope())
             if guards and (reason := session.meet_guards(guards, _TURNED_BACK)):
                 self._print(event.host.refusal(event.payload, reason.text))
                 session.note_given(reason)

@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memora_cli.memory import Memory
+from memora_cli.memory import Memory, Scope, SubmoduleScope
 from memora_cli.repository import path_from_top, repository_root
 from memora_cli.text import shell
 from memora_cli.text.safe import encodable, one_line, printable
@@ -48,6 +48,8 @@ class Action:
     """What an edit writes, a command's description, a search's pattern, or a subagent's task."""
     kind: str = "edit"
     """`read`, `search`, `edit`, `command` or `task`."""
+    asker: Scope | None = None
+    """Who acts. Inside a submodule, that tells where the paths of its own memories start."""
 
     @classmethod
     def of(
@@ -72,14 +74,15 @@ class Action:
         )
         return self.kind == "search" or (bool(self.command) and not self.error and all(looks))
 
-    def within(self, folder: Path) -> "Action":
+    def within(self, folder: Path, asker: Scope | None = None) -> "Action":
         """Return the action with its files relative to the repository around a folder, in any worktree."""
-        return replace(self, files=tuple(path_from_top(file, folder) for file in self.files))
+        return replace(self, files=tuple(path_from_top(file, folder) for file in self.files), asker=asker)
 
     def cleaned(self) -> "Action":
         """Return the action as it is searched for and logged: of a bounded size, and without credentials."""
         command, error, text = (_cleaned(one) for one in (self.command, self.error, self.text))
-        action = Action(tuple(map(encodable, self.files[:_MOST_FILES])), command, error, text, self.kind)
+        files = tuple(map(encodable, self.files[:_MOST_FILES]))
+        action = replace(self, files=files, command=command, error=error, text=text)
         vars(action)["commands"] = shell.simple_commands(encodable(self.command))  # of the whole line
         return action
 
@@ -131,9 +134,8 @@ def matching_paths(memory: Memory, action: Action) -> list[str]:
     if not (memory.paths and action.files) or action.kind == "search":  # it works on nothing that it looks in
         return []
     globs = tuple(glob for written in memory.paths for glob in _alternatives(written))
-    files = list(filter(_spec(globs).match_file, action.files))  # all together, since `!` takes some back
-    if memory.project:
-        files = [file for file in files if not _is_in_other_repository(file)]
+    # All the globs together, since `!` takes some files back.
+    files = list(filter(_spec(globs).match_file, _files_for(memory, action)))
     return [glob for glob in memory.paths if any(map(_spec(_alternatives(glob)).match_file, files))]
 
 
@@ -171,8 +173,16 @@ def _verdict(error: str) -> str:
     return one_line(" ".join([line for line in lines if _FAILURE.search(line)] or lines), 200)
 
 
-def _is_in_other_repository(file: str) -> bool:
-    return Path(file).is_absolute() and repository_root(Path(file)) is not None
+def _files_for(memory: Memory, action: Action) -> list[str]:
+    """Return the files that a memory's paths can be about, from the folder where those paths start."""
+    asker = action.asker
+    if not memory.project:
+        return list(action.files)
+    if isinstance(asker, SubmoduleScope) and memory.project != asker.project:
+        top = f"{asker.submodule_path}/"
+        return [file.removeprefix(top) for file in action.files if file.startswith(top)]
+    # A file that is still absolute lies outside the project, and perhaps in another one.
+    return [file for file in action.files if not (Path(file).is_absolute() and repository_root(Path(file)))]
 
 
 @lru_cache(maxsize=4096)

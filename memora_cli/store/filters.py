@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from memora_cli.memory import Collection, MemoryType, Scope, Status, iso
+from memora_cli.memory import Collection, MemoryType, Scope, Status, SubmoduleScope, iso
 
 
 class Filter(NamedTuple):
@@ -39,8 +39,11 @@ class Filter(NamedTuple):
             conditions.append(condition.format(*(f":{name}" for name in names)))
 
         if self.asker:
-            for column, value in self.asker._asdict().items():
-                require(f"(m.{column} IS NULL OR m.{column} = {{}})", value)
+            agent, user, project = self.asker
+            inner = self.asker.submodule_project if isinstance(self.asker, SubmoduleScope) else None
+            require("(m.agent IS NULL OR m.agent = {})", agent)
+            require("(m.user IS NULL OR m.user = {})", user)
+            require("(m.project IS NULL OR m.project = {} OR m.project = {})", project, inner)
             require(_IN_TREE, self.tree)
         for column, allowed in (
             ("status", self.statuses),

@@ -70,6 +70,20 @@ def test_a_submodule_is_a_part_of_the_project_however_deep_and_in_any_worktree(r
         assert is_guarded(folder, app.root / "api/users.py")
 
 
+def test_a_submodule_s_own_memories_count_only_inside_it(cli, repositories, app, is_guarded, monkeypatch):
+    geo = add_submodule(repositories, app, "geo", "vendor/geo")
+    geo.git("clone", app.root.with_name("geo"), app.root.with_name("geo-clone"))
+    own = guard(app.root.with_name("geo-clone"), "src/**")
+    guard(app.root, "api/**")
+    assert is_guarded(geo.root, geo.root / "src/map.c")
+    assert not is_guarded(geo.root, app.root / "src/map.c")
+    assert not is_guarded(geo.root, geo.root / "api/map.c")
+    monkeypatch.chdir(geo.root)
+    assert cli.shown(own.uri) == [own.uri]
+    monkeypatch.chdir(app.root)
+    assert own.uri not in cli.shown(own.uri)
+
+
 def test_a_repository_that_only_lies_inside_another_is_its_own_project(repositories, app):
     assert project_of(repositories.new("app/scratch/tool").root) == "tool"
 
