@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from memora_cli import Memora
-from memora_cli.memories.views import views_of
+from memora_cli.memories.indexing import views_of
 from memora_cli.memory import Memory
 from memora_cli.store import sketches
 from memora_cli.text.tokens import analyse, has_han

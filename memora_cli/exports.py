@@ -51,7 +51,7 @@ from memora_cli.learning.extraction import Extraction
 from memora_cli.learning.learning import Learned, LearningPlan
 from memora_cli.learning.review import Evidence, Learning, PendingFind, Review, ReviewOutcome
 from memora_cli.memories.backups import Backups, Restored, Saved
-from memora_cli.memories.enrichment.enrichment import Enriched, Enrichment, EnrichmentPlan
+from memora_cli.memories.enrichment import Enriched, Enrichment, EnrichmentPlan
 from memora_cli.memories.graph import Branch, Graph, Link
 from memora_cli.memories.keywords import AddOptions, MemoryFields, RecallOptions, ScopeOptions
 from memora_cli.memories.memories import Added, Deleted, Memories

@@ -6,17 +6,19 @@ import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import cache
 from statistics import fmean, quantiles
 from typing import Any
 
-from memora_cli.errors import InputError, NotFound
+from memora_cli.errors import Conflict, InputError, NotFound
+from memora_cli.memories.selection import resolve
 from memora_cli.memory import Scope
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import replay
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import feedback, memories, usage
+from memora_cli.store import feedback, usage
 from memora_cli.store.database import Database
 from memora_cli.store.usage import LogFilter
 from memora_cli.sync.formats.json_records import read_prompt_records
@@ -104,8 +106,8 @@ def comparable(text: str) -> str:
     return _IGNORED.sub("", unicodedata.normalize("NFC", text))
 
 
-def load(workspace: Workspace, source: Cases) -> list[Case]:
-    """Read cases, put URIs in place of ids, and give notice of any expected memory that doesn't exist."""
+def load(workspace: Workspace, source: Cases, asker: Scope) -> list[Case]:
+    """Read cases, with the URI that each name means here. Give notice of missing expected memories."""
     if isinstance(source, str | os.PathLike):
         records = read_prompt_records(os.fspath(source), workspace.notify)
         cases = [case_of(record, where) for where, record in records]
@@ -118,17 +120,26 @@ def load(workspace: Workspace, source: Cases) -> list[Case]:
         raise InputError("there are no cases. `memora analytics queries --as-cases` makes some from use.")
     if len(cases) > MOST_CASES:
         raise InputError(f"{len(cases):,} cases are over the limit of {MOST_CASES:,}. Split them into files.")
-    db = workspace.db
-    by_id = memories.by_ids(db, {name for case in cases for name in case.expect + case.allow + case.reject})
+    missing: set[str] = set()
 
-    def uris(names: Iterable[str]) -> tuple[str, ...]:
-        return tuple(by_id[name].uri if name in by_id else name for name in names)
+    @cache
+    def uri_of(name: str, scope: Scope) -> str:
+        try:
+            return resolve(workspace, name, asker=workspace.scope(*scope)).uri
+        except Conflict:  # several scopes have this URI, and recall will choose
+            return name
+        except NotFound:
+            missing.add(name)
+            return name
 
-    cases = [
-        replace(case, expect=uris(case.expect), allow=uris(case.allow), reject=uris(case.reject))
-        for case in cases
-    ]
-    if unknown := sorted({uri for case in cases for uri in case.expect if not memories.holders(db, uri)}):
+    def resolved(case: Case) -> Case:
+        lists: dict[str, Any] = {}
+        for field in ("expect", "allow", "reject"):
+            lists[field] = tuple(uri_of(name, case.asked_by(asker)) for name in getattr(case, field))
+        return replace(case, **lists)
+
+    cases = [resolved(case) for case in cases]
+    if unknown := sorted({uri for case in cases for uri in case.expect} & missing):
         workspace.notify(f"The store lacks {count(len(unknown), 'expected memory')}, such as {unknown[0]}.")
     return cases
 

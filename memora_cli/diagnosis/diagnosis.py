@@ -88,7 +88,7 @@ class Diagnosis:
         now, asker = clock_of(as_of), workspace.scope(agent, user, project)
         asked = [
             (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
-            for case in load(workspace, cases)
+            for case in load(workspace, cases, asker)
         ]
         if vectors.count_pending(workspace.db):
             fill_vectors(workspace)  # all of it, or the figures would change from run to run

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from memora_cli.diagnosis import overlap
 from memora_cli.diagnosis.named_files import WorkingTree, missing_files, unmatched_globs
 from memora_cli.errors import InputError
-from memora_cli.memories.enrichment import running as enrichment
+from memora_cli.memories.enrichment import cues
 from memora_cli.memory import Memory, MemoryType, Scope, Status, utc_now
 from memora_cli.repository import repository_root
 from memora_cli.store import hidden, memories, origins, usage
@@ -112,7 +112,7 @@ def lint(
     if not rules and "one-language" in wanted and not _is_bilingual(subject):
         wanted.remove("one-language")
     imported = origins.from_rule_files(db)
-    unenriched = {memory.id for memory in enrichment.lacking(db, checked)}
+    unenriched = {memory.id for memory in cues.lacking(db, checked)}
     findings = []
     for name in wanted:
         for memory, problem, (verb, *flags) in RULES[name].find(subject):

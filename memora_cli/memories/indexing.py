@@ -1,32 +1,46 @@
-"""Building index entries and vectors. All the slow work happens here, outside any transaction."""
+"""What a memory is indexed by, and building its entry and vectors outside any transaction."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError, StoreError
-from memora_cli.memories.views import entry_of, texts_to_analyse
 from memora_cli.memory import Memory
+from memora_cli.recall.action import anchors_of
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.query import windows
 from memora_cli.store import feedback, index, memories, sketches, vectors
 from memora_cli.store.database import Database
 from memora_cli.store.feedback import QueryKey
+from memora_cli.store.index import IndexEntry, Node, View
+from memora_cli.text.passages import Passage, find, split
+from memora_cli.text.sentences import chunks
+from memora_cli.text.tokens import Analysis, han_share
+from memora_cli.text.uris import slug
 from memora_cli.workspace import Workspace
 
 BATCH = 256
 """Enough texts to group by length, and few enough that the transaction after them is short."""
 
 _CATCH_UP_WAIT_MS = 400
+_CHUNK_CHARS = 300
+"""Of English. As much is said in a third as many Chinese characters."""
+_PASSAGE_CHARS = 450
+_LEAD_CHARS = 120
+_QUOTED_SHARE = 0.7
+_MOST_PASSAGES = 1000
+"""A memory with more is a log or a data table. Its passages are indexed in groups."""
+_LEAD = re.compile(r"[^\n:：]{1,100}(?=[\n:：])")
 
 
 class IndexBatch(NamedTuple):
-    entries: dict[str, index.IndexEntry]
+    entries: dict[str, IndexEntry]
     vectors: dict[str, bytes]
     embedder: vectors.Embedder | None
 
     def store(self, db: Database, memory_ids: Iterable[str]) -> None:
-        """Inside a transaction. If the model changed meanwhile, the views wait for new vectors."""
+        """Store the entries, inside a transaction. If the model changed meanwhile, they wait for vectors."""
         usable = self.vectors if self.embedder and vectors.claim(db, self.embedder) else {}
         for memory_id in memory_ids:
             index.put(db, memory_id, self.entries[memory_id], usable)
@@ -34,12 +48,12 @@ class IndexBatch(NamedTuple):
 
 
 def prepare(workspace: Workspace, batch: Sequence[Memory]) -> IndexBatch:
-    """Without an embedder the entries are complete but for their vectors, and a notice says so."""
+    """Build the entries of some memories. Without an embedder they lack vectors, and a notice says so."""
     if not batch:
         return IndexBatch({}, {}, None)
-    texts = list({text: None for memory in batch for text in texts_to_analyse(memory)})
+    texts = list({text: None for memory in batch for text in _texts_to_analyse(memory)})
     analysed = dict(zip(texts, workspace.models.analyse(texts), strict=True))
-    entries = {memory.id: entry_of(memory, analysed) for memory in batch}
+    entries = {memory.id: _entry_of(memory, analysed) for memory in batch}
     try:
         embedder = workspace.embedder()
         calibration(workspace)  # now, since a hook has no time for it
@@ -77,11 +91,8 @@ def reindex(workspace: Workspace) -> int:
     """
     db = workspace.db
     has_embedder = workspace.settings.embedding.provider != "none"
-    if (
-        has_embedder
-        and (stored := vectors.embedder(db))
-        and stored.fingerprint != workspace.models.fingerprint()
-    ):
+    stored = vectors.embedder(db)
+    if has_embedder and stored and stored.fingerprint != workspace.models.fingerprint():
         workspace.models.embed(["ready"])  # the old vectors go only once the new model is known to work
         with db.write():
             vectors.clear(db)
@@ -118,10 +129,10 @@ def index_again(workspace: Workspace, ids: Sequence[str], *, needs_vectors: bool
     """Index memories in batches. If the embedder fails, stop, or else leave their vectors for later."""
     for start in range(0, len(ids), BATCH):
         workspace.progress("Indexing", start, len(ids))
-        _index_batch(workspace, ids[start : start + BATCH], needs_vectors)
+        _index_batch(workspace, ids[start : start + BATCH], needs_vectors=needs_vectors)
 
 
-def _index_batch(workspace: Workspace, ids: Sequence[str], needs_vectors: bool) -> None:
+def _index_batch(workspace: Workspace, ids: Sequence[str], *, needs_vectors: bool) -> None:
     db = workspace.db
     if needs_vectors:
         workspace.embedder()
@@ -148,3 +159,99 @@ def _embed(workspace: Workspace, texts: Sequence[str]) -> dict[str, bytes]:
     if new := [text for text in dict.fromkeys(texts) if text not in found]:
         found.update(zip(new, workspace.models.embed(new), strict=True))
     return found
+
+
+def views_of(memory: Memory) -> list[View]:
+    """Return the gist, the passages or further chunks, the question that it answers, terms and examples."""
+    passages = split(memory.content)
+    first, *rest = _chunks("\n".join([memory.content, *_new_facts(memory)]), _CHUNK_CHARS)
+    heading = f"{memory.title}\n" if memory.title and memory.title not in first else ""
+    views = [View("gist", heading + first)]
+    if 1 < len(passages) <= _MOST_PASSAGES:
+        views += (view for passage in passages for view in _passage_views(memory, passage))
+        rest = _chunks("\n".join(_new_facts(memory)), _CHUNK_CHARS)
+    views += (View("chunk", heading + chunk) for chunk in rest)
+    if memory.trigger or _path_words(memory):
+        question = [_path_words(memory), memory.trigger, ", ".join(memory.terms)]
+        views.append(View("question", "\n".join(filter(None, question))))
+    views += (View("term", term) for term in memory.terms)
+    for example in memory.examples:
+        passage = _named(passages, example.passage) if example.passage else None
+        if passage or not example.passage:  # else its rule has left the text, and may return with a branch
+            key = passage.key if passage and len(passages) > 1 else None
+            views.append(View("example", example.text[:_PASSAGE_CHARS], key))
+    return list(dict.fromkeys(views))
+
+
+def _texts_to_analyse(memory: Memory) -> list[str]:
+    own = [view.text for view in views_of(memory) if view.kind in ("passage", "example")]
+    return [_searchable(memory), _heading(memory), *memory.terms, *memory.topics, *memory.participants, *own]
+
+
+def _entry_of(memory: Memory, analysed: Mapping[str, Analysis]) -> IndexEntry:
+    """Build a memory's index entry. `analysed` holds the analysis of each of `_texts_to_analyse`."""
+    whole = analysed[_searchable(memory)]
+    labels = {"term": memory.terms, "topic": memory.topics, "participant": memory.participants}
+    nodes = [Node(kind, analysed[label].phrase, label) for kind in labels for label in labels[kind]]
+    views = []
+    for view in views_of(memory):
+        if view.kind in ("passage", "example"):
+            view = view.worded(analysed[view.text].words, analysed[view.text].grams)
+        views.append(view)
+    heading, named = analysed[_heading(memory)].words, [node for node in nodes if node.name]
+    return IndexEntry(views, whole.words, whole.grams, heading, named, anchors_of(memory))
+
+
+def _named(passages: Sequence[Passage], words: str) -> Passage | None:
+    """Return the passage that an example calls for. A model that quotes one often gets a word wrong."""
+    if found := find(passages, words):
+        return found
+    runs = {words[at : at + 3].casefold() for at in range(len(words) - 2)}
+
+    def runs_held(passage: Passage) -> int:
+        text = passage.text.casefold()
+        return sum(run in text for run in runs)
+
+    nearest = max(passages, key=lambda passage: (runs_held(passage), passage))
+    return nearest if runs_held(nearest) > _QUOTED_SHARE * len(runs) else None
+
+
+def _passage_views(memory: Memory, passage: Passage) -> Iterator[View]:
+    """Yield a passage's views, each after the nearest heading and the lead-in. A long one takes several."""
+    heading = (passage.heading or memory.title or "").rpartition(" > ")[2][:_LEAD_CHARS]
+    context = [heading, *(line[-_LEAD_CHARS:] for line in passage.lead)]
+    for chunk in _chunks(passage.text, _PASSAGE_CHARS):
+        yield View("passage", "\n".join(filter(None, [*context, chunk])), passage.key)
+
+
+def _chunks(text: str, size: int) -> list[str]:
+    return chunks(text, int(size / (1 + 2 * han_share(text))))
+
+
+def _searchable(memory: Memory) -> str:
+    parts = [memory.title, memory.content, *_new_facts(memory), memory.trigger, _chosen_path(memory)]
+    return "\n".join(
+        filter(None, [*parts, *memory.terms, *memory.topics, *memory.tags, *memory.participants])
+    )
+
+
+def _heading(memory: Memory) -> str:
+    """Return the title, or else a short first line or the name before a colon, and who took part."""
+    lead = _LEAD.match(memory.content)
+    return "\n".join([memory.title or (lead[0] if lead else ""), *memory.participants])
+
+
+def _chosen_path(memory: Memory) -> str:
+    """Return the URI's path, unless it was made from the text and so only repeats it."""
+    path = memory.uri.partition("://")[2]
+    return "" if path[:-5] == slug(memory.title or memory.content) else path
+
+
+def _path_words(memory: Memory) -> str:
+    """Return the words of the URI's path, if it has several. A serial number says nothing."""
+    words = re.findall(r"[^\W\d_]{2,}", _chosen_path(memory))
+    return " ".join(words) if len(words) > 1 else ""
+
+
+def _new_facts(memory: Memory) -> list[str]:
+    return [fact for fact in memory.facts if fact not in memory.content]

@@ -267,7 +267,7 @@ class Memories:
 
     def _with_similar(self, added: Added) -> Added:
         """Name the memory and the passage that a new memory may have made out of date, if there is one."""
-        from memora_cli.recall.similarity import similar
+        from memora_cli.recall.search import similar
 
         workspace = self._workspace
         # A global memory will be recalled beside those of the project that the caller is in.

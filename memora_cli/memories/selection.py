@@ -1,10 +1,11 @@
 """The one way to resolve a name, to select by filters and to erase, in every collection."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from typing import TypedDict
 
-from memora_cli.errors import InputError, NotFound, StoreError
+from memora_cli.errors import Conflict, InputError, NotFound, StoreError
 from memora_cli.fields import choices
 from memora_cli.memory import Collection, Memory, Scope, utc_now
 from memora_cli.store import erasing, memories
@@ -92,10 +93,17 @@ def select(workspace: Workspace, names: Sequence[str], where: Where) -> list[Mem
     passing = list(memories.matching(workspace.db, filter_of(workspace, where)))
     if not names:
         return passing
-    named = [memory for memory in passing if memory.id in names or memory.uri in names]
-    if unmet := set(names) - {memory.id for memory in named} - {memory.uri for memory in named}:
-        raise NotFound(f"no memory that passes these filters has the id or URI {min(unmet)}.")
-    return named
+    selected = []
+    for name in names:
+        named = [memory for memory in passing if name in (memory.id, memory.uri)]
+        with suppress(NotFound, Conflict):  # it may be a former URI, or mean this working tree's copy
+            meant = resolve(workspace, name)
+            if meant.uri != name and meant in passing:
+                named = [meant]
+        if not named:
+            raise NotFound(f"no memory that passes these filters has the id or URI {name}.")
+        selected += named
+    return list(dict.fromkeys(selected))
 
 
 def erase(workspace: Workspace, doomed: Sequence[Memory]) -> None:

@@ -258,12 +258,8 @@ def earliest(db: Database, filter: Filter) -> str | None:
 
 def name_of(db: Database, memory_id: str, uri: str) -> str:
     """Return the name that works from any folder: the URI, or the id where the URI is shared."""
-    return uri if holders(db, uri) == 1 else memory_id
-
-
-def holders(db: Database, uri: str) -> int:
-    """Return how many memories have this URI, each in a scope of its own."""
-    return int(db.value("SELECT count(*) FROM memories WHERE uri = ? AND collection = 'memories'", (uri,)))
+    holders = db.value("SELECT count(*) FROM memories WHERE uri = ? AND collection = 'memories'", (uri,))
+    return uri if holders == 1 else memory_id
 
 
 _NEWEST = "ORDER BY m.event_at DESC, m.key DESC LIMIT 1"

@@ -9,6 +9,7 @@ import pytest
 from helpers.repositories import Repositories
 
 from memora_cli import Memora, NotFound
+from memora_cli.diagnosis import cases
 from memora_cli.memory import Scope, utc_now
 from memora_cli.recall.log import record
 
@@ -191,3 +192,6 @@ def test_in_a_worktree_a_rule_means_the_wording_that_was_shown(tmp_path):
         assert (len(side.memora.feedback.list(uri)), main.memora.feedback.list(uri)) == (1, [])
         other = side.memora.recall("good morning to you all").query_id
         assert side.memora.feedback.give(other, missed=[uri])[0].id == copy.id
+        [case] = cases.load(side.memora.workspace, [{"prompt": prompt, "expect": [uri]}], Scope())
+        assert case.expect == (copy.uri,)
+        assert [memory.id for memory in side.memora.memories.select(uri, statuses=["active"])] == [copy.id]
