@@ -19,7 +19,7 @@ from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.repository import repository_root
 from memora_cli.store import origins
-from memora_cli.sync import rule_files, team, walking
+from memora_cli.sync import discovery, team
 from memora_cli.sync.report import Imported
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.estimate import estimate_tokens
@@ -124,8 +124,8 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
     return Survey(
         workspace.scope().project if root else None,
         root,
-        walking.rule_files(root) if root else [],
-        walking.decision_records(root) if root else [],
+        discovery.rule_files(root) if root else [],
+        discovery.decision_records(root) if root else [],
         len(team.files_in(root)) if root and (root / TEAM_FOLDER).exists() else None,
         _once([file for host in installed for file in host.personal_files()]),
         _once([file for host in installed for file in host.memory_files()]) if root else [],
@@ -203,8 +203,8 @@ def _as_sources(files: Sequence[Path], root: Path) -> list[Path]:
         for folder in sorted({file.parent for file in files})
         if folder != root
         and (
-            rule_files.folder_ruled(folder / "new.md", root)
-            or rule_files.is_decision_record(folder / "new.md", root)
+            discovery.folder_ruled(folder / "new.md", root)
+            or discovery.is_decision_record(folder / "new.md", root)
         )
         and set(folder.rglob("*.md")) <= set(files)
     ]

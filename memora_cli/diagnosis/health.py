@@ -13,8 +13,8 @@ from memora_cli.settings import tiers
 from memora_cli.store import enrichments, index, memories, projects, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
-from memora_cli.sync import overview
 from memora_cli.sync.report import SourceState
+from memora_cli.sync.sources import Sources
 from memora_cli.text.safe import count
 from memora_cli.version import __version__
 from memora_cli.workspace import Workspace
@@ -103,7 +103,7 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
         health.faults = faults(db)
         health.problems += health.faults
     if not (workspace.loaded.problems or health.faults):
-        followed = overview.status(workspace)
+        followed = Sources(workspace).status()
         health.sources, health.differing = followed.sources, followed.differing
         health.problems += _within_scope(workspace, followed.problems, "with sources")
     health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}

@@ -15,7 +15,9 @@ Kind = Literal["rule", "shared", "record"]
 
 _KEY = "(SELECT key FROM memories WHERE id = {})"
 _BELOW = """h.tree = :tree AND h.scope = :scope
+    AND h.path BETWEEN iif(:path = '.', '', :path) AND iif(:path = '.', char(0x10ffff), :path || '0')
     AND (:path IN (h.path, '.') OR substr(h.path, 1, length(:path) + 1) = :path || '/')"""
+"""A place and all below it. The range lets the primary key find them."""
 _HOLDINGS = """SELECT h.tree, h.path, h.scope, m.id, h.name, h.cue_file
     FROM holdings AS h JOIN memories AS m ON m.key = h.memory"""
 _BASES = """SELECT m.id, b.kind, b.fields, o.id, b.departed, b.pruned, b.conflicts, b.corrections
@@ -75,6 +77,20 @@ def prose_in(db: Database, tree: str) -> list[Holding]:
     return list(map(_holding, db.rows(sql, (tree,))))
 
 
+def prose_at(db: Database, file: Location) -> list[Holding]:
+    """Return what one Markdown file holds."""
+    sql = f"""{_HOLDINGS} JOIN bases AS b ON b.memory = m.key
+        WHERE h.tree = ? AND h.path = ? AND h.scope = ? AND b.kind != 'record'"""
+    return list(map(_holding, db.rows(sql, file)))
+
+
+def rule_files(db: Database) -> list[Location]:
+    """Return the places of the Markdown files that hold any rule."""
+    sql = """SELECT DISTINCT h.tree, h.path, h.scope
+        FROM bases AS b CROSS JOIN holdings AS h ON h.memory = b.memory WHERE b.kind = 'rule'"""
+    return [Location(*row) for row in db.rows(sql)]
+
+
 def records_at(db: Database, place: Location) -> Iterator[Holding]:
     """Stream what the data files at a place hold of active memories."""
     sql = f"""{_HOLDINGS} LEFT JOIN bases AS b ON b.memory = m.key
@@ -124,7 +140,10 @@ def paths_named(db: Database, scope: str, name: str) -> list[str]:
 def files_of(db: Database, memory_ids: Iterable[str]) -> dict[str, str]:
     """Return the file that holds each memory, by id: relative to its repository, or else absolute."""
     sql = f"{_HOLDINGS} WHERE m.id IN (SELECT value FROM json_each(?))"
-    return {one.memory_id: one.place.path for one in map(_holding, db.rows(sql, (json_list(memory_ids),)))}
+    return {
+        holding.memory_id: holding.place.path
+        for holding in map(_holding, db.rows(sql, (json_list(memory_ids),)))
+    }
 
 
 def from_rule_files(db: Database) -> set[str]:

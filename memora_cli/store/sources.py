@@ -20,7 +20,11 @@ class Location(NamedTuple):
     def holds(self, other: "Location") -> bool:
         """Tell whether another place is this one, or lies below it."""
         is_below = self.path in (other.path, ".") or other.path.startswith(f"{self.path.rstrip('/')}/")
-        return is_below and (self.tree, self.scope) == (other.tree, other.scope)
+        return is_below and self.is_beside(other)
+
+    def is_beside(self, other: "Location") -> bool:
+        """Tell whether another place is in the same working tree and scope."""
+        return (self.tree, self.scope) == (other.tree, other.scope)
 
 
 class Followed(NamedTuple):

@@ -1,20 +1,20 @@
 """Where an import keeps its checked records: on disk, so that memory use doesn't grow with the file."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apsw
 
 from memora_cli.errors import StoreError
 from memora_cli.store.database import Row
-from memora_cli.text.digests import digest
 
 
 class Staged(NamedTuple):
     identity: str
     """Equal for records that mean the same memory."""
-    source: int
+    file: int
+    """Its index among the files that were read."""
     line: int
     fields: dict[str, Any]
     revisions: list[str]
@@ -27,8 +27,7 @@ class Staging:
         self._connection = apsw.Connection("")  # private, and removed even if the process is killed
         self._rows(
             """PRAGMA journal_mode = OFF; BEGIN;
-            CREATE TABLE records (identity UNIQUE, id UNIQUE, digest, moves, staged);
-            CREATE INDEX records_by_digest ON records (digest);
+            CREATE TABLE records (identity UNIQUE, id UNIQUE, moves, staged);
             CREATE TABLE met (id TEXT PRIMARY KEY) WITHOUT ROWID;
             CREATE TABLE links (identity, kind, uri)"""
         )
@@ -40,7 +39,7 @@ class Staging:
         return int(self._rows("SELECT count(*) FROM records")[0][0])
 
     def __iter__(self) -> Iterator[Staged]:
-        """In the order given, but moves first: another record may want the URI that one of them frees."""
+        """Yield the records in order, but moves first: another may want the URI that a move frees."""
         for moves in (True, False):
             sql = "SELECT staged FROM records WHERE moves = ? ORDER BY rowid"
             yield from (Staged(*json.loads(staged)) for (staged,) in self._connection.execute(sql, (moves,)))
@@ -49,19 +48,14 @@ class Staging:
         rows = self._rows("SELECT staged FROM records WHERE identity = ?", identity)
         return Staged(*json.loads(rows[0][0])) if rows else None
 
-    def with_content(self, text: str) -> list[Staged]:
-        rows = self._rows("SELECT staged FROM records WHERE digest = ? ORDER BY rowid", digest(text))
-        return [Staged(*json.loads(staged)) for (staged,) in rows]
-
     def has_id(self, memory_id: str) -> bool:
         return bool(self._rows("SELECT 1 FROM records WHERE id = ?", memory_id))
 
     def put(self, staged: Staged) -> None:
-        keys = (staged.identity, staged.fields.get("id"), digest(staged.fields.get("content", "")))
+        keys = (staged.identity, staged.fields.get("id"), staged.moves)
         self._rows(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?, ?)",
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)",
             *keys,
-            staged.moves,
             json.dumps(staged, ensure_ascii=False),
         )
 
@@ -69,15 +63,14 @@ class Staging:
         self._rows("INSERT INTO links VALUES (?, ?, ?)", identity, kind, uri)
 
     def links(self) -> Iterator[tuple[Staged, str, str]]:
-        """Each link's record, its kind, and the URI that it leads to."""
+        """Yield each link's record, its kind, and the URI that it leads to."""
         sql = "SELECT staged, kind, uri FROM links JOIN records USING (identity)"
         for staged, kind, uri in self._connection.execute(sql):
             yield Staged(*json.loads(staged)), kind, uri
 
-    def meet(self, memory_ids: Iterable[str]) -> None:
-        """Note the stored memories that the records turned out to mean."""
-        for memory_id in memory_ids:
-            self._rows("INSERT OR IGNORE INTO met VALUES (?)", memory_id)
+    def meet(self, memory_id: str) -> None:
+        """Note a stored memory that a record turned out to mean."""
+        self._rows("INSERT OR IGNORE INTO met VALUES (?)", memory_id)
 
     def has_met(self, memory_id: str) -> bool:
         return bool(self._rows("SELECT 1 FROM met WHERE id = ?", memory_id))

@@ -1,18 +1,30 @@
 """Importing and exporting memories."""
 
 import os
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Unpack
+from typing import IO, Unpack
 
 from memora_cli.errors import InputError
 from memora_cli.memories.selection import Where, filter_of
 from memora_cli.memory import Scope
 from memora_cli.settings.paths import StrPath
+from memora_cli.settings.project import storable
+from memora_cli.store import origins, sources
+from memora_cli.store.sources import Followed, Location
+from memora_cli.store.staging import Staging
+from memora_cli.sync import places, syncing, trees
+from memora_cli.sync.discovery import STDIN, files_at
+from memora_cli.sync.entries import PROBLEMS_NAMED
+from memora_cli.sync.formats import exporting
 from memora_cli.sync.formats.records import SUFFIXES, Format, Options
+from memora_cli.sync.importing import Importer
+from memora_cli.sync.report import Imported
+from memora_cli.sync.stamps import Stamps, of_files, path_of, stamps_of
+from memora_cli.text.commands import command
+from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
-
-if TYPE_CHECKING:
-    from memora_cli.sync.report import Imported
 
 
 class Files:
@@ -34,25 +46,52 @@ class Files:
         dry_run: bool = False,
         skip_invalid: bool = False,
         keep_secrets: bool = False,
-    ) -> "Imported":
+    ) -> Imported:
         """Read files, folders of Markdown or `-` for standard input, and return what came of each record.
 
         All is checked before any is stored. The paths are followed from then on: see `Sources`.
         `agent`, `user` and `project` go to the memories that name none. Markdown in a git repository
         belongs to that project unless `unscoped`. `prune` archives what has left the files.
         """
-        from memora_cli.sync.importing import import_files
-        from memora_cli.sync.syncing import sync_again
-
+        workspace = self._workspace
+        expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111
         if unscoped and project:
             raise InputError("--global leaves the project unset, so it cannot go with one. Give one of them.")
-        scope = Scope(agent, user, project)
+        if prune and STDIN in expanded:
+            raise InputError(
+                "--prune compares a file with its last import, so it cannot read standard input."
+            )
         options = Options(
-            _format(format), encoding, scope, unscoped, prune, dry_run, skip_invalid, keep_secrets
+            format=_format(format),
+            encoding=encoding,
+            scope=Scope(agent, user, workspace.project_named(project)),
+            unscoped=unscoped,
+            skip_invalid=skip_invalid,
+            keep_secrets=keep_secrets,
         )
-        expanded = [os.path.expanduser(path) for path in paths]  # noqa: PTH111
-        report, outdated_trees = import_files(self._workspace, expanded, options)
-        sync_again(self._workspace, outdated_trees)
+        asked = {path: places.place_of(workspace, path, options) for path in expanded if path != STDIN}
+        own_trees = {place.tree for place in asked.values() if place.tree}
+        for tree in own_trees | {workspace.tree()}:
+            trees.adopt_released(workspace, tree)
+        if not dry_run:
+            for tree in own_trees:
+                trees.tidy(workspace, tree)
+        files = {path: self._files_at(path, asked.get(path), prune=prune) for path in expanded}
+        stamps = {path: stamps_of(Path(path), files[path]) for path in asked}
+        report = Imported(dry_run=dry_run)
+        with closing(Staging()) as staging:
+            importer = Importer(workspace, staging, report, is_sync=False)
+            followed_already = self._read(importer, files, options)
+            report.invalid = self._count_problems(importer, files, options, has_entries=len(staging) > 0)
+            self._write(importer, list(asked.values()), prune=prune, is_whole=not report.invalid)
+            importer.reader.report(has_new=report.created > 0)
+        if not dry_run:
+            new_sources = [
+                self._source(importer, place, options, stamps[path])
+                for path, place in asked.items()
+                if path not in followed_already and _can_be_followed(path)
+            ]
+            self._follow(importer, new_sources, own_trees)
         return report
 
     def export(
@@ -67,9 +106,6 @@ class Files:
 
         Only `force` replaces a file that is no export, or that has rows which the store has never seen.
         """
-        from memora_cli.sync.formats import exporting
-        from memora_cli.sync.rows import release_rows
-
         db, filter = self._workspace.db, filter_of(self._workspace, where)
         notify = self._workspace.notify
         if not isinstance(target, str | os.PathLike):
@@ -77,11 +113,137 @@ class Files:
         path = Path(target).expanduser()
         kind = _format(format) or SUFFIXES.get(path.suffix.lower(), Format.JSONL)
         written = exporting.to_file(db, filter, kind, path, force=force, notify=notify)
-        release_rows(self._workspace, path)
+        for source in sources.everything(db):
+            if path_of(source) == path.resolve():
+                with db.write():  # no sync may prune by what the file held before
+                    origins.release_all(db, source.place)
         return written
+
+    def _files_at(self, path: str, place: Location | None, *, prune: bool) -> list[str]:
+        """Return the files that a path stands for. Under `--prune`, a known source may have none left."""
+        db, may_be_empty = self._workspace.db, False
+        if place and trees.team_place(place.tree).holds(place._replace(scope=str(Scope()))):
+            raise InputError(f"{path} belongs to the team's folder, which `{command('sync')}` reads.")
+        if place and prune:
+            is_source = any(source.place == place for source in sources.in_trees(db, place.tree))
+            may_be_empty = is_source or origins.count_at(db, place) > 0
+        if may_be_empty and not Path(path).exists():
+            return []
+        found = files_at(path, self._workspace.notify)
+        if not (found or may_be_empty):
+            raise InputError(f"{path} holds no Markdown file. Name any other kind of file by itself.")
+        return found
+
+    def _read(self, importer: Importer, files: Mapping[str, list[str]], options: Options) -> set[str]:
+        """Read every file. Return the paths of which all files are followed in another way already."""
+        followed_already = {path for path, found in files.items() if found}
+        for path, found in files.items():
+            for file in found:
+                if earlier := importer.followed_as(file, options):
+                    importer.read(str(Path(earlier.place.tree, earlier.place.path)), earlier.options)
+                else:
+                    importer.read(file, options)
+                    followed_already.discard(path)
+        return followed_already
+
+    def _count_problems(
+        self, importer: Importer, asked: Mapping[str, object], options: Options, *, has_entries: bool
+    ) -> int:
+        """Return the number of bad rows and files that are skipped, or raise `InputError` for them.
+
+        A file that cannot be read stops the import only if it was named itself.
+        """
+        flawed = [file for file in importer.reader.files if file.problems]
+        total = sum(file.problem_count for file in flawed)
+        named = [problem for file in flawed for problem in file.problems][:PROBLEMS_NAMED]
+        if total > len(named):
+            named.append(f"There are {total - len(named):,} more like these.")
+        is_excused = options.skip_invalid or all(
+            file.is_unreadable and file.path not in asked for file in flawed
+        )
+        if flawed and not (has_entries and is_excused):
+            advice = " --skip-invalid imports the rest." if has_entries else ""
+            raise InputError(
+                "\n".join(named) + ("\n" if total > 1 else " ") + f"Nothing was imported.{advice}"
+            )
+        for problem in named:
+            self._workspace.notify(f"Skipped: {problem}")
+        return total
+
+    def _write(self, importer: Importer, asked: Sequence[Location], *, prune: bool, is_whole: bool) -> None:
+        former_places = {place for file in importer.files.values() for place in file.former_places}
+
+        def is_asked(place: Location) -> bool:
+            is_read = place in importer.files or place in former_places
+            return is_read or any(top.holds(place) for top in asked)
+
+        def is_known(place: Location) -> bool:
+            if file := importer.files.get(place):
+                return not file.is_skipped
+            return places.is_removed(place) or (is_asked(place) and not Path(place.tree, place.path).exists())
+
+        def may_prune(place: Location) -> bool:
+            return place in former_places or (prune and is_whole and is_asked(place))
+
+        importer.write(asked, is_known, may_prune)
+        left = sum(map(is_asked, importer.unpruned))
+        if prune and not is_whole:
+            self._workspace.notify(
+                "Nothing was pruned, since a skipped row may be a memory that should stay."
+            )
+        elif is_whole and left:
+            self._workspace.notify(
+                f"{count(left, 'memory')} left since an earlier import. "
+                "--prune would archive that now, and the next sync will."
+            )
+
+    def _source(self, importer: Importer, place: Location, options: Options, stamps: Stamps) -> Followed:
+        """Return the source for a path that was imported. It stays unread if a sync has more to do."""
+        is_data = place in importer.files and not importer.files[place].is_prose
+        links = [
+            real for path in of_files(stamps) if (real := os.path.realpath(path)) != os.path.normpath(path)
+        ]
+        source = places.new_source(self._workspace, place, options, is_data=is_data, links=links)
+        flawed = [file.place for file in importer.files.values() if file.place and file.problems]
+        if any(map(place.holds, {*importer.unpruned, *flawed})):
+            return source
+        return source._replace(stamps=stamps)
+
+    def _follow(self, importer: Importer, new_sources: Sequence[Followed], own_trees: set[str]) -> None:
+        """Follow the sources from now on, in place of those that they took over, in every working tree."""
+        workspace, db = self._workspace, self._workspace.db
+        former_places = [place for file in importer.files.values() for place in file.former_places]
+        tops = [places.real_path(source.place) for source in new_sources]
+        replaced = [
+            source
+            for source in sources.everything(db)
+            if any(map(source.place.holds, former_places))
+            and any(map(Path(places.real_path(source.place)).is_relative_to, tops))
+        ]
+        with db.write():
+            for source in new_sources:
+                sources.put(db, source)
+        for source in replaced:
+            trees.unfollow(workspace, trees.in_every_tree(db, source))
+        outdated = set(importer.outdated_trees)
+        with db.write():
+            for tree in own_trees:
+                outdated |= trees.pass_on(workspace, tree)
+            sources.mark_unread(db, outdated)
+        for tree in own_trees:
+            trees.update_visibility(workspace, tree)
+        syncing.sync_again(workspace, outdated)
 
 
 def _format(name: str | None) -> Format | None:
-    if name and f".{name.lower()}" not in SUFFIXES:
+    if not name:
+        return None
+    if f".{name.lower()}" not in SUFFIXES:
         raise InputError(f"a format is one of {', '.join(Format)}, not {name!r}.")
-    return SUFFIXES[f".{name.lower()}"] if name else None
+    return SUFFIXES[f".{name.lower()}"]
+
+
+def _can_be_followed(path: str) -> bool:
+    """Tell whether a path can be read again, as a pipe can't, and has a name that can be stored."""
+    real = Path(path).resolve()
+    return (real.is_file() or real.is_dir()) and storable(real) == str(real) and not path.startswith("/dev/")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count, pairwise
 
@@ -11,6 +11,7 @@ from memora_cli.memories.writer import Fields
 from memora_cli.memory import Memory, Status
 from memora_cli.store.origins import Base, Holding, Kind
 from memora_cli.store.sources import Location
+from memora_cli.sync.merging import misreadings
 from memora_cli.text import passages
 from memora_cli.text.passages import Passage
 
@@ -20,8 +21,8 @@ _SAME_POINT = 0.25
 """And what it must still have without the phrases that many rules repeat."""
 _SAME_HEADING = 0.3
 """What a shared heading adds to a similarity."""
-_MOST_PAIRS = 100_000
-"""Beyond so many, a part is compared only with those of its own file."""
+_MOST_COMPARED = 25
+"""A new text is compared with this many old ones at most, so that the time grows linearly."""
 _PART = re.compile(r"#\d+$")
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+")
 
@@ -35,6 +36,13 @@ class Entry:
     kind: Kind
     fields: Fields
     cue_file: str | None = None
+    revisions: Sequence[str] = ()
+    """Those that an export gives."""
+    moves: bool = False
+    """Whether a row gives a stored memory another URI or scope."""
+
+    def holding(self, memory_id: str) -> Holding:
+        return Holding(self.place, memory_id, self.name, self.cue_file)
 
     @property
     def uri(self) -> str:
@@ -59,6 +67,8 @@ class Known:
     """Where the working tree in question holds it."""
     retired_texts: Sequence[str] = ()
     """The other texts that it has had since it was retired, as on other branches."""
+    doubles: list["Known"] = field(default_factory=list)
+    """Younger memories of the same text, which release 0.2 made when it took the file in a second time."""
 
     @property
     def uri(self) -> str:
@@ -88,12 +98,12 @@ _Key = Callable[[Entry | Known], Hashable]
 def pair_shared(entries: Sequence[Entry], known: Sequence[Known]) -> Pairs:
     """Pair the team's files with memories. A hand edit may change the URI, the text or the file's name."""
     pairs: Pairs = {}
-    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
-    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.path))
-    _pair_equal(pairs, entries, known, lambda one: (one.text, one.path))
-    _pair_equal(pairs, entries, known, lambda one: one.uri)
-    _pair_equal(pairs, entries, known, lambda one: one.text)
-    _pair_equal(pairs, entries, known, lambda one: one.path)
+    _pair_equal(pairs, entries, known, lambda part: (part.uri, part.text))
+    _pair_equal(pairs, entries, known, lambda part: (part.uri, part.path))
+    _pair_equal(pairs, entries, known, lambda part: (part.text, part.path))
+    _pair_equal(pairs, entries, known, lambda part: part.uri)
+    _pair_equal(pairs, entries, known, lambda part: part.text)
+    _pair_equal(pairs, entries, known, lambda part: part.path)
     return pairs
 
 
@@ -103,30 +113,30 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
     The rules of a retired memory are cut out of whichever entries have them, which changes `entries`.
     """
     pairs: Pairs = {}
-    held = [one for one in known if one.holding]
-    _pair_equal(pairs, entries, held, lambda one: (one.uri, one.text))
-    _pair_equal(pairs, entries, held, lambda one: (one.path, one.text))
-    _pair_equal(pairs, entries, held, lambda one: one.text)
-    for retired in [one for one in known if one.is_retired and one.uri.startswith("note://")]:
+    held = [old for old in known if old.holding]
+    _pair_equal(pairs, entries, held, lambda part: (part.uri, part.text))
+    _pair_equal(pairs, entries, held, lambda part: (part.path, part.text))
+    _pair_equal(pairs, entries, held, lambda part: part.text)
+    _pair_misread(pairs, entries, known)
+    for retired in [old for old in known if old.is_retired and old.uri.startswith("note://")]:
         _gather(retired, entries, known, pairs)
-    _pair_equal(pairs, entries, known, lambda one: (one.uri, one.text))
-    _pair_equal(pairs, entries, known, lambda one: one.text)
+    _pair_equal(pairs, entries, known, lambda part: (part.uri, part.text))
+    _pair_equal(pairs, entries, known, lambda part: part.text)
     _pair_similar(pairs, entries, known)
     # A new text under the same heading is a rewrite, unless it replaces a retired one or is a numbered part.
-    parted = {stem(one.uri) for some in (entries, known) for one in some if _PART.search(one.uri)}
-    _pair_equal(
-        pairs,
-        entries,
-        [one for one in known if stem(one.uri) not in parted and not one.is_retired],
-        lambda one: one.uri,
-    )
+    uris = [entry.uri for entry in entries] + [old.uri for old in known]
+    parted = {stem(uri) for uri in uris if _PART.search(uri)}
+    rewritable = [old for old in known if stem(old.uri) not in parted and not old.is_retired]
+    _pair_equal(pairs, entries, rewritable, lambda part: part.uri)
     return pairs
 
 
-def similarity(one: str, other: str, ignored: frozenset[Hashable] = frozenset()) -> float:
+def similarity(text: str, other: str, ignored: frozenset[Hashable] = frozenset()) -> float:
     """Return the share of words and pairs of words that two texts have in common, from 0 to 1."""
-    first, second = _shingles(one) - ignored, _shingles(other) - ignored
-    return 2 * len(first & second) / (len(first) + len(second)) if first or second else float(bool(ignored))
+    first, second = _shingles(text) - ignored, _shingles(other) - ignored
+    if not (first or second):
+        return 1.0 if ignored else 0.0
+    return 2 * len(first & second) / (len(first) + len(second))
 
 
 def counterpart(text: str, candidates: Iterable[Passage], neighbours: Iterable[str]) -> Passage | None:
@@ -170,55 +180,76 @@ def _stock_phrases(rules: set[str]) -> frozenset[Hashable]:
 
 def _unpaired(known: Iterable[Known], pairs: Pairs) -> list[Known]:
     taken = set(pairs.values())
-    return [one for one in known if one not in taken]
+    return [old for old in known if old not in taken]
 
 
 def _pair_equal(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known], key: _Key) -> None:
     waiting = defaultdict(list)
-    for one in _unpaired(known, pairs):
-        waiting[key(one)].append(one)
+    for old in _unpaired(known, pairs):
+        waiting[key(old)].append(old)
     for entry in entries:
         if entry not in pairs and waiting[key(entry)]:
             pairs[entry] = waiting[key(entry)].pop(0)
 
 
+def _pair_misread(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known]) -> None:
+    by_text = {old.text: old for old in reversed(_unpaired(known, pairs))}
+    for entry in entries:
+        for garbled in misreadings(entry.text):
+            if entry not in pairs and garbled.strip() in by_text:
+                pairs[entry] = by_text.pop(garbled.strip())
+
+
 def _pair_similar(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known]) -> None:
-    new, old = [entry for entry in entries if entry not in pairs], _unpaired(known, pairs)
-    if not (new and old):
+    """Pair the entries that are edits of a memory's text, the most alike first."""
+    new, unpaired = [entry for entry in entries if entry not in pairs], _unpaired(known, pairs)
+    if not (new and unpaired):
         return
-    parts = {one: wordings(one.text) for some in (new, old) for one in some}
-    stock = _stock_phrases(set().union(*parts.values()))
-    is_wide = len(new) * len(old) <= _MOST_PAIRS
+    parts: list[Entry | Known] = [*new, *unpaired]
+    rules = {part: wordings(part.text) for part in parts}
+    stock = _stock_phrases(set().union(*rules.values()))
 
-    def score(entry: Entry, one: Known) -> float:
-        common = sum(map(len, parts[entry] & parts[one]))
-        if one.is_retired and not common and similarity(entry.text, one.text, stock) < _SAME_POINT:
+    def marks(part: Entry | Known) -> set[Hashable]:
+        return {part.uri, stem(part.uri), *rules[part], *_shingles(part.text)}
+
+    def score(entry: Entry, old: Known) -> float:
+        common = sum(map(len, rules[entry] & rules[old]))
+        if old.is_retired and not common and similarity(entry.text, old.text, stock) < _SAME_POINT:
             return 0  # a new rule must not be retired for what it shares with all the others
-        kept = 2 * common / (sum(map(len, parts[entry])) + sum(map(len, parts[one])) or 1)
-        return similarity(entry.text, one.text) + kept + _SAME_HEADING * (stem(entry.uri) == stem(one.uri))
+        kept = 2 * common / (sum(map(len, rules[entry])) + sum(map(len, rules[old])) or 1)
+        return similarity(entry.text, old.text) + kept + _SAME_HEADING * (stem(entry.uri) == stem(old.uri))
 
-    scored = [
-        (score(entry, one), entry, one) for entry in new for one in old if is_wide or entry.path == one.path
-    ]
+    by_mark: dict[Hashable, list[int]] = defaultdict(list)
+    for index, old in enumerate(unpaired):
+        for mark in marks(old):
+            by_mark[mark].append(index)
+    scored = []
+    for entry in new:
+        # A mark that many have tells nothing, so the candidates are those that share most of the rare ones.
+        shared = Counter(
+            index for mark in marks(entry) if len(by_mark[mark]) <= _MOST_COMPARED for index in by_mark[mark]
+        )
+        likely = sorted(shared, key=lambda index: (-shared[index], index))[:_MOST_COMPARED]
+        scored += [(score(entry, unpaired[index]), entry, unpaired[index]) for index in sorted(likely)]
     taken: set[Known] = set()
-    for value, entry, one in sorted(scored, key=lambda triple: -triple[0]):
-        if value >= SAME_TEXT and entry not in pairs and one not in taken:
-            pairs[entry] = one
-            taken.add(one)
+    for value, entry, old in sorted(scored, key=lambda triple: -triple[0]):
+        if value >= SAME_TEXT and entry not in pairs and old not in taken:
+            pairs[entry] = old
+            taken.add(old)
 
 
 def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs: Pairs) -> None:
     """Keep a retired memory's rules together, and apart from the rules that they now stand among."""
-    # One that is unchanged may still be owed rules that have come back.
+    # An unchanged section can regain a rule that moved away earlier, so check it too.
     if retired in pairs.values():
         if not retired.retired_texts:
             return
-        del pairs[next(entry for entry, one in pairs.items() if one is retired)]
+        del pairs[next(entry for entry, old in pairs.items() if old is retired)]
     in_use = {
         words
-        for one in _unpaired(known, pairs)
-        if one.holding and not one.is_retired
-        for words in wordings(one.text)
+        for old in _unpaired(known, pairs)
+        if old.holding and not old.is_retired
+        for words in wordings(old.text)
     }
     sections = [entry for entry in entries if entry not in pairs and entry.uri.startswith("note://")]
     found = _rules_of(retired, sections, in_use)
@@ -226,7 +257,7 @@ def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs:
         return
     home = max(found, key=lambda entry: sum(len(passage.text) for passage in found[entry]))
     stems = Counter(stem(entry.uri) for entry in entries)
-    was_whole = sum(stem(one.uri) == stem(retired.uri) for one in known) == 1
+    was_whole = sum(stem(old.uri) == stem(retired.uri) for old in known) == 1
     is_whole = len(found) == 1 and was_whole and stems[stem(home.uri)] == 1
     if (
         is_whole
@@ -256,33 +287,40 @@ def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dic
     own = wordings(retired.text) - in_use
     wanted = own.union(*map(wordings, retired.retired_texts)) - in_use
     parts = {entry: passages.split(entry.text) for entry in entries}
-    taken = {(entry, one) for entry in entries for one in parts[entry] if wording(one.text) in wanted}
-    near = {entry for entry, _ in taken} | {one for one in entries if one.path == retired.path}
-    for words in sorted(own - {wording(one.text) for _, one in taken}):
+    taken = {
+        (entry, passage) for entry in entries for passage in parts[entry] if wording(passage.text) in wanted
+    }
+    near = {entry for entry, _ in taken} | {entry for entry in entries if entry.path == retired.path}
+    for words in sorted(own - {wording(passage.text) for _, passage in taken}):
         new = {
-            one: entry
+            passage: entry
             for entry in entries
-            for one in (parts[entry] if entry in near else ())
-            if (entry, one) not in taken and wording(one.text) not in in_use
+            if entry in near
+            for passage in parts[entry]
+            if (entry, passage) not in taken and wording(passage.text) not in in_use
         }
         if edited := counterpart(words, new, wanted | in_use):
             taken.add((new[edited], edited))
-    found = {entry: [one for one in parts[entry] if (entry, one) in taken] for entry in entries}
-    return {entry: some for entry, some in found.items() if some}
+    found = {entry: [passage for passage in parts[entry] if (entry, passage) in taken] for entry in entries}
+    return {entry: own for entry, own in found.items() if own}
 
 
-def _is_most(some: Sequence[Passage], entry: Entry) -> bool:
-    return 2 * sum(passage.end - passage.start for passage in some) >= len(entry.text)
+def _is_most(chosen: Sequence[Passage], entry: Entry) -> bool:
+    return 2 * sum(passage.end - passage.start for passage in chosen) >= len(entry.text)
 
 
-def _lines_of(text: str, some: Sequence[Passage]) -> str:
+def _lines_of(text: str, chosen: Sequence[Passage]) -> str:
     """Return the text with only these passages, and the lead-ins and headers that stand before them."""
-    rest = [one for one in passages.split(text) if one not in some and one.start < some[-1].start]
-    return _without(text[: some[-1].end], rest) + "\n"
+    rest = [
+        passage
+        for passage in passages.split(text)
+        if passage not in chosen and passage.start < chosen[-1].start
+    ]
+    return _without(text[: chosen[-1].end], rest) + "\n"
 
 
-def _without(text: str, some: Sequence[Passage]) -> str:
-    for passage in reversed(some):
+def _without(text: str, chosen: Sequence[Passage]) -> str:
+    for passage in reversed(chosen):
         text = text[: passage.start] + text[passage.end :]
     return text.strip()
 

@@ -4,6 +4,7 @@ Two working trees share a memory while their files agree. Where they differ, the
 first tree, and the other gets a copy of its own until they agree again.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, count, takewhile
@@ -19,6 +20,7 @@ from memora_cli.store.origins import Base, Holding, Kind
 from memora_cli.store.sources import Location
 from memora_cli.sync import matching, merging, tuning
 from memora_cli.sync.matching import Entry, Known, Pairs
+from memora_cli.sync.places import real_path
 from memora_cli.sync.tuning import Move
 from memora_cli.text.digests import digest
 from memora_cli.text.uris import slug
@@ -33,6 +35,8 @@ class FileEntries(NamedTuple):
     entries: list[Entry]
     is_known: Callable[[Location], bool]
     """Whether the entries hold all that a file says now. They do for a file that has gone."""
+    taken_over: Sequence[Holding] = ()
+    """What the same files held under other options."""
 
 
 @dataclass(eq=False)
@@ -40,7 +44,7 @@ class Step:
     """What happens to one memory."""
 
     known: Known | None
-    """None for a new memory."""
+    """None for a new memory, and for a row, which finds its memory as it is written."""
     entry: Entry | None = None
     """None for a memory that leaves its file, or only makes way."""
     uri: str = ""
@@ -49,12 +53,18 @@ class Step:
     moved_away: set[str] = field(default_factory=set)
     original: Known | None = None
     """The memory that this one is a working tree's copy of."""
-    absorbed: Known | None = None
-    """A copy that is needed no more."""
+    absorbed: list[Known] = field(default_factory=list)
+    """Copies that are needed no more."""
 
     @property
     def place(self) -> Location | None:
-        return self.entry.place if self.entry else self.released[0].place if self.released else None
+        if self.entry:
+            return self.entry.place
+        return self.released[0].place if self.released else None
+
+    @property
+    def is_row(self) -> bool:
+        return self.entry is not None and self.entry.kind == "record"
 
     def changes_base(self) -> bool:
         return not (
@@ -63,32 +73,32 @@ class Step:
 
     def other_files(self) -> set[Location]:
         """Return the file that the memory leaves, and those of its cues if they have changed."""
-        files = {one.place for one in self.released}
-        before, after = self.known.base.fields if self.known else {}, self.entry.fields if self.entry else {}
-        if self.entry and any(before.get(name) != after.get(name) for name in tuning.CUES):
-            paths = [self.entry.cue_file, *(one.cue_file for one in self.released)]
+        files = {holding.place for holding in self.released}
+        before = self.known.base.fields if self.known else {}
+        if self.entry and any(before.get(name) != self.entry.fields.get(name) for name in tuning.CUES):
+            paths = [self.entry.cue_file, *(holding.cue_file for holding in self.released)]
             files |= {self.entry.place._replace(path=path) for path in paths if path}
         return files
 
 
 def steps_for(
     db: Database,
-    reading: FileEntries,
+    group: FileEntries,
     trees: Sequence[str],
     add_cues: Callable[[list[Entry], Pairs], None] | None,
 ) -> list[Step]:
     """Return what to do. `trees` are the project's working trees, in their order of precedence."""
-    entries, known = reading.entries, _candidates(db, reading, trees)
-    pairs = (matching.pair_shared if reading.kind == "shared" else matching.pair_rules)(entries, known)
+    entries, known = group.entries, _candidates(db, group, trees)
+    pairs = (matching.pair_shared if group.kind == "shared" else matching.pair_rules)(entries, known)
     if add_cues:
         add_cues(entries, pairs)
     for entry in entries:
-        if entry not in pairs and (stranger := _stranger(db, entry)):
-            pairs[entry] = stranger
-    arrivals = tuning.moves(entries, known, pairs) if reading.kind == "rule" else {}
-    ahead = trees[: trees.index(reading.tree)] if reading.tree in trees else trees
-    paired = {one.memory.id for one in pairs.values()}
-    own = {one.memory.id: one for one in known}
+        if entry not in pairs and (unfiled := _unfiled_memory(db, entry)):
+            pairs[entry] = unfiled
+    arrivals = tuning.moves(entries, known, pairs) if group.kind == "rule" else {}
+    ahead = trees[: trees.index(group.tree)] if group.tree in trees else trees
+    paired = {old.memory.id for old in pairs.values()}
+    own = {old.memory.id: old for old in known}
     steps = [_step(db, entry, pairs.get(entry), ahead, paired, own) for entry in entries]
     by_memory = {step.known.memory.id: step for step in steps if step.known}
     for step, entry in zip(steps, entries, strict=True):
@@ -99,25 +109,27 @@ def steps_for(
             if donor := by_memory.get(move.donor.memory.id):
                 donor.moved_away |= move.rules
     staying = paired | by_memory.keys()
-    leaving = [
-        Step(one, released=[one.holding]) for one in known if one.holding and one.memory.id not in staying
-    ]
-    return _with_uris(db, steps + leaving, behind=set(trees) - {*ahead, reading.tree})
+    for old in known:
+        if old.memory.id not in staying:
+            steps += [Step(gone, released=[gone.holding]) for gone in (old, *old.doubles) if gone.holding]
+    return _with_uris(db, steps, later_trees=set(trees) - {*ahead, group.tree})
 
 
 def in_waves(steps: Sequence[Step]) -> Iterator[list[Step]]:
     """Yield the steps so that none takes a URI before another has given it up."""
-    waiting = list(steps)
-    holders = {_address(step, step.known.memory.uri): step for step in steps if step.known}
-    while waiting:
-        ready = [step for step in waiting if holders.get(_address(step, step.uri), step) is step]
-        waiting = [step for step in waiting if holders.get(_address(step, step.uri), step) is not step]
-        if not ready:  # they swap URIs, so one steps aside first
-            ready = [_aside(next(step.known for step in waiting if step.known and step in holders.values()))]
-        yield ready
-        for step in ready:
-            if step.known and step.uri != step.known.memory.uri:
-                holders.pop(_address(step, step.known.memory.uri), None)
+    holders = {(step.known.memory.uri, step.known.memory.scope): step for step in steps if step.known}
+    ready: list[Step] = []
+    waiting_for: dict[Step, list[Step]] = defaultdict(list)
+    for step in steps:
+        holder = holders.get(_address(step, step.uri), step)
+        (ready if holder is step else waiting_for[holder]).append(step)
+    while ready or waiting_for:
+        if ready:
+            yield ready
+        else:  # they swap URIs, so one steps aside first
+            ready = [next(iter(waiting_for))]
+            yield [_aside(step.known) for step in ready if step.known]
+        ready = [follower for step in ready for follower in waiting_for.pop(step, [])]
 
 
 def base_from_history(db: Database, memory: Memory, kind: Kind) -> Base | None:
@@ -133,38 +145,61 @@ def base_from_history(db: Database, memory: Memory, kind: Kind) -> Base | None:
     return Base(kind, fields, pruned=merging.was_pruned(db, memory))
 
 
-def _candidates(db: Database, reading: FileEntries, trees: Sequence[str]) -> list[Known]:
+def _candidates(db: Database, group: FileEntries, trees: Sequence[str]) -> list[Known]:
     """Return the memories that the entries may be: the tree's own, other trees', then departed ones."""
 
     def held_in(tree: str) -> list[Holding]:
-        return [one for one in origins.prose_in(db, tree) if one.place.scope == reading.scope]
+        return [holding for holding in origins.prose_in(db, tree) if holding.place.scope == group.scope]
 
-    own = held_in(reading.tree)
-    others = [one for tree in trees if tree != reading.tree for one in held_in(tree)]
-    holdings: dict[str, Holding | None] = {one.memory_id: one for one in own if reading.is_known(one.place)}
-    others = [one for one in others if reading.is_known(one.place._replace(tree=reading.tree))]
-    bases = origins.bases_of(db, [*holdings, *(one.memory_id for one in others)])
-    taken = {one.memory_id for one in own} | {bases[key].original for key in holdings}
-    holdings |= {
-        one.memory_id: None for one in others if not (one.memory_id in taken or bases[one.memory_id].original)
-    }
-    scopes = {merging.scope_of(entry.fields) for entry in reading.entries}
-    departed = {
-        key: base
-        for one in {scope.project for scope in scopes}
-        for key, base in origins.departed(db, one).items()
-    }
-    found, bases = memories.by_ids(db, [*holdings, *departed]), bases | departed
-    holdings |= {
-        key: None
-        for key in departed
-        if key not in taken and (found[key].scope in scopes or reading.kind == "shared")
-    }
-    return [
-        Known(found[key], bases[key], held, _retired_texts(db, found[key]))
-        for key, held in holdings.items()
-        if bases[key].kind == reading.kind
+    own = held_in(group.tree)
+    in_play = [*(holding for holding in own if group.is_known(holding.place)), *group.taken_over]
+    holdings: dict[str, Holding | None] = {holding.memory_id: holding for holding in in_play}
+    elsewhere = [
+        holding.memory_id
+        for tree in trees
+        if tree != group.tree
+        for holding in held_in(tree)
+        if group.is_known(holding.place._replace(tree=group.tree))
     ]
+    scopes = {merging.scope_of(entry.fields) for entry in group.entries}
+    departed: list[str] = []
+    for project in {scope.project for scope in scopes}:
+        departed += origins.departed(db, project)
+    bases = origins.bases_of(db, [*holdings, *elsewhere, *departed])
+    found = memories.by_ids(db, bases)
+    taken = {holding.memory_id for holding in own} | {bases[key].original for key in holdings}
+    free = [key for key in elsewhere if not bases[key].original]
+    free += [key for key in departed if found[key].scope in scopes or group.kind == "shared"]
+    for key in free:
+        if key not in taken:
+            holdings.setdefault(key, None)
+    known = {
+        key: Known(found[key], bases[key], holding, _retired_texts(db, found[key]))
+        for key, holding in holdings.items()
+        if bases[key].kind == group.kind
+    }
+    doubles = _set_doubles_aside([known[key] for key in bases if key in known])
+    return [old for old in known.values() if old not in doubles]
+
+
+def _set_doubles_aside(oldest_first: Sequence[Known]) -> set[Known]:
+    """Give each memory the younger ones that the same text of the same file made, and return all those."""
+    first_held: dict[tuple[str, str, str | None], Known] = {}
+    first_pruned: dict[tuple[str, str], Known] = {}
+    doubles = set()
+    for known in oldest_first:
+        if known.base.original or known.base.kind != "rule":
+            continue
+        if known.base.departed:
+            first_pruned.setdefault((known.uri, known.text), known)
+        elif known.holding:
+            key = (real_path(known.holding.place), known.text, known.base.fields.get("title"))
+            # Where both imports gave one URI, the second archived the first one's memories.
+            first = first_held.setdefault(key, first_pruned.pop((known.uri, known.text), known))
+            if first is not known and not (first.holding and first.holding.place == known.holding.place):
+                first.doubles.append(known)
+                doubles.add(known)
+    return doubles
 
 
 def _retired_texts(db: Database, memory: Memory) -> list[str]:
@@ -173,7 +208,7 @@ def _retired_texts(db: Database, memory: Memory) -> list[str]:
     return list({version.memory.content for version in since} - {memory.content})
 
 
-def _stranger(db: Database, entry: Entry) -> Known | None:
+def _unfiled_memory(db: Database, entry: Entry) -> Known | None:
     """Return the memory that has an entry's URI and came from no Markdown file, if the file may take it."""
     memory = memories.by_uri(db, entry.uri, merging.scope_of(entry.fields))
     if memory is None or not _is_unfiled(db, memory):
@@ -205,16 +240,19 @@ def _step(
     if (key := known.base.original) and key not in paired:
         paired.add(key)
         original = own.get(key) or _known(db, key) or known
-    released = [one.holding for one in dict.fromkeys([known, original]) if one.holding]
-    if _is_unfiled(db, known.memory):
-        released = origins.holdings_of(db, known.memory.id)  # it was a data file's
-    is_taken = ahead and any(one.place.tree in ahead for one in origins.holdings_of(db, original.memory.id))
+    released = [old.holding for old in dict.fromkeys([known, original]) if old.holding]
+    is_taken_over = known.holding and not known.holding.place.is_beside(entry.place)
+    if is_taken_over or _is_unfiled(db, known.memory):  # from another import of the file, or from a data file
+        released = origins.holdings_of(db, known.memory.id)
+    released += [double.holding for double in known.doubles if double.holding]
+    is_taken = ahead and any(
+        holding.place.tree in ahead for holding in origins.holdings_of(db, original.memory.id)
+    )
     if is_taken and not _agree(original.base.fields, merging.said(entry.fields)):
         return Step(None if known is original else known, entry, released=released, original=original)
-    if known is original:
-        return Step(known, entry, released=released)
-    arrivals = [Move(known, matching.wordings(known.text))]
-    return Step(original, entry, released=released, arrivals=arrivals, absorbed=known)
+    absorbed = known.doubles if known is original else [known]
+    arrivals = [Move(copy, matching.wordings(copy.text)) for copy in absorbed]
+    return Step(original, entry, released=released, arrivals=arrivals, absorbed=absorbed)
 
 
 def _known(db: Database, memory_id: str) -> Known | None:
@@ -222,12 +260,14 @@ def _known(db: Database, memory_id: str) -> Known | None:
     return Known(memory, base) if memory and base else None
 
 
-def _agree(one: Fields, other: Fields) -> bool:
-    return all(one.get(name, DEFAULTS[name]) == other.get(name, DEFAULTS[name]) for name in {*one, *other})
+def _agree(fields: Fields, other: Fields) -> bool:
+    return all(
+        fields.get(name, DEFAULTS[name]) == other.get(name, DEFAULTS[name]) for name in {*fields, *other}
+    )
 
 
-def _with_uris(db: Database, steps: list[Step], behind: set[str]) -> list[Step]:
-    """Give each step its URI. A memory that is in no file, or only in the trees `behind`, makes way."""
+def _with_uris(db: Database, steps: list[Step], later_trees: set[str]) -> list[Step]:
+    """Give each step its URI. A memory that is in no file, or only in `later_trees`, makes way."""
     by_memory = {step.known.memory.id: step for step in steps if step.known}
     released = {holding for step in steps for holding in step.released}
     claimed: set[tuple[str, Scope]] = set()
@@ -240,7 +280,7 @@ def _with_uris(db: Database, steps: list[Step], behind: set[str]) -> list[Step]:
         other = by_memory.get(holder.id) if holder else None
         if holder and not (other and other.entry):
             held = set(origins.holdings_of(db, holder.id)) - released
-            if any(one.place.tree not in behind for one in held) or (
+            if any(holding.place.tree not in later_trees for holding in held) or (
                 kind == "rule" and _is_unfiled(db, holder)
             ):
                 return False
@@ -273,8 +313,15 @@ def _wanted_uri(step: Step) -> str:
 
 
 def _address(step: Step, uri: str) -> tuple[str, Scope]:
+    """Return a URI with the scope that the step's memory will have."""
     known = step.known or step.original
-    return uri, known.memory.scope if known else merging.scope_of(step.entry.fields if step.entry else {})
+    if known is None:
+        return uri, merging.scope_of(step.entry.fields if step.entry else {})
+    if step.entry is None:
+        return uri, known.memory.scope
+    given = merging.scope_of(step.entry.fields)._asdict()
+    merged, _ = merging.three_way(known.base.fields, known.memory.scope._asdict(), given)
+    return uri, Scope(**merged)
 
 
 def _aside(known: Known) -> Step:

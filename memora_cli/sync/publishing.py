@@ -1,6 +1,8 @@
 """Writing the files of a repository's `.memora/` folder. Only what was changed is written."""
 
+import os
 import re
+import shutil
 import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
@@ -8,9 +10,9 @@ from itertools import chain, count
 from pathlib import Path
 from urllib.parse import quote
 
-from memora_cli.errors import InputError
+from memora_cli.errors import InputError, StoreError
 from memora_cli.fields import DEFAULTS
-from memora_cli.files import write_text
+from memora_cli.files import DRAFT_SUFFIX, draft_of
 from memora_cli.memories.hiding import opening
 from memora_cli.memories.writer import Fields
 from memora_cli.memory import Example, Memory
@@ -29,6 +31,7 @@ from memora_cli.workspace import Workspace
 
 _SHARED = (*(key for key in MEMORY_KEYS if key != "supersedes"), "content")
 _LONGEST_NAME = 100
+_DRAFTS = f"{trees.TEAM_FOLDER}/.drafts"
 
 
 def is_personal(place: Location) -> bool:
@@ -47,7 +50,9 @@ def changed_fields(workspace: Workspace, memory: Memory, since: Fields, base: Ba
     now = fields_of(memory)
     given = {*since.get("examples", ()), *base.fields.get("examples", ())}
     now["examples"] = tuple(
-        one for one in memory.examples if one in given or not hidden.is_private(workspace.db, one.text)
+        example
+        for example in memory.examples
+        if example in given or not hidden.is_private(workspace.db, example.text)
     )
     if "uri" in base.fields and memory.uri.startswith((f"{base.fields['uri']}@", f"{base.fields['uri']}~")):
         del now["uri"]  # the store had to tell it from a namesake
@@ -70,13 +75,13 @@ def publish(
             return create(workspace, tree, memory, [holding])
         path = _free_path(workspace, tree, team.CUES, base.fields["uri"].partition("://")[2])
         write(tree, path, memory_file.render(_address(base, holding), keys))
-    found, changes = (
-        team.parse(workspace, tree, Path(tree, path)),
-        changed_fields(workspace, memory, since, base),
-    )
+    found = team.parse(workspace, tree, Path(tree, path))
+    changes = changed_fields(workspace, memory, since, base)
     wanted, _ = three_way(since, found, changes)
     for name, value in changes.items():
-        expected = (base.fields.get(name, DEFAULTS[name]), value, *[None] * is_cue)
+        expected = [base.fields.get(name, DEFAULTS[name]), value]
+        if is_cue:
+            expected.append(None)  # the rule file itself may have given the value
         if not isinstance(value, tuple) and found[name] not in expected:
             del wanted[name]
             workspace.notify(
@@ -113,9 +118,9 @@ def write_supersedes(workspace: Workspace, tree: str, path: str, memory: Memory)
     db = workspace.db
     links = graph.links_from(db, memory.id, Filter(owner=memory.scope))
     whole = (memories.by_uri(db, uri, memory.scope) for kind, uri in links if kind == "supersedes")
-    old: list[tuple[str, str | None]] = [(one.id, None) for one in whole if one]
+    old: list[tuple[str, str | None]] = [(other.id, None) for other in whole if other]
     old += [(key, opening(passage.text)) for key, passage in hidden.superseded_by(db, memory.id)]
-    held = {one.memory_id: one.place for one in origins.prose_in(db, tree)}
+    held = {holding.memory_id: holding.place for holding in origins.prose_in(db, tree)}
     bases = origins.bases_of(db, [key for key, _ in old if key in held and not is_personal(held[key])])
     named = team.parse(workspace, tree, Path(tree, path))["supersedes"]
     wanted = union(named, (Example(bases[key].fields["uri"], words) for key, words in old if key in bases))
@@ -134,9 +139,17 @@ def readdress(workspace: Workspace, path: str, memory: Memory, base: Base, holdi
     edits = {name: address[name] for name in ("uri", "file") if found[name] != address[name]}
     if wording(found["begins"]) not in text:
         edits["begins"] = address["begins"]
-    anchored = {one.text: one for one in memory.examples if one.passage and wording(one.passage) in text}
-    lost = [one for one in base.fields.get("examples", ()) if wording(one.passage or "") not in text]
-    examples = tuple(anchored.get(one.text, one) if one in lost else one for one in found["examples"])
+    anchored = {
+        example.text: example
+        for example in memory.examples
+        if example.passage and wording(example.passage) in text
+    }
+    lost = [
+        example for example in base.fields.get("examples", ()) if wording(example.passage or "") not in text
+    ]
+    examples = tuple(
+        anchored.get(example.text, example) if example in lost else example for example in found["examples"]
+    )
     if examples != found["examples"]:
         edits["examples"] = examples
     _edit(tree, path, edits, CUE_KEYS)
@@ -180,7 +193,28 @@ def write(tree: str, path: str, text: str) -> None:
         raise InputError(
             f"{path} is a link, or lies behind one that leads outside the repository. Remove that link."
         )
-    write_text(Path(tree, path), text, private=False)
+    drafts = Path(tree, f"{_DRAFTS}-{os.urandom(4).hex()}")
+    try:
+        drafts.mkdir(parents=True)
+        # If this process is killed, git sees nothing of what it leaves.
+        (drafts / ".gitignore").write_text("*\n")
+        with draft_of(Path(tree, path), private=False, folder=drafts) as draft:
+            draft.write_bytes(text.encode())
+    except OSError as error:
+        raise StoreError(f"cannot write {path}: {error.strerror}. Check the path and the disk.") from None
+    finally:
+        shutil.rmtree(drafts, ignore_errors=True)
+
+
+def remove_drafts(tree: str) -> None:
+    """Delete what killed processes left in the folder, also those of release 0.2."""
+    folder = Path(tree, trees.TEAM_FOLDER)
+    if team.is_inside(folder, Path(tree)):
+        for drafts in Path(tree).glob(f"{_DRAFTS}-*"):
+            shutil.rmtree(drafts, ignore_errors=True)
+        for draft in folder.rglob(f".*{DRAFT_SUFFIX}"):
+            with suppress(OSError):
+                draft.unlink()
 
 
 def _edit(tree: str, path: str, edits: Fields, keys: Sequence[str]) -> None:

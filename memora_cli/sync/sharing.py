@@ -3,22 +3,26 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.fields import clean_fields
+from memora_cli.files import read_text
 from memora_cli.memories import writer
 from memora_cli.memories.enrichment import running as enrichment
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Memory
-from memora_cli.store import hidden, memories, origins, sources
+from memora_cli.store import hidden, memories, origins, projects, sources, versions
 from memora_cli.store.origins import Base, Holding
 from memora_cli.store.sources import Location
-from memora_cli.sync import publishing, syncing, team, trees, tuning
+from memora_cli.sync import places, publishing, syncing, team, trees, tuning
+from memora_cli.sync.formats.records import Options
 from memora_cli.sync.merging import fields_of, three_way
 from memora_cli.text.commands import command
+from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 
 
@@ -43,7 +47,7 @@ def open_folder(workspace: Workspace) -> None:
     root = Path(tree)
     if not (root / trees.TEAM_FOLDER).exists() and not _is_followed(workspace, tree):
         with db.write():
-            sources.put(db, trees.followed(workspace, trees.team_place(tree)))
+            sources.put(db, places.new_source(workspace, trees.team_place(tree), Options()))
     if not (root / team.IDENTITY).exists():
         publishing.write(tree, team.IDENTITY, f"{workspace.project_of(root)}\n")
 
@@ -60,7 +64,7 @@ def _share(workspace: Workspace, memory: Memory) -> Shared:
     trees.adopt_released(workspace, tree)
     project = checked(workspace, fields_of(memory), keep_secrets=True)["project"]
     base, holdings = origins.base_of(db, memory.id), origins.holdings_of(db, memory.id)
-    holding = next((one for one in holdings if one.place.tree == tree), None)
+    holding = next((held for held in holdings if held.place.tree == tree), None)
     is_rule = base is not None and base.kind == "rule"
     if is_rule and (holding is None or publishing.is_personal(holding.place)):
         raise InputError(
@@ -96,20 +100,15 @@ def share_cues(workspace: Workspace, tree: str) -> list[str]:
         if base.kind == "rule" and _has_more(workspace, memory, base) and not is_personal(holding.place)
     ]
     if shared:
-        _read_back(workspace, tree, [one.memory.id for one in shared])
-    return [one.path for one in shared]
+        _read_back(workspace, tree, [memory.id for memory, _ in shared])
+    return [path for _, path in shared]
 
 
 def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
     """Pass changes on to the files of the shared memories, and to other working trees' copies of rules."""
     bases = origins.bases_of(workspace.db, [change.after.id for change in changes])
     written: dict[str, list[str]] = {}
-
-    @cache
-    def takes_cues(file: Location) -> bool:
-        has_folder = _is_followed(workspace, file.tree) and Path(file.tree, trees.TEAM_FOLDER).is_dir()
-        return has_folder and not publishing.is_personal(file)
-
+    takes_cues = cache(partial(_takes_cues, workspace))
     for before, after, action in changes:
         base, holding = bases.get(after.id), _nearest_holding(workspace, after.id)
         if before is None or base is None or base.kind == "record" or holding is None:
@@ -146,7 +145,7 @@ def withdraw(workspace: Workspace, doomed: Sequence[Memory]) -> None:
                 for old, passage in hidden.superseded_by(workspace.db, key):
                     hidden.reveal(workspace.db, old, passage.key)
         elif base.kind == "rule":
-            kept_in |= {one.place.path for one in origins.holdings_of(workspace.db, key)}
+            kept_in |= {rule.place.path for rule in origins.holdings_of(workspace.db, key)}
     for tree in sorted(emptied):  # the store lists the folder's files, whose names are made from their text
         _read_back(workspace, tree, [])
     if kept_in:
@@ -157,6 +156,10 @@ def catch_up(workspace: Workspace, tree: str) -> list[str]:
     """Write what the folder lacks: changes that couldn't be written at the time, and rules' new names."""
     written = []
     with trees.one_at_a_time(workspace):
+        publishing.remove_drafts(tree)
+        for memory, since, base, holding in _unwritten_cues(workspace, tree):
+            with suppress(InputError):  # the sync has named that file
+                written.append(publishing.publish(workspace, memory, since, base, holding, may_create=True))
         for memory, base, holding in _held_in(workspace, tree):
             with suppress(InputError):  # the sync has named that file
                 if base.kind == "shared" and _has_more(workspace, memory, base):
@@ -171,11 +174,63 @@ def catch_up(workspace: Workspace, tree: str) -> list[str]:
     return written
 
 
+def missing_cues(workspace: Workspace, tree: str) -> list[str]:
+    """Return a problem for each rule whose cues `enrich` stored and did not get to write."""
+    return [
+        f"{team.CUES}/ lacks the cues of {memory.uri}. Run `{command('sync')}`."
+        for memory, *_ in _unwritten_cues(workspace, tree)
+    ]
+
+
+def compare_identity(workspace: Workspace, tree: str) -> None:
+    """Say so where the folder names another project of the store. Only a person joins the two."""
+    file, db, project = Path(tree, team.IDENTITY), workspace.db, workspace.project_of(Path(tree))
+    if not (team.is_inside(file, Path(tree)) and file.is_file()):
+        return
+    with suppress(InputError):
+        named = one_line(read_text(file, workspace.notify, "utf-8"), 200)
+        if named and (other := projects.canonical(db, named)) != project and projects.is_in_use(db, other):
+            workspace.notify(
+                f"{team.IDENTITY} names the project {other}, whose memories this repository doesn't get. "
+                f"If they are one project: {command('project', 'merge', project, other)}"
+            )
+
+
+def _unwritten_cues(workspace: Workspace, tree: str) -> list[tuple[Memory, Fields, Base, Holding]]:
+    """Return the rules with cues from a model that the folder lacks, each with its fields without those."""
+    takes_cues = cache(partial(_takes_cues, workspace))
+    found = []
+    for memory, base, holding in _held_in(workspace, tree):
+        if base.kind != "rule" or not (_has_more(workspace, memory, base) and takes_cues(holding.place)):
+            continue
+        unshared = publishing.changed_fields(workspace, memory, base.fields, base)
+        since = fields_of(memory)
+        for earlier, version in pairwise(versions.history(workspace.db, memory.id)):
+            if version.action != enrichment.ACTION:
+                continue
+            for name in unshared:
+                before, after = getattr(earlier.memory, name), getattr(version.memory, name)
+                if isinstance(after, tuple):
+                    added = set(after) - set(before) - set(base.fields.get(name, ()))
+                    since[name] = tuple(item for item in since[name] if item not in added)
+                elif before != after == since[name]:
+                    since[name] = base.fields.get(name)
+        if since != fields_of(memory):
+            found.append((memory, since, base, holding))
+    return found
+
+
+def _takes_cues(workspace: Workspace, file: Location) -> bool:
+    """Tell whether the cues that a model writes for a rule file go to the team's folder."""
+    has_folder = _is_followed(workspace, file.tree) and Path(file.tree, trees.TEAM_FOLDER).is_dir()
+    return has_folder and not publishing.is_personal(file)
+
+
 def _held_in(workspace: Workspace, tree: str) -> list[tuple[Memory, Base, Holding]]:
     holdings = origins.prose_in(workspace.db, tree)
-    bases = origins.bases_of(workspace.db, [one.memory_id for one in holdings])
+    bases = origins.bases_of(workspace.db, [holding.memory_id for holding in holdings])
     found = memories.by_ids(workspace.db, bases)
-    return [(found[one.memory_id], bases[one.memory_id], one) for one in holdings]
+    return [(found[holding.memory_id], bases[holding.memory_id], holding) for holding in holdings]
 
 
 def _has_more(workspace: Workspace, memory: Memory, base: Base) -> bool:
@@ -188,8 +243,8 @@ def _nearest_holding(workspace: Workspace, memory_id: str) -> Holding | None:
     """Return the memory's file in the caller's working tree, or else in a clone before a worktree."""
     here, holdings = workspace.tree(), origins.holdings_of(workspace.db, memory_id)
     return min(
-        (one for one in holdings if one.place.tree and trees.is_there(one.place.tree)),
-        key=lambda one: (one.place.tree != here, trees.is_worktree(one.place.tree)),
+        (holding for holding in holdings if holding.place.tree and trees.is_there(holding.place.tree)),
+        key=lambda holding: (holding.place.tree != here, trees.is_worktree(holding.place.tree)),
         default=None,
     )
 
@@ -244,7 +299,7 @@ def _pass_to_copies(
         merged, _ = three_way(fields_of(before), fields_of(other), changes)
         return [Change(other, replace(other, **merged))]
 
-    if keys := [key for key, one in relatives.items() if changes and not one.departed]:
+    if keys := [key for key, relative in relatives.items() if changes and not relative.departed]:
         writer.write(workspace, [{"id": key} for key in keys], plan)
 
 
@@ -252,7 +307,7 @@ def _read_back(workspace: Workspace, tree: str, memory_ids: Sequence[str]) -> No
     """Sync a tree that was written to, and give the project's other trees what their own files say."""
     db = workspace.db
     with db.write():
-        holding = (trees.sharing(db, key) - {tree} for key in memory_ids)
+        holding = (trees.holders_of(db, key) - {tree} for key in memory_ids)
         others = trees.pass_on(workspace, tree).union(*holding)
         sources.mark_unread(db, others)
     syncing.sync_again(workspace, [tree, *sorted(others)] if _is_followed(workspace, tree) else others)

@@ -1,15 +1,22 @@
-"""Keeping memories true to their files, and sharing them through git."""
+"""Keeping memories true to their files, and sharing them through git.
+
+Every hook calls `refresh`, which mostly finds nothing to do. So each method imports the code that it needs.
+"""
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from memora_cli.errors import InputError, MemoraError, NotFound, StoreError
 from memora_cli.memory import Memory
 from memora_cli.settings.paths import StrPath
 from memora_cli.settings.project import checkout_of
 from memora_cli.store import sources
-from memora_cli.sync.stamps import has_changed
+from memora_cli.store.sources import Followed
+from memora_cli.sync.stamps import has_changed, path_of
+from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -29,15 +36,43 @@ class Sources:
         `.memora/` be read from now on. Elsewhere it covers every source. `share` makes that folder,
         and writes there the cues that the repository's rule files have.
         """
-        from memora_cli.sync import overview
+        from memora_cli.sync import report, sharing, syncing, trees
 
-        return overview.sync(self._workspace, dry_run=dry_run, share=share)
+        workspace, here, synced = self._workspace, self._here(), report.Synced(dry_run=dry_run)
+        if share and not dry_run:
+            sharing.open_folder(workspace)
+        trees.adopt_released(workspace, here)
+        found = syncing.sync_trees(workspace, synced, self._wanted(here, tidy=not dry_run, is_asked=True))
+        if here and not dry_run:
+            synced.written = sharing.catch_up(workspace, here)
+            if share:
+                synced.written += sharing.share_cues(workspace, here)
+            sharing.compare_identity(workspace, here)
+        report.describe(workspace, synced, [(source, has_news and dry_run) for source, has_news in found])
+        if here and dry_run:
+            synced.problems += sharing.missing_cues(workspace, here)
+        return synced
 
     def status(self) -> "Synced":
         """Return each source's state, and what a sync would change. No memory is changed."""
-        from memora_cli.sync import overview
+        from memora_cli.sync import report, syncing, team, trees
 
-        return overview.status(self._workspace)
+        workspace, here, synced = self._workspace, self._here(), report.Synced(dry_run=True)
+        with suppress(StoreError):  # a read-only store
+            trees.adopt_released(workspace, here)
+        wanted = self._wanted(here, tidy=False, is_asked=False)
+        touched = {tree: followed for tree, followed in wanted.items() if any(map(has_changed, followed))}
+        untouched = [(source, False) for tree in wanted.keys() - touched.keys() for source in wanted[tree]]
+        found = syncing.sync_trees(workspace, synced, touched, only_touched=True) + sorted(untouched)
+        report.describe(workspace, synced, found)
+        if here and team.files_in(Path(here)) and not any(map(trees.is_team, wanted.get(here, ()))):
+            folder, project = trees.TEAM_FOLDER, workspace.project_of(Path(here))
+            problem = (
+                f"{folder}/ has the team's memories, and is not read until you run `{command('sync')}` here."
+            )
+            synced.sources.append(report.SourceState(folder, project, 0, "unread", [problem]))
+            synced.problems.append(problem)
+        return synced
 
     def refresh(self, *, hurried: bool = True) -> bool:
         """Sync the sources that have changed. With none, it costs one `stat` for each file.
@@ -46,9 +81,29 @@ class Sources:
         """
         if not self.may_be_behind():
             return True
-        from memora_cli.sync import overview
+        from memora_cli.sync import importing, report, syncing, trees
 
-        return overview.refresh(self._workspace, hurried=hurried)
+        workspace, db, here = self._workspace, self._workspace.db, self._here()
+        try:
+            trees.adopt_released(workspace, here)
+            inherited = trees.inheritable(workspace, here, from_clones=False) if here else []
+            if here and (inherited or sources.in_trees(db, here)):
+                with db.write():
+                    for source in inherited:
+                        sources.put(db, source)
+                    trees.tidy(workspace, here)
+            wanted = {tree: sources.in_trees(db, tree) for tree in (here or "", "")}
+            changed = {
+                tree: followed for tree, followed in wanted.items() if syncing.is_behind(workspace, followed)
+            }
+            syncing.sync_trees(
+                workspace, report.Synced(dry_run=False), changed, only_touched=True, hurried=hurried
+            )
+        except (importing.TooMuch, MemoraError):
+            if not hurried:
+                raise
+            return False
+        return True
 
     def may_be_behind(self) -> bool:
         """Tell by `stat` alone whether a source of this working tree, or outside any, was touched."""
@@ -67,15 +122,48 @@ class Sources:
 
     def forget(self, path: StrPath) -> int:
         """Stop following a file or folder, and return how many memories it held. They stay as they are."""
-        from memora_cli.sync import overview
+        from memora_cli.store import origins
+        from memora_cli.sync import places, report, trees
+        from memora_cli.sync.formats.records import Options
 
-        return overview.forget(self._workspace, os.path.expanduser(path))  # noqa: PTH111
+        workspace, db = self._workspace, self._workspace.db
+        trees.adopt_released(workspace, self._here())
+        place = places.place_of(workspace, os.path.expanduser(path), Options())  # noqa: PTH111
+        file, followed = Path(place.tree, place.path), sources.everything(db)
+        named = [source for source in followed if path_of(source) == file]
+        if place.tree:  # and in the project's other working trees
+            of_project = sources.of_project(db, workspace.project_of(Path(place.tree)))
+            named += [
+                source for source in of_project if source.place.path == place.path and source not in named
+            ]
+        if not named:
+            hint = f"`{command('sync')}` lists the sources"
+            if above := next((source for source in followed if path_of(source) in file.parents), None):
+                hint = f"It comes with the folder {report.label(workspace, above)}"
+            raise NotFound(f"{path} is not a source. {hint}.")
+        held = max(origins.count_at(db, source.place) for source in named)
+        trees.unfollow(workspace, named)
+        if place.tree:
+            trees.update_visibility(workspace, place.tree)
+        return held
 
     def accept(self, name: str) -> Memory:
         """Take the file's version of a memory. That ends a correction or a conflict."""
-        from memora_cli.sync import overview
+        from memora_cli.memories import writer
+        from memora_cli.store import origins
+        from memora_cli.sync import merging, trees
 
-        return overview.accept(self._workspace, self._resolve(name))
+        workspace, db, memory = self._workspace, self._workspace.db, self._resolve(name)
+        if (base := origins.base_of(db, memory.id)) is None:
+            raise InputError(f"{memory.uri} follows no file, so there is no other version to take.")
+        fields = {field: base.fields[field] for field in merging.differences(memory, base)}
+        with trees.one_at_a_time(workspace):
+            change = writer.update(
+                workspace, memory, fields, action="took the file's version", keep_secrets=True
+            )
+        with db.write():
+            origins.put_base(db, memory.id, base._replace(conflicts={}, corrections={}))
+        return change.after
 
     def share(self, name: str) -> Path:
         """Write a memory to `.memora/`, or the cues of one that comes from a rule file. Return the file.
@@ -87,19 +175,52 @@ class Sources:
         path = sharing.share(self._workspace, self._resolve(name)).path
         return Path(self._workspace.tree() or "", path)
 
+    def catch_up(self) -> list[str]:
+        """Write to `.memora/` what an interrupted command left unwritten, and return the files' paths."""
+        from memora_cli.sync import sharing
+
+        here = self._here()
+        return sharing.catch_up(self._workspace, here) if here else []
+
     def shared_file(self, name: str) -> str | None:
         """Return the file in `.memora/` that has a memory or its cues, relative to the repository."""
         from memora_cli.store import origins
 
         db, memory = self._workspace.db, self._resolve(name)
-        is_shared = (base := origins.base_of(db, memory.id)) and base.kind == "shared"
-        held = (one for one in origins.holdings_of(db, memory.id) if one.place.tree == self._workspace.tree())
-        return next((one.place.path if is_shared else one.cue_file for one in held), None)
+        base = origins.base_of(db, memory.id)
+        for holding in origins.holdings_of(db, memory.id):
+            if holding.place.tree == self._workspace.tree():
+                return holding.place.path if base and base.kind == "shared" else holding.cue_file
+        return None
 
     def _resolve(self, name: str) -> Memory:
         from memora_cli.memories.memories import Memories
 
         return Memories(self._workspace).select(name)[0]
+
+    def _here(self) -> str | None:
+        """Return the working tree that the caller is in, if it is a project's."""
+        tree = self._workspace.tree()
+        return tree if tree and self._workspace.project_of(Path(tree)) else None
+
+    def _wanted(self, here: str | None, *, tidy: bool, is_asked: bool) -> dict[str, list[Followed]]:
+        """Return the sources to read, by working tree. Asking for a sync lets the team's folder be read."""
+        from memora_cli.sync import places, trees
+        from memora_cli.sync.formats.records import Options
+
+        workspace, db = self._workspace, self._workspace.db
+        known = dict.fromkeys(source.place.tree for source in sources.everything(db) if source.place.tree)
+        wanted = {}
+        for tree in [here] if here else filter(trees.is_there, known):
+            if tidy:
+                trees.tidy(workspace, tree)
+            project = workspace.project_of(Path(tree))
+            own = [source for source in sources.in_trees(db, tree) if source.project == project]
+            wanted[tree] = own + trees.inheritable(workspace, tree, from_clones=is_asked and tree == here)
+        if here and is_asked and not any(map(trees.is_team, wanted[here])):
+            wanted[here].append(places.new_source(workspace, trees.team_place(here), Options()))
+        wanted[""] = sources.in_trees(db, "")
+        return {tree: followed for tree, followed in wanted.items() if followed}
 
 
 def after_write(workspace: Workspace, changes: Sequence[Any]) -> None:

@@ -33,7 +33,11 @@ def stamps_of(top: Path, files: Iterable[str]) -> Stamps:
     below: list[Path] = []
     for folder in sorted(folders):
         with suppress(OSError):
-            below += [one for one in folder.iterdir() if one.is_dir() and one.name not in (".git", ".memora")]
+            below += [
+                entry
+                for entry in folder.iterdir()
+                if entry.is_dir() and entry.name not in (".git", ".memora")
+            ]
     watched = (f"{folder}/" for folder in sorted({*folders, *below[:_MOST_SUBFOLDERS]}))
     return stamped | {folder: _stamp(folder) for folder in watched}
 

@@ -2,31 +2,35 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from pathlib import Path
 
 from memora_cli.errors import InputError
+from memora_cli.files import read_text, unheard
 from memora_cli.settings.project import repository_root
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging
-from memora_cli.sync import places, renames, team, trees
-from memora_cli.sync.importing import Importer, TooMuch, is_missing
-from memora_cli.sync.matching import wordings
+from memora_cli.sync import places, team, trees
+from memora_cli.sync.discovery import files_at, is_rule_file
+from memora_cli.sync.formats.records import Options
+from memora_cli.sync.importing import Importer, TooMuch
+from memora_cli.sync.matching import wording, wordings
 from memora_cli.sync.report import Imported
 from memora_cli.sync.stamps import Stamps, has_changed, of_files, path_of, stamps_of
 from memora_cli.sync.team import TeamFolder
-from memora_cli.sync.walking import files_at
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 
 _HOOK_BYTES = 150_000
-_HOOK_CHANGES = 40
-"""A hook reads and changes no more than this. The rest is for a process of its own."""
+"""A hook reads no more than this. The rest is for a process of its own."""
 
 _OPENING_BYTES = 2000
 """Opening a rule file takes about as long as reading so much of one."""
+_QUICK_FOLDERS = 400
+"""More than this are searched for a renamed file only in a repository, and never by a hook."""
 
 Found = list[tuple[Followed, bool]]
 """Sources as they were found, each with whether it had anything new."""
@@ -48,20 +52,21 @@ def sync_trees(
     waiting = dict(wanted)
     while waiting:
         tree = next(iter(waiting))
+        followed = waiting.pop(tree)
         is_wanted = wanted.pop(tree, None) is not None
         with closing(Staging()) as staging:
             own_report = report if is_wanted else Imported(dry_run=report.dry_run)
-            importer = Importer(
-                workspace, staging, own_report, is_sync=True, most=_HOOK_CHANGES if hurried else None
+            importer = Importer(workspace, staging, own_report, is_sync=True, hurried=hurried)
+            result = _TreeSync(workspace, importer, tree, only_touched=only_touched).run(
+                followed, dry_run=report.dry_run
             )
-            one = _TreeSync(workspace, importer, tree, only_touched=only_touched, hurried=hurried)
-            result = one.run(waiting.pop(tree), dry_run=report.dry_run)
-        found += result if is_wanted else []
+        if is_wanted:
+            found += result
         if tree and not report.dry_run:
             with db.write():
                 outdated = importer.outdated_trees | trees.pass_on(workspace, tree)
                 sources.mark_unread(db, outdated)
-                trees.update_views(workspace, tree)
+                trees.update_visibility(workspace, tree)
             waiting |= {other: sources.in_trees(db, other) for other in sorted(outdated - waiting.keys())}
     return found
 
@@ -90,10 +95,8 @@ def is_behind(workspace: Workspace, followed: Sequence[Followed]) -> bool:
 class _TreeSync:
     """Reads the sources of one working tree together, so that a rule can move from one file to another."""
 
-    def __init__(
-        self, workspace: Workspace, importer: Importer, tree: str, *, only_touched: bool, hurried: bool
-    ) -> None:
-        self._workspace, self._importer, self._tree, self._hurried = workspace, importer, tree, hurried
+    def __init__(self, workspace: Workspace, importer: Importer, tree: str, *, only_touched: bool) -> None:
+        self._workspace, self._importer, self._tree = workspace, importer, tree
         self._only_touched, self._bytes = only_touched, 0
         self._read: dict[Location, Followed] = {}
         self._files: dict[Location, set[Location]] = defaultdict(set)
@@ -101,6 +104,8 @@ class _TreeSync:
         self._untouched: set[Location] = set()
         self._unread: list[Location] = []
         """Where nothing is known now, so that all stays as it was."""
+        self._redundant: list[Location] = []
+        """The sources of a single file that another source follows."""
 
     def run(self, followed: Sequence[Followed], *, dry_run: bool) -> Found:
         workspace, importer = self._workspace, self._importer
@@ -113,10 +118,8 @@ class _TreeSync:
             self._read_cued(folder)
         else:
             self._unread.append(trees.team_place(self._tree))
-        data = [place for place in self._read if place in importer.files and not importer.is_prose(place)]
-        importer.write_rows(data, prune=True)
         prose = [place for place, source in self._read.items() if not source.options.get("is_data")]
-        importer.write_prose(prose, self._is_known, lambda place: place not in importer.flawed, folder)
+        importer.write(prose, self._is_known, self._may_prune, folder)
         self._note_emptied()
         if not dry_run:
             if folder:
@@ -124,6 +127,8 @@ class _TreeSync:
             with workspace.db.write():
                 for source in self._read.values():
                     sources.put(workspace.db, source)
+                for place in self._redundant:
+                    sources.remove(workspace.db, place)
         return [(source, self._has_news(place)) for place, source in self._read.items()]
 
     def _note_emptied(self) -> None:
@@ -134,12 +139,15 @@ class _TreeSync:
             self._read[place] = source._replace(options=source.options | {"emptied": emptied})
 
     def _has_news(self, place: Location) -> bool:
-        return any(place.holds(one) or one in self._files[place] for one in self._importer.changed)
+        return any(place.holds(file) or file in self._files[place] for file in self._importer.changed)
 
     def _is_known(self, place: Location) -> bool:
-        if place in self._importer.files:
-            return self._importer.files[place] not in self._importer.skipped
-        return place not in self._untouched and not any(one.holds(place) for one in self._unread)
+        if file := self._importer.files.get(place):
+            return not file.is_skipped
+        return place not in self._untouched and not any(top.holds(place) for top in self._unread)
+
+    def _may_prune(self, place: Location) -> bool:
+        return place not in self._importer.files or not self._importer.files[place].problems
 
     def _read_source(self, source: Followed) -> None:
         path, place = path_of(source), source.place
@@ -147,17 +155,27 @@ class _TreeSync:
             self._read[place] = source
             return
         files = _files(source)
+        if files == [str(path)] and self._is_taken_over(source):
+            self._redundant.append(place)
+            self._unread.append(place)
+            self._paths.add(path)
+            return
         stamps = stamps_of(path, files)
-        if not path.exists() and not is_missing(place):
+        if not path.exists() and not places.is_removed(place):
             self._unread.append(place)
         problems = [problem for file in files for problem in self._read_file(source, file, stamps)]
         if self._tree:
             problems = [problem.replace(f"{self._tree}{os.sep}", "") for problem in problems]
         self._read[place] = source._replace(stamps=stamps, problems=problems)
 
+    def _is_taken_over(self, source: Followed) -> bool:
+        """Tell whether a file is followed in another way, which has all of its memories by now."""
+        is_followed = self._importer.followed_as(str(path_of(source)), places.options_of(source))
+        return bool(is_followed) and not origins.count_at(self._workspace.db, source.place)
+
     def _read_file(self, source: Followed, file: str, stamps: Stamps) -> list[str]:
         """Read a file, unless it has become more than was imported, and return its problems."""
-        options = trees.options_of(source)
+        options = places.options_of(source)
         place = places.place_of(self._workspace, file, options)
         self._files[source.place].add(place)
         root = Path(self._tree) if self._tree else repository_root(path_of(source))
@@ -167,16 +185,17 @@ class _TreeSync:
             return [f"{file} leads outside the repository. `{command('import', file)}` allows that."]
         self._paths.add(Path(place.tree, place.path))
         stamp = stamps[key := str(Path(file).absolute())]
-        if self._only_touched and not source.problems and stamp == source.stamps.get(key):
+        is_untouched = self._only_touched and not source.problems and stamp == source.stamps.get(key)
+        if is_untouched or self._importer.followed_as(file, options):
             self._untouched.add(place)
             return []
         self._spend(_OPENING_BYTES + (stamp[0] if stamp else 0))
-        problems, _ = self._importer.check(file, options)
+        read = self._importer.read(file, options)
         was_data = source.options.get("is_data") or any(origins.records_at(self._workspace.db, place))
-        if self._tree and not (problems or was_data or self._importer.is_prose(place)):
-            self._importer.skip(place)
-            return [f"{file} holds records, not rules. `{command('import', file)}` reads those."]
-        return problems
+        if self._tree and not (read.problems or was_data or read.is_prose):
+            read.is_skipped = True
+            read.problems.append(f"{file} holds records, not rules. `{command('import', file)}` reads those.")
+        return read.problems
 
     def _read_team(self, source: Followed) -> TeamFolder:
         """Read the team's folder. If what it says of rules has changed, every rule file is read too."""
@@ -188,9 +207,8 @@ class _TreeSync:
             for path in of_files(source.stamps | folder.stamps)
             if source.stamps.get(path) != folder.stamps.get(path)
         ]
-        if any(path.startswith(cues) for path in touched) or folder.retired() != source.options.get(
-            "retired", []
-        ):
+        retires_others = folder.retired() != source.options.get("retired", [])
+        if retires_others or any(path.startswith(cues) for path in touched):
             self._only_touched = False
         elif self._only_touched and source.stamps and not touched:
             folder.entries.clear()
@@ -204,21 +222,21 @@ class _TreeSync:
         """Follow the rule files that the team has cues for."""
         workspace, root = self._workspace, Path(self._tree)
         for file in sorted({root / cue.fields["file"] for cue in folder.cues}):
-            if team.is_inside(file, root) and renames.is_rule_file(file) and not self._is_read(file):
-                place = places.place_of(workspace, str(file), trees.DEFAULT_OPTIONS)
+            if team.is_inside(file, root) and is_rule_file(file) and not self._is_read(file):
+                place = places.place_of(workspace, str(file), Options())
                 if place.tree == self._tree:  # and not a submodule's
-                    self._read_source(trees.followed(workspace, place))
+                    self._read_source(places.new_source(workspace, place, Options()))
 
     def _is_read(self, file: Path) -> bool:
         return file.resolve() in self._paths
 
     def _read_moved(self, changed: Sequence[Followed]) -> None:
         """Look for each file that has gone, by its text, and follow it in its new place."""
-        search = renames.Search(self._tree, self._is_read, hurried=self._hurried)
+        search = _RenameSearch(self._tree, self._is_read, hurried=self._importer.hurried)
         for (top, old), rules in self._missing(changed).items():
             source = self._read[top]
             if new := search.new_place(Path(old.tree, old.path), path_of(source), rules):
-                place = places.place_of(self._workspace, str(new), trees.options_of(source))
+                place = places.place_of(self._workspace, str(new), places.options_of(source))
                 if place.tree == self._tree:
                     self._read_source(source._replace(place=place, stamps={}))
 
@@ -231,21 +249,76 @@ class _TreeSync:
         for tree in trees.ranked(db, changed[0].project, self._tree) if is_new else [self._tree]:
             for holding in origins.prose_in(db, tree):
                 place = holding.place._replace(tree=self._tree)
-                if place in self._importer.files or place in self._untouched or not is_missing(place):
+                if place in self._importer.files or place in self._untouched or not places.is_removed(place):
                     continue
-                source = next((one for one in changed if one.place.holds(place)), None)
+                source = next((source for source in changed if source.place.holds(place)), None)
                 if source and (base := origins.base_of(db, holding.memory_id)) and base.kind == "rule":
                     rules[source.place, place] |= wordings(base.fields["content"])
         return rules
 
     def _spend(self, size: int) -> None:
         self._bytes += size
-        if self._hurried and self._bytes > _HOOK_BYTES:
+        if self._importer.hurried and self._bytes > _HOOK_BYTES:
             raise TooMuch
+
+
+class _RenameSearch:
+    """Finds a renamed rule file by its text, in a working tree or else in the folder that it was in."""
+
+    def __init__(self, tree: str, is_read: Callable[[Path], bool], *, hurried: bool) -> None:
+        self._tree, self._is_read, self._hurried = tree, is_read, hurried
+        self._words, self._files_below = cache(_words_of), cache(self._walk)
+
+    def new_place(self, old: Path, source: Path, rules: set[str]) -> Path | None:
+        """Return the file that has most of a missing file's rules, unless it is being read anyway.
+
+        Where a whole `source` folder was renamed, return its new name, so that later files are followed too.
+        """
+        best = self._best(_rule_files_in(old.parent), old, rules)
+        best = best or self._best(self._files_below(Path(self._tree or source.parent)), old, rules)
+        if best is None or self._is_read(best):
+            return None
+        below = old.relative_to(source).parts
+        if below and not source.exists() and best.parts[-len(below) :] == below:
+            folder = best.parents[len(below) - 1]
+            return best if folder in source.parents else folder
+        return best
+
+    def _best(self, files: Iterable[Path], old: Path, rules: set[str]) -> Path | None:
+        shares = {file: sum(len(rule) for rule in rules if rule in self._words(file)) for file in files}
+        likely = [file for file, share in shares.items() if 2 * share >= sum(map(len, rules)) > 0]
+        return max(
+            likely, key=lambda file: (shares[file], self._is_read(file), file.name == old.name), default=None
+        )
+
+    def _walk(self, top: Path) -> list[Path]:
+        if (self._hurried or not self._tree) and _is_large(top):
+            if self._tree:
+                raise TooMuch
+            return []
+        return [file for file in map(Path, files_at(str(top))) if not file.is_symlink()]
+
+
+def _rule_files_in(folder: Path) -> list[Path]:
+    with suppress(OSError):
+        return [file for file in sorted(folder.iterdir()) if is_rule_file(file) and not file.is_symlink()]
+    return []
+
+
+def _words_of(file: Path) -> str:
+    with suppress(InputError):
+        return wording(read_text(file, unheard))
+    return ""
+
+
+def _is_large(top: Path) -> bool:
+    for number, (_, below, _) in enumerate(os.walk(top)):
+        below[:] = set(below) - {".git", ".venv", "node_modules"}
+        if number > _QUICK_FOLDERS:
+            return True
+    return False
 
 
 def _files(source: Followed) -> list[str]:
     path = path_of(source)
-    with suppress(InputError):  # a folder that holds no Markdown any more
-        return files_at(str(path)) if path.is_file() or path.is_dir() else []
-    return []
+    return files_at(str(path)) if path.is_file() or path.is_dir() else []

@@ -1,6 +1,7 @@
 """Reading a repository's `.memora/` folder: its shared memories, and the cues for its rule files."""
 
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -12,12 +13,12 @@ from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import LIST_FIELDS, Example, Memory, Scope, Status
+from memora_cli.memory import Example, Memory, Scope, Status
 from memora_cli.settings.project import storable
 from memora_cli.store import graph, hidden, memories, origins
 from memora_cli.store.hidden import HiddenPassage
 from memora_cli.sync import tuning
-from memora_cli.sync.checking import refuse_conflict_markers
+from memora_cli.sync.entries import refuse_conflict_markers
 from memora_cli.sync.formats import memory_file
 from memora_cli.sync.formats.memory_file import CUE_KEYS, MEMORY_KEYS
 from memora_cli.sync.matching import Entry, Pairs, stem, wording
@@ -51,13 +52,23 @@ class TeamFolder:
 
     def retired(self) -> list[str]:
         """Return the URIs that shared memories supersede whole."""
-        return sorted({one.text for some in self.supersedes.values() for one in some if not one.passage})
+        return sorted({uri for named in self.supersedes.values() for uri, words in named if not words})
 
     def add_cues(self, entries: list[Entry], pairs: Pairs) -> None:
         """Add to the entries of rule files what the team has said of them."""
         text_of = cache(self._wording_of)
+        by_section, by_file = defaultdict(list), defaultdict(list)
+        for entry in entries:
+            by_section[entry.path, stem(entry.uri)].append(entry)
+            by_file[entry.path].append(entry)
         for cue in self.cues:
-            self._add_cue(cue, entries, pairs, partial(text_of, cue.fields["file"]))
+            named, own_text = cue.fields["file"], partial(text_of, cue.fields["file"])
+            # Most cue files are up to date, and need no search through all the sections.
+            in_place = _best_fit(cue, by_section[named, stem(cue.fields["uri"])], pairs)
+            section = in_place
+            if not (in_place and wording(in_place.text).startswith(wording(cue.fields["begins"]))):
+                section = self._section_for(cue, entries, pairs, own_text)
+            _give_cues(cue, section, by_file[section.path if section else named], entries, own_text)
         retired = set(self.retired())
         for entry in entries:
             known = pairs.get(entry)
@@ -67,33 +78,17 @@ class TeamFolder:
             if entry.uri in retired:
                 entry.fields = entry.fields | {"status": Status.ARCHIVED}
 
-    def _add_cue(
+    def _section_for(
         self, cue: CueFile, entries: Sequence[Entry], pairs: Pairs, own_text: Callable[[], str]
-    ) -> None:
-        """Give a file's cues to its section, and each example to whichever section has its rule now.
-
-        Another file gets them only for text that has left the named one, so that a copy takes nothing.
-        """
+    ) -> Entry | None:
+        """Return the section that a cue file is about. In another file, its text must have left this one."""
         named = cue.fields["file"]
-        is_moved = not Path(self.tree, named).is_file() or Path(self.tree, named).is_symlink()
-        near = [entry for entry in entries if is_moved or entry.path == named]
-        far = [entry for entry in entries if not is_moved and entry.path != named]
-        section = _best_fit(cue, near, pairs)
-        if not section and (moved := _best_fit(cue, far, pairs)):
-            section = moved if wording(cue.fields["begins"]) not in own_text() else None
-        if section:
-            section.cue_file = section.cue_file or cue.path
-            if cue.fields["trigger"]:
-                section.fields = section.fields | {"trigger": cue.fields["trigger"]}
-            near = [section, *(entry for entry in entries if entry.path == section.path)]
-        for name in (name for name in tuning.CUES if name in LIST_FIELDS):
-            for item in cue.fields[name]:
-                words = wording(item.passage or "") if name == "examples" else ""
-                home = _holder(words, near)
-                if not home and (moved := _holder(words, entries)) and words not in own_text():
-                    home = moved
-                if home := home or section:
-                    home.fields = home.fields | {name: union(home.fields.get(name, ()), [item])}
+        if not Path(self.tree, named).is_file() or Path(self.tree, named).is_symlink():
+            return _best_fit(cue, entries, pairs)
+        section = _best_fit(cue, [entry for entry in entries if entry.path == named], pairs)
+        if section or wording(cue.fields["begins"]) in own_text():
+            return section
+        return _best_fit(cue, [entry for entry in entries if entry.path != named], pairs)
 
     def _wording_of(self, path: str) -> str:
         file = Path(self.tree, path)
@@ -173,17 +168,16 @@ def link_superseded(workspace: Workspace, folder: TeamFolder) -> None:
     """Link each shared memory to what it supersedes, and keep the passages that it names out of recall."""
     db = workspace.db
     holdings = origins.prose_in(db, folder.tree)
+    held = [holding.memory_id for holding in holdings]
     with db.write():
         for holding in holdings:
             if (named := folder.supersedes.get(holding.place.path)) is None:
                 continue
             for memory_id, passage in hidden.superseded_by(db, holding.memory_id):
-                if not any(one.passage for one in named) and origins.base_of(db, memory_id):
+                if not any(words for _, words in named) and origins.base_of(db, memory_id):
                     hidden.reveal(db, memory_id, passage.key)
             for uri, words in named:
-                for old in _superseded(
-                    workspace, folder.tree, uri, words, [one.memory_id for one in holdings]
-                ):
+                for old in _superseded(workspace, folder.tree, uri, words, held):
                     if old.id == holding.memory_id:
                         continue
                     if words is None:
@@ -195,7 +189,7 @@ def link_superseded(workspace: Workspace, folder: TeamFolder) -> None:
 def _retire(workspace: Workspace, memory: Memory, passage: passages.Passage, successor: str) -> None:
     """Archive a passage, unless its user has suppressed it, which must outlast the successor."""
     db = workspace.db
-    statuses = {one.key: one.status for one in hidden.passages_of(db, memory.id)}
+    statuses = {concealed.key: concealed.status for concealed in hidden.passages_of(db, memory.id)}
     if statuses.get(passage.key) is not Status.SUPPRESSED:
         hidden.hide(db, memory.id, HiddenPassage(passage.key, Status.ARCHIVED, passage.text, successor))
 
@@ -215,6 +209,31 @@ def _superseded(
     ]
 
 
+def _give_cues(
+    cue: CueFile,
+    section: Entry | None,
+    same_file: Sequence[Entry],
+    entries: Sequence[Entry],
+    own_text: Callable[[], str],
+) -> None:
+    """Give a file's cues to its section, and each example to whichever section has its rule now.
+
+    Another file gets them only for text that has left the named one, so that a copy takes nothing.
+    """
+    if section:
+        section.cue_file = section.cue_file or cue.path
+        if cue.fields["trigger"]:
+            section.fields = section.fields | {"trigger": cue.fields["trigger"]}
+    for name in ("terms", "examples", "paths", "commands"):
+        for item in cue.fields[name]:
+            words = wording(item.passage or "") if name == "examples" else ""
+            home = _holder(words, [section] if section else []) or _holder(words, same_file)
+            if not home and (moved := _holder(words, entries)) and words not in own_text():
+                home = moved
+            if home := home or section:
+                home.fields = home.fields | {name: union(home.fields.get(name, ()), [item])}
+
+
 def _best_fit(cue: CueFile, entries: Sequence[Entry], pairs: Pairs) -> Entry | None:
     scores = {entry: score for entry in entries if (score := _fit(cue, entry, pairs))}
     return max(scores, key=scores.__getitem__, default=None)
@@ -223,7 +242,7 @@ def _best_fit(cue: CueFile, entries: Sequence[Entry], pairs: Pairs) -> Entry | N
 def _fit(cue: CueFile, entry: Entry, pairs: Pairs) -> float:
     """Score how well an entry fits a cue file. Its text counts for more than its heading."""
     text, begins = wording(entry.text), wording(cue.fields["begins"])
-    anchors = {wording(one.passage) for one in cue.fields["examples"] if one.passage}
+    anchors = {wording(example.passage) for example in cue.fields["examples"] if example.passage}
     holding = entry in pairs and pairs[entry].holding
     share = sum(words in text for words in anchors) / (len(anchors) or 1)
     score = (

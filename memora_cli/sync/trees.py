@@ -1,27 +1,27 @@
 """The working trees of a project: what each follows, what each sees, and what is left when one goes."""
 
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from memora_cli.errors import StoreError
-from memora_cli.memory import Scope
+from memora_cli.memories import writer
+from memora_cli.memory import Scope, Status
 from memora_cli.settings.project import checkout_of
 from memora_cli.store import memories, origins, sources
 from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
 from memora_cli.store.origins import Holding
 from memora_cli.store.sources import Followed, Location
 from memora_cli.sync import places, planning
-from memora_cli.sync.formats.records import Format, Options
+from memora_cli.sync.formats.records import Options
 from memora_cli.workspace import Workspace
 
 TEAM_FOLDER = ".memora"
-DEFAULT_OPTIONS = Options(None, None, Scope(), False, False, False, False, False)
 
 _HOOK_WAIT_S = 0.3
 
@@ -32,34 +32,6 @@ def team_place(tree: str) -> Location:
 
 def is_team(source: Followed) -> bool:
     return source.place == team_place(source.place.tree)
-
-
-def followed(
-    workspace: Workspace, place: Location, options: Options = DEFAULT_OPTIONS, **more: Any
-) -> Followed:
-    """Return a source that waits to be read."""
-    checkout = checkout_of(Path(place.tree)) if place.tree else None
-    kept = {
-        name: getattr(options, name)
-        for name in ("format", "encoding", "unscoped", "skip_invalid", "keep_secrets")
-    }
-    kept |= {
-        "scope": [*options.scope[:2], bool(options.scope.project)],
-        "repository": checkout and checkout.created_ns,
-    }
-    project = workspace.project_of(Path(place.tree)) if place.tree else options.scope.project
-    return Followed(place, project, kept | more, {}, [])
-
-
-def options_of(source: Followed) -> Options:
-    """Return the options with which a source was imported."""
-    kept = source.options
-    agent, user, has_project = kept["scope"]
-    return DEFAULT_OPTIONS._replace(
-        format=kept["format"] and Format(kept["format"]),
-        scope=Scope(agent, user, source.project if has_project else None),
-        **{name: kept[name] for name in ("encoding", "unscoped", "skip_invalid", "keep_secrets")},
-    )
 
 
 def is_there(tree: str) -> bool:
@@ -87,11 +59,8 @@ def inheritable(workspace: Workspace, tree: str, *, from_clones: bool) -> list[F
     for source in sources.of_project(db, workspace.project_of(Path(tree))):
         place, other = source.place._replace(tree=tree), checkout_of(Path(source.place.tree))
         was_here = checkout and checkout.created_ns and checkout.created_ns == source.options["repository"]
-        is_same = (
-            (checkout and other and checkout.folder == other.folder)
-            if is_there(source.place.tree)
-            else was_here
-        )
+        is_sibling = checkout and other and checkout.folder == other.folder
+        is_same = is_sibling if is_there(source.place.tree) else was_here
         if place not in own and (is_same or from_clones) and not source.options.get("is_data"):
             options = source.options | {"repository": checkout and checkout.created_ns}
             found[place] = Followed(place, source.project, options, {}, [])
@@ -101,12 +70,12 @@ def inheritable(workspace: Workspace, tree: str, *, from_clones: bool) -> list[F
 def tidy(workspace: Workspace, tree: str) -> None:
     """Drop what another repository followed in this place, and take over from trees that have gone."""
     db, checkout, project = workspace.db, checkout_of(Path(tree)), workspace.project_of(Path(tree))
-    strange = [source for source in sources.in_trees(db, tree) if source.project != project]
+    foreign = [source for source in sources.in_trees(db, tree) if source.project != project]
     gone = [source for source in sources.of_project(db, project) if not is_there(source.place.tree)]
-    if not (strange or gone):
+    if not (foreign or gone):
         return
     with db.write():
-        for source in strange:
+        for source in foreign:
             if checkout and checkout.created_ns == source.options["repository"]:
                 sources.put(db, source._replace(project=project))
             else:
@@ -133,42 +102,77 @@ def pass_on(workspace: Workspace, tree: str) -> set[str]:
     return changed
 
 
-def sharing(db: Database, memory_id: str) -> set[str]:
+def reads(source: Followed, place: Location) -> bool:
+    """Tell whether a file is read with a source, as one that it imports with `@` is."""
+    if team_place(place.tree).holds(place) != is_team(source):
+        return False
+    absolute = os.path.normpath(os.path.join(place.tree, place.path))  # noqa: PTH118 - pathlib is too slow here
+    return source.place.holds(place) or (place.scope == source.place.scope and absolute in source.stamps)
+
+
+def in_every_tree(db: Database, source: Followed) -> list[Followed]:
+    """Return a source with its counterparts in the project's other working trees."""
+    if not source.place.tree:
+        return [source]
+    followed = sources.of_project(db, source.project)
+    return [other for other in followed if other.place._replace(tree=source.place.tree) == source.place]
+
+
+def unfollow(workspace: Workspace, dropped: Sequence[Followed]) -> None:
+    """Drop sources, and let go of what only they hold. A worktree's copies would be doubles, so they go."""
+    db = workspace.db
+    others = [source for source in sources.everything(db) if source not in dropped]
+    for source in dropped:
+        holdings = [
+            holding
+            for holding in origins.prose_in(db, source.place.tree)
+            if reads(source, holding.place) and not any(reads(other, holding.place) for other in others)
+        ]
+        bases = origins.bases_of(db, [holding.memory_id for holding in holdings])
+        copies = memories.by_ids(db, [key for key, base in bases.items() if base.original])
+        with one_at_a_time(workspace):
+            for copy in copies.values():
+                writer.update(workspace, copy, {"status": Status.ARCHIVED})
+        files = {source.place} if source.options.get("is_data") else {holding.place for holding in holdings}
+        with db.write():
+            for place in files:
+                origins.release_all(db, place)
+            sources.remove(db, source.place)
+
+
+def holders_of(db: Database, memory_id: str) -> set[str]:
     """Return the working trees that hold a memory or a copy of it."""
     family = [memory_id, *origins.copies_of(db, memory_id)]
-    held = {one.place.tree for key in family for one in origins.holdings_of(db, key)}
+    held = {holding.place.tree for key in family for holding in origins.holdings_of(db, key)}
     return {tree for tree in held if tree and is_there(tree)}
 
 
-def update_views(workspace: Workspace, one_tree: str) -> None:
+def update_visibility(workspace: Workspace, any_tree: str) -> None:
     """Work out what each tree of a project must not see. Any other caller sees what the first tree does."""
-    db, project = workspace.db, workspace.project_of(Path(one_tree)) or ""
+    db, project = workspace.db, workspace.project_of(Path(any_tree)) or ""
     trees = ranked(db, project)
     followed = sources.of_project(db, project)
-    held: dict[str, list[Holding]] = defaultdict(list)
-    for tree in trees if len(trees) > 1 else ():
-        for holding in origins.prose_in(db, tree):
-            held[holding.memory_id].append(holding)
-    partial = {key: some for key, some in held.items() if len({one.place.tree for one in some}) < len(trees)}
-    bases = origins.bases_of(db, partial)
+    read = {source.place for source in followed if source.stamps}
+    prose = [source.place for source in followed if not source.options.get("is_data")]
 
-    def has_looked(tree: str, place: Location) -> bool:
+    def has_looked(tree: str, file: Location) -> bool:
         """Tell whether a tree has read all the sources through which another one came to a file."""
-        read = {one.place for one in followed if one.stamps}
-        theirs = [
-            one.place for one in followed if one.place.tree == place.tree and not one.options.get("is_data")
-        ]
-        return all(
-            one._replace(tree=tree) in read for one in [one for one in theirs if one.holds(place)] or theirs
-        )
+        theirs = [place for place in prose if place.tree == file.tree]
+        leading_there = [place for place in theirs if place.holds(file)] or theirs
+        return all(place._replace(tree=tree) in read for place in leading_there)
 
-    hidden = [
-        (viewer, key)
-        for key, some in partial.items()
-        for tree in set(trees) - {one.place.tree for one in some}
-        if bases[key].original or has_looked(tree, some[0].place)
-        for viewer in ([tree, ""] if tree == trees[0] else [tree])
-    ]
+    files_of: dict[str, list[Location]] = defaultdict(list)
+    if len(trees) > 1:
+        for tree in trees:
+            for holding in origins.prose_in(db, tree):
+                files_of[holding.memory_id].append(holding.place)
+    hidden = []
+    for key, files in files_of.items():
+        for tree in set(trees) - {file.tree for file in files}:
+            base = origins.base_of(db, key)
+            if (base and base.original) or has_looked(tree, files[0]):
+                hidden.append((tree, key))
+    hidden += [("", key) for tree, key in hidden if tree == trees[0]]
     with db.write():
         sources.set_elsewhere(db, project, hidden)
 
@@ -203,7 +207,7 @@ def one_at_a_time(workspace: Workspace) -> Iterator[None]:
 def _adopt(workspace: Workspace, scope: str, path: str, file: Path) -> None:
     db, named = workspace.db, scope.removesuffix(places.UNSCOPED)
     parts = dict(re.findall(r"(?:^|, )(agent|user|project) (.*?)(?=, (?:user|project) |$)", named))
-    options = DEFAULT_OPTIONS._replace(scope=Scope(**parts), unscoped=named != scope)
+    options = Options(scope=Scope(**parts), unscoped=named != scope)
     place = places.place_of(workspace, str(file), options)
     with db.write():
         is_prose = False
@@ -219,4 +223,4 @@ def _adopt(workspace: Workspace, scope: str, path: str, file: Path) -> None:
                     continue
             origins.hold(db, Holding(place, memory_id, name))
         if is_prose and (place.tree or file.exists()):
-            sources.put(db, followed(workspace, place, options))
+            sources.put(db, places.new_source(workspace, place, options))

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from memora_cli.fields import DEFAULTS
 from memora_cli.memories.hiding import opening
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import Example, Memory
+from memora_cli.memory import Example, Memory, Status
 from memora_cli.store import hidden, origins
 from memora_cli.store.database import Database
 from memora_cli.sync.matching import Entry, Known, Pairs, counterpart, wording, wordings
-from memora_cli.sync.merging import union
+from memora_cli.sync.merging import mended, union
 from memora_cli.text import passages
 
 CUES = ("trigger", "terms", "examples", "paths", "commands")
@@ -33,62 +33,80 @@ class Move(NamedTuple):
 
 def moves(entries: Sequence[Entry], known: Iterable[Known], pairs: Pairs) -> dict[Entry, list[Move]]:
     """Return, for each entry, the rules that came to it from other memories of the same working tree."""
-    texts = {one: entry.text for entry, one in pairs.items()}
+    new_texts = {old: entry.text for entry, old in pairs.items()}
     lost = defaultdict(list)
-    for one in known:
-        if one.holding and one.text != texts.get(one):
-            for words in wordings(one.text) - wordings(texts.get(one, "")):
-                lost[words].append(one)
+    for old in known:
+        if old.holding and old.text != new_texts.get(old):
+            for words in wordings(old.text) - wordings(new_texts.get(old, "")):
+                lost[words].append(old)
     found: dict[Entry, list[Move]] = defaultdict(list)
-    for entry in entries if lost else ():
+    for entry in entries:
         before = pairs[entry].text if entry in pairs else ""
+        if not lost or entry.text == before:
+            continue
         gained = defaultdict(set)
-        for words in sorted(wordings(entry.text) - wordings(before)) if entry.text != before else ():
+        for words in sorted(wordings(entry.text) - wordings(before)):
             for donor in lost.get(words, ()):
                 gained[donor].add(words)
         for donor, rules in gained.items():
             smaller = min(sum(map(len, wordings(text))) for text in (donor.text, entry.text))
-            found[entry].append(Move(donor, rules, 2 * sum(map(len, rules)) >= smaller))
+            found[entry].append(Move(donor, rules, is_most=2 * sum(map(len, rules)) >= smaller))
     return found
 
 
 def inherited(memory: Memory, move: Move) -> Memory:
     """Return a memory with the tuning that comes along with some rules."""
     donor, given = move.donor.memory, move.donor.base.fields
-    own = {name: [one for one in getattr(donor, name) if one not in given.get(name, ())] for name in LISTS}
-    if move.is_most:
-        examples = [one for one in own["examples"] if not one.passage or _is_for(one, donor, move.rules)]
-    else:
-        examples = [one for one in own["examples"] if _is_for(one, donor, move.rules)]
-        own = {"terms": [term for term in own["terms"] if any(wording(term) in one for one in move.rules)]}
-    fields: Fields = {
-        name: union(getattr(memory, name), items) for name, items in (own | {"examples": examples}).items()
+    added = {
+        name: [item for item in getattr(donor, name) if item not in given.get(name, ())] for name in LISTS
     }
-    for name in VALUES if move.is_most else ():
-        if getattr(memory, name) == DEFAULTS[name] and getattr(donor, name) != given.get(
-            name, DEFAULTS[name]
-        ):
+    examples = [
+        example
+        for example in added["examples"]
+        if _is_for(example, donor, move.rules) or (move.is_most and not example.passage)
+    ]
+    if not move.is_most:
+        added = {
+            "terms": [term for term in added["terms"] if any(wording(term) in rule for rule in move.rules)]
+        }
+    added["examples"] = examples
+    fields: Fields = {name: union(getattr(memory, name), items) for name, items in added.items()}
+    for name in VALUES:
+        is_tuned = getattr(donor, name) != given.get(name, DEFAULTS[name])
+        if move.is_most and is_tuned and getattr(memory, name) == DEFAULTS[name]:
             fields[name] = getattr(donor, name)
     return replace(memory, **fields)
 
 
+def with_corrections_of(copy: Known, memory: Memory, said: Fields) -> Memory:
+    """Return a memory with what a person changed in a copy of it, where the memory is as its file says."""
+    if copy.memory.status is Status.SUPPRESSED:
+        memory = replace(memory, status=Status.SUPPRESSED)
+    if mended(copy.text, said["content"]) != said["content"]:
+        return memory  # they corrected another text
+    for name in ("content", "title", "status", *VALUES):
+        is_corrected = getattr(copy.memory, name) != copy.base.fields.get(name, DEFAULTS.get(name))
+        if is_corrected and getattr(memory, name) == said.get(name, DEFAULTS.get(name)):
+            memory = replace(memory, **{name: getattr(copy.memory, name)})
+    return memory
+
+
 def re_anchored(before: Memory, after: Memory, moved_away: set[str]) -> Memory:
     """Point each example at its rule as that is worded now, and drop those whose rule went elsewhere."""
-    if before.content == after.content or not any(one.passage for one in after.examples):
+    if before.content == after.content or not any(example.passage for example in after.examples):
         return after
     old, new = passages.split(before.content), passages.split(after.content)
-    added = [passage for passage in new if passage.key not in {one.key for one in old}]
+    old_keys = {passage.key for passage in old}
+    added = [passage for passage in new if passage.key not in old_keys]
     examples = []
     for example in after.examples:
-        was = (
-            example.passage
-            and not passages.find(new, example.passage)
-            and passages.find(old, example.passage)
-        )
-        if was and wording(was.text) in moved_away:
-            continue
-        now = was and counterpart(was.text, added, wordings(before.content))
-        examples.append(example._replace(passage=opening(now.text)) if now else example)
+        is_lost = example.passage and not passages.find(new, example.passage)
+        if is_lost and (was := passages.find(old, example.passage or "")):
+            if wording(was.text) in moved_away:
+                continue
+            if now := counterpart(mended(was.text, after.content), added, wordings(before.content)):
+                example = example._replace(passage=opening(now.text))
+        examples.append(example)
     return replace(after, examples=union(examples))
 
 
@@ -99,15 +117,14 @@ def carry_over(db: Database, before: Memory | None, after: Memory, arrivals: Seq
             origins.copy_feedback(db, move.donor.memory.id, after.id)
     changed = [before] if before and before.content != after.content else []
     for earlier in [*changed, *(move.donor.memory for move in arrivals)]:
-        for one in hidden.passages_of(db, earlier.id):
-            old, new = wordings(earlier.content), passages.split(after.content)
-            now = next((passage for passage in new if wording(passage.text) == wording(one.text)), None)
-            if now is None and wording(one.text) in old:
-                now = counterpart(
-                    one.text, [passage for passage in new if wording(passage.text) not in old], old
-                )
+        for concealed in hidden.passages_of(db, earlier.id):
+            text = mended(concealed.text, after.content)
+            old, new = wordings(mended(earlier.content, after.content)), passages.split(after.content)
+            now = next((passage for passage in new if wording(passage.text) == wording(text)), None)
+            if now is None and wording(text) in old:
+                now = counterpart(text, [passage for passage in new if wording(passage.text) not in old], old)
             if now:
-                hidden.hide(db, after.id, one._replace(key=now.key, text=now.text))
+                hidden.hide(db, after.id, concealed._replace(key=now.key, text=now.text))
 
 
 def _is_for(example: Example, memory: Memory, rules: set[str]) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from memora_cli.sync import rule_files, walking
+from memora_cli.sync import discovery
 from memora_cli.sync.formats.markdown import read_markdown
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
@@ -208,7 +208,7 @@ def test_a_folder_follows_gitignore_and_names_what_it_passed_over(cli, repositor
     assert set(by_uri(cli)) == {"note://docs/dist/a", "note://docs/keep.draft", "note://.cursorrules"}
     for path in ("vendor/", "dist/", "docs/old.md", "linked/", "key.md"):
         assert path in notes
-    assert walking.files_at("docs") == ["docs/dist/a.md", "docs/keep.draft.md"]
+    assert discovery.files_at("docs") == ["docs/dist/a.md", "docs/keep.draft.md"]
     assert cli.json("import", "vendor")["created"] == 1
 
 
@@ -241,7 +241,7 @@ def test_a_nested_rule_file_holds_in_its_folder(cli, repository):
         "note://api/README": [],
         "note://app/[id]/AGENTS": [r"app/\[id\]/**"],
         "note://api/.claude/CLAUDE": ["api/**"],
-        "note://web/.cursor/rules/a.mdc": ["web/**/*.css", "web/src/**"],
+        "note://web/.cursor/rules/a.mdc": ["web/*.css", "web/src/**"],
     }
 
 
@@ -257,8 +257,8 @@ def test_a_repository_s_rules_and_decisions_are_found(repository):
     for path in (*rules, "README.md", "vendor/CLAUDE.md", "doc/adr/0001-a.md", "doc/adr/template.md"):
         write(path)
     Path("AGENTS.md").symlink_to("CLAUDE.md")
-    assert walking.rule_files(repository) == [repository / path for path in rules]
-    assert walking.decision_records(repository) == [repository / "doc/adr/0001-a.md"]
+    assert discovery.rule_files(repository) == [repository / path for path in rules]
+    assert discovery.decision_records(repository) == [repository / "doc/adr/0001-a.md"]
 
 
 def test_claude_code_s_own_notes_are_found_and_read_without_their_index(cli, repository, tmp_path):
@@ -267,7 +267,7 @@ def test_claude_code_s_own_notes_are_found_and_read_without_their_index(cli, rep
     write(folder / "MEMORY.md", "- [Lint](lint.md) — run it first\n- Staging is on 8443.\n")
     write(folder / "lint.md", "---\nname: Lint first\nmetadata:\n  type: feedback\n---\nRun `make lint`.")
     files = sorted(folder.iterdir())
-    assert rule_files.folder_remembered(files[0]) == repository
+    assert discovery.folder_remembered(files[0]) == repository
     cli("import", *files)
     assert {(one["title"], one["type"], one["content"]) for one in by_uri(cli).values()} == {
         (None, "FACT", "- Staging is on 8443."),

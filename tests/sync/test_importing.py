@@ -118,7 +118,7 @@ class TestWithoutEmbedder:
             file = numbered(total, words=1000)
             tracemalloc.start()
             try:
-                memora.files.import_file(file, dry_run=True)
+                memora.files.import_file(file, dry_run=True, encoding="utf-8")
                 return tracemalloc.get_traced_memory()[1]
             finally:
                 tracemalloc.stop()

@@ -76,7 +76,7 @@ def test_a_refresh_reads_nothing_until_a_source_changes(app):
 def test_looking_for_changes_imports_no_reader(app):
     code = "import sys, memora_cli; assert memora_cli.Memora().sources.refresh(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
-    assert not {"memora_cli.sync.formats", "memora_cli.memories", "filelock"} & set(loaded.split())
+    assert not {"memora_cli.sync.formats", "memora_cli.memories.writer", "filelock"} & set(loaded.split())
 
 
 def test_a_memory_follows_its_text_through_edits_headings_and_order(app):
@@ -305,16 +305,17 @@ def test_a_data_file_is_followed_but_cannot_reach_further_by_itself(app):
     assert app.memora.memories.count(domain="t", statuses=["active"]) == 1
 
 
-def test_sources_outside_a_repository_are_followed_unless_their_folder_is_away(repositories):
+def test_sources_outside_a_repository_are_followed_until_their_folder_is_removed(repositories):
     nowhere = repositories.at(".")
     nowhere.follow("disk/notes.md", RULES)
     nowhere.edit("disk/notes.md", "npm", "pnpm")
     assert nowhere.sync().updated == 1
-    shutil.rmtree(nowhere.root / "disk")
-    assert [(source.state, source.memories) for source in nowhere.sync().sources] == [("gone", 3)]
     assert set(
         origins.files_of(nowhere.memora.workspace.db, [one.id for one in nowhere.active()]).values()
     ) == {str(nowhere.root / "disk/notes.md")}
+    shutil.rmtree(nowhere.root / "disk")
+    assert "notes.md has gone, and 3 memories" in nowhere.sync(dry_run=True).problems[0]
+    assert (nowhere.sync().archived, nowhere.texts()) == (3, [])
 
 
 class TestOneRule:

@@ -70,7 +70,7 @@ def write(records: Iterable[Mapping[str, Any]], kind: Format, out: IO[str]) -> N
         out.writelines(dump_json(record) + "\n" for record in records)
     elif kind is Format.JSON:
         out.write("[")
-        out.writelines(f"{',' * bool(index)}\n{dump_json(record)}" for index, record in enumerate(records))
+        out.writelines(f"{',' if index else ''}\n{dump_json(record)}" for index, record in enumerate(records))
         out.write("\n]\n")
     elif kind is Format.MARKDOWN:
         markdown_export.write_markdown(records, out)
@@ -124,7 +124,7 @@ def _refuse_to_lose(db: Database, path: Path) -> None:
                 )
             with open_text(file, str(path), unheard) as text, db.read():
                 # By its text, since --format may have overruled the file's name.
-                records = reading.read(text, reading.format_of(text, None), None, unheard).records
+                records = reading.read(text, reading.format_of(text, None), "", unheard).records
                 unseen = [_named(record) for record in records if not _is_seen(db, record)]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Pass --force to replace it.") from None
@@ -165,6 +165,5 @@ def _named(record: Record) -> str:
 
 
 def _some(names: list[str]) -> str:
-    return ", ".join(names[:_MOST_NAMED]) + f" and {len(names) - _MOST_NAMED:,} more" * (
-        len(names) > _MOST_NAMED
-    )
+    first = ", ".join(names[:_MOST_NAMED])
+    return f"{first} and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else first

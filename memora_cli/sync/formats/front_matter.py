@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from memora_cli.errors import InputError
+from memora_cli.memory import MAX_TEXT_BYTES
 from memora_cli.sync.formats.records import field_named
 
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
@@ -41,7 +42,7 @@ class _Entry(NamedTuple):
 
 
 def split(text: str) -> FrontMatter:
-    """Part a text's front matter from its body. It never fails, and what may be prose stays in the body."""
+    """Part a text's front matter from its body. What may be prose stays in the body."""
     keys: dict[str, Any] = {}
     kept, prose, position = [], [], 0
     # One tool may put its block above another's.
@@ -104,6 +105,8 @@ def _block(text: str, position: int) -> tuple[str, int, int] | None:
 
 def _read(source: str) -> FrontMatter | None:
     """Return None for a block that holds no keys, such as prose between two rules."""
+    if len(source) > MAX_TEXT_BYTES:
+        raise InputError("has front matter over the limit of 1 MB. Shorten it.")
     blank = "\n" * source.count("\n")
     if not source.strip():
         return FrontMatter({}, blank)

@@ -11,11 +11,10 @@ from typing import IO, Any
 from memora_cli.errors import InputError
 from memora_cli.fields import quoted
 from memora_cli.files import as_text
-from memora_cli.memory import MAX_TEXT_BYTES, Notify
-from memora_cli.sync.formats.records import FENCE, Record
+from memora_cli.memory import Notify
+from memora_cli.sync.formats.records import FENCE, LONGEST_LINE, Record
 
 MAX_DEPTH = 64
-_LONGEST_LINE = 13 * MAX_TEXT_BYTES  # an escape takes six characters for one byte
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. A memory is one flat object."
 _BETWEEN = re.compile(r"[\s,]*")
 
@@ -23,12 +22,12 @@ _BETWEEN = re.compile(r"[\s,]*")
 def read_lines(text: IO[str]) -> Iterator[Record]:
     """Yield a record for each line, or what is wrong with it."""
     for number in count(1):
-        if not (line := text.readline(_LONGEST_LINE)):
+        if not (line := text.readline(LONGEST_LINE)):
             return
-        if len(line) == _LONGEST_LINE and not line.endswith("\n"):
+        if len(line) == LONGEST_LINE and not line.endswith("\n"):
             yield Record(number, problem="a memory holds at most 1 MB, and this line is longer. Split it.")
             while line and not line.endswith("\n"):
-                line = text.readline(_LONGEST_LINE)
+                line = text.readline(LONGEST_LINE)
         # Joining files leaves their byte-order marks inside.
         elif (line := line.lstrip("\ufeff").strip()) and not FENCE.fullmatch(line):
             yield _line(number, line)
@@ -36,14 +35,14 @@ def read_lines(text: IO[str]) -> Iterator[Record]:
 
 def read_document(text: IO[str]) -> Iterator[Record]:
     """Yield an array's objects, or objects that follow each other, up to the first syntax error."""
-    document = re.sub(f"(?m)^{FENCE.pattern}$", "", text.read())
+    document = re.sub(f"(?m)^{FENCE.pattern}$", "", text.read()).rstrip()
     if _too_deep(document):
         yield Record(1, problem=_TOO_DEEP)
         return
     opening = re.match(r"\s*(\[?)\s*", document)
     assert opening
     position, line, counted = opening.end(), 1, 0
-    end = len(document.rstrip().removesuffix("]" if opening[1] else "").rstrip())
+    end = len(document) - 1 if opening[1] and document.endswith("]") else len(document)
     decode = json.JSONDecoder().raw_decode
     while position < end:
         line, counted = line + document.count("\n", counted, position), position
@@ -54,7 +53,7 @@ def read_document(text: IO[str]) -> Iterator[Record]:
             return
         yield _record(line, value)
         position = between.end() if (between := _BETWEEN.match(document, position)) else position
-    if opening[1] and not document.rstrip().endswith("]"):
+    if opening[1] and not document.endswith("]"):
         yield Record(line, problem="the array never closes, so the file was cut short. Get a whole copy.")
 
 

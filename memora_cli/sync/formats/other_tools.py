@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from memora_cli.errors import InputError
 from memora_cli.memory import Notify
 from memora_cli.sync.formats.records import LINKS, Record, by_field
 from memora_cli.text.digests import digest
@@ -13,6 +14,8 @@ from memora_cli.text.safe import count, one_line
 ENVELOPES = ("results", "memories", "entities")
 """The keys under which an export or an API's reply holds its list of records."""
 
+_MAX_GRAPH_CHARS = 50_000_000
+"""A graph is held in memory until its last relation is read."""
 _MEM0_NAMES = {
     "user_id": "user",
     "agent_id": "agent",
@@ -39,17 +42,20 @@ class _Entity:
 
 def translate(records: Iterable[Record], left_out: Notify) -> Iterator[Record]:
     """Yield each record under memora's names for its fields. A graph's entities come last."""
-    graph = []
+    graph, graph_chars = [], 0
     for record in records:
-        for one in _unwrapped(record, left_out):
-            if one.problem:
-                yield one
-            elif _is_entity(one.fields) or _is_relation(one.fields):
-                graph.append(one)
-            elif str(one.fields.get("type")) in _GRAPH_NEEDS:
-                yield Record(one.line, problem=_GRAPH_NEEDS[one.fields["type"]])
+        for item in _unwrapped(record, left_out):
+            if item.problem:
+                yield item
+            elif _is_entity(item.fields) or _is_relation(item.fields):
+                graph.append(item)
+                graph_chars += len(str(item.fields))
+                if graph_chars > _MAX_GRAPH_CHARS:
+                    raise InputError("holds a knowledge graph over the limit of 50 MB. Split it.")
+            elif str(item.fields.get("type")) in _GRAPH_NEEDS:
+                yield Record(item.line, problem=_GRAPH_NEEDS[item.fields["type"]])
             else:
-                yield one._replace(fields=by_field(_from_mem0(one.fields)))
+                yield item._replace(fields=by_field(_from_mem0(item.fields)))
     yield from _from_graph(graph, left_out)
 
 

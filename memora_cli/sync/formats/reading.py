@@ -8,7 +8,6 @@ from typing import IO, Any, NamedTuple
 
 from memora_cli import json_stream
 from memora_cli.errors import InputError
-from memora_cli.history import chats
 from memora_cli.memory import Notify
 from memora_cli.sync.formats import json_records, markdown_export, other_tools, tables
 from memora_cli.sync.formats.records import FENCE, SUFFIXES, Format, Record, by_field
@@ -16,7 +15,16 @@ from memora_cli.text.digests import digest
 
 PROSE_NAMES = (".cursorrules", ".windsurfrules", ".clinerules", ".roorules", ".goosehints", ".rules")
 
+MAX_FILE_BYTES = 1_000_000_000
+_MAX_WHOLE_BYTES = 100_000_000
+"""A JSON document and a Markdown export are held in memory, at up to four bytes a character."""
+_MAX_PROSE_BYTES, _MAX_PROSE_LINES = 5_000_000, 100_000
+"""The parser makes several objects of each line, and all sections are matched with each other."""
+
 _PEEK = 8192
+_ROLE_KEYS = ("role", "sender", "from", "author", "speaker", "角色")
+_ASSISTANT = re.compile(r"(?i)as+is?tant|ai|model|bot|(?:chat)?gpt|claude|gemini|助手|助理")
+_USER = re.compile(r"(?i)user|human|用户|用戶")
 _CHAT_WITHIN = 20
 _OF_A_MEMORY = {"uri", "memory", "revisions", "tags", "trigger", "terms"}
 _OF_A_TRANSCRIPT = {"mapping", "chat_messages", "sessionId", "payload", *json_stream.LISTS} - {"conversation"}
@@ -33,6 +41,17 @@ def format_named(path: str | PurePath) -> Format | None:
     """Return the format that a file's name promises, if any."""
     path = PurePath(path)
     return Format.MARKDOWN if path.name.lower() in PROSE_NAMES else SUFFIXES.get(path.suffix.lower())
+
+
+def check_size(label: str, size: int, kind: Format | None) -> None:
+    """Raise `InputError` for a file that is too large for its format or, without one, for any."""
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"{label} is over the limit of 1 GB a file. Split it.")
+    if size > _MAX_WHOLE_BYTES and kind in (Format.JSON, Format.MARKDOWN):
+        limit = (
+            "100 MB for JSON" if kind is Format.JSON else "5 MB for Markdown, and 100 MB for an export in it"
+        )
+        raise InputError(f"{label} is over the limit of {limit}. Split it, or save it as JSON Lines.")
 
 
 def format_of(text: IO[str], named: Format | None) -> Format:
@@ -58,7 +77,7 @@ def format_of(text: IO[str], named: Format | None) -> Format:
     return Format.CSV if tables.starts_a_table(lines) else Format.MARKDOWN
 
 
-def read(text: IO[str], kind: Format, name: str | None, left_out: Notify) -> Contents:
+def read(text: IO[str], kind: Format, name: str, left_out: Notify) -> Contents:
     """Start reading. `name` stands for prose in its URIs, and `left_out` is told what is not used.
 
     A file that holds no memories at all raises `InputError`, whose message follows the file's name.
@@ -71,6 +90,8 @@ def read(text: IO[str], kind: Format, name: str | None, left_out: Notify) -> Con
         raise InputError("is binary data, not text. Give a text file.")
     if markdown_export.is_export(whole):
         return Contents(kind, False, markdown_export.read_export(whole))
+    if len(whole.encode()) > _MAX_PROSE_BYTES or whole.count("\n") > _MAX_PROSE_LINES:
+        raise InputError("is over the limit of 5 MB or 100,000 lines for Markdown. Split it.")
     from memora_cli.sync.formats.markdown import read_markdown
 
     return Contents(kind, True, read_markdown(whole, name or f"pasted_{digest(whole).hex()[:4]}", left_out))
@@ -89,5 +110,12 @@ def _is_chat(entries: Sequence[Mapping[str, Any]]) -> bool:
     if any(_OF_A_TRANSCRIPT & entry.keys() and "content" not in by_field(entry) for entry in entries):
         return True
     # A note may have an author or a role too, but no assistant answers it.
-    roles = {chats.role_named(chats.role_name(entry)) for entry in entries} - {None}
-    return len(roles) > 1 or any(chats.role_named(entry.get("role")) for entry in entries)
+    names: set[str] = set()
+    for entry in entries:
+        speakers = {
+            key.lower(): str(value).strip() for key, value in entry.items() if key.lower() in _ROLE_KEYS
+        }
+        if _USER.fullmatch(speakers.get("role", "")) or _ASSISTANT.fullmatch(speakers.get("role", "")):
+            return True
+        names |= set(speakers.values())
+    return any(map(_USER.fullmatch, names)) and any(map(_ASSISTANT.fullmatch, names))

@@ -9,13 +9,14 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from memora_cli.fields import quoted
-from memora_cli.memory import FIELDS, LIST_FIELDS, Notify, Scope
+from memora_cli.memory import FIELDS, LIST_FIELDS, MAX_TEXT_BYTES, Notify, Scope
 
 REVISIONS = "revisions"
 """An export adds this key to a memory's fields: a digest of each state that it has had."""
 LINKS = "links"
 """And this one where the memory links to others: `KIND URI` for each."""
 
+LONGEST_LINE = 13 * MAX_TEXT_BYTES  # an escape takes six characters for one byte
 FENCE = re.compile(r"```[a-z]*")
 """A line above or below data that was copied from a chat."""
 
@@ -71,14 +72,12 @@ SUFFIXES = {f".{kind}": kind for kind in Format} | {
 class Options(NamedTuple):
     """How to import. `Files.import_file` explains each."""
 
-    format: Format | None
-    encoding: str | None
-    scope: Scope
-    unscoped: bool
-    prune: bool
-    dry_run: bool
-    skip_invalid: bool
-    keep_secrets: bool
+    format: Format | None = None
+    encoding: str | None = None
+    scope: Scope = Scope()
+    unscoped: bool = False
+    skip_invalid: bool = False
+    keep_secrets: bool = False
 
 
 class Record(NamedTuple):

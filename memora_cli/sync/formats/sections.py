@@ -98,7 +98,7 @@ def _below(above: list[_Heading], heading: _Heading) -> list[_Heading]:
     """Return the path after one more heading. Headings nest in an open tag, and a tag ends the last."""
     tag = next((index for index, outer in enumerate(above) if outer.level == _TAG_LEVEL), None)
     if heading.level == _TAG_LEVEL:
-        return above[:tag] + [heading] * (heading.title is not None)
+        return above[:tag] if heading.title is None else [*above[:tag], heading]
     kept = 0 if tag is None else tag + 1
     return [*above[:kept], *(outer for outer in above[kept:] if outer.level < heading.level), heading]
 

@@ -8,8 +8,18 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import IO, Any
 
+from memora_cli.errors import InputError
 from memora_cli.memory import FIELDS, LIST_FIELDS
-from memora_cli.sync.formats.records import FENCE, LINKS, REVISIONS, Record, by_field, field_named, split_list
+from memora_cli.sync.formats.records import (
+    FENCE,
+    LINKS,
+    LONGEST_LINE,
+    REVISIONS,
+    Record,
+    by_field,
+    field_named,
+    split_list,
+)
 from memora_cli.text.safe import dump_json, printable
 
 _HEADER_WITHIN = 30
@@ -20,8 +30,9 @@ _NEEDS_GUARD = r"""'*[=+\-@＝＋－＠]|'+\""""
 
 def read_table(text: IO[str]) -> Iterator[Record]:
     """Yield a record for each row below the header, or what is wrong with it."""
-    csv.field_size_limit(2**31 - 1)  # `clean_fields` holds the real limit, and explains it
-    top = list(islice(text, _HEADER_WITHIN))
+    csv.field_size_limit(LONGEST_LINE)  # `clean_fields` holds the real limit, and explains it
+    unread = _lines(text)
+    top = list(islice(unread, _HEADER_WITHIN))
     if not (found := find_header(top)):
         if any(line.strip() for line in top):
             yield Record(1, problem=_NO_HEADER)
@@ -33,7 +44,7 @@ def read_table(text: IO[str]) -> Iterator[Record]:
         yield Record(above + 1, problem=f"two columns are named {twice}. Remove or rename one.")
         return
     header = header[: max(index for index, cell in enumerate(header) if cell) + 1]
-    lines = chain(top[above + 1 :], text)
+    lines = chain(top[above + 1 :], unread)
     rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     while True:
         line = above + 2 + rows.line_num
@@ -75,6 +86,13 @@ def write_table(records: Iterable[Mapping[str, Any]], out: IO[str], delimiter: s
     writer = csv.writer(out, delimiter=delimiter, lineterminator="\n")
     writer.writerow(columns)
     writer.writerows([guarded(_flat(name, record.get(name))) for name in columns] for record in records)
+
+
+def _lines(text: IO[str]) -> Iterator[str]:
+    while line := text.readline(LONGEST_LINE):
+        if len(line) == LONGEST_LINE:
+            raise InputError("has a row over the limit of 1 MB for a memory. Split it.")
+        yield line
 
 
 def _cells(line: str, delimiter: str) -> list[str]:

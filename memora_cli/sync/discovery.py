@@ -1,18 +1,17 @@
-"""Listing the files that a path stands for: a folder's Markdown, and what those files import."""
+"""Finding files: where agents keep their rules and notes, a folder's Markdown, and what that imports."""
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memory import Notify
 from memora_cli.settings.project import repository_root
-from memora_cli.sync import rule_files as rules
-from memora_cli.sync.formats.reading import format_named
+from memora_cli.sync.formats.reading import PROSE_NAMES, format_named
 from memora_cli.sync.formats.records import Format
 
 if TYPE_CHECKING:
@@ -20,6 +19,18 @@ if TYPE_CHECKING:
 
 STDIN = "-"
 
+_OF_A_FOLDER = (
+    *("claude.md", "claude.local.md", "agents.md", "agents.override.md", "agent.md", "gemini.md", "qwen.md"),
+    *PROSE_NAMES,
+)
+"""Files whose rules hold in the folder that they lie in."""
+PLACES = (
+    *(".claude/CLAUDE.md", ".claude/rules", ".cursor/rules", ".gemini/GEMINI.md", ".qwen/rules"),
+    *(".github/copilot-instructions.md", ".github/instructions", ".windsurf/rules", ".clinerules"),
+    *(".roo/rules", ".kiro/steering"),
+)
+"""Files and folders whose rules hold in the folder that these paths start from."""
+_DECISION_FOLDER = r"(?i)adrs?|decisions|(?:architectur(?:e|al)[-_])?decision[-_]records|决策(?:记录)?"
 _NOT_MENTIONED = {".git", ".memora"}
 _INSTALLED = {".venv", "venv", "node_modules", "site-packages"}
 _MOST_NAMED = 8
@@ -38,34 +49,113 @@ def files_at(path: str, notify: Notify = unheard) -> list[str]:
     passed: _PassedOver = {}
     found = sorted(_walk(Path(path), passed))
     for reason, paths in passed.items():
-        more = f" and {len(paths) - _MOST_NAMED:,} more" * (len(paths) > _MOST_NAMED)
-        named = ", ".join(sorted(paths)[:_MOST_NAMED]) + more
+        named = ", ".join(sorted(paths)[:_MOST_NAMED])
+        if len(paths) > _MOST_NAMED:
+            named += f" and {len(paths) - _MOST_NAMED:,} more"
         notify(f"Passed over ({reason}): {named}. Name a path to import it.")
-    if not found:
-        raise InputError(f"{path} holds no Markdown file. Name any other kind of file by itself.")
-    return _with_imports(list(map(str, _once(found))), notify)
+    return _with_imports(list(map(str, _without_links(found))), notify)
 
 
 def rule_files(root: Path) -> list[Path]:
     """Return the rule files of every agent in a repository, at any depth."""
-    found = [file for file in _walk(root, {}, other_repositories=False) if rules.folder_ruled(file, root)]
+    found = [file for file in _walk(root, {}, other_repositories=False) if folder_ruled(file, root)]
     # People often keep the rules at the top out of git, and agents load them all the same.
-    named = (entry for entry in root.iterdir() if rules.is_rule_name(entry.name))
-    for place in (*named, *(root / place for place in rules.PLACES)):
+    named = (entry for entry in root.iterdir() if is_rule_name(entry.name))
+    for place in (*named, *(root / place for place in PLACES)):
         if place.is_dir() and place.resolve().is_relative_to(root.resolve()):
             found += _walk(place, {})
         elif place.is_file() and _is_prose(place.resolve()):
             found.append(place)
-    return _once(sorted(found))
+    return _without_links(sorted(found))
 
 
 def decision_records(root: Path) -> list[Path]:
     """Return the files in a repository's folders of decision records."""
     files = _walk(root, {}, other_repositories=False)
-    return _once(sorted(file for file in files if rules.is_decision_record(file, root)))
+    return _without_links(sorted(file for file in files if is_decision_record(file, root)))
 
 
-def _once(files: list[Path]) -> list[Path]:
+def folder_ruled(file: Path, root: Path) -> Path | None:
+    """Return the folder, from the root, in which a rule file holds, or None for any other file."""
+    path = file.relative_to(root)
+    for place in PLACES:
+        before, found, _ = f"/{path.as_posix()}/".partition(f"/{place}/")
+        if found:
+            return Path(before.lstrip("/"))
+    return path.parent if is_rule_name(path.name) else None
+
+
+def is_rule_name(name: str) -> bool:
+    """Tell whether agents load a file of this name by themselves."""
+    return name.lower() in _OF_A_FOLDER
+
+
+def is_decision_record(file: Path, root: Path) -> bool:
+    """Tell by its place and name whether a file is a decision record, and not their index or template."""
+    is_filed = any(re.fullmatch(_DECISION_FOLDER, part) for part in file.relative_to(root).parts[:-1])
+    return is_filed and not re.fullmatch(r"(?i)readme.*|_?index|toc|(?:adr[-_]|0+[-_])?template.*", file.stem)
+
+
+def nested_folder(path: Path) -> str | None:
+    """Return a glob for the folder that a rule file is confined to, or None where it isn't."""
+    file = path.absolute().parent.resolve() / path.name
+    folder = (root := repository_root(file.parent)) and folder_ruled(file, root)
+    return re.sub(r"[\[\]*?\\]|^[!#]", r"\\\g<0>", folder.as_posix()) if folder and folder.parts else None
+
+
+def anchored(path: Path, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return fields with gitignore's globs. To Claude Code and Cursor, `*.md` means the top folder."""
+    if not (fields.get("paths") and re.search(r"/\.(?:claude|cursor)/rules/", path.absolute().as_posix())):
+        return dict(fields)
+    paths = [re.sub(r"^(!?+)(?!\*\*$)(?=[^/]+$)", r"\1/", glob) for glob in fields["paths"]]
+    return {**fields, "paths": paths}
+
+
+def within(folder: str, fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a nested rule's fields with its paths from the root. It is not for every session's start."""
+    paths = [_from_root(folder, glob) for glob in fields.get("paths") or ["**"]]
+    kept = {name: value for name, value in fields.items() if (name, value) != ("priority", 0)}
+    return kept | {"paths": paths}
+
+
+def _from_root(folder: str, glob: str) -> str:
+    if glob.startswith("!"):
+        return "!" + _from_root(folder, glob[1:])
+    if glob.startswith(f"{folder}/"):
+        return glob
+    is_anchored = glob == "**" or "/" in glob.rstrip("/")
+    return f"{folder}/{'' if is_anchored else '**/'}{glob.lstrip('/')}"
+
+
+def folder_remembered(file: Path) -> Path | None:
+    """Return the folder that a file of Claude Code's own notes is about, if it is one and that exists."""
+    place = re.search(r"/projects/([\w-]+)/memory(?:/|$)", file.absolute().as_posix())
+    waiting = [Path(file.absolute().anchor)] if place else []
+    # The name keeps only a path's letters and digits, so the folders on disk have to say what it was.
+    while place and waiting:
+        if (name := _claude_name(str(folder := waiting.pop()))) == place[1]:
+            return folder
+        if place[1].startswith(name):
+            try:
+                waiting += [
+                    below for below in folder.iterdir() if place[1].startswith(_claude_name(str(below)))
+                ]
+            except OSError:
+                continue
+    return None
+
+
+def _claude_name(folder: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "-", folder)
+
+
+def is_rule_file(file: Path) -> bool:
+    """Tell whether a path leads to Markdown, or to a file that agents load by its name."""
+    real = Path(os.path.realpath(file))
+    return real.is_file() and (format_named(real.name) is Format.MARKDOWN or is_rule_name(real.name))
+
+
+def _without_links(files: list[Path]) -> list[Path]:
     """Drop the links to files that are listed anyway, as AGENTS.md often is to CLAUDE.md."""
     first = {file.resolve(): file for file in sorted(files, key=Path.is_symlink, reverse=True)}
     return sorted(first.values())
