@@ -141,7 +141,7 @@ def update(
         raise InputError("the new text is given twice. Give TEXT or --content.")
     if (new_text := content if text is None else text) is not None:
         changes["content"] = text_or_stdin(new_text)
-    if bool(changes) == edit and (edit or not shared):
+    if (changes and edit) or not (changes or edit or shared):
         raise InputError("say what to change: give a new text or flags such as --title, or else --edit.")
     with open_memora(ctx, channel) as memora:
         before = memora.get(name)
@@ -255,11 +255,8 @@ def rollback(
 
 def _print_added(added: "Added", passage: str | None, file: str | None) -> None:
     scope = added.memory.scope
-    terminal.say(
-        _OUTCOMES[added.outcome],
-        (added.memory.uri, "bold"),
-        (f"  {scope}" * (any(scope) or added.outcome == "created"), "dim"),
-    )
+    whose = f"  {scope}" if any(scope) or added.outcome == "created" else ""
+    terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (whose, "dim"))
     if added.superseded and passage:
         terminal.paragraph(f"It supersedes one passage of {added.superseded.uri}. The rest stays.")
     elif added.superseded:
@@ -274,8 +271,8 @@ def _set_status(
     """Change all of them or, where a name is unknown, none. JSON is a list only for several names."""
     with open_memora(ctx, channel) as memora:
         chosen = memora.memories.select(*uris)
-        texts = {one.id: passage_with(one, passage).text for one in chosen if passage is not None}
-        changed = [memora.memories.set_status(one.id, status, passage=passage) for one in chosen]
+        texts = {memory.id: passage_with(memory, passage).text for memory in chosen if passage is not None}
+        changed = [memora.memories.set_status(memory.id, status, passage=passage) for memory in chosen]
 
     def render(_: object) -> None:
         for memory in changed:
@@ -341,9 +338,13 @@ def _diff(before: Memory, after: Memory) -> Iterator[str]:
     lines = unified_diff(before.content.splitlines(), after.content.splitlines(), n=1, lineterm="")
     yield from (" …" if line.startswith("@@") else line for line in islice(lines, 3, None))
     old, new = before.to_json(), after.to_json()
-    for name in (name for name in new if name not in _NOT_A_FIELD_LINE and old[name] != new[name]):
-        for sign, value in [("-", old[name])] * bool(before.content) + [("+", new[name])]:
+    sides = {"-": old, "+": new} if before.content else {"+": new}  # a first version has no old fields
+    for name in new:
+        if name in _NOT_A_FIELD_LINE or old[name] == new[name]:
+            continue
+        for sign, fields in sides.items():
+            value = fields[name]
             if value not in (None, []):
                 yield f"{sign}{name}: {', '.join(value) if isinstance(value, list) else value}"
-    yield from (f"-example: {one}" for one in before.examples if one not in after.examples)
-    yield from (f"+example: {one}" for one in after.examples if one not in before.examples)
+    yield from (f"-example: {example}" for example in before.examples if example not in after.examples)
+    yield from (f"+example: {example}" for example in after.examples if example not in before.examples)

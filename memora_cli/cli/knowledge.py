@@ -136,7 +136,7 @@ def add_fact(
         added = memora.knowledge.add_fact(
             text_or_stdin(text), valid_from=valid_from, expires=expires, uri=uri, terms=term, **scope
         )
-        show(ctx, added, lambda one: terminal.say("Stored ", (one.uri, "bold"), f" ({one.state})"))
+        show(ctx, added, lambda stored: terminal.say("Stored ", (stored.uri, "bold"), f" ({stored.state})"))
         _mention_if_off(memora, "facts")
 
 
@@ -188,7 +188,13 @@ def _print_documents(found: list["Document"]) -> None:
         return
     terminal.table(
         [Column("Passages", right=True), "Document"],
-        [(str(one.passages), [*_named(one.uri, one.scope), f"{one.title}: {one.summary}"]) for one in found],
+        [
+            (
+                str(document.passages),
+                [*_named(document.uri, document.scope), f"{document.title}: {document.summary}"],
+            )
+            for document in found
+        ],
     )
 
 
@@ -200,12 +206,12 @@ def _print_facts(found: list["Fact"]) -> None:
         ["State", "From", "Expires", "Fact"],
         [
             (
-                (one.state, _STATE_STYLES[one.state]),
-                _when(one.valid_from),
-                _when(one.expires_at),
-                [*_named(one.uri, one.scope), one.content],
+                (row.state, _STATE_STYLES[row.state]),
+                _when(row.valid_from),
+                _when(row.expires_at),
+                [*_named(row.uri, row.scope), row.content],
             )
-            for one in found
+            for row in found
         ],
     )
 

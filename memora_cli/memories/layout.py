@@ -77,21 +77,11 @@ def of(folder: Path) -> Layout:
     if (root := repository_root(folder)) is None:
         return Layout()
     # A repository's own configuration could name a program as its file monitor.
-    git = [
-        "git",
-        "-c",
-        "core.fsmonitor=false",
-        "ls-files",
-        "-z",
-        "--cached",
-        "--others",
-        "--exclude-standard",
-    ]
+    git = ["git", "-c", "core.fsmonitor=false"]
+    listing = [*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
     try:
-        listed = subprocess.run(
-            git, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, check=True
-        ).stdout
+        done = subprocess.run(listing, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, check=True)
     except (OSError, subprocess.CalledProcessError):
         return Layout()
-    files = set(listed.decode(errors="replace").split("\0")) - {""}
+    files = set(done.stdout.decode(errors="replace").split("\0")) - {""}
     return Layout(sorted(file for file in files if not file.startswith(".memora/")))

@@ -201,9 +201,8 @@ class Job:
         self.calls = 0
         self._workspace = workspace
         self._folder = folder
-        self._project_here = workspace.project_named(
-            workspace.settings.scope.project
-        ) or workspace.project_of(folder)
+        configured = workspace.settings.scope.project
+        self._project_here = workspace.project_named(configured) or workspace.project_of(folder)
         self._languages = cache(partial(requests.languages, workspace.db, project_here=self._project_here))
         self._parts_left = Counter({need.memory.id: len(need.parts) for need in needs})
         self._answered: dict[str, Cues] = {}
