@@ -2,24 +2,24 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
-from memora_cli.context import provider, tools
-from memora_cli.context.framework import Framework
+from memora_cli.context import history, provider
+from memora_cli.context.framework_format import Framework
 from memora_cli.context.gather import Gathered
 from memora_cli.context.provider import Delivery
 from memora_cli.context.regions import OVER, Json, JudgedRegion, Priority, Region, judge, material, selected
 from memora_cli.errors import StoreError
 from memora_cli.memory import utc_now
-from memora_cli.recall.result import Recall
 from memora_cli.store import requests
 from memora_cli.text.safe import dump_json
 from memora_cli.workspace import Workspace
 
 _HISTORY_NOTICE = (
-    f'Earlier messages of this conversation are left out. {tools.READ} gives them as "{tools.HISTORY}".'
+    f'Earlier messages of this conversation are left out. {provider.READ} gives them as "{history.HISTORY}".'
 )
 
 
@@ -120,67 +120,64 @@ def arrange(gathered: Gathered) -> Compiled:
     """Build the request. This reads and writes nothing, so it can run again under a smaller budget."""
     settings, now = gathered.settings, gathered.inputs.now
     judged = judge(gathered.regions, gathered.budget, now)
-    if _history_is_cut(gathered, judged) and gathered.offers(tools.READ):
+    if _history_is_cut(gathered, judged) and gathered.offers(provider.READ):
         notice = Region(
             "history_notice", "memora", Priority.HISTORY_NOTICE, material("history", _HISTORY_NOTICE)
         )
         judged = judge([gathered.place(notice, "input"), *gathered.regions], gathered.budget, now)
     chosen = selected(judged)
-    messages, input_at = _laid_out(gathered.framework, chosen)
+    messages, input_at = _lay_out(gathered.framework, chosen)
     if recalled := "\n".join(region.text for region in chosen if not region.block and region.text):
         messages = provider.deliver(messages, input_at, recalled, provider.delivery_of(settings))
     messages += _in_order([region for region in chosen if not region.block])
-    messages = provider.accepted(messages, provider.provider_of(settings))
+    messages = provider.with_reasoning_fields(messages, provider.provider_of(settings))
     offered = [tool for region in chosen for tool in region.tools]
     return Compiled(messages, offered, _manifest(gathered, judged, len(messages), len(offered)))
 
 
-def preview(gathered: Gathered) -> Preview:
-    messages, _, manifest = arrange(gathered)
-    recall = recall_of(gathered)
-    shown = recall.to_json()["shown"] if recall else []
-    return Preview(messages, shown, manifest.tokens, manifest.budget, manifest.compression_applied)
-
-
-def recall_of(gathered: Gathered) -> Recall | None:
-    return gathered.found["memories"].recall if gathered.found else None
-
-
-def _laid_out(framework: Framework, chosen: Sequence[Region]) -> tuple[list[Json], int]:
+def _lay_out(framework: Framework, chosen: Sequence[Region]) -> tuple[list[Json], int]:
     """Return the framework's messages, and the position of the one that holds the input."""
     messages: list[Json] = []
     input_at, open_role = 0, None
+    by_block = defaultdict(list)
+    # The prompt comes after its attachments, and is what the model reads last.
+    for region in sorted(chosen, key=lambda region: region.name == "input"):
+        by_block[id(region.block)].append(region)
     for block in framework.blocks:
-        # The prompt comes after its attachments, and is what the model reads last.
-        own = sorted((one for one in chosen if one.block is block), key=lambda one: one.name == "input")
+        own = by_block[id(block)]
         if not own:
             continue
         if block.region == "history":
             messages += _in_order(own)
             open_role = None
             continue
-        texts = [block.text] * bool(block.region and block.text) + [region.text for region in own]
+        texts = [region.text for region in own]
+        if block.region and block.text:
+            texts.insert(0, block.text)
         if block.role == open_role:  # many chat templates insist that roles take turns
             texts.insert(0, messages.pop()["content"])
         messages.append({"role": block.role, "content": "\n\n".join(texts)})
         open_role = block.role
         if block.region == "input":
             input_at = len(messages) - 1
-    if images := [{"type": "image_url", "image_url": {"url": url}} for one in chosen for url in one.images]:
+    images = [{"type": "image_url", "image_url": {"url": url}} for region in chosen for url in region.images]
+    if images:
         messages[input_at]["content"] = [*images, {"type": "text", "text": messages[input_at]["content"]}]
     return messages, input_at
 
 
 def _in_order(regions: Sequence[Region]) -> list[Json]:
-    return [message for region in sorted(regions, key=lambda one: one.number) for message in region.messages]
+    ordered = sorted(regions, key=lambda region: region.number)
+    return [message for region in ordered for message in region.messages]
 
 
 def _history_is_cut(gathered: Gathered, judged: Sequence[JudgedRegion]) -> bool:
-    return gathered.window.is_cut or any(one.region.number and one.verdict == OVER for one in judged)
+    return gathered.window.is_cut or any(region.number and verdict == OVER for region, verdict, _ in judged)
 
 
 def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int, offered: int) -> Manifest:
-    conversation, recall, chosen = gathered.inputs.conversation, recall_of(gathered), selected(judged)
+    conversation, recall, chosen = gathered.inputs.conversation, gathered.recall, selected(judged)
+    hits = {name: len(found.hits) for name, found in gathered.found.items() if found.region in chosen}
     return Manifest(
         os.urandom(6).hex(),
         utc_now(),
@@ -194,15 +191,17 @@ def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int,
         tokens=sum(region.tokens for region in chosen),
         messages=messages,
         tools=offered,
-        hits=ManifestHits(
-            **{name: len(one.hits) for name, one in gathered.found.items() if one.region in chosen}
-        ),
+        hits=ManifestHits(**hits),
         query_id=recall.query_id if recall else None,
         preset=recall.preset if recall else None,
         delivery=provider.delivery_of(gathered.settings),
         compression_applied=gathered.window.referenced or _history_is_cut(gathered, judged),
-        regions=tuple(
-            ManifestEntry(one.name, one.source, int(one.priority), one.required, one.tokens, verdict, detail)
-            for one, verdict, detail in judged
-        ),
+        regions=tuple(map(_entry, judged)),
+    )
+
+
+def _entry(judged: JudgedRegion) -> ManifestEntry:
+    region, verdict, detail = judged
+    return ManifestEntry(
+        region.name, region.source, int(region.priority), region.required, region.tokens, verdict, detail
     )

@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from memora_cli.context import recalled, tools
-from memora_cli.context.arrange import Compiled, Manifest, arrange, recall_of, store_manifest
-from memora_cli.context.gather import Gathered, TurnInputs, gather
+from memora_cli.context import history, provider, recalled
+from memora_cli.context.arrange import Compiled, Manifest, arrange, store_manifest
+from memora_cli.context.gather import TurnInputs, gather
 from memora_cli.context.regions import Budget, Priority, Region, TooLarge
-from memora_cli.errors import InputError, MemoraError, ProviderError, SettingsError
+from memora_cli.errors import InputError, MemoraError, ProviderError
 from memora_cli.learning.extraction import Extraction, extract_if_due
 from memora_cli.models.endpoint import ContextOverflow
 from memora_cli.models.llm import Gate, Llm, Reply, ToolCall, parse_json
@@ -45,49 +45,38 @@ class ToolResult(NamedTuple):
     """What the conversation keeps. It has no memory's text, which would outlive a delete there."""
 
 
-def ask(workspace: Workspace, inputs: TurnInputs, on_text: Callable[[str], None]) -> Answer:
-    """Answer one turn. Nothing of it is stored unless the answer is complete."""
-    settings = workspace.settings.llm
-    if not settings.has_endpoint:
-        other = "" if settings.provider == "openai" else f" at an endpoint, not {settings.provider}"
-        keys = f"{'llm.provider, ' if other else ''}llm.base_url and llm.model"
-        raise SettingsError(
-            f"ask needs an LLM{other}. Set {keys} with `memora config set`, "
-            "or send the output of `memora context compile` yourself."
-        )
-    llm = Llm(settings, workspace.environ)
-    gate = Gate(workspace.settings.cost_control)
-    turn = _Turn(workspace, gather(workspace, inputs, gate), gate, llm, on_text)
-    reply, compiled = turn.answer()
-    turn.store()
-    store_manifest(workspace, compiled.manifest)
-    turn.mark_cited(reply.text)
-    extraction = extract_if_due(workspace, inputs.conversation.id, gate)
-    calls = sum(len(message.tool_calls) for message in turn.messages)
-    return Answer(reply.text, inputs.conversation.id, calls, gate.used, extraction, compiled.manifest)
+class Turn:
+    """One turn. Nothing of it is stored unless the answer is complete."""
 
-
-class _Turn:
-    def __init__(
-        self, workspace: Workspace, gathered: Gathered, gate: Gate, llm: Llm, on_text: Callable[[str], None]
-    ) -> None:
+    def __init__(self, workspace: Workspace, inputs: TurnInputs, on_text: Callable[[str], None]) -> None:
         self._workspace = workspace
-        self._gathered = gathered
-        self._gate = gate
-        self._llm = llm
+        self._gate = Gate(workspace.settings.cost_control)
+        self._gathered = gathered = gather(workspace, inputs, self._gate)
+        self._llm = Llm(workspace.settings.llm, workspace.environ)
         self._on_text = on_text
         self._recalls: list[Recall] = []
         asked = gathered.window.asked
         if names := ", ".join(region.source for region in gathered.inputs.attachments):
             asked = asked._replace(content=f"{asked.content}\n\n(attached: {names})")
-        self.messages = [] if asked.number else [asked]
+        self._messages = [] if asked.number else [asked]
         """What the conversation gains."""
         self._reasoning: dict[int, str] = {}
-        """By the place in `messages` of the one that it led to."""
-        if recall := recall_of(gathered):
+        """By the place in `_messages` of the one that it led to."""
+        if recall := gathered.recall:
             self._log(recall, gathered.inputs.conversation.id)
 
-    def answer(self) -> tuple[Reply, Compiled]:
+    def run(self) -> Answer:
+        """Get the answer, store the turn, and learn from the conversation if that is due."""
+        conversation = self._gathered.inputs.conversation.id
+        reply, compiled = self._answer()
+        self._store()
+        store_manifest(self._workspace, compiled.manifest)
+        self._mark_cited(reply.text)
+        extraction = extract_if_due(self._workspace, conversation, self._gate)
+        calls = sum(len(message.tool_calls) for message in self._messages)
+        return Answer(reply.text, conversation, calls, self._gate.used, extraction, compiled.manifest)
+
+    def _answer(self) -> tuple[Reply, Compiled]:
         """Serve tool calls until the model answers. After the last round allowed, it gets no tools."""
         for rounds_left in range(self._gathered.settings.context.max_tool_rounds, -1, -1):
             reply, compiled = self._send(with_tools=rounds_left > 0)
@@ -95,23 +84,27 @@ class _Turn:
                 break
             self._serve(reply)
         if reply.finish_reason == "length":
+            if not reply.text.strip():
+                raise ProviderError(
+                    "the LLM reached its token limit before it gave any answer. Raise context.output_tokens."
+                )
             self._workspace.notify("The answer was cut off at its limit. context.output_tokens raises it.")
         if not reply.text.strip():
             raise ProviderError("the LLM gave no answer. The turn was not stored; try again.")
         self._add_reply(reply, ())
         return reply, compiled
 
-    def store(self) -> None:
+    def _store(self) -> None:
         db, conversation = self._workspace.db, self._gathered.inputs.conversation
         with db.write():
-            stored = conversations.append(db, conversation, self.messages)
+            stored = conversations.append(db, conversation, self._messages)
             texts = {stored[at].number: conversations.storable(text) for at, text in self._reasoning.items()}
             requests.put_reasoning(db, conversation.id, self._gathered.settings.llm.model, texts)
 
-    def mark_cited(self, answer: str) -> None:
+    def _mark_cited(self, answer: str) -> None:
         for recall in self._recalls:
-            uris = relied_on(answer, cited(answer, [one.uri for one in recall.shown]))
-            if used := [one.id for one in recall.shown if one.uri in uris]:
+            uris = relied_on(answer, cited(answer, [shown.uri for shown in recall.shown]))
+            if used := [shown.id for shown in recall.shown if shown.uri in uris]:
                 keep_prompt = self._workspace.settings.log.keep_prompts
                 feedback.infer_use(self._workspace.db, recall.query_id, used, keep_prompt=keep_prompt)
 
@@ -151,37 +144,41 @@ class _Turn:
         if reply.text:
             self._on_text("\n\n")
         room = gathered.budget.tokens // (4 + len(calls))
-        served = [(call.id, self._result(call, room)) for call in calls]
-        message = reply.message()
-        results = [{"role": "tool", "tool_call_id": call_id, "content": one.sent} for call_id, one in served]
-        gathered.regions = [replace(one, required=False) if one.number else one for one in gathered.regions]
+        message, sent, stored = reply.message(), [], []
+        for call in calls:
+            result = self._result(call, room)
+            sent.append({"role": "tool", "tool_call_id": call.id, "content": result.sent})
+            stored.append(Message(Role.TOOL, result.stored, tool_call_id=call.id))
+        gathered.regions = [  # earlier exchanges may now be left out
+            replace(region, required=False) if region.number else region for region in gathered.regions
+        ]
         gathered.regions.append(
             Region(
                 "this_turn",
                 ", ".join(call.name if gathered.offers(call.name) else "unknown tool" for call in calls),
                 Priority.THIS_TURN,
-                messages=(message, *results),
+                messages=(message, *sent),
                 required=True,
-                number=_UNSTORED + len(self.messages),
+                number=_UNSTORED + len(self._messages),
             )
         )
         self._add_reply(reply, tuple(message["tool_calls"]))
-        self.messages += [Message(Role.TOOL, one.stored, tool_call_id=call_id) for call_id, one in served]
+        self._messages += stored
 
     def _add_reply(self, reply: Reply, calls: tuple[dict[str, Any], ...]) -> None:
         if reply.reasoning:
-            self._reasoning[len(self.messages)] = reply.reasoning
+            self._reasoning[len(self._messages)] = reply.reasoning
         agent = self._gathered.inputs.conversation.agent
-        self.messages.append(Message(Role.ASSISTANT, reply.text, agent, None, calls))
+        self._messages.append(Message(Role.ASSISTANT, reply.text, agent, tool_calls=calls))
 
     def _result(self, call: ToolCall, room: int) -> ToolResult:
         """Run a tool call. A faulty one is answered with what is wrong, so that the model can mend it."""
         parsed = parse_json(call.arguments)
         arguments = parsed if isinstance(parsed, dict) else {}
         try:
-            if call.name == tools.RECALL:
+            if call.name == provider.RECALL:
                 return self._recall(arguments.get("query"), room)
-            if call.name == tools.READ:
+            if call.name == provider.READ:
                 return self._read(arguments, room)
             raise InputError(f"there is no tool {call.name}.")
         except MemoraError as error:
@@ -209,11 +206,13 @@ class _Turn:
         )
 
     def _read(self, arguments: dict[str, Any], room: int) -> ToolResult:
-        offset, limit = arguments.get("offset") or 0, arguments.get("limit") or tools.PAGE_CHARS
+        offset, limit = arguments.get("offset") or 0, arguments.get("limit") or history.PAGE_CHARS
         if not (isinstance(offset, int) and isinstance(limit, int)):
             raise InputError("offset and limit must be whole numbers.")
         conversation, reference = self._gathered.inputs.conversation, str(arguments.get("reference"))
-        page = tools.read(self._workspace.db, conversation.id, reference, offset, limit).within(room)
+        page = history.read_reference(self._workspace.db, conversation.id, reference, offset, limit).within(
+            room
+        )
         return ToolResult(page.for_model(), page.for_model())
 
     def _log(self, recall: Recall, session: str | None) -> None:

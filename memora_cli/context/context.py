@@ -1,43 +1,61 @@
 """Compiling the request for a turn, and taking a whole turn with the configured LLM."""
 
+import base64
 import builtins
+import json
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import cached_property
+from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from memora_cli.context import recalled, supplied
+from memora_cli.context import recalled
 from memora_cli.context.arrange import (
     Compiled,
     Manifest,
     Preview,
     arrange,
     manifest_from_json,
-    preview,
-    recall_of,
     store_manifest,
 )
 from memora_cli.context.gather import Gathered, TurnInputs, gather
-from memora_cli.context.tools import PAGE_CHARS, ReferencePage, read
-from memora_cli.errors import InputError, NotFound
-from memora_cli.fields import clean_fields
+from memora_cli.context.history import PAGE_CHARS, read_reference
+from memora_cli.context.regions import Json, Priority, Region, content_key, material
+from memora_cli.context.tools import ReferencePage
+from memora_cli.errors import InputError, NotFound, SettingsError
+from memora_cli.fields import clean_fields, quoted
+from memora_cli.files import as_text, read_bytes, read_text
 from memora_cli.history.messages import opened
 from memora_cli.memories.keywords import ScopeOptions
+from memora_cli.memory import Notify
 from memora_cli.models.llm import Gate
 from memora_cli.recall.recalling import clock_of
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, personas, requests
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
 from memora_cli.store.personas import Persona
-from memora_cli.text.safe import encodable
+from memora_cli.text.dates import parse_time
+from memora_cli.text.safe import encodable, one_line
 from memora_cli.text.secrets import redact
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
     from memora_cli.context.ask import Answer
     from memora_cli.context.frameworks import Frameworks
+
+_MAX_ATTACHED_BYTES = 20_000_000
+_IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF....WEBP"}
+_REGION_FIELDS: dict[str, tuple[type, str]] = {
+    "name": (str, "text"),
+    "content": (str, "text"),
+    "priority": (int, "a whole number"),
+    "required": (bool, "true or false"),
+    "expires_at": (str, "a date in quotes"),
+    "key": (str, "text"),
+}
 
 Given = StrPath | Mapping[str, Any]
 """A file, or one record that such a file could hold."""
@@ -78,14 +96,17 @@ class Context:
         """Return the messages and tools for a turn, and store a manifest. No prompt resumes the last."""
         gathered = self._gather(prompt, options)
         compiled = arrange(gathered)
-        if recall := recall_of(gathered):
+        if recall := gathered.recall:
             recalled.log(self._workspace, recall, compiled.manifest.conversation)
         store_manifest(self._workspace, compiled.manifest)
         return compiled
 
     def preview(self, prompt: str | None = None, **options: Unpack[CompileOptions]) -> Preview:
         """Return what `compile` would, without storing a manifest or logging a recall."""
-        return preview(self._gather(prompt, options))
+        gathered = self._gather(prompt, options)
+        messages, _, manifest = arrange(gathered)
+        shown = gathered.recall.to_json()["shown"] if gathered.recall else []
+        return Preview(messages, shown, manifest.tokens, manifest.budget, manifest.compression_applied)
 
     def ask(
         self,
@@ -96,11 +117,20 @@ class Context:
         **options: Unpack[TurnOptions],
     ) -> "Answer":
         """Answer with the LLM and store the turn, in a new conversation unless one is named."""
-        from memora_cli.context.ask import ask
+        from memora_cli.context.ask import Turn
 
+        llm = self._workspace.settings.llm
+        if not llm.has_endpoint:
+            needed, keys = "an LLM", "llm.base_url and llm.model"
+            if llm.provider != "openai":
+                needed, keys = f"an LLM at an endpoint, not {llm.provider}", f"llm.provider, {keys}"
+            raise SettingsError(
+                f"ask needs {needed}. Set {keys} with `memora config set`, "
+                "or send the output of `memora context compile` yourself."
+            )
         name = _fresh_id() if conversation is None else conversation
         inputs = self._inputs(prompt, conversation=name, tools=True, own_tools=(), **options)
-        return ask(self._workspace, inputs, on_text)
+        return Turn(self._workspace, inputs, on_text).run()
 
     def manifest(self, name: str) -> Manifest:
         """Return a manifest by its id, the start of one, or `last`."""
@@ -115,7 +145,7 @@ class Context:
     ) -> ReferencePage:
         """Return a page of a tool result or of the history, which a request gave only as a reference."""
         db = self._workspace.db
-        return read(db, conversations.get(db, conversation).id, reference, offset, limit)
+        return read_reference(db, conversations.get(db, conversation).id, reference, offset, limit)
 
     @cached_property
     def frameworks(self) -> "Frameworks":
@@ -150,27 +180,27 @@ class Context:
         workspace, notify = self._workspace, self._workspace.notify
         if prompt is not None and not prompt.strip():
             raise InputError("the prompt is empty. Give the user's message.")
-        held = self._opened(_fresh_id() if conversation is None else conversation, **owner)
-        if held.scene is Scene.GROUP:
-            speaker = speaker or held.user
+        stored = self._opened(_fresh_id() if conversation is None else conversation, **owner)
+        if stored.scene is Scene.GROUP:
+            speaker = speaker or stored.user
         text = prompt and encodable(prompt)
         images = workspace.settings.context.supports_images
         return TurnInputs(
-            held._replace(id="") if conversation is None else held,
+            stored._replace(id="") if conversation is None else stored,
             Message(Role.USER, text, speaker) if text else None,
             clock_of(as_of),
-            attachments=[supplied.attachment(Path(path), notify, images=images) for path in attach],
-            extras=[one for given in regions for one in supplied.extra_regions(_path(given), notify)],
+            attachments=_attachments(attach, notify, images=images),
+            extras=[region for given in regions for region in _extra_regions(given, notify)],
             state=state or {},
-            own_tools=[one for given in own_tools for one in supplied.tool_definitions(_path(given), notify)],
+            own_tools=[tool for given in own_tools for tool in _tool_definitions(given, notify)],
             memory_tools=tools,
         )
 
     def _opened(self, name: str, *, agent: str | None = None, **owner: Any) -> Conversation:
         """Return the conversation. Any agent may take a turn in a group, or in one that names no agent."""
-        held = opened(self._workspace, name, **owner)
-        if agent and (held.scene is Scene.GROUP or not held.agent):
-            return held._replace(agent=clean_fields({"agent": agent})["agent"])
+        stored = opened(self._workspace, name, **owner)
+        if agent and (stored.scene is Scene.GROUP or not stored.agent):
+            return stored._replace(agent=clean_fields({"agent": agent})["agent"])
         return opened(self._workspace, name, agent=agent, **owner)
 
 
@@ -217,5 +247,104 @@ def _fresh_id() -> str:
     return os.urandom(6).hex()
 
 
-def _path(given: Given) -> Path | Mapping[str, Any]:
-    return given if isinstance(given, Mapping) else Path(given)
+def _attachments(paths: Sequence[StrPath], notify: Notify, *, images: bool) -> list[Region]:
+    regions, size = [], 0
+    for path in map(Path, paths):
+        data = read_bytes(path, _MAX_ATTACHED_BYTES)
+        size += len(data)
+        if size > _MAX_ATTACHED_BYTES:
+            raise InputError("the attachments together are over the limit of 20 MB. Attach fewer.")
+        regions.append(_attachment(path, data, notify, images=images))
+    return regions
+
+
+def _attachment(path: Path, data: bytes, notify: Notify, *, images: bool) -> Region:
+    """Build a file's region: a text whole, an image as media if the model takes it, the rest by name."""
+
+    def region(text: str, key: str = "", media: tuple[str, ...] = ()) -> Region:
+        key = key or blake2b(data).hexdigest()
+        marked = material("attachment", text, path.name)
+        return Region("attachment", path.name, Priority.INPUT, marked, media, required=True, keys=(key,))
+
+    if kind := next((kind for kind, magic in _IMAGES.items() if re.match(magic, data)), None):
+        if images:
+            url = f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+            return region("An image, given with this message.", media=(url,))
+        notify(f"{path} goes by name only, since context.supports_images is off.")
+        return region("An image, which you cannot see.")
+    try:
+        text = as_text(data, str(path), notify)
+    except InputError:
+        notify(f"{path} goes by name only, since it is neither text nor an image.")
+        return region(f"A file of {len(data):,} bytes, which you cannot read.")
+    return region(text, content_key(text))
+
+
+def _extra_regions(given: Given, notify: Notify) -> list[Region]:
+    """Read the regions in a JSON or JSON Lines file. Any other file is the content of one."""
+    if isinstance(given, Mapping):
+        return [_extra(given, "caller")]
+    path = Path(given)
+    if path.suffix.lower() not in (".json", ".jsonl"):
+        return [_extra({"content": read_text(path, notify)}, path.name)]
+    records = _records(path, notify)
+    if len(records) == 1:
+        return [_extra(records[0], path.name)]
+    return [_extra(record, f"{path.name} #{number}") for number, record in enumerate(records, 1)]
+
+
+def _tool_definitions(given: Given, notify: Notify) -> list[Json]:
+    """Return tools in OpenAI's form. A bare function, with its name at the top, is put into that form."""
+    records = [given] if isinstance(given, Mapping) else _records(Path(given), notify)
+    tools = []
+    for record in records:
+        function = record.get("function", record)
+        if not (isinstance(function, Mapping) and isinstance(function.get("name"), str)):
+            raise InputError(
+                f"{'a tool' if isinstance(given, Mapping) else given} must be like "
+                '{"type": "function", "function": {"name": "…", "parameters": {…}}}.'
+            )
+        fields = {name: value for name, value in function.items() if name != "type"}
+        tools.append({"type": "function", "function": fields})
+    return tools
+
+
+def _records(path: Path, notify: Notify) -> list[Mapping[str, Any]]:
+    """Parse one JSON object, an array of them, or one after another."""
+    text = read_text(path, notify)
+    records: list[Any] = []
+    decoder, filled, end = json.JSONDecoder(), re.compile(r"\S"), 0
+    while start := filled.search(text, end):
+        try:
+            value, end = decoder.raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"{path} is not valid JSON: {error}.") from None
+        records += value if isinstance(value, list) else [value]
+    if not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{path} must hold a JSON object, or several.")
+    return records
+
+
+def _extra(record: Mapping[str, Any], origin: str) -> Region:
+    given = {name: value for name, value in record.items() if value is not None}
+    for name, value in given.items():
+        if name not in _REGION_FIELDS:
+            fields = ", ".join(_REGION_FIELDS)
+            raise InputError(f"{origin}: {quoted(name)} is not a field of a region. The fields are {fields}.")
+        kind, wanted = _REGION_FIELDS[name]
+        if type(value) is not kind:
+            raise InputError(f"{origin}: {name} must be {wanted}, not {quoted(value)}.")
+    try:
+        expires_at = parse_time(given["expires_at"]) if given.get("expires_at") else None
+    except InputError as error:
+        raise InputError(f"{origin}: expires_at: {error}") from None
+    content, name = given.get("content", ""), one_line(given.get("name", ""), 80) or origin
+    return Region(
+        "extra",
+        name,
+        given.get("priority", Priority.EXTRA),
+        material("extra", content, name),
+        required=given.get("required", False),
+        expires_at=expires_at,
+        keys=(content_key(content), *([f"key {given['key']}"] if given.get("key") else [])),
+    )

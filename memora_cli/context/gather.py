@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from functools import partial
 from typing import NamedTuple
 
-from memora_cli.context import framework, history, provider, recalled, tools
-from memora_cli.context.framework import Framework, FrameworkBlock
+from memora_cli.context import framework_format, history, provider, recalled
+from memora_cli.context.framework_format import Framework, FrameworkBlock
 from memora_cli.context.recalled import RecalledRegion
 from memora_cli.context.regions import (
     EMPTY,
@@ -26,7 +26,7 @@ from memora_cli.memory import Collection
 from memora_cli.models.llm import Gate
 from memora_cli.recall.block import without_blocks
 from memora_cli.recall.request import Request
-from memora_cli.settings.context import DirectSettings, GroupSettings
+from memora_cli.recall.result import Recall
 from memora_cli.settings.schema import Settings
 from memora_cli.store import conversations, personas, vectors
 from memora_cli.store.conversations import Conversation, Message, Scene
@@ -63,7 +63,8 @@ class Gathered:
     """What each kind of recall brought, by its region's name."""
 
     def block(self, region: str) -> FrameworkBlock | None:
-        return next((block for block in self.framework.blocks if block.region == region), None)
+        """Return the framework's block for a region, if it has one."""
+        return self.framework.by_region.get(region)
 
     def place(self, region: Region, slot: str | None = None) -> Region:
         """Return the region at its place in the framework, or marked as left out where it has none."""
@@ -71,32 +72,36 @@ class Gathered:
             return replace(region, block=block)
         return replace(region, omission=(EMPTY, "the framework has no block for it"))
 
-    def room(self, priority: int) -> int:
-        return room_for(priority, self.regions, self.budget, self.inputs.now)
+    @property
+    def recall(self) -> Recall | None:
+        """The recall of memories, if there was one."""
+        return self.found["memories"].recall if self.found else None
 
-    def offers(self, tool: str) -> bool:
-        return any(tools.name_of(one) == tool for region in self.regions for one in region.tools)
+    def offers(self, name: str) -> bool:
+        return any(provider.tool_name(tool) == name for region in self.regions for tool in region.tools)
 
 
 def gather(workspace: Workspace, inputs: TurnInputs, gate: Gate) -> Gathered:
+    """Return every region that the turn's request might hold."""
     db, settings, conversation = workspace.db, workspace.settings, inputs.conversation
-    edition = framework.in_force(db, FrameworkTarget(conversation.agent, conversation.scene))
-    scene = _scene_settings(settings, conversation)
+    edition = framework_format.in_force(db, FrameworkTarget(conversation.agent, conversation.scene))
+    scene = settings.context.group if conversation.scene is Scene.GROUP else settings.context.direct
     window = history.window_of(db, conversation, inputs.asked, scene.recent_turns)
     window = history.with_reasoning(db, window, conversation, settings)
     since = inputs.now - timedelta(hours=settings.context.other_scene_hours)
     elsewhere = conversations.elsewhere(db, conversation, scene.other_scene_messages, since)
-    gathered = begin(settings, inputs, edition, window, personas.applying(db, conversation.scope), elsewhere)
+    applying = personas.applying(db, conversation.scope)
+    gathered = gather_given(settings, inputs, edition, window, applying, elsewhere)
     _recall(workspace, gathered, gate)
     return gathered
 
 
-def begin(
+def gather_given(
     settings: Settings,
     inputs: TurnInputs,
     edition: FrameworkVersion,
     window: history.HistoryWindow,
-    known: Sequence[personas.Persona],
+    applying: Sequence[personas.Persona],
     elsewhere: Sequence[Message],
 ) -> Gathered:
     """Gather all the regions that need no recall."""
@@ -110,7 +115,7 @@ def begin(
     }
     budget = budget_of(settings, conversation)
     window = history.with_references(window, settings.context, budget.tokens)
-    pinned = framework.for_scene(edition, conversation.scene, variables)
+    pinned = framework_format.for_scene(edition, conversation.scene, variables)
     gathered = Gathered(settings, inputs, pinned, budget, window)
     asked = history.spoken(window.asked, conversation)
     state = "\n".join(f"{name}: {value}" for name, value in inputs.state.items())
@@ -118,8 +123,8 @@ def begin(
     other = history.other_scene(elsewhere, conversation.scene)
     placed = [
         Region("input", "prompt", Priority.INPUT, asked, required=True),
-        _persona("agent_persona", [one for one in known if one.user is None]),
-        _persona("user_persona", [one for one in known if one.user is not None]),
+        _persona("agent_persona", [persona for persona in applying if persona.user is None]),
+        _persona("user_persona", [persona for persona in applying if persona.user is not None]),
         Region("state", "caller", Priority.STATE, material("state", state)),
         Region("time", "clock", Priority.STATE, material("time", clock)),
         Region("other_scene", "conversations", Priority.OTHER_SCENE, other),
@@ -127,23 +132,18 @@ def begin(
     ]
     block = gathered.block("history")
     turns = history.turn_regions(window, conversation, block, tools=can_call) if block else []
-    gathered.regions = [
-        *(
-            Region(one.name, "framework", Priority.RULES, one.text, block=one, required=True)
-            for one in pinned.blocks
-            if not one.region
-        ),
-        *(gathered.place(one, "input") for one in inputs.attachments),
-        *map(gathered.place, placed),
-        *_tools(gathered),
-        *(turns or [gathered.place(Region("history", "conversation", Priority.LATEST_TURNS))]),
-        *history.exchange_regions(window, conversation, tools=can_call),
-    ]
+    regions = gathered.regions
+    for rules in pinned.blocks:
+        if not rules.region:
+            regions.append(
+                Region(rules.name, "framework", Priority.RULES, rules.text, block=rules, required=True)
+            )
+    regions += [gathered.place(attachment, "input") for attachment in inputs.attachments]
+    regions += map(gathered.place, placed)
+    regions += _tools(gathered)
+    regions += turns or [gathered.place(Region("history", "conversation", Priority.LATEST_TURNS))]
+    regions += history.exchange_regions(window, conversation, tools=can_call)
     return gathered
-
-
-def _scene_settings(settings: Settings, conversation: Conversation) -> DirectSettings | GroupSettings:
-    return settings.context.group if conversation.scene is Scene.GROUP else settings.context.direct
 
 
 def _persona(name: str, parts: Sequence[personas.Persona]) -> Region:
@@ -158,19 +158,19 @@ def _tools(gathered: Gathered) -> list[Region]:
     offered = list(inputs.own_tools)
     tool_first = engine.injection_routing_mode == "manual" and engine.injection_manual_preset == "tool_first"
     if tool_first and not inputs.memory_tools:  # whoever chose that preset means to serve its tool
-        offered.append(tools.RECALL_TOOL)
+        offered.append(provider.RECALL_TOOL)
     if inputs.memory_tools:
-        has_past = window.turns or window.since or window.is_cut
-        offered += [tools.RECALL_TOOL, tools.READ_TOOL] if has_past else [tools.RECALL_TOOL]
-    regions = [
-        Region(
-            "tool", tools.name_of(tool), Priority.TOOLS, tools=(tool,), keys=(f"tool {tools.name_of(tool)}",)
-        )
-        for tool in offered
-    ]
-    if gathered.settings.context.supports_tools:
-        return regions
-    return [replace(one, tools=(), omission=(EMPTY, "context.supports_tools is off")) for one in regions]
+        offered.append(provider.RECALL_TOOL)
+        if window.turns or window.since or window.is_cut:
+            offered.append(provider.READ_TOOL)
+    regions = []
+    for tool in offered:
+        name = provider.tool_name(tool)
+        region = Region("tool", name, Priority.TOOLS, tools=(tool,), keys=(f"tool {name}",))
+        if not gathered.settings.context.supports_tools:
+            region = replace(region, tools=(), omission=(EMPTY, "context.supports_tools is off"))
+        regions.append(region)
+    return regions
 
 
 def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
@@ -183,7 +183,7 @@ def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
         if workspace.waits_for_models and vectors.count_pending(db):
             catch_up(workspace)
         asked = request._replace(
-            tools=gathered.offers(tools.RECALL), headroom=recalled.headroom(prompt, room)
+            tools=gathered.offers(provider.RECALL), headroom=recalled.headroom(prompt, room)
         )
         return recalled.memory_regions(workspace, recalled.search(workspace, asked, gate), asked, blank, room)
 
@@ -219,7 +219,7 @@ def _add(
     if not gathered.settings[switch]:
         found = RecalledRegion(replace(blank, omission=(EMPTY, f"{switch} is off")))
     elif not blank.omission:
-        room = gathered.room(blank.priority)
+        room = room_for(blank.priority, gathered.regions, gathered.budget, gathered.inputs.now)
         try:
             found = find(blank, room)
         except MemoraError as error:

@@ -1,13 +1,14 @@
-"""The conversation so far as regions, in a form that every provider accepts."""
+"""The conversation so far as regions that every provider accepts, and references to what is too large."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from memora_cli.context.framework import FrameworkBlock
+from memora_cli.context.framework_format import FrameworkBlock
 from memora_cli.context.provider import provider_of
 from memora_cli.context.regions import Json, Priority, Region, material
-from memora_cli.context.tools import excerpt, line
-from memora_cli.errors import InputError
+from memora_cli.context.tools import ReferencePage
+from memora_cli.errors import InputError, NotFound
 from memora_cli.recall.block import without_blocks
 from memora_cli.settings.context import ContextSettings
 from memora_cli.settings.schema import Settings
@@ -17,12 +18,19 @@ from memora_cli.store.database import Database
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import one_line
 
+PAGE_CHARS = 16_000
+HISTORY = "history"
+"""The reference to all of a conversation."""
+
+_EXCERPT_CHARS = 2000
 _LATEST_TURNS = 2
 _OTHER_SCENE_CHARS = 500
 _NO_RESULT = "No result was recorded."
 
 
 class HistoryWindow(NamedTuple):
+    """The part of a conversation that a request may hold."""
+
     turns: list[list[Message]]
     """The turns before this one, oldest first."""
     asked: Message
@@ -45,7 +53,7 @@ def window_of(
     turns = _grouped(stored, lambda message: message.role is Role.USER)
     last = turns[-1] if turns and turns[-1][0].role is Role.USER else []
     since: list[Message] = []
-    if last and (asked is None or _still_asks(last, asked)):
+    if last and (asked is None or _is_unanswered(last, asked)):
         asked, *since = turns.pop()
     if asked is None:
         raise InputError("there is no prompt, and no stored turn to go on with. Give a prompt.")
@@ -74,26 +82,25 @@ def with_reasoning(
 
 def with_references(window: HistoryWindow, settings: ContextSettings, budget: int) -> HistoryWindow:
     """Replace large tool results by references. Results of calls made together share their room."""
-
-    def shortened(result: Message, tokens: int) -> Message:
-        fits = (
-            len(result.content) <= settings.max_tool_result_chars
-            and estimate_tokens(result.content) <= tokens
-        )
-        return result if fits else result._replace(content=excerpt(result, tokens // 2))
-
-    def of(messages: Sequence[Message]) -> list[Message]:
-        return [
-            shortened(message, budget // max(4, 2 * (len(exchange) - 1)))
-            if message.role is Role.TOOL
-            else message
-            for exchange in _exchanges(messages)
-            for message in exchange
-        ]
-
-    turns, since = list(map(of, window.turns)), of(window.since)
+    turns = [_with_references(turn, settings, budget) for turn in window.turns]
+    since = _with_references(window.since, settings, budget)
     referenced = (turns, since) != (window.turns, window.since)
     return window._replace(turns=turns, since=since, referenced=referenced)
+
+
+def _with_references(messages: Sequence[Message], settings: ContextSettings, budget: int) -> list[Message]:
+    shortened = []
+    for exchange in _exchanges(messages):
+        tokens = budget // max(4, 2 * (len(exchange) - 1))
+        for message in exchange:
+            text = message.content
+            if message.role is Role.TOOL and (
+                len(text) > settings.max_tool_result_chars or estimate_tokens(text) > tokens
+            ):
+                page = ReferencePage(f"tool-result:{message.number}", text[:_EXCERPT_CHARS], 0, len(text))
+                text = page.within(tokens // 2).for_model()
+            shortened.append(message._replace(content=text))
+    return shortened
 
 
 def turn_regions(
@@ -105,7 +112,7 @@ def turn_regions(
             "history",
             _numbers(turn),
             Priority.LATEST_TURNS if at >= len(window.turns) - _LATEST_TURNS else Priority.OLDER_TURNS,
-            messages=_sendable(turn, conversation, tools, window.reasoning),
+            messages=_sendable(turn, conversation, window.reasoning, tools=tools),
             block=block,
             number=turn[0].number,
         )
@@ -121,12 +128,43 @@ def exchange_regions(window: HistoryWindow, conversation: Conversation, *, tools
             "this_turn",
             _numbers(exchange),
             Priority.THIS_TURN,
-            messages=_sendable(exchange, conversation, tools, window.reasoning),
+            messages=_sendable(exchange, conversation, window.reasoning, tools=tools),
             required=exchange is exchanges[-1],
             number=exchange[0].number,
         )
         for exchange in exchanges
     ]
+
+
+def read_reference(
+    db: Database, conversation_id: str, reference: str, offset: int = 0, limit: int = PAGE_CHARS
+) -> ReferencePage:
+    """Return a page of what a reference names within one conversation."""
+    text = _referenced_text(db, conversation_id, reference.strip())
+    if not 0 <= offset <= len(text) or limit < 1:
+        raise InputError(f"the offset must be from 0 to {len(text)}, and the limit at least 1.")
+    return ReferencePage(reference.strip(), text[offset : offset + limit], offset, len(text))
+
+
+def _transcript_line(message: Message) -> str:
+    """Return a message as a line of a transcript."""
+    calls = [
+        f"[calls {call['function']['name']} {call['function']['arguments']}]" for call in message.tool_calls
+    ]
+    return f"{message.speaker or message.role}: {' '.join(filter(None, [message.content, *calls]))}"
+
+
+def _referenced_text(db: Database, conversation_id: str, reference: str) -> str:
+    if reference == HISTORY:
+        return "\n".join(map(_transcript_line, conversations.messages(db, conversation_id)))
+    number = re.fullmatch(r"tool-result:([0-9]{1,15})", reference)
+    message = conversations.message(db, conversation_id, int(number[1])) if number else None
+    if not message or message.role is not Role.TOOL:
+        raise NotFound(
+            f"conversation {conversation_id} has no reference {reference!r}. "
+            f"A reference is {HISTORY}, or tool-result:N as a request gives it."
+        )
+    return message.content
 
 
 def spoken(message: Message, conversation: Conversation) -> str:
@@ -136,13 +174,17 @@ def spoken(message: Message, conversation: Conversation) -> str:
 
 
 def other_scene(messages: Sequence[Message], scene: Scene) -> str:
-    said = (one_line(without_blocks(line(one)), _OTHER_SCENE_CHARS) for one in messages)
-    lines = [f"- {one.at:%Y-%m-%d %H:%M} UTC, {text}" for one, text in zip(messages, said, strict=True)]
+    """Return the agent's recent messages from the other scene as one text."""
+    lines = []
+    for message in messages:
+        said = one_line(without_blocks(_transcript_line(message)), _OTHER_SCENE_CHARS)
+        lines.append(f"- {message.at:%Y-%m-%d %H:%M} UTC, {said}")
     other = "a direct conversation" if scene is Scene.GROUP else "a group conversation"
     return material("other_scene", "\n".join(lines), f"what was said lately in {other}")
 
 
-def _still_asks(turn: Sequence[Message], asked: Message) -> bool:
+def _is_unanswered(turn: Sequence[Message], asked: Message) -> bool:
+    """Tell whether a stored turn began with this prompt, and has no answer yet."""
     same = turn[0].content == storable(asked.content) and asked.speaker in (None, turn[0].speaker)
     return same and not (turn[-1].role is Role.ASSISTANT and turn[-1].spoken)
 
@@ -166,33 +208,34 @@ def _numbers(messages: Sequence[Message]) -> str:
 
 
 def _sendable(
-    messages: Sequence[Message], conversation: Conversation, tools: bool, reasoning: Mapping[int, str]
+    messages: Sequence[Message], conversation: Conversation, reasoning: Mapping[int, str], *, tools: bool
 ) -> tuple[Json, ...]:
     """Convert messages to OpenAI's form, where each call has a result and each result a call."""
     sendable: list[Json] = []
     for exchange in _exchanges(messages):
-        head, results = exchange[0], [one for one in exchange if one.role is Role.TOOL]
+        head, results = exchange[0], [message for message in exchange if message.role is Role.TOOL]
         thought = {"reasoning_content": reasoning[head.number]} if head.number in reasoning else {}
         if head.tool_calls and tools:
             sendable.append(
                 {"role": "assistant", "content": head.content, "tool_calls": list(head.tool_calls)} | thought
             )
             for call in head.tool_calls:
-                result = next((one for one in results if one.tool_call_id == call["id"]), None)
-                results = [one for one in results if one is not result]
-                content = result.content if result else _NO_RESULT
+                answer = next((result for result in results if result.tool_call_id == call["id"]), None)
+                results = [result for result in results if result is not answer]
+                content = answer.content if answer else _NO_RESULT
                 sendable.append({"role": "tool", "tool_call_id": call["id"], "content": content})
         elif head.role is not Role.TOOL and head.content.strip():
             plain = _plain(head, conversation)
             sendable.append(plain | thought if plain["role"] == "assistant" else plain)
-        if text := material("tool_result", "\n\n".join(one.content for one in results)):
+        if text := material("tool_result", "\n\n".join(result.content for result in results)):
             sendable.append({"role": "user", "content": text})
     return tuple(sendable)
 
 
 def _plain(message: Message, conversation: Conversation) -> Json:
     """Convert a message without tool calls. In a group, another agent's words go as a user's."""
-    another = conversation.scene is Scene.GROUP and conversation.agent and message.speaker
-    if message.role is Role.ASSISTANT and not (another and message.speaker != conversation.agent):
+    is_named = conversation.scene is Scene.GROUP and conversation.agent and message.speaker
+    is_another_agent = is_named and message.speaker != conversation.agent
+    if message.role is Role.ASSISTANT and not is_another_agent:
         return {"role": "assistant", "content": message.content}
     return {"role": "user", "content": spoken(message, conversation)}

@@ -1,18 +1,18 @@
-"""What the model's provider accepts, and so how memories reach it. They are never system instructions."""
+"""How memories reach a model: in a form that its provider accepts, or through the tools offered to it."""
 
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from memora_cli.context.regions import Json, message_tokens
-from memora_cli.context.tools import RECALL
 from memora_cli.settings.schema import Settings
 
-EXTRA_CONTENT, BEFORE, AFTER, TOOL_CALL = (
-    "extra_user_content",
-    "user_message_before",
-    "user_message_after",
-    "fake_tool_call",
-)
+EXTRA_CONTENT = "extra_user_content"
+BEFORE = "user_message_before"
+AFTER = "user_message_after"
+TOOL_CALL = "fake_tool_call"
+
+RECALL = "recall_long_term_memory"
+READ = "read_reference"
 
 _HOSTS = {
     "api.openai.com": "openai",
@@ -21,6 +21,36 @@ _HOSTS = {
     "generativelanguage.googleapis.com": "gemini",
 }
 _CALL_ID = "memora001"  # nine letters and digits, the strictest form that a provider asks for
+
+
+def _tool(name: str, description: str, properties: Json) -> Json:
+    """Define a tool whose first property is required."""
+    parameters = {"type": "object", "properties": properties, "required": list(properties)[:1]}
+    return {
+        "type": "function",
+        "function": {"name": name, "description": description, "parameters": parameters},
+    }
+
+
+RECALL_TOOL = _tool(
+    RECALL,
+    "Search long-term memory for earlier decisions, facts, preferences and events. "
+    "Use it when the answer may depend on something from before this conversation.",
+    {"query": {"type": "string", "description": "What to look for, in words that stand alone."}},
+)
+READ_TOOL = _tool(
+    READ,
+    "Read a page of text that this conversation gives only as a reference.",
+    {
+        "reference": {"type": "string"},
+        "offset": {"type": "integer", "description": "The character to start at."},
+        "limit": {"type": "integer", "description": "At most this many characters."},
+    },
+)
+
+
+def tool_name(tool: Json) -> str:
+    return str(tool["function"]["name"])
 
 
 class Delivery(NamedTuple):
@@ -40,12 +70,14 @@ def provider_of(settings: Settings) -> str:
         host = "." + (urlsplit(settings.llm.base_url).hostname or "")
     except ValueError:
         host = ""
-    by_host = (name for known, name in _HOSTS.items() if host.endswith(f".{known}"))
-    by_model = (name for name in ("gemini", "deepseek") if name in settings.llm.model.lower())
-    return next(by_host, None) or next(by_model, "other")
+    for known_host, name in _HOSTS.items():
+        if host.endswith(f".{known_host}"):
+            return name
+    return next((name for name in ("gemini", "deepseek") if name in settings.llm.model.lower()), "other")
 
 
 def delivery_of(settings: Settings) -> Delivery:
+    """Return the configured delivery, or the nearest one that the provider accepts."""
     configured, provider = settings.recall_engine.injection_delivery_override, provider_of(settings)
     if configured != TOOL_CALL:
         return Delivery(configured, EXTRA_CONTENT if configured == "auto" else configured)
@@ -66,25 +98,26 @@ def overhead(delivery: Delivery) -> int:
 
 def deliver(messages: list[Json], input_at: int, text: str, delivery: Delivery) -> list[Json]:
     """Return the messages with recalled text in or beside the user's input."""
-    asked, own = messages[input_at], {"role": "user", "content": text}
-    content = asked["content"]
-    longer = (
-        f"{content}\n\n{text}" if isinstance(content, str) else [*content, {"type": "text", "text": text}]
-    )
-    instead = {
-        EXTRA_CONTENT: [asked | {"content": longer}],
-        BEFORE: [own, asked],
-        AFTER: [asked, own],
-        TOOL_CALL: [asked, *_as_tool_call(text)],
-    }[delivery.resolved]
+    asked, recalled = messages[input_at], {"role": "user", "content": text}
+    if delivery.resolved == BEFORE:
+        instead = [recalled, asked]
+    elif delivery.resolved == AFTER:
+        instead = [asked, recalled]
+    elif delivery.resolved == TOOL_CALL:
+        instead = [asked, *_as_tool_call(text)]
+    elif isinstance(asked["content"], str):
+        instead = [asked | {"content": f"{asked['content']}\n\n{text}"}]
+    else:
+        instead = [asked | {"content": [*asked["content"], {"type": "text", "text": text}]}]
     return [*messages[:input_at], *instead, *messages[input_at + 1 :]]
 
 
-def accepted(messages: list[Json], provider: str) -> list[Json]:
+def with_reasoning_fields(messages: list[Json], provider: str) -> list[Json]:
     """Give each of the assistant's messages a reasoning, if only an empty one, where DeepSeek needs it."""
     if provider != "deepseek" or not any("tool_calls" in message for message in messages):
         return messages
-    return [{"reasoning_content": ""} | one if one["role"] == "assistant" else one for one in messages]
+    blank = {"reasoning_content": ""}
+    return [blank | message if message["role"] == "assistant" else message for message in messages]
 
 
 def _as_tool_call(text: str) -> list[Json]:

@@ -8,7 +8,7 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from memora_cli.context.framework import FrameworkBlock
+from memora_cli.context.framework_format import FrameworkBlock
 from memora_cli.errors import InputError, SettingsError
 from memora_cli.memory import iso
 from memora_cli.recall.block import escaped
@@ -25,6 +25,7 @@ SELECTED, EMPTY, EXPIRED, DUPLICATE, OVER = "selected", "empty", "expired", "dup
 _MESSAGE_TOKENS = 5
 """What a chat template spends on a message's role and its delimiters."""
 
+_REGIONS_NAMED = 10
 _TOOL_TOKENS = 12
 _IMAGE_TOKENS = 1600
 """Above OpenAI's 1,445 for the most tiles that an image gets. Providers differ widely."""
@@ -52,6 +53,8 @@ class Priority(IntEnum):
 
 @dataclass(frozen=True, eq=False)
 class Region:
+    """A part of a request: a text, images, messages or a tool."""
+
     name: str
     source: str
     """Where it came from. A manifest keeps this, so it holds none of the text."""
@@ -101,6 +104,7 @@ class JudgedRegion(NamedTuple):
 
 
 def budget_of(settings: Settings, conversation: Conversation) -> Budget:
+    """Return what the window leaves for a request, or the conversation's limit if that is less."""
     window = settings.window_tokens - settings.output_tokens
     if window <= 0:
         raise SettingsError(
@@ -117,7 +121,7 @@ def judge(regions: Sequence[Region], budget: Budget, now: datetime) -> list[Judg
     judged: list[JudgedRegion] = []
     holders: dict[str, Region] = {}
     room, history_is_cut = budget.tokens, False
-    for region in sorted(regions, key=lambda one: (not one.required, -one.priority, -one.number)):
+    for region in sorted(regions, key=lambda region: (not region.required, -region.priority, -region.number)):
         objection = _objection(region, holders, now)
         if not objection and not region.required:
             if region.number and history_is_cut:  # a gap in the conversation would mislead
@@ -125,17 +129,19 @@ def judge(regions: Sequence[Region], budget: Budget, now: datetime) -> list[Judg
             elif region.tokens > room:
                 objection = OVER, f"{max(room, 0):,} tokens were left"
                 history_is_cut |= bool(region.number)
-        if not objection:
+        if objection:
+            judged.append(JudgedRegion(region, *objection))
+        else:
+            judged.append(JudgedRegion(region, SELECTED))
             room -= region.tokens
             holders |= dict.fromkeys(region.keys, region)
-        judged.append(JudgedRegion(region, *objection) if objection else JudgedRegion(region, SELECTED))
     if room < 0:
         raise _too_large(selected(judged), budget)
     return judged
 
 
 def selected(judged: Sequence[JudgedRegion]) -> list[Region]:
-    return [one.region for one in judged if one.verdict == SELECTED]
+    return [region for region, verdict, _ in judged if verdict == SELECTED]
 
 
 def room_for(priority: int, regions: Sequence[Region], budget: Budget, now: datetime) -> int:
@@ -157,11 +163,11 @@ def _objection(region: Region, holders: dict[str, Region], now: datetime) -> tup
 
 
 def _too_large(required: Sequence[Region], budget: Budget) -> TooLarge:
-    largest_first = sorted(required, key=lambda region: -region.tokens)
-    named = ", ".join(f"{one.name} ({one.source}) {one.tokens:,}" for one in largest_first)
+    largest = sorted(required, key=lambda region: -region.tokens)[:_REGIONS_NAMED]
+    named = ", ".join(f"{region.name} ({region.source}) {region.tokens:,}" for region in largest)
     remedy = "--token-limit" if budget.source == "conversation" else "context.window_tokens"
     return TooLarge(
-        f"the required regions need {sum(one.tokens for one in required):,} tokens, and the budget is "
+        f"the required regions need {sum(region.tokens for region in required):,} tokens, and the budget is "
         f"{budget.tokens:,}: {named}. Shorten them, or raise {remedy}."
     )
 

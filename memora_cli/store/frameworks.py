@@ -1,4 +1,4 @@
-"""Prompt frameworks: one draft and the latest releases for each agent and scene."""
+"""Prompt frameworks: one draft and the latest published versions for each agent and scene."""
 
 from datetime import datetime
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 from memora_cli.memory import iso, utc_now
 from memora_cli.store.database import Database, Row
 
-KEPT_RELEASES = 30
+KEPT_VERSIONS = 30
 
-_RELEASES = "SELECT version, agent, scene, at, source FROM frameworks"
+_VERSIONS = "SELECT version, agent, scene, at, source FROM frameworks"
 _DRAFTS = "SELECT NULL, agent, scene, at, source FROM framework_drafts"
 _OF_TARGET = "agent = ifnull(?1, '') AND scene = ifnull(?2, '')"
 
@@ -39,8 +39,8 @@ class FrameworkVersion(NamedTuple):
 
 
 def editions(db: Database) -> list[FrameworkVersion]:
-    """Return the drafts, then the releases from the newest."""
-    rows = db.rows(f"{_DRAFTS} ORDER BY at DESC") + db.rows(f"{_RELEASES} ORDER BY version DESC")
+    """Return the drafts, then the published versions from the newest."""
+    rows = db.rows(f"{_DRAFTS} ORDER BY at DESC") + db.rows(f"{_VERSIONS} ORDER BY version DESC")
     return list(map(_edition, rows))
 
 
@@ -48,13 +48,13 @@ def draft(db: Database, target: FrameworkTarget) -> FrameworkVersion | None:
     return _first(db.rows(f"{_DRAFTS} WHERE {_OF_TARGET}", target))
 
 
-def release(db: Database, version: int) -> FrameworkVersion | None:
-    return _first(db.rows(f"{_RELEASES} WHERE version = ?", (str(version),)))  # as text, any size binds
+def published(db: Database, version: int) -> FrameworkVersion | None:
+    return _first(db.rows(f"{_VERSIONS} WHERE version = ?", (str(version),)))  # as text, any size binds
 
 
 def in_force(db: Database, target: FrameworkTarget) -> FrameworkVersion | None:
-    """Return the newest release for the agent in this scene, else for the agent, the scene, or everyone."""
-    sql = f"""{_RELEASES} WHERE agent IN ('', ?) AND scene IN ('', ?)
+    """Return the newest version for the agent in this scene, else for the agent, the scene, or everyone."""
+    sql = f"""{_VERSIONS} WHERE agent IN ('', ?) AND scene IN ('', ?)
         ORDER BY agent = '', scene = '', version DESC LIMIT 1"""
     return _first(db.rows(sql, target))
 
@@ -69,7 +69,7 @@ def put_draft(db: Database, target: FrameworkTarget, source: str) -> FrameworkVe
 
 
 def publish(db: Database, target: FrameworkTarget, source: str) -> FrameworkVersion:
-    """Add a release in the draft's place. Call it inside a transaction."""
+    """Add a version in the draft's place. Call it inside a transaction."""
     now = utc_now()
     version = db.value(
         "INSERT INTO frameworks VALUES (NULL, ifnull(?, ''), ifnull(?, ''), ?, ?) RETURNING version",
@@ -80,13 +80,13 @@ def publish(db: Database, target: FrameworkTarget, source: str) -> FrameworkVers
         f"""DELETE FROM frameworks WHERE version IN (
             SELECT version FROM frameworks WHERE {_OF_TARGET} ORDER BY version DESC LIMIT -1 OFFSET ?3
         )""",
-        (*target, KEPT_RELEASES),
+        (*target, KEPT_VERSIONS),
     )
     return FrameworkVersion(version, *target, now, source)
 
 
 def remove(db: Database, target: FrameworkTarget) -> int:
-    """Delete a target's draft and releases, and return how many there were."""
+    """Delete a target's draft and versions, and return how many there were."""
     with db.write():
         return sum(
             db.run(f"DELETE FROM {table} WHERE {_OF_TARGET}", target)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from memora_cli.context.regions import Budget, Region, judge, message_tokens, selected
+from memora_cli.errors import InputError
 from memora_cli.memory import utc_now
 from memora_cli.store.conversations import Message, Role
 
@@ -99,3 +100,20 @@ def test_the_budget_fits_ollamas_default_window_unless_a_window_is_set(cli):
     assert cli.json("context", "preview", "Hello", *ollama)["budget"] == 3072
     larger = ("--set", "context.window_tokens=16000")
     assert cli.json("context", "preview", "Hello", *ollama, *larger)["budget"] == 16000 - 4096
+
+
+@pytest.mark.parametrize(
+    ("flag", "megabytes", "files"),
+    [("--attach", 20, 1), ("--attach", 20, 2), ("--region", 1, 1), ("--own-tools", 1, 1)],
+)
+def test_an_input_over_its_limit_is_refused_by_that_limit(cli, tmp_path, flag, megabytes, files):
+    file = tmp_path / "large.png"
+    file.write_bytes(b"\x89PNG" + bytes(megabytes * 1_000_000 // files))
+    given = [flag, file] * files
+    assert f"limit of {megabytes} MB" in cli("context", "preview", "Hello", *given, code=2).err
+
+
+def test_a_framework_over_its_limit_is_not_saved(memora):
+    with pytest.raises(InputError, match="limit of 1 MB"):
+        memora.context.frameworks.edit("#" * 1_000_001)
+    assert [listed.state for listed in memora.context.frameworks.list()] == ["active"]

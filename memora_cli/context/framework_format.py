@@ -1,4 +1,4 @@
-"""A prompt framework: the rules, and the order of a request's parts, written in TOML."""
+"""Reading a prompt framework: the rules, and the order of a request's parts, written in TOML."""
 
 import re
 import tomllib
@@ -29,6 +29,8 @@ _EXAMPLE = "`memora context framework show 0` prints one to start from."
 
 
 class FrameworkBlock(NamedTuple):
+    """A text of the framework's own, or the place of a region."""
+
     name: str = ""
     role: str = "user"
     text: str = ""
@@ -38,14 +40,16 @@ class FrameworkBlock(NamedTuple):
 
 
 class Framework(NamedTuple):
+    """The blocks that apply to one turn."""
+
     version: int | None
     blocks: tuple[FrameworkBlock, ...]
+    by_region: Mapping[str, FrameworkBlock]
 
 
 def built_in() -> FrameworkVersion:
-    return FrameworkVersion(
-        0, None, None, None, Path(__file__).with_name("default_framework.toml").read_text("utf-8")
-    )
+    source = Path(__file__).with_name("default_framework.toml").read_text("utf-8")
+    return FrameworkVersion(version=0, agent=None, scene=None, at=None, source=source)
 
 
 def in_force(db: Database, target: FrameworkTarget) -> FrameworkVersion:
@@ -58,7 +62,9 @@ def for_scene(edition: FrameworkVersion, scene: str, variables: Mapping[str, str
         block._replace(text=re.sub(_VARIABLE, lambda match: variables[match[1]], block.text).strip())
         for block in _applying(parse(edition.source), scene)
     ]
-    return Framework(edition.version, tuple(blocks))
+    return Framework(
+        edition.version, tuple(blocks), {block.region: block for block in blocks if block.region}
+    )
 
 
 def parse(source: str) -> list[FrameworkBlock]:
