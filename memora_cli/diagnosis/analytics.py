@@ -91,7 +91,7 @@ class Analytics:
         if not limit and page > 1:
             return []
         period = self._period(days, channel, agent, project, actions=actions)
-        return usage.past(self._workspace.db, period, limit, (page - 1) * limit)
+        return usage.recalls(self._workspace.db, period, limit, (page - 1) * limit)
 
     def cases(
         self,
@@ -114,7 +114,7 @@ class Analytics:
             types, statuses = memories.count_by(db, "type", own), memories.count_by(db, "status", own)
             created = memories.count(db, own._replace(created_since=period.since))
             scores = usage.scores(db, period).values()
-            tallies = usage.tallies(db, period._replace(actions=None), usage.measured(db))
+            tallies = usage.tallies(db, period._replace(actions=None), usage.channels_with_use(db))
             firsts = filter(None, [memories.earliest(db, own), usage.earliest(db, period)])
         since = iso(period.since) if period.since else min(firsts, default=None)
         shown, used = sum(channel.shown for channel in scores), sum(channel.used for channel in scores)

@@ -126,7 +126,7 @@ def lint(
 
 def _is_bilingual(subject: Subject) -> bool:
     """Where everything is written and asked in one language, terms in the other would be no help."""
-    recent = usage.past(subject.workspace.db, usage.LogFilter(), _PROMPTS_SAMPLED)
+    recent = usage.recalls(subject.workspace.db, usage.LogFilter(), _PROMPTS_SAMPLED)
     texts = [text for memory in subject.active for text in (memory.content, *memory.terms)]
     texts += [recall.prompt for recall in recent if recall.prompt]
     return len({has_han(text) for text in texts}) == 2
@@ -202,7 +202,7 @@ def _inflated_priority(subject: Subject) -> Iterator[Flaw]:
 def _never_used(subject: Subject) -> Iterator[Flaw]:
     """Count only channels that report use, and since the memory's last change, so that a fix clears it."""
     db = subject.workspace.db
-    ignored = usage.ignored_since_edited(db, usage.measured(db))
+    ignored = usage.ignored_since_edited(db, usage.channels_with_use(db))
     for memory in subject.checked:
         if (times := ignored.get(memory.id, 0)) >= _SHOWN_OFTEN:
             problem = f"it was shown {times:,} times and never used"

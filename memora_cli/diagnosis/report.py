@@ -125,18 +125,18 @@ class Report(PeriodFigures):
 def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None = None) -> Report:
     """Return the figures of a period, beside those of an earlier one if given, with advice."""
     db = workspace.db
-    measured = usage.measured(db)
+    measured = usage.channels_with_use(db)
     current = _figures(db, period, measured)
     unshown = usage.never_shown(db, period, utc_now()) if current.queries else []
     found = Report(
         **vars(current),
         threshold=workspace.settings.recall.display.min_display_score,
         daily=usage.days(db, period),
-        histogram=_histogram(usage.spread(db, period, measured, BANDS)),
+        histogram=_histogram(usage.score_bands(db, period, measured, BANDS)),
         noisiest=_noisiest(usage.tallies(db, period, measured)),
         never_shown=[UnshownMemory(*memory) for memory in unshown[:LISTED]],
         never_shown_total=len(unshown),
-        recent=usage.past(db, period, LISTED),
+        recent=usage.recalls(db, period, LISTED),
         previous=_figures(db, previous, measured) if previous else None,
     )
     return replace(found, advice=_advise(workspace, period, found))
@@ -155,7 +155,7 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigu
         _channel(name, queries[name], scores.get(name, Scores()), changes, name in measured) for name in names
     ]
     return PeriodFigures(
-        **usage.load(db, period)._asdict(),
+        **usage.totals(db, period)._asdict(),
         since=period.since,
         until=period.until,
         shown=sum(channel.shown for channel in channels),
@@ -210,7 +210,7 @@ def _advise(workspace: Workspace, period: LogFilter, report: Report) -> tuple[Ad
     db = workspace.db
     recent = [
         replay(db, past.query_id)
-        for past in usage.past(db, period, _REPLAYED)
+        for past in usage.recalls(db, period, _REPLAYED)
         if past.prompt and past.merged and past.outcome == "complete"
     ]
     return (

@@ -34,6 +34,8 @@ class Logged(NamedTuple):
 
 
 class Shown(NamedTuple):
+    """One memory that a recall showed, under the URI that it had then."""
+
     memory_id: str
     uri: str
     score: float
@@ -68,7 +70,7 @@ def append(
 
 
 def find(db: Database, name: str) -> Logged:
-    """The recall that a query id, the start of one, or `last` means."""
+    """Return the recall that a query id, the start of one, or `last` means."""
     if name == "last":
         rows = db.rows(f"SELECT {COLUMNS} FROM recalls ORDER BY key DESC LIMIT 1")
     else:
@@ -102,7 +104,7 @@ def shown(db: Database, query_id: str) -> list[Shown]:
 
 
 def mark_used(db: Database, query_id: str, memory_ids: Iterable[str]) -> int:
-    """Count a use of those memories that the recall showed, once each. Returns how many are new."""
+    """Count a use of those memories that the recall showed, once each. Return how many are new."""
     with db.write():
         return db.run(
             f"""UPDATE shown SET used_at = ? WHERE recall = {_KEY} AND used_at IS NULL
@@ -112,7 +114,7 @@ def mark_used(db: Database, query_id: str, memory_ids: Iterable[str]) -> int:
 
 
 def recent_prompts(db: Database, session: str, limit: int) -> list[str]:
-    """A session's last prompts, oldest first."""
+    """Return a session's last prompts, oldest first."""
     sql = """SELECT prompt FROM recalls WHERE session = ? AND prompt IS NOT NULL AND action IS NULL
         ORDER BY key DESC LIMIT ?"""
     return [prompt for (prompt,) in reversed(db.rows(sql, (session, limit)))]

@@ -22,15 +22,25 @@ class LogFilter(NamedTuple):
 
     def sql(self) -> tuple[str, dict[str, Any]]:
         """Return a condition on `recalls`, `changes` or `feedback` as `r`, and its named parameters."""
-        tests = {"since": "r.at >", "until": "r.at <="}
-        given = {name: value for name, value in self._asdict().items() if value is not None}
-        kind = [f"r.action IS {'NOT ' * given.pop('actions')}NULL"] if "actions" in given else []
-        conditions = kind + [f"{tests.get(name, f'r.{name} =')} :{name}" for name in given]
-        values = {name: iso(value) if name in tests else value for name, value in given.items()}
-        return " AND ".join(conditions) or "TRUE", values
+        conditions, values = ["TRUE"], {}
+        if self.since:
+            conditions.append("r.at > :since")
+            values["since"] = iso(self.since)
+        if self.until:
+            conditions.append("r.at <= :until")
+            values["until"] = iso(self.until)
+        for name in ("channel", "agent", "project"):
+            if getattr(self, name) is not None:
+                conditions.append(f"r.{name} = :{name}")
+                values[name] = getattr(self, name)
+        if self.actions is not None:
+            conditions.append("r.action IS NOT NULL" if self.actions else "r.action IS NULL")
+        return " AND ".join(conditions), values
 
 
-class Load(NamedTuple):
+class Totals(NamedTuple):
+    """The recalls of a period, and what they cost."""
+
     queries: int
     merged: int
     skipped: int
@@ -103,12 +113,12 @@ _RECALLABLE = """m.collection = 'memories' AND m.status = 'active' AND ifnull(m.
 _IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
 
 
-def load(db: Database, period: LogFilter) -> Load:
+def totals(db: Database, period: LogFilter) -> Totals:
     sql = """SELECT count(*), ifnull(sum(merged), 0), count(*) FILTER (WHERE outcome = 'skipped'),
         count(*) FILTER (WHERE outcome = 'degraded'), ifnull(sum(llm_calls), 0),
         round(percentile(elapsed_ms, 50), 1), round(percentile(elapsed_ms, 95), 1)
         FROM recalls AS r WHERE {}"""
-    return Load(*_rows(db, sql, period)[0])
+    return Totals(*_rows(db, sql, period)[0])
 
 
 def queries(db: Database, period: LogFilter) -> list[tuple[str, str, int]]:
@@ -147,7 +157,7 @@ def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
     return {channel: Scores(*figures) for channel, *figures in _rows(db, sql, period)}
 
 
-def measured(db: Database) -> list[str]:
+def channels_with_use(db: Database) -> list[str]:
     """Return the channels that have ever reported a use. Only there does a lack of use mean anything."""
     sql = """SELECT DISTINCT r.channel FROM shown AS s CROSS JOIN recalls AS r ON r.key = s.recall
         WHERE s.used_at IS NOT NULL"""
@@ -161,7 +171,7 @@ def days(db: Database, period: LogFilter) -> list[DailyCounts]:
     return [DailyCounts(*row) for row in _rows(db, sql, period)]
 
 
-def spread(
+def score_bands(
     db: Database, period: LogFilter, channels: Iterable[str], steps: int
 ) -> dict[int, tuple[int, int]]:
     """Count the used and the ignored in each of `steps` equal bands of score, by the band's number."""
@@ -213,6 +223,7 @@ def passes(db: Database, memory_id: str, filter: Filter) -> bool:
 
 
 def earliest(db: Database, period: LogFilter) -> str | None:
+    """Return the time of the oldest recall."""
     first: str | None = _rows(db, "SELECT min(r.at) FROM recalls AS r WHERE {}", period)[0][0]
     return first
 
@@ -231,7 +242,7 @@ def last_with_prompt(db: Database, prompt: str, scope: Scope) -> str | None:
     return query_id
 
 
-def past(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[LoggedRecall]:
+def recalls(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[LoggedRecall]:
     """Return logged recalls, newest first. A limit of 0 means all."""
     columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in LoggedRecall._fields)
     sql = f"""SELECT {columns} FROM recalls AS r WHERE {{}}
