@@ -24,7 +24,7 @@ _ENCODINGS = [
     "gb18030",
     "cp1252",
 ]
-_LARGEST_GUESSED = 100_000_000
+_LARGEST_GUESSED = 20_000_000
 """Guessing holds a file in memory several times over. Programs write the larger ones, in UTF-8."""
 _NOT_TEXT = {
     b"SQLite format 3\0": "is a database. `memora restore` reads a backup",
