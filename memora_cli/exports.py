@@ -39,16 +39,10 @@ from memora_cli.errors import (
     StoreError,
 )
 from memora_cli.facade import Memora
+from memora_cli.history.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
 from memora_cli.history.past_sessions import PastSession, RecentEvent
-from memora_cli.learning.conversations import (
-    ConversationDeleted,
-    ConversationRecord,
-    Conversations,
-    MessagesAdded,
-)
+from memora_cli.learning.conversations import Conversations, Learned, LearningPlan
 from memora_cli.learning.evolution import Evolved
-from memora_cli.learning.extraction import Extraction
-from memora_cli.learning.learning import Learned, LearningPlan
 from memora_cli.learning.review import Evidence, Learning, PendingFind, Review, ReviewOutcome
 from memora_cli.memories.backups import Backups, Restored, Saved
 from memora_cli.memories.enrichment import Enriched, Enrichment, EnrichmentPlan
@@ -67,12 +61,12 @@ from memora_cli.settings.tiers import Difference
 from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Role, Scene
 from memora_cli.store.evolution import Projection, Relation, RelationKind, RelationState
 from memora_cli.store.feedback import QueryKey, Verdict
+from memora_cli.store.finds import Extraction, Find, FindAction, Place
 from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.store.hidden import HiddenPassage
 from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.projects import Project
-from memora_cli.store.review_queue import Find, FindAction
 from memora_cli.store.snapshots import Backup
 from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryUsage
 from memora_cli.store.versions import Version
@@ -175,6 +169,7 @@ __all__ = [
     "PeriodFigures",
     "Persona",
     "Personas",
+    "Place",
     "Preview",
     "Project",
     "ProjectMerge",

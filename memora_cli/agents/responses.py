@@ -162,7 +162,14 @@ class Hook:
         if not event.session:
             return
         if self._workspace.settings.extraction.capture_turns and event.transcript and not event.continued:
-            command = ["conversation", "import", event.transcript, "--conversation", event.session]
+            command = [
+                "conversation",
+                "import",
+                event.transcript,
+                "--conversation",
+                event.session,
+                "--skip-deleted",
+            ]
             if event.reply:
                 command += ["--last-reply", "-"]
             jobs.start(self._workspace, command, stdin=event.reply)

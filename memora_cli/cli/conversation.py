@@ -16,12 +16,11 @@ from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.learning.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
-    from memora_cli.learning.extraction import Extraction
-    from memora_cli.learning.learning import Learned, LearningPlan
+    from memora_cli.history.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
+    from memora_cli.learning.conversations import Learned, LearningPlan
     from memora_cli.store.conversations import ConversationSummary, Message
+    from memora_cli.store.finds import Extraction, Find
     from memora_cli.store.message_search import MessageMatch
-    from memora_cli.store.review_queue import Find
 
 app = typer.Typer()
 conversation = command_group(
@@ -82,6 +81,9 @@ def import_(
     keep_tools: Annotated[
         bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")
     ] = False,
+    skip_deleted: Annotated[
+        bool, Option("--skip-deleted", help="Don't restore a conversation that was deleted.")
+    ] = False,
     encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.", metavar="NAME")] = None,
     *,
     scope: options.Scope,
@@ -94,18 +96,17 @@ def import_(
     if file == last_reply == "-":
         raise InputError("standard input can give the messages or the last reply, not both.")
     with open_memora(ctx) as memora:
-        each = memora.conversations.import_each(
+        added = memora.conversations.import_(
             sys.stdin.buffer if file == "-" else file,
             name,
             last_reply=last_reply and text_or_stdin(last_reply),
             keep_tools=keep_tools,
+            skip_deleted=skip_deleted,
             encoding=encoding,
             **scope,
             scene=scene,
         )
-    added = each[0].total(each)
-    record = added._asdict() | {"conversations": [one.conversation for one in each]}
-    show(ctx, record, lambda _: _print_added(added, len(each)))
+    show(ctx, added, _print_added)
 
 
 @conversation.command("list")
@@ -229,7 +230,7 @@ def learn(
 
 def _print_plan(plan: "LearningPlan") -> None:
     if not (plan.stretches or plan.left):
-        terminal.say("Nothing to send: no session here has an unread correction or decision.")
+        terminal.say("Nothing to send: no session here has an unread message.")
     elif plan.recipient:
         terminal.paragraph(f"Would send {plan}")
     else:
@@ -248,17 +249,22 @@ def _print_learned(done: "Learned", used_llm: bool) -> None:
         rest = f"{len(rows) - _LISTED_FINDS:,} more. " if len(rows) > _LISTED_FINDS else ""
         terminal.say(f"\n{rest}None is recalled until you accept it: memora review")
     if done.left and not done.error:
-        terminal.paragraph(
-            f"The budget left {count(done.left, 'stretch', 'stretches')}. Run this again to go on."
-        )
-    if done.stretches and not used_llm:
+        terminal.paragraph(f"The budget left {count(done.left, 'older message')}. Run this again to go on.")
+    if not used_llm:
         terminal.paragraph(("A model finds far more: add --llm claude-code, codex or gemini.", "dim"))
 
 
-def _print_added(added: "MessagesAdded", conversations: int = 1) -> None:
-    where = added.conversation if conversations == 1 else count(conversations, "conversation")
-    others = [f"{added.known:,} already there"] * bool(added.known)
-    others += [f"{count(added.skipped, 'other entry')} skipped"] * bool(added.skipped)
+def _print_added(added: "MessagesAdded") -> None:
+    where = (
+        count(len(added.conversations), "conversation")
+        if len(added.conversations) > 1
+        else added.conversation
+    )
+    others = []
+    if added.known:
+        others.append(f"{added.known:,} already there")
+    if added.skipped:
+        others.append(f"{count(added.skipped, 'other entry')} skipped")
     terminal.say(
         f"Added {count(added.added, 'message')} to {where}",
         f" ({', '.join(others)})." if others else ".",
@@ -271,19 +277,19 @@ def _print_list(found: list["ConversationSummary"]) -> None:
     if not found:
         terminal.say("No conversations. `memora conversation import FILE` reads one.")
         return
-    for one, messages, pending, at in found:
-        terminal.say((one.id, "bold"), (f"  {at.astimezone():%Y-%m-%d %H:%M}" if at else "", "dim"))
+    for listed, messages, pending, at in found:
+        terminal.say((listed.id, "bold"), (f"  {at.astimezone():%Y-%m-%d %H:%M}" if at else "", "dim"))
         terminal.paragraph(
             f"{count(messages, 'message')}, {pending:,} pending",
-            (f"  {one.scene}, {one.scope}", "dim"),
+            (f"  {listed.scene}, {listed.scope}", "dim"),
             indent=2,
         )
 
 
 def _print_record(record: "ConversationRecord") -> None:
-    one = record.conversation
-    limit = f", at most {one.token_limit:,} tokens" if one.token_limit else ""
-    terminal.heading(one.id, f"{one.scene}, {one.scope}{limit}", first=True)
+    shown = record.conversation
+    limit = f", at most {shown.token_limit:,} tokens" if shown.token_limit else ""
+    terminal.heading(shown.id, f"{shown.scene}, {shown.scope}{limit}", first=True)
     for message in record.messages:
         when = f"  {message.at.astimezone():%Y-%m-%d %H:%M}" if message.at else ""
         terminal.say(

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from memora_cli.learning.review import Evidence, PendingFind, Review, ReviewOutcome
     from memora_cli.memory import Memory
     from memora_cli.store.evolution import Relation
-    from memora_cli.store.review_queue import Find
+    from memora_cli.store.finds import Find
 
 app = typer.Typer()
 review = typer.Typer()
@@ -119,7 +119,7 @@ def evolve(
 
 
 def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> None:
-    memory, sessions = find.memory, len({one.conversation for one in evidence})
+    memory, sessions = find.memory, len({source.conversation for source in evidence})
     where = f"{memory.conversation} #{', '.join(map(str, find.messages))}" if find.messages else ""
     terminal.say(
         (name and f"{name}  ", "bold"),
@@ -128,13 +128,16 @@ def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> 
     )
     terminal.paragraph(memory.content, indent=2)
     rows: list[tuple[str, Cell | None]] = [("  replaces", _quoted(find.target) if find.target else None)]
-    quotes = list(
-        {one.content: one for one in evidence if one.content != memory.content or one.action}.values()
-    )
-    rows += [(f"  {one_line(one.speaker or one.role, 20)}", _evidence(one)) for one in quotes[:_QUOTES]]
+    by_text = {
+        source.content: source for source in evidence if source.content != memory.content or source.action
+    }
+    quotes = list(by_text.values())
+    rows += [
+        (f"  {one_line(quote.speaker or quote.role, 20)}", _evidence(quote)) for quote in quotes[:_QUOTES]
+    ]
     rows += [
         (" ", (f"and {len(quotes) - _QUOTES} more", "dim") if len(quotes) > _QUOTES else None),
-        ("  examples", "\n".join(one_line(one.text, _QUOTE_CHARS) for one in memory.examples)),
+        ("  examples", "\n".join(one_line(example.text, _QUOTE_CHARS) for example in memory.examples)),
         ("  commands", ", ".join(memory.commands)),
         ("  paths", ", ".join(memory.paths)),
         ("  doubt", find.doubt and (find.doubt, "yellow")),
@@ -148,7 +151,7 @@ def _evidence(evidence: "Evidence") -> Cell:
         failed, *error, worked = evidence.content.split("\n")
         return "\n".join(one_line(part, 68) for part in (failed, " ".join(error), worked))
     action = f"\nat {one_line(evidence.action, 64)}" if evidence.action else ""
-    return [one_line(evidence.content, _QUOTE_CHARS), (action, "dim")]
+    return [one_line(evidence.quote or evidence.content, _QUOTE_CHARS), (action, "dim")]
 
 
 def _go_through(memora: "Memora") -> None:
@@ -195,11 +198,12 @@ def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
 
 def _choice(choices: Sequence[str]) -> str:
     """Ask until the answer is a choice or its key. An empty answer skips, and the end of input quits."""
-    question = ", ".join(one.replace(_KEYS[one], f"[{_KEYS[one]}]", 1) for one in choices)
+    question = ", ".join(choice.replace(_KEYS[choice], f"[{_KEYS[choice]}]", 1) for choice in choices)
     while True:
         answer = _answer(f"{question}? ", "quit").lower() or "skip"
-        if choice := next((one for one in choices if answer in (one, _KEYS[one])), None):
-            return choice
+        for choice in choices:
+            if answer in (choice, _KEYS[choice]):
+                return choice
 
 
 def _answer(question: str, at_end: str) -> str:
@@ -263,8 +267,8 @@ def _print_relation(relation: "Relation") -> None:
 def _print_outcomes(outcomes: list["ReviewOutcome"]) -> None:
     if not outcomes:
         terminal.say("Nothing waits for review.")
-    for one in outcomes:
-        terminal.say(_OUTCOMES[one.kind, one.outcome].format(*one.uris, id=one.id))
+    for done in outcomes:
+        terminal.say(_OUTCOMES[done.kind, done.outcome].format(*done.uris, id=done.id))
 
 
 def _print_evolved(evolved: "Evolved") -> None:

@@ -10,7 +10,7 @@ from memora_cli.context.arrange import Compiled, Manifest, arrange, store_manife
 from memora_cli.context.gather import TurnInputs, gather
 from memora_cli.context.regions import Budget, Priority, Region, TooLarge
 from memora_cli.errors import InputError, MemoraError, ProviderError
-from memora_cli.learning.extraction import Extraction, extract_if_due
+from memora_cli.learning.conversations import extract_if_due
 from memora_cli.models.endpoint import ContextOverflow
 from memora_cli.models.llm import Gate, Llm, Reply, ToolCall, parse_json
 from memora_cli.recall.block import cited
@@ -18,6 +18,7 @@ from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
 from memora_cli.store import conversations, feedback, requests
 from memora_cli.store.conversations import Message, Role
+from memora_cli.store.finds import Extraction
 from memora_cli.text.citations import relied_on
 from memora_cli.workspace import Workspace
 

@@ -28,7 +28,7 @@ from memora_cli.context.tools import ReferencePage
 from memora_cli.errors import InputError, NotFound, SettingsError
 from memora_cli.fields import clean_fields, quoted
 from memora_cli.files import as_text, read_bytes, read_text
-from memora_cli.history.messages import opened
+from memora_cli.history.conversations import opened
 from memora_cli.memories.keywords import ScopeOptions
 from memora_cli.memory import Notify
 from memora_cli.models.llm import Gate

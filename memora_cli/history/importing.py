@@ -1,22 +1,25 @@
 """Importing a file of messages, a batch at a time and from where the last import stopped."""
 
 import codecs
+import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
 from memora_cli import json_stream
 from memora_cli.errors import InputError
 from memora_cli.files import open_text
-from memora_cli.history.messages import Appender
 from memora_cli.history.transcripts import AGENT_MARK, Event, Origin, TranscriptReader
+from memora_cli.memory import MAX_TEXT_BYTES, utc_now
 from memora_cli.store import conversations
-from memora_cli.store.conversations import Bookmark, Conversation, Message
-from memora_cli.store.incidents import Incident
+from memora_cli.store.conversations import Bookmark, Conversation, Incident, Message, Role, storable
+from memora_cli.store.database import Database
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import count, encodable
 from memora_cli.workspace import Workspace
@@ -24,9 +27,130 @@ from memora_cli.workspace import Workspace
 Choose = Callable[[Origin | None], Conversation]
 """Returns the conversation for a session's messages, or for those that name no session."""
 
+_MAX_FILE_BYTES = 1_000_000_000
 _HEAD_BYTES = 1 << 16
 _CHECKED_BYTES = 4096
 _BATCH_EVENTS, _BATCH_CHARS = 2000, 2_000_000
+_GAP = " […] ".encode()
+
+
+class Appender:
+    """Adds to a conversation those messages of a file that it lacks. What was said twice is kept twice.
+
+    It holds a number and a hash for each stored message after the bookmark, and none of their text.
+    """
+
+    def __init__(
+        self,
+        db: Database,
+        conversation: Conversation,
+        bookmark: Bookmark | None,
+        *,
+        dry_run: bool,
+        restores: bool,
+    ) -> None:
+        self.conversation = conversation
+        self.added = self.shortened = 0
+        self.known = bookmark.messages if bookmark else 0
+        self.unstored: list[Message | Incident] = []
+        """What a dry run would have stored."""
+        self._db, self._dry_run, self._goes_on = db, dry_run, bookmark is not None
+        self._last_stored = self._last_read = self._highest_read = bookmark.number if bookmark else 0
+        self._restores, self._in_deleted = restores, False
+        self._latest: datetime | None = None
+        self._unmatched: dict[int, int] = {}
+        """By identity, the first stored message that no message of the file has been matched with."""
+        self._repeats: dict[int, deque[int]] = {}
+
+    def append(self, events: Sequence[Message | Incident]) -> None:
+        """Store the new messages, and each incident under the number of the message before it."""
+        if not events:
+            return
+        prepared = [self._prepared(event) if isinstance(event, Message) else event for event in events]
+        with self._db.read() if self._dry_run else self._db.write():
+            if self._restores:
+                conversations.forget_deletion(self._db, self.conversation.id)
+            elif conversations.was_deleted(self._db, self.conversation.id):
+                return
+            self._catch_up()
+            new: list[Message] = []
+            happened: list[Incident] = []
+            for event in prepared:
+                if isinstance(event, Incident):
+                    if not self._in_deleted:
+                        happened.append(event._replace(number=self._last_read))
+                    continue
+                number = self._match(event)
+                self._in_deleted = number is None and self._is_deleted(event)
+                if self._in_deleted:
+                    continue
+                self._last_read = number or self._last_stored + len(new) + 1
+                self._highest_read = max(self._highest_read, self._last_read)
+                if number is None:
+                    new.append(event._replace(number=self._last_read))
+            self._store(new, happened)
+
+    def end_with(self, reply: str) -> None:
+        """Add the assistant's latest message, unless the file had it already."""
+        last = conversations.last_reply(self._db, self.conversation.id)
+        if not (last and storable(reply).endswith(last.content)):
+            self.append([Message(Role.ASSISTANT, reply)])
+
+    def mark(self, path: str, bookmark: Bookmark) -> None:
+        """Record that the file is in the conversation up to the last message that was appended."""
+        if not self._dry_run:
+            with self._db.write(durable=False):
+                bookmark = bookmark._replace(number=self._highest_read)
+                conversations.put_bookmark(self._db, path, self.conversation.id, bookmark)
+
+    def _prepared(self, message: Message) -> Message:
+        message = conversations.cleaned(message)
+        if message.role is Role.TOOL or len(data := message.content.encode()) <= MAX_TEXT_BYTES:
+            return message
+        self.shortened += 1
+        half = MAX_TEXT_BYTES // 2 - len(_GAP)
+        return message._replace(content=(data[:half] + _GAP + data[-half:]).decode(errors="ignore"))
+
+    def _is_deleted(self, message: Message) -> bool:
+        """Tell whether a resumed session has copied this message from a conversation that was deleted."""
+        if self._restores:
+            return False
+        return conversations.repeats_deleted(self._db, message, follows_deleted=self._in_deleted)
+
+    def _catch_up(self) -> None:
+        """Note the messages that were stored before, or that another process has stored meanwhile."""
+        for message in conversations.stream(self._db, self.conversation.id, self._last_stored):
+            if (identity := _identity(message)) in self._unmatched:
+                self._repeats.setdefault(identity, deque()).append(message.number)
+            else:
+                self._unmatched[identity] = message.number
+            self._last_stored = message.number
+            self._latest = max(filter(None, (self._latest, message.at)))
+
+    def _match(self, message: Message) -> int | None:
+        """Return the number of the stored message that this is. The same words at a later time are new."""
+        is_later = not self._goes_on and message.at and self._latest and message.at > self._latest
+        if is_later or (number := self._unmatched.pop(identity := _identity(message), None)) is None:
+            return None
+        if repeats := self._repeats.get(identity):
+            self._unmatched[identity] = repeats.popleft()
+        self.known += 1
+        return number
+
+    def _store(self, new: Sequence[Message], happened: Sequence[Incident]) -> None:
+        if self._dry_run:
+            self.unstored += [message._replace(at=message.at or utc_now()) for message in new]
+            self.unstored += map(Incident.redacted, happened)
+        elif new or self._last_stored:
+            conversations.insert(self._db, self.conversation, new)
+            conversations.add_incidents(self._db, self.conversation.id, happened)
+        self.added += len(new)
+        self._last_stored += len(new)
+
+
+def _identity(message: Message) -> int:
+    calls = (call.get("id") for call in message.tool_calls)
+    return hash((message.role, message.speaker, message.content, message.tool_call_id, *calls))
 
 
 @dataclass
@@ -40,6 +164,8 @@ class Import:
     keep_tools: bool = False
     encoding: str | None = None
     dry_run: bool = False
+    restores: bool = False
+    """Whether what was deleted comes back, as it does only where a person imports the file."""
 
     def __post_init__(self) -> None:
         self.appenders: dict[str, Appender] = {}
@@ -63,6 +189,8 @@ class Import:
         if isinstance(source, Path) and source.is_file() and not self.keep_tools:
             self._path = encodable(str(source.resolve()))
         with _seekable(source, name) as file:
+            if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
+                raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
             for entry in self._entries(file, name):
                 self._take(self._reader.read(entry))
         if self.skipped and not (self._reader.recognised or self._messages):
@@ -140,7 +268,7 @@ class Import:
         conversation = self.choose(origin)
         if conversation.id not in self.appenders:
             self.appenders[conversation.id] = Appender(
-                self.workspace.db, conversation, bookmark, self.dry_run
+                self.workspace.db, conversation, bookmark, dry_run=self.dry_run, restores=self.restores
             )
         self._current = self.appenders[conversation.id]
         return self._current
@@ -163,7 +291,7 @@ class Import:
             notify(f"{name} has {lines} that could not be read: not JSON, or over 8 MB.")
         if roles := self._reader.unknown_roles:
             notify(f"{name} has roles that are neither user nor assistant: {', '.join(sorted(roles))}.")
-        if shortened := sum(one.shortened for one in appenders):
+        if shortened := sum(appender.shortened for appender in appenders):
             notify(
                 f"{name} has {count(shortened, 'message')} over the limit of 1 MB, kept without the middle."
             )
@@ -183,6 +311,7 @@ def _seekable(source: Path | IO[bytes], name: str) -> Iterator[IO[bytes]]:
                     shutil.copyfileobj(pipe, copy)
             else:
                 shutil.copyfileobj(source, copy)
+            copy.flush()
             copy.seek(0)
             yield copy
     except OSError as error:

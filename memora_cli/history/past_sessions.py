@@ -67,7 +67,7 @@ def find(workspace: Workspace) -> list[PastSession]:
                 stat = path.stat()
                 modified = datetime.fromtimestamp(stat.st_mtime, UTC)
                 sessions.append(PastSession(agent, encodable(name), path, stat.st_size, modified))
-    return sorted(sessions, key=lambda one: (one.modified, one.path), reverse=True)
+    return sorted(sessions, key=lambda session: (session.modified, session.path), reverse=True)
 
 
 def recent(sessions: Iterable[PastSession], limit: int) -> list[RecentEvent]:
@@ -76,12 +76,21 @@ def recent(sessions: Iterable[PastSession], limit: int) -> list[RecentEvent]:
     for session in islice(sessions, _RECENT_SESSIONS):
         with suppress(OSError, InputError):
             events |= dict.fromkeys(reversed(deque(_last_events(session))))
-        if sum(bool(one.prompt) for one in events) >= limit:
+        if sum(bool(event.prompt) for event in events) >= limit:
             break
-    prompts, actions = ([one for one in events if bool(one.prompt) is kind] for kind in (True, False))
+    prompts = [event for event in events if event.prompt]
+    actions = [event for event in events if not event.prompt]
     prompts = prompts[: max(limit - len(actions), (limit + 1) // 2)]
     kept = {*prompts, *actions[: limit - len(prompts)]}
-    return [RecentEvent(*map(storable, one)) for one in events if one in kept]
+    return [RecentEvent(*map(storable, event)) for event in events if event in kept]
+
+
+def is_elsewhere(here: Path, folder: str | None) -> bool:
+    """Tell whether a session's folder is in a repository on this machine, and that is not the current one."""
+    ours = checkout_of(here)
+    if not (ours and folder and Path(folder).is_absolute() and checkout_of(Path(folder))):
+        return False
+    return not _is_within(ours, folder)
 
 
 def _is_within(checkout: Checkout, folder: str) -> bool:
@@ -107,7 +116,8 @@ def _codex(config: Path, is_ours: IsOurs, origin: str | None) -> Iterator[tuple[
             case {"payload": {"id": str(name), "cwd": str(folder)}} if is_ours(folder):
                 yield name, path
             case {"payload": {"id": str(name), "git": {"repository_url": str(url)}}}:  # a removed worktree
-                yield from [(name, path)] if normalise_remote(url) == origin else []
+                if normalise_remote(url) == origin:
+                    yield name, path
 
 
 def _gemini(config: Path, is_ours: IsOurs, here: set[str]) -> Iterator[tuple[str, Path]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from memora_cli.history.chats import said, time_of
-from memora_cli.store.incidents import Incident, IncidentKind
+from memora_cli.store.conversations import Incident, IncidentKind
 from memora_cli.text.secrets import redact_ends
 from memora_cli.text.shell import Words, simple_commands
 

@@ -14,8 +14,7 @@ from typing import Any, NamedTuple
 from memora_cli.history import chats
 from memora_cli.history.chats import said, text_of, time_of
 from memora_cli.history.tool_use import ToolTracker, ToolUse
-from memora_cli.store.conversations import Message, Role
-from memora_cli.store.incidents import Incident, IncidentKind
+from memora_cli.store.conversations import Incident, IncidentKind, Message, Role
 from memora_cli.text.safe import encodable
 
 AGENT_MARK = re.compile(rb'"(?:sessionId|leafUuid|messageId|payload)" ?:')

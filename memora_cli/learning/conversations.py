@@ -1,288 +1,275 @@
-"""Storing conversations, and extracting memories from them."""
+"""Learning from conversations: from one with `extract`, and from a project's past sessions with `learn`."""
 
-import builtins
-from collections.abc import Sequence
-from datetime import datetime
-from os import PathLike
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from memora_cli.errors import InputError
-from memora_cli.fields import quoted
-from memora_cli.history import chats
-from memora_cli.history.messages import opened, scene_of
+from memora_cli.errors import Conflict, InputError
+from memora_cli.history import past_sessions
+from memora_cli.history.conversations import StoredConversations, opened
+from memora_cli.history.importing import Appender, Import
 from memora_cli.history.transcripts import Origin
-from memora_cli.memory import MAX_TEXT_BYTES, Scope
+from memora_cli.learning import backlog
+from memora_cli.learning.backlog import Item
+from memora_cli.learning.reading import Reader
+from memora_cli.memory import Scope
+from memora_cli.models.llm import Gate
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import conversations, erasing, memories, message_search, review_queue
-from memora_cli.store.conversations import Conversation, ConversationSummary, Message
-from memora_cli.store.filters import Filter
-from memora_cli.store.message_search import MessageMatch
-from memora_cli.text.safe import encodable
+from memora_cli.store import conversations, finds
+from memora_cli.store.conversations import Conversation, Incident, Message
+from memora_cli.store.finds import Extraction, Find, Mark
+from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
 
-if TYPE_CHECKING:
-    from memora_cli.history.past_sessions import PastSession, RecentEvent
-    from memora_cli.learning.extraction import Extraction
-    from memora_cli.learning.learning import Learned, LearningPlan
+_SMALLEST_BUDGET = 2000
 
 
-class MessagesAdded(NamedTuple):
-    """What adding a message or importing a file did."""
+class LearningPlan(NamedTuple):
+    """What learning from past sessions would send to an LLM."""
 
-    conversation: str
-    """Of a file that holds several conversations, the first."""
-    added: int
-    known: int = 0
-    """Messages that the conversation already had."""
-    skipped: int = 0
-    """Entries of a file in which nobody said anything."""
-    extraction: "Extraction | None" = None
-    """Where `extraction.auto` made one due."""
+    sessions: int
+    stretches: int
+    """The user's messages, and the failed commands with their fixes."""
+    left: int
+    """The stretches that the budget leaves for a later run."""
+    calls: int
+    tokens: int
+    """An estimate that errs high, of all that is sent."""
+    budget: int
+    recipient: str | None
+    """None where no LLM is configured."""
 
-    @staticmethod
-    def total(each: "Sequence[MessagesAdded]") -> "MessagesAdded":
-        """Add up the results for the conversations of one file."""
-        return each[0]._replace(added=sum(one.added for one in each), known=sum(one.known for one in each))
+    def __str__(self) -> str:
+        text = (
+            f"what you typed in {count(self.sessions, 'past session')}, with the agent's replies, its failed "
+            f"commands and related memories, to {self.recipient or 'an LLM'}: at most about "
+            f"{self.tokens:,} tokens in {count(self.calls, 'request')}."
+        )
+        if self.left:
+            text += (
+                f" The budget of {self.budget:,} leaves {count(self.left, 'older message')} for a later run."
+            )
+        return text
 
 
-class ConversationRecord(NamedTuple):
-    """A conversation with its messages."""
+class Learned(NamedTuple):
+    """What learning from past sessions read and found."""
 
-    conversation: Conversation
-    messages: list[Message]
-    memories: dict[int, list[str]]
-    """By message number, the URIs of the memories that rest on it."""
+    sessions: int
+    messages: int
+    """Those that were new."""
+    stretches: int
+    """The user's messages, and the failed commands with their fixes, that were read."""
+    left: int
+    """The stretches that the budget, or a failure, left for a later run."""
+    llm_calls: int
+    tokens: int
+    finds: list[Find]
+    """The new ones, those from the most sessions first. All wait for review."""
+    error: str | None
+
+    def __str__(self) -> str:
+        how = f"in {count(self.llm_calls, 'LLM call')}" if self.llm_calls else "without a model"
+        read = f"{count(self.sessions, 'session')} ({count(self.messages, 'new message')})"
+        return f"Read {read} {how}: {count(len(self.finds), 'new find')} for review."
 
     def to_json(self) -> dict[str, Any]:
-        messages = [one._asdict() | {"memories": self.memories.get(one.number, [])} for one in self.messages]
-        return self.conversation._asdict() | {"messages": messages}
+        return self._asdict() | {"count": len(self.finds)}
 
 
-class ConversationDeleted(NamedTuple):
-    """How many messages went with a conversation, and how many of its memories stay."""
+class Conversations(StoredConversations):
+    """Storing conversations and learning from them. A new one gets the given scope, else the default."""
 
-    conversation: str
-    messages: int
-    memories_kept: int
-
-
-class Conversations:
-    """Stored conversations. A new one belongs to the given scope, else to the default one."""
-
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace = workspace
-
-    def add(
-        self,
-        conversation: str,
-        text: str | None = None,
-        *,
-        role: str = "user",
-        speaker: str | None = None,
-        at: datetime | str | None = None,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
-        scene: str | None = None,
-        token_limit: int | None = None,
-    ) -> MessagesAdded:
-        """Append a message of at most 1 MB. Without a text, create the conversation or set its limit."""
-        meant = opened(
-            self._workspace,
-            conversation,
-            agent=agent,
-            user=user,
-            project=project,
-            scene=scene,
-            token_limit=token_limit,
-        )
-        new = [] if text is None else [_message(role, text, speaker, at)]
-        stored = conversations.append(self._workspace.db, meant, new)
-        if [one.content for one in stored] != [one.content for one in new]:
-            self._workspace.notify("A credential was redacted before storing.")
-        return MessagesAdded(meant.id, len(stored), extraction=self._extract_if_due(meant.id))
-
-    def import_(
-        self,
-        file: StrPath | IO[bytes],
-        conversation: str | None = None,
-        *,
-        last_reply: str | None = None,
-        keep_tools: bool = False,
-        encoding: str | None = None,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
-        scene: str | None = None,
-    ) -> MessagesAdded:
-        """Add what is new in a file of chat messages, an agent's transcript or a chat export.
-
-        The conversation's id defaults to the one that the file gives, and else to the file's name.
-        `last_reply` is the assistant's latest message, for a transcript that may not hold it yet.
-        `keep_tools` keeps the tool calls and results of OpenAI-style messages, for a compiled context.
-        """
-        each = self.import_each(
-            file,
-            conversation,
-            last_reply=last_reply,
-            keep_tools=keep_tools,
-            encoding=encoding,
-            agent=agent,
-            user=user,
-            project=project,
-            scene=scene,
-        )
-        return MessagesAdded.total(each)
-
-    def import_each(
-        self,
-        file: StrPath | IO[bytes],
-        conversation: str | None = None,
-        *,
-        last_reply: str | None = None,
-        keep_tools: bool = False,
-        encoding: str | None = None,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
-        scene: str | None = None,
-    ) -> builtins.list[MessagesAdded]:
-        """Do what `import_` does, and return a result for each conversation of an export."""
-        from memora_cli.history.importing import Import
-
-        workspace = self._workspace
-        source = Path(file) if isinstance(file, str | PathLike) else file
-
-        def choose(origin: Origin | None) -> Conversation:
-            default = source.stem if isinstance(source, Path) else None
-            if not (name := conversation or (origin.session if origin else default)):
-                raise InputError("these messages name no conversation. Give its id with --conversation.")
-            owner = project or self._project_of(name, origin)
-            return opened(workspace, name, agent=agent, user=user, project=owner, scene=scene)
-
-        done = Import(workspace, choose, conversation, keep_tools, encoding)
-        done.read(source, chats.said(last_reply or ""))
-        every = [MessagesAdded(name, one.added, one.known) for name, one in done.appenders.items()]
-        if not (spoken := [one for one in every if one.added or one.known]):
-            workspace.notify("The file holds no message of a user or an assistant, so nothing was stored.")
-        first, *others = spoken or every[:1]
-        extraction = None if others else self._extract_if_due(first.conversation)
-        return [first._replace(skipped=done.skipped, extraction=extraction), *others]
-
-    def list(
-        self,
-        *,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
-        scene: str | None = None,
-        limit: int = 0,
-    ) -> builtins.list[ConversationSummary]:
-        """Return the conversations, the latest first, in every scope unless one is given."""
-        return conversations.overviews(
-            self._workspace.db,
-            Scope(agent, user, self._workspace.project_named(project)),
-            scene_of(scene),
-            limit,
-        )
-
-    def show(self, conversation: str, *, limit: int = 0) -> ConversationRecord:
-        """Return a conversation with its latest `limit` messages, or with all of them."""
-        db = self._workspace.db
-        found = conversations.get(db, conversation)
-        return ConversationRecord(
-            found, conversations.messages(db, found.id, limit), review_queue.resting_on(db, found.id)
-        )
-
-    def search(
-        self,
-        query: str,
-        *,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
-        limit: int = 10,
-    ) -> builtins.list[MessageMatch]:
-        """Return the past messages that best match a query's words, among those in the scope."""
-        if not query.strip():
-            raise InputError("the query is empty. Give some words of the message.")
-        scope = self._workspace.scope(agent, user, project)
-        return message_search.search(self._workspace.db, encodable(query), scope, limit)
-
-    def delete(self, conversation: str) -> ConversationDeleted:
-        """Delete a conversation with its messages and waiting finds. Its memories stay."""
-        db = self._workspace.db
-        with db.write():
-            messages = conversations.remove(db, conversations.get(db, conversation).id)
-        if not erasing.sweep(db):
-            self._workspace.notify("Another process is reading the store, so pieces stay on disk for now.")
-        self._workspace.models.restart_worker()  # its memory may hold the messages
-        return ConversationDeleted(
-            conversation, messages, memories.count(db, Filter(conversation=conversation))
-        )
-
-    def extract(self, conversation: str, *, dry_run: bool = False, again: bool = False) -> "Extraction":
+    def extract(self, conversation: str, *, dry_run: bool = False, again: bool = False) -> Extraction:
         """Turn the pending messages, or all of them `again`, into memories.
 
-        If an LLM call failed, the result's `error` says why.
+        If an LLM call failed, the result's `error` says why, and its messages stay pending.
         """
-        from memora_cli.learning.extraction import extract
+        return _extract(self._workspace, conversation, dry_run=dry_run, again=again)
 
-        return extract(self._workspace, conversation, dry_run=dry_run, again=again)
-
-    def sessions(self) -> "builtins.list[PastSession]":
-        """Return this project's transcripts from Claude Code, Codex and Gemini CLI, newest first."""
-        from memora_cli.history import past_sessions
-
-        return past_sessions.find(self._workspace)
-
-    def recent(self, limit: int = 20) -> "builtins.list[RecentEvent]":
-        """Return the latest prompts and actions of this project's sessions, newest first."""
-        from memora_cli.history import past_sessions
-
-        return past_sessions.recent(self.sessions(), limit)
-
-    def plan_learning(self, *files: StrPath, budget: int | None = None) -> "LearningPlan":
+    def plan_learning(self, *files: StrPath, budget: int | None = None) -> LearningPlan:
         """Return what `learn` would send to the LLM, without storing or sending anything."""
-        from memora_cli.learning import learning
-
-        return learning.plan(self._workspace, [Path(file) for file in files], budget)
-
-    def learn(self, *files: StrPath, budget: int | None = None, use_llm: bool = True) -> "Learned":
-        """Import this project's past sessions, or these files and folders, and queue what they teach.
-
-        The LLM gets the likeliest stretches, up to `budget` tokens. Without one, repeated corrections are
-        proposed in the user's words. If an LLM call failed, the result's `error` says why.
-        """
-        from memora_cli.learning import learning
-
-        return learning.learn(self._workspace, [Path(file) for file in files], budget, use_llm)
-
-    def _project_of(self, conversation: str, origin: Origin | None) -> str | None:
-        """Return the project in which a new conversation's agent worked, unless the settings name one."""
-        workspace = self._workspace
-        if not (origin and origin.folder) or workspace.settings.scope.project:
-            return None
-        return (
-            None
-            if conversations.find(workspace.db, conversation)
-            else workspace.project_of(Path(origin.folder))
+        budget = self._budget(budget)
+        reader = Reader(self._workspace, budget=budget)
+        unread = _unread(self._sessions_in(self._imported(files, dry_run=True)))
+        batches, tokens = reader.plan(unread)
+        chosen = [item for batch in batches for item in batch]
+        return LearningPlan(
+            sessions=len({item.conversation for item in chosen}),
+            stretches=_stretches(chosen),
+            left=_stretches(unread) - _stretches(chosen),
+            calls=len(batches),
+            tokens=tokens,
+            budget=budget,
+            recipient=reader.llm.recipient() if reader.llm.configured else None,
         )
 
-    def _extract_if_due(self, conversation: str) -> "Extraction | None":
-        if not self._workspace.settings.extraction.auto:
-            return None
-        from memora_cli.learning.extraction import extract_if_due
+    def learn(self, *files: StrPath, budget: int | None = None, use_llm: bool = True) -> Learned:
+        """Import this project's past sessions, or these files and folders, and queue what they teach.
 
+        The LLM reads all that is unread or, beyond `budget` tokens, the latest of it. Without one, rules find
+        explicit statements and repeated corrections. If an LLM call failed, the result's `error` says why.
+        """
+        reader = Reader(self._workspace, budget=self._budget(budget), review_all=True)
+        appenders = self._imported(files, dry_run=False)
+        sessions = self._sessions_in(appenders)
+        left = 0
+        if use_llm and reader.llm.configured:
+            unread = _unread(sessions)
+            reader.read_by_llm(unread)
+            left = _stretches(unread) - _stretches(reader.read)
+        else:
+            reader.read_by_rules([item for items in sessions for item in items])
+        new = {find.memory.id for find in reader.finds}
+        return Learned(
+            sessions=len(sessions),
+            messages=sum(appender.added for appender in appenders),
+            stretches=_stretches(reader.read),
+            left=left,
+            llm_calls=reader.llm_calls,
+            tokens=reader.tokens,
+            finds=[find for find in finds.waiting(self._workspace.db) if find.memory.id in new],
+            error=reader.error,
+        )
+
+    def _after_adding(self, conversation: str) -> Extraction | None:
         return extract_if_due(self._workspace, conversation)
 
+    def _budget(self, given: int | None) -> int:
+        budget = self._workspace.settings.extraction.learning_budget_tokens if given is None else given
+        if budget < _SMALLEST_BUDGET:
+            raise InputError(
+                f"a budget of {budget:,} tokens is too small for a request. Give {_SMALLEST_BUDGET} or more."
+            )
+        return budget
 
-def _message(role: str, text: str, speaker: str | None, at: datetime | str | None) -> Message:
-    if not (named := chats.role_named(role)):
-        raise InputError(f"a role is user or assistant, not {quoted(role)}.")
-    if len(encodable(text).encode()) > MAX_TEXT_BYTES:
-        raise InputError("a message holds at most 1 MB. Give a part of it.")
-    if not (text := chats.said(text)):
-        raise InputError("the message is empty. Give its text.")
-    return Message(named, text, speaker or None, chats.sent_at(str(at)) if at else None)
+    def _imported(self, paths: Sequence[StrPath], *, dry_run: bool) -> list[Appender]:
+        """Import the given files, or else the project's sessions. One that can't be read is named."""
+        workspace, given = self._workspace, [Path(path) for path in paths]
+        if not (given or workspace.scope().project):
+            raise InputError(
+                "this folder is in no repository, so it has no past sessions. Run this in a project."
+            )
+        files: dict[Path, str | None] = {}
+        if given:
+            files = {file: None for path in given for file in _files_in(path)}
+        else:
+            files = {session.path: session.id for session in reversed(self.sessions())}
+
+        def choose(file: Path, origin: Origin | None) -> Conversation:
+            # Two projects can have the same folder of transcripts, such as acme/api and acme-api.
+            is_chosen = file in given or files[file]
+            if origin and not is_chosen and past_sessions.is_elsewhere(workspace.folder, origin.folder):
+                raise InputError(f"{file} is a session of another project, in {origin.folder}.")
+            return opened(workspace, files[file] or (origin.session if origin else file.stem))
+
+        appenders: list[Appender] = []
+        for number, (file, session_id) in enumerate(files.items()):
+            workspace.progress(
+                "Looking through sessions" if dry_run else "Importing sessions", number, len(files)
+            )
+            done = Import(workspace, partial(choose, file), session_id, dry_run=dry_run)
+            try:
+                done.read(file)
+            except InputError as error:
+                if file in given:
+                    raise
+                workspace.notify(f"Passed over: {error}")
+            appenders += done.appenders.values()
+        return appenders
+
+    def _sessions_in(self, appenders: Sequence[Appender]) -> list[list[Item]]:
+        """Return the items of each of the project's conversations, with what a dry run has left unstored."""
+        db, scope = self._workspace.db, self._workspace.scope()
+        overviews = conversations.overviews(db, Scope(project=scope.project))
+        found = {overview.conversation.id: overview.conversation for overview in overviews}
+        unstored: dict[str, Sequence[Message | Incident]] = {}
+        for appender in appenders:
+            if appender.unstored:
+                found[appender.conversation.id] = appender.conversation
+                unstored[appender.conversation.id] = appender.unstored
+        ours = [
+            conversation
+            for conversation in found.values()
+            if conversation.project == scope.project and scope.sees(conversation.scope)
+        ]
+        return backlog.load(db, ours, unstored)
+
+
+def extract_if_due(workspace: Workspace, conversation_id: str, gate: Gate | None = None) -> Extraction | None:
+    """Extract if `extraction.auto` asks for it by now. A failure is only a notice."""
+    settings = workspace.settings.extraction
+    if not settings.auto or finds.unread_turns(workspace.db, conversation_id) < settings.every_turns:
+        return None
+    with suppress(Conflict):  # another process is at the same work
+        done = _extract(workspace, conversation_id, gate=gate)
+        if done.error:
+            workspace.notify(
+                f"{count(done.pending, 'message')} could not be read for memories yet: {done.error}"
+            )
+        return done
+    return None
+
+
+def _extract(
+    workspace: Workspace,
+    conversation_id: str,
+    *,
+    gate: Gate | None = None,
+    dry_run: bool = False,
+    again: bool = False,
+) -> Extraction:
+    db = workspace.db
+    conversation = conversations.get(db, conversation_id)
+    if again and not dry_run:
+        with db.write():
+            finds.mark_unread(db, conversation_id)
+    items = [item for items in backlog.load(db, [conversation], {}) for item in items]
+    if again:
+        items = [item._replace(mark=Mark.UNREAD) for item in items]
+    reader = Reader(workspace, gate=gate, dry_run=dry_run)
+    pending = 0
+    if reader.llm.configured:
+        unread = [item for item in items if item.mark is not Mark.READ]
+        reader.read_by_llm(unread)
+        pending = _messages(unread) - _messages(reader.read)
+    else:
+        reader.read_by_rules(items)
+    return Extraction(
+        conversation_id,
+        dry_run,
+        read=_messages(reader.read),
+        pending=pending,
+        finds=reader.finds,
+        llm_calls=reader.llm_calls,
+        error=reader.error,
+    )
+
+
+def _unread(sessions: Sequence[Sequence[Item]]) -> list[Item]:
+    """Return what no model has read. A lone reply of the agent waits for the user's next words."""
+    found = []
+    for items in sessions:
+        unread = [item for item in items if item.mark is not Mark.READ]
+        if _stretches(unread):
+            found += unread
+    return found
+
+
+def _stretches(items: Sequence[Item]) -> int:
+    return sum(item.is_stretch for item in items)
+
+
+def _messages(items: Sequence[Item]) -> int:
+    return sum(not item.place.fix for item in items)
+
+
+def _files_in(path: Path) -> Iterator[Path]:
+    if not path.is_dir():
+        yield path
+        return
+    for file in sorted([*path.rglob("*.jsonl"), *path.rglob("*.json")]):
+        if "subagents" not in file.relative_to(path).parts:
+            yield file

@@ -5,12 +5,19 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta
 
 from memora_cli.fields import clean_fields
+from memora_cli.learning.backlog import Item, said_at
 from memora_cli.memories import writer
-from memora_cli.memory import new_id, utc_now
-from memora_cli.store.conversations import Conversation, Message, Role
-from memora_cli.store.review_queue import Find
+from memora_cli.memory import new_id, union
+from memora_cli.store.conversations import Conversation
+from memora_cli.store.finds import Find
 from memora_cli.text.periods import Period, find_period
 from memora_cli.text.safe import one_line
+
+BY_RULE = "only a rule found it"
+REPEATED = "it came up repeatedly, but no model has judged it"
+BY_RULES = (BY_RULE, REPEATED)
+"""The doubts of the finds that no model has judged. They are stored, so their words must stay."""
+EDITED = "you edited it, and have yet to accept it"
 
 _TITLE_CHARS = 60
 _YEAR = r"(?<!\d)(?:19|20)\d\d(?:-\d\d|年)"
@@ -20,26 +27,22 @@ _RELATIVE = (
 )
 
 
-def draft_find(conversation: Conversation, fields: Mapping[str, object], cited: Sequence[Message]) -> Find:
+def draft_find(fields: Mapping[str, object], cited: Sequence[Item], conversation: Conversation) -> Find:
     """Build a find in the conversation's scope. Raise InputError if the fields don't make a memory."""
     cleaned = writer.without_secrets(clean_fields(fields), set())
     at = said_at(cited)
     content = writer.draft(cleaned).content
-    speakers = [message.speaker for message in cited if message.speaker and message.role is Role.USER]
+    speakers = [item.message.speaker for item in cited if item.message.speaker and item.typed]
     cleaned |= conversation.scope._asdict() | {
         "id": new_id(),
-        "content": dated(content, at),
+        "content": _dated(content, at),
         "title": one_line(cleaned["title"], _TITLE_CHARS) if cleaned.get("title") else None,
-        "facts": tuple(dated(fact, at) for fact in cleaned.get("facts", ())),
+        "facts": tuple(_dated(fact, at) for fact in cleaned.get("facts", ())),
         "conversation": conversation.id,
-        "participants": tuple(dict.fromkeys([*speakers, *cleaned.get("participants", ())])),
+        "participants": union(speakers, cleaned.get("participants", ())),
         "event_at": cleaned.get("event_at") or at,
     }
-    return Find(writer.draft(cleaned), tuple(message.number for message in cited))
-
-
-def said_at(messages: Sequence[Message]) -> datetime:
-    return max((message.at for message in messages if message.at), default=utc_now())
+    return Find(writer.draft(cleaned), {item.place: "" for item in cited})
 
 
 def title_of(text: str) -> str:
@@ -47,13 +50,13 @@ def title_of(text: str) -> str:
     return one_line(re.split(r"(?<=.{12})(?:[,;:.!]\s|[，；：。！])", text)[0].rstrip(".。!！"), _TITLE_CHARS)
 
 
-def dated(text: str, at: datetime) -> str:
+def _dated(text: str, at: datetime) -> str:
     """Follow words like "tomorrow" with the date that they meant when they were said."""
     done = ""
     while not re.search(_YEAR, text) and (period := find_period(text, at.astimezone())):
         before, phrase, text = text.partition(period.phrase)
         mark = f" ({_spelled(period)})" if phrase.isascii() else f"（{_spelled(period)}）"
-        done += dated(before, at) + phrase + (mark if re.fullmatch(_RELATIVE, phrase.lower()) else "")
+        done += _dated(before, at) + phrase + (mark if re.fullmatch(_RELATIVE, phrase.lower()) else "")
     return done + text
 
 

@@ -1,63 +1,136 @@
-"""Comparing finds with what is remembered (add, update, supersede or nothing), and storing them."""
+"""Setting finds against what is remembered or proposed, and storing them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from memora_cli.errors import Conflict, ModelError
-from memora_cli.learning.drafts import said_at
+from memora_cli.learning.drafts import BY_RULES, EDITED, REPEATED
 from memora_cli.memories import writer
 from memora_cli.memories.claims import Stance, claims_of, stance
 from memora_cli.memories.similarity import by_words
 from memora_cli.memories.writer import Change
-from memora_cli.memory import Collection, Memory, Scope, Status, utc_now
+from memora_cli.memory import Collection, Memory, Scope, Status, utc_now, with_lists_of
 from memora_cli.models.llm import Gate
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.search import Similar, similar_to_vector
 from memora_cli.settings.models import CostControl
-from memora_cli.store import graph, memories, review_queue
-from memora_cli.store.conversations import Message, Role
+from memora_cli.store import conversations, finds, graph, memories
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
-from memora_cli.store.review_queue import Find, FindAction
+from memora_cli.store.finds import Find, FindAction
 from memora_cli.workspace import Workspace
 
 _NEAREST = 5
-_MOST_KNOWN = 15
-_WORTH_KNOWING = 0.25
-_QUERY_CHARS = 600
+_GATHERED = ("terms", "topics", "participants", "examples", "paths", "commands")
 
 
-def known_for(workspace: Workspace, scope: Scope, messages: Sequence[Message]) -> list[Memory]:
-    """Return the memories that these messages may repeat or change, for the LLM to compare with."""
-    texts = [message.content[:_QUERY_CHARS] for message in messages if message.role is Role.USER]
-    near = [
-        one for text in texts for one in _nearby(workspace, text, scope) if one.similarity >= _WORTH_KNOWING
-    ]
-    near.sort(key=lambda one: -one.similarity)
-    active = {one.memory.id: one.memory for one in near if one.memory.status is Status.ACTIVE}
-    return list(active.values())[:_MOST_KNOWN]
+class Reconciliation:
+    """What the finds of one batch come to, taken one at a time. Nothing is written until `store`."""
 
+    def __init__(self, workspace: Workspace, waiting: Sequence[Find]) -> None:
+        self.settled: list[Find] = []
+        """Each with its action, and with a doubt where a person must approve that action."""
+        self._workspace = workspace
+        self._waiting = {find.memory.id: find for find in waiting}
+        self._found_again: list[tuple[str, Find]] = []
+        """The ids of waiting finds, each with the find that repeats it."""
+        self.replaced: list[str] = []
+        """The ids of the waiting finds whose place another has taken."""
 
-def reconciled(
-    workspace: Workspace, found: Sequence[Find], messages: Sequence[Message], earlier: Sequence[Find]
-) -> list[Find]:
-    """Return each find with its action, and with a doubt where a person must approve that action.
-
-    A find that repeats an earlier one is left out, unless it removes the doubt about that one.
-    """
-    settled: list[Find] = []
-    for find in found:
-        find = _against_store(workspace, find)
-        others = [one for one in (*settled, *earlier) if find.doubt or not one.doubt]
-        if find.action is not FindAction.NOTHING and _repeats(workspace, find, others):
-            continue
-        if find.action in (FindAction.UPDATE, FindAction.SUPERSEDE):
-            doubts = filter(None, (find.doubt, _objection(workspace.db, find, messages, settled)))
+    def add(self, find: Find) -> None:
+        if find.target and find.target.id in self._waiting:
+            earlier = self._waiting[find.target.id]
+            if find.action is FindAction.NOTHING:
+                self._found_again.append((earlier.memory.id, self._succeeding_rules(find)))
+                return
+            find = self._succeeding(find, earlier)
+        elif find.target and not find.target.uri:  # it names a find that was replaced just now
+            if find.action is FindAction.NOTHING:
+                return
+            find = find._replace(action=FindAction.ADD, target=None)
+        find = self._succeeding_rules(_against_store(self._workspace, find))
+        if find.action is FindAction.NOTHING:
+            self.settled.append(find._replace(doubt=None))
+            return
+        if earlier_id := self._repeated(find):
+            self._found_again.append((earlier_id, find))
+            return
+        if find.target:
+            doubts = filter(None, (find.doubt, self._objection(find, find.target)))
             find = find._replace(doubt="; ".join(doubts) or None)
-        settled.append(find)
-    return settled
+        self.settled.append(find)
+
+    def store(self, mark_read: Callable[[], None]) -> list[Find]:
+        """Write it all in one transaction with the read marks, and return the finds as they are stored."""
+        db = self._workspace.db
+
+        def also() -> None:
+            mark_read()
+            for find_id, find in self._found_again:
+                finds.add_evidence(db, find_id, find.evidence)
+            for find_id in self.replaced:
+                finds.remove(db, find_id)
+
+        return store_finds(self._workspace, self.settled, finds.EXTRACTED, also)
+
+    def _succeeding(self, find: Find, earlier: Find) -> Find:
+        """Return a find that updates or reverses a waiting one: in its place if it may, else beside it."""
+        db = self._workspace.db
+        if earlier.doubt == EDITED or _was_said_later(db, earlier.memory, find):
+            doubt = find.doubt or "it would replace a find that waits for review"
+            return find._replace(action=FindAction.ADD, target=None, doubt=doubt)
+        self._replace(earlier)
+        if find.action is FindAction.UPDATE:
+            memory = with_lists_of(find.memory, earlier.memory, names=_GATHERED)
+            # It carries the earlier text, which no person has approved.
+            find = Find(memory, {**earlier.evidence, **find.evidence}, doubt=find.doubt or earlier.doubt)
+        return find._replace(action=earlier.action, target=earlier.target)
+
+    def _succeeding_rules(self, find: Find) -> Find:
+        """Give a model's find the place and evidence of what the rules made of the same messages."""
+        if is_by_rules(find):
+            return find
+        for earlier in list(self._waiting.values()):
+            if is_by_rules(earlier) and _share_evidence(find, earlier):
+                self._replace(earlier)
+                find = find._replace(evidence={**earlier.evidence, **find.evidence})
+        return find
+
+    def _repeated(self, find: Find) -> str | None:
+        """Return the id of an earlier find that says the same. A surer find replaces that one instead."""
+        others = [*self.settled, *self._waiting.values()]
+        others = [other for other in others if other.action is not FindAction.NOTHING]
+        new, *olds = claims_of(self._workspace, [other.memory.content for other in (find, *others)])
+        for other, old in zip(others, olds, strict=True):
+            has_grown = find.doubt == REPEATED and _share_evidence(find, other)
+            if not has_grown and stance(new, old, 0) is not Stance.REPEATS:
+                continue
+            if other.doubt and not find.doubt:
+                if other.memory.id in self._waiting and other.doubt != EDITED:
+                    self._replace(other)
+                    self._found_again.append((_stored_id(find), other))
+                continue
+            return other.memory.id if other.doubt else _stored_id(other)
+        return None
+
+    def _replace(self, earlier: Find) -> None:
+        del self._waiting[earlier.memory.id]
+        self.replaced.append(earlier.memory.id)
+
+    def _objection(self, find: Find, target: Memory) -> str | None:
+        """Return why only a person may let this find replace its target, if that is so."""
+        db = self._workspace.db
+        if target.scope != find.memory.scope:
+            return f"it would replace a memory of a wider scope ({target.scope})"
+        if not finds.only_extracted(db, target.id):
+            return "it would replace a memory that a person wrote or approved"
+        if _was_said_later(db, target, find):
+            return "it would replace a memory that was said later"
+        rivals = [other.target for other in self.settled if other.action is not FindAction.NOTHING]
+        if target in rivals or memories.by_id(db, target.id) != target:
+            return "something else has just changed the memory that it would replace"
+        return None
 
 
 def approved(db: Database, find: Find) -> Find:
@@ -68,23 +141,99 @@ def approved(db: Database, find: Find) -> Find:
     target = find.target and memories.by_id(db, find.target.id)
     if target and target.status is Status.ACTIVE:
         return find._replace(target=target, doubt=None)
-    return Find(find.memory, find.messages)
+    return Find(find.memory, find.evidence)
+
+
+def nearby(workspace: Workspace, texts: Sequence[str], scope: Scope) -> list[list[Similar]]:
+    """Return the memories like each text, suppressed ones too, so that what was ruled out stays out."""
+    try:
+        workspace.embedder()
+        vectors = workspace.models.embed(list(texts))
+    except ModelError:
+        return [_nearby_in_words(workspace, text, scope) for text in texts]
+    statuses = (Status.ACTIVE, Status.SUPPRESSED)
+    visible = Filter(asker=scope, statuses=statuses, valid_at=utc_now(), tree=workspace.tree())
+    return [similar_to_vector(workspace, vector, visible, _NEAREST) for vector in vectors]
+
+
+def store_finds(
+    workspace: Workspace, found: Sequence[Find], action: str, also: Callable[[], None]
+) -> list[Find]:
+    """Store the finds without a doubt and hold the others. Each is returned with its memory as stored.
+
+    `also` runs inside the transaction, and raises if another process has done this work meanwhile.
+    `action` is what history calls the writes.
+    """
+    db = workspace.db
+    sure = {
+        find.memory.id: find for find in found if not find.doubt and find.action is not FindAction.NOTHING
+    }
+
+    def plan(fields: writer.Fields) -> list[Change]:
+        return _changes(db, sure[fields["id"]], action)
+
+    def record(changes: Sequence[Change]) -> None:
+        for find in found:
+            if conversations.find(db, find.memory.conversation or "") is None:
+                raise Conflict(f"conversation {find.memory.conversation} has just been deleted.")
+            if find.doubt:
+                finds.hold(db, find)
+                continue
+            finds.add_evidence(db, _stored_id(find), find.evidence)
+            if find.target and find.action is FindAction.SUPERSEDE:
+                graph.link(db, find.memory.id, find.target.id, "supersedes")
+        also()
+
+    changes = writer.write(workspace, [{"id": name} for name in sure], plan, also=record)
+    stored = {change.after.id: change.after for change in changes}
+    return [
+        find._replace(memory=stored[_stored_id(find)]) if find.memory.id in sure else find for find in found
+    ]
+
+
+def is_by_rules(find: Find) -> bool:
+    return (find.doubt or "").startswith(BY_RULES)
+
+
+def _share_evidence(find: Find, other: Find) -> bool:
+    return not find.evidence.keys().isdisjoint(other.evidence)
+
+
+def _was_said_later(db: Database, memory: Memory, find: Find) -> bool:
+    """Tell whether a memory, or a waiting find's, rests on a later message than a find does."""
+    theirs = finds.last_said(db, finds.evidence_of(db, memory.id))
+    ours = finds.last_said(db, find.evidence)
+    return bool(theirs and ours and theirs > ours)
 
 
 def _against_store(workspace: Workspace, find: Find) -> Find:
     """Choose a find's action by its wording, unless the LLM named a target and the text is new."""
-    memory = find.memory
-    twin = memories.by_content(workspace.db, memory.content, memory.scope)
+    db, memory = workspace.db, find.memory
+    if find.action is FindAction.NOTHING:
+        return find
+    twin = memories.by_content(db, memory.content, memory.scope)
     if twin and twin.status is not Status.ARCHIVED and not twin.expired:
-        return find._replace(action=FindAction.NOTHING, target=twin, doubt=None)
+        return find._replace(action=FindAction.NOTHING, target=twin)
     if find.target:
         return find
-    near = _nearby(workspace, memory.content, memory.scope)
-    new, *olds = claims_of(workspace, [memory.content, *(one.memory.content for one in near)])
-    stances = [(one.memory, stance(new, old, one.similarity)) for one, old in zip(near, olds, strict=True)]
+    if find.doubt == REPEATED:  # a person may have accepted it before, in other words
+        for place in find.evidence:
+            if resting := finds.resting_on(db, place.conversation).get(place):
+                return find._replace(action=FindAction.NOTHING, target=resting[0])
+    return _by_wording(workspace, find)
+
+
+def _by_wording(workspace: Workspace, find: Find) -> Find:
+    """Return a find with the action that its wording shows towards the memories that are like it."""
+    memory = find.memory
+    [near] = nearby(workspace, [memory.content], memory.scope)
+    new, *olds = claims_of(workspace, [memory.content, *(other.content for other, _ in near)])
+    stances = [
+        (other, stance(new, old, similarity)) for (other, similarity), old in zip(near, olds, strict=True)
+    ]
     for other, how in stances:
         if how is Stance.REPEATS:
-            return find._replace(action=FindAction.NOTHING, target=other, doubt=None)
+            return find._replace(action=FindAction.NOTHING, target=other)
     for other, how in stances:
         if how is Stance.EXTENDS and other.status is Status.SUPPRESSED:
             return find._replace(doubt=find.doubt or "it repeats a memory that is suppressed")
@@ -96,85 +245,17 @@ def _against_store(workspace: Workspace, find: Find) -> Find:
     return find
 
 
-def _repeats(workspace: Workspace, find: Find, others: Sequence[Find]) -> bool:
-    texts = [one.memory.content for one in others if one.memory.scope == find.memory.scope]
-    new, *olds = claims_of(workspace, [find.memory.content, *texts])
-    return any(stance(new, old, 0) is Stance.REPEATS for old in olds)
-
-
-def _objection(db: Database, find: Find, messages: Sequence[Message], settled: Sequence[Find]) -> str | None:
-    target = find.target
-    assert target
-    if target.scope != find.memory.scope:
-        return f"it would replace a memory of a wider scope ({target.scope})"
-    if not review_queue.only_extracted(db, target.id):
-        return "it would replace a memory that a person wrote or approved"
-    cited = [message for message in messages if message.number in find.messages]
-    if (last := review_queue.last_said(db, target.id)) and last > said_at(cited):
-        return "it would replace a memory that was said later"
-    rivals = [one.target for one in settled if one.action is not FindAction.NOTHING]
-    if target in rivals or memories.by_id(db, target.id) != target:
-        return "something else has just changed the memory that it would replace"
-    return None
-
-
-def _nearby(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
-    """Return similar memories, suppressed ones too, so that what was ruled out doesn't come back."""
-    try:
-        workspace.embedder()
-        [vector] = workspace.models.embed([text])
-    except ModelError:
-        return _nearby_in_words(workspace, text, scope)
-    filter = Filter(asker=scope, statuses=(Status.ACTIVE, Status.SUPPRESSED), valid_at=utc_now())
-    return similar_to_vector(workspace, vector, filter, _NEAREST)
-
-
 def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
     no_extra_calls = Gate(CostControl())
     candidates = pipeline.run(workspace, Request(text, scope, utc_now()), no_extra_calls).candidates
-    found = memories.by_ids(workspace.db, [one.id for one in candidates[:_NEAREST]]).values()
-    alike = by_words(workspace, [text, *(memory.content for memory in found)])
-    near = [Similar(one, alike(text, one.content)) for one in found if one.collection is Collection.MEMORIES]
-    return sorted(near, key=lambda one: -one.similarity)
+    found = memories.by_ids(workspace.db, [candidate.id for candidate in candidates[:_NEAREST]]).values()
+    found_memories = [memory for memory in found if memory.collection is Collection.MEMORIES]
+    alike = by_words(workspace, [text, *(memory.content for memory in found_memories)])
+    near = [Similar(memory, alike(text, memory.content)) for memory in found_memories]
+    return sorted(near, key=lambda similar: -similar.similarity)
 
 
-_GATHERED = ("terms", "topics", "participants", "examples", "paths", "commands")
-
-
-def store_finds(
-    workspace: Workspace, found: Sequence[Find], action: str, claim: Callable[[], None]
-) -> list[Find]:
-    """Store the finds without a doubt and hold the others. Each is returned with its memory as stored.
-
-    `claim` runs inside the transaction, and raises if another process has done this work meanwhile.
-    `action` is what history calls the writes.
-    """
-    db = workspace.db
-    sure = {
-        find.memory.id: find for find in found if not find.doubt and find.action is not FindAction.NOTHING
-    }
-
-    def plan(fields: writer.Fields) -> list[Change]:
-        return _changes(db, sure[fields["id"]], action)
-
-    def also(changes: Sequence[Change]) -> None:
-        claim()
-        for find in found:
-            if find.doubt:
-                review_queue.hold(db, find)
-                continue
-            review_queue.ground(db, stored_id(find), find.memory.conversation, find.messages)
-            if find.target and find.action is FindAction.SUPERSEDE:
-                graph.link(db, find.memory.id, find.target.id, "supersedes")
-
-    changes = writer.write(workspace, [{"id": name} for name in sure], plan, also=also)
-    stored = {change.after.id: change.after for change in changes}
-    return [
-        find._replace(memory=stored[stored_id(find)]) if find.memory.id in sure else find for find in found
-    ]
-
-
-def stored_id(find: Find) -> str:
+def _stored_id(find: Find) -> str:
     """Return the id of the memory that holds a find's text once it is stored."""
     stays = find.action in (FindAction.UPDATE, FindAction.NOTHING)
     return find.target.id if find.target and stays else find.memory.id
@@ -193,14 +274,10 @@ def _changes(db: Database, find: Find, action: str) -> list[Change]:
 
 def _updated(old: Memory, new: Memory) -> Memory:
     """Return the old memory with the new text and facts, and with the labels and cues of both."""
-    labels: dict[str, Any] = {
-        name: tuple(dict.fromkeys(getattr(old, name) + getattr(new, name))) for name in _GATHERED
-    }
     return replace(
-        old,
+        with_lists_of(old, new, names=_GATHERED),
         content=new.content,
         facts=new.facts,
         title=old.title or new.title,
         trigger=old.trigger or new.trigger,
-        **labels,
     )

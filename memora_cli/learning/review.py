@@ -1,38 +1,47 @@
 """Judging what memora is unsure of, and deriving relations and summaries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields
+from memora_cli.learning.drafts import EDITED
+from memora_cli.learning.reconcile import approved, store_finds
 from memora_cli.memories import writer
 from memora_cli.memories.keywords import MemoryFields
 from memora_cli.memory import Status
-from memora_cli.store import conversations, evolution, hidden, incidents, review_queue
+from memora_cli.store import conversations, evolution, finds, hidden
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.evolution import Projection, Relation, RelationState
-from memora_cli.store.review_queue import Find, FindAction
+from memora_cli.store.finds import Find, FindAction, Mark
 from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
     from memora_cli.learning.evolution import Evolved
 
-Item = Find | Relation | Projection
+Reviewable = Find | Relation | Projection
 
 _FIXED = {"id", "uri", "agent", "user", "project", "conversation"}
 
 
-class Evidence(Message):
+class Evidence(NamedTuple):
     """A message that a find rests on. A failed command with its fix has the role `tool`."""
 
+    role: Role
+    content: str
+    speaker: str | None
+    at: datetime | None
+    tool_calls: tuple[Mapping[str, Any], ...]
+    tool_call_id: str | None
+    number: int
     conversation: str
     action: str | None
     """The command or file at which the user refused or interrupted the agent."""
-
-    def to_json(self) -> dict[str, Any]:
-        return self._asdict() | {"conversation": self.conversation, "action": self.action}
+    quote: str | None
+    """The words of it that a model cited."""
 
 
 class PendingFind(NamedTuple):
@@ -44,7 +53,7 @@ class PendingFind(NamedTuple):
     @property
     def sessions(self) -> int:
         """The number of conversations that it rests on."""
-        return len({one.conversation for one in self.evidence})
+        return len({evidence.conversation for evidence in self.evidence})
 
     def to_json(self) -> dict[str, Any]:
         return self.find.to_json() | {"evidence": self.evidence, "sessions": self.sessions}
@@ -79,8 +88,8 @@ class Learning:
         """Return what waits for a person: finds from the most sessions first, and else the oldest."""
         db = self._workspace.db
         with db.read():
-            finds = [PendingFind(find, self._evidence(find)) for find in review_queue.waiting(db)]
-            return Review(finds, evolution.relations(db, RelationState.WAITING))
+            pending = [PendingFind(find, self._evidence(find)) for find in finds.waiting(db)]
+            return Review(pending, evolution.relations(db, RelationState.WAITING))
 
     def edit(self, find_id: str, /, *, content: str | None = None, **fields: Unpack[MemoryFields]) -> Find:
         """Change what a waiting find would store, and return it. It goes on waiting."""
@@ -89,17 +98,15 @@ class Learning:
             raise InputError(f"{find_id} is not a find, so it can only be accepted or rejected.")
         if fixed := sorted(fields.keys() & _FIXED):
             raise InputError(f"a find's {fixed[0]} can be changed only once it is accepted.")
-        secrets: set[str] = set()
-        cleaned = writer.without_secrets(
-            clean_fields({**fields} if content is None else {**fields, "content": content}), secrets
-        )
-        writer.report_secrets(self._workspace, secrets)
-        if not (memory := replace(find.memory, **cleaned)).content:
+        changed = {**fields} if content is None else {**fields, "content": content}
+        [cleaned] = writer.redacted(self._workspace, [clean_fields(changed)])
+        find = find._replace(memory=replace(find.memory, **cleaned), doubt=EDITED)
+        if not find.memory.content:
             raise InputError("a memory needs content. Reject the find to discard it.")
         with self._workspace.db.write():
-            if not review_queue.rewrite(self._workspace.db, memory):
-                raise Conflict(f"{memory.id} has just been reviewed by someone else.")
-        return find._replace(memory=memory)
+            if not finds.rewrite(self._workspace.db, find):
+                raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
+        return find
 
     def accept(
         self, *ids: str, everything: bool = False, keep_both: bool = False, shared: bool = False
@@ -129,32 +136,34 @@ class Learning:
         db, new = self._workspace.db, evolve(self._workspace)
         if not everything:
             return new
-        standing = [one for one in evolution.projections(db) if one.memory.status is Status.ACTIVE]
+        active = [summary for summary in evolution.projections(db) if summary.memory.status is Status.ACTIVE]
         return new._replace(
             relations=evolution.relations(db, RelationState.ACCEPTED, RelationState.WAITING),
-            projections=standing,
+            projections=active,
         )
 
     def _evidence(self, find: Find) -> list[Evidence]:
         db, found = self._workspace.db, []
-        for name, number, fix in review_queue.evidence(db, find.memory.id):
-            incident = next(
-                (one for one in incidents.of(db, name) if (one.number, one.fix) == (number, fix)), None
-            )
-            message = conversations.message(db, name, number)
-            if fix and incident:
-                message = Message(Role.TOOL, str(incident), at=incident.at, number=number)
+        for place, quote in find.evidence.items():
+            name = place.conversation
+            incidents = {
+                (incident.number, incident.fix): incident for incident in conversations.incidents(db, name)
+            }
+            incident = incidents.get((place.number, place.fix))
+            message, action = conversations.message(db, name, place.number), None
+            if incident and incident.fix:
+                message = Message(Role.TOOL, str(incident), at=incident.at, number=place.number)
+            elif incident:
+                action = str(incident) or None
             if message:
-                evidence = Evidence(*message)
-                evidence.conversation, evidence.action = name, None if fix else str(incident or "") or None
-                found.append(evidence)
+                found.append(Evidence(*message, conversation=name, action=action, quote=quote or None))
         return found
 
-    def _chosen(self, ids: Sequence[str], everything: bool) -> list[Item]:
+    def _chosen(self, ids: Sequence[str], everything: bool) -> list[Reviewable]:
         db = self._workspace.db
         if everything:
-            return [*review_queue.waiting(db), *evolution.relations(db, RelationState.WAITING)]
-        items: list[Item] = [*review_queue.waiting(db), *evolution.projections(db)]
+            return [*finds.waiting(db), *evolution.relations(db, RelationState.WAITING)]
+        items: list[Reviewable] = [*finds.waiting(db), *evolution.projections(db)]
         chosen = {}
         for name in ids:
             related = evolution.relations_starting(db, name)
@@ -166,29 +175,19 @@ class Learning:
             chosen[_id(matching[0])] = matching[0]
         return list(chosen.values())
 
-    def _accept(self, item: Item, keep_both: bool) -> ReviewOutcome:
+    def _accept(self, item: Reviewable, keep_both: bool) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.ACCEPTED)
-        from memora_cli.learning.reconcile import approved, store_finds, stored_id
-
-        find = approved(
-            self._workspace.db, item._replace(action=FindAction.ADD, target=None) if keep_both else item
-        )
-
-        def claim() -> None:
-            for place in review_queue.evidence(self._workspace.db, item.memory.id):
-                numbers = [] if place.fix else [place.number]
-                review_queue.ground(self._workspace.db, stored_id(find), place.conversation, numbers)
-            self._release(item)
-
-        [kept] = store_finds(self._workspace, [find], "accepted", claim)
+        find = item._replace(action=FindAction.ADD, target=None) if keep_both else item
+        find = approved(self._workspace.db, find)
+        [kept] = store_finds(self._workspace, [find], "accepted", lambda: self._release(item))
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 
     def _keep_prompts_private(self, find: Find) -> None:
         """Mark the examples that the user typed, so that sharing leaves them out, now or later."""
         db = self._workspace.db
-        names = {place.conversation for place in review_queue.evidence(db, find.memory.id)}
+        names = {place.conversation for place in find.evidence}
         typed = {
             one_line(message.content)
             for name in names
@@ -196,7 +195,7 @@ class Learning:
             if message.role is Role.USER
         }
         with db.write():
-            for text in typed & {one.text for one in find.memory.examples}:
+            for text in typed & {example.text for example in find.memory.examples}:
                 hidden.keep_private(db, text)
 
     def _share(self, uri: str) -> None:
@@ -209,11 +208,12 @@ class Learning:
         else:
             self._workspace.notify(f"Shared as {file}. Commit it to give it to the team.")
 
-    def _reject(self, item: Item) -> ReviewOutcome:
+    def _reject(self, item: Reviewable) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.REJECTED)
         with self._workspace.db.write():
             self._release(item)
+            finds.mark(self._workspace.db, item.evidence, Mark.READ)  # or a later run would propose it again
         return ReviewOutcome(item.memory.id, "find", RelationState.REJECTED, [])
 
     def _settle(self, item: Relation | Projection, state: RelationState) -> ReviewOutcome:
@@ -226,9 +226,9 @@ class Learning:
         return ReviewOutcome(item.memory.id, "projection", state, [item.memory.uri])
 
     def _release(self, find: Find) -> None:
-        if not review_queue.release(self._workspace.db, find.memory.id):
+        if not finds.remove(self._workspace.db, find.memory.id):
             raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
 
 
-def _id(item: Item) -> str:
+def _id(item: Reviewable) -> str:
     return item.id if isinstance(item, Relation) else item.memory.id

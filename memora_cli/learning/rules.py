@@ -1,21 +1,25 @@
-"""Catching explicit statements without an LLM. Missing one costs less than proposing junk."""
+"""Finding explicit statements and repeated corrections without an LLM. A miss costs less than junk."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
 
-from memora_cli.learning.drafts import draft_find, title_of
-from memora_cli.memory import MemoryType
-from memora_cli.store.conversations import Conversation, Message, Role
-from memora_cli.store.review_queue import Find
+from memora_cli.history.tool_use import command_start, main_command
+from memora_cli.learning.backlog import Item
+from memora_cli.learning.drafts import BY_RULE, REPEATED, draft_find, title_of
+from memora_cli.memories.claims import claims_of
+from memora_cli.memory import MemoryType, union
+from memora_cli.store.conversations import Incident, IncidentKind
+from memora_cli.store.finds import Find, Mark
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
-from memora_cli.text.tokens import analyse, is_identifier
-
-DOUBT = "only a rule found it"
+from memora_cli.text.tokens import analyse, is_filler, is_identifier
+from memora_cli.workspace import Workspace
 
 _LONGEST = 400
 _FEWEST_CHARS = 4
 _MOST_TERMS = 6
+_CORRECTION_CHARS, _RECIPE_CHARS = 300, 100
 
 _OPENING = r"^(?:(?:ok(?:ay)?|also|and|but|so|oh|btw|please|just)\W+)*"
 _CLAUSE = r"(?:^|[,;:(—–-]\s*|(?<!\bi )\b(?:and|but|so|also|please|just|always) )"
@@ -79,31 +83,89 @@ _SITUATION = (
     r"\b(?:when(?:ever)?|before|after|every time) [^,.;]{6,80}"
     r"|(?<=[，,：:后後])[^，,。；]{2,20}?(?:的[时時]候|之前)"
 )
+_NO = r"(?:(?:no+|nope|wait|stop|wrong|不对|不行|不是|错了|不)\s*[,.!:—，。！-]\s*)"
+_CORRECTION = (
+    rf"{_OPENING}{_NO}|{_CLAUSE}(?:don['’]?t|do not|never(?! mind)|always|avoid)\b"
+    r"|\b(?:use|run)\b.{1,60}\b(?:instead|not|never|rather than)\b"
+    r"|不要|不准|不许|禁止|而不是|改用|[应應][该該]用"
+)
+_ONLY_NOW = r"\b(?:yet|let me know|don['’]t worry|try again)\b|先别|先不|再试|重试"
+_STEERING = frozenset({"use", "stop", "instead", "alway", "never", "wrong", "用", "别", "不要"})
+"""Stems that say that something is a correction, but not what of."""
 
 
-def explicit_statements(conversation: Conversation, messages: Sequence[Message]) -> list[Find]:
-    """Return a find for each thing that a user asked to have remembered, decided, or ruled."""
-    return [
-        draft_find(conversation, fields_of(kind, text), [message])._replace(doubt=DOUBT)
-        for message in messages
-        if message.role is Role.USER
-        for kind, text in statements(message.content)
-    ]
+def finds_in(workspace: Workspace, items: Sequence[Item]) -> Iterator[Find]:
+    """Yield what a user stated in the unread items, and what those repeat from another session."""
+    repeats: dict[Hashable, list[tuple[Item, str]]] = {}
+    for item in items:
+        if not item.is_stretch:
+            continue
+        statements = (
+            list(filter(None, map(_statement, _own_sentences(item.message.content)))) if item.typed else []
+        )
+        if item.mark is Mark.UNREAD:
+            for kind, text in statements:
+                yield draft_find(_fields(kind, text), [item], item.conversation)._replace(doubt=BY_RULE)
+        if not statements and (lesson := _lesson(workspace, item)):
+            subject, text = lesson
+            repeats.setdefault((item.conversation.scope, subject), []).append((item, text))
+
+    for group in repeats.values():
+        cited = [item for item, _ in group]
+        marks = {item.mark for item in cited}
+        # What a model has read, or a person has rejected, is settled.
+        if Mark.UNREAD in marks and Mark.READ not in marks and len({item.conversation for item in cited}) > 1:
+            yield _repeated(cited, min((text for _, text in group), key=len))
 
 
-def statements(text: str) -> Iterator[tuple[MemoryType, str]]:
-    """Yield the type and text of each explicit statement in a message."""
-    return filter(None, map(_statement, own_sentences(text)))
+def _lesson(workspace: Workspace, item: Item) -> tuple[Hashable, str] | None:
+    """Return what a fix or a short correction shares with its repetitions, and what it teaches."""
+    if item.incident and item.incident.fix:
+        return _fix_lesson(item.incident)
+    if len(item.message.content) > _CORRECTION_CHARS:
+        return None
+    text = " ".join(_own_sentences(item.message.content))
+    if not _search(text, _CORRECTION) or _search(text, _QUESTION, _NOT_SETTLED, _ONLY_NOW):
+        return None
+    text = _without(rf"{_OPENING}{_NO}*", text)
+    [claim] = claims_of(workspace, [text])
+    subject = {word for word in claim.words if word not in _STEERING and not is_filler(word)}
+    if not subject or not _says_something(text):
+        return None
+    return (frozenset(subject & claim.affirmed), frozenset(subject & claim.denied)), text
 
 
-def own_sentences(text: str) -> list[str]:
+def _fix_lesson(fix: Incident) -> tuple[Hashable, str] | None:
+    failed, worked = (one_line(command.removesuffix(" 2>&1")) for command in (fix.command, fix.fix))
+    if max(len(failed), len(worked)) > _RECIPE_CHARS:
+        return None
+    lines = fix.error.splitlines() or [""]
+    telling = (line for line in lines if _search(line, "error|fatal|not |unknown|fail|cannot|usage"))
+    error = one_line(next(telling, lines[0]), _RECIPE_CHARS).rstrip(".")
+    without_particulars = one_line(re.sub(r"\S*[/\d]\S*|'[^']*'", "", error))
+    return (
+        main_command(failed)[:1],
+        without_particulars,
+    ), f'`{failed}` fails with "{error}". `{worked}` works.'
+
+
+def _repeated(cited: Sequence[Item], text: str) -> Find:
+    """Build the find of a repeated correction or fix. Its cues are the refused or failed commands."""
+    incidents = [item.incident for item in cited if item.incident]
+    stopped = [incident.command for incident in incidents if incident.kind is not IncidentKind.INTERRUPTION]
+    starts = list(filter(None, map(command_start, stopped)))
+    commands = union(start for start in starts if starts.count(start) > 1)
+    if cited[0].place.fix:
+        fields = {"content": text, "type": MemoryType.FACT, "title": f"How to run {next(iter(starts), 'it')}"}
+    else:
+        fields = _fields(MemoryType.PREFERENCE, text)
+    return draft_find({**fields, "commands": commands}, cited, cited[0].conversation)._replace(doubt=REPEATED)
+
+
+def _own_sentences(text: str) -> list[str]:
     """Return a message's sentences, without code, quoted lines and what is too long to have been typed."""
     prose = re.sub(r"(?<=[:：])[ \t]*\n\s*", " ", re.sub(_NOT_PROSE, "", text))
-    return [one.lstrip("-*• ") for one in map(one_line, sentences(prose)) if 0 < len(one) <= _LONGEST]
-
-
-def is_question(sentence: str) -> bool:
-    return bool(_search(sentence, _QUESTION))
+    return [line.lstrip("-*• ") for line in map(one_line, sentences(prose)) if 0 < len(line) <= _LONGEST]
 
 
 def _statement(sentence: str) -> tuple[MemoryType, str] | None:
@@ -115,7 +177,7 @@ def _statement(sentence: str) -> tuple[MemoryType, str] | None:
     if asking := _search(own, _ASKS_AFTERWARDS):
         text = sentence[: asking.start()]
     elif asking := _search(own, *_ASKS_TO_REMEMBER):
-        text, own = (one[asking.end() :].lstrip(" ,:，：").rstrip("?") for one in (sentence, own))
+        text, own = (part[asking.end() :].lstrip(" ,:，：").rstrip("?") for part in (sentence, own))
     elif _search(_without(_REASON, own), _NOT_SETTLED):
         return None
     else:
@@ -139,7 +201,7 @@ def _search(text: str, *patterns: str) -> re.Match[str] | None:
     return re.search("|".join(patterns), text, re.IGNORECASE)
 
 
-def fields_of(kind: MemoryType, text: str) -> dict[str, object]:
+def _fields(kind: MemoryType, text: str) -> dict[str, Any]:
     """Return the fields of a memory that is a statement in the user's own words."""
     analysis = analyse(text)
     names = [analysis.spelled.get(word, word) for word in analysis.words if is_identifier(word)]

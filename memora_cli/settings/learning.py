@@ -9,12 +9,12 @@ class ExtractionSettings(Section):
     auto = Key(False, "Extract without being asked, every few turns.")
     every_turns = Key(4, "The turns between two automatic extractions.", between=(1, 1000))
     capture_turns = Key(False, "Have an agent's stop hook store each turn as a conversation.")
-    max_memories = Key(5, "The most memories that one LLM call of `extract` may yield.", between=(1, 50))
+    max_memories = Key(5, "The most memories that an LLM call may yield for a conversation.", between=(1, 50))
     max_input_tokens = Key(
-        6000, "The tokens of messages in one LLM call. More are read in rounds.", between=(200, 1_000_000)
+        12_000, "The tokens of messages in one LLM call. More are read in rounds.", between=(200, 1_000_000)
     )
     learning_budget_tokens = Key(
-        100_000,
+        500_000,
         "The most tokens that one `conversation learn` sends to the LLM.",
         between=(2000, 100_000_000),
     )

@@ -1,15 +1,16 @@
-"""Conversations and their messages."""
+"""Conversations: their messages, what happened at the agent's tools, and the marks of deleted ones."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, NamedTuple
 
 from memora_cli.errors import NotFound
 from memora_cli.memory import Scope, iso, utc_now
-from memora_cli.store.database import Database, Parameters, Row, json_list
-from memora_cli.text.safe import encodable
+from memora_cli.store.database import Database, Parameters, Row
+from memora_cli.text.digests import digest
+from memora_cli.text.safe import encodable, one_line
 from memora_cli.text.secrets import redact
 
 
@@ -76,6 +77,36 @@ class ConversationSummary(NamedTuple):
         return self.conversation._asdict() | counts
 
 
+class IncidentKind(StrEnum):
+    REFUSAL = "refusal"
+    INTERRUPTION = "interruption"
+    FIX = "fix"
+
+
+class Incident(NamedTuple):
+    """A refusal, an interruption, or a failed command with its fix."""
+
+    kind: IncidentKind
+    command: str = ""
+    """The command that was refused, was interrupted or failed."""
+    file: str = ""
+    error: str = ""
+    fix: str = ""
+    """The command that then worked."""
+    at: datetime | None = None
+    number: int = 0
+    """The user's message that explains it or, for a fix, the message before it."""
+
+    def redacted(self) -> "Incident":
+        command, file, error, fix = map(storable, (self.command, self.file, self.error, self.fix))
+        return self._replace(command=command, file=file, error=error, fix=fix)
+
+    def __str__(self) -> str:
+        if not self.fix:
+            return self.command or self.file
+        return f"$ {one_line(self.command)}\n{self.error}\n$ {one_line(self.fix)}"
+
+
 class Bookmark(NamedTuple):
     """Where the last import of a transcript stopped."""
 
@@ -96,7 +127,7 @@ KEY = "(SELECT key FROM conversations WHERE id = ?)"
 _COLUMNS = ", ".join(f"c.{name}" for name in Conversation._fields)
 _MESSAGES = f"""SELECT {", ".join(f"m.{name}" for name in Message._fields)}
     FROM messages AS m JOIN conversations AS c ON c.key = m.conversation"""
-_SPOKEN = "m.role != 'tool' AND m.tool_calls IS NULL AND m.content != ''"
+SPOKEN = "m.role != 'tool' AND m.tool_calls IS NULL AND m.content != ''"
 
 
 def find(db: Database, conversation_id: str) -> Conversation | None:
@@ -115,7 +146,7 @@ def overviews(
 ) -> list[ConversationSummary]:
     """Return the conversations that have each part set in `owner`, the latest first. 0 is no limit."""
     rows = db.rows(
-        f"""SELECT {_COLUMNS}, count(m.key), ifnull(sum(m.pending), 0), max(m.at)
+        f"""SELECT {_COLUMNS}, count(m.key), ifnull(sum(m.pending = 1), 0), max(m.at)
         FROM conversations AS c LEFT JOIN messages AS m ON m.conversation = c.key
         WHERE (?1 IS NULL OR c.agent = ?1) AND (?2 IS NULL OR c.user = ?2)
             AND (?3 IS NULL OR c.project = ?3) AND (?4 IS NULL OR c.scene = ?4)
@@ -146,7 +177,10 @@ def insert(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
         )
         last = db.value("SELECT ifnull(max(number), 0) FROM messages WHERE conversation = ?", (key,))
         now = utc_now()
-        stored = [one._replace(number=number, at=one.at or now) for number, one in enumerate(new, last + 1)]
+        stored = [
+            message._replace(number=number, at=message.at or now)
+            for number, message in enumerate(new, last + 1)
+        ]
         db.run_many(
             "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             [(key, *_row(message)) for message in stored],
@@ -160,12 +194,38 @@ def storable(text: str) -> str:
 
 
 def remove(db: Database, conversation_id: str) -> int:
-    """Delete a conversation, and return how many messages went with it."""
-    key = db.value("SELECT key FROM conversations WHERE id = ?", (conversation_id,))
-    removed = db.run("DELETE FROM messages WHERE conversation = ?", (key,))
-    db.run("DELETE FROM conversations WHERE key = ?", (key,))
+    """Delete a conversation, leave the marks that keep it deleted, and return how many messages went."""
+    name = digest(conversation_id)
+    marks = {name}
+    for message in stream(db, conversation_id):
+        marks.add(_mark_of(message, dated=True))
+        if message.role is Role.ASSISTANT:
+            marks.add(_mark_of(message, dated=False))
+    db.run_many("INSERT OR IGNORE INTO deleted_conversations VALUES (?, ?)", ((name, mark) for mark in marks))
+    removed = db.run(f"DELETE FROM messages WHERE conversation = {KEY}", (conversation_id,))
+    db.run("DELETE FROM conversations WHERE id = ?", (conversation_id,))
     db.run("INSERT INTO message_words (message_words) VALUES ('optimize')")  # until then its words stay
     return removed
+
+
+def was_deleted(db: Database, conversation_id: str) -> bool:
+    return _has_mark(db, digest(conversation_id))
+
+
+def repeats_deleted(db: Database, message: Message, *, follows_deleted: bool) -> bool:
+    """Tell whether a deleted conversation held this message, with the same time.
+
+    A reply that a hook handed over has the hook's time, so after a deleted message its text is enough.
+    """
+    if follows_deleted and _has_mark(db, _mark_of(message, dated=False)):
+        return True
+    return message.at is not None and _has_mark(db, _mark_of(message, dated=True))
+
+
+def forget_deletion(db: Database, conversation_id: str) -> None:
+    """Let a deleted conversation be imported again."""
+    if was_deleted(db, conversation_id):
+        db.run("DELETE FROM deleted_conversations WHERE conversation = ?", (digest(conversation_id),))
 
 
 def messages(db: Database, conversation_id: str, limit: int = 0) -> list[Message]:
@@ -180,7 +240,7 @@ def stream(db: Database, conversation_id: str, after: int = 0) -> Iterator[Messa
 
 
 def last_reply(db: Database, conversation_id: str) -> Message | None:
-    condition = f"c.id = ? AND m.role = 'assistant' AND {_SPOKEN} ORDER BY m.number DESC LIMIT 1"
+    condition = f"c.id = ? AND m.role = 'assistant' AND {SPOKEN} ORDER BY m.number DESC LIMIT 1"
     return next(iter(_messages(db, condition, (conversation_id,))), None)
 
 
@@ -194,7 +254,7 @@ def last_turns(db: Database, conversation_id: str, turns: int, *, tools: bool = 
         return []
     return _messages(
         db,
-        f"""c.id = ?1 AND {"TRUE" if tools else _SPOKEN} AND m.number >= ifnull((
+        f"""c.id = ?1 AND {"TRUE" if tools else SPOKEN} AND m.number >= ifnull((
             SELECT number FROM messages WHERE conversation = c.key AND role = 'user'
             ORDER BY number DESC LIMIT 1 OFFSET ?2
         ), 0) ORDER BY m.number""",
@@ -204,7 +264,7 @@ def last_turns(db: Database, conversation_id: str, turns: int, *, tools: bool = 
 
 def before(db: Database, conversation_id: str, number: int, limit: int) -> list[Message]:
     """Return what was said just before a message, oldest first."""
-    condition = f"c.id = ? AND m.number < ? AND {_SPOKEN} ORDER BY m.number DESC LIMIT ?"
+    condition = f"c.id = ? AND m.number < ? AND {SPOKEN} ORDER BY m.number DESC LIMIT ?"
     return _messages(db, condition, (conversation_id, number, limit))[::-1]
 
 
@@ -216,33 +276,33 @@ def elsewhere(db: Database, here: Conversation, limit: int, since: datetime | No
     found = _messages(
         db,
         f"""c.scene != ? AND c.agent IS ? AND (c.user IS NULL OR c.user = ?)
-        AND (c.project IS NULL OR c.project = ?) AND m.at >= ? AND {_SPOKEN}
+        AND (c.project IS NULL OR c.project = ?) AND m.at >= ? AND {SPOKEN}
         ORDER BY m.at DESC, m.key DESC LIMIT ?""",
         (str(here.scene), *here.scope, iso(since) if since else "", limit),
     )
     return found[::-1]
 
 
-def pending(db: Database, conversation_id: str) -> list[Message]:
-    """Return what was said and extraction has not read yet."""
-    return _messages(db, "c.id = ? AND m.pending ORDER BY m.number", (conversation_id,))
+def add_incidents(db: Database, conversation_id: str, found: Iterable[Incident]) -> None:
+    """Store the incidents that the conversation lacks, without their secrets. A fix is unread at first."""
+    rows = []
+    for incident in map(Incident.redacted, found):
+        kind, *texts, at, number = incident
+        rows.append((conversation_id, kind.value, *texts, at and iso(at), number, bool(incident.fix)))
+    db.run_many(f"INSERT OR IGNORE INTO incidents VALUES ({KEY}, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
-def mark_read(db: Database, conversation_id: str, numbers: Sequence[int]) -> int:
-    """Mark messages as read by extraction, and return how many of them were still pending."""
-    return db.run(
-        """UPDATE messages SET pending = FALSE WHERE pending AND number IN (SELECT value FROM json_each(?))
-        AND conversation = (SELECT key FROM conversations WHERE id = ?)""",
-        (json_list(numbers), conversation_id),
-    )
-
-
-def mark_unread(db: Database, conversation_id: str) -> None:
-    db.run(
-        f"""UPDATE messages AS m SET pending = TRUE
-        WHERE conversation = (SELECT key FROM conversations WHERE id = ?) AND {_SPOKEN}""",
+def incidents(db: Database, conversation_id: str) -> list[Incident]:
+    """Return a conversation's incidents in their order."""
+    columns = ", ".join(Incident._fields)
+    rows = db.rows(
+        f"SELECT {columns} FROM incidents WHERE conversation = {KEY} ORDER BY number, rowid",
         (conversation_id,),
     )
+    return [
+        Incident(IncidentKind(kind), command, file, error, fix, at and datetime.fromisoformat(at), number)
+        for kind, command, file, error, fix, at, number in rows
+    ]
 
 
 def bookmarks(db: Database, path: str) -> dict[str, Bookmark]:
@@ -269,6 +329,15 @@ def cleaned(message: Message) -> Message:
         tool_call_id=message.tool_call_id and encodable(message.tool_call_id),
         tool_calls=tuple(_storable_call(call) for call in message.tool_calls),
     )
+
+
+def _mark_of(message: Message, *, dated: bool) -> bytes:
+    time = iso(message.at) if dated and message.at else ""
+    return digest(f"{message.role}\n{time}\n{message.content}")
+
+
+def _has_mark(db: Database, mark: bytes) -> bool:
+    return bool(db.value("SELECT 1 FROM deleted_conversations WHERE digest = ? LIMIT 1", (mark,)))
 
 
 def _storable_call(part: Any) -> Any:

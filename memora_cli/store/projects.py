@@ -21,7 +21,7 @@ _KEY = "(SELECT key FROM memories WHERE id = ?)"
 _REFERENCES = (
     *(
         (table, "memory")
-        for table in ("holdings", "origins", "former_uris", "hidden_passages", "grounds", "feedback")
+        for table in ("holdings", "origins", "former_uris", "hidden_passages", "evidence", "feedback")
     ),
     ("links", "source"),
     ("links", "target"),

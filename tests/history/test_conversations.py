@@ -216,7 +216,7 @@ def test_last_turns_keep_a_tool_call_with_its_whole_result(memora):
     _, calling, answer, _ = conversations.last_turns(db, "c", 1)
     assert answer.content == result
     assert calling.tool_calls[0]["function"]["arguments"] == '{"key": "[redacted]"}'
-    assert [one.content for one in conversations.pending(db, "c")] == ["first", "second", "done"]
+    assert memora.conversations.list()[0].pending == 3  # only what was spoken
 
 
 def test_another_scene_never_shows_another_users_messages(memora):

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from memora_cli import json_stream
 from memora_cli.history import importing
-from memora_cli.store import incidents
+from memora_cli.store import conversations
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
@@ -25,7 +25,7 @@ def attached(text, mode="prompt"):
 def happened(memora, name="s1"):
     return [
         (one.kind, one.number, one.command or one.file, one.fix)
-        for one in incidents.of(memora.workspace.db, name)
+        for one in conversations.incidents(memora.workspace.db, name)
     ]
 
 

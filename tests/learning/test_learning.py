@@ -58,12 +58,25 @@ def asked(request):
 def model(request):
     """Writes the pnpm lesson once, and afterwards points to it."""
     data = asked(request)
-    cited = [one["id"] for one in data["stretches"] if "pnpm" in one.get("user", "")]
-    if known := [one["id"] for one in data["known"] if "pnpm" in one["content"]]:
-        return {"memories": [{"action": "nothing", "target": known[0], "stretches": cited}]}
-    lesson = {"content": "Use pnpm, not npm.", "type": "PREFERENCE", "stretches": cited, "guard": True}
-    cues = {"examples": ["add lodash"], "commands": ["npm install"], "paths": ["package.json", "gone/**"]}
-    return {"memories": [lesson | cues] if cited else []}
+    cited = [item["number"] for item in data["messages"] if "pnpm" in item.get("text", "")]
+    grounds = {"messages": cited, "quotes": ["Use  pnpm, not npm", "words that nobody said"]}
+    if known := [entry["id"] for entry in data["known"] if "pnpm" in entry["content"]]:
+        return {"memories": [{"action": "nothing", "target": known[0]} | grounds]}
+    lesson = {"content": "Use pnpm, not npm.", "type": "PREFERENCE", "guard": True}
+    cues = {"commands": ["npm install"], "paths": ["package.json", "gone/**"]}
+    cues["examples"] = ["add lodash", "install the date library"]
+    return {"memories": [lesson | grounds | cues] if cited else []}
+
+
+def on(day, entries):
+    return [entry | {"timestamp": f"2026-03-{day:02}T10:00:{at:02}Z"} for at, entry in enumerate(entries)]
+
+
+def texts(llm):
+    return [item.get("text") for request in llm.requests for item in asked(request)["messages"]]
+
+
+ONE_SESSION_A_CALL = ("--set", "extraction.max_input_tokens=200")
 
 
 def test_only_this_projects_sessions_are_found_in_all_three_agents(cli, shop, memora, session, tmp_path):
@@ -118,7 +131,7 @@ def test_without_an_llm_what_was_corrected_repeatedly_is_one_find_and_ranks_firs
     pnpm, fix, rule = cli.json("review")["finds"]
     assert [one["sessions"] for one in (pnpm, fix, rule)] == [3, 2, 1]
     assert {one["conversation"] for one in pnpm["evidence"]} == {"0", "1", "2"}
-    assert (pnpm["commands"], pnpm["examples"]) == (["npm install"], ["install the date library"])
+    assert pnpm["commands"] == ["npm install"]
     assert ("uv run pytest" in fix["content"], fix["commands"]) == (True, ["pytest"])
     assert "in 3 sessions" in cli("review").out
     assert cli.json("list") == []
@@ -137,16 +150,17 @@ def test_learning_again_adds_evidence_and_never_brings_back_what_was_judged(cli,
 
 
 @pytest.mark.parametrize("at_once", [True, False])
-def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop, at_once):
+def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop, llm, at_once):
+    llm.default = model
     for name in "ab":
         session(name, *refusal("No, use pnpm, not npm."))
-    assert cli.json("conversation", "learn")["finds"][0]["examples"] == ["install the date library"]
+    assert "install the date library" in cli.json("conversation", "learn", "--yes")["finds"][0]["examples"]
     cli("review", "accept", "--all", *["--shared"] * at_once)
     [memory] = cli.json("list")
     if not at_once:
         cli("update", memory["uri"], "--shared")
     cli("sync")
-    assert cli.json("get", memory["uri"])["examples"] == ["install the date library"]
+    assert cli.json("get", memory["uri"])["examples"] == ["add lodash", "install the date library"]
     text = "".join(file.read_text() for file in (shop / ".memora").rglob("*pnpm*.md"))
     assert ("npm install" in text, "date library" in text) == (True, False)
 
@@ -162,47 +176,94 @@ def test_a_forked_session_is_no_repetition(cli, session):
 
 def test_nothing_is_stored_or_sent_before_the_user_agrees(cli, session, llm):
     session("a", *refusal("No, use pnpm, not npm."))
-    assert (
-        "Would send 1 stretch of 1 past session to scripted" in cli("conversation", "learn", "--dry-run").text
-    )
+    assert "Would send what you typed in 1 past session" in cli("conversation", "learn", "--dry-run").text
     assert "--yes" in cli("conversation", "learn", code=2).err
     assert (cli.json("conversation", "list"), llm.calls) == ([], 0)
     assert (cli.json("conversation", "learn", "--llm", "none")["messages"], llm.calls) == (3, 0)
 
 
-def test_the_llm_gets_only_the_stretches_and_its_finds_wait_with_cues_and_evidence(cli, session, llm):
+def test_the_llm_gets_all_that_was_typed_and_its_finds_wait_with_cues_and_evidence(cli, session, llm):
     llm.default = model
     for name in "abc":
-        session(
-            name,
-            claude("user", "tell me about okapis"),
-            *refusal("No, use pnpm, not npm.", command=f"npm install {name}" + " left-pad" * 10),
-        )
+        session(name, claude("user", "too slow."), *refusal("No, use pnpm, not npm."))
     cli("conversation", "learn", "--llm", "none")
-    done = cli.json("conversation", "learn", "--yes", "--set", "extraction.max_input_tokens=200")
-    assert (done["llm_calls"], done["stretches"], done["left"]) == (2, 3, 0)
-    assert not any("okapi" in request.text for request in llm.requests)
-    assert asked(llm.requests[0])["stretches"][0]["refused"].startswith("npm install")
+    done = cli.json("conversation", "learn", "--yes", *ONE_SESSION_A_CALL)
+    assert (done["llm_calls"], done["stretches"], done["left"]) == (3, 9, 0)
+    assert texts(llm).count("too slow.") == 3
+    assert asked(llm.requests[0])["messages"][2]["refused"] == "npm install dayjs"
     [find] = cli.json("review")["finds"]
     assert (find["content"], find["sessions"], find["guard"]) == ("Use pnpm, not npm.", 3, False)
-    assert (find["examples"], find["commands"], find["paths"]) == (
-        ["add lodash"],
-        ["npm install"],
-        ["package.json"],
-    )
+    assert (find["commands"], find["paths"]) == (["npm install"], ["package.json"])
+    assert [evidence["quote"] for evidence in find["evidence"]] == ["Use pnpm, not npm"] * 3
     assert cli.json("conversation", "learn")["llm_calls"] == 0
+    assert cli.json("conversation", "extract", "a")["llm_calls"] == 0
     cli("review", "accept", "--all")
+    session("d", *refusal("No, use pnpm, not npm."))
+    assert cli.json("conversation", "learn", "--yes")["count"] == 0
     [memory] = cli.json("list")
     assert memory["commands"] == ["npm install"]
-    assert all(memory["uri"] in cli("conversation", "show", name).out for name in "abc")
+    assert all(memory["uri"] in cli("conversation", "show", name).out for name in "abcd")
 
 
-def test_the_budget_goes_to_corrections_first_and_the_next_run_goes_on(cli, session, llm):
+def test_small_sessions_share_a_request_with_the_last_replies_the_fixes_and_the_rule_files(
+    cli, session, shop, llm
+):
+    (shop / "CLAUDE.md").write_text("# Releases\n\nShip on Tuesdays only.\n")
+    cli("import", "CLAUDE.md")
+    llm.default = {"memories": []}
+    replies = [claude("assistant", "Let me look."), claude("assistant", "All pass.")]
+    session("a", *on(1, [*fixed("tests/a.py"), *replies]))
+    session("b", *on(2, [claude("user", "Start. " + "a pasted line\n" * 5000 + "End.")]))
+    cli("conversation", "learn", "--yes")
+    [data] = map(asked, llm.requests)
+    prompt, fix, reply, paste = data["messages"]
+    assert (prompt["text"], reply["text"], paste["session"]) == ("run the tests", "All pass.", 2)
+    assert (fix["failed"], fix["worked"]) == ("pytest tests/a.py", "uv run pytest tests/a.py")
+    assert (paste["text"][:6], paste["text"][-4:], len(paste["text"]) < 7000) == ("Start.", "End.", True)
+    assert "Ship on Tuesdays only." in data["known"][0]["content"]
+
+
+def test_a_forks_copy_of_its_history_is_not_sent_again(cli, session, llm):
+    llm.default = {"memories": []}
+    entries = [*refusal("No, use pnpm."), claude("user", "and now the docs")]
+    session("original", *on(1, entries[:-1]))
+    cli("conversation", "learn", "--yes")
+    session("fork", *on(1, entries))
+    cli("conversation", "learn", "--yes")
+    assert (texts(llm).count("No, use pnpm."), texts(llm)[-1]) == (1, "and now the docs")
+
+
+def test_two_stores_send_the_same_requests(cli, session, llm, tmp_path):
     llm.default = model
-    session("a", *refusal("No, use pnpm, not npm."))
+    for day, name in enumerate("abc", 1):
+        session(name, *on(day, refusal("No, use pnpm, not npm.")))
+    for store in ("first", "second"):
+        cli("add", "Ship on Tuesdays.", "--here", "--db", tmp_path / store)
+        cli("conversation", "learn", "--yes", "--db", tmp_path / store, *ONE_SESSION_A_CALL)
+    sent = [request.text for request in llm.requests]
+    assert (len(sent), sent[:3]) == (6, sent[3:])
+
+
+@pytest.mark.parametrize("edited", [False, True])
+def test_a_reversed_find_gives_way_unless_a_person_edited_it(cli, memora, session, llm, edited):
+    llm.reply(model)
+    session("a", *on(1, refusal("No, use pnpm, not npm.")))
+    [first] = cli.json("conversation", "learn", "--yes")["finds"]
+    if edited:
+        memora.learning.edit(first["id"], title="Mine")
+    llm.reply({"memories": [{"content": "Use bun.", "messages": [1], "action": "supersede", "target": "k1"}]})
+    session("b", *on(2, [claude("user", "we use bun now")]))
+    cli("conversation", "learn", "--yes")
+    waiting = {find["content"] for find in cli.json("review")["finds"]}
+    assert waiting == ({"Use bun.", first["content"]} if edited else {"Use bun."})
+
+
+def test_the_budget_goes_to_the_latest_sessions_and_the_next_run_goes_on(cli, session, llm):
+    llm.default = model
     session(
-        "b", *(claude("user", f"show table {number} instead, " + "in full " * 30) for number in range(12))
+        "old", *on(1, [claude("user", f"show table {number}, " + "in full " * 20) for number in range(12)])
     )
+    session("new", *on(2, refusal("No, use pnpm, not npm.")))
     plan = cli.json("conversation", "learn", "--dry-run", "--budget", 2000)
     done = cli.json("conversation", "learn", "--yes", "--budget", 2000)
     assert (done["stretches"], done["left"]) == (plan["stretches"], plan["left"])
@@ -212,22 +273,52 @@ def test_the_budget_goes_to_corrections_first_and_the_next_run_goes_on(cli, sess
 
 
 @pytest.mark.parametrize("failure", [Fault(401), "I am not sure."])
-def test_a_failed_call_keeps_the_finished_work(cli, session, llm, failure):
+def test_a_failed_call_keeps_the_finished_work_and_is_made_again(cli, session, llm, failure):
     llm.default = model
-    llm.reply(model, failure)
+    llm.reply(model, model, failure)
     for name in "abc":
-        session(name, *refusal("No, use pnpm, not npm.", command=f"npm install {name}" + " left-pad" * 10))
-    cli("conversation", "learn", "--yes", "--set", "extraction.max_input_tokens=200", code=3)
-    assert [one["sessions"] for one in cli.json("review")["finds"]] == [2]
-    cli("conversation", "learn", "--yes")
-    assert [one["sessions"] for one in cli.json("review")["finds"]] == [3]
+        session(name, *refusal("No, use pnpm, not npm."))
+    cli("conversation", "learn", "--yes", *ONE_SESSION_A_CALL, code=3)
+    assert [find["sessions"] for find in cli.json("review")["finds"]] == [2]
+    cli("conversation", "learn", "--yes", *ONE_SESSION_A_CALL)
+    assert [find["sessions"] for find in cli.json("review")["finds"]] == [3]
+    assert llm.requests[2].text == llm.requests[3].text
+
+
+def test_a_deleted_conversation_comes_back_only_by_a_persons_import(cli, memora, session):
+    history = [claude("user", "the okapi is asleep"), claude("assistant", "Let it sleep.")]
+    file = session("a", *on(1, history[:1]))
+    cli("conversation", "import", file, "--last-reply", "Let it sleep.")
+    cli("conversation", "delete", "a", "--yes")
+    session("a", *on(1, [*history, claude("user", "wake the okapi")]))
+    session("resumed", *on(1, [*history, claude("user", "now the docs")]))
+    cli("conversation", "learn")
+    cli("conversation", "learn", file)
+    cli("conversation", "import", file, "--conversation", "a", "--skip-deleted", "--last-reply", "okapi")
+    assert [conversation["id"] for conversation in cli.json("conversation", "list")] == ["resumed"]
+    assert [message.content for message in memora.conversations.show("resumed").messages] == ["now the docs"]
+    assert [session.id for session in memora.conversations.sessions()] == ["resumed"]
+    assert cli.json("conversation", "import", file)["added"] == 3
+    assert len(memora.conversations.sessions()) == 2
+
+
+@pytest.mark.parametrize("by_folder", [False, True])
+def test_projects_whose_folders_have_one_dashed_name_keep_their_sessions(
+    cli, session, tmp_path, monkeypatch, by_folder
+):
+    folders = {"nested": repository(tmp_path / "acme" / "api"), "dashed": repository(tmp_path / "acme-api")}
+    files = [session(name, claude("user", name), folder=folder) for name, folder in folders.items()]
+    for name, folder in folders.items():
+        monkeypatch.chdir(folder)
+        cli("conversation", "learn", *([files[0].parent] if by_folder else []))
+        assert [conversation["id"] for conversation in cli.json("conversation", "list", "--here")] == [name]
 
 
 def test_an_invented_lesson_says_so_and_a_known_one_is_not_proposed(cli, session, llm):
     cli("add", "Use pnpm, not npm.", "--here")
     session("a", *refusal("No, use pnpm, not npm."))
-    texts = ["Use pnpm, not npm.", "The staging port is 8443."]
-    llm.reply({"memories": [{"content": text, "stretches": [1]} for text in texts]})
+    lessons = ["Use pnpm, not npm.", "The staging port is 8443."]
+    llm.reply({"memories": [{"content": text, "messages": [2]} for text in lessons]})
     [find] = cli.json("conversation", "learn", "--yes")["finds"]
     assert find["doubt"] == 'its evidence doesn\'t say "8443"'
 

@@ -1,0 +1,240 @@
+"""What learning keeps: which messages it has read, the finds that wait for review, and all evidence."""
+
+import json
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from enum import IntEnum, StrEnum
+from typing import Any, NamedTuple
+
+from memora_cli.memory import Memory
+from memora_cli.store import memories
+from memora_cli.store.conversations import KEY, SPOKEN
+from memora_cli.store.database import Database
+
+EXTRACTED = "extracted"
+"""The action, in a memory's history, of a version that no person wrote or approved."""
+
+
+class Mark(IntEnum):
+    """How far learning has read a message or a fix."""
+
+    READ = 0
+    UNREAD = 1
+    SKIMMED = 2
+    """The rules have looked at it, and a model has yet to."""
+
+
+class Place(NamedTuple):
+    """A message or, where `fix` is set, the fixed command that followed it."""
+
+    conversation: str
+    number: int
+    fix: str = ""
+
+
+class FindAction(StrEnum):
+    """What storing a find does to the memories."""
+
+    ADD = "add"
+    UPDATE = "update"
+    SUPERSEDE = "supersede"
+    NOTHING = "nothing"
+
+
+class Find(NamedTuple):
+    """Something worth remembering, and how it stands to what is already known."""
+
+    memory: Memory
+    evidence: Mapping[Place, str]
+    """Each place that it rests on, with the words that were quoted from there, if any."""
+    action: FindAction = FindAction.ADD
+    target: Memory | None = None
+    """The memory that it updates, supersedes or repeats."""
+    doubt: str | None = None
+    """Why a person should judge it first."""
+
+    @property
+    def messages(self) -> tuple[int, ...]:
+        """The numbers of the messages that it rests on in its own conversation."""
+        own = (place for place in self.evidence if place.conversation == self.memory.conversation)
+        return tuple(sorted(place.number for place in own if not place.fix))
+
+    def to_json(self) -> dict[str, Any]:
+        verdict = {"action": self.action, "target": self.target, "doubt": self.doubt}
+        return self.memory.to_json() | {"uri": self.memory.uri or None, "messages": self.messages} | verdict
+
+
+class Extraction(NamedTuple):
+    """What one extraction read and found."""
+
+    conversation: str
+    dry_run: bool
+    read: int
+    pending: int
+    """The messages that a failure left for next time."""
+    finds: list[Find]
+    llm_calls: int
+    error: str | None
+
+    @property
+    def memories(self) -> list[Find]:
+        """All that is new, whether it is stored or waits for review."""
+        return [find for find in self.finds if find.action is not FindAction.NOTHING]
+
+    @property
+    def stored(self) -> list[Find]:
+        return [find for find in self.memories if not find.doubt]
+
+    @property
+    def waiting(self) -> list[Find]:
+        return [find for find in self.finds if find.doubt]
+
+    @property
+    def known(self) -> list[Find]:
+        return [find for find in self.finds if find.action is FindAction.NOTHING]
+
+    def to_json(self) -> dict[str, Any]:
+        lists = {
+            "count": len(self.memories),
+            "stored": len(self.stored),
+            "waiting": len(self.waiting),
+            "memories": self.memories,
+            "known": self.known,
+        }
+        return {name: value for name, value in self._asdict().items() if name != "finds"} | lists
+
+
+def marks(db: Database, conversation_id: str) -> dict[Place, Mark]:
+    """Return the read mark of each message and fix of a conversation."""
+    rows = db.rows(
+        f"""SELECT number, '', pending FROM messages WHERE conversation = {KEY}
+        UNION ALL SELECT number, fix, pending FROM incidents WHERE conversation = {KEY} AND fix != ''""",
+        (conversation_id, conversation_id),
+    )
+    return {Place(conversation_id, number, fix): Mark(mark) for number, fix, mark in rows}
+
+
+def mark(db: Database, places: Iterable[Place], new: Mark) -> int:
+    """Mark places as read or skimmed, and return how many of them had not got so far yet."""
+    condition = f"conversation = {KEY} AND number = ? AND pending NOT IN (0, {new.value})"
+    changed = 0
+    for place in places:
+        if place.fix:
+            sql = f"UPDATE incidents SET pending = {new.value} WHERE {condition} AND fix = ?"
+            changed += min(1, db.run(sql, place))
+        else:
+            changed += db.run(f"UPDATE messages SET pending = {new.value} WHERE {condition}", place[:2])
+    return changed
+
+
+def mark_unread(db: Database, conversation_id: str) -> None:
+    db.run(
+        f"UPDATE messages AS m SET pending = 1 WHERE conversation = {KEY} AND {SPOKEN}", (conversation_id,)
+    )
+    db.run(f"UPDATE incidents SET pending = 1 WHERE conversation = {KEY} AND fix != ''", (conversation_id,))
+
+
+def unread_turns(db: Database, conversation_id: str) -> int:
+    """Count the user's messages that neither a model nor the rules have read."""
+    sql = f"SELECT count(*) FROM messages WHERE conversation = {KEY} AND role = 'user' AND pending = 1"
+    return int(db.value(sql, (conversation_id,)))
+
+
+def hold(db: Database, find: Find) -> None:
+    """Keep a find for review, under the id that its memory would have."""
+    memory = find.memory
+    target_id = find.target.id if find.target else None
+    db.run(
+        f"""INSERT INTO finds (id, conversation, target, action, doubt, record)
+        VALUES (?, {KEY}, (SELECT key FROM memories WHERE id = ?), ?, ?, ?)""",
+        (memory.id, memory.conversation, target_id, find.action.value, find.doubt, _record(memory)),
+    )
+    add_evidence(db, memory.id, find.evidence)
+
+
+def rewrite(db: Database, find: Find) -> bool:
+    """Store a find's changed memory and doubt, and return whether it still waits."""
+    sql = "UPDATE finds SET record = ?, doubt = ? WHERE id = ?"
+    return db.run(sql, (_record(find.memory), find.doubt, find.memory.id)) > 0
+
+
+def remove(db: Database, find_id: str) -> bool:
+    """Drop a find with its evidence, and return whether it was still waiting."""
+    return db.run("DELETE FROM finds WHERE id = ?", (find_id,)) > 0
+
+
+def waiting(db: Database) -> list[Find]:
+    """Return the waiting finds: those from the most conversations first, and else the oldest.
+
+    One whose target is gone has become a plain addition.
+    """
+    rows = db.rows(
+        """SELECT f.id, f.record, iif(m.id IS NULL, 'add', f.action), m.id, f.doubt
+        FROM finds AS f LEFT JOIN memories AS m ON m.key = f.target
+        ORDER BY (SELECT max(1, count(DISTINCT conversation)) FROM evidence WHERE find = f.key) DESC, f.key"""
+    )
+    targets = memories.by_ids(db, [row[3] for row in rows])
+    found = []
+    for find_id, record, action, target_id, doubt in rows:
+        memory = Memory.from_json(json.loads(record))
+        found.append(
+            Find(memory, evidence_of(db, find_id), FindAction(action), targets.get(target_id), doubt)
+        )
+    return found
+
+
+def add_evidence(db: Database, owner_id: str, evidence: Mapping[Place, str]) -> None:
+    """Add to what the memory or the waiting find with this id rests on. One that is gone gains nothing."""
+    memory = db.value("SELECT key FROM memories WHERE id = ?", (owner_id,))
+    find = None if memory else db.value("SELECT key FROM finds WHERE id = ?", (owner_id,))
+    if memory or find:
+        db.run_many(
+            """INSERT INTO evidence SELECT ?1, ?2, key, ?4, ?5, ?6 FROM conversations WHERE id = ?3
+            ON CONFLICT DO UPDATE SET quote = excluded.quote WHERE quote = ''""",
+            [(memory, find, *place, quote) for place, quote in evidence.items()],
+        )
+
+
+def evidence_of(db: Database, owner_id: str) -> dict[Place, str]:
+    """Return the places that a memory or a waiting find rests on, with their quotes, in the order found."""
+    rows = db.rows(
+        """SELECT c.id, number, fix, quote FROM evidence AS e JOIN conversations AS c ON c.key = conversation
+        WHERE memory = (SELECT key FROM memories WHERE id = ?1)
+            OR find = (SELECT key FROM finds WHERE id = ?1)
+        ORDER BY e.rowid""",
+        (owner_id,),
+    )
+    return {Place(*place): quote for *place, quote in rows}
+
+
+def resting_on(db: Database, conversation_id: str) -> dict[Place, list[Memory]]:
+    """Return the memories that rest on each place of a conversation."""
+    rows = db.rows(
+        f"""SELECT number, fix, id FROM evidence AS e JOIN memories AS m ON m.key = e.memory
+        WHERE e.conversation = {KEY} ORDER BY m.key""",
+        (conversation_id,),
+    )
+    by_id = memories.by_ids(db, [row[2] for row in rows])
+    found: dict[Place, list[Memory]] = {}
+    for number, fix, memory_id in rows:
+        found.setdefault(Place(conversation_id, number, fix), []).append(by_id[memory_id])
+    return found
+
+
+def last_said(db: Database, places: Iterable[Place]) -> datetime | None:
+    """Return when the latest of these messages was sent."""
+    sql = f"SELECT at FROM messages WHERE conversation = {KEY} AND number = ?"
+    times = [db.value(sql, (place.conversation, place.number)) for place in places]
+    return max(map(datetime.fromisoformat, filter(None, times)), default=None)
+
+
+def only_extracted(db: Database, memory_id: str) -> bool:
+    """Tell whether nobody but extraction has written this memory."""
+    return not db.value(
+        "SELECT 1 FROM versions JOIN memories ON memories.key = versions.memory WHERE id = ? AND action != ?",
+        (memory_id, EXTRACTED),
+    )
+
+
+def _record(memory: Memory) -> str:
+    return json.dumps(memory.to_json(), ensure_ascii=False)
