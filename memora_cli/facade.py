@@ -129,9 +129,13 @@ class Memora:
         `tools` says that the caller's model has the memory tool, and `asked` that it has just called it.
         `headroom` is the room in its context, in characters, and `known` the ids of memories it has.
         """
+        from memora_cli.fields import choices
+        from memora_cli.recall import pipeline
         from memora_cli.recall.action import Action
-        from memora_cli.recall.recalling import clock_of, recall, types_of
+        from memora_cli.recall.log import record
         from memora_cli.recall.request import Request
+        from memora_cli.store import vectors
+        from memora_cli.text.dates import clock_of
 
         request = Request(
             prompt,
@@ -139,7 +143,7 @@ class Memora:
             clock_of(as_of),
             session=session,
             conversation=from_conversation,
-            types=types_of(types),
+            types=choices("type", types),
             tools=tools,
             headroom=headroom,
             top_k=top_k,
@@ -147,7 +151,12 @@ class Memora:
             asked=asked,
             action=Action.of(file, command, error),
         )
-        return recall(self.workspace, request, log=log)
+        if self.workspace.waits_for_models and vectors.count_pending(self.workspace.db):
+            from memora_cli.memories.indexing import catch_up
+
+            catch_up(self.workspace)
+        result = pipeline.run(self.workspace, request)
+        return record(self.workspace, result, session) if log else result
 
     def trace(self, prompt: str = "", **options: Unpack[RecallOptions]) -> "Recall":
         """Return what `recall` would, and leave it out of the log and so out of analytics."""

@@ -16,9 +16,8 @@ from memora_cli.errors import InputError
 from memora_cli.facade import Memora
 from memora_cli.fields import clean_fields
 from memora_cli.memories import writer
-from memora_cli.memory import Memory, Status
+from memora_cli.memory import Collection, Memory, Status
 from memora_cli.repository import repository_root
-from memora_cli.store import hidden
 from memora_cli.text.passages import split
 from memora_cli.text.safe import dump_json, one_line, plain
 
@@ -113,9 +112,9 @@ class Tools:
 
         def search(memora: Memora) -> list[dict[str, Any]]:
             if conversations:
-                return [_given(**plain(one)) for one in memora.conversations.search(query, limit=limit)]
+                return [_given(**plain(match)) for match in memora.conversations.search(query, limit=limit)]
             found = [match.memory for match in memora.memories.search(query, limit=limit)]
-            return [_brief(one) | {"content": _snippet(memora, one)} for one in found]
+            return [_brief(memory) | {"content": _snippet(memora, memory)} for memory in found]
 
         return self._answer(search, folder)
 
@@ -243,7 +242,8 @@ class Tools:
         and the user can bring it back. Nothing is deleted."""
 
         def archive(memora: Memora) -> dict[str, Any]:
-            _keep_guard(memory := memora.get(uri), None, None, moves_status=True)
+            memory = memora.get(uri)
+            _keep_guard(memory, moves_status=True)
             if memory.status is Status.ACTIVE:  # to archive a suppressed one would bring it back to light
                 memory = memora.memories.set_status(memory.id, Status.ARCHIVED, passage=passage or None)
             return _brief(memory) | _given(retired_passages=_retired(memora, memory) or None)
@@ -264,7 +264,7 @@ class Tools:
         def feedback(memora: Memora) -> list[dict[str, str]]:
             asker = memora.workspace.scope()
             given = memora.feedback.give(query_id, helped=helped, wrong=wrong, missed=missed, asker=asker)
-            return [{"uri": one.uri, "verdict": one.verdict} for one in given]
+            return [{"uri": judged.uri, "verdict": judged.verdict} for judged in given]
 
         return self._answer(feedback, folder)
 
@@ -274,7 +274,7 @@ class Tools:
         def status(memora: Memora) -> dict[str, Any]:
             health = memora.upkeep.status()
             if health.by_status and not memora.workspace.loaded.problems:
-                health.by_status = {one.value: memora.memories.count(statuses=[one]) for one in Status}
+                health.by_status = {name.value: memora.memories.count(statuses=[name]) for name in Status}
             else:
                 health.by_status = {}
             if not health.project:
@@ -305,7 +305,7 @@ class Tools:
 def _own_folder() -> Path:
     """Return the project's folder as the agent names it, or else where it started the server."""
     named = (Path(folder) for variable in PROJECT_VARIABLES if (folder := os.environ.get(variable)))
-    return next((one for one in named if one.is_absolute() and repository_root(one)), Path())
+    return next((path for path in named if path.is_absolute() and repository_root(path)), Path())
 
 
 def _enter(memora: Memora, name: str) -> None:
@@ -328,19 +328,26 @@ def _known(memora: Memora, content: str, uri: str | None, project: str | None) -
 
 def _retired(memora: Memora, memory: Memory) -> list[str]:
     """Return the passages that still stand in a memory's text, but no longer hold."""
-    hidden_keys = hidden.passage_keys(memora.workspace.db, [memory.id]).get(memory.id)
-    return [one.text for one in split(memory.content) if one.key in hidden_keys] if hidden_keys else []
+    if memory.collection is not Collection.MEMORIES:  # a derived summary
+        return []
+    keys = {passage.key for passage in memora.memories.hidden_passages(memory.id)}
+    return [passage.text for passage in split(memory.content) if passage.key in keys] if keys else []
 
 
 def _snippet(memora: Memora, memory: Memory) -> str:
     """Return the start of a memory's text, without the passages that no longer hold."""
-    retired = _retired(memora, memory)
-    kept = (one.text for one in split(memory.content) if one.text not in retired)
-    return one_line(" ".join(kept) if retired else memory.content, _SNIPPET_CHARS)
+    text = memory.content
+    if retired := _retired(memora, memory):
+        text = " ".join(passage.text for passage in split(text) if passage.text not in retired)
+    return one_line(text, _SNIPPET_CHARS)
 
 
 def _keep_guard(
-    memory: Memory | None, paths: list[str] | None, commands: list[str] | None, *, moves_status: bool = False
+    memory: Memory | None,
+    paths: list[str] | None = None,
+    commands: list[str] | None = None,
+    *,
+    moves_status: bool = False,
 ) -> None:
     """Refuse to change which actions a guard turns back: only a person decides that."""
     if memory and memory.guard:

@@ -33,7 +33,7 @@ Output = list[tuple[int, bytes]]
 
 _PACKAGES = ("memora_cli.recall", "memora_cli.store", "memora_cli.text")
 _MODULES = """
-memora_cli.agents.guards memora_cli.recall.recalling memora_cli.sync.sources memora_cli.cli.recall
+memora_cli.agents.guards memora_cli.fields memora_cli.sync.sources memora_cli.cli.recall
 memora_cli.diagnosis.reasons
 encodings.utf_8_sig hashlib markdown_it.tree numpy pathspec platformdirs rich.console rich.padding tomllib
 """

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from memora_cli.errors import InputError
 
@@ -17,6 +17,15 @@ _CLOCK = (
 )
 _UNITS = {"h": "hours", "d": "days", "w": "weeks", "小时": "hours", "天": "days", "周": "weeks"}
 _SPAN = r"\+?(\d{1,5}) ?(?:(h)(?:ours?)?|(d)(?:ays?)?|(w)(?:eeks?)?|(小时|天|周))"
+
+
+def clock_of(as_of: date | str | None) -> datetime:
+    """Return the time given, or else the present in the local zone, where "yesterday" is meant."""
+    if as_of is None:
+        return datetime.now().astimezone()
+    if isinstance(as_of, datetime):
+        return as_of.replace(tzinfo=as_of.tzinfo or UTC)
+    return parse_time(str(as_of))
 
 
 def parse_time(value: str) -> datetime:

@@ -18,7 +18,7 @@ pytestmark = [pytest.mark.usefixtures("no_embedder"), pytest.mark.skipif(os.name
 CROWD = """
 import os, sys
 from memora_cli import Memora
-import memora_cli.memories.memories, memora_cli.recall.recalling
+import memora_cli.memories.memories, memora_cli.recall.pipeline
 gate, release = os.pipe()
 for worker in range(20):
     if os.fork() == 0:
