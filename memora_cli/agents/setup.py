@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents import connect, hosts, repairs
+from memora_cli.agents import connect, hosts, repairs, undo
 from memora_cli.agents.hosts.base import read
 from memora_cli.agents.settings_file import is_connected
 from memora_cli.errors import InputError, ModelError
@@ -99,6 +99,8 @@ class Setup:
     changed: bool = False
     backup: Path | None = None
     """The store as it was before, kept only if this run changed it."""
+    undo: str | None = None
+    """The name by which `init --undo` takes this run back, if it added anything."""
     imported: dict[str, int] = field(default_factory=dict)
     """How many memories were created, updated and archived."""
     agents: list[FoundAgent] = field(default_factory=list)
@@ -117,8 +119,9 @@ class Setup:
 
 
 def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
-    """Look around, and change nothing."""
+    """Look around, and change nothing until `bring_in`."""
     workspace = memora.workspace
+    workspace.dry_run = True
     root, installed = repository_root(workspace.folder.resolve()), hosts.installed(workspace)
     sessions = dict(Counter(session.agent for session in memora.conversations.sessions()))
     return Survey(
@@ -127,18 +130,22 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
         discovery.rule_files(root) if root else [],
         discovery.decision_records(root) if root else [],
         len(team.files_in(root)) if root and (root / TEAM_FOLDER).exists() else None,
-        _once([file for host in installed for file in host.personal_files()]),
-        _once([file for host in installed for file in host.memory_files()]) if root else [],
+        _unique([file for host in installed for file in host.personal_files()]),
+        _unique([file for host in installed for file in host.memory_files()]) if root else [],
         sessions,
         [_connect(memora, host.name, here=here, dry_run=True) for host in installed if connects],
         repairs.lacks_model(workspace),
     )
 
 
-def bring_in(memora: Memora, done: Setup) -> None:
-    """Back the store up, fetch the embedder, import the files and connect the agents. No LLM is called."""
+def bring_in(memora: Memora, done: Setup) -> undo.Contents:
+    """Back the store up, fetch the embedder, import the files and connect the agents. No LLM is called.
+
+    Return what was there before, for `finish`.
+    """
     found = done.found
-    memora.memories.count()  # makes the store, so that even a first run has a state to go back to
+    memora.workspace.dry_run = False
+    before = undo.contents(memora, found.root)
     done.backup = memora.backups.before("init")
     if found.fetches_model:
         try:
@@ -147,9 +154,10 @@ def bring_in(memora: Memora, done: Setup) -> None:
             memora.workspace.notify(f"Recall goes by words until `memora model pull` succeeds: {error}")
     done.imported = _import_files(memora, found)
     done.agents = [_connect(memora, agent.name, here=agent.here) for agent in found.agents]
+    return before
 
 
-def finish(memora: Memora, done: Setup, provider: str | None) -> None:
+def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | None) -> None:
     """Import the past sessions unless a model has read them, and see what the store gives."""
     if done.found.sessions and not done.learned:
         done.learned = memora.conversations.learn(use_llm=False)
@@ -158,8 +166,8 @@ def finish(memora: Memora, done: Setup, provider: str | None) -> None:
     if done.backup and not (imported or learned or (done.enriched and done.enriched.memories)):
         done.backup.unlink()
         done.backup = None
-    is_new_here = done.found.root is not None and done.found.team_files is None
-    done.changed = bool(done.backup or is_new_here or any(agent.files for agent in done.agents))
+    done.undo = undo.record(memora, done.found.root, before, done.enriched.uris if done.enriched else ())
+    done.changed = bool(done.backup or done.undo or any(agent.files for agent in done.agents))
     done.provider = provider
     done.memories = memora.memories.count(visible=True, statuses=[Status.ACTIVE])
     done.lacking_cues = memora.enrichment.plan().memories
@@ -178,7 +186,8 @@ def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
         except InputError as error:
             if len(paths) == 1:
                 memora.workspace.notify(f"Passed over: {error}")
-            for path in paths if len(paths) > 1 else ():
+                return
+            for path in paths:  # so that one bad file stops no other
                 bring([path], **scope)
 
     if found.root and (files := found.rule_files + found.decision_records):
@@ -209,7 +218,7 @@ def _as_sources(files: Sequence[Path], root: Path) -> list[Path]:
         and set(folder.rglob("*.md")) <= set(files)
     ]
     tops = (next((folder for folder in folders if file.is_relative_to(folder)), file) for file in files)
-    return _once(list(tops))
+    return _unique(list(tops))
 
 
 def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) -> FoundAgent:
@@ -222,7 +231,7 @@ def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) ->
         wiring = connect.connect(memora.workspace, name, here=host.here, dry_run=dry_run)
     except InputError as error:
         return FoundAgent(name, host.title, host.here, "skipped", [], [str(error)])
-    if files := _once([file.path for file in wiring.files if file.outcome != "unchanged"]):
+    if files := _unique([file.path for file in wiring.files if file.outcome != "unchanged"]):
         return FoundAgent(name, host.title, host.here, outcome, files, wiring.to_do)
     return FoundAgent(name, host.title, host.here, "unchanged", [], [])
 
@@ -233,7 +242,7 @@ def _prove(memora: Memora, found: Survey) -> Proof:
     source, events = "sessions", memora.conversations.recent(_EVENTS_TRIED)
     if not events and root:
         source, events = "commits", list(dict.fromkeys(_committed(root)))[:_EVENTS_TRIED]
-    events = [one for one in events if Path(one.file) not in rules]  # a rule for its own file proves nothing
+    events = [event for event in events if Path(event.file) not in rules]  # a rule file proves nothing
     answered = []
     for done, event in enumerate(events):
         memora.workspace.progress("Trying your recent work", done, len(events))
@@ -242,7 +251,7 @@ def _prove(memora: Memora, found: Survey) -> Proof:
             kind, text = next(pair for pair in event._asdict().items() if pair[1])
             if kind == "file" and root and Path(text).is_relative_to(root):
                 text = Path(text).relative_to(root).as_posix()
-            shown = [{"uri": one.uri, "text": one.text} for one in recall.shown]
+            shown = [{"uri": candidate.uri, "text": candidate.text} for candidate in recall.shown]
             answered.append((recall.shown[0].score, Sample(kind, one_line(text, 200), shown)))
     ranked = [sample for _, sample in sorted(answered, key=lambda pair: -pair[0])]
     return Proof(source, len(events), len(answered), _varied(ranked))
@@ -262,9 +271,8 @@ def _loaded_files(memora: Memora) -> list[LoadedFile]:
     for memory_id, path in origins.files_of(workspace.db, occasional).items():
         memory = occasional[memory_id]
         if (file := (root / path).resolve()) in sections:
-            sections[file][(memory.title or memory.uri).rpartition(" > ")[2]] += estimate_tokens(
-                memory.content
-            )
+            title = (memory.title or memory.uri).rpartition(" > ")[2]
+            sections[file][title] += estimate_tokens(memory.content)
     return [
         LoadedFile(file, titles, estimate_tokens(read(file)), _largest(sections[file]))
         for file, titles in readers.items()
@@ -284,7 +292,7 @@ def _varied(ranked: Sequence[Sample]) -> list[Sample]:
     """Return the best of each kind, then the next best, and no two that lead with the same memory."""
     best_of_kind = {sample.kind: sample for sample in reversed(ranked)}
     chosen: dict[str, Sample] = {}
-    for sample in (*(one for one in ranked if best_of_kind[one.kind] is one), *ranked):
+    for sample in sorted(ranked, key=lambda sample: sample is not best_of_kind[sample.kind]):
         chosen.setdefault(sample.shown[0]["uri"], sample)
     return list(chosen.values())[:_SAMPLES]
 
@@ -303,5 +311,5 @@ def _committed(root: Path) -> Iterator[RecentEvent]:
             yield from [RecentEvent(file=str(root / file)) for file in files if file][:2]
 
 
-def _once(files: list[Path]) -> list[Path]:
+def _unique(files: list[Path]) -> list[Path]:
     return list(dict.fromkeys(files))

@@ -10,12 +10,13 @@ from typer import Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import ask, confirm, open_memora, show, wants_json
-from memora_cli.errors import ModelError, SettingsError
-from memora_cli.text.commands import command, quoted
+from memora_cli.errors import InputError, ModelError, SettingsError
+from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
     from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
+    from memora_cli.agents.undo import Undone
     from memora_cli.facade import Memora
 
 app = typer.Typer()
@@ -54,35 +55,39 @@ def init(
     connect: Annotated[bool, Option(help="Install the hooks and the MCP server in each agent.")] = True,
     dry_run: options.DryRun = False,
     yes: Annotated[bool, Option("--yes", "-y", help="Don't ask. No model is called without --llm.")] = False,
+    run: Annotated[
+        str | None,
+        Option("--undo", help="Take back what one run stored: the one so named, or `last`.", metavar="RUN"),
+    ] = None,
 ) -> None:
     """Set up this repository: import its rules, connect your agents, and show what that gives.
 
     Example: memora init
     """
-    from memora_cli.agents import setup
+    from memora_cli.agents import setup, undo
 
+    if run is not None:
+        if llm or here or dry_run:
+            raise InputError("--undo takes none of --llm, --here and --dry-run.")
+        with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
+            show(ctx, undo.undo(memora, run), _print_undone)
+        return
     with open_memora(ctx, settings=_with(llm)) as memora:
         provider = _provider(memora, llm)
-    with open_memora(ctx, "init", settings=_NO_LLM) as memora:
-        memora.workspace.dry_run = True
+    with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
         found = setup.survey(memora, here=here, connects=connect)
+        done = setup.Setup(found, dry_run=dry_run)
         if not wants_json(ctx):
             _print_survey(found)
         if dry_run:
-            show(
-                ctx,
-                setup.Setup(found, dry_run=True),
-                lambda _: terminal.say("\nA dry run. Nothing was changed."),
-            )
+            show(ctx, done, lambda _: terminal.say("\nA dry run. Nothing was changed."))
             return
         confirm("Set this up?", yes=yes, default=True)
-        memora.workspace.dry_run = False
-        done = setup.Setup(found)
-        setup.bring_in(memora, done)
+        before = setup.bring_in(memora, done)
         if provider and (llm or not yes):
-            with open_memora(ctx, settings=_with(provider)) as with_llm:
+            with open_memora(ctx, undo.CHANNEL, settings=_with(provider)) as with_llm:
                 _use_model(with_llm, done, yes=yes)
-        setup.finish(memora, done, provider)
+        setup.finish(memora, done, before, provider)
     show(ctx, done, _print_result)
     if done.llm_error:
         raise ModelError(f"{done.llm_error} All else is set up, and `memora init` goes on from here.")
@@ -146,7 +151,7 @@ def _print_survey(found: "Survey") -> None:
             ("Your own rules", _files(found.personal_files, root)),
             ("Agents' notes", _records(found.agent_notes, root, "note")),
             ("Past sessions", sessions and f"{sessions}, to be copied into your store"),
-            ("Agents", "\n".join(_agent(one, root) for one in found.agents) or "none to connect"),
+            ("Agents", "\n".join(_agent(agent, root) for agent in found.agents) or "none to connect"),
             ("Model", "the embedder, to be downloaded once" if found.fetches_model else None),
         ]
     )
@@ -213,7 +218,7 @@ def _print_loaded(loaded: Sequence["LoadedFile"], root: Path | None) -> None:
 def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
     llm = ("--llm", done.provider) if done.provider else ()
     if not done.memories:
-        yield 'memora add "TEXT"' + " --here" * bool(done.found.root), "store a first rule"
+        yield 'memora add "TEXT"' + (" --here" if done.found.root else ""), "store a first rule"
     if done.lacking_cues:
         yield command("enrich", *llm), f"have a model write cues for {count(done.lacking_cues, 'memory')}"
     if done.waiting:
@@ -225,16 +230,20 @@ def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
     yield 'memora trace "PROMPT"', "see what shows, and why"
 
 
-def _undo_steps(done: "Setup") -> Iterator[tuple[str, str]]:
-    from memora_cli.sync.trees import TEAM_FOLDER
+def _print_undone(undone: "Undone") -> None:
+    erased = f"{count(undone.memories, 'memory')} and {count(undone.conversations, 'conversation')}"
+    terminal.paragraph(f"Erased {erased}, and stopped following {count(undone.sources, 'source')}.")
+    if undone.kept:
+        terminal.paragraph(f"Kept what has been changed since: {_some(undone.kept)}")
+    terminal.say(f"The store was backed up first, to {undone.backup}")
 
+
+def _undo_steps(done: "Setup") -> Iterator[tuple[str, str]]:
     for agent in done.agents:
         if agent.outcome == "connected":
-            yield command("agent", "disconnect", agent.name, *["--here"] * agent.here), ""
-    if done.backup:
-        yield command("restore", done.backup.name), "puts the store back as it was"
-    if done.found.root and done.found.team_files is None:
-        yield f"rm -r {quoted(_short(done.found.root / TEAM_FOLDER, Path.cwd(), home=False))}", ""
+            yield command("agent", "disconnect", agent.name) + (" --here" if agent.here else ""), ""
+    if done.undo:
+        yield command("init", "--undo", done.undo), "erases what this run stored"
     if done.found.root:
         yield "memora project off", "only silences the hooks here"
 
@@ -270,10 +279,10 @@ def _some(names: Sequence[str]) -> str:
     return ", ".join(names) if rest < 2 else f"{', '.join(names[:_NAMED])} and {rest:,} more"
 
 
-def _short(path: Path, root: Path | None, *, home: bool = True) -> str:
+def _short(path: Path, root: Path | None) -> str:
     """Spell a path from the repository or the home folder where it lies in one."""
     if root and path.is_relative_to(root):
         return path.relative_to(root).as_posix()
-    if home and path.is_relative_to(Path.home()):
+    if path.is_relative_to(Path.home()):
         return f"~/{path.relative_to(Path.home()).as_posix()}"
     return str(path)

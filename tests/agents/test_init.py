@@ -107,18 +107,56 @@ def test_a_second_run_changes_nothing(cli, claude, tmp_path):
     assert (files_of(tmp_path), cli.json("list"), cli.json("conversation", "list")) == before
 
 
+def undo_steps(done):
+    """The printed commands, without the last, which only silences the hooks."""
+    lines = done.out.partition("To undo it")[2].splitlines()
+    return [words[1:] for words in (shlex.split(line, comments=True) for line in lines) if words][:-1]
+
+
 def test_the_commands_that_it_prints_undo_it(cli, claude):
     kept = cli.json("add", "Use tabs.")
-    steps = [
-        shlex.split(line, comments=True)
-        for line in cli("init", "--yes").out.partition("To undo it")[2].splitlines()
-    ]
-    disconnect, restore, remove, _ = filter(None, steps)
-    cli(*disconnect[1:])
-    cli(*restore[1:], "--yes")
-    assert remove == ["rm", "-r", ".memora"]
-    assert cli.json("list") == [kept]
-    assert cli.json("agent", "status")["connections"] == []
+    steps = undo_steps(cli("init", "--yes"))
+    write("CLAUDE.md", f"{RULES}\n# Logs\n\nLog in JSON.\n".replace("三次", "五次"))
+    cli("sync")
+    for step in steps:
+        cli(*step)
+    assert (cli.json("list"), cli.json("conversation", "list")) == ([kept], [])
+    assert (cli.json("agent", "status")["connections"], cli.json("status")["sources"]) == ([], [])
+    assert not Path(".memora").exists()
+    assert "no run" in cli(*steps[-1], code=2).err
+
+    again = cli.json("init", "--yes")
+    assert (again["imported"]["created"], len(cli.json("conversation", "list"))) == (6, 1)
+
+
+def test_the_undo_leaves_what_was_there_before_and_what_a_person_did_since(cli, claude, tmp_path):
+    cli("import", claude / "CLAUDE.md", "docs/adr/0001-use-postgresql.md")
+    [step] = undo_steps(cli("init", "--yes", "--no-connect"))
+    cli("update", "note://CLAUDE/packages", "--command", "npm install", "--guard")
+    cli("add", "Use tabs.", "--shared")
+    cli("config", "set", "log.keep_prompts", "false")
+    subprocess.run(["git", "init", "-q", tmp_path / "other"], check=True)
+    os.chdir(tmp_path / "other")
+    cli("add", "Use spaces.", "--here")
+
+    assert "Kept what has been changed since: note://CLAUDE/packages" in cli(*step).text
+    starts = {memory["content"].split()[0] for memory in cli.json("list")}
+    assert (len(cli.json("list")), starts >= {"Answer", "Install", "Use"}) == (5, True)
+    assert "false" in cli("config", "get", "log.keep_prompts").out
+    os.chdir(tmp_path / "shop")
+    assert list(Path(".memora").rglob("*tabs*"))
+    write(claude / "CLAUDE.md", "# Language\n\nAnswer in Welsh.\n")
+    write("docs/adr/0001-use-postgresql.md", DECISION.replace("Orders", "Invoices"))
+    assert cli.json("sync")["updated"] == 2
+
+
+def test_the_undo_leaves_a_teams_folder_that_was_there(cli, tmp_path, monkeypatch):
+    cli("add", "Use tabs.", "--shared")
+    monkeypatch.setenv("MEMORA_HOME", str(tmp_path / "teammate"))
+    before = files_of(Path(".memora"))
+    cli("init", "--yes")
+    cli("init", "--undo", "last")
+    assert (cli.json("list"), files_of(Path(".memora"))) == ([], before)
 
 
 def test_yes_calls_no_model_unless_one_is_named(cli, claude, llm, monkeypatch):
