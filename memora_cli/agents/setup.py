@@ -170,7 +170,7 @@ def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | N
     done.changed = bool(done.backup or done.undo or any(agent.files for agent in done.agents))
     done.provider = provider
     done.memories = memora.memories.count(visible=True, statuses=[Status.ACTIVE])
-    done.lacking_cues = memora.enrichment.plan().memories
+    done.lacking_cues = memora.enrichment.plan(visible=True).memories
     done.waiting = len(memora.learning.review().finds)
     done.proof = _prove(memora, done.found) if done.memories else None
     done.loaded = _loaded_files(memora)

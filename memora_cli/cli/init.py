@@ -119,10 +119,10 @@ def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
         return yes or ask("Send it?")
 
     try:
-        cues = memora.enrichment.plan()
+        cues = memora.enrichment.plan(visible=True)
         offer = "A model can write when each rule is needed, which makes recall far better."
         if cues.memories and agrees(offer, what_goes(cues)):
-            done.enriched = memora.enrichment.run()
+            done.enriched = memora.enrichment.run(visible=True)
         lessons = memora.conversations.plan_learning() if done.found.sessions else None
         offer = "A model can find your corrections and decisions in past sessions, for you to review."
         if lessons and lessons.stretches and agrees(offer, str(lessons)):
