@@ -12,9 +12,9 @@ from memora_cli.facade import Memora
 from memora_cli.memory import new_id
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import record
-from memora_cli.recall.recalling import clock_of
 from memora_cli.recall.request import Request
 from memora_cli.recall.session import LONGEST_PROMPT, Briefing, Session
+from memora_cli.text.dates import clock_of
 from memora_cli.text.safe import dump_json, ends_of
 from memora_cli.worker import jobs
 

@@ -32,12 +32,11 @@ from memora_cli.history.conversations import opened
 from memora_cli.memories.keywords import ScopeOptions
 from memora_cli.memory import Notify
 from memora_cli.models.llm import Gate
-from memora_cli.recall.recalling import clock_of
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, personas, requests
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
 from memora_cli.store.personas import Persona
-from memora_cli.text.dates import parse_time
+from memora_cli.text.dates import clock_of, parse_time
 from memora_cli.text.safe import encodable, one_line
 from memora_cli.text.secrets import redact
 from memora_cli.workspace import Workspace

@@ -12,11 +12,11 @@ from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields, quoted
 from memora_cli.memory import MAX_TEXT_BYTES
 from memora_cli.recall.block import wrap
-from memora_cli.recall.recalling import clock_of
 from memora_cli.store import frameworks
 from memora_cli.store.conversations import Conversation, Message, Role, Scene, storable
 from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.store.personas import Persona
+from memora_cli.text.dates import clock_of
 from memora_cli.workspace import Workspace
 
 _SAMPLE_MEMORY = "- decision://deploys (decision, 2025-03-04): We deploy on Tuesdays, never on Fridays."

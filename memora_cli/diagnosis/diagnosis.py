@@ -10,10 +10,10 @@ from memora_cli.memories.indexing import catch_up, fill_vectors
 from memora_cli.memories.selection import filter_of, resolve, resolve_all
 from memora_cli.memory import Status, utc_now
 from memora_cli.recall.action import Action
-from memora_cli.recall.recalling import clock_of
 from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import memories, vectors
+from memora_cli.text.dates import clock_of
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
