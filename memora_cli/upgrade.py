@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from memora_cli.errors import Conflict, MemoraError, StoreError
+from memora_cli.files import DRAFT_SUFFIX
 from memora_cli.store import meta, projects
 from memora_cli.store.connection import UNREADABLE, UPGRADE_STEP
 from memora_cli.store.database import Database
@@ -86,6 +87,8 @@ def _redact_backups(workspace: Workspace) -> None:
     from memora_cli.store import erasing, redacting, snapshots
 
     folder = snapshots.folder_of(workspace.paths.db)
+    for draft in folder.glob(f".*-before-migration.db.*{DRAFT_SUFFIX}*"):  # of a hook that ran out of time
+        draft.unlink(missing_ok=True)
     backups = snapshots.listed(workspace.paths.db, folder)
     for backup in backups:
         if backup.before == "migration":

@@ -7,12 +7,14 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from memora_cli.store import log
-from memora_cli.store.database import Database, Row
+from memora_cli.store import log, meta
+from memora_cli.store.database import Database
 from memora_cli.text.secrets import redact, redact_values
 
 _BATCH_ROWS = 200
 """Few enough that a hook never waits long for the write lock."""
+_POSITIONS = "upgrade.redacted"
+"""Names the value that has, for each column, the key of the last row that was done."""
 
 _TEXT_COLUMNS = {
     "messages": ("content", "speaker"),
@@ -44,36 +46,38 @@ def redact_stored(db: Database) -> None:
         for column in columns:
             _rewrite(db, table, column, _redact_json)
     _rewrite(db, "traces", "trace", _redact_trace)
-    if _columns(db, "message_words"):
-        with db.write():  # the next search indexes the messages again
+    with db.write():
+        if _columns(db, "message_words"):  # the next search indexes the messages again
             db.run("INSERT INTO message_words (message_words) VALUES ('delete-all')")
+        meta.put(db, _POSITIONS, None)
 
 
 def _rewrite(db: Database, table: str, column: str, change: Callable[[Any], Any]) -> None:
-    """Pass each value of a column through `change`, outside any transaction, and store what differs."""
+    """Pass each value of a column through `change` and store what differs, from where the last try ended."""
     columns = _columns(db, table)
     if column not in columns:
         return
     keys = [name for name, is_key in columns.items() if is_key] or ["rowid"]
-    where = " AND ".join(f"{name} = ?" for name in [column, *keys])
+    key, key_marks = ", ".join(keys), ", ".join("?" for _ in keys)
+    # With OR REPLACE, two rows that differed only in a secret become one.
+    update = f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ? AND ({key}) = ({key_marks})"
     has_copies = table in _COPIES and _columns(db, "query_keys")
-    changes = _changes(db, f"SELECT {column}, {', '.join(keys)} FROM {table}", change)
-    for start in range(0, len(changes), _BATCH_ROWS):
-        batch = changes[start : start + _BATCH_ROWS]
+    positions = json.loads(meta.get(db, _POSITIONS) or "{}")
+    while True:
+        last = positions.get(f"{table}.{column}", [])
+        after = f"WHERE ({key}) > ({key_marks})" if last else ""
+        rows = db.rows(
+            f"SELECT {column}, {key} FROM {table} {after} ORDER BY {key} LIMIT {_BATCH_ROWS}", last
+        )
+        if not rows:
+            return
+        changed = [(new, *row) for row in rows if row[0] and (new := change(row[0])) != row[0]]
+        positions[f"{table}.{column}"] = rows[-1][1:]
         with db.write(durable=False):
-            # Two rows that differed only in a secret become one.
-            db.run_many(f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {where}", batch)
+            db.run_many(update, changed)
             if has_copies:
-                db.run_many(_COPIES[table], [row[2:] for row in batch])
-
-
-def _changes(db: Database, select: str, change: Callable[[Any], Any]) -> list[Row]:
-    """Return the new value, the old value and the key of each row that changes."""
-    found = []
-    for old, *key in db.stream(select):
-        if old and (new := change(old)) != old:
-            found.append((new, old, *key))
-    return found
+                db.run_many(_COPIES[table], [row[2:] for row in changed])
+            meta.put(db, _POSITIONS, json.dumps(positions))
 
 
 def _columns(db: Database, table: str) -> dict[str, int]:

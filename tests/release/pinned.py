@@ -4,8 +4,8 @@ import json
 import tarfile
 from pathlib import Path
 
-REBUILT = {"meta", "words", "views", "sketches", "outdated", "evidence"}
-"""The tables whose rows an upgrade makes anew, so that their number may change."""
+REBUILT = {"meta", "words", "views", "sketches", "outdated", "evidence", "query_keys"}
+"""The tables whose rows an upgrade drops or makes anew, so that their number may change."""
 
 
 def unpack(release):

@@ -11,6 +11,8 @@ import pytest
 from release import pinned, tour
 
 from memora_cli import Memora, upgrade
+from memora_cli.files import DRAFT_SUFFIX
+from memora_cli.store import redacting
 from memora_cli.worker import jobs
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
@@ -93,6 +95,33 @@ def test_an_interrupted_upgrade_resumes_with_the_step_that_it_was_in(old_store, 
             assert memora.upkeep.status(check=True).faults == []
     assert ran == sorted([killed_after, *range(len(upgrade.STEPS))])
     assert leaked(old_store) == []
+
+
+def test_an_interrupted_redaction_reads_no_message_twice(old_store, monkeypatch):
+    read = []
+
+    def redact_until_the_fifth(text, redact=redacting.redact):
+        read.append(text)
+        if len(read) == 5:
+            raise KeyboardInterrupt
+        return redact(text)
+
+    monkeypatch.setattr(redacting, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(redacting, "redact", redact_until_the_fifth)
+    with pytest.raises(KeyboardInterrupt), Memora() as memora:
+        memora.memories.list()
+    with Memora() as memora:
+        memora.memories.list()
+    assert read[5] == read[4]
+    assert leaked(old_store) == []
+
+
+def test_a_backup_that_a_killed_migration_left_half_made_is_removed(cli, old_store, home):
+    draft = home / "backups" / f".memora-20260101T000000Z-before-migration.db.0a1b2c3d{DRAFT_SUFFIX}"
+    draft.parent.mkdir()
+    draft.write_bytes(old_store.read_bytes())
+    cli("list")
+    assert not draft.exists()
 
 
 def test_a_hook_answers_and_guards_at_once_and_leaves_the_upgrade_to_a_job(cli, old_store, started_jobs):
