@@ -1,5 +1,6 @@
 """Finding files: where agents keep their rules and notes, a folder's Markdown, and what that imports."""
 
+import json
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memory import Notify
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.sync.formats.reading import PROSE_NAMES, format_named
 from memora_cli.sync.formats.records import Format
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
 
 STDIN = "-"
 
+_SESSION_START_BYTES = 100_000
+_SESSION_FOLDER = rb'"cwd":\s*("(?:[^"\\]|\\.)*")'
 _OF_A_FOLDER = (
     *("claude.md", "claude.local.md", "agents.md", "agents.override.md", "agent.md", "gemini.md", "qwen.md"),
     *PROSE_NAMES,
@@ -127,22 +130,36 @@ def _from_root(folder: str, glob: str) -> str:
     return f"{folder}/{'' if is_anchored else '**/'}{glob.lstrip('/')}"
 
 
-def folder_remembered(file: Path) -> Path | None:
-    """Return the folder that a file of Claude Code's own notes is about, if it is one and that exists."""
-    place = re.search(r"/projects/([\w-]+)/memory(?:/|$)", file.absolute().as_posix())
-    waiting = [Path(file.absolute().anchor)] if place else []
-    # The name keeps only a path's letters and digits, so the folders on disk have to say what it was.
-    while place and waiting:
-        if (name := _claude_name(str(folder := waiting.pop()))) == place[1]:
-            return folder
-        if place[1].startswith(name):
-            try:
-                waiting += [
-                    below for below in folder.iterdir() if place[1].startswith(_claude_name(str(below)))
-                ]
-            except OSError:
-                continue
-    return None
+def folders_remembered(file: Path) -> set[Path]:
+    """Return the folders that a file of Claude Code's own notes may be about. Any other file has none.
+
+    Its folder's name keeps only a path's letters and digits, so `acme/api` and `acme-api` are both
+    `acme-api`. The sessions beside the notes tell which is meant. Without any, each folder that fits may be.
+    """
+    for notes in (file.absolute(), *file.absolute().parents):
+        if notes.name == "memory" and notes.parent.parent.name == "projects":
+            return _folders_worked_in(notes.parent) or _folders_named(notes.parent.name, Path(notes.anchor))
+    return set()
+
+
+def _folders_worked_in(project: Path) -> set[Path]:
+    folders = set()
+    for session in project.glob("*.jsonl"):
+        with suppress(OSError, ValueError), session.open("rb") as file:
+            if found := re.search(_SESSION_FOLDER, file.read(_SESSION_START_BYTES)):
+                folders.add(json.loads(found[1]))
+    return {Path(folder) for folder in folders if _claude_name(folder) == project.name}
+
+
+def _folders_named(name: str, top: Path) -> set[Path]:
+    if _claude_name(str(top)) == name:
+        return {top}
+    found = set()
+    with suppress(OSError):
+        for folder in top.iterdir():
+            if name.startswith(_claude_name(str(folder))) and folder.is_dir():
+                found |= _folders_named(name, folder)
+    return found
 
 
 def _claude_name(folder: str) -> str:

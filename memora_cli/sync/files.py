@@ -9,8 +9,8 @@ from typing import IO, Unpack
 from memora_cli.errors import InputError
 from memora_cli.memories.selection import Where, filter_of
 from memora_cli.memory import Scope
+from memora_cli.repository import storable
 from memora_cli.settings.paths import StrPath
-from memora_cli.settings.project import storable
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging
@@ -71,8 +71,6 @@ class Files:
         )
         asked = {path: places.place_of(workspace, path, options) for path in expanded if path != STDIN}
         own_trees = {place.tree for place in asked.values() if place.tree}
-        for tree in own_trees | {workspace.tree()}:
-            trees.adopt_released(workspace, tree)
         if not dry_run:
             for tree in own_trees:
                 trees.tidy(workspace, tree)

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from memora_cli.errors import InputError
 from memora_cli.memory import Scope
-from memora_cli.settings.project import checkout_of, repository_root, storable
+from memora_cli.repository import checkout_of, repository_root, storable
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
-from memora_cli.sync.discovery import STDIN, folder_remembered
+from memora_cli.sync.discovery import STDIN, folders_remembered
 from memora_cli.sync.formats.records import Format, Options
 from memora_cli.text.digests import digest
 from memora_cli.workspace import Workspace
@@ -190,8 +191,12 @@ def _own_project(workspace: Workspace, file: Path, options: Options) -> str | No
     """Return the project that a file is in, or that an agent's note is about, unless options overrule it."""
     if options.unscoped or options.scope.project:
         return None
-    folder = repository_root(file) or folder_remembered(file)
-    return workspace.project_of(folder) if folder else None
+    root = repository_root(file)
+    folders = [root] if root else sorted(folders_remembered(file))
+    projects = {workspace.project_of(folder) for folder in folders}
+    if len(projects) > 1:
+        raise InputError(f"{file} may be about {' or '.join(map(str, folders))}. Say which with --project.")
+    return next(iter(projects), None)
 
 
 def _name(*parts: str) -> str:

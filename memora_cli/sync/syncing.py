@@ -9,7 +9,7 @@ from pathlib import Path
 
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from memora_cli.errors import StoreError
 from memora_cli.memories import writer
 from memora_cli.memory import Scope, Status
-from memora_cli.settings.project import checkout_of
+from memora_cli.repository import checkout_of, repository_root
 from memora_cli.store import memories, origins, sources
 from memora_cli.store.database import BUSY_TIMEOUT_MS, Database
 from memora_cli.store.origins import Holding
@@ -35,7 +35,8 @@ def is_team(source: Followed) -> bool:
 
 
 def is_there(tree: str) -> bool:
-    return Path(tree, ".git").exists()
+    """Tell whether a folder is still the top of a working tree. A submodule's is not."""
+    return repository_root(Path(tree)) == Path(tree)
 
 
 def is_worktree(tree: str) -> bool:
@@ -179,11 +180,8 @@ def update_visibility(workspace: Workspace, any_tree: str) -> None:
 
 def adopt_released(workspace: Workspace, tree: str | None) -> None:
     """Take over what release 0.1 imported, here or outside any repository, and follow its Markdown."""
-    db = workspace.db
-    if not (released := origins.released_files(db)):
-        return
     prefix = f"{workspace.project_of(Path(tree))}/" if tree else None
-    for scope, path in released:
+    for scope, path in origins.released_files(workspace.db):
         if Path(path).is_absolute():
             _adopt(workspace, scope, path, Path(path))
         elif tree and prefix and path.startswith(prefix):

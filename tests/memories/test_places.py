@@ -1,6 +1,8 @@
 """A project's rules and guards hold in every layout that git allows."""
 
 import json
+import os
+import re
 
 import pytest
 from helpers.repositories import Repositories
@@ -106,6 +108,26 @@ def test_a_file_of_an_unrelated_repository_meets_only_global_guards(cli, reposit
     cli("add", "Never edit secrets.", "--path", ".env", "--guard")
     assert not is_guarded(app.root, other.root / "schema.sql")
     assert is_guarded(app.root, other.root / ".env")
+
+
+@pytest.mark.parametrize(
+    ("worked_in", "owner"), [("acme/api", "acme/api"), ("acme-api", "acme-api"), (None, None)]
+)
+def test_notes_of_claude_code_go_only_to_the_folder_they_are_about(
+    cli, repositories, tmp_path, worked_in, owner
+):
+    project = tmp_path / "user/.claude/projects" / re.sub("[^A-Za-z0-9]", "-", str(tmp_path / "acme/api"))
+    (project / "memory").mkdir(parents=True)
+    (project / "memory/port.md").write_text("The staging port is 8443.")
+    if worked_in:
+        (project / "s1.jsonl").write_text(json.dumps({"type": "user", "cwd": str(tmp_path / worked_in)}))
+    roots = {name: repositories.new(name).root for name in ("acme-api", "acme/api")}
+    for name, root in roots.items():
+        os.chdir(root)
+        cli("init", "--yes", "--no-connect")
+        assert len(cli.json("list", "--here")) == (name == owner)
+    if owner is None:
+        assert "--project" in cli("import", project / "memory/port.md", code=2).err
 
 
 def bare_worktrees(app, git_folder):

@@ -4,7 +4,7 @@ import json
 import re
 import sqlite3
 import zlib
-from contextlib import closing
+from contextlib import chdir, closing
 from pathlib import Path
 
 import pytest
@@ -149,6 +149,16 @@ def test_a_step_that_fails_holds_up_no_command(cli, old_store):
     listed = cli("list")
     assert tour.REFUNDS in listed.out
     assert "upgrade is not finished" in listed.err
+
+
+def test_a_file_that_release_0_1_imported_is_not_doubled_by_an_import_from_elsewhere(cli, home, tmp_path):
+    pinned.unpack("0.1")
+    pinned.install(home)
+    (tmp_path / "shop").mkdir()
+    with chdir("shop"):
+        tour.prepare(tour.FILES | {"CLAUDE.md": tour.RULES.replace("Biome", "Prettier")})
+    imported = cli.json("import", "shop/CLAUDE.md")
+    assert (imported["created"], imported["updated"], imported["unchanged"]) == (0, 1, 1)
 
 
 def test_files_that_release_0_1_imported_are_followed_once_memora_runs_in_their_repository(cli, home):

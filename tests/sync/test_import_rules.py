@@ -267,7 +267,7 @@ def test_claude_code_s_own_notes_are_found_and_read_without_their_index(cli, rep
     write(folder / "MEMORY.md", "- [Lint](lint.md) — run it first\n- Staging is on 8443.\n")
     write(folder / "lint.md", "---\nname: Lint first\nmetadata:\n  type: feedback\n---\nRun `make lint`.")
     files = sorted(folder.iterdir())
-    assert discovery.folder_remembered(files[0]) == repository
+    assert discovery.folders_remembered(files[0]) == {repository}
     cli("import", *files)
     assert {(one["title"], one["type"], one["content"]) for one in by_uri(cli).values()} == {
         (None, "FACT", "- Staging is on 8443."),

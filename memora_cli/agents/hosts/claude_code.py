@@ -53,7 +53,12 @@ class ClaudeCode(Host):
         return super().personal_files() + unconditional_rules(self.user_folder / "rules")
 
     def memory_files(self) -> list[Path]:
+        """Return its notes on this project, unless they may be those of a folder with a like name."""
+        from memora_cli.sync.discovery import folders_remembered
+
         folder = self.user_folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(self.root)) / "memory"
+        if folders_remembered(folder) - {self.root}:
+            return []
         return [file for file in existing(sorted(folder.glob("*.md"))) if file.name != "MEMORY.md"]
 
     def project_files(self) -> list[Path]:
