@@ -14,7 +14,7 @@ LISTS = ("messages", "conversations", "conversation", "history", "contents")
 _LONGEST_LINE, _LONGEST_PARSED = 32_000_000, 8_000_000
 """With its pictures, and without. Parsing can take ten times a line's size in memory."""
 _PICTURE = re.compile(rb'("(?:data|base64)": ?"|;base64,)[A-Za-z0-9+/=]{4096,}+')
-_LONGEST_VALUE = 64_000_000
+_LONGEST_ENTRY = 32_000_000
 _OPENING_LINES, _PROBED_LINE = 4, 4_000_000
 _BLOCK = 1 << 18
 _SPACE = re.compile(r"[\s,\ufeff]*")
@@ -98,6 +98,8 @@ class _Scanner:
     def __init__(self, text: IO[str], name: str) -> None:
         self._text, self._name = text, name
         self._window, self._at, self._line = "", 0, 1
+        self._passed = 0
+        """The characters before the window."""
         self._decode = json.JSONDecoder(strict=False).raw_decode
 
     def peek(self) -> str:
@@ -135,7 +137,7 @@ class _Scanner:
         """Yield an object or, where it wraps a list of entries, those."""
         self._at += 1
         found: dict[str, Any] = {}
-        wraps = False
+        wraps, start = False, self._passed + self._at
         while self.peek() != "}":
             key = self.value()
             if self.peek() != ":" or not isinstance(key, str):
@@ -144,21 +146,30 @@ class _Scanner:
             if key in LISTS and self.peek() == "[":
                 yield from [found] if "sessionId" in found else []
                 yield from self.items()
-                wraps = True
+                wraps, start = True, self._passed + self._at
             else:
                 found[key] = self.value()
+                self._check_size(self._passed + self._at - start)
         self._at += 1
         if not wraps:
             yield found
 
     def _read_more(self) -> bool:
         held = len(self._window) - self._at
-        if held > _LONGEST_VALUE:
-            raise self._invalid("an entry does not end within 64 MB", self._at)
-        if more := self._text.read(max(_BLOCK, held)):
+        self._check_size(held)
+        if more := self._text.read(max(_BLOCK, min(held, _LONGEST_ENTRY - held))):
+            self._passed += self._at
             self._line += self._window.count("\n", 0, self._at)
             self._window, self._at = self._window[self._at :] + more, 0
         return bool(more)
+
+    def _check_size(self, chars: int) -> None:
+        if chars > _LONGEST_ENTRY:
+            line = self._line + self._window.count("\n", 0, self._at)
+            raise InputError(
+                f"{self._name} line {line}: an entry does not end within the limit of 32 MB. "
+                "Mend or remove it, and import the file again."
+            )
 
     def _invalid(self, reason: str, position: int) -> InputError:
         line = self._line + self._window.count("\n", 0, position)

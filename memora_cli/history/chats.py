@@ -78,7 +78,8 @@ def text_of(content: Any) -> str:
             case list():
                 stack += reversed(part)
             case dict() if part.get("type", part.get("content_type")) in _TEXT_TYPES:
-                stack += [] if part.get("thought") else [part.get("text") or part.get("parts")]
+                if not part.get("thought"):
+                    stack.append(part.get("text") or part.get("parts"))
     return "\n".join(filter(None, texts))
 
 
@@ -86,7 +87,7 @@ def role_name(entry: Mapping[str, Any]) -> str | None:
     """Return what an entry calls its speaker, or None if it is no message."""
     fields = _by_folded_key(entry)
     given = (fields.get(key) for key in _ROLE_KEYS)
-    names = [name for one in given if isinstance(name := _inner(one, "role"), str)]
+    names = [name for value in given if isinstance(name := _inner(value, "role"), str)]
     known = (name for name in (*names, fields.get("type")) if role_named(name))
     if isinstance(role := fields.get("role"), str):
         return role

@@ -21,13 +21,13 @@ from memora_cli.store import conversations
 from memora_cli.store.conversations import Bookmark, Conversation, Incident, Message, Role, storable
 from memora_cli.store.database import Database
 from memora_cli.text.digests import digest
-from memora_cli.text.safe import count, encodable
+from memora_cli.text.safe import count, encodable, ends_of
 from memora_cli.workspace import Workspace
 
 Choose = Callable[[Origin | None], Conversation]
 """Returns the conversation for a session's messages, or for those that name no session."""
 
-_MAX_FILE_BYTES = 1_000_000_000
+_MAX_FILE_BYTES, _MAX_FILE_MESSAGES = 1_000_000_000, 500_000
 _HEAD_BYTES = 1 << 16
 _CHECKED_BYTES = 4096
 _BATCH_EVENTS, _BATCH_CHARS = 2000, 2_000_000
@@ -104,6 +104,9 @@ class Appender:
                 conversations.put_bookmark(self._db, path, self.conversation.id, bookmark)
 
     def _prepared(self, message: Message) -> Message:
+        if message.role is not Role.TOOL:
+            # Redaction is slow. A credential that this cut parts lies in the middle, which goes below.
+            message = message._replace(content=ends_of(message.content, 2 * MAX_TEXT_BYTES))
         message = conversations.cleaned(message)
         if message.role is Role.TOOL or len(data := message.content.encode()) <= MAX_TEXT_BYTES:
             return message
@@ -193,6 +196,11 @@ class Import:
                 raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
             for entry in self._entries(file, name):
                 self._take(self._reader.read(entry))
+                if self._messages > _MAX_FILE_MESSAGES:
+                    raise InputError(
+                        f"{name} is over the limit of {_MAX_FILE_MESSAGES:,} messages. Split it, and import "
+                        "the rest."
+                    )
         if self.skipped and not (self._reader.recognised or self._messages):
             raise InputError(
                 f'{name} holds no conversation. Give JSON messages like {{"role": "user", "content": "…"}}, '
@@ -288,7 +296,7 @@ class Import:
         notify, appenders = self.workspace.notify, self.appenders.values()
         if self._unreadable:
             lines = count(self._unreadable, "line")
-            notify(f"{name} has {lines} that could not be read: not JSON, or over 8 MB.")
+            notify(f"{name} has {lines} that could not be read: not JSON, or over the limit of 8 MB.")
         if roles := self._reader.unknown_roles:
             notify(f"{name} has roles that are neither user nor assistant: {', '.join(sorted(roles))}.")
         if shortened := sum(appender.shortened for appender in appenders):

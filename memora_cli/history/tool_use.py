@@ -80,16 +80,16 @@ class ToolTracker:
         if not (command := self._open.pop(call, ToolUse()).command):
             return
         self._commands += 1
-        recent = [one for one in self._failures if self._commands - one.number <= _LATER_COMMANDS]
+        recent = [failure for failure in self._failures if self._commands - failure.number <= _LATER_COMMANDS]
         if error is not None:
             error = redact_ends(_PREAMBLE.sub("", said(error)).strip(), _ERROR_CHARS, " […] ")
             failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
             ran = error and not error.startswith(_NOT_RUN)
             self._failures = [*recent, _Failure(failed, self._commands)] if ran else recent
             return
-        retried = [one for one in recent if _is_retry(one.incident, command)]
-        self._failures = [one for one in recent if one not in retried]
-        if retried and all(_words(one.incident.command) != _words(command) for one in retried):
+        retried = [failure for failure in recent if _is_retry(failure.incident, command)]
+        self._failures = [failure for failure in recent if failure not in retried]
+        if retried and all(_words(failure.incident.command) != _words(command) for failure in retried):
             yield retried[0].incident._replace(fix=command)
 
     def incident(self, kind: IncidentKind, call: str | None = None) -> Incident:

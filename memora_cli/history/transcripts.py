@@ -117,7 +117,8 @@ class TranscriptReader:
                 yield from self._gemini(entry)
             case {"$set": {"messages": list(items)}} if not self._goes_on:  # it repeats the whole history
                 for item in items:
-                    yield from self._events(item) if isinstance(item, dict) and "id" in item else ()
+                    if isinstance(item, dict) and "id" in item:
+                        yield from self._events(item)
             case {"sessionId": _} if "role" not in entry:
                 return
             case _:
@@ -127,7 +128,8 @@ class TranscriptReader:
         if conversation := chats.exported(entry):
             self.recognised = True
             name, messages = conversation
-            yield from [Origin(name)] if name else []
+            if name:
+                yield Origin(name)
             yield from filter(None, messages)
             self.skipped += messages.count(None)
         elif role := chats.role_name(entry):
@@ -161,7 +163,8 @@ class TranscriptReader:
             case {"operation": "popAll"}:  # back into the editor
                 queue.clear()
             case {"operation": "remove"} if queue:
-                queue.remove(taken := next((one for one in queue if one[0] == text), queue[0]))
+                taken = next((queued for queued in queue if queued[0] == text), queue[0])
+                queue.remove(taken)
                 self._taken.append(taken[0])
                 yield from self._typed_mid_turn(*taken)
             case {"attachment": {"type": "queued_command", "prompt": prompt} as attachment}:
@@ -253,7 +256,8 @@ class TranscriptReader:
                 self._queue.popleft()
         yield Message(role, text, at=time_of(when))
         if role is Role.USER:
-            yield from filter(None, [self._stopped])
+            if self._stopped:
+                yield self._stopped
             self._stopped, self._tools = None, ToolTracker()
 
 

@@ -299,3 +299,18 @@ def test_a_command_that_works_after_an_edit_or_a_plain_retry_is_no_fix(memora, t
         write(tmp_path / "t.jsonl", claude("user", "go"), *failed, *between, *worked)
     )
     assert happened(memora) == []
+
+
+def test_what_is_over_a_limit_is_refused_or_skipped_by_its_name(cli, memora, tmp_path):
+    huge = {"role": "user", "content": "x" * 33_000_000}
+    transcript = write(tmp_path / "t.jsonl", claude("user", "before"), huge, claude("user", "after"))
+    assert "limit of 8 MB" in cli("conversation", "import", transcript).err
+    assert said(memora) == [("user", "before"), ("user", "after")]
+    many_keys = {str(number): "x" * 1_000_000 for number in range(33)}
+    for entry in ([huge], many_keys):
+        assert (
+            "limit of 32 MB" in cli("conversation", "import", write(tmp_path / "e.json", entry), code=2).err
+        )
+    with transcript.open("ab") as file:
+        file.truncate(1_000_000_001)
+    assert "limit of 1 GB" in cli("conversation", "import", transcript, code=2).err

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers.llm_server import Fault
 
-from memora_cli.learning.evolution import neighbours
+from memora_cli.learning import relations
 from memora_cli.memory import Scope
 
 READONLY, ACTIVE = (f"--set=memory_evolution.mode={mode}" for mode in ("readonly", "active"))
@@ -229,11 +229,11 @@ def test_a_large_store_is_divided_and_still_gives_the_neighbours_of_its_scope(me
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32)
     users = [None, None, "ann", "ann", "bob", "bob"]
     rows = [(str(at), Scope(user=users[at % 6]), vector.tobytes()) for at, vector in enumerate(vectors)]
-    monkeypatch.setattr(neighbours.evolution, "gists", lambda db: rows)
-    monkeypatch.setattr(neighbours, "_GROUP", 100)
+    monkeypatch.setattr(relations.evolution, "gists", lambda db: rows)
+    monkeypatch.setattr(relations, "_GROUP", 100)
     asked = [str(at) for at in range(2, 1200, 6)]
     for exact_pairs in (10**9, 0):
-        monkeypatch.setattr(neighbours, "_EXACT_PAIRS", exact_pairs)
-        found = neighbours.closest(memora.workspace.db, asked, 3)
+        monkeypatch.setattr(relations, "_EXACT_PAIRS", exact_pairs)
+        found = relations.closest(memora.workspace.db, asked, 3)
         right = [found[name].keys() == {str(int(name) + step) for step in (-2, -1, 1)} for name in asked]
         assert sum(right) >= (200 if exact_pairs else 196)

@@ -1,15 +1,20 @@
-"""Finding how memories relate: which supports, updates or contradicts which."""
+"""Finding each memory's closest few, and how they relate: which supports, updates or contradicts which."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import timedelta
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from memora_cli.memories.claims import NEARLY_THE_SAME, SAME_SUBJECT, Claim, Stance, claims_of, stance
-from memora_cli.memory import Memory, Status, new_id
+from memora_cli.memory import Memory, Scope, Status, new_id
 from memora_cli.models.llm import Llm
 from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
 from memora_cli.recall.expand import MOST_SHARED
 from memora_cli.store import evolution, graph, memories
+from memora_cli.store.database import Database
 from memora_cli.store.evolution import Relation, RelationKind, RelationState
 from memora_cli.store.filters import Filter
 from memora_cli.text.safe import one_line
@@ -43,6 +48,15 @@ related: whoever needs one would want the other
 none: anything less, which is the usual case
 Reply with JSON only: {"relations": [{"pair": 1, "kind": "none", "confidence": 0.9}]}"""
 
+Vectors = NDArray[np.float32]
+Rows = NDArray[np.intp]
+
+_EXACT_PAIRS = 200_000_000
+"""Up to this many pairs, each is compared. That takes a few seconds."""
+_GROUP, _DIVISIONS = 2048, 8
+"""Beyond that, the memories are divided into groups of alike ones, in several different ways."""
+_BLOCK_PAIRS = 4_000_000
+
 
 class Pair(NamedTuple):
     newer: Memory
@@ -52,6 +66,37 @@ class Pair(NamedTuple):
     @property
     def ends(self) -> frozenset[str]:
         return frozenset((self.newer.id, self.older.id))
+
+
+def closest(db: Database, memory_ids: Sequence[str], limit: int) -> dict[str, dict[str, float]]:
+    """Return the cosines of each memory's nearest active ones, among those that its scope sees.
+
+    A memory without a vector is left out.
+    """
+    ids: list[str] = []
+    by_scope: defaultdict[Scope, list[int]] = defaultdict(list)
+    data = bytearray()
+    for memory_id, scope, vector in evolution.gists(db):
+        by_scope[scope].append(len(ids))
+        ids.append(memory_id)
+        data += vector
+    if not ids:
+        return {}
+    vectors = np.frombuffer(data, np.float32).reshape(len(ids), -1)
+    wanted = set(memory_ids)
+    is_asked = np.array([memory_id in wanted for memory_id in ids])
+    found: dict[str, dict[str, float]] = {memory_id: {} for memory_id in ids if memory_id in wanted}
+    for scope, own in by_scope.items():
+        asking = np.array(own)[is_asked[own]]
+        if not len(asking):
+            continue
+        seen = np.array([row for owner in _seen_by(scope) for row in by_scope.get(owner, ())])
+        for group in _groups(vectors, seen, len(asking)):
+            for row, other, cosine in _nearest(vectors, group[np.isin(group, asking)], group, limit):
+                found[ids[row]][ids[other]] = cosine
+    return {
+        name: dict(sorted(near.items(), key=lambda item: -item[1])[:limit]) for name, near in found.items()
+    }
 
 
 def pairs_around(
@@ -74,15 +119,13 @@ def by_rules(workspace: Workspace, pairs: Sequence[Pair]) -> list[Relation]:
     """Relate pairs by their wording and dates. The confidence rises with their similarity."""
     texts = list({memory.content[:_TEXT_CHARS]: None for pair in pairs for memory in pair[:2]})
     claims = dict(zip(texts, claims_of(workspace, texts), strict=True))
-    return [
-        _relation(pair, kind, SURE + (1 - SURE) * max(0, pair.similarity - SAME_SUBJECT) / (1 - SAME_SUBJECT))
-        for pair in pairs
-        if (
-            kind := _kind(
-                pair, claims[pair.newer.content[:_TEXT_CHARS]], claims[pair.older.content[:_TEXT_CHARS]]
-            )
-        )
-    ]
+    found = []
+    for pair in pairs:
+        newer, older = (claims[memory.content[:_TEXT_CHARS]] for memory in (pair.newer, pair.older))
+        if kind := _kind(pair, newer, older):
+            closeness = max(0, pair.similarity - SAME_SUBJECT) / (1 - SAME_SUBJECT)
+            found.append(_relation(pair, kind, SURE + (1 - SURE) * closeness))
+    return found
 
 
 def by_llm(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
@@ -102,7 +145,7 @@ def _pairs_of(workspace: Workspace, memory: Memory, near: Mapping[str, float]) -
     ages = evolution.ages(db, [memory.id, *others])
     pairs = []
     for other in others.values():
-        older, newer = sorted((memory, other), key=lambda one: ages.get(one.id, ("", 0)))
+        older, newer = sorted((memory, other), key=lambda end: ages.get(end.id, ("", 0)))
         pairs.append(Pair(newer, older, similarity.get(other.id, 0.0)))
     return pairs
 
@@ -161,3 +204,38 @@ def _described(memory: Memory) -> dict[str, str]:
 def _relation(pair: Pair, kind: RelationKind, confidence: float) -> Relation:
     state = RelationState.WAITING if kind.disputes or confidence < SURE else RelationState.ACCEPTED
     return Relation(new_id(), pair.newer, pair.older, kind, round(min(confidence, 1.0), 2), state)
+
+
+def _seen_by(scope: Scope) -> list[Scope]:
+    agents, users, projects = (dict.fromkeys((None, part)) for part in scope)
+    return [Scope(agent, user, project) for agent in agents for user in users for project in projects]
+
+
+def _groups(vectors: Vectors, rows: Rows, asking: int) -> Iterator[Rows]:
+    """Yield the groups within which to compare: all the rows, or the leaves of random projection trees."""
+    if asking * len(rows) <= _EXACT_PAIRS:
+        yield rows
+        return
+    random = np.random.default_rng(0)
+    parts = [rows] * _DIVISIONS
+    while parts:
+        if len(part := parts.pop()) <= _GROUP:
+            yield part
+            continue
+        first, second = vectors[random.choice(part, 2, replace=False)]
+        pieces = np.array_split(part, len(part) // _GROUP)
+        along = np.concatenate([vectors[piece] @ (first - second) for piece in pieces])
+        parts += np.array_split(part[np.argsort(along)], 2)
+
+
+def _nearest(vectors: Vectors, asking: Rows, among: Rows, limit: int) -> Iterator[tuple[int, int, float]]:
+    others, most, step = vectors[among].T, min(limit + 1, len(among)), max(1, _BLOCK_PAIRS // len(among))
+    for start in range(0, len(asking), step):
+        rows = asking[start : start + step]
+        cosines = vectors[rows] @ others
+        best = np.argpartition(cosines, -most, axis=1)[:, -most:]
+        values = np.take_along_axis(cosines, best, axis=1)
+        for row, near, scores in zip(rows.tolist(), among[best].tolist(), values.tolist(), strict=True):
+            yield from (
+                (row, other, cosine) for other, cosine in zip(near, scores, strict=True) if other != row
+            )
