@@ -14,7 +14,7 @@ from memora_cli.agents.settings_file import is_connected
 from memora_cli.errors import InputError, ModelError
 from memora_cli.facade import Memora
 from memora_cli.history.past_sessions import RecentEvent
-from memora_cli.learning.learning import Learned
+from memora_cli.learning.conversations import Learned
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.repository import repository_root

@@ -203,7 +203,8 @@ class StoredConversations:
         """Delete a conversation with its messages and waiting finds, for good. Its memories stay."""
         db = self._workspace.db
         with db.write():
-            messages = conversations.remove(db, conversations.get(db, conversation).id)
+            conversations.mark_deleted(db, conversations.get(db, conversation).id)
+            messages = conversations.remove(db, conversation)
         selection.sweep(self._workspace)
         return ConversationDeleted(
             conversation, messages, memories.count(db, Filter(conversation=conversation))

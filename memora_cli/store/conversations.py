@@ -193,8 +193,8 @@ def storable(text: str) -> str:
     return redact(encodable(text)).text
 
 
-def remove(db: Database, conversation_id: str) -> int:
-    """Delete a conversation, leave the marks that keep it deleted, and return how many messages went."""
+def mark_deleted(db: Database, conversation_id: str) -> None:
+    """Keep a conversation that is about to be removed from being imported again. The marks are digests."""
     name = digest(conversation_id)
     marks = {name}
     for message in stream(db, conversation_id):
@@ -202,6 +202,10 @@ def remove(db: Database, conversation_id: str) -> int:
         if message.role is Role.ASSISTANT:
             marks.add(_mark_of(message, dated=False))
     db.run_many("INSERT OR IGNORE INTO deleted_conversations VALUES (?, ?)", ((name, mark) for mark in marks))
+
+
+def remove(db: Database, conversation_id: str) -> int:
+    """Delete a conversation, and return how many messages went with it."""
     removed = db.run(f"DELETE FROM messages WHERE conversation = {KEY}", (conversation_id,))
     db.run("DELETE FROM conversations WHERE id = ?", (conversation_id,))
     db.run("INSERT INTO message_words (message_words) VALUES ('optimize')")  # until then its words stay
