@@ -17,12 +17,6 @@ _PREAMBLE = re.compile(
     r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:"
     r"|</?untrusted_context>)\s*"
 )
-_WRONG_CALL = re.compile(
-    r"(?i)not found|no such|unknown|unrecogni[sz]ed|not recogni[sz]ed|invalid|unsupported|not supported"
-    r"|usage:|missing|no rule|no module|no matches|cannot|denied|must|requires?\b|instead"
-    r"|(?:parse|syntax) error|failed to parse|找不到|未找到|不是内部|没有那个|无效"
-)
-"""An error with these words is about the command itself, rather than about the code that it ran."""
 _NOT_RUN = ("<tool_use_error>", "Permission to use", "Command blocked by")
 _ONLY_LOOKS = {"cd", "ls", "cat", "head", "tail", "grep", "rg", "find", "wc", "echo", "pwd", "which", "sed"}
 _COMMAND_CHARS, _ERROR_CHARS = 600, 400
@@ -43,6 +37,10 @@ class _Failure(NamedTuple):
     incident: Incident
     number: int
     """Its place among the commands of the turn."""
+
+    def after_editing(self, file: str) -> "_Failure":
+        """Return the failure with the first file that was edited after it."""
+        return self._replace(incident=self.incident._replace(file=self.incident.file or file or "a file"))
 
 
 class ToolTracker:
@@ -67,8 +65,8 @@ class ToolTracker:
         if command.startswith("apply_patch"):
             tool, command, arguments = "apply_patch", "", {"input": command}
         self._last = ToolUse(command) if command else ToolUse(file=_file(arguments, folder))
-        if tool in _EDITORS:  # what works after an edit was mended in the code, not in the command
-            self._failures.clear()
+        if tool in _EDITORS:
+            self._failures = [failure.after_editing(self._last.file) for failure in self._failures]
         if any(self._last) and call not in self._open:
             self._open[call] = self._last
             yield self._last
@@ -89,8 +87,12 @@ class ToolTracker:
             return
         retried = [failure for failure in recent if _is_retry(failure.incident, command)]
         self._failures = [failure for failure in recent if failure not in retried]
-        if retried and all(_words(failure.incident.command) != _words(command) for failure in retried):
-            yield retried[0].incident._replace(fix=command)
+        if not retried:
+            return
+        first = retried[0].incident
+        # The same command that works with nothing changed had only a passing fault.
+        if first.file or all(_words(failure.incident.command) != _words(command) for failure in retried):
+            yield first._replace(fix=command)
 
     def incident(self, kind: IncidentKind, call: str | None = None) -> Incident:
         """Return an incident at this call, or else at the latest one."""
@@ -135,14 +137,14 @@ def command_start(line: str) -> str:
 
 
 def _is_retry(failed: Incident, command: str) -> bool:
-    """Tell whether a command is the failed one with more added or, if that was a wrong call, is like it."""
+    """Tell whether a command is the failed one, perhaps with more added, or is much like it."""
     before, after = _words(failed.command), _words(command)
     if "stash" in after - before:  # it ran on other code, to compare
         return False
     if not (main_command(failed.command) and main_command(command)):
         return False
     shared = len(before & after) / max(len(before), len(after), 1)
-    return before <= after or (shared >= _SHARED_WORDS and bool(_WRONG_CALL.search(failed.error)))
+    return before <= after or shared >= _SHARED_WORDS
 
 
 def _words(line: str) -> set[str]:

@@ -201,11 +201,12 @@ def _pieces(items: Sequence[Item], room: int) -> Iterator[tuple[Batch, int]]:
 def _fields(item: Item) -> dict[str, str]:
     message, incident = item.message, item.incident
     if incident and incident.fix:
-        return {
+        fix = {
             "failed": one_line(incident.command, 2 * _ACTION_CHARS),
             "error": one_line(incident.error),
             "worked": one_line(incident.fix, 2 * _ACTION_CHARS),
         }
+        return (fix | {"edited": incident.file}) if incident.file else fix
     fields = {"role": message.role.value}
     if message.speaker:
         fields["speaker"] = message.speaker

@@ -90,6 +90,12 @@ _CORRECTION = (
     r"|不要|不准|不许|禁止|而不是|改用|[应應][该該]用"
 )
 _ONLY_NOW = r"\b(?:yet|let me know|don['’]t worry|try again)\b|先别|先不|再试|重试"
+_WRONG_CALL = (
+    r"not found|no such|unknown|unrecogni[sz]ed|not recogni[sz]ed|invalid|unsupported|not supported"
+    r"|usage:|missing|no rule|no module|no matches|cannot|denied|must|requires?\b|instead"
+    r"|(?:parse|syntax) error|failed to parse|找不到|未找到|不是内部|没有那个|无效"
+)
+"""An error with these words is about the command itself, rather than about the code that it ran."""
 _STEERING = frozenset({"use", "stop", "instead", "alway", "never", "wrong", "用", "别", "不要"})
 """Stems that say that something is a correction, but not what of."""
 
@@ -137,7 +143,7 @@ def _lesson(workspace: Workspace, item: Item) -> tuple[Hashable, str] | None:
 
 def _fix_lesson(fix: Incident) -> tuple[Hashable, str] | None:
     failed, worked = (one_line(command.removesuffix(" 2>&1")) for command in (fix.command, fix.fix))
-    if max(len(failed), len(worked)) > _RECIPE_CHARS:
+    if fix.file or max(len(failed), len(worked)) > _RECIPE_CHARS or not _search(fix.error, _WRONG_CALL):
         return None
     lines = fix.error.splitlines() or [""]
     telling = (line for line in lines if _search(line, "error|fatal|not |unknown|fail|cannot|usage"))

@@ -14,7 +14,7 @@ class ExtractionSettings(Section):
         12_000, "The tokens of messages in one LLM call. More are read in rounds.", between=(200, 1_000_000)
     )
     learning_budget_tokens = Key(
-        500_000,
+        750_000,
         "The most tokens that one `conversation learn` sends to the LLM.",
         between=(2000, 100_000_000),
     )

@@ -90,6 +90,7 @@ class Incident(NamedTuple):
     command: str = ""
     """The command that was refused, was interrupted or failed."""
     file: str = ""
+    """The file of a stopped action or, for a fix, the first one that was edited to make the command work."""
     error: str = ""
     fix: str = ""
     """The command that then worked."""

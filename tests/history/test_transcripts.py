@@ -289,16 +289,19 @@ def test_a_gemini_session_is_read_once_in_both_of_its_forms(memora, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "between",
-    [[call("e", "Edit", file_path="a.py")], [call("r", command="go test ./a"), result("r", "ok")]],
+    ("between", "fixes"),
+    [
+        ([call("e", "Edit", file_path="a.go")], [("a.go", "go vet -v ./a")]),
+        ([call("r", command="go vet ./a"), result("r", "ok")], []),
+    ],
 )
-def test_a_command_that_works_after_an_edit_or_a_plain_retry_is_no_fix(memora, tmp_path, between):
-    failed = [call("a", command="go test ./a"), result("a", "Exit code 1", failed=True)]
-    worked = [call("b", command="go test -v ./a"), result("b", "ok")]
+def test_a_fix_names_the_file_that_was_edited_and_a_plain_retry_is_none(memora, tmp_path, between, fixes):
+    failed = [call("a", command="go vet ./a"), result("a", "Exit code 1\na.go: unused x", failed=True)]
+    worked = [call("b", command="go vet -v ./a"), result("b", "ok")]
     memora.conversations.import_(
         write(tmp_path / "t.jsonl", claude("user", "go"), *failed, *between, *worked)
     )
-    assert happened(memora) == []
+    assert [(fix.file, fix.fix) for fix in conversations.incidents(memora.workspace.db, "s1")] == fixes
 
 
 def test_what_is_over_a_limit_is_refused_or_skipped_by_its_name(cli, memora, tmp_path):
