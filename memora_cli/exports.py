@@ -13,7 +13,6 @@ from memora_cli.diagnosis.cases import Case, Outcome
 from memora_cli.diagnosis.diagnosis import Diagnosis
 from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, MinimumCheck, Sweep
 from memora_cli.diagnosis.feedback import Feedback, Use
-from memora_cli.diagnosis.health import Health
 from memora_cli.diagnosis.lint import Finding, Findings
 from memora_cli.diagnosis.report import (
     Advice,
@@ -23,7 +22,7 @@ from memora_cli.diagnosis.report import (
     ScoreBand,
     UnshownMemory,
 )
-from memora_cli.diagnosis.upkeep import Upkeep
+from memora_cli.diagnosis.upkeep import Health, Upkeep
 from memora_cli.diagnosis.why import Explanation, Proposal
 from memora_cli.errors import (
     CheckFailed,

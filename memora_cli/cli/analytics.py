@@ -121,7 +121,8 @@ def queries(
     Example: memora analytics queries --channel codex --page 2
     """
     one_format({"--json": wants_json(ctx) and not as_cases, "--csv": csv, "--as-cases": as_cases})
-    size = limit if limit is not None else 0 if as_cases else _PAGE
+    default_size = 0 if as_cases else _PAGE
+    size = default_size if limit is None else limit
     with open_memora(ctx) as memora:
         if as_cases:
             cases = memora.analytics.cases(days, **where, actions=actions)
@@ -193,8 +194,8 @@ def feedback(
 
 
 def _print_uses(uses: Sequence["Use"]) -> None:
-    for one in uses:
-        terminal.say(_OUTCOMES[one.outcome].format(one.uri))
+    for use in uses:
+        terminal.say(_OUTCOMES[use.outcome].format(use.uri))
 
 
 def _print_page(found: Sequence["LoggedRecall"], size: int, page: int, filtered: bool) -> None:
@@ -266,21 +267,23 @@ def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def _print_given(verdicts: Sequence["Verdict"]) -> None:
-    for one in verdicts:
-        terminal.say((f"{one.verdict.title()}: ", _VERDICT_STYLES[one.verdict]), one.uri)
+    for given in verdicts:
+        terminal.say((f"{given.verdict.title()}: ", _VERDICT_STYLES[given.verdict]), given.uri)
 
 
 def _print_verdicts(verdicts: Sequence["Verdict"]) -> None:
     """The verdicts on one recall stand together, under its prompt."""
     by_recall: dict[str, list[Verdict]] = {}
-    for one in verdicts:
-        by_recall.setdefault(one.query_id, []).append(one)
+    for given in verdicts:
+        by_recall.setdefault(given.query_id, []).append(given)
     for query_id, (first, *others) in by_recall.items():
         prompt = ("(not kept)", "dim") if first.prompt is None else one_line(first.prompt, 150)
         day = f"{datetime.fromisoformat(first.at).astimezone():%Y-%m-%d}"
         terminal.table(["", ""], [((f"{query_id[:8]}  {day}", "dim"), prompt)])
-        for one in (first, *others):
-            remark = " (cited or opened)" if one.inferred else ""
-            terminal.say((f"  {one.verdict:<8}", _VERDICT_STYLES[one.verdict]), one.uri, (remark, "dim"))
+        for given in (first, *others):
+            remark = " (cited or opened)" if given.inferred else ""
+            terminal.say(
+                (f"  {given.verdict:<8}", _VERDICT_STYLES[given.verdict]), given.uri, (remark, "dim")
+            )
     if not verdicts:
         terminal.say(f"There are no verdicts. To give one: {_FEEDBACK_EXAMPLE}")

@@ -76,7 +76,8 @@ class _Commands(MutableMapping[str, Any]):
             self._built |= typer.main.get_group(import_module(f"memora_cli.cli.{module}").app).commands
         command = self._built[name]
         command.rich_help_panel = panel
-        return shared.with_shared_options(command)
+        _add_shared_options(command)
+        return command
 
     def __setitem__(self, name: str, command: Any) -> None:
         self._built[name] = command
@@ -117,6 +118,12 @@ class _Root(TyperGroup):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def _add_shared_options(command: Any) -> None:
+    shared.add_shared_options(command)
+    for subcommand in getattr(command, "commands", {}).values():
+        _add_shared_options(subcommand)
+
+
 def _print_first_steps() -> None:
     terminal.say(("memora", "bold"), " is long-term memory for AI agents. Start with these:\n")
     terminal.table(
@@ -151,7 +158,9 @@ def memora(
 
 @cache
 def root() -> Any:
-    return shared.with_shared_options(typer.main.get_command(app), below=False)
+    command = typer.main.get_command(app)
+    shared.add_shared_options(command)
+    return command
 
 
 def main(arguments: Sequence[str]) -> int:

@@ -12,7 +12,7 @@ from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Part
 from memora_cli.cli.shared import command_group, open_memora, show, text_or_stdin, wants_json
 from memora_cli.memory import Collection, Memory, Status
-from memora_cli.text.safe import one_line, printable
+from memora_cli.text.safe import one_line
 
 if TYPE_CHECKING:
     from rich.tree import Tree
@@ -136,7 +136,7 @@ def _print_memory(memory: Memory, hidden: Sequence["HiddenPassage"]) -> None:
         [
             ("Type", memory.type),
             ("Status", _state(memory)),
-            ("Left out", "\n".join(f"{one.status}: {one_line(one.text, 70)}" for one in hidden)),
+            ("Left out", "\n".join(f"{passage.status}: {one_line(passage.text, 70)}" for passage in hidden)),
             ("Priority", str(memory.priority)),
             ("Scope", str(memory.scope)),
             ("Trigger", memory.trigger),
@@ -166,39 +166,33 @@ def _print_matches(found: Sequence["Match"]) -> None:
 
 def _print_list(found: Sequence[Memory], first_remarks: Mapping[str, list[str]] = {}) -> None:
     """Print two lines a memory, since a table would break its URI, which is there to be copied."""
-    from rich.cells import cell_len, set_cell_size
-
     room = max(20, terminal.console().width - 2)
     lines: list[Part] = []
     for memory in found:
-        gist = printable(one_line(": ".join(filter(None, [memory.title, memory.content[: 4 * room]]))))
-        gist = gist if cell_len(gist) <= room else set_cell_size(gist, room - 1).rstrip() + "…"
+        gist = one_line(": ".join(filter(None, [memory.title, memory.content[: 4 * room]])))
         remarks = [*first_remarks.get(memory.id, ()), f"{memory.created_at:%Y-%m-%d}", *_remarks(memory)]
-        lines += [
-            "\n" * bool(lines),
-            (memory.uri, "bold cyan"),
-            (f"  {' · '.join(remarks)}", "dim"),
-            f"\n  {gist}",
-        ]
+        lines += [(memory.uri, "bold cyan"), (f"  {' · '.join(remarks)}", "dim")]
+        lines += [f"\n  {terminal.shortened(gist, room)}", "\n"]
     if lines:
-        terminal.say(*lines)
+        terminal.say(*lines[:-1])  # in one call, since there may be thousands
 
 
 def _print_tree(found: Sequence[Memory]) -> None:
     from rich.tree import Tree
 
-    branches: dict[tuple[str, ...], Tree] = {}
+    root = Tree("")
+    folders: dict[tuple[str, ...], Tree] = {(): root}
     for memory in sorted(found, key=_path):
         path = _path(memory)
-        for depth in range(1, len(path) + 1):
-            is_leaf = depth == len(path)
-            if is_leaf or path[:depth] not in branches:
-                remarks = f"  {' · '.join([memory.type.lower(), *_remarks(memory)])}" * is_leaf
-                label = terminal.text([(path[depth - 1], "" if is_leaf else "bold cyan"), (remarks, "dim")])
-                branches[path[:depth]] = branches[path[: depth - 1]].add(label) if depth > 1 else Tree(label)
-    for path, branch in branches.items():
-        if len(path) == 1:
-            terminal.draw(branch)
+        for depth in range(1, len(path)):
+            if path[:depth] not in folders:
+                label = terminal.text((path[depth - 1], "bold cyan"))
+                folders[path[:depth]] = folders[path[: depth - 1]].add(label)
+        remarks = " · ".join([memory.type.lower(), *_remarks(memory)])
+        # A memory may be the folder of others too.
+        folders[path] = folders[path[:-1]].add(terminal.text([path[-1], (f"  {remarks}", "dim")]))
+    for domain in root.children:
+        terminal.draw(domain)
 
 
 def _path(memory: Memory) -> tuple[str, ...]:

@@ -146,7 +146,7 @@ def set_persona(
     """
     with open_memora(ctx) as memora:
         stored = memora.context.personas.set(text_or_stdin(text), agent=agent, user=user)
-    show(ctx, stored, lambda one: terminal.say("Set the persona of ", (one.subject, "bold")))
+    show(ctx, stored, lambda new: terminal.say("Set the persona of ", (new.subject, "bold")))
 
 
 @persona.command("list")
@@ -170,7 +170,7 @@ def remove(ctx: typer.Context, agent: options.Agent = None, user: options.User =
     show(
         ctx,
         removed,
-        lambda one: terminal.say("Removed the persona of ", (one.subject, "bold"), f": {one.text}"),
+        lambda old: terminal.say("Removed the persona of ", (old.subject, "bold"), f": {old.text}"),
     )
 
 
@@ -216,7 +216,7 @@ def _state(assignments: list[str] | None) -> dict[str, str]:
 
 def _print_personas(personas: list["Persona"]) -> None:
     if personas:
-        rows = [((one.subject, "bold"), one.text) for one in personas]
+        rows = [((persona.subject, "bold"), persona.text) for persona in personas]
         terminal.table(["Of", "Persona"], rows)
     else:
         terminal.say(("No personas. `memora context persona set TEXT --agent NAME` sets one.", "dim"))

@@ -216,7 +216,7 @@ def _print_commands(commands: Sequence[str]) -> None:
 
 
 def _print_findings(result: "Findings", *, in_full: bool) -> None:
-    listed = [one for one in result.findings if in_full or one.needs == "person"]
+    listed = [finding for finding in result.findings if in_full or finding.needs == "person"]
     most = None if in_full else _LISTED
     for rule, found in groupby(listed, key=lambda finding: finding.rule):
         findings = list(found)
@@ -233,10 +233,10 @@ def _print_findings(result: "Findings", *, in_full: bool) -> None:
         terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'no findings'}.")
         return
     terminal.say(f"{checked}: {count(len(listed), 'finding') if listed else 'nothing'} to act on.")
-    if lacking := {one.id for one in result.findings if one.needs == "enrich"}:
+    if lacking := {finding.id for finding in result.findings if finding.needs == "enrich"}:
         many = count(len(lacking), "memory")
         terminal.say(("memora enrich", "bold"), f" writes the trigger or terms missing from {many}.")
-    if harmless := [one.rule for one in result.findings if one.needs == "nothing"]:
+    if harmless := [finding.rule for finding in result.findings if finding.needs == "nothing"]:
         many, rules = count(len(harmless), "finding"), ", ".join(dict.fromkeys(harmless))
         terminal.paragraph((f"Left out: {many} with no need to act, of {rules}. --rule lists them.", "dim"))
 
@@ -251,7 +251,7 @@ def _minimum(assignment: str) -> tuple[str, float]:
 
 def _print_evaluation(evaluation: "Evaluation") -> None:
     outcomes = evaluation.outcomes
-    failures = [one for one in outcomes if not one.passed]
+    failures = [outcome for outcome in outcomes if not outcome.passed]
     if failures:
         terminal.heading("Failures", "`memora why PROMPT URI` explains one", first=True)
         _print_outcomes(failures)
@@ -266,10 +266,10 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
 
 
 def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
-    for one in outcomes:
-        terminal.paragraph(one_line(one.case.label, 150) or '""')
-        result = one.problem or f"shows {', '.join(one.shown) or 'nothing'}"
-        terminal.paragraph((result, "green" if one.passed else "red"), indent=2)
+    for outcome in outcomes:
+        terminal.paragraph(one_line(outcome.case.label, 150) or '""')
+        result = outcome.problem or f"shows {', '.join(outcome.shown) or 'nothing'}"
+        terminal.paragraph((result, "green" if outcome.passed else "red"), indent=2)
 
 
 def _print_changes(comparison: "BaselineComparison", *, first: bool) -> None:
@@ -289,9 +289,12 @@ def _print_figures(columns: Mapping[str, "Figures"]) -> None:
     terminal.table(
         ["", *(Column(heading, right=True) for heading in headings)],
         [
-            [(_COSTS.get(name, name), "dim"), *(_spelled(name, one.get(name)) for one in columns.values())]
+            [
+                (_COSTS.get(name, name), "dim"),
+                *(_spelled(name, figures.get(name)) for figures in columns.values()),
+            ]
             for name in columns["now"]
-            if any(one.get(name) is not None for one in columns.values())
+            if any(figures.get(name) is not None for figures in columns.values())
         ],
     )
 

@@ -1,25 +1,23 @@
 """`memora context framework`."""
 
-import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
-from memora_cli.cli.options import Scene
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.requests import print_messages, version_name
 from memora_cli.cli.render.terminal import Column
-from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
-from memora_cli.errors import Conflict, MemoraError
+from memora_cli.cli.shared import confirm, edited, open_memora, show, text_or_stdin
+from memora_cli.errors import Conflict
 from memora_cli.text.commands import command
 from memora_cli.text.safe import printable
 
 if TYPE_CHECKING:
     from memora_cli.context.arrange import Compiled
-    from memora_cli.context.frameworks import Frameworks, ListedFramework
+    from memora_cli.context.frameworks import ListedFramework
     from memora_cli.store.frameworks import FrameworkVersion
 
 framework = typer.Typer(
@@ -32,17 +30,26 @@ Version = Annotated[
     Argument(min=0, help="A version, or 0 for the built-in one. Without one, the draft or what is in force."),
 ]
 
+
+class Target(TypedDict, total=False):
+    """Which framework. Without either, the general one."""
+
+    agent: options.Agent
+    scene: options.Scene
+
+
 _STATE_STYLES = {"draft": "yellow", "active": "green", "replaced": "dim"}
 
 
 @framework.command()
+@options.grouped
 def edit(
     ctx: typer.Context,
     file: Annotated[
         str | None, Option(help="Take the draft from here, or - for standard input.", metavar="FILE")
     ] = None,
-    agent: options.Agent = None,
-    scene: Scene = None,
+    *,
+    target: Target,
 ) -> None:
     """Change the draft in your editor. It has no effect until it is published.
 
@@ -53,47 +60,48 @@ def edit(
     with open_memora(ctx) as memora:
         frameworks = memora.context.frameworks
         if file is None:
-            draft = _in_editor(frameworks, agent, scene)
+            current = frameworks.get(**target)
+            with edited(current.source, "framework.toml") as path:
+                draft = frameworks.edit(read_text(path, terminal.notice), since=current, **target)
         else:
             source = text_or_stdin(file) if file == "-" else read_text(Path(file), terminal.notice)
-            draft = frameworks.edit(source, agent=agent, scene=scene)
+            draft = frameworks.edit(source, **target)
     show(ctx, draft, _print_draft)
 
 
 @framework.command("show")
-def show_source(
-    ctx: typer.Context, version: Version = None, agent: options.Agent = None, scene: Scene = None
-) -> None:
+@options.grouped
+def show_source(ctx: typer.Context, version: Version = None, *, target: Target) -> None:
     """Print a framework's TOML.
 
     Example: memora context framework show 0 > framework.toml
     """
     with open_memora(ctx) as memora:
-        edition = memora.context.frameworks.get(version, agent=agent, scene=scene)
-    show(ctx, edition, lambda one: print(printable(one.source).rstrip("\n")))
+        edition = memora.context.frameworks.get(version, **target)
+    show(ctx, edition, lambda found: print(printable(found.source).rstrip("\n")))
 
 
 @framework.command()
-def preview(
-    ctx: typer.Context, version: Version = None, agent: options.Agent = None, scene: Scene = None
-) -> None:
+@options.grouped
+def preview(ctx: typer.Context, version: Version = None, *, target: Target) -> None:
     """Show the messages that a framework makes of sample data.
 
     Example: memora context framework preview --scene group
     """
     with open_memora(ctx) as memora:
-        show(ctx, memora.context.frameworks.preview(version, agent=agent, scene=scene), _print_sample)
+        show(ctx, memora.context.frameworks.preview(version, **target), _print_sample)
 
 
 @framework.command()
-def publish(ctx: typer.Context, agent: options.Agent = None, scene: Scene = None) -> None:
+@options.grouped
+def publish(ctx: typer.Context, *, target: Target) -> None:
     """Check the draft, and put it in force as a new version.
 
     Example: memora context framework publish --agent mia
     """
     with open_memora(ctx) as memora:
-        published = memora.context.frameworks.publish(agent=agent, scene=scene)
-    show(ctx, published, lambda one: terminal.say(f"Published version {one.version} for {one.target}"))
+        published = memora.context.frameworks.publish(**target)
+    show(ctx, published, lambda new: terminal.say(f"Published version {new.version} for {new.target}"))
 
 
 @framework.command("list")
@@ -107,11 +115,12 @@ def list_frameworks(ctx: typer.Context) -> None:
 
 
 @framework.command()
+@options.grouped
 def restore(
     ctx: typer.Context,
     version: Annotated[int, Argument(min=0, help="A version, or 0 for the built-in one.")],
-    agent: options.Agent = None,
-    scene: Scene = None,
+    *,
+    target: Target,
     yes: options.Yes = False,
 ) -> None:
     """Replace the draft with a copy of an earlier version.
@@ -120,49 +129,26 @@ def restore(
     """
     with open_memora(ctx) as memora:
         try:
-            draft = memora.context.frameworks.restore(version, agent=agent, scene=scene)
+            draft = memora.context.frameworks.restore(version, **target)
         except Conflict as unpublished:
             confirm(f"{unpublished} Replace it?", yes=yes)
-            draft = memora.context.frameworks.restore(version, agent=agent, scene=scene, discard=True)
+            draft = memora.context.frameworks.restore(version, **target, discard=True)
     show(ctx, draft, _print_draft)
 
 
 @framework.command()
-def remove(
-    ctx: typer.Context, agent: options.Agent = None, scene: Scene = None, yes: options.Yes = False
-) -> None:
+@options.grouped
+def remove(ctx: typer.Context, *, target: Target, yes: options.Yes = False) -> None:
     """Delete a framework with its versions, so that the more general one applies.
 
     Example: memora context framework remove --agent mia --yes
     """
     confirm("Delete this framework's draft and all its versions?", yes=yes)
     with open_memora(ctx) as memora:
-        instead = memora.context.frameworks.remove(agent=agent, scene=scene)
-    show(ctx, instead, lambda one: terminal.say(f"Deleted. In force instead: {version_name(one.version)}"))
-
-
-def _in_editor(frameworks: "Frameworks", agent: str | None, scene: str | None) -> "FrameworkVersion":
-    """Edit the draft in a temporary file, which is kept if the edit could not be saved."""
-    from tempfile import mkstemp
-
-    from memora_cli.cli.shared import edit_file
-    from memora_cli.files import read_text
-
-    current = frameworks.get(agent=agent, scene=scene)
-    descriptor, name = mkstemp(".toml", "memora-framework-")
-    os.close(descriptor)
-    path = Path(name)
-    path.write_text(current.source, "utf-8")
-    try:
-        edit_file(path)
-        draft = frameworks.edit(read_text(path, terminal.notice), agent=agent, scene=scene, since=current)
-    except MemoraError as error:
-        if path.exists() and path.read_text("utf-8", "replace") != current.source:
-            raise type(error)(f"{error} Your text is in {path}, which --file takes.") from None
-        path.unlink(missing_ok=True)
-        raise
-    path.unlink()
-    return draft
+        instead = memora.context.frameworks.remove(**target)
+    show(
+        ctx, instead, lambda other: terminal.say(f"Deleted. In force instead: {version_name(other.version)}")
+    )
 
 
 def _print_draft(draft: "FrameworkVersion") -> None:
@@ -185,7 +171,7 @@ def _print_list(listed: list["ListedFramework"]) -> None:
                 "" if edition.version is None else str(edition.version),
                 (state, _STATE_STYLES[state]),
                 str(edition.target),
-                f"{edition.at.astimezone():%Y-%m-%d %H:%M}" if edition.at else "built in",
+                terminal.when(edition.at) if edition.at else "built in",
             )
             for edition, state in listed
         ],

@@ -164,7 +164,8 @@ def remove_fact(ctx: typer.Context, name: Name, yes: options.Yes = False) -> Non
 
 
 def _mention_if_off(memora: "Memora", kind: str) -> None:
-    if not memora.workspace.settings[key := f"knowledge.{kind}.auto_recall"]:
+    key = f"knowledge.{kind}.auto_recall"
+    if not memora.config.get(key):
         terminal.notice(
             f"Compiled requests leave {kind} out until `{command('config', 'set', key, 'true')}`."
         )

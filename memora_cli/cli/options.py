@@ -7,7 +7,7 @@ from typing import Annotated, Any, TypedDict, is_typeddict
 
 from typer import Argument, Context, Option
 
-from memora_cli.cli.shared import current_project
+from memora_cli.cli.shared import open_memora
 from memora_cli.errors import InputError
 from memora_cli.memory import iso, utc_now
 
@@ -81,7 +81,8 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 def _project_here(ctx: Context, named: str | None) -> str:
     if named:
         raise InputError("--here and --project both name the project. Give one of them.")
-    project = current_project(ctx)
+    with open_memora(ctx) as memora:
+        project = memora.projects.here()
     if project is None:
         raise InputError("--here needs a git repository, and this folder is in none. Use --project NAME.")
     return project

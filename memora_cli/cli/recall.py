@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import open_memora, show, text_or_stdin, wants_json
+from memora_cli.cli.shared import notify, open_memora, show, text_or_stdin, wants_json
 from memora_cli.errors import CheckFailed, InputError, ModelError
 from memora_cli.text.safe import dump_json, one_line
 
@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 
-_BEHIND = "A source has changed or gone since it was read. `memora sync` brings its memories up to date."
+_STALE_SOURCES = (
+    "A source has changed or gone since it was read. `memora sync` brings its memories up to date."
+)
 
 
 RequireModel = Annotated[bool, Option("--require-model", help="Exit 3 rather than recall from words alone.")]
@@ -95,23 +97,18 @@ def recall(
         prompts = [text_or_stdin(prompt or "")]
     failures = []
     with open_memora(ctx, channel) as memora:
+        settings = memora.workspace.settings
         if memora.sources.may_be_behind():
-            memora.workspace.notify(_BEHIND)
+            terminal.notice(_STALE_SOURCES)
         for text in prompts:
             result = memora.recall(text, **action, **caller, log=not no_log)
             if require_model or expect or fail_empty:
                 _require_whole(result)
-            for notice in result.notices:
-                memora.workspace.notify(notice)
+            notify(ctx, result.notices)
             if wants_json(ctx) or (batch is not None and format is None):
                 print(dump_json(result), flush=True)
             else:
-                _print_answer(
-                    result,
-                    format or OutputFormat.TABLE,
-                    memora.workspace.settings,
-                    in_batch=batch is not None,
-                )
+                _print_answer(result, format or OutputFormat.TABLE, settings, in_batch=batch is not None)
             failures += _failures(result, expect or (), fail_empty)
     if failures:
         raise CheckFailed("\n".join(failures))
@@ -154,8 +151,7 @@ def trace(
         settings = memora.workspace.settings
     if require_model:
         _require_whole(result)
-    for notice in result.notices:
-        terminal.notice(notice)
+    notify(ctx, result.notices)
     show(ctx, result, lambda result: print_trace(result, settings, stage, k, verbose=verbose))
 
 
@@ -175,12 +171,12 @@ def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", 
     if format is OutputFormat.BLOCK:
         print(result.block, end="\n" if result.block else "")
     elif format is OutputFormat.POINTERS:
-        print("".join(f"{pointer(one)}\n" for one in result.shown), end="")
+        print("".join(f"{pointer(memory)}\n" for memory in result.shown), end="")
     elif result.shown:
         terminal.say(("Score  Memory", "bold"))
-        for one in result.shown:
-            terminal.say((f"{one.score:5.2f}", "green"), "  ", (one.uri, "bold"))
-            terminal.paragraph(one.text, indent=7)
+        for memory in result.shown:
+            terminal.say((f"{memory.score:5.2f}", "green"), "  ", (memory.uri, "bold"))
+            terminal.paragraph(memory.text, indent=7)
         if remark := out_of_order(result, settings):
             terminal.paragraph((remark, "dim"))
         terminal.say((f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", "dim"))
@@ -195,8 +191,8 @@ def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list
     asked = f'"{query}"'
     failures = [f"nothing shows for {asked}."] if fail_empty and not result.shown else []
     for name in expect:
-        named = [one for one in result.candidates if name in (one.id, one.uri)]
-        if not any(one.status == "shown" for one in named):
+        named = [candidate for candidate in result.candidates if name in (candidate.id, candidate.uri)]
+        if not any(candidate.status == "shown" for candidate in named):
             cause = named[0].detail if named else "no stage found it"
             failures.append(f"{name} does not show for {asked}: {cause}. `memora why` proposes a fix.")
     return failures

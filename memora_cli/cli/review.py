@@ -3,7 +3,6 @@
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -11,8 +10,8 @@ from typer import Argument, Option
 
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Cell
-from memora_cli.cli.shared import edit_file, open_memora, show, wants_json
-from memora_cli.errors import InputError, MemoraError
+from memora_cli.cli.shared import edited, open_memora, show, wants_json
+from memora_cli.errors import InputError
 from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
@@ -214,24 +213,14 @@ def _answer(question: str, at_end: str) -> str:
 
 def _edited(memora: "Memora", find: "Find") -> "Find":
     """Let the user change a find in their editor or, where none is set, type its text again."""
-    from shutil import rmtree
-    from tempfile import mkdtemp
-
     from memora_cli.sync.formats.memory_file import changes_in, form_of
 
     memory = find.memory
     if not (os.environ.get("VISUAL") or os.environ.get("EDITOR")):
         text = _answer("New text (empty keeps it): ", "")
         return memora.learning.edit(memory.id, content=text, title=None) if text else find
-    draft = Path(mkdtemp(prefix="memora-"), "find.md")
-    draft.write_text(form_of(memory), encoding="utf-8")
-    try:
-        edit_file(draft)
-        find = memora.learning.edit(memory.id, **changes_in(draft, memory))
-    except MemoraError as error:
-        raise InputError(f"{error} Nothing was changed. Your edit is in {draft}.") from None
-    rmtree(draft.parent)
-    return find
+    with edited(form_of(memory), "find.md") as draft:
+        return memora.learning.edit(memory.id, **changes_in(draft, memory))
 
 
 def _named(ids: list[str] | None, everything: bool) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cache
@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from memora_cli.cli.render import terminal
-from memora_cli.errors import InputError
+from memora_cli.errors import InputError, MemoraError
 from memora_cli.memory import MAX_TEXT_BYTES
 from memora_cli.text.safe import dump_json, one_line, printable
 
@@ -26,21 +26,13 @@ T = TypeVar("T")
 
 @dataclass
 class Invocation:
-    """The shared options, wherever on the command line they stood."""
+    """One run of a command: the shared options, wherever they stood, and where its notices go."""
 
     json: bool = False
     db: Path | None = None
     config: Path | None = None
     settings: dict[str, str] = field(default_factory=dict)
-
-
-def current_project(ctx: typer.Context) -> str | None:
-    """Return the project of the working folder, as the command's store knows it."""
-    from memora_cli.facade import Memora
-
-    given: Invocation = ctx.obj
-    with Memora(db=given.db, config=given.config, settings=given.settings) as memora:
-        return memora.workspace.project_of(Path())
+    reporter: terminal.Reporter = field(default_factory=terminal.Reporter)
 
 
 def command_group(parent: typer.Typer, name: str, help: str, *, example: str) -> typer.Typer:
@@ -50,33 +42,29 @@ def command_group(parent: typer.Typer, name: str, help: str, *, example: str) ->
     return group
 
 
-def with_shared_options(command: Any, *, below: bool = True) -> Any:
+def add_shared_options(command: Any) -> None:
+    """Let a command take --json, --db, --config and --set."""
     command.params += [option for option in _shared_options() if option not in command.params]
-    for subcommand in getattr(command, "commands", {}).values() if below else ():
-        with_shared_options(subcommand)
-    return command
 
 
 @contextmanager
 def open_memora(
     ctx: typer.Context, channel: str = "cli", *, settings: Mapping[str, object] = {}, **options: Any
 ) -> Iterator["Memora"]:
+    """Open the store that the shared options name. `settings` come before those of --set."""
     from memora_cli.facade import Memora
     from memora_cli.store.connection import UNREADABLE
 
     given: Invocation = ctx.obj
-    with terminal.Reporter() as reporter:
+    with given.reporter as reporter:
         if given.db and not given.db.expanduser().exists():
             reporter.notify(f"There is no store at {given.db} yet, so it starts empty.")
         if given.config and not given.config.expanduser().exists():
             reporter.notify(f"There are no settings at {given.config} yet, so they start from the defaults.")
-        places: dict[str, Any] = {
-            "db": given.db,
-            "config": given.config,
-            "settings": {**given.settings, **settings},
-        }
         with Memora(
-            **places,
+            db=given.db,
+            config=given.config,
+            settings={**given.settings, **settings},
             channel=one_line(channel) or "cli",
             notify=reporter.notify,
             progress=reporter.progress,
@@ -87,6 +75,12 @@ def open_memora(
             except UNREADABLE:
                 _raise_if_damaged(memora)
                 raise
+
+
+def notify(ctx: typer.Context, notices: Iterable[str]) -> None:
+    """Print those notices that this command has not printed yet."""
+    for notice in notices:
+        ctx.obj.reporter.notify(notice)
 
 
 def wants_json(ctx: typer.Context) -> bool:
@@ -153,6 +147,7 @@ def _raise_if_damaged(memora: "Memora") -> None:
 
 
 def _keep(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> None:
+    """Note a shared option's value in the `Invocation`."""
     if not value or ctx.obj is None:
         return
     if param.name != "settings":
@@ -188,7 +183,27 @@ def _shared_options() -> list[Any]:
     return list(typer.main.get_command(holder).params)
 
 
+@contextmanager
+def edited(text: str, name: str) -> Iterator[Path]:
+    """Let the user edit text, and yield the file. If the edit cannot be used, the error says where it is."""
+    from shutil import rmtree
+    from tempfile import mkdtemp
+
+    draft = Path(mkdtemp(prefix="memora-"), name)
+    draft.write_bytes(text.encode())
+    try:
+        edit_file(draft)
+        yield draft
+    except MemoraError as error:
+        if draft.exists() and draft.read_bytes() != text.encode():
+            raise type(error)(f"{error} Nothing was changed. Your edit is in {draft}.") from None
+        rmtree(draft.parent)
+        raise
+    rmtree(draft.parent)
+
+
 def edit_file(path: Path) -> None:
+    """Open a file in the user's editor, and wait until that ends."""
     named = os.environ.get("VISUAL") or os.environ.get("EDITOR")
     if not named and not sys.stdin.isatty():
         raise InputError("there is no terminal to edit in, and EDITOR is not set. Set it, or use flags.")

@@ -18,7 +18,7 @@ from memora_cli.errors import CheckFailed, InputError, StoreError
 from memora_cli.text.safe import count, plain
 
 if TYPE_CHECKING:
-    from memora_cli.diagnosis.health import Health
+    from memora_cli.diagnosis.upkeep import Health
     from memora_cli.memories.backups import Restored, Saved
     from memora_cli.models.service import ModelInfo
     from memora_cli.store.snapshots import Backup
@@ -158,21 +158,17 @@ def _print_status(health: "Health", agents: AgentStatus) -> None:
     if health.pending_passages:
         waiting = count(health.pending_passages, "memory")
         index += f"\n{waiting} yet to be divided into passages: `memora reindex --missing` does that at once"
+    size = terminal.size(health.size_bytes) if health.db.exists() else "not made yet"
+    project = f"{health.project} (hooks and capture are off)" if health.project_off else health.project
     worker = health.worker
     worker_state = worker and (terminal.size(worker.memory_bytes) if worker.responsive else "not answering")
     terminal.pairs(
         [
             ("Version", health.version),
-            (
-                "Store",
-                f"{health.db} ({terminal.size(health.size_bytes) if health.db.exists() else 'not made yet'})",
-            ),
+            ("Store", f"{health.db} ({size})"),
             ("Settings", str(health.config)),
             ("Cache", str(health.cache)),
-            (
-                "Project",
-                health.project and health.project + " (hooks and capture are off)" * health.project_off,
-            ),
+            ("Project", project),
             ("Memories", "cannot be read" if health.store_error else by_status or "none yet"),
             ("Index", None if health.store_error else index),
             ("Tier", health.tier),
@@ -219,7 +215,10 @@ def _print_backups(backups: Sequence["Backup"]) -> None:
     terminal.say((str(backups[0].path.parent), "bold"))
     terminal.table(
         ["Name", "Made (UTC)", Column("Size", right=True)],
-        [(one.path.name, f"{one.at:%Y-%m-%d %H:%M}", terminal.size(one.size_bytes)) for one in backups],
+        [
+            (backup.path.name, f"{backup.at:%Y-%m-%d %H:%M}", terminal.size(backup.size_bytes))
+            for backup in backups
+        ],
     )
 
 

@@ -41,6 +41,10 @@ class Projects:
         """Return the name of the current project, or None outside any."""
         return self._workspace.scope().project
 
+    def here(self) -> str | None:
+        """Return the project of the current repository, whatever `scope.project` says. None outside one."""
+        return self._workspace.project_of(self._workspace.folder)
+
     def show(self, name: str | None = None) -> Project:
         """Return a project with its folders, other names and number of memories."""
         return projects.describe(self._workspace.db, self._resolve(name))

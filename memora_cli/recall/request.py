@@ -98,7 +98,7 @@ class RecallState:
     def ask_llm(self, purpose: Purpose, instructions: str, data: object) -> object:
         """Make one call through the gate and return the reply's JSON, or raise ModelError."""
         if not self.settings.llm.has_endpoint:
-            raise ModelError("no LLM is configured (llm.base_url and llm.model).")
+            raise ModelError(f"{self.settings.llm.why_no_endpoint} (llm.base_url and llm.model).")
         from memora_cli.models.replies import chat
 
         timeout = self.own_budget(self.settings.llm.recall_timeout_ms)

@@ -14,7 +14,7 @@ def rows(printed):
 
 def test_the_answer_comes_first_with_its_reason_and_its_passage(cli):
     content = "- Logs are JSON lines.\n- Webhook signatures are verified with HMAC.\n- Tabs, never spaces."
-    cli("add", content, "--uri", "team://rules", "--term", "HMAC")
+    cli("add", "--uri", "team://rules", "--term", "HMAC", "--", content)
     answer = " ".join(cli("trace", "HMAC for webhook signatures").out.partition("\nQuery")[0].split())
     why = cli.json("why", "HMAC for webhook signatures", "team://rules")
     assert answer.startswith(

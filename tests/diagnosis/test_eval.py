@@ -194,4 +194,6 @@ def test_too_many_cases_and_too_large_a_baseline_are_refused_with_the_limit(no_e
     assert "limit of 10,000" in cli("eval", "-", stdin=case * 10_001, code=2).err
     with Path("baseline.json").open("wb") as baseline:
         baseline.truncate(32_000_001)
+    assert "limit of 8 MB" in cli("eval", "baseline.json", code=2).err
+    assert "limit of 8 MB" in cli("eval", "-", stdin=" " * 8_000_001, code=2).err
     assert "limit of 32 MB" in cli("eval", "-", "--baseline", "baseline.json", stdin=case, code=2).err

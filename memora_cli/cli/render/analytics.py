@@ -32,7 +32,7 @@ _BAR_CELLS = 24
 
 
 def print_report(report: "Report", *, filtered: bool) -> None:
-    if not any(one.queries or one.actions for one in (report, report.previous) if one):
+    if not any(period.queries or period.actions for period in (report, report.previous) if period):
         print_nothing_logged(f" from {_span(report)}", filtered=filtered)
         return
     _totals(report)
@@ -62,15 +62,15 @@ def print_queries(queries: Sequence["LoggedRecall"]) -> None:
         ["Query", "When", "Channel", *numbers, "Prompt"],
         [
             [
-                (one.query_id[:8], "dim"),
-                f"{datetime.fromisoformat(one.at).astimezone():%m-%d %H:%M}",
-                one.channel,
-                f"{one.elapsed_ms:.0f}",
-                ("skip", "yellow") if one.outcome == "skipped" else str(one.shown),
-                str(one.used),
-                ("(not kept)", "dim") if one.prompt is None else one_line(one.prompt, 48),
+                (query.query_id[:8], "dim"),
+                f"{datetime.fromisoformat(query.at).astimezone():%m-%d %H:%M}",
+                query.channel,
+                f"{query.elapsed_ms:.0f}",
+                ("skip", "yellow") if query.outcome == "skipped" else str(query.shown),
+                str(query.used),
+                ("(not kept)", "dim") if query.prompt is None else one_line(query.prompt, 48),
             ]
-            for one in queries
+            for query in queries
         ],
         gap=1,
     )
@@ -79,7 +79,7 @@ def print_queries(queries: Sequence["LoggedRecall"]) -> None:
 def print_tallies(tallies: Sequence["MemoryUsage"]) -> None:
     terminal.table(
         [Column("Shown", right=True), Column("Used", right=True), "Memory"],
-        [(figure(one.shown), figure(one.used), one.uri) for one in tallies],
+        [(figure(tally.shown), figure(tally.used), tally.uri) for tally in tallies],
     )
 
 
@@ -120,14 +120,14 @@ def _column(figures: "PeriodFigures") -> dict[str, str]:
 
 
 def _channels(report: "Report") -> None:
-    before = {one.channel: one for one in report.previous.channels} if report.previous else {}
+    before = {row.channel: row for row in report.previous.channels} if report.previous else {}
     rows: list[list[Cell]] = []
     for channel in report.channels:
         rows.append([channel.channel, *_channel_cells(channel)])
         if earlier := before.pop(channel.channel, None):
             rows.append([(cell, "dim") for cell in ("  before", *_channel_cells(earlier))])
     rows += [
-        [(cell, "dim") for cell in (f"{name} before", *_channel_cells(one))] for name, one in before.items()
+        [(cell, "dim") for cell in (f"{name} before", *_channel_cells(row))] for name, row in before.items()
     ]
     if not rows:
         return

@@ -27,14 +27,14 @@ def version_name(version: int | None) -> str:
 
 def summary(manifest: "Manifest") -> str:
     """Say in one line how full a request is, and what it lacks."""
-    dropped = {
-        f"{one.source if one.name in ('extra', 'tool') else one.name} ({_in_words(one.verdict)})": None
-        for one in manifest.regions
-        if one.verdict not in ("selected", "empty")
-    }
+    dropped = []
+    for entry in manifest.regions:
+        if entry.verdict not in ("selected", "empty"):
+            name = entry.source if entry.name in ("extra", "tool") else entry.name
+            dropped.append(f"{name} ({_in_words(entry.verdict)})")
     sentences = [f"Manifest {manifest.id}: about {manifest.tokens:,} of {manifest.budget:,} tokens."]
     if dropped:
-        sentences.append(f"Left out: {', '.join(dropped)}.")
+        sentences.append(f"Left out: {', '.join(dict.fromkeys(dropped))}.")
     if manifest.delivery.reason:
         sentences.append(f"Delivery is {manifest.delivery.resolved}, since {manifest.delivery.reason}.")
     return " ".join(sentences)
@@ -53,7 +53,7 @@ def print_messages(messages: Sequence[Mapping[str, Any]]) -> None:
 def print_preview(preview: "Preview") -> None:
     print_messages(preview.messages)
     terminal.say()
-    memories = "\n".join(f"{one['score']:.2f}  {one['uri']}" for one in preview.memories)
+    memories = "\n".join(f"{memory['score']:.2f}  {memory['uri']}" for memory in preview.memories)
     terminal.pairs(
         [
             ("Memories", memories or "none"),
@@ -68,7 +68,7 @@ def print_manifest(manifest: "Manifest") -> None:
     owner = {"agent": manifest.agent, "user": manifest.user, "project": manifest.project}
     hits = [f"{name} {number}" for name, number in manifest.hits._asdict().items() if number]
     downgrade = f", not {delivery.configured}: {delivery.reason}" if delivery.reason else ""
-    terminal.heading(f"Manifest {manifest.id}", f"{manifest.at.astimezone():%Y-%m-%d %H:%M}", first=True)
+    terminal.heading(f"Manifest {manifest.id}", terminal.when(manifest.at), first=True)
     terminal.pairs(
         [
             ("For", ", ".join(f"{part} {name}" for part, name in owner.items() if name)),
@@ -108,13 +108,13 @@ def print_manifests(manifests: Sequence["Manifest"]) -> None:
         ],
         [
             (
-                (one.id, "bold"),
-                f"{one.at.astimezone():%Y-%m-%d %H:%M}",
-                one.agent or "",
-                one.conversation or "",
-                f"{one.tokens:,} of {one.budget:,}",
+                (manifest.id, "bold"),
+                terminal.when(manifest.at),
+                manifest.agent or "",
+                manifest.conversation or "",
+                f"{manifest.tokens:,} of {manifest.budget:,}",
             )
-            for one in manifests
+            for manifest in manifests
         ],
     )
 
@@ -132,12 +132,14 @@ def _bar(tokens: int, budget: int) -> list[Part]:
 def _folded(entries: Sequence["ManifestEntry"]) -> list["ManifestEntry"]:
     """Merge each run of turns with one verdict into one row."""
     rows: list[ManifestEntry] = []
-    for (name, *_), group in groupby(entries, lambda one: (one.name, one.priority, one.verdict)):
+    for (name, *_), group in groupby(entries, lambda entry: (entry.name, entry.priority, entry.verdict)):
         run = list(group)
         if name == "history" and len(run) > 1:
-            first, last = (one.source.split()[1].split("–")[at] for one, at in ((run[-1], 0), (run[0], -1)))
+            # The newest turn comes first, and each source reads "messages 3–4".
+            first = run[-1].source.split()[1].split("–")[0]
+            last = run[0].source.split()[1].split("–")[-1]
             source = f"messages {first}–{last} ({len(run)} turns)"
-            run = [run[0]._replace(source=source, tokens=sum(one.tokens for one in run))]
+            run = [run[0]._replace(source=source, tokens=sum(entry.tokens for entry in run))]
         rows += run
     return rows
 

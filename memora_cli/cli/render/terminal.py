@@ -5,6 +5,7 @@ import re
 import sys
 import time
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 from memora_cli.text.safe import printable
@@ -156,6 +157,19 @@ def _widest_pasted(cells: Iterable["Text"]) -> int:
 def pairs(rows: Iterable[tuple[str, Cell | None]]) -> None:
     """Print labels and their values. A row without a value is left out."""
     table(["", ""], [((label, "dim"), value) for label, value in rows if value])
+
+
+def shortened(line: str, cells: int) -> str:
+    """Return as much of a line's start as fits so many terminal cells."""
+    from rich.cells import cell_len, set_cell_size
+
+    line = printable(line)
+    return line if cell_len(line) <= cells else set_cell_size(line, max(1, cells - 1)).rstrip() + "…"
+
+
+def when(moment: datetime) -> str:
+    """Spell a moment in local time, to the minute."""
+    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
 
 
 def size(number: float) -> str:

@@ -7,7 +7,7 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Cell, Part
+from memora_cli.cli.render.terminal import Cell, Part, shortened
 from memora_cli.diagnosis import reasons
 from memora_cli.recall.result import STAGES, Candidate, Hit, Recall
 from memora_cli.settings.schema import Settings
@@ -44,7 +44,7 @@ def print_trace(
     """Print one stage in full, or else the fullest page that keeps to its length."""
     page = _Page(recall, settings, verbose)
     if stage:
-        lines = page.stages([stage], Extent(None, None, None))
+        lines = page.stages([stage], Extent(explained=None, merged=None, rows=None))
     else:
         for extent in _extents(recall, k):
             lines = [*page.answer(extent), *page.stages(["query", *STAGES, "merged", "shown"], extent)]
@@ -75,15 +75,15 @@ class _Page:
     def answer(self, extent: Extent) -> list[Text]:
         recall = self._recall
         explained = recall.shown[: extent.explained]
-        miss = next((one for one in recall.candidates if one.status == "withheld"), None)
+        miss = next((candidate for candidate in recall.candidates if candidate.status == "withheld"), None)
         explained_miss = miss.id if miss and not recall.shown else None
         if recall.shown:
             lines = self._wrapped((f"Showed {count(len(recall.shown), 'memory')}.", "bold"))
         else:
             lines = self._wrapped((reasons.why_nothing(recall), "bold"))
-        for one in explained:
-            lines += self._wrapped((one.uri, "bold"), label=(f"{one.score:.2f}", "green"))
-            lines += self._explanation(one)
+        for candidate in explained:
+            lines += self._wrapped((candidate.uri, "bold"), label=(f"{candidate.score:.2f}", "green"))
+            lines += self._explanation(candidate)
         if rest := len(recall.shown) - len(explained):
             lines += self._wrapped((f"--stage shown explains the other {rest}.", "dim"))
         if miss and recall.shown:
@@ -94,7 +94,11 @@ class _Page:
             reasons.out_of_order(recall, self._settings) if recall.shown else reasons.raised_bar(recall)
         ]
         judged = filter(reasons.is_held_down_by_feedback, recall.candidates)
-        if stopped := [one.uri for one in judged if one.status == "withheld" and one.id != explained_miss]:
+        if stopped := [
+            candidate.uri
+            for candidate in judged
+            if candidate.status == "withheld" and candidate.id != explained_miss
+        ]:
             remarks.append(f"Held down by feedback: {', '.join(stopped[:3])}.")
         return [*lines, *(line for remark in remarks if remark for line in self._wrapped(remark)), Text()]
 
@@ -106,20 +110,22 @@ class _Page:
         listed = {stage: rows[: most.get(stage, extent.rows)] for stage, rows in found.items()}
         widths = self._widths([_cells(*row, stage) for stage, rows in listed.items() for row in rows])
         header = [self._row([(name, "bold") for name in _HEADER], widths)] if any(listed.values()) else []
-        lines = [*self._query(whole=alone), *[Text()] * (not alone)] if "query" in stages else []
-        lines += [] if alone else header
+        lines = self._query(whole=alone) if "query" in stages else []
+        if not alone:
+            lines += [Text(), *header]
         for stage, rows in listed.items():
             lines += [self._heading(stage, len(found[stage]), len(rows)), *(header if alone else ())]
-            for one, hit in rows:
-                lines += self._entry(one, hit, stage, widths)
+            for candidate, hit in rows:
+                lines += self._entry(candidate, hit, stage, widths)
                 if stage == "expanded" and hit and (alone or self._verbose):
-                    lines += self._wrapped((" → ".join([*hit.cues, one.uri]), "dim"), indent=2)
+                    lines += self._wrapped((" → ".join([*hit.cues, candidate.uri]), "dim"), indent=2)
                 if stage == "shown" and alone:
-                    lines += self._explanation(one)
+                    lines += self._explanation(candidate)
                 if stage == "merged" and self._verbose:
-                    lines += self._figures(one)
+                    lines += self._figures(candidate)
         if "shown" in stages:
-            lines += self._wrapped(reasons.why_nothing(self._recall)) if alone and not found["shown"] else []
+            if alone and not found["shown"]:
+                lines += self._wrapped(reasons.why_nothing(self._recall))
             lines += self._selection()
         if not (alone or self._verbose):
             lines += self._wrapped(("--stage NAME lists a stage in full; --verbose adds raw figures.", "dim"))
@@ -128,7 +134,9 @@ class _Page:
     def _explanation(self, candidate: Candidate) -> list[Text]:
         lines = self._wrapped(reasons.because(candidate), indent=_INDENT)
         if passage := one_line(reasons.matched_passage(candidate) or ""):
-            quoted = passage if self._verbose else _start(passage, self._width - _INDENT - len('Passage: ""'))
+            quoted = (
+                passage if self._verbose else shortened(passage, self._width - _INDENT - len('Passage: ""'))
+            )
             lines += self._wrapped((f'Passage: "{quoted}"', "dim"), indent=_INDENT)
         return lines
 
@@ -149,16 +157,22 @@ class _Page:
             timings = " · ".join(f"{step} {recall.timings[step]:.1f} ms" for step in steps)
             rows += [("Scope", str(recall.scope)), ("Timings", timings)]
         else:
-            rows = [(label, _start(value, self._width - _LABEL)) for label, value in rows]
+            rows = [(label, shortened(value, self._width - _LABEL)) for label, value in rows]
         heading = _title("Query", f"{recall.query_id} · {recall.elapsed_ms:.0f} ms in all")
         return [heading, *self._pairs(rows)]
 
     def _found(self, stage: str) -> list[Row]:
         if stage in STAGES:
-            found = [one for one in self._recall.candidates if stage in one.hits]
-            return [(one, one.hits[stage]) for one in sorted(found, key=lambda one: -one.hits[stage].score)]
+            found = [candidate for candidate in self._recall.candidates if stage in candidate.hits]
+            return [
+                (candidate, candidate.hits[stage])
+                for candidate in sorted(found, key=lambda candidate: -candidate.hits[stage].score)
+            ]
         ranked = self._recall.shown if stage == "shown" else self._recall.candidates
-        return [(one, one.lead and one.lead._replace(cues=one.cues)) for one in ranked]
+        return [
+            (candidate, candidate.lead and candidate.lead._replace(cues=candidate.cues))
+            for candidate in ranked
+        ]
 
     def _heading(self, stage: str, found: int, listed: int) -> Text:
         took = self._recall.timings.get("select" if stage == "shown" else stage)
@@ -179,7 +193,7 @@ class _Page:
         cells = [(cell, "") for cell in (entry, *middle)]
         return [
             *above,
-            self._row([*cells, (status, _STYLES[status]), (_start(cues, widths[-1]), "")], widths),
+            self._row([*cells, (status, _STYLES[status]), (shortened(cues, widths[-1]), "")], widths),
         ]
 
     def _row(self, cells: Sequence[tuple[str, str]], widths: Sequence[int]) -> Text:
@@ -261,12 +275,6 @@ def _title(title: str, remark: str) -> Text:
 def _itemised(amounts: Mapping[str, float], digits: int) -> str:
     largest = sorted(amounts.items(), key=lambda pair: -abs(pair[1]))
     return " ".join(f"{name}={amount:.{digits}f}" for name, amount in largest if round(amount, digits))
-
-
-def _start(text: str, cells: int) -> str:
-    """Return as much of a text's start as fits so many terminal cells."""
-    text = printable(text)
-    return text if cell_len(text) <= cells else set_cell_size(text, max(1, cells - 1)).rstrip() + "…"
 
 
 def _end(uri: str, cells: int) -> str:

@@ -10,11 +10,12 @@ from typing import IO, Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import quoted
-from memora_cli.files import as_text
+from memora_cli.files import as_text, read_bytes
 from memora_cli.memory import Notify
 from memora_cli.sync.formats.records import FENCE, LONGEST_LINE, Record
 
 MAX_DEPTH = 64
+_LARGEST_PROMPT_FILE = 8_000_000
 _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. A memory is one flat object."
 _BETWEEN = re.compile(r"[\s,]*")
 
@@ -65,10 +66,10 @@ def read_prompts(path: str, notify: Notify) -> list[str]:
 def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the place and object of each line with a prompt or an action. `-` is standard input."""
     name = "standard input" if path == "-" else path
-    try:
-        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
+    limit = _LARGEST_PROMPT_FILE
+    data = sys.stdin.buffer.read(limit + 1) if path == "-" else read_bytes(Path(path), limit)
+    if len(data) > limit:
+        raise InputError(f"{name} is over the limit of {limit // 1_000_000} MB. Give a part of it.")
     for number, line in enumerate(as_text(data, name, notify).split("\n"), 1):
         if not line.strip():
             continue
