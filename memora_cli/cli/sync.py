@@ -197,23 +197,17 @@ def source_rows(
 ) -> list[tuple[str, terminal.Cell]]:
     """Return a row for each source, those that need attention first, and one for the corrected memories."""
     ordered = sorted(sources, key=lambda source: not source.problems)
-    cells: list[terminal.Cell] = [
-        [
-            source.path,
-            (
-                f" ({count(source.memories, 'memory')}, {source.state})",
-                "yellow" if source.problems else "dim",
-            ),
-        ]
-        for source in ordered[:_SOURCES_SHOWN]
-    ]
-    cells += [f"and {len(ordered) - len(cells):,} more"] * (len(ordered) > len(cells))
-    corrected = [f"{uri} differs from its file" for uri in differing[:_SOURCES_SHOWN]]
-    return [
-        (label * (number == 0), cell)
-        for label, some in (("Sources", cells), ("Corrected", corrected))
-        for number, cell in enumerate(some)
-    ]
+    rows: list[tuple[str, terminal.Cell]] = []
+    for number, source in enumerate(ordered[:_SOURCES_SHOWN]):
+        state = f" ({count(source.memories, 'memory')}, {source.state})"
+        rows.append(
+            ("" if number else "Sources", [source.path, (state, "yellow" if source.problems else "dim")])
+        )
+    if len(ordered) > _SOURCES_SHOWN:
+        rows.append(("", f"and {len(ordered) - _SOURCES_SHOWN:,} more"))
+    for number, uri in enumerate(differing[:_SOURCES_SHOWN]):
+        rows.append(("" if number else "Corrected", f"{uri} differs from its file"))
+    return rows
 
 
 def _print_synced(report: "Synced") -> None:
@@ -229,4 +223,4 @@ def _print_synced(report: "Synced") -> None:
     for problem in report.problems:
         terminal.paragraph(("problem: ", "yellow"), problem)
     summary = _summary(report) or "Nothing to do"
-    terminal.paragraph(f"{summary}.{' Nothing was changed.' * report.dry_run}")
+    terminal.paragraph(f"{summary}. Nothing was changed." if report.dry_run else f"{summary}.")

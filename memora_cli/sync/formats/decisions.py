@@ -17,17 +17,19 @@ _RECORD_NAME = r"(?i)(?:^|[/_-])(?:adrs?|decisions?|决策)(?:[/_-]|$)"
 _NUMBERED = r"(?i)(?:adr\W?)?\d"
 _RULES_TITLE = r"(?i)\b(?:rules|guidelines|conventions|instructions|claude|agents|gemini)\b|规则|规范"
 
-_STANDS_ALONE = r"\b(?! +(?!(?:by|on|in|at|as|of|for|with|since|after|due|because|see|and|but|adr)\b)[a-z])"
+_NO_NOUN_FOLLOWS = (
+    r"\b(?! +(?!(?:by|on|in|at|as|of|for|with|since|after|due|because|see|and|but|adr)\b)[a-z])"
+)
 """`Deprecated in May` is a status, and `Deprecated calls go in May` is not."""
 _REPLACED = r"(?:super[sc]ed+ed|super[sc]eeded|replaced|obsoleted) by|已?[被由].{0,80}?(?:取代|替代|代替)"
 _RETIRED = (
     r"(?:super[sc]ee?ded|deprecated|rejected|obsoleted?|withdrawn|abandoned|declined|retired|reverted)"
-    + _STANDS_ALONE
+    + _NO_NOUN_FOLLOWS
     + r"|已?被?(?:弃用|棄用|废弃|廢棄|废止|廢止|作废|拒绝|拒絕|否决|否決|驳回|过时|撤回)|已(?:取代|替代)"
 )
 _IN_FORCE = (
     r"(?:accepted|proposed|approved|adopted|decided|draft|pending|active|done|implemented|in review)"
-    + _STANDS_ALONE
+    + _NO_NOUN_FOLLOWS
     + r"|已?(?:通过|通過|提议|提議|完成|接受|采纳|採納|批准|草[稿案]|生效)"
 )
 _SUBJECT = r"[\W\d_年月日]*(?:(?:this (?:\w+ )?)?(?:is|was|has been) )?(?:now |later |but )?"
@@ -106,11 +108,9 @@ def _plain(line: str) -> str:
 
 
 def _heading(section: MarkdownSection) -> str:
-    return (
-        re.sub(r"^[\W\d_]+", "", one_line(section.path[-1][:100])).strip("*:： ").lower()
-        if section.path
-        else ""
-    )
+    """Return a section's own heading in lower case, without its number and markup."""
+    heading = one_line(section.path[-1][:100]) if section.path else ""
+    return re.sub(r"^[\W\d_]+", "", heading).strip("*:： ").lower()
 
 
 def _preamble(found: Sequence[MarkdownSection]) -> str:
@@ -122,10 +122,8 @@ def _status_lines(found: Sequence[MarkdownSection]) -> Iterator[str]:
     for section in found:
         heading = _heading(section)
         if re.fullmatch(_STATUS, heading):
-            yield from (
-                re.sub(f"(?i)^\\W*(?:{_STATUS})\\W*[:：]", "", line[:_LONGEST_LINE])
-                for line in section.text.split("\n")
-            )
+            for line in section.text.split("\n"):
+                yield re.sub(f"(?i)^\\W*(?:{_STATUS})\\W*[:：]", "", line[:_LONGEST_LINE])
         elif heading in ("metadata", "元数据"):
             yield from _labelled(_STATUS, section.text)
         else:

@@ -15,9 +15,6 @@ from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact
 from memora_cli.text.uris import slug
 
-PART = "#"
-"""Stands between a section's URI and the number of its second or later part."""
-
 _SLUG_COLUMNS = 40
 _HEADING_CHARS = 1000
 _SENTENCE_BYTES = 20
@@ -79,8 +76,8 @@ def _fields(keys: Mapping[str, Any], spelled: Mapping[str, str], left_out: Notif
     is_own = bool(re.fullmatch(r"(?!https?:|file:)[^\s:/]+://\S+", str(given.get("uri"))))
     if given.pop("guard", "false") not in ("false", False):
         left_out("guard, which no front matter can set. `memora update URI --guard` does.")
-    for name in () if is_own else (*Scope._fields, "conversation"):
-        if given.pop(name, None):
+    for name in (*Scope._fields, "conversation"):
+        if not is_own and given.pop(name, None):
             left_out(f'the key "{name}", which counts only in a file with a memora uri.')
     if given.get("trigger") in _WINDSURF_TRIGGERS:
         del given["trigger"]
@@ -107,8 +104,10 @@ def _in_our_words(keys: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields that agents' own keys stand for."""
     nested = keys["metadata"] if isinstance(keys.get("metadata"), dict) else {}
     fields = {"title": keys.get("name"), "trigger": keys.get("description"), "type": nested.get("type")}
-    is_always = any(str(keys.get(key)).lower() == word for key, word in _ALWAYS)
-    return {name: value for name, value in fields.items() if value} | ({"priority": 0} if is_always else {})
+    fields = {name: value for name, value in fields.items() if value}
+    if any(str(keys.get(key)).lower() == word for key, word in _ALWAYS):
+        fields["priority"] = 0
+    return fields
 
 
 def _globs(value: object) -> Iterator[str]:
@@ -158,14 +157,16 @@ def _by_topic(
         names = (slug(redact(heading).text, _SLUG_COLUMNS) or "_" for heading in headings[skipped:])
         uri = "/".join([f"note://{name}", *names])
         uses[uri] += 1
-        uri += f"~{uses[uri]}" if uses[uri] > 1 else ""
+        if uses[uri] > 1:
+            uri += f"~{uses[uri]}"
         own: dict[str, Any] = {"title": _title(given.get("title") or "", headings)}
         if decisions.is_retired_entry(section, name):
             own["status"] = Status.ARCHIVED
         for number, part in enumerate(parts, 1):
             # An imported file is read by itself, and the line that names it tells an agent nothing.
-            if content := part if "```" in part else _IMPORT_LINE.sub("", part).strip():
-                address = uri + (f"{PART}{number}" if number > 1 else "")
+            content = part if "```" in part else _IMPORT_LINE.sub("", part).strip()
+            if content:
+                address = f"{uri}#{number}" if number > 1 else uri
                 yield Record(section.line, {**given, **own, "uri": address, "content": content})
 
 

@@ -38,20 +38,19 @@ def sections(text: str) -> Iterator[MarkdownSection]:
     """Yield the sections in order. A tag on a line of its own, such as `<workflow>`, counts as a heading."""
     parser = MarkdownIt("commonmark", {"html": False}).disable("inline")
     lines = [line.rstrip() + "\n" for line in text.split("\n")]
-    fenced = {
-        number
-        for token in parser.parse(text)
-        if token.type == "fence"
-        for number in range(*token.map or (0,))
-    }
+    fenced: set[int] = set()
+    for token in parser.parse(text):
+        if token.type == "fence" and token.map:
+            fenced.update(range(*token.map))
     _blank_comments(lines, fenced)
     headings = _take_tags(lines, fenced)
     starts = {0, len(lines), *headings, *(tag.end for tag in headings.values())}
-    for token, following in pairwise([*(tokens := parser.parse("".join(lines))), *tokens[:1]]):
+    tokens = parser.parse("".join(lines))
+    for index, token in enumerate(tokens):
         if token.map and (token.level == 0 or (token.level == 1 and token.type == "list_item_open")):
             starts.add(token.map[0])
             if token.type == "heading_open":
-                headings[token.map[0]] = _Heading(token.map[1], int(token.tag[1]), following.content)
+                headings[token.map[0]] = _Heading(token.map[1], int(token.tag[1]), tokens[index + 1].content)
                 starts.add(token.map[1])
             elif token.type == "hr":
                 lines[token.map[0]] = "\n"
@@ -61,9 +60,8 @@ def sections(text: str) -> Iterator[MarkdownSection]:
         if start in headings:
             yield section
             above = _below(above, headings[start])
-            section = MarkdownSection(
-                start + 1, tuple(heading.title for heading in above if heading.title), []
-            )
+            path = tuple(heading.title for heading in above if heading.title)
+            section = MarkdownSection(start + 1, path, [])
         else:
             section.blocks.append("".join(lines[start:end]))
     yield section
@@ -83,11 +81,8 @@ def _with_lead_ins(blocks: list[str]) -> list[str]:
     joined: list[str] = []
     for block in blocks:
         is_code = block.lstrip().startswith(("```", "~~~"))
-        if (
-            joined
-            and len(joined[-1]) < TOPIC_CHARS
-            and (is_code or joined[-1].rstrip("*_\n").endswith((":", "：")))
-        ):
+        has_room = joined and len(joined[-1]) < TOPIC_CHARS
+        if has_room and (is_code or joined[-1].rstrip("*_\n").endswith((":", "："))):
             joined[-1] += block
         else:
             joined.append(block)
