@@ -64,7 +64,7 @@ class Sharing(Protocol):
 class Memories:
     """Add, find, change and delete memories. Wherever a method takes a name, that is an id or a URI."""
 
-    def __init__(self, workspace: Workspace, load_sharing: Callable[[], Sharing] = None) -> None:  # type: ignore[assignment]  # noqa: RUF013
+    def __init__(self, workspace: Workspace, load_sharing: Callable[[], Sharing]) -> None:
         self._workspace = workspace
         self._load_sharing = load_sharing  # slow to import, and most calls share nothing
 

@@ -17,7 +17,7 @@ from memora_cli.fields import clean_fields, unknown_field
 from memora_cli.files import open_text
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import FIELDS, LIST_FIELDS, Scope
+from memora_cli.memory import FIELDS, LIST_FIELDS, Scope, union
 from memora_cli.settings.project import repository_root
 from memora_cli.store import origins
 from memora_cli.store.database import Database
@@ -220,7 +220,7 @@ class Reader:
             )
         joined = first | {name: value for name, value in fields.items() if value is not None and name != "id"}
         for name in first.keys() & fields.keys() & {*LIST_FIELDS}:
-            joined[name] = merging.union(first[name], fields[name])
+            joined[name] = union(first[name], fields[name])
         return joined
 
 

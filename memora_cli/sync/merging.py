@@ -1,15 +1,15 @@
 """Merging what a file says of a memory with what the store has, field by field."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from memora_cli.fields import DEFAULTS
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Change, Fields
-from memora_cli.memory import FIELDS, LIST_FIELDS, Memory, Scope, Status
+from memora_cli.memory import FIELDS, LIST_FIELDS, Memory, Scope, Status, union
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
 from memora_cli.store.origins import Base
@@ -53,10 +53,6 @@ def three_way(base: Fields, ours: Fields, theirs: Fields) -> tuple[Fields, list[
             merged[name] = new
             conflicts.append(name)
     return merged, conflicts
-
-
-def union(*lists: Iterable[Any]) -> tuple[Any, ...]:
-    return tuple(dict.fromkeys(item for items in lists for item in items))
 
 
 def fields_of(memory: Memory) -> Fields:

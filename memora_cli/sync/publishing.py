@@ -15,7 +15,7 @@ from memora_cli.fields import DEFAULTS
 from memora_cli.files import DRAFT_SUFFIX, draft_of
 from memora_cli.memories.hiding import opening
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import Example, Memory
+from memora_cli.memory import Example, Memory, union
 from memora_cli.store import graph, hidden, memories, origins
 from memora_cli.store.filters import Filter
 from memora_cli.store.origins import Base, Holding
@@ -24,7 +24,7 @@ from memora_cli.sync import team, trees, tuning
 from memora_cli.sync.formats import memory_file
 from memora_cli.sync.formats.memory_file import CUE_KEYS, MEMORY_KEYS
 from memora_cli.sync.matching import wording
-from memora_cli.sync.merging import fields_of, three_way, union
+from memora_cli.sync.merging import fields_of, three_way
 from memora_cli.text.commands import command
 from memora_cli.text.digests import digest
 from memora_cli.workspace import Workspace

@@ -11,8 +11,7 @@ from typing import NamedTuple
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.fields import clean_fields
 from memora_cli.files import read_text
-from memora_cli.memories import writer
-from memora_cli.memories.enrichment import running as enrichment
+from memora_cli.memories import enrichment, writer
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Memory
 from memora_cli.store import hidden, memories, origins, projects, sources, versions
@@ -293,14 +292,12 @@ def _pass_to_copies(
     changes = {name: getattr(after, name) for name in names if getattr(after, name) != getattr(before, name)}
     relatives = origins.bases_of(db, {original, *origins.copies_of(db, original)} - {after.id})
 
-    def plan(fields: Fields) -> list[Change]:
-        if (other := memories.by_id(db, fields["id"])) is None:
-            return []
+    def tuned(other: Memory) -> Memory:
         merged, _ = three_way(fields_of(before), fields_of(other), changes)
-        return [Change(other, replace(other, **merged))]
+        return replace(other, **merged)
 
     if keys := [key for key, relative in relatives.items() if changes and not relative.departed]:
-        writer.write(workspace, [{"id": key} for key in keys], plan)
+        writer.revise(workspace, keys, tuned)
 
 
 def _read_back(workspace: Workspace, tree: str, memory_ids: Sequence[str]) -> None:

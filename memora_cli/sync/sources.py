@@ -175,13 +175,6 @@ class Sources:
         path = sharing.share(self._workspace, self._resolve(name)).path
         return Path(self._workspace.tree() or "", path)
 
-    def catch_up(self) -> list[str]:
-        """Write to `.memora/` what an interrupted command left unwritten, and return the files' paths."""
-        from memora_cli.sync import sharing
-
-        here = self._here()
-        return sharing.catch_up(self._workspace, here) if here else []
-
     def shared_file(self, name: str) -> str | None:
         """Return the file in `.memora/` that has a memory or its cues, relative to the repository."""
         from memora_cli.store import origins
@@ -194,9 +187,9 @@ class Sources:
         return None
 
     def _resolve(self, name: str) -> Memory:
-        from memora_cli.memories.memories import Memories
+        from memora_cli.memories.selection import resolve
 
-        return Memories(self._workspace).select(name)[0]
+        return resolve(self._workspace, name)
 
     def _here(self) -> str | None:
         """Return the working tree that the caller is in, if it is a project's."""

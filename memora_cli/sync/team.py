@@ -13,7 +13,7 @@ from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import Example, Memory, Scope, Status
+from memora_cli.memory import Example, Memory, Scope, Status, union
 from memora_cli.settings.project import storable
 from memora_cli.store import graph, hidden, memories, origins
 from memora_cli.store.hidden import HiddenPassage
@@ -22,7 +22,6 @@ from memora_cli.sync.entries import refuse_conflict_markers
 from memora_cli.sync.formats import memory_file
 from memora_cli.sync.formats.memory_file import CUE_KEYS, MEMORY_KEYS
 from memora_cli.sync.matching import Entry, Pairs, stem, wording
-from memora_cli.sync.merging import union
 from memora_cli.sync.stamps import Stamps, stamps_of
 from memora_cli.sync.trees import TEAM_FOLDER, team_place
 from memora_cli.text import passages

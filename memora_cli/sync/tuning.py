@@ -8,11 +8,11 @@ from typing import NamedTuple
 from memora_cli.fields import DEFAULTS
 from memora_cli.memories.hiding import opening
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import Example, Memory, Status
+from memora_cli.memory import Example, Memory, Status, union
 from memora_cli.store import hidden, origins
 from memora_cli.store.database import Database
 from memora_cli.sync.matching import Entry, Known, Pairs, counterpart, wording, wordings
-from memora_cli.sync.merging import mended, union
+from memora_cli.sync.merging import mended
 from memora_cli.text import passages
 
 CUES = ("trigger", "terms", "examples", "paths", "commands")

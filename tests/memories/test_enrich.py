@@ -1,6 +1,8 @@
 """`memora enrich`: what is sent, what is stored, and what is left alone."""
 
+import itertools
 import json
+import os
 import subprocess
 import threading
 from pathlib import Path
@@ -289,3 +291,26 @@ def test_a_small_window_gets_smaller_requests(cli, memora):
         memora.add(f"Service {number} listens on its own port.")
     assert cli.json("enrich", "--dry-run")["requests"] == 1
     assert cli.json("enrich", "--dry-run", "--set", "context.window_tokens=4096")["requests"] == 4
+
+
+@pytest.mark.usefixtures("repository")
+@pytest.mark.parametrize("files_written", [3, 4])
+def test_an_interrupted_run_finishes_the_teams_files_when_run_again(cli, memora, monkeypatch, files_written):
+    Path("AGENTS.md").write_text("".join(f"## Port {n}\nService {n} has its own port.\n" for n in range(12)))
+    cli("import", "AGENTS.md")
+    cli("sync", "--share")
+    writes, replace = itertools.count(), os.replace
+
+    def interrupted(draft, file):
+        if ".memora/cues" in str(file) and next(writes) == files_written:
+            raise KeyboardInterrupt
+        replace(draft, file)
+
+    monkeypatch.setattr(os, "replace", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        memora.enrichment.run()
+    cli("sync", "--check", code=1)
+    cli("enrich", "--yes")
+    files = [file for file in Path(".memora/cues").rglob("*") if file.is_file()]
+    assert [file.suffix == ".md" and "task about" in file.read_text() for file in files] == [True] * 12
+    cli("sync", "--check")
