@@ -74,6 +74,8 @@ def publish(
         if not is_cue:
             return create(workspace, tree, memory, [holding])
         path = _free_path(workspace, tree, team.CUES, base.fields["uri"].partition("://")[2])
+        with workspace.db.write():  # first, so that an interrupted run goes on with this very file
+            origins.hold(workspace.db, holding._replace(cue_file=path))
         write(tree, path, memory_file.render(_address(base, holding), keys))
     found = team.parse(workspace, tree, Path(tree, path))
     changes = changed_fields(workspace, memory, since, base)

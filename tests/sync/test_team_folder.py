@@ -9,7 +9,7 @@ from helpers.repositories import Repositories
 
 from memora_cli import Example, InputError
 from memora_cli.memories import writer
-from memora_cli.memories.enrichment.running import ACTION
+from memora_cli.memories.enrichment import ACTION
 from memora_cli.store import hidden
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
