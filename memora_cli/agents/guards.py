@@ -4,7 +4,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from memora_cli.agents.event import Event
@@ -20,8 +20,8 @@ _WRITERS = frozenset(
     set-content add-content clear-content out-file new-item tee-object""".split()  # noqa: SIM905
 )
 _OUTPUT_OPTIONS = ("--output=", "--output-document=", "of=")
-_MOST_FILES = 2000
-"""Of one glob or folder. A hook has no time to walk all of node_modules."""
+_MOST_MATCHES = 1000
+"""Of a line's globs and folders. A hook has no time to walk all of node_modules."""
 
 
 def guards_against(event: Event, action: Action, guards: Sequence[Memory], asker: Scope) -> list[Memory]:
@@ -48,21 +48,20 @@ def _changed_files(line: str, start: Path, home: Path) -> Iterator[str]:
         name = re.sub(r"^(?:~|\$\{?HOME\}?)(?=/|$)", lambda _: home.as_posix(), name.replace("\\", "/"))
         return folder / re.sub(r"^\$\{?PWD\}?(?=/|$)", ".", name)
 
+    paths = []
     for command in shell.parse(line):
         folder = located(start, command.folder)
         names = _changed_by(command.words, folder) if command.words else command.outputs
-        for name in names:
-            if name and name != os.devnull:
-                yield from _expanded(located(folder, name))
+        paths += [located(folder, name) for name in names if name and name != os.devnull]
+    yield from (str(path) for path in paths if path.name != "**")
+    yield from islice(chain.from_iterable(map(_matching_files, paths)), _MOST_MATCHES)
 
 
-def _expanded(path: Path) -> Iterator[str]:
-    """Yield a path, and the files that it stands for if it is a glob."""
-    if path.name != "**":
-        yield str(path)
+def _matching_files(path: Path) -> Iterator[str]:
+    """Yield the first files that a path stands for, if it is a glob."""
     if re.search(r"[*?\[]", str(path)) and "\0" not in str(path):
         found = glob.iglob(str(path), recursive=True, include_hidden=path.name == "**")  # noqa: PTH207
-        yield from islice(found, _MOST_FILES)
+        yield from islice(found, _MOST_MATCHES // 2)
 
 
 def _changed_by(words: shell.Words, folder: Path) -> Sequence[str]:

@@ -80,7 +80,7 @@ class Action:
 
     def cleaned(self) -> "Action":
         """Return the action as it is searched for and logged: of a bounded size, and without credentials."""
-        command, error, text = (_cleaned(one) for one in (self.command, self.error, self.text))
+        command, error, text = map(_cleaned, (self.command, self.error, self.text))
         files = tuple(map(encodable, self.files[:_MOST_FILES]))
         action = replace(self, files=files, command=command, error=error, text=text)
         vars(action)["commands"] = shell.simple_commands(encodable(self.command))  # of the whole line
@@ -90,23 +90,13 @@ class Action:
         """Return the action as one short text to search for."""
         if self.kind == "task":
             return one_line(self.text, 240)
-        runs = (
-            " ".join([word for word in run if " " not in word][:5])
-            for run in self.commands
-            if run[0] not in _PLUMBING
-        )
-        text = (
-            " ".join(list(dict.fromkeys(_NAME.findall(self.text)))[:_EDITED_NAMES])
-            if self.kind == "edit"
-            else self.text
-        )
-        parts = [
-            "Write tests" * (self.kind == "edit" and any(map(_TEST_FILE.search, self.files))),
-            " ".join(self.files[:2]),
-            one_line(text, 100),
-            redact("; ".join(runs)).text[:90],
-            _verdict(self.error),
-        ]
+        text, parts = self.text, []
+        if self.kind == "edit":
+            text = " ".join(list(dict.fromkeys(_NAME.findall(text)))[:_EDITED_NAMES])
+            if any(map(_TEST_FILE.search, self.files)):
+                parts.append("Write tests")
+        runs = "; ".join(_first_words(run) for run in self.commands if run[0] not in _PLUMBING)
+        parts += [" ".join(self.files[:2]), one_line(text, 100), redact(runs).text[:90], _verdict(self.error)]
         return "\n".join(filter(None, parts))
 
     def __str__(self) -> str:
@@ -133,20 +123,22 @@ def matching_commands(memory: Memory, action: Action) -> list[str]:
 def matching_paths(memory: Memory, action: Action) -> list[str]:
     if not (memory.paths and action.files) or action.kind == "search":  # it works on nothing that it looks in
         return []
-    globs = tuple(glob for written in memory.paths for glob in _alternatives(written))
     # All the globs together, since `!` takes some files back.
-    files = list(filter(_spec(globs).match_file, _files_for(memory, action)))
+    files = list(filter(_spec(_globs_of(memory)).match_file, _files_for(memory, action)))
     return [glob for glob in memory.paths if any(map(_spec(_alternatives(glob)).match_file, files))]
 
 
 def anchors_of(memory: Memory) -> set[str]:
     """Return, for each path and command, one word that any action which meets it has in `anchors_in`."""
     found = {f"$ {shell.usual_name(words)[0]}" for words in map(_words, memory.commands) if words}
-    for glob in (one for written in memory.paths for one in _alternatives(written)):
+    for glob in _globs_of(memory):
         parts = glob.strip("/").split("/")
         literal = [part for part in parts if not re.search(r"[*?\[\\]", part)]
-        suffix = re.search(r"\.\w+$", parts[-1])
-        found.add(literal[-1] if literal else suffix[0] if suffix else "*")
+        if literal:
+            found.add(literal[-1])
+        else:
+            suffix = re.search(r"\.\w+$", parts[-1])
+            found.add(suffix[0] if suffix else "*")
     return found
 
 
@@ -158,13 +150,17 @@ def anchors_in(action: Action) -> set[str]:
 
 
 def _cleaned(text: str) -> str:
-    """A long text keeps its start and its end, where a tool puts its verdict."""
+    """Return a text redacted. A long one keeps its start and its end, where a tool puts its verdict."""
     if len(text) > 2 * _END_CHARS:
-        start, end = (
-            redact(encodable(one)).text for one in (text[: 2 * _END_CHARS], text[-2 * _END_CHARS :])
-        )
+        start = redact(encodable(text[: 2 * _END_CHARS])).text
+        end = redact(encodable(text[-2 * _END_CHARS :])).text
         return f"{start[:_END_CHARS]}\n…\n{end[-_END_CHARS:]}"
     return redact(encodable(text)).text
+
+
+def _first_words(command: shell.Words) -> str:
+    """Return how a command starts, without quoted prose such as a commit's message."""
+    return " ".join([word for word in command if " " not in word][:5])
 
 
 def _verdict(error: str) -> str:
@@ -190,13 +186,16 @@ def _words(start: str) -> shell.Words:
     return next(iter(shell.simple_commands(start.rstrip("* "))), ())
 
 
+def _globs_of(memory: Memory) -> tuple[str, ...]:
+    return tuple(glob for written in memory.paths for glob in _alternatives(written))
+
+
 def _alternatives(glob: str) -> tuple[str, ...]:
-    """Editors' rule files write `*.{ts,tsx}`, which gitignore has no way to say."""
+    """Return a glob with each `{ts,tsx}` spelled out, which editors write and gitignore cannot say."""
     found: Iterable[str] = [glob.removeprefix(".") if glob.startswith("./") else glob]
     for group in re.findall(r"\{[^{}]*,[^{}]*\}", glob)[:3]:
-        found = [
-            one.replace(group, choice.strip(), 1) for one in found for choice in group[1:-1].split(",")[:16]
-        ]
+        choices = group[1:-1].split(",")[:16]
+        found = [spelled.replace(group, choice.strip(), 1) for spelled in found for choice in choices]
     return tuple(found)
 
 

@@ -26,7 +26,7 @@ def wrap(query_id: str, entries: Sequence[str], style: str = "bodies", *, is_fam
 
 
 def without_blocks(text: str) -> str:
-    """A transcript's text less the blocks that memora put there."""
+    """Return a transcript's text less the blocks that memora put there."""
     return _BLOCK.sub("", text) if "</memora>" in text else text
 
 
@@ -40,10 +40,10 @@ def entry(memory: Memory, text: str, *, is_rule: bool = False) -> str:
 
 
 def _label(memory: Memory, is_rule: bool) -> str:
-    """A rule has no date, since the day it was stored says nothing. Other dates are the user's own days."""
+    """Return a memory's kind with its date in the user's zone. A rule has none: it would say nothing."""
     is_plain = memory.type is MemoryType.FACT and not (memory.event_at or memory.conversation)
-    is_standing = memory.priority == 0 or memory.paths or memory.commands or is_directive(memory.content)
-    if memory.guard or (is_plain and (is_rule or is_standing)):
+    is_instruction = memory.priority == 0 or memory.paths or memory.commands or is_directive(memory.content)
+    if memory.guard or (is_plain and (is_rule or is_instruction)):
         return "rule"
     moment = memory.event_at or (None if is_rule else memory.updated_at)
     if moment is None:
@@ -62,17 +62,17 @@ def pointer(candidate: Candidate) -> str:
 
 
 def inert(text: str) -> str:
-    """Text that can neither close the block nor, being indented, pass for another entry."""
+    """Return text that can neither close the block nor, being indented, pass for another entry."""
     return _LINE_BREAK.sub("\n  ", escaped(text))
 
 
 def escaped(text: str) -> str:
-    """Text that cannot open or close a block."""
+    """Return text that cannot open or close a block."""
     return _OUR_TAG.sub("&lt;", printable(text))
 
 
 def cited(reply: str, uris: Sequence[str]) -> set[str]:
-    """Those URIs that stand in a reply whole, not as the start or end of a longer one."""
+    """Return the URIs that stand in a reply whole, not as the start or end of a longer one."""
     if not uris:
         return set()
     longest_first = "|".join(map(re.escape, sorted(uris, key=len, reverse=True)))

@@ -18,22 +18,26 @@ _STATES_DECISION = re.compile(r"[\W_]*(?:decision|chosen option|决策|决定)[*
 
 def ranked(candidate: Candidate) -> list[tuple[Passage, float]]:
     """Return the passages that may show, best first, each with the evidence it has less than the best."""
-    passages = [one for one in split(candidate.source.content) if one.key not in candidate.hidden]
-    passages = list({one.key: one for one in reversed(passages)}.values())[::-1]
-    if not any(
-        one.key in candidate.passages for one in passages
-    ):  # not indexed by passage, or found by a link
-        return [(passages[at], 0) for at in by_match([one.text for one in passages], candidate)]
+    by_key: dict[str, Passage] = {}
+    for passage in split(candidate.source.content):
+        if passage.key not in candidate.hidden:
+            by_key.setdefault(passage.key, passage)
+    passages = list(by_key.values())
+    if by_key.keys().isdisjoint(candidate.passages):  # not indexed by passage, or found by a link
+        return [(passages[at], 0) for at in by_match([passage.text for passage in passages], candidate)]
     worst = max(candidate.passages.values())
-    return sorted(
-        ((one, candidate.passages.get(one.key, worst)) for one in passages), key=lambda pair: pair[1]
-    )
+    gaps = [(passage, candidate.passages.get(passage.key, worst)) for passage in passages]
+    return sorted(gaps, key=lambda pair: pair[1])
 
 
 def decision(memory: Memory) -> list[Passage]:
     """Return the passages in which a decision record says what was decided."""
     passages = split(memory.content)
-    stated = [one for one in passages if _DECISION.search(one.heading) or _STATES_DECISION.match(one.text)]
+    stated = [
+        passage
+        for passage in passages
+        if _DECISION.search(passage.heading) or _STATES_DECISION.match(passage.text)
+    ]
     return stated if memory.type is MemoryType.DECISION or len(stated) < len(passages) else []
 
 
@@ -66,7 +70,9 @@ def _headings(path: str, previous: str, title: str | None) -> list[str]:
     """Return a line for the headings that are new. An outer one can turn a rule around, as `Never` does."""
     above = {*previous.split(" > "), *(title or "").split(" > ")}
     *outer, own = path.split(" > ")
-    names = [name for name in outer if name not in above] + [own] * (own not in (title or "").split(" > "))
+    names = [name for name in outer if name not in above]
+    if own not in (title or "").split(" > "):
+        names.append(own)
     return [f"# {' > '.join(names[-2:])}"] if any(names) else []
 
 

@@ -166,10 +166,9 @@ class _Reader:
 
     def add_word(self, word: str) -> None:
         text = _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or quoted[3] or "", word)
-        words = [text]
-        if not word.startswith("'"):
-            self.scripts += [(script, self._folders[-1]) for script in _SUBSTITUTION.findall(word)]
-            words = self._expanded(text)
+        words = [text] if word.startswith("'") else self._expanded(text)
+        for quoted in _QUOTED.finditer(word):  # between double quotes, $(…) still runs
+            self.scripts += [(script, self._folders[-1]) for script in _SUBSTITUTION.findall(quoted[2] or "")]
         if self.redirect:
             if ">" in self.redirect:
                 self._outputs += words
