@@ -104,8 +104,6 @@ class _TreeSync:
         self._untouched: set[Location] = set()
         self._unread: list[Location] = []
         """Where nothing is known now, so that all stays as it was."""
-        self._redundant: list[Location] = []
-        """The sources of a single file that another source follows."""
 
     def run(self, followed: Sequence[Followed], *, dry_run: bool) -> Found:
         workspace, importer = self._workspace, self._importer
@@ -125,10 +123,12 @@ class _TreeSync:
             if folder:
                 team.link_superseded(workspace, folder)
             with workspace.db.write():
-                for source in self._read.values():
-                    sources.put(workspace.db, source)
-                for place in self._redundant:
-                    sources.remove(workspace.db, place)
+                for place, source in list(self._read.items()):
+                    if self._is_taken_over(source):
+                        sources.remove(workspace.db, place)
+                        del self._read[place]
+                    else:
+                        sources.put(workspace.db, source)
         return [(source, self._has_news(place)) for place, source in self._read.items()]
 
     def _note_emptied(self) -> None:
@@ -155,11 +155,6 @@ class _TreeSync:
             self._read[place] = source
             return
         files = _files(source)
-        if files == [str(path)] and self._is_taken_over(source):
-            self._redundant.append(place)
-            self._unread.append(place)
-            self._paths.add(path)
-            return
         stamps = stamps_of(path, files)
         if not path.exists() and not places.is_removed(place):
             self._unread.append(place)
@@ -169,7 +164,9 @@ class _TreeSync:
         self._read[place] = source._replace(stamps=stamps, problems=problems)
 
     def _is_taken_over(self, source: Followed) -> bool:
-        """Tell whether a file is followed in another way, which has all of its memories by now."""
+        """Tell whether a source is one file, whose memories another way of following it has by now."""
+        if self._files[source.place] != {source.place} or source.place not in self._untouched:
+            return False
         is_followed = self._importer.followed_as(str(path_of(source)), places.options_of(source))
         return bool(is_followed) and not origins.count_at(self._workspace.db, source.place)
 

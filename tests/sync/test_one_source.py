@@ -1,6 +1,8 @@
 """A file is one source, however it came in."""
 
+import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -93,6 +95,18 @@ def test_one_file_can_serve_two_projects_that_never_meet(app, cli, tmp_path):
     assert (app.sync().changes, len(app.active())) == ([], 2)
 
 
+def test_an_agents_notes_are_one_source_whether_named_by_folder_or_by_init(app, cli):
+    name = re.sub(r"[^A-Za-z0-9]", "-", str(app.root.resolve()))
+    folder = rules_at(f"~/.claude/projects/{name}/memory/js.md").parent
+    cli("import", folder)
+    tuned = tune(app)
+    cli(*INIT)
+    assert (app.get(tuned.id).project, app.texts(), app.sync().changes) == ("app", CORRECTED, [])
+    shutil.rmtree(folder)
+    assert "has gone" in cli("sync", "--check", code=1).text
+    assert (app.sync().archived, app.texts()) == (2, [])
+
+
 @pytest.mark.parametrize("tuned_copy", [0, -1])
 @pytest.mark.parametrize(
     ("path", "flags"), [("CLAUDE.md", ["--here"]), ("CLAUDE.md", ["--global"]), ("~/.claude/CLAUDE.md", [])]
@@ -108,8 +122,8 @@ def test_sync_heals_what_release_0_2_doubled(app, cli, path, flags, tuned_copy):
     assert len(copies) == 2
     tuned = tune(app, sorted(copies, key=lambda memory: memory.id != first.id)[tuned_copy])
     app.sync()
-    app.sync()
-    assert_kept(app, type(tuned).from_json(tuned.to_json() | {"id": first.id}))
+    assert app.texts() == CORRECTED
+    assert_kept(app, replace(tuned, id=first.id))
 
 
 @pytest.mark.parametrize("folder", [".claude/rules", "~/notes/agent/memory"])
