@@ -12,8 +12,7 @@ from dataclasses import replace
 from memora_cli.errors import Conflict, MemoraError, StoreError
 from memora_cli.files import DRAFT_SUFFIX
 from memora_cli.store import meta, projects
-from memora_cli.store.connection import UNREADABLE, UPGRADE_STEP
-from memora_cli.store.database import Database
+from memora_cli.store.database import UNREADABLE, UPGRADE_STEP, Database
 from memora_cli.workspace import Workspace
 
 ANY_COMMAND = ("list", "--limit", "1")
@@ -100,8 +99,8 @@ def _redact_backups(workspace: Workspace) -> None:
                 workspace.notify(f"Passwords may be left in {backup.path}: {error}")
     if any(backup.before != "migration" for backup in backups):
         workspace.notify(
-            "The upgrade redacted the passwords in stored conversations and in the log. Earlier backups in "
-            f"{folder} still have them: make a new one, and delete those."
+            "The upgrade redacted any passwords in stored conversations and in the log. Earlier backups in "
+            f"{folder} may still have them: make a new one, and delete those."
         )
 
 
@@ -127,7 +126,7 @@ def _follow_imported_files(workspace: Workspace) -> None:
     """Follow the files that release 0.1 imported from the current repository, or from outside any."""
     from memora_cli.sync import trees
 
-    trees.adopt_released(workspace, workspace.tree())
+    trees.follow_old_imports(workspace)
 
 
 def _index_passages(workspace: Workspace) -> None:

@@ -53,7 +53,7 @@ def open_memora(
 ) -> Iterator["Memora"]:
     """Open the store that the shared options name. `settings` come before those of --set."""
     from memora_cli.facade import Memora
-    from memora_cli.store.connection import UNREADABLE
+    from memora_cli.store.database import UNREADABLE
 
     given: Invocation = ctx.obj
     with given.reporter as reporter:

@@ -12,7 +12,7 @@ from memora_cli.models.service import Models
 from memora_cli.settings.load import read_text
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import snapshots
-from memora_cli.store.connection import is_part_of
+from memora_cli.store.database import is_part_of
 from memora_cli.store.snapshots import Backup
 from memora_cli.workspace import Workspace
 

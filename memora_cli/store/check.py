@@ -5,8 +5,7 @@ import re
 
 from memora_cli.memory import Memory
 from memora_cli.store import log, memories
-from memora_cli.store.connection import UNREADABLE, damaged
-from memora_cli.store.database import Database
+from memora_cli.store.database import UNREADABLE, Database, damaged
 from memora_cli.store.filters import Filter
 from memora_cli.text.safe import count
 

@@ -10,8 +10,7 @@ from unicodedata import normalize
 from memora_cli.errors import Conflict, NotFound, StoreDamaged
 from memora_cli.memory import FIELDS, LIST_FIELDS, Collection, Memory, Scope, Status, iso, utc_now
 from memora_cli.store import versions
-from memora_cli.store.connection import UNREADABLE, damaged
-from memora_cli.store.database import Database, Parameters, Row, json_list
+from memora_cli.store.database import UNREADABLE, Database, Parameters, Row, damaged, json_list
 from memora_cli.store.filters import Filter
 from memora_cli.text.digests import digest
 

@@ -224,7 +224,7 @@ def copy_feedback(db: Database, from_id: str, to_id: str) -> None:
     )
 
 
-def released_files(db: Database) -> list[tuple[str, str]]:
+def old_imports(db: Database) -> list[tuple[str, str]]:
     """Return the scope and path of each file that release 0.1 imported, and that hasn't been met since.
 
     The path of a file in a repository starts with the project's name.
@@ -232,7 +232,7 @@ def released_files(db: Database) -> list[tuple[str, str]]:
     return [(scope, path) for scope, path in db.rows("SELECT DISTINCT scope, path FROM origins")]
 
 
-def take_released(db: Database, scope: str, path: str) -> list[tuple[str, str]]:
+def take_old_import(db: Database, scope: str, path: str) -> list[tuple[str, str]]:
     """Remove what release 0.1 noted of a file, and return each memory's id with the file's name in URIs."""
     rows = db.rows(
         """DELETE FROM origins WHERE scope = ? AND path = ?

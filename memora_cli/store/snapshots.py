@@ -13,7 +13,7 @@ import apsw
 from memora_cli.errors import InputError, StoreError
 from memora_cli.files import create_private, draft_of
 from memora_cli.memory import utc_now
-from memora_cli.store.connection import DAMAGE, beside, connect, explained, version_of
+from memora_cli.store.database import DAMAGE, beside, connect, explained, version_of
 
 _SETTINGS = "backup.settings"
 _NAME = r"-(\d{8}T\d{6}Z)(?:-(\d+))?(?:-before-([a-z]+))?\.db"

@@ -59,12 +59,6 @@ def is_followed_elsewhere(db: Database, project: str | None, repository: int | N
     return bool(db.value(sql, (project, repository)))
 
 
-def has_released(db: Database, project: str = "") -> bool:
-    """Tell whether release 0.1 imported files of a project, or else outside any, that nothing follows yet."""
-    sql = "SELECT 1 FROM origins WHERE scope = 'global' AND path > ?1 || '/' AND path < ?1 || '0' LIMIT 1"
-    return bool(db.value(sql, (project,)))
-
-
 def follows_markdown(db: Database, memory_ids: Iterable[str]) -> bool:
     """Tell whether any of these memories comes from a rule file or the team's folder."""
     sql = """SELECT 1 FROM memories AS m CROSS JOIN bases AS b ON b.memory = m.key

@@ -18,7 +18,7 @@ from memora_cli.files import open_text
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Fields
 from memora_cli.memory import FIELDS, LIST_FIELDS, Scope, union
-from memora_cli.settings.project import repository_root
+from memora_cli.repository import repository_root
 from memora_cli.store import origins
 from memora_cli.store.database import Database
 from memora_cli.store.sources import Location

@@ -60,7 +60,6 @@ def share(workspace: Workspace, memory: Memory) -> Shared:
 
 def _share(workspace: Workspace, memory: Memory) -> Shared:
     db, tree = workspace.db, _tree(workspace)
-    trees.adopt_released(workspace, tree)
     project = checked(workspace, fields_of(memory), keep_secrets=True)["project"]
     base, holdings = origins.base_of(db, memory.id), origins.holdings_of(db, memory.id)
     holding = next((held for held in holdings if held.place.tree == tree), None)

@@ -5,14 +5,13 @@ Every hook calls `refresh`, which mostly finds nothing to do. So each method imp
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memora_cli.errors import InputError, MemoraError, NotFound, StoreError
+from memora_cli.errors import InputError, MemoraError, NotFound
 from memora_cli.memory import Memory
+from memora_cli.repository import checkout_of
 from memora_cli.settings.paths import StrPath
-from memora_cli.settings.project import checkout_of
 from memora_cli.store import sources
 from memora_cli.store.sources import Followed
 from memora_cli.sync.stamps import has_changed, path_of
@@ -36,12 +35,11 @@ class Sources:
         `.memora/` be read from now on. Elsewhere it covers every source. `share` makes that folder,
         and writes there the cues that the repository's rule files have.
         """
-        from memora_cli.sync import report, sharing, syncing, trees
+        from memora_cli.sync import report, sharing, syncing
 
         workspace, here, synced = self._workspace, self._here(), report.Synced(dry_run=dry_run)
         if share and not dry_run:
             sharing.open_folder(workspace)
-        trees.adopt_released(workspace, here)
         found = syncing.sync_trees(workspace, synced, self._wanted(here, tidy=not dry_run, is_asked=True))
         if here and not dry_run:
             synced.written = sharing.catch_up(workspace, here)
@@ -58,8 +56,6 @@ class Sources:
         from memora_cli.sync import report, syncing, team, trees
 
         workspace, here, synced = self._workspace, self._here(), report.Synced(dry_run=True)
-        with suppress(StoreError):  # a read-only store
-            trees.adopt_released(workspace, here)
         wanted = self._wanted(here, tidy=False, is_asked=False)
         touched = {tree: followed for tree, followed in wanted.items() if any(map(has_changed, followed))}
         untouched = [(source, False) for tree in wanted.keys() - touched.keys() for source in wanted[tree]]
@@ -85,7 +81,6 @@ class Sources:
 
         workspace, db, here = self._workspace, self._workspace.db, self._here()
         try:
-            trees.adopt_released(workspace, here)
             inherited = trees.inheritable(workspace, here, from_clones=False) if here else []
             if here and (inherited or sources.in_trees(db, here)):
                 with db.write():
@@ -109,16 +104,14 @@ class Sources:
         """Tell by `stat` alone whether a source of this working tree, or outside any, was touched."""
         workspace, tree = self._workspace, self._workspace.tree()
         followed = sources.in_trees(workspace.db, tree or "", "")
-        if any(map(has_changed, followed)) or sources.has_released(workspace.db):
+        if any(map(has_changed, followed)):
             return True
         if tree is None or any(source.place.tree for source in followed):
             return False
         db, checkout, project = workspace.db, checkout_of(Path(tree)), workspace.project_of(Path(tree))
         if checkout is None or project is None:
             return False
-        return sources.has_released(db, project) or sources.is_followed_elsewhere(
-            db, project, checkout.created_ns
-        )
+        return sources.is_followed_elsewhere(db, project, checkout.created_ns)
 
     def forget(self, path: StrPath) -> int:
         """Stop following a file or folder, and return how many memories it held. They stay as they are."""
@@ -127,7 +120,6 @@ class Sources:
         from memora_cli.sync.formats.records import Options
 
         workspace, db = self._workspace, self._workspace.db
-        trees.adopt_released(workspace, self._here())
         place = places.place_of(workspace, os.path.expanduser(path), Options())  # noqa: PTH111
         file, followed = Path(place.tree, place.path), sources.everything(db)
         named = [source for source in followed if path_of(source) == file]

@@ -14,7 +14,7 @@ from memora_cli.files import read_text, unheard
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Fields
 from memora_cli.memory import Example, Memory, Scope, Status, union
-from memora_cli.settings.project import storable
+from memora_cli.repository import storable
 from memora_cli.store import graph, hidden, memories, origins
 from memora_cli.store.hidden import HiddenPassage
 from memora_cli.sync import tuning

@@ -178,10 +178,11 @@ def update_visibility(workspace: Workspace, any_tree: str) -> None:
         sources.set_elsewhere(db, project, hidden)
 
 
-def adopt_released(workspace: Workspace, tree: str | None) -> None:
+def follow_old_imports(workspace: Workspace) -> None:
     """Take over what release 0.1 imported, here or outside any repository, and follow its Markdown."""
+    tree = workspace.tree()
     prefix = f"{workspace.project_of(Path(tree))}/" if tree else None
-    for scope, path in origins.released_files(workspace.db):
+    for scope, path in origins.old_imports(workspace.db):
         if Path(path).is_absolute():
             _adopt(workspace, scope, path, Path(path))
         elif tree and prefix and path.startswith(prefix):
@@ -209,7 +210,7 @@ def _adopt(workspace: Workspace, scope: str, path: str, file: Path) -> None:
     place = places.place_of(workspace, str(file), options)
     with db.write():
         is_prose = False
-        for memory_id, name in origins.take_released(db, scope, path):
+        for memory_id, name in origins.take_old_import(db, scope, path):
             memory = memories.by_id(db, memory_id)
             base = memory and planning.base_from_history(db, memory, "rule")
             if base and re.match(rf"(?:note|decision)://{re.escape(name)}(?:$|[/#~])", base.fields["uri"]):

@@ -8,7 +8,7 @@ import pytest
 from helpers.repositories import Repositories
 
 from memora_cli import Memora
-from memora_cli.store.connection import UPGRADE_STEP
+from memora_cli.store.database import UPGRADE_STEP
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 

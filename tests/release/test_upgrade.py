@@ -151,6 +151,13 @@ def test_a_step_that_fails_holds_up_no_command(cli, old_store):
     assert "upgrade is not finished" in listed.err
 
 
+def test_a_sync_mends_the_rules_that_release_0_2_stored_garbled(cli, old_store):
+    assert "â€" in cli("export").out
+    tour.prepare()
+    cli("sync")
+    assert "â€" not in cli("export").out
+
+
 def test_a_file_that_release_0_1_imported_is_not_doubled_by_an_import_from_elsewhere(cli, home, tmp_path):
     pinned.unpack("0.1")
     pinned.install(home)

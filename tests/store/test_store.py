@@ -10,7 +10,7 @@ import apsw
 import pytest
 
 from memora_cli import Memora, StoreError
-from memora_cli.store import connection
+from memora_cli.store import database
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
@@ -88,12 +88,11 @@ def test_restore_leaves_a_newer_store_alone(cli, store):
 
 
 def test_a_migration_backs_up_first_and_lands_whole_or_not_at_all(cli, store, monkeypatch, tmp_path):
-    next_format = connection.FORMAT + 1
+    next_format = database.FORMAT + 1
     scripts = tmp_path / "schema" / str(next_format)
     scripts.mkdir(parents=True)
-    monkeypatch.setattr(connection, "SCHEMA", scripts.parent)
-    for module in ("connection", "database"):
-        monkeypatch.setattr(f"memora_cli.store.{module}.FORMAT", next_format)
+    monkeypatch.setattr(database, "SCHEMA", scripts.parent)
+    monkeypatch.setattr(database, "FORMAT", next_format)
     migrate_with = (scripts / "change.sql").write_text
 
     migrate_with("UPDATE memories SET priority = priority + 1; SELECT no_such_function()")
@@ -177,7 +176,7 @@ def test_the_check_accepts_a_text_whose_first_view_is_short(cli, no_embedder, op
 def test_status_counts_the_memories_whose_passages_wait_to_be_indexed(cli, memora, store):
     memora.workspace.db.run("INSERT INTO outdated SELECT key FROM memories")
     assert "1 memory yet to be divided into passages" in cli("status").text
-    memora.workspace.db.run("INSERT INTO meta VALUES (?, 0)", (connection.UPGRADE_STEP,))
+    memora.workspace.db.run("INSERT INTO meta VALUES (?, 0)", (database.UPGRADE_STEP,))
     assert cli.json("status", "--check")["pending_passages"] == 0
 
 

@@ -9,6 +9,7 @@ from helpers.repositories import Repositories
 
 from memora_cli import Example, InputError
 from memora_cli.store import origins
+from memora_cli.sync import trees
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
@@ -251,6 +252,7 @@ def test_an_import_of_release_0_1_is_followed_and_its_uris_keep_resolving(reposi
         "INSERT INTO origins SELECT 'global', 'app/CLAUDE.md', key, 'CLAUDE~575f' FROM memories"
     )
     app.update(old, add_terms=["lockfile"])
+    trees.follow_old_imports(app.memora.workspace)
     assert app.memora.sources.refresh()
     now = app.get(old)
     assert (now.uri, now.terms, "pnpm" in now.content) == ("note://CLAUDE/packages", ("lockfile",), True)

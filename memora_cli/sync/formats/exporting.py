@@ -13,8 +13,7 @@ from memora_cli.fields import clean_fields
 from memora_cli.files import open_text, unheard, writing
 from memora_cli.memory import FIELDS, Notify, Scope
 from memora_cli.store import graph, memories, projects, versions
-from memora_cli.store.connection import is_part_of
-from memora_cli.store.database import Database
+from memora_cli.store.database import Database, is_part_of
 from memora_cli.store.filters import Filter
 from memora_cli.sync.formats import markdown_export, reading, tables
 from memora_cli.sync.formats.records import LINKS, REVISIONS, Format, Record, with_lists
