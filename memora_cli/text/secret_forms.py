@@ -85,16 +85,34 @@ def _is_random(match: Match) -> bool:
     return len(value) >= 10 and " " not in value and _is_no_word(match) and bool(re.search(_RANDOM, value))
 
 
+def _is_in_prose(match: Match) -> bool:
+    """Accept a value that has both letters and digits, as no word of a sentence does."""
+    return bool(re.search(r"[A-Za-z]\d|\d[A-Za-z]{3}", match["secret"])) and _is_no_word(match)
+
+
+def _is_header_value(match: Match) -> bool:
+    """Accept any literal that ends a quoted header, and elsewhere what is no word."""
+    is_quoted = match.string.startswith(("'", '"'), match.end()) and len(match["secret"]) >= 8
+    return _is_literal(match) if is_quoted else _is_no_word(match)
+
+
+def _has_literal_cookie(match: Match) -> bool:
+    values = [pair.partition("=")[2] for pair in f"={match['secret']}".split(";")]
+    return any(value and not re.match(_PLACEHOLDER, value, re.ASCII) for value in values)
+
+
 def _is_named_secret(match: Match) -> bool:
     """Judge the value of a name. The more the spelling is a shell's, the less the value needs to show."""
-    value, name, sign = match["secret"], match["name"], match["sign"].strip("\"']")
-    if match["vague"]:
-        is_parameter = name.isupper() or sign == "=" or name.lower() != "key"
-        return is_parameter and len(value) >= 16 and _is_random(match)
-    if match["key"] and (len(value) < 6 or " " in value or re.fullmatch(r"\d{1,9}", value)):
-        return False
+    value, name, sign = match["secret"], match["name"], match["sign"].strip("\"']*")
     is_flag, is_variable = name.startswith("-"), name.isupper() and sign == "="
     is_header = bool(re.match(r"(?i)x-|private-|api-key", name)) and sign.startswith(":")
+    if match["vague"]:
+        if len(value) >= 16 and _is_random(match):
+            return sign == "=" or name not in ("key", "Key")
+        is_setting = is_flag or is_variable or is_header or (sign == "=" and not match["quote"])
+        return is_setting and len(value) >= 8 and "/" not in value and _is_no_word(match)
+    if match["key"] and (len(value) < 6 or " " in value or re.fullmatch(r"\d{1,9}", value)):
+        return False
     if is_flag or is_variable or is_header:
         return _is_literal(match) and not re.match(r"[\w.]+[(\[]|(?:process\.env|id=)", value)
     if match["quote"]:
@@ -102,7 +120,7 @@ def _is_named_secret(match: Match) -> bool:
         return _is_literal(match) and not is_label and not (match["key"] and re.match(_CODE, value))
     following = match.string[match.end() : match.end() + 40]
     ends_line = bool(re.match(r"[ \t\r]*(?:#|\n|\\n|\"|$)", following))
-    is_pair = sign == "=" and not following.startswith((",", ")"))
+    is_pair = sign == "=" and not re.match(r"\)|,(?![\w.]+=)", following)
     is_yaml = sign.startswith(":") and ends_line and name != "PASS" and (match["password"] or name.isupper())
     if is_pair or is_yaml:
         return len(value) >= 4 and _is_literal(match) and not re.match(_CODE, value)
@@ -139,7 +157,7 @@ _PASSWORD_NAME = (
     r"|(?:rediscli_|master)auth)|(?<=[a-z])P(?:ass|wd)|密码|口令"
 )
 _KEY_NAME = (
-    r"(?i:token|secret|(?:api|access|secret|private|account|master|signing|encryption|licen[cs]e|auth|app"
+    r"(?i:token|secret|(?<=-)bearer|(?:api|access|secret|private|account|master|signing|encryption|licen[cs]e|auth|app"
     r"|admin|subscription|role)[_-]?key)|密钥|令牌"
 )
 _VAGUE_NAME = (
@@ -149,15 +167,18 @@ _NAME = (
     rf"(?<![\w-])(?P<name>[\w-]{{0,60}}?(?:(?P<password>{_PASSWORD_NAME})|(?P<key>{_KEY_NAME})"
     rf"|(?P<vague>{_VAGUE_NAME}))(?i:[_-]?(?:\d\d?|prod|production|dev|test|staging|live|base|value|data))?)"
 )
-_NAME_KEYWORDS = "pass pw token secret key auth pat= sig cred 密码 口令 密钥 令牌"
-_SIGN = r"[\"']?\]?[ \t]{0,40}+(?::=|=>|:-(?=\w)|\?=|=(?!=)|(?:：|:(?!:))(?! ?[\"']?[A-Za-z_]{1,40}=[^\s=]))"
+_NAME_KEYWORDS = "pass pw token secret key auth -bearer pat= sig cred 密码 口令 密钥 令牌"
+_SIGN = (
+    r"(?:\*\*)?[\"']?\]?[ \t]{0,40}+"
+    r"(?::=|=>|:-(?=\w)|\?=|=(?!=)|(?:：|:(?!:))(?! ?[\"']?[A-Za-z_]{1,40}=[^\s=]))"
+)
 _KEY_LABEL = r"[A-Z0-9 ]{0,30}PRIVATE KEY(?: BLOCK)?-----"
 _INSIDE_KEY = r"(?:(?!-----)[\s\S])"
 _COOKIES = (
     r"[\"']?[\w.-]{1,80}+=(?P<secret>[!#-&(-:<-\[\]-_a-~]++(?:; ?[\w.-]{1,80}+=[!#-&(-:<-\[\]-_a-~]*+)*+)"
 )
-_USER = r"""[\"']?[\w.@+$\\{}-]{0,128}+"""
-_AFTER_USER = rf"""(?P<secret>(?:[^\s"'\\]|\\[^nrt"'])++(?=["'])|{_BARE})"""
+_USER = r"""["']?[\w.@+$\\{}-]{0,128}+["']?"""
+_AFTER_USER = rf"""["']?(?P<secret>(?:[^\s"'\\]|\\[^nrt"'])++(?=["'])|{_BARE})"""
 _READS_SECRET = (
     r"[^\n|]{0,200}?(?:--pass[\w-]{0,10}-(?:stdin|fd)|--with-(?:api-key|token)|--token-stdin|\bsudo -k?S"
     r"|\b(?:ch)?passwd\b|\bsecrets? (?:create|set|put|versions)|\blogin\b|\bkinit\b|\bcryptsetup\b)"
@@ -231,18 +252,20 @@ FORMS = (
         "authorization header",
         "authorization",
         rf"(?i:authorization)[\"']?\]? ?[:=] ?[\"']?(?:[A-Za-z][\w-]{{1,30}}+ (?=\w))?(?P<secret>{_BARE})",
-        _is_no_word,
+        _is_header_value,
     ),
     Form("authorization header", "bearer", r"(?i:\bbearer) (?P<secret>[\w+/=.~-]{16,}+)", _is_random),
     Form("authorization header", "digest", r"\bresponse=\"?(?P<secret>[\da-f]{32,}+)"),
-    Form("cookie", "cookie", rf"(?i:cookie)(?:[\"']? ?[:=] ?|(?<=--cookie) ){_COOKIES}", _is_literal),
-    _in_command("curl", rf"-[a-zA-Z]{{0,6}}b{_GAP}?", value=_COOKIES)._replace(kind="cookie"),
+    Form("cookie", "cookie", rf"(?i:cookie)(?:[\"']? ?[:=] ?|(?<=--cookie) ){_COOKIES}", _has_literal_cookie),
+    _in_command("curl", rf"-[a-zA-Z]{{0,6}}b{_GAP}?", value=_COOKIES)._replace(
+        kind="cookie", is_secret=_has_literal_cookie
+    ),
     # NAME=value, name: value and their kin in shells, URLs, headers, settings and code.
     Form(
         "secret value",
         _NAME_KEYWORDS,
         rf"(?<![\w-])(?=[\w-]{{0,80}}+(?:[密口令]|{_SIGN})){_NAME}"
-        rf"(?P<sign>{_SIGN}(?:(?<![\w\"']=)[ \t]{{0,40}}+| (?=[\"']))?){_VALUE}",
+        rf"(?P<sign>{_SIGN}(?:\*\*)?(?:(?<![\w\"']=)[ \t]{{0,40}}+| (?=[\"']))?)(?:(?<= )`)?{_VALUE}",
         _is_named_secret,
     ),
     # --name value
@@ -269,7 +292,14 @@ FORMS = (
         r"|>(?=[^<\s]{1,200}</))[\"']?(?P<secret>[!#-&(-;=?-\[\]-~]++)",
         _is_literal,
     ),
-    Form("password", "password 密码", rf"(?:(?i:password) (?:is|was|to) |密码[是为] ?){_VALUE}", _is_no_word),
+    Form(
+        "password",
+        "password 密码",
+        rf"(?:(?i:password) (?:is |was |to )?|密码[是为]? ?)`?{_VALUE}",
+        _is_in_prose,
+    ),
+    Form("secret value", "token key secret", rf"(?i:token|api key|secret) is `?{_VALUE}", _is_random),
+    Form("password", "auth", rf"(?:auth=|BasicAuth)\({_WORD}, ?(?=[\"']){_VALUE}", _is_literal),
     Form("password", "login", rf"\bmachine \S{{1,80}}+\s+login \S{{1,80}}+\s+password {_VALUE}", _is_literal),
     Form(
         "password",
@@ -281,7 +311,8 @@ FORMS = (
     Form(
         "password",
         "echo printf",
-        rf"\b(?:echo(?: -[ne]+)?|printf(?: [\"']?%s(?:\\+n|\n)?[\"']?)?) {_VALUE}[\"']? *+"
+        rf"\b(?:echo(?: -[ne]+)?|printf(?: [\"']?%s(?:\\+n|\n)?[\"']?)?) [\"']?"
+        r"(?P<secret>(?<=\")[^\"\n]{1,200}+|(?<=')[^'\n]{1,200}+|[^\s|\"']{1,200}+)[\"']? *+"
         rf"\|(?!\|)(?={_READS_SECRET})",
         _is_literal,
     ),
@@ -301,7 +332,14 @@ FORMS = (
     _in_command("htpasswd", rf"-\w{{0,6}}b\w{{0,6}}(?: {_WORD}){{1,6}} (?={_WORD}(?: *$| >|\"))"),
     _in_command("rabbitmqctl", rf"(?:add_user|change_password|authenticate_user) {_WORD} "),
     _in_command("mysqladmin", "password (?!-)"),
-    _in_command("redis-cli valkey-cli", "(?i:auth) "),
+    _in_command("redis-cli valkey-cli", rf"(?i:auth) (?:{_WORD} (?=\S+ *$))?"),
+    _in_command("net", rf"(?:/user:\S+|user {_WORD}) (?!/)", " use"),
+    _in_command("xfreerdp", "/p:"),
+    _in_command("cargo", "cargo login (?!-)", " login"),
+    _in_command("poetry", rf"(?:pypi-token\.\S+|http-basic\.\S+ {_WORD}) ", " config"),
+    _in_command("fly flyctl supabase", r"[A-Z][A-Z\d_]*+=", " secrets set"),
+    _in_command("openssl", r"passwd(?: -salt \S+| -\w+){0,3}+ ", " passwd"),
+    _in_command("curl", rf"(?:-E|--cert){_GAP}[\"']?[\w./-]{{2,200}}+:", value=_AFTER_USER),
     _in_command("vault", r"vault login (?![\w-]+=|-)", " login"),
     _in_command("ngrok", "(?:add-)?authtoken "),
     _in_command("mc", rf"alias set {_WORD} {_WORD} {_WORD} "),
@@ -309,8 +347,11 @@ FORMS = (
     _in_command(
         "kubectl oc", r"--from-literal[= ][\"']?(?![\w-]*(?i:user|name|host|port))[\w.-]+=", " .{0,80}?secret"
     ),
-    _option("docker podman nerdctl buildah helm oras skopeo crane az oc cf", "-p", r"(?: \w+)? login\b"),
-    _option("mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell twine", "-p"),
+    _option(
+        "docker podman nerdctl buildah helm oras skopeo crane az oc cf", "-p", r"(?: \S{1,80}){0,2}? login\b"
+    ),
+    _option("mongo mongosh mongodump mongorestore mongoexport mongoimport cqlsh cypher-shell", "-p"),
+    _option("twine useradd usermod", "-p"),
     _option("sqlcmd bcp osql isql zip unzip mosquitto_pub mosquitto_sub ipmitool", "-P"),
     _option("redis-cli valkey-cli redis-benchmark", "-a"),
     _option("ldapsearch ldapadd ldapmodify ldapdelete ldapwhoami ldappasswd", "-w"),

@@ -133,6 +133,8 @@ def test_redacting_twice_changes_nothing_more(pieces):
 COMMANDS = """
 curl -u admin:PW https://example.test
 curl -sSu 'admin:PW' https://example.test
+curl -u admin:'PW' https://example.test
+curl -H "Authorization: Negotiate PW" https://example.test
 curl -X POST -d '{"a": "b; c"}' --user=admin:PW https://example.test
 curl -H "Authorization: Token PW" https://example.test
 curl -H 'Proxy-Authorization: Basic PW' https://example.test
@@ -180,6 +182,13 @@ run(["deploy", "--token", "PW"])
 echo PW | docker login -u lin --password-stdin
 printf '%s' "PW" | sudo -S make install
 gh auth login --with-token <<< PW
+echo PW|sudo -S make install
+helm install db chart --set auth.rootPassword=PW,replicas=1
+redis-cli AUTH default PW
+net user lin PW /add
+cargo login PW
+poetry config http-basic.private lin PW
+requests.get(url, auth=("lin", "PW"))
 DB_PASS=PW make run
 export PGPASSWORD='PW'; psql
 docker run -e MYSQL_PWD=PW -p 80:80 app
@@ -218,6 +227,7 @@ if password == other2 or token != "": sort(key=lambda row: row.id)
 {"command": "mysql -u root -p", "description": "then cp -pr"}
 {"password": "Enter your password", "credentials": "include", "key": "user_2024"}
 gh secret set DEPLOY < token.txt; aws configure set region eu-west-1
+The password is wrong! Use password hashing, and --key server.pem.
 The vault opens after the login flow. "@types/jsonwebtoken": 9.0.10
 """.strip().splitlines()
 
@@ -241,6 +251,9 @@ def test_a_password_in_a_command_is_redacted_and_the_rest_stays(command):
         ("deploy --token \\\n  {}", "swordfish"),
         ("sqlcmd -S db `\n  -P {}", "swordfish"),
         ("Cookie: theme={}\nHost: a", "dark; sid=swordfish"),
+        ("Cookie: a={}", "$A; sid=swordfish"),
+        ("STRIPE_KEY={} npm start", "hunter22"),
+        ("**Password:** `{}`", "hunter22"),
         ("Authorization: SSWS {}", "00aB3-x9Zq"),
         ("- name: DB_PASSWORD\n  value: {}\n", "swordfish"),
         ("mysql -u root -p {} shop", "S3cr3tPw"),
