@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 from memora_cli.agents import connect, hosts, repairs, undo
 from memora_cli.agents.hosts.base import read
 from memora_cli.agents.settings_file import is_connected
-from memora_cli.errors import InputError, ModelError
+from memora_cli.errors import InputError, ModelError, SettingsError
 from memora_cli.facade import Memora
 from memora_cli.history.past_sessions import RecentEvent
 from memora_cli.learning.conversations import Learned
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
+from memora_cli.models.llm import NOT_CONFIGURED, Llm
 from memora_cli.repository import repository_root
 from memora_cli.store import origins
 from memora_cli.sync import discovery, team
@@ -116,6 +117,17 @@ class Setup:
     """The finds that wait for review."""
     proof: Proof | None = None
     loaded: list[LoadedFile] = field(default_factory=list)
+
+
+def llm_to_offer(memora: Memora, named: str | None) -> str | None:
+    """Return the LLM to offer: the one named, else the configured one, else the first agent installed."""
+    settings = memora.workspace.settings.llm
+    problem = Llm(settings, memora.workspace.environ).problem()
+    if settings.configured and not problem:
+        return settings.provider
+    if named:
+        raise SettingsError(f"--llm {named}: {problem or NOT_CONFIGURED} Nothing was changed.")
+    return next(iter(memora.enrichment.agents()), None)
 
 
 def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:

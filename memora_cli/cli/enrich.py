@@ -49,11 +49,9 @@ def enrich(
     """
     if undo and (redo or dry_run or limit):
         raise InputError("--undo takes none of --redo, --dry-run and --limit.")
-    if llm:
-        ctx.obj.settings["llm.provider"] = llm
     names = uris or []
     where: dict[str, Any] = {**scope, "tag": tag}
-    with open_memora(ctx, channel) as memora:
+    with open_memora(ctx, channel, settings={"llm.provider": llm} if llm else {}) as memora:
         if queued:
             memora.enrichment.run_queued()
         elif undo:
@@ -79,13 +77,11 @@ def _get_consent(memora: "Memora", plan: "EnrichmentPlan", *, yes: bool) -> None
 
 
 def _ways_to_an_llm(memora: "Memora") -> str:
-    if memora.workspace.settings.llm.provider == "command":
+    if memora.config.get("llm.provider") == "command":
         return "llm.provider is command, so set llm.command."
     if found := memora.enrichment.agents():
-        once, always = (
-            command("enrich", "--llm", found[0]),
-            command("config", "set", "llm.provider", found[0]),
-        )
+        once = command("enrich", "--llm", found[0])
+        always = command("config", "set", "llm.provider", found[0])
         return f"`{once}` uses your own login, and `{always}` makes that the default."
     return (
         "Install Claude Code, Codex or Gemini CLI and name it with --llm, or set llm.base_url and llm.model."

@@ -10,7 +10,7 @@ from typer import Option
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import ask, confirm, open_memora, show, wants_json
-from memora_cli.errors import InputError, ModelError, SettingsError
+from memora_cli.errors import InputError, ModelError
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
@@ -73,7 +73,7 @@ def init(
             show(ctx, undo.undo(memora, run), _print_undone)
         return
     with open_memora(ctx, settings=_with(llm)) as memora:
-        provider = _provider(memora, llm)
+        provider = setup.llm_to_offer(memora, llm)
     with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
         found = setup.survey(memora, here=here, connects=connect)
         done = setup.Setup(found, dry_run=dry_run)
@@ -95,19 +95,6 @@ def init(
 
 def _with(provider: str | None) -> dict[str, Any]:
     return {"llm.provider": provider} if provider else {}
-
-
-def _provider(memora: "Memora", named: str | None) -> str | None:
-    """Return the LLM to offer: the one named, else the configured one, else the first agent installed."""
-    from memora_cli.models.llm import NOT_CONFIGURED, Llm
-
-    settings = memora.workspace.settings.llm
-    problem = Llm(settings, memora.workspace.environ).problem()
-    if settings.configured and not problem:
-        return settings.provider
-    if named:
-        raise SettingsError(f"--llm {named}: {problem or NOT_CONFIGURED} Nothing was changed.")
-    return next(iter(memora.enrichment.agents()), None)
 
 
 def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
