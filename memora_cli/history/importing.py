@@ -196,6 +196,7 @@ class Import:
                 raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
             for entry in self._entries(file, name):
                 self._take(self._reader.read(entry))
+                del entry  # a large one must not be held while the next is parsed
                 if self._messages > _MAX_FILE_MESSAGES:
                     raise InputError(
                         f"{name} is over the limit of {_MAX_FILE_MESSAGES:,} messages. Split it, and import "
@@ -216,7 +217,8 @@ class Import:
         by_agent = not self.encoding and AGENT_MARK.search(file.read(_HEAD_BYTES))
         file.seek(0)
         is_lines = json_stream.is_lines(file)
-        if by_agent and is_lines:  # its last line may be cut in the middle of a character
+        # An agent's first line may be too long to tell by, and its last may end within a character.
+        if by_agent and (is_lines or name.endswith(".jsonl")):
             yield from self._lines(file)
             return
         with open_text(file, name, self.workspace.notify, self.encoding) as text:

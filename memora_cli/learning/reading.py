@@ -219,7 +219,7 @@ class Reader:
             found = [find for find in found if find not in surplus]
         if self._strategy == "a_b_hybrid" and topics.seems_mixed(found):
             found = topics.regrouped(workspace, found, items, self._most_memories(request))
-        found = [find._replace(doubt=_doubt(workspace, find, items)) for find in found]
+        found = [find._replace(doubt=find.doubt or _doubt(workspace, find, items)) for find in found]
         if self._strategy == "b":
             found = topics.regrouped(workspace, found, items, self._most_memories(request))
         if self._review_all:

@@ -39,16 +39,14 @@ class Reconciliation:
         """The ids of the waiting finds whose place another has taken."""
 
     def add(self, find: Find) -> None:
-        if find.target and find.target.id in self._waiting:
-            earlier = self._waiting[find.target.id]
+        if find.target and not find.target.uri:  # it names an earlier find, and no memory
             if find.action is FindAction.NOTHING:
-                self._found_again.append((earlier.memory.id, self._succeeding_rules(find)))
+                self._found_again.append((find.target.id, self._succeeding_rules(find)))
                 return
-            find = self._succeeding(find, earlier)
-        elif find.target and not find.target.uri:  # it names a find that was replaced just now
-            if find.action is FindAction.NOTHING:
-                return
-            find = find._replace(action=FindAction.ADD, target=None)
+            if earlier := self._waiting.get(find.target.id):
+                find = self._succeeding(find, earlier)
+            else:  # that one was judged or replaced just now
+                find = find._replace(action=FindAction.ADD, target=None)
         find = self._succeeding_rules(_against_store(self._workspace, find))
         if find.action is FindAction.NOTHING:
             self.settled.append(find._replace(doubt=None))

@@ -119,7 +119,12 @@ class Request:
             find = draft_find(fields, cited, (cited or self.batch)[0].conversation)
             quoted = {self._items[number].place: words for number, words in quotes.items()}
             find = find._replace(evidence={**find.evidence, **quoted})
-            yield find._replace(action=action, target=target) if target else find
+            if target is None:
+                yield find
+            elif action is FindAction.NOTHING or len(target.content) <= _WHOLE_CHARS:
+                yield find._replace(action=action, target=target)
+            else:  # the model saw only pieces of it, so the find must not take the place of the whole
+                yield find._replace(doubt=f"it changes a part of {target.uri or 'a find that waits'}")
 
     def _action(self, entry: Entry) -> tuple[FindAction, Memory | None]:
         """Return an entry's action, and the known memory that it names unless it only adds."""

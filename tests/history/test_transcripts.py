@@ -306,9 +306,9 @@ def test_a_fix_names_the_file_that_was_edited_and_a_plain_retry_is_none(memora, 
 
 def test_what_is_over_a_limit_is_refused_or_skipped_by_its_name(cli, memora, tmp_path):
     huge = {"role": "user", "content": "x" * 33_000_000}
-    transcript = write(tmp_path / "t.jsonl", claude("user", "before"), huge, claude("user", "after"))
+    transcript = write(tmp_path / "t.jsonl", {"sessionId": "s1"} | huge, claude("user", "after"))
     assert "limit of 8 MB" in cli("conversation", "import", transcript).err
-    assert said(memora) == [("user", "before"), ("user", "after")]
+    assert said(memora) == [("user", "after")]
     many_keys = {str(number): "x" * 1_000_000 for number in range(33)}
     for entry in ([huge], many_keys):
         assert (

@@ -346,6 +346,13 @@ def test_an_extracted_memory_is_updated_then_superseded(learn, cli):
     assert cli.shown("Which database does the order service use?") == [new["uri"]]
 
 
+def test_a_change_to_a_part_of_a_long_memory_waits_beside_it(learn, cli, no_embedder):
+    rules = "The order service uses PostgreSQL. " + "Keep every function short and plain. " * 50
+    cli("add", rules, "--uri", "rules://all")
+    [find] = learn("The order service moved to MySQL.", action="update", about="PostgreSQL")["memories"]
+    assert (find["action"], find["doubt"]) == ("add", "it changes a part of rules://all")
+
+
 @pytest.mark.parametrize("status", ["activate", "suppress"])
 def test_a_repetition_adds_nothing_even_if_the_llm_says_add(learn, cli, status):
     cli("add", "The order service uses PostgreSQL in production.", "--uri", "db://orders")
