@@ -12,7 +12,7 @@ from memora_cli.memory import Memory, Scope, SubmoduleScope
 from memora_cli.repository import path_from_top, repository_root
 from memora_cli.text import shell
 from memora_cli.text.safe import encodable, one_line, printable
-from memora_cli.text.secrets import redact
+from memora_cli.text.secrets import redact_ends
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -95,8 +95,10 @@ class Action:
             text = " ".join(list(dict.fromkeys(_NAME.findall(text)))[:_EDITED_NAMES])
             if any(map(_TEST_FILE.search, self.files)):
                 parts.append("Write tests")
-        runs = "; ".join(_first_words(run) for run in self.commands if run[0] not in _PLUMBING)
-        parts += [" ".join(self.files[:2]), one_line(text, 100), redact(runs).text[:90], _verdict(self.error)]
+        # A password is known by its place in the line, so the line is redacted before it is parsed.
+        redacted = shell.simple_commands(_cleaned(self.command))
+        runs = "; ".join(_first_words(run) for run in redacted if run[0] not in _PLUMBING)
+        parts += [" ".join(self.files[:2]), one_line(text, 100), runs[:90], _verdict(self.error)]
         return "\n".join(filter(None, parts))
 
     def __str__(self) -> str:
@@ -150,12 +152,8 @@ def anchors_in(action: Action) -> set[str]:
 
 
 def _cleaned(text: str) -> str:
-    """Return a text redacted. A long one keeps its start and its end, where a tool puts its verdict."""
-    if len(text) > 2 * _END_CHARS:
-        start = redact(encodable(text[: 2 * _END_CHARS])).text
-        end = redact(encodable(text[-2 * _END_CHARS :])).text
-        return f"{start[:_END_CHARS]}\n…\n{end[-_END_CHARS:]}"
-    return redact(encodable(text)).text
+    """Redact a text. A long one keeps its start and its end, where a tool puts its verdict."""
+    return encodable(redact_ends(text, 2 * _END_CHARS, "\n…\n"))
 
 
 def _first_words(command: shell.Words) -> str:
