@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
 import typer
@@ -11,8 +10,8 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import confirm, open_memora, show, text_or_stdin
-from memora_cli.errors import InputError, MemoraError
+from memora_cli.cli.shared import confirm, edited, open_memora, show, text_or_stdin
+from memora_cli.errors import InputError
 from memora_cli.memories.hiding import opening, passage_with
 from memora_cli.memory import Memory, Status
 from memora_cli.text.commands import command
@@ -97,7 +96,7 @@ def add(
             **scope,
         )
         is_global = added.outcome == "created" and added.memory.project is None
-        could_be_here = is_global and "project" not in scope and memora.workspace.project_of(Path())
+        could_be_here = is_global and "project" not in scope and memora.projects.here()
         file = memora.sources.shared_file(added.memory.id) if shared else None
     show(ctx, added.memory, lambda _: _print_added(added, passage, file))
     if could_be_here:
@@ -255,8 +254,8 @@ def rollback(
 
 def _print_added(added: "Added", passage: str | None, file: str | None) -> None:
     scope = added.memory.scope
-    whose = f"  {scope}" if any(scope) or added.outcome == "created" else ""
-    terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (whose, "dim"))
+    remark = f"  {scope}" if any(scope) or added.outcome == "created" else ""
+    terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (remark, "dim"))
     if added.superseded and passage:
         terminal.paragraph(f"It supersedes one passage of {added.superseded.uri}. The rest stays.")
     elif added.superseded:
@@ -287,24 +286,10 @@ def _set_status(
 
 
 def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> Memory:
-    from shutil import rmtree
-    from tempfile import mkdtemp
-
-    from memora_cli.cli.shared import edit_file
     from memora_cli.sync.formats.memory_file import changes_in, form_of
 
-    draft, form = Path(mkdtemp(prefix="memora-"), "memory.md"), form_of(memory).encode()
-    draft.write_bytes(form)
-    try:
-        edit_file(draft)
-        after = memora.memories.update(memory.id, keep_secrets=keep_secrets, **changes_in(draft, memory))
-    except MemoraError as error:
-        if draft.exists() and draft.read_bytes() != form:
-            raise type(error)(f"{error} Nothing was changed. Your edit is in {draft}.") from None
-        rmtree(draft.parent)
-        raise
-    rmtree(draft.parent)
-    return after
+    with edited(form_of(memory), "memory.md") as draft:
+        return memora.memories.update(memory.id, keep_secrets=keep_secrets, **changes_in(draft, memory))
 
 
 def _print_deleted(done: "Deleted") -> None:
