@@ -5,9 +5,9 @@ from memora_cli.context.arrange import Compiled, Manifest, ManifestEntry, Manife
 from memora_cli.context.ask import Answer
 from memora_cli.context.context import CompileOptions, Context, Personas, TurnOptions
 from memora_cli.context.frameworks import Frameworks, ListedFramework
+from memora_cli.context.history import ReferencePage
 from memora_cli.context.knowledge import Document, DocumentAdded, Fact, Knowledge
 from memora_cli.context.provider import Delivery
-from memora_cli.context.tools import ReferencePage
 from memora_cli.diagnosis.analytics import Analytics, DateRange, Stats
 from memora_cli.diagnosis.cases import Case, Outcome
 from memora_cli.diagnosis.diagnosis import Diagnosis

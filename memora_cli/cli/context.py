@@ -17,7 +17,7 @@ from memora_cli.text.safe import count, dump_json, printable
 if TYPE_CHECKING:
     from memora_cli.context.arrange import Compiled
     from memora_cli.context.ask import Answer
-    from memora_cli.context.tools import ReferencePage
+    from memora_cli.context.history import ReferencePage
     from memora_cli.store.personas import Persona
 
 app = typer.Typer()

@@ -22,9 +22,8 @@ from memora_cli.context.arrange import (
     store_manifest,
 )
 from memora_cli.context.gather import Gathered, TurnInputs, gather
-from memora_cli.context.history import PAGE_CHARS, read_reference
+from memora_cli.context.history import PAGE_CHARS, ReferencePage, read_reference
 from memora_cli.context.regions import Json, Priority, Region, content_key, material
-from memora_cli.context.tools import ReferencePage
 from memora_cli.errors import InputError, NotFound, SettingsError
 from memora_cli.fields import clean_fields, quoted
 from memora_cli.files import as_text, read_bytes, read_text
