@@ -6,8 +6,7 @@ from dataclasses import replace
 from memora_cli.errors import Conflict, ModelError
 from memora_cli.learning.drafts import BY_RULES, EDITED, REPEATED
 from memora_cli.memories import writer
-from memora_cli.memories.claims import Stance, claims_of, stance
-from memora_cli.memories.similarity import by_words
+from memora_cli.memories.similarity import Stance, by_words, claims_of, stance
 from memora_cli.memories.writer import Change
 from memora_cli.memory import Collection, Memory, Scope, Status, utc_now, with_lists_of
 from memora_cli.models.llm import Gate

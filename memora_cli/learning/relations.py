@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from memora_cli.memories.claims import NEARLY_THE_SAME, SAME_SUBJECT, Claim, Stance, claims_of, stance
+from memora_cli.memories.similarity import NEARLY_THE_SAME, SAME_SUBJECT, Claim, Stance, claims_of, stance
 from memora_cli.memory import Memory, Scope, Status, new_id
 from memora_cli.models.llm import Llm
 from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in

@@ -7,7 +7,7 @@ from typing import Any
 from memora_cli.history.tool_use import command_start, main_command
 from memora_cli.learning.backlog import Item
 from memora_cli.learning.drafts import BY_RULE, REPEATED, draft_find, title_of
-from memora_cli.memories.claims import claims_of
+from memora_cli.memories.similarity import claims_of
 from memora_cli.memory import MemoryType, union
 from memora_cli.store.conversations import Incident, IncidentKind
 from memora_cli.store.finds import Find, Mark

@@ -1,10 +1,16 @@
-"""Comparing texts that are not stored: by meaning, or by their words where there is no embedder."""
+"""Comparing texts that are not stored: how alike they are, and whether one repeats or contradicts another.
+
+To an embedder, "pnpm, not npm" and "npm, not pnpm" are the same text. So similarity only says that two
+texts have one subject, and their wording says what the newer does to the older.
+"""
 
 import math
 import re
 from collections.abc import Callable, Iterable, Sequence
+from enum import Enum, auto
 from functools import partial
 from itertools import chain
+from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.recall.calibration import cosine, similarity
@@ -20,6 +26,24 @@ SUPPORTED = 0.35
 _MOST_SENTENCES, _SENTENCE_CHARS = 12, 300
 _DATE = r"\d{4}(?:-\d\d){1,2}|(?:\d{4} ?年 ?)?\d\d? ?月(?: ?\d\d? ?[日号])?|(?<!\d)(?:19|20)\d\d(?!\d)"
 
+SAME_SUBJECT = 0.6
+NEARLY_THE_SAME = 0.8
+
+_ONE_STATEMENT = 20
+"""In more words than this, a "not" or a "now" is as likely to be about something else."""
+
+_CLAUSE_END = r"[,;!?，；。！？\n]|\.(?!\w)|\bbut\b|而是|但是"
+_DENIAL = (
+    r"\b(?:no longer|not|no|never|cannot|without|avoid|stop(?:ped)?|instead of|rather than|\w+n['’]t)\b"
+    r"|而不是|不再|不要|不能|不许|不准|不得|禁止|避免|没有|(?<![分特区识级类个告性])别|不(?![过同错少仅断])"
+)
+_QUALIFIER = r"\b(?:before|after|off|only|until|over|under|up|down|all|some|most|more)\b"
+"""Stop words to a search, which still turn a statement into another."""
+_CHANGE = (
+    r"\b(?:no longer|any ?more|now|instead|(?:switch|mov|migrat|chang)(?:ed|ing)|replac(?:ed|es))\b"
+    r"|改[为成用到]|换[成用为到]|迁移?[到至]|不再|现在|以后|今后"
+)
+
 
 def by_meaning(workspace: Workspace, texts: Iterable[str]) -> Similarity:
     """Embed the texts, and return a function that compares two of them. Without an embedder, use words."""
@@ -28,16 +52,19 @@ def by_meaning(workspace: Workspace, texts: Iterable[str]) -> Similarity:
         vectors = dict(zip(unique, workspace.models.embed(unique), strict=True))
     except ModelError:
         return by_words(workspace, unique)
-    return lambda one, other: similarity(workspace, cosine(vectors[one], vectors[other]))
+    return lambda text, other: similarity(workspace, cosine(vectors[text], vectors[other]))
 
 
 def by_words(workspace: Workspace, texts: Iterable[str]) -> Similarity:
     """Return a function that gives the share of words which two of the texts have in common."""
     unique = list(dict.fromkeys(texts))
-    words = {text: set(one.words) for text, one in zip(unique, workspace.models.analyse(unique), strict=True)}
-    return lambda one, other: (
-        len(words[one] & words[other]) / (math.sqrt(len(words[one]) * len(words[other])) or 1)
-    )
+    analyses = zip(unique, workspace.models.analyse(unique), strict=True)
+    words = {text: set(analysis.words) for text, analysis in analyses}
+
+    def share(text: str, other: str) -> float:
+        return len(words[text] & words[other]) / (math.sqrt(len(words[text]) * len(words[other])) or 1)
+
+    return share
 
 
 def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[str]) -> str | None:
@@ -49,7 +76,7 @@ def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[s
 
 def short_sentences(texts: Iterable[str]) -> list[str]:
     """Split texts into sentences, cutting those that are too long to compare."""
-    return [one.strip() for text in texts for one in sentences(text, _SENTENCE_CHARS) if one.strip()]
+    return [part.strip() for text in texts for part in sentences(text, _SENTENCE_CHARS) if part.strip()]
 
 
 def _numbers(text: str) -> list[str]:
@@ -63,5 +90,79 @@ def _first_unlike(workspace: Workspace, statements: Sequence[str], evidence: Seq
         near = sorted(evidence, key=partial(shared_words, statement), reverse=True)[:_MOST_SENTENCES]
         closest[statement] = [*near, " ".join(near)]
     alike = by_meaning(workspace, chain(closest, *closest.values()))
-    lacking = (one for one, near in closest.items() if all(alike(one, text) < SUPPORTED for text in near))
-    return next(lacking, None)
+    for statement, near in closest.items():
+        if all(alike(statement, text) < SUPPORTED for text in near):
+            return statement
+    return None
+
+
+class Stance(Enum):
+    REPEATS = auto()
+    EXTENDS = auto()
+    REPLACES = auto()
+    CONTRADICTS = auto()
+
+
+class Claim(NamedTuple):
+    words: list[str]
+    affirmed: set[str]
+    denied: set[str]
+    qualifiers: set[str]
+    tells_of_change: bool
+
+
+def claims_of(workspace: Workspace, texts: Sequence[str]) -> list[Claim]:
+    halves = [half for text in texts for half in _affirmed_and_denied(text)]
+    words = [analysis.words for analysis in workspace.models.analyse(halves)]
+    return [
+        Claim(
+            affirmed + denied,
+            set(affirmed),
+            set(denied),
+            set(re.findall(_QUALIFIER, text.lower())),
+            bool(re.search(_CHANGE, text.lower())),
+        )
+        for text, affirmed, denied in zip(texts, words[::2], words[1::2], strict=True)
+    ]
+
+
+def stance(new: Claim, old: Claim, similarity: float) -> Stance | None:
+    """Return what the newer text does to the older, or None if their wording doesn't show it."""
+    if not (new.words and old.words):
+        return None
+    if _says_all_of(old, new):
+        return Stance.REPEATS
+    if _says_all_of(new, old) and not new.tells_of_change:
+        return Stance.EXTENDS if similarity >= SAME_SUBJECT else None
+    if max(len(new.words), len(old.words)) > _ONE_STATEMENT:
+        return None
+    added, dropped = set(new.words) - set(old.words), set(old.words) - set(new.words)
+    kept = 1 - len(dropped) / len(set(old.words))
+    if similarity < (SAME_SUBJECT if kept >= 0.6 else NEARLY_THE_SAME):
+        return None
+    if new.tells_of_change:
+        return Stance.REPLACES
+    one_word_differs = len(added) == len(dropped) == 1 and similarity >= NEARLY_THE_SAME
+    only_qualifiers_differ = not added and not dropped and new.qualifiers != old.qualifiers
+    if _turns_around(new, old) or one_word_differs or only_qualifiers_differ:
+        return Stance.CONTRADICTS
+    return None
+
+
+def _affirmed_and_denied(text: str) -> tuple[str, str]:
+    """Split a text into what it affirms and what it denies. A denial reaches to the end of its clause."""
+    clauses = [re.split(_DENIAL, clause, flags=re.IGNORECASE) for clause in re.split(_CLAUSE_END, text)]
+    return " ".join(parts[0] for parts in clauses), " ".join(part for parts in clauses for part in parts[1:])
+
+
+def _says_all_of(whole: Claim, part: Claim) -> bool:
+    unbroken = f" {' '.join(part.words)} " in f" {' '.join(whole.words)} "
+    same_sense = part.affirmed <= whole.affirmed and part.denied <= whole.denied
+    return unbroken and same_sense and part.qualifiers == whole.qualifiers
+
+
+def _turns_around(new: Claim, old: Claim) -> bool:
+    """Tell whether one text affirms a word that the other denies."""
+    newly_affirmed = (new.affirmed - new.denied) & (old.denied - old.affirmed)
+    newly_denied = (new.denied - new.affirmed) & (old.affirmed - old.denied)
+    return bool(newly_affirmed or newly_denied)
