@@ -3,14 +3,13 @@
 import json
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import NotFound
 from memora_cli.facade import Memora
 from memora_cli.memories import selection
-from memora_cli.memory import Memory, iso, utc_now
+from memora_cli.memory import Memory
 from memora_cli.store import conversations, meta, origins, sources
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.digests import digest
@@ -26,7 +25,6 @@ _NOT_EDITS = ("imported", "pruned", "enriched")
 class Contents(NamedTuple):
     """What there is at one moment, of the things that `init` adds."""
 
-    at: datetime
     memories: set[str]
     conversations: set[str]
     sources: dict[tuple[str | None, str], Path]
@@ -38,9 +36,10 @@ class Contents(NamedTuple):
 class Run(NamedTuple):
     """What one run added."""
 
-    started: str
     root: str
     memories: list[str]
+    adopted: list[str]
+    """The memories that were there before, and that its sources hold."""
     enriched: list[str]
     """The memories that were there before, and got their cues in this run."""
     conversations: list[str]
@@ -66,7 +65,6 @@ def contents(memora: Memora, root: Path | None) -> Contents:
         tree, path, _ = source.place
         followed[source.project if tree else None, path] = Path(tree, path)
     return Contents(
-        at=utc_now(),
         memories={memory.id for memory in memora.memories.list()},
         conversations={summary.conversation.id for summary in memora.conversations.list()},
         sources=followed,
@@ -79,13 +77,14 @@ def record(memora: Memora, root: Path | None, before: Contents, enriched_uris: S
     after = contents(memora, root)
     created = sorted(after.memories - before.memories)
     enriched = [memory.id for memory in memora.memories.list(visible=True) if memory.uri in enriched_uris]
+    paths = [path for key, path in after.sources.items() if key not in before.sources]
     run = Run(
-        started=iso(before.at),
         root=str(root or ""),
         memories=[name for name in created if memora.memories.history(name)[0].channel == CHANNEL],
+        adopted=[name for name in before.memories if _is_held_by(memora, name, paths)],
         enriched=[name for name in enriched if name in before.memories],
         conversations=sorted(after.conversations - before.conversations),
-        sources=[str(path) for key, path in after.sources.items() if key not in before.sources],
+        sources=[str(path) for path in paths],
         team_files={file: mark for file, mark in after.team_files.items() if file not in before.team_files},
         made_team_folder=not before.team_files,
     )
@@ -110,7 +109,13 @@ def undo(memora: Memora, name: str) -> Undone:
         paths = [path for path in paths if path.name != TEAM_FOLDER]
 
     stored = {memory.id: memory for memory in memora.memories.list()}
-    added = set(run.memories) | {name for name in stored if _came_since(memora, name, paths, run.started)}
+    added = set(run.memories)
+    for memory_id in stored.keys() - run.adopted:  # its files may have brought more since
+        if (
+            _is_held_by(memora, memory_id, paths)
+            and memora.memories.history(memory_id)[0].action == "imported"
+        ):
+            added.add(memory_id)
     for path in paths:
         with suppress(NotFound):  # the user has stopped following it
             memora.sources.forget(path)
@@ -142,14 +147,11 @@ def _find(memora: Memora, wanted: str) -> tuple[str, Run]:
     raise NotFound(f"there is no run {wanted} of `memora init` to undo. Give the name that it printed.")
 
 
-def _came_since(memora: Memora, memory_id: str, paths: Sequence[Path], started: str) -> bool:
-    """Tell whether a memory came from one of these paths, after a run had begun to follow them."""
+def _is_held_by(memora: Memora, memory_id: str, paths: Sequence[Path]) -> bool:
+    """Tell whether a memory follows one of these files, or a file in one of these folders."""
     holdings = origins.holdings_of(memora.workspace.db, memory_id)
     files = [Path(holding.place.tree, holding.place.path) for holding in holdings]
-    if not any(file.is_relative_to(path) for file in files for path in paths):
-        return False
-    first = memora.memories.history(memory_id)[0]
-    return first.action == "imported" and first.at > datetime.fromisoformat(started)
+    return any(file.is_relative_to(path) for file in files for path in paths)
 
 
 def _was_changed(memora: Memora, memory: Memory) -> bool:

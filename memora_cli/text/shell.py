@@ -127,14 +127,14 @@ def parse(line: str, folder: str = "", depth: int = 0) -> list[Command]:
     """Return a line's commands in their order, and then those of the scripts that are quoted in it."""
     line = _HEREDOC.sub(_without_heredoc, ends_of(line, _LONGEST) + "\n").replace("\\\n", " ")
     reader = _Reader(folder)
-    for token in _TOKEN.finditer(line + "\n"):
+    for token in _TOKEN.finditer(line):
         if token["word"]:
             reader.add_word(token["word"])
         elif token["redirect"]:
             reader.redirect = token["redirect"]
         elif token["end"]:
-            reader.end_command(token["end"])
-    reader.end_command("\n")  # after a quote that was never closed
+            reader.add_operator(token["end"])
+    reader.finish()
     if depth < _DEEPEST:
         for script, script_folder in reader.scripts:
             reader.commands += parse(script, script_folder, depth + 1)
@@ -149,6 +149,16 @@ def _without_heredoc(heredoc: re.Match[str]) -> str:
     return heredoc["rest"]
 
 
+class _Outer(NamedTuple):
+    """The state to return to when a subshell or a substitution ends."""
+
+    opener: str
+    folder: str
+    words: list[str]
+    outputs: list[str]
+    redirect: str
+
+
 class _Reader:
     """Collects the commands of a line, token by token."""
 
@@ -158,8 +168,8 @@ class _Reader:
         """Quoted text that runs all the same, each with its folder."""
         self.redirect = ""
         """The operator that the next word belongs to."""
-        self._folders = [folder]
-        """One for each open subshell, whose `cd` ends with it."""
+        self._folder = folder
+        self._outer: list[_Outer] = []
         self._variables: dict[str, str] = {}
         self._words: list[str] = []
         self._outputs: list[str] = []
@@ -168,7 +178,7 @@ class _Reader:
         text = _QUOTED.sub(lambda quoted: quoted[1] or quoted[2] or quoted[3] or "", word)
         words = [text] if word.startswith("'") else self._expanded(text)
         for quoted in _QUOTED.finditer(word):  # between double quotes, $(…) still runs
-            self.scripts += [(script, self._folders[-1]) for script in _SUBSTITUTION.findall(quoted[2] or "")]
+            self.scripts += [(script, self._folder) for script in _SUBSTITUTION.findall(quoted[2] or "")]
         if self.redirect:
             if ">" in self.redirect:
                 self._outputs += words
@@ -179,28 +189,45 @@ class _Reader:
         else:
             self._words += words
 
-    def end_command(self, operator: str) -> None:
-        folder = self._folders[-1]
+    def add_operator(self, operator: str) -> None:
+        """End the command, or set it aside while a subshell or a substitution inside it is read."""
+        inside = self._outer[-1].opener if self._outer else ""
+        if operator == "`" == inside or (operator == ")" and inside.endswith("(")):
+            self._end_command()
+            _, self._folder, self._words, self._outputs, self.redirect = self._outer.pop()
+        elif operator in ("$(", "`", "("):
+            if operator == "(":
+                self._end_command()
+            self._outer.append(_Outer(operator, self._folder, self._words, self._outputs, self.redirect))
+            self._words, self._outputs, self.redirect = [], [], ""
+        else:
+            self._end_command()
+
+    def finish(self) -> None:
+        """End the last command, and any around it whose bracket was never closed."""
+        while self._outer:
+            self.add_operator("`" if self._outer[-1].opener == "`" else ")")
+        self._end_command()
+
+    def _end_command(self) -> None:
+        folder = self._folder
         if self._outputs:
             self.commands.append(Command((), folder, tuple(self._outputs)))
         for words in _unwrapped(self._words):
             self.commands.append(Command(words, folder))
             self.scripts += [(script, folder) for script in _scripts_of(words)]
             if words[0].lower() in ("cd", "pushd", "set-location"):
-                target = next((word for word in words[1:] if not word.startswith("-")), "~")
-                self._folders[-1] = target if target.startswith("~") else posixpath.join(folder, target)
+                # Without one it was a substitution, which mostly names the repository's top.
+                target = next((word for word in words[1:] if not word.startswith("-")), ".")
+                self._folder = target if target.startswith("~") else posixpath.join(folder, target)
             elif words[0] == "for" and words[2:3] == ("in",):
                 self._variables[words[1]] = " ".join(words[3:])
-        if operator.endswith("("):
-            self._folders.append(self._folders[-1])
-        elif operator == ")" and len(self._folders) > 1:
-            self._folders.pop()
         self._words, self._outputs, self.redirect = [], [], ""
 
     def _expanded(self, text: str) -> list[str]:
         """Return a word with the values that the line itself gave to its variables."""
         variable = _VARIABLE.match(text)
-        if not variable or variable[1] not in self._variables:
+        if not variable or not self._variables.get(variable[1]):
             return [text]
         return [value + text[variable.end() :] for value in self._variables[variable[1]].split()]
 
@@ -308,6 +335,8 @@ def _options_in(word: str, long_forms: dict[str, list[str]]) -> list[str]:
     """Return the options that one word holds. Of an unknown command, a long word may be a single option."""
     if word in long_forms:
         return long_forms[word]
+    if not long_forms and re.match(r"-[a-z][a-z-]{4}", word):  # Go's programs take one dash or two
+        return [f"-{word}"]
     if not re.fullmatch(r"(?s)-[a-zA-Z].*" if long_forms else r"-[a-zA-Z]{1,4}", word):
         return [word]
     options: list[str] = []
