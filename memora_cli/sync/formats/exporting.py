@@ -15,10 +15,10 @@ from memora_cli.memory import FIELDS, Notify, Scope
 from memora_cli.store import graph, memories, projects, versions
 from memora_cli.store.database import Database, is_part_of
 from memora_cli.store.filters import Filter
-from memora_cli.sync.formats import markdown_export, reading, tables
+from memora_cli.sync.formats import reading, tables
 from memora_cli.sync.formats.records import LINKS, REVISIONS, Format, Record, with_lists
 from memora_cli.text.commands import command
-from memora_cli.text.safe import count, dump_json, one_line
+from memora_cli.text.safe import count, dump_json, one_line, printable
 
 _HEAD_BYTES = 16_000_000
 """Enough for the longest first record."""
@@ -72,9 +72,24 @@ def write(records: Iterable[Mapping[str, Any]], kind: Format, out: IO[str]) -> N
         out.writelines(f"{',' if index else ''}\n{dump_json(record)}" for index, record in enumerate(records))
         out.write("\n]\n")
     elif kind is Format.MARKDOWN:
-        markdown_export.write_markdown(records, out)
+        _write_markdown(records, out)
     else:
         tables.write_table(records, out, "\t" if kind is Format.TSV else ",")
+
+
+def _write_markdown(records: Iterable[Mapping[str, Any]], out: IO[str]) -> None:
+    """Write each text to be read and edited, with the other fields in a comment above it."""
+    mark = reading.EXPORT_MARK
+    for record in records:
+        body = printable(record["content"]).replace(mark, mark.replace("<", "&lt;"))
+        fields = {
+            name: value for name, value in record.items() if value not in (None, []) and value is not False
+        }
+        if body == record["content"]:  # otherwise the comment holds the exact text
+            del fields["content"]
+        comment = dump_json(fields).replace(">", "\\u003e")
+        heading = printable(one_line(record["title"] or record["uri"]))
+        out.write(f"## {heading}\n{mark}{comment} -->\n\n{body}\n\n")
 
 
 def _write_store(db: Database, filter: Filter, kind: Format, out: IO[str]) -> _Tally:

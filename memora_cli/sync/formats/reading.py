@@ -1,5 +1,6 @@
 """Telling a file's format, and reading it as records."""
 
+import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -8,8 +9,9 @@ from typing import IO, Any, NamedTuple
 
 from memora_cli import json_stream
 from memora_cli.errors import InputError
+from memora_cli.fields import DEFAULTS
 from memora_cli.memory import Notify
-from memora_cli.sync.formats import json_records, markdown_export, other_tools, tables
+from memora_cli.sync.formats import json_records, other_tools, tables
 from memora_cli.sync.formats.records import FENCE, SUFFIXES, Format, Record, by_field
 from memora_cli.text.digests import digest
 
@@ -20,6 +22,10 @@ _MAX_WHOLE_BYTES = 100_000_000
 """A JSON document and a Markdown export are held in memory, at up to four bytes a character."""
 _MAX_PROSE_BYTES, _MAX_PROSE_LINES = 5_000_000, 100_000
 """The parser makes several objects of each line, and all sections are matched with each other."""
+
+EXPORT_MARK = "<!-- memora "
+"""Opens the comment that has a memory's fields in a Markdown export."""
+_EXPORTED = re.compile(rf"^(?:## .*\n+)?{EXPORT_MARK}(.*)", re.MULTILINE)
 
 _PEEK = 8192
 _ROLE_KEYS = ("role", "sender", "from", "author", "speaker", "角色")
@@ -88,13 +94,26 @@ def read(text: IO[str], kind: Format, name: str, left_out: Notify) -> Contents:
         return Contents(kind, False, other_tools.translate(records, left_out))
     if "\0" in (whole := text.read()):
         raise InputError("is binary data, not text. Give a text file.")
-    if markdown_export.is_export(whole):
-        return Contents(kind, False, markdown_export.read_export(whole))
+    if _EXPORTED.match(whole.lstrip()):
+        return Contents(kind, False, _read_markdown_export(whole))
     if len(whole.encode()) > _MAX_PROSE_BYTES or whole.count("\n") > _MAX_PROSE_LINES:
         raise InputError("is over the limit of 5 MB or 100,000 lines for Markdown. Split it.")
     from memora_cli.sync.formats.markdown import read_markdown
 
     return Contents(kind, True, read_markdown(whole, name or f"pasted_{digest(whole).hex()[:4]}", left_out))
+
+
+def _read_markdown_export(text: str) -> Iterator[Record]:
+    entries = list(_EXPORTED.finditer(text))
+    line, counted = 1, 0
+    for entry, end in zip(entries, [*(entry.start() for entry in entries[1:]), len(text)], strict=True):
+        line, counted = line + text.count("\n", counted, entry.start(1)), entry.start(1)
+        try:
+            fields = {**json.loads(entry[1].rstrip().removesuffix("-->"))}
+        except (ValueError, TypeError, RecursionError):
+            yield Record(line, problem="the memora comment is not a JSON object. Mend it, or export again.")
+        else:
+            yield Record(line, dict.fromkeys(DEFAULTS) | {"content": text[entry.end() : end]} | fields)
 
 
 def _unless_a_chat(records: Iterator[Record]) -> Iterator[Record]:
