@@ -112,7 +112,9 @@ def exchange(connection: Connection, address: str, job: object, timeout: float |
         connection.settimeout(max(min(_patience(address), end - time.monotonic()), 1e-3))
         send(connection, job)
         while (message := receive(connection)) is None or "provisional" in message:
-            acknowledged, provisional = True, message["provisional"] if message else provisional
+            acknowledged = True
+            if message:
+                provisional = message["provisional"]
             if (left := end - time.monotonic()) <= 0:
                 raise TimeoutError
             connection.settimeout(min(STUCK_SECONDS, left))
@@ -122,7 +124,9 @@ def exchange(connection: Connection, address: str, job: object, timeout: float |
             return provisional
         if not isinstance(error, ConnectionError):
             raise
-        raise (Unavailable if acknowledged else HungUp)("it hung up") from error
+        if acknowledged:
+            raise Unavailable("it hung up") from error
+        raise HungUp("it hung up") from error
     except (ValueError, EOFError, LookupError, TypeError) as error:
         raise Unavailable("it gave no answer") from error
 

@@ -27,6 +27,7 @@ class Deadline:
         self._end = None if timeout is None else time.monotonic() + timeout
 
     def late(self) -> ModelLate:
+        """Return the error for an answer that did not come in time."""
         return ModelLate(f"{self._who} did not answer within {max(self._timeout or 0, 0) * 1000:.0f} ms.")
 
     def left(self) -> float | None:
@@ -49,7 +50,11 @@ class Deadline:
 
 
 class Task(Generic[T]):
-    """Work on a thread that, unlike a pool's, never keeps the process from exiting."""
+    """Work on a thread of its own.
+
+    `concurrent.futures` does not serve: its pools wait at exit for a thread that hangs, and importing it
+    (with `logging`) would slow every hook.
+    """
 
     def __init__(self, work: Callable[[], T]) -> None:
         self._error: BaseException | None = None
@@ -64,6 +69,7 @@ class Task(Generic[T]):
         self._done.set()
 
     def wait(self, seconds: float) -> bool:
+        """Wait for at most so long, and tell whether the work is done."""
         return self._done.wait(seconds)
 
     def result(self) -> T:

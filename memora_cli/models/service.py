@@ -92,21 +92,25 @@ class Models:
 
     def fingerprint(self) -> str:
         """Return a name for the embedder that is equal only where vectors can be compared."""
-        return self._remote.fingerprint if self._provider == "openai" else self._model("embedder").fingerprint
+        if self._provider == "openai":
+            return self._remote.fingerprint
+        return self._model("embedder").fingerprint
 
     def embed(
         self, texts: Sequence[str], *, query: bool = False, timeout: float | None = None
     ) -> list[bytes]:
         """Return a unit vector of little-endian float32 for each text."""
         if self._provider == "openai":
-            return _once_each(texts, lambda unique: self._remote.embed(unique, query=query, timeout=timeout))
+            return _for_distinct(
+                texts, lambda unique: self._remote.embed(unique, query=query, timeout=timeout)
+            )
         job = {"do": "embed", "model": self._model("embedder")._asdict(), "query": query}
-        return _once_each(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
+        return _for_distinct(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
 
     def rerank(self, query: str, texts: Sequence[str], *, timeout: float | None = None) -> list[float]:
         """Return the cross-encoder's logit for each text. It is never downloaded unasked."""
         job = {"do": "rerank", "model": self._model("reranker")._asdict(), "query": _composed(query)}
-        return _once_each(texts, lambda unique: self._run(job, unique, timeout, "the cross-encoder"))
+        return _for_distinct(texts, lambda unique: self._run(job, unique, timeout, "the cross-encoder"))
 
     def analyse(
         self, texts: Sequence[str], *, timeout: float | None = None, wait: bool = True
@@ -128,7 +132,7 @@ class Models:
         finally:  # recall goes on from words alone when there is no embedder
             job = {"model": model, "han": han}
             if self._waits_for_models and not self._was_just_loaded(local.needs(job)):
-                self._dispatch(job, [{"do": "load"}], None, "the embedder")
+                self._dispatch(job, [{"do": "load"}], timeout=None, who="the embedder")
 
     def is_loaded(self) -> bool:
         """Tell whether the embedder can answer at once. If it cannot, the worker starts loading it.
@@ -217,9 +221,10 @@ class Models:
             return name in local.loaded()
         if not self._was_just_loaded([name]):
             self._note_loaded(self._worker.loaded())
-        if not (is_loaded := self._was_just_loaded([name])):
-            self.warm()
-        return is_loaded
+        if self._was_just_loaded([name]):
+            return True
+        self.warm()
+        return False
 
     def _was_just_loaded(self, names: Sequence[str]) -> bool:
         return all(time.monotonic() < self._seen_loaded.get(name, 0) for name in names)
@@ -271,10 +276,10 @@ class Models:
     def _dispatch(self, job: local.Job, parts: list[local.Job], timeout: float | None, who: str) -> list[Any]:
         """Return the answer to each part of a job. What the worker fails to do is done here."""
         answers: list[Any] = []
-        begun, needed = Deadline(timeout, who), local.needs(job)
+        first_deadline, needed = Deadline(timeout, who), local.needs(job)
 
         def finish(ask: Callable[[local.Job, Deadline], Any]) -> None:
-            deadline = begun
+            deadline = first_deadline
             if self._waits_for_models and timeout is not None and not self._was_just_loaded(needed):
                 ask(job | {"do": "load"}, Deadline(None, who))
                 deadline = Deadline(timeout, who)
@@ -298,7 +303,7 @@ def _serve_here(job: local.Job, deadline: Deadline) -> Any:
     return deadline.run(lambda: local.serve(job, deadline.left))
 
 
-def _once_each(texts: Sequence[str], work: Callable[[list[str]], list[T]]) -> list[T]:
+def _for_distinct(texts: Sequence[str], work: Callable[[list[str]], list[T]]) -> list[T]:
     """Do the work for each distinct text, shortest first, and answer in the caller's order."""
     unique = sorted(dict.fromkeys(texts), key=len)
     answers = dict(zip(unique, work(list(map(_composed, unique))), strict=True))

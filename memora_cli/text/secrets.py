@@ -74,7 +74,8 @@ def _redact_once(text: str) -> Redacted:
             if unescaped.text not in searched:
                 searched.add(unescaped.text)
                 secrets += map(unescaped.in_original, _find(unescaped.text))
-    kept, kinds, position = [], [], 0
+    kept: list[str] = []
+    kinds, position = [], 0
     for secret in sorted(secrets, key=lambda secret: secret.start):
         if secret.start > position or not kept:
             kept.append(text[position : secret.start])

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Cell, Column, Part
-from memora_cli.text.safe import count
+from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
     from memora_cli.context.arrange import Manifest, ManifestEntry, Preview
@@ -34,7 +34,7 @@ def summary(manifest: "Manifest") -> str:
             dropped.append(f"{name} ({_in_words(entry.verdict)})")
     sentences = [f"Manifest {manifest.id}: about {manifest.tokens:,} of {manifest.budget:,} tokens."]
     if dropped:
-        sentences.append(f"Left out: {', '.join(dict.fromkeys(dropped))}.")
+        sentences.append(f"Left out: {one_line(', '.join(dict.fromkeys(dropped)), 400)}.")
     if manifest.delivery.reason:
         sentences.append(f"Delivery is {manifest.delivery.resolved}, since {manifest.delivery.reason}.")
     return " ".join(sentences)
