@@ -12,7 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from statistics import mean
 
@@ -25,6 +25,7 @@ from memora_cli.recall.request import Request
 FIGURES = ("recall@10", "hit", "delivered", "early", "quiet", "precision", "characters")
 
 
+@cache
 def holds(text: str, words: str) -> bool:
     return re.sub(r"[\s`*]", "", words) in re.sub(r"[\s`*]", "", text)
 
@@ -37,17 +38,21 @@ def read_lines(path: Path) -> list[dict]:
 @dataclass(frozen=True)
 class Labelled:
     folder: Path
-    cues: str = ""
-    """Which memories get their cues: none, `cues` for all, or `half`."""
-
-    @property
-    def family(self) -> str:
-        """Folders whose names differ only after a dot count as one set."""
-        return self.folder.name.split(".")[0]
+    with_cues: bool = False
 
     @property
     def name(self) -> str:
-        return "+".join(filter(None, [self.family, self.cues]))
+        """Folders whose names differ only after a dot count as one set."""
+        return self.folder.name.split(".")[0] + ("+cues" if self.with_cues else "")
+
+    @property
+    def store_name(self) -> str:
+        return self.folder.name + ("+cues" if self.with_cues else "")
+
+    @property
+    def size(self) -> int:
+        """The number of its cases, or of its sessions' needs."""
+        return len(self.cases) + sum(len(session["needs"]) for session in self.sessions)
 
     @cached_property
     def cases(self) -> list[dict]:
@@ -59,7 +64,7 @@ class Labelled:
 
     def recalls(self, stores: Path, settings: dict) -> Iterator[tuple[int, int, Recall]]:
         """Yield each recall after the number of its case or session, and of its event there."""
-        home = stores / f"{self.folder.name}+{self.cues}"
+        home = stores / self.store_name
         with Memora(home, settings={"recall.safety.timeout_ms": 60_000, **settings}) as memora:
             if not memora.memories.list():
                 self._fill(memora)
@@ -76,28 +81,32 @@ class Labelled:
                             prompt=event.get("prompt", ""), action=action, known=known, last_reply=reply
                         )
                         recall = pipeline.run(memora.workspace, request)
-                        known, reply = known.union(*(one.given for one in recall.shown)), ""
+                        known, reply = known.union(*(shown.given for shown in recall.shown)), ""
                         yield number, at, recall
 
     def _fill(self, memora: Memora) -> None:
         listed = self.folder / "memories.jsonl"
         for file in [listed] if listed.exists() else sorted(self.folder.glob("*.md")):
             memora.files.import_file(file)
+        if self.with_cues:
+            self._add_cues(memora)
+
+    def _add_cues(self, memora: Memora) -> None:
         stored = sorted(memora.memories.list(limit=0), key=lambda memory: memory.uri)
-        chosen = {memory.id for memory in (stored[::2] if self.cues == "half" else stored)}
         cues = defaultdict(lambda: defaultdict(list))
-        for row in read_lines(self.folder / "cues.jsonl") if self.cues else ():
+        for row in read_lines(self.folder / "cues.jsonl"):
             words = row.get("for")
-            memory = next(
-                one for one in stored if (holds(one.content, words) if words else one.uri == row["uri"])
-            )
+            if words:
+                memory = next(memory for memory in stored if holds(memory.content, words))
+            else:
+                memory = next(memory for memory in stored if memory.uri == row["uri"])
             cues[memory.id]["examples"] += [
                 {"text": text, "for": words} if words else text for text in row["examples"]
             ]
             for field in ("paths", "commands"):
                 cues[memory.id][field] += row.get(field, [])
-        for memory_id in chosen & cues.keys():
-            memora.memories.update(memory_id, **cues[memory_id])
+        for memory_id, fields in cues.items():
+            memora.memories.update(memory_id, **fields)
 
 
 def last_chances(session: dict, need: dict) -> tuple[int, int]:
@@ -115,7 +124,7 @@ class Tally:
         self._sessions = defaultdict(list)
 
     def add(self, labelled: Labelled, number: int, at: int, recall: Recall) -> None:
-        shown = [one.uri for one in recall.shown]
+        shown = [candidate.uri for candidate in recall.shown]
         if labelled.sessions:
             self._sessions[labelled, number].append((at, recall.block, shown))
             return
@@ -125,7 +134,7 @@ class Tally:
         if texts := case.get("expect_text"):
             values["delivered"].append(all(holds(recall.block, text) for text in texts))
         elif expected:
-            first = {one.uri for one in recall.candidates[:10]}
+            first = {candidate.uri for candidate in recall.candidates[:10]}
             values["recall@10"].append(len(expected & first) / min(10, len(expected)))
             values["hit"].append(not expected.isdisjoint(shown))
         else:
@@ -154,7 +163,7 @@ class Tally:
         print(f"\n{title:<24}" + "".join(f"{figure:>11}" for figure in FIGURES))
         for name, figures in self.figures().items():
             cells = (
-                f"{figures[one]:.{0 if one == 'characters' else 3}f}" if one in figures else "-"
-                for one in FIGURES
+                f"{figures[figure]:.{0 if figure == 'characters' else 3}f}" if figure in figures else "-"
+                for figure in FIGURES
             )
             print(f"{name:<24}" + "".join(f"{cell:>11}" for cell in cells))

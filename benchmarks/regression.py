@@ -1,30 +1,33 @@
 """Ridge logistic regression over bags of rows.
 
-A row is one passage of one memory for one query. A label says that some row of a bag should show, or that
-none should, so a bag counts by its best row. Labels are taken to be wrong now and then, which keeps a
-few hopeless cases from bending the weights.
+A row is one passage of one memory for one query. A bag of rows counts by its best, and each label says that
+a bag should score above the bar, below it, or above another bag. Labels are taken to be wrong now and then,
+which keeps a few hopeless cases from bending the weights.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from labelled import Labelled, holds, last_chances
 
 from memora_cli import Recall
-from memora_cli.recall.scoring import model
 from memora_cli.recall.scoring.features import OF_MEMORY, OF_PASSAGE, OF_QUERY
+from memora_cli.recall.scoring.model import CROWD
+from memora_cli.recall.scoring.rules import RULES
 from memora_cli.text.passages import split
 
-NOISE = 0.3
-RIDGE = 0.05
-STEPS = 30
-_HOLD = {"base": 0.01, "enriched": 0.01, "best": 30, "crowd": 30, "reading": 25, "editing": 25}
-"""Times the ridge. Intercepts go nearly free, while shares and flags that move many rows at once are held."""
-_ROW_FEATURES = [one.name for one in (*OF_MEMORY, *OF_PASSAGE)]
-_KEPT = 40
-"""Candidates of each recall."""
+NOISE = 0.2
+RIDGE = 0.3
+STEPS = 60
+BAR = -1
+"""Stands in a label for the bar, in place of a bag."""
+
+_MOST_SHARE = 0.8
+"""Of the crowd's evidence in the bar. Beyond 1, a closer match could raise its own bar more than it gains."""
+_SETTLED = 30
+"""A row that a rule settles is put so far from the bar that no weight gains by moving it."""
 
 
 class Weight(NamedTuple):
@@ -35,97 +38,14 @@ class Weight(NamedTuple):
     feature: str
 
 
-class Rows:
-    """One set's recalls as columns of features, and its labels as bags of rows."""
+class Label(NamedTuple):
+    """One bag should score above another."""
 
-    def __init__(
-        self, labelled: Labelled, recalls: Iterable[tuple[int, int, Recall]], *, by_words: bool
-    ) -> None:
-        self.labelled, self.queries, self.candidates, self.keys, self.contents = labelled, [], [], [], {}
-        blocks, asked, sizes = [], [], []
-        for number, at, recall in recalls:
-            scored = [one for one in recall.candidates if one.passage_features][:_KEPT]
-            if bool(recall.key.vector) == by_words:
-                continue  # another set of weights judges it
-            for one in scored:
-                self.candidates.append((len(self.queries), one.uri))
-                self.contents[one.uri] = one.source.content
-                self.keys += one.passage_features
-                sizes.append(len(one.passage_features))
-                own = [one.features.get(feature.name, 0) for feature in OF_MEMORY]
-                rows = [
-                    own + [row.get(feature.name, 0) for feature in OF_PASSAGE]
-                    for row in one.passage_features.values()
-                ]
-                blocks.append(np.array(rows, np.float32))
-            if scored:
-                self.queries.append((number, at, "action" if recall.action else "prompt"))
-                asked.append([recall.features.get(feature.name, 0) for feature in OF_QUERY])
-        self.columns = dict(zip(_ROW_FEATURES, np.concatenate(blocks).T, strict=True))
-        self.asked = dict(zip((one.name for one in OF_QUERY), np.array(asked).T, strict=True))
-        self.of_candidate = Groups(sizes)
-        self.of_query = Groups(np.bincount([query for query, _ in self.candidates]))
-        self.query = self.of_query.owner[self.of_candidate.owner]
-        self.bags: list[tuple[str, float, np.ndarray]] = []
-        self.pairs: list[tuple[int, int, float]] = []
-        """A passage that was needed, another of its memory, and the pair's share."""
-        self._label()
-
-    def _label(self) -> None:
-        number, at = (
-            np.array(column)[self.of_query.owner] for column in list(zip(*self.queries, strict=True))[:2]
-        )
-        uris = np.array([uri for _, uri in self.candidates])
-        for index, case in enumerate(self.labelled.cases):
-            self._label_case(case, {uris[one]: one for one in np.flatnonzero(number == index)})
-        for index, session in enumerate(self.labelled.sessions):
-            for need in session["needs"]:
-                own = (number == index) & (uris == need["uri"])
-                for kind, end in zip(("early", "needed"), last_chances(session, need), strict=True):
-                    self._bag(kind, np.flatnonzero(own & (at < end)), words=need["quote"])
-                self._pair(np.flatnonzero(own & (at == need["at"])), need["quote"])
-            for uri in sorted(self.contents.keys() - {need["uri"] for need in session["needs"]}):
-                self._bag(
-                    "allowed" if uri in session["allow"] else "wrong",
-                    np.flatnonzero((number == index) & (uris == uri)),
-                )
-
-    def _label_case(self, case: dict, found: Mapping[str, int]) -> None:
-        texts = case.get("expect_text", ())
-        holders = {
-            uri for uri, content in self.contents.items() if any(holds(content, text) for text in texts)
-        }
-        expected, allowed = holders | set(case.get("expect", ())), set(case.get("allow", ()))
-        right = [one for uri, one in found.items() if uri in expected]
-        self._bag("needed", right, 0.7)
-        for one in right:
-            self._bag("needed", [one], 0.3 / len(right))
-        for text in texts:
-            self._pair(right, text)
-        for uri, one in found.items():
-            if uri not in expected:
-                self._bag(*(("allowed", [one], 1 / len(allowed)) if uri in allowed else ("wrong", [one])))
-        if not expected:
-            self._bag("noise", [one for uri, one in found.items() if uri not in allowed])
-
-    def _bag(self, kind: str, candidates: Iterable[int], share: float = 1, words: str = "") -> None:
-        rows = [row for one in candidates for row in self._rows(one, words)]
-        if rows:
-            self.bags.append((kind, share, np.array(rows)))
-
-    def _pair(self, candidates: Iterable[int], words: str) -> None:
-        for one in candidates:
-            needed = self._rows(one, words)
-            others = [row for row in self._rows(one) if row not in needed]
-            self.pairs += [(row, other, 1 / len(others)) for row in needed[:1] for other in others]
-
-    def _rows(self, candidate: int, words: str = "") -> Sequence[int]:
-        rows = range(*self.of_candidate.starts[candidate : candidate + 2])
-        if not words or len(rows) == 1:
-            return rows
-        passages = split(self.contents[self.candidates[candidate][1]])
-        keys = {one.key for one in passages if holds("".join([*one.lead, one.text]), words)}
-        return [row for row in rows if self.keys[row] in keys]
+    kind: str
+    """Its row in costs.toml."""
+    share: float
+    higher: int
+    lower: int
 
 
 class Groups:
@@ -146,93 +66,201 @@ class Groups:
         return np.where(places < self.starts[1:], order[np.minimum(places, len(order) - 1)], -1)
 
 
-@dataclass
-class Problem:
-    """One set's share of the loss. `costs` says what a mistake on each kind of bag counts."""
+class Rows:
+    """One set's recalls as columns of features, and its labels. Nothing here depends on the weights."""
 
-    rows: Rows
-    weights: Sequence[Weight]
-    costs: Mapping[str, float]
-    suffix: str = ""
-
-    def __post_init__(self) -> None:
-        rows = self.rows
-        models = np.array([kind + self.suffix for *_, kind in rows.queries])
-        self.applies = np.array([models == one.model for one in self.weights]).T
-        self.units = [
-            model.WeightSet({}, {}, {})._replace(**{one.table: {one.feature: 1}}) for one in self.weights
-        ]
-        # Evidence is linear in the weights, so its derivative is the evidence under one weight of 1.
-        self.evidence = np.zeros((len(rows.keys), len(self.weights)), np.float32)
-        for at, (one, unit) in enumerate(zip(self.weights, self.units, strict=True)):
-            if one.table != "bar":
-                columns = {name: rows.columns[name] for name in (one.feature, "enriched")}
-                self.evidence[:, at] = sum(model.weigh(columns, unit).values()) * self.applies[rows.query, at]
-        self.bags = Groups([len(members) for *_, members in rows.bags])
-        self.members = np.concatenate([members for *_, members in rows.bags])
-        self.pairs = np.array(rows.pairs).reshape(-1, 3)
-
-    def surplus(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's evidence beyond its bar, and the derivative of each query's bar."""
-        rows, totals = self.rows, self.evidence @ values.astype(np.float32)
-        best = rows.of_candidate.best(totals)
-        asked, through_others = dict(rows.asked), 0
-        for name, rank in model.RANKS.items():
-            place = rows.of_query.ranked(totals[best], rank)
-            asked[name] = np.maximum(totals[best[place]], 0) * (place >= 0)
-            share = self.applies @ (values * [one[1:] == ("bar", name) for one in self.weights])
-            through_others += self.evidence[best[place]] * (share * (asked[name] > 0))[:, None]
-        bars = (
-            np.array(
-                [
-                    sum(model.bar({one.feature: asked.get(one.feature, asked["base"])}, unit).values())
-                    for one, unit in zip(self.weights, self.units, strict=True)
+    def __init__(self, labelled: Labelled, recalls: Iterable[tuple[int, int, Recall]]) -> None:
+        self.models: list[str] = []
+        """For each query, the set of weights that judges it."""
+        self.bags: list[list[int]] = []
+        self.labels: list[Label] = []
+        self._keys: list[str] = []
+        self._contents: dict[str, str] = {}
+        # By case or session, and then by URI: each event that found the memory, and its rows there.
+        found: dict[int, dict[str, dict[int, range]]] = defaultdict(lambda: defaultdict(dict))
+        asked, blocks, settled, counts = [], [], [], []
+        for number, at, recall in recalls:
+            scored = [candidate for candidate in recall.candidates if candidate.passage_features]
+            if not scored:
+                continue
+            self.models.append(recall.key.kind if recall.key.vector else f"{recall.key.kind}_by_words")
+            asked.append([recall.features.get(feature.name, 0) for feature in OF_QUERY])
+            counts.append(len(scored))
+            for candidate in sorted(scored, key=lambda candidate: candidate.uri):
+                passages = candidate.passage_features
+                found[number][candidate.uri][at] = range(len(self._keys), len(self._keys) + len(passages))
+                self._keys += passages
+                self._contents[candidate.uri] = candidate.source.content
+                own = [candidate.features.get(feature.name, 0) for feature in OF_MEMORY]
+                rows = [
+                    own + [row.get(feature.name, 0) for feature in OF_PASSAGE] for row in passages.values()
                 ]
-            ).T
-            * self.applies
-        )
-        return totals - (bars @ values)[rows.query], bars + through_others
+                blocks.append(np.array(rows, np.float32))
+                last_rule = next(reversed(candidate.rules), None)
+                settled.append(np.sign(RULES[last_rule].pull) if last_rule else 0)
+        names = [feature.name for feature in (*OF_MEMORY, *OF_PASSAGE)]
+        self.columns = dict(zip(names, np.concatenate(blocks).T, strict=True))
+        self.columns["meaning"] += self.columns["synonym"]  # they share a weight
+        self.asked = dict(zip((feature.name for feature in OF_QUERY), np.array(asked).T, strict=True))
+        self.of_candidate = Groups([len(block) for block in blocks])
+        self.of_query = Groups(counts)
+        self.query = self.of_query.owner[self.of_candidate.owner]
+        self.settled = np.array(settled)[self.of_candidate.owner]
+        for number, case in enumerate(labelled.cases):
+            self._label_case(case, {uri: events[0] for uri, events in found[number].items()})
+        for number, session in enumerate(labelled.sessions):
+            self._label_session(session, found[number])
+
+    def _label_case(self, case: dict, found: Mapping[str, range]) -> None:
+        texts = case.get("expect_text", ())
+        expected = set(case.get("expect", ()))
+        expected |= {uri for uri in found for text in texts if holds(self._contents[uri], text)}
+        allowed = set(case.get("allow", ())) - expected
+        right = {uri: rows for uri, rows in found.items() if uri in expected}
+        wrong = [rows for uri, rows in found.items() if uri not in expected | allowed]
+        wrong_bags = [self._bag([rows]) for rows in wrong]
+        self._label("missed", self._bag(right.values()), BAR)
+        for uri, rows in right.items():
+            bag = self._bag([rows])
+            self._label("incomplete", bag, BAR, share=1 / len(right))
+            for other in wrong_bags:
+                self._label("rank", bag, other, share=1 / len(right))
+            for text in texts:
+                self._label_passages(uri, rows, text)
+        for uri in sorted(allowed & found.keys()):
+            self._label("allowed", self._bag([found[uri]]), BAR, share=1 / len(allowed))
+        for bag in wrong_bags:
+            self._label("wrong", BAR, bag)
+        if not (expected or texts):
+            self._label("noise", BAR, self._bag(wrong))
+
+    def _label_session(self, session: dict, found: Mapping[str, Mapping[int, range]]) -> None:
+        for need in session["needs"]:
+            uri, quote = need["uri"], need["quote"]
+            events = found.get(uri, {})
+            for kind, end in zip(("late", "missed"), last_chances(session, need), strict=True):
+                in_time = [self._holding(uri, rows, quote) for at, rows in events.items() if at < end]
+                self._label(kind, self._bag(in_time), BAR)
+            if need["at"] in events:
+                self._label_passages(uri, events[need["at"]], quote)
+        for uri in sorted(found.keys() - {need["uri"] for need in session["needs"]}):
+            bag = self._bag(found[uri].values())
+            if uri in session["allow"]:
+                self._label("allowed", bag, BAR)
+            else:
+                self._label("unwanted", BAR, bag)
+
+    def _label_passages(self, uri: str, rows: range, words: str) -> None:
+        needed = self._holding(uri, rows, words)
+        bag = self._bag([needed])
+        others = [row for row in rows if row not in needed]
+        for row in others:
+            self._label("passage", bag, self._bag([[row]]), share=1 / len(others))
+
+    def _holding(self, uri: str, rows: range, words: str) -> list[int]:
+        """Return those of a memory's rows whose passages hold some words."""
+        if len(rows) == 1:
+            return list(rows)
+        passages = split(self._contents[uri])
+        keys = {passage.key for passage in passages if holds("".join([*passage.lead, passage.text]), words)}
+        return [row for row in rows if self._keys[row] in keys]
+
+    def _bag(self, parts: Iterable[Iterable[int]]) -> int | None:
+        """Keep a bag of rows and return its number, or None if it is empty."""
+        rows = [row for part in parts for row in part]
+        if not rows:
+            return None
+        self.bags.append(rows)
+        return len(self.bags) - 1
+
+    def _label(self, kind: str, higher: int | None, lower: int | None, share: float = 1) -> None:
+        if higher is not None and lower is not None:
+            self.labels.append(Label(kind, share, higher, lower))
+
+
+class Problem:
+    """One set's share of the loss. `costs` says what a mistake on each kind of label counts."""
+
+    def __init__(self, rows: Rows, weights: Sequence[Weight], costs: Mapping[str, float]) -> None:
+        self.rows = rows
+        models = np.array(rows.models)
+        # The evidence of a row, and the bar of a query, are these times the weights.
+        self.evidence = np.zeros((len(rows.query), len(weights)), np.float32, order="F")
+        self.bars = np.zeros((len(models), len(weights)))
+        self.crowd_shares = np.zeros_like(self.bars)
+        for column, (model, table, feature) in enumerate(weights):
+            applies = models == model
+            if table == "evidence":
+                self.evidence[:, column] = rows.columns[feature] * applies[rows.query]
+            elif feature == "crowd":
+                self.crowd_shares[:, column] = applies
+            else:
+                self.bars[:, column] = rows.asked[feature] * applies
+        self.used = np.flatnonzero(self.evidence.any(axis=0))
+        self.evidence = self.evidence[:, self.used]
+        self.bags = Groups([len(bag) for bag in rows.bags])
+        self.members = np.concatenate(rows.bags)
+        self.costs = np.array([costs[label.kind] * label.share for label in rows.labels])
+        self.higher, self.lower = np.array([(label.higher, label.lower) for label in rows.labels]).T
 
     def terms(self, values: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         """Return the loss, its gradient and its curvature."""
-        surplus, bars = self.surplus(values)
-        chosen = self.members[self.bags.best(surplus[self.members])]
-        needed, other = self.pairs[:, :2].astype(int).T
-        signs = np.array([-1 if kind in ("wrong", "noise") else 1 for kind, *_ in self.rows.bags])
-        slopes = np.concatenate(
-            [
-                (self.evidence[chosen] - bars[self.rows.query[chosen]]) * signs[:, None],
-                self.evidence[needed] - self.evidence[other],
-            ]
-        )
-        margins = np.concatenate([surplus[chosen] * signs, surplus[needed] - surplus[other]])
-        costs = np.concatenate(
-            [
-                [self.costs[kind] * share for kind, share, _ in self.rows.bags],
-                self.costs["order"] * self.pairs[:, 2],
-            ]
-        )
+        surplus, slopes = self._of_bags(values)
+        margins = surplus[self.higher] - surplus[self.lower]
+        slopes = slopes[self.higher] - slopes[self.lower]
         right = (1 + np.tanh(margins / 2)) / 2
         likelihood = NOISE + (1 - NOISE) * right
-        trust = costs * (1 - NOISE) * right / likelihood
-        curvature = trust * (1 - right) * np.maximum(right, 0.05)
-        return -costs @ np.log(likelihood), -slopes.T @ (trust * (1 - right)), (slopes.T * curvature) @ slopes
+        pull = self.costs * (1 - NOISE) * right * (1 - right) / likelihood
+        curvature = pull * np.maximum(right, 0.05)
+        return -self.costs @ np.log(likelihood), -slopes.T @ pull, (slopes.T * curvature) @ slopes
+
+    def _of_bags(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return each bag's evidence beyond its bar, and the derivative of that. The bar's own come last."""
+        rows = self.rows
+        totals = self.evidence @ values[self.used].astype(np.float32)
+        best_rows = rows.of_candidate.best(totals)
+        place = rows.of_query.ranked(totals[best_rows], CROWD)
+        rival = best_rows[place]
+        shares = self.crowd_shares * ((place >= 0) & (totals[rival] > 0))[:, None]
+        bars = self.bars + shares * totals[rival, None]
+        through_rival = np.zeros_like(bars)
+        through_rival[:, self.used] = self.evidence[rival] * (shares @ values)[:, None]
+        surplus = totals - (bars @ values)[rows.query] + _SETTLED * rows.settled
+        chosen = self.members[self.bags.best(surplus[self.members])]
+        slopes = -(bars + through_rival)[rows.query[chosen]]
+        slopes[:, self.used] += self.evidence[chosen]
+        return np.append(surplus[chosen], 0), np.vstack([slopes, np.zeros(len(values))])
 
 
-def minimise(problems: Sequence[Problem], start: np.ndarray, free: np.ndarray) -> np.ndarray:
-    """Return the weights with the least loss, by damped Newton steps."""
-    ridge = RIDGE * free * [_HOLD.get(one.feature, 1) for one in problems[0].weights]
-    values, damping, best = start, 0.1, None
+def minimise(problems: Sequence[Problem], weights: Sequence[Weight]) -> np.ndarray:
+    """Return the values with the least loss, by damped Newton steps from a fixed start.
+
+    No weight of evidence goes below zero, so that no similarity counts against a memory.
+    """
+    is_evidence = np.array([weight.table == "evidence" for weight in weights])
+    is_base = np.array([weight.feature == "base" for weight in weights])
+    is_share = np.array([weight.feature == "crowd" for weight in weights])
+    lowest = np.where(is_evidence | is_share, 0, -np.inf)
+    highest = np.where(is_share, _MOST_SHARE, np.inf)
+    # A bar's constant goes nearly free, and a share of evidence is on a far smaller scale than the rest.
+    ridge = RIDGE * np.select([is_base, is_share], [0.01, 30], default=1)
+    values = np.select([is_evidence, is_base], [3.0, 8.0])
+    damping, best = 0.1, None
     for _ in range(STEPS):
-        own = (ridge @ values**2 / 2, ridge * values, np.diag(ridge))
-        loss, gradient, curvature = map(sum, zip(own, *(one.terms(values) for one in problems), strict=True))
+        terms = [(ridge @ values**2 / 2, ridge * values, np.diag(ridge))]
+        terms += [problem.terms(values) for problem in problems]
+        loss, gradient, curvature = map(sum, zip(*terms, strict=True))
         if best and loss > best[0]:
             damping = 4 * damping + 0.02
+        elif best and best[0] - loss < 1e-7 * loss:
+            break
         else:
-            best, damping = (loss, values, gradient[free], curvature[np.ix_(free, free)]), damping / 3
+            best, damping = (loss, values, gradient, curvature), damping / 3
         _, values, gradient, curvature = best
+        free = np.where(gradient > 0, values > lowest, values < highest)
+        curvature = curvature[np.ix_(free, free)]
+        damped = (1 + damping) * curvature + 0.1 * damping * np.diag(np.diag(curvature))
         values = values.copy()
-        values[free] -= np.linalg.solve(
-            (1 + damping) * curvature + 0.1 * damping * np.diag(np.diag(curvature)), gradient
-        )
+        values[free] -= np.linalg.solve(damped, gradient[free])
+        values = np.clip(values, lowest, highest)
     return best[1]

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.recall.scoring.features import FEATURES
+from memora_cli.recall.scoring.rules import RULES
 from memora_cli.settings.schema import Settings
 from memora_cli.text.passages import split
 from memora_cli.text.safe import one_line
@@ -11,10 +12,15 @@ from memora_cli.text.safe import one_line
 _CLAUSES = 2
 _TELLING = 0.15
 """A smaller share of the evidence, or of the bar, is not worth a clause."""
-_ALWAYS_NAMED = ("feedback", "graph", "superseded", "persona")
-"""The starts of the features that nobody could guess from reading the query and the memory."""
 _CUES = 3
-_BONUSES = {
+_LATER_STEPS = {
+    "graph": "a better match leads to it",
+    "persona": "it means something to this agent",
+    "superseded": "a later memory replaced it",
+}
+"""Nobody could guess these from reading the query and the memory, so they are always named."""
+_OTHER_PARTS = {
+    "rerank": "the reranker moved it",
     "priority": "its priority earns a bonus",
     "recency": "it was written or changed lately",
     "base": "what is left where nothing matches",
@@ -23,16 +29,17 @@ _BONUSES = {
 
 def because(candidate: Candidate) -> str:
     """Return a sentence on what speaks for a candidate, and on anything that holds it down."""
-    for_it = {name: worth for name, worth in candidate.evidence.items() if worth > 0}
-    by_stage = _by_stage(for_it)
-    totals = {stage: sum(for_it[name] for name in names) for stage, names in by_stage.items()}
-    telling = [stage for stage in totals if totals[stage] >= _TELLING * sum(totals.values())]
-    named = [by_stage[stage][0] for stage in sorted(telling, key=lambda stage: -totals[stage])[:_CLAUSES]]
-    named = by_stage.get("exact", [])[:1] + named
-    named += [names[0] for names in by_stage.values() if names[0].startswith(_ALWAYS_NAMED)]
-    clauses = [_clause(name, candidate) for name in dict.fromkeys(named)]
+    clauses, against = [], []
+    for name in filter(RULES.__contains__, candidate.rules):
+        side = clauses if RULES[name].pull > 0 else against
+        side.append(_rule_clause(name, candidate))
+    clauses += [_clause(name, candidate) for name in _telling_features(candidate)]
+    for name, clause in _LATER_STEPS.items():
+        if amount := candidate.parts.get(name):
+            side = clauses if amount > 0 else against
+            side.append(clause)
     sentence = _listed(clauses) or "nothing in it matches"
-    if against := _against(candidate):
+    if against:
         sentence += f", but {_listed(against)}"
     elif clauses and candidate.reason == "threshold":
         sentence = f"there are only weak signs that {sentence}"
@@ -41,14 +48,13 @@ def because(candidate: Candidate) -> str:
 
 def parts(candidate: Candidate) -> list[tuple[str, float, str]]:
     """Return the parts that add up to a candidate's score, largest first: name, amount and reason."""
-    by_stage = _by_stage(candidate.evidence)
-    found = []
-    for part, amount in sorted(candidate.parts.items(), key=lambda pair: -pair[1]):
-        names = [name for name in by_stage.get(part, ()) if candidate.evidence[name] * amount > 0]
-        reason = _clause(names[0], candidate) if names else _BONUSES.get(part, "")
-        if abs(amount) >= 0.005:
-            found.append((part, amount, reason))
-    return found
+    reasons = _LATER_STEPS | _OTHER_PARTS
+    for stage, names in _by_stage(candidate.evidence).items():
+        reasons[stage] = _clause(names[0], candidate)
+    for name in filter(RULES.__contains__, candidate.rules):
+        reasons[RULES[name].stage] = _rule_clause(name, candidate)
+    largest_first = sorted(candidate.parts.items(), key=lambda pair: -pair[1])
+    return [(part, amount, reasons.get(part, "")) for part, amount in largest_first if abs(amount) >= 0.005]
 
 
 def matched_passage(candidate: Candidate) -> str | None:
@@ -59,9 +65,8 @@ def matched_passage(candidate: Candidate) -> str | None:
 
 
 def is_held_down_by_feedback(candidate: Candidate) -> bool:
-    """Return whether feedback takes a telling share of a candidate's evidence away."""
-    said = sum(worth for name, worth in candidate.evidence.items() if name.startswith("feedback"))
-    return -said > _TELLING * sum(worth for worth in candidate.evidence.values() if worth > 0)
+    """Return whether feedback takes a telling share of a candidate's relevance away."""
+    return -candidate.parts.get("feedback", 0) > _TELLING * candidate.relevance
 
 
 def raised_bar(recall: Recall) -> str | None:
@@ -76,7 +81,7 @@ def raised_bar(recall: Recall) -> str | None:
 
 def out_of_order(recall: Recall, settings: Settings) -> str | None:
     """Return a sentence on why what shows is not in the order of its scores, where it isn't."""
-    scores = [round(one.score, 2) for one in recall.shown]
+    scores = [round(candidate.score, 2) for candidate in recall.shown]
     if scores == sorted(scores, reverse=True):
         return None
     if settings.recall.fusion.strategy == "rrf":
@@ -96,28 +101,38 @@ def why_nothing(recall: Recall) -> str:
     return f"Nothing shown. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
 
 
-def _against(candidate: Candidate) -> list[str]:
-    lowering = {name: worth for name, worth in candidate.evidence.items() if worth < 0}
-    leading = [names[0] for names in _by_stage(lowering).values()]
-    return [_clause(name, candidate) for name in leading if name.startswith(_ALWAYS_NAMED)]
+def _telling_features(candidate: Candidate) -> list[str]:
+    """Return the weightiest feature of the exact stage, and of each of the stages that brought most."""
+    by_stage = _by_stage(candidate.evidence)
+    totals = {stage: sum(candidate.evidence[name] for name in names) for stage, names in by_stage.items()}
+    telling = [stage for stage in totals if totals[stage] >= _TELLING * sum(totals.values())]
+    stages = sorted(telling, key=lambda stage: -totals[stage])[:_CLAUSES]
+    return [by_stage[stage][0] for stage in dict.fromkeys(["exact", *stages]) if stage in by_stage]
 
 
 def _by_stage(evidence: Mapping[str, float]) -> dict[str, list[str]]:
-    """Group features, the weightiest first. One that only an old log knows is a stage of its own."""
+    """Group the features that speak for a memory, weightiest first. One of an old log stands alone."""
     stages: dict[str, list[str]] = {}
-    for name in sorted(evidence, key=lambda name: -abs(evidence[name])):
-        stages.setdefault(FEATURES[name].stage if name in FEATURES else name, []).append(name)
+    for name in sorted(evidence, key=lambda name: -evidence[name]):
+        if evidence[name] > 0:
+            stages.setdefault(FEATURES[name].stage if name in FEATURES else name, []).append(name)
     return stages
 
 
 def _clause(name: str, candidate: Candidate) -> str:
-    if name == "feedback_same":  # it counts either way, and the reader wants to know which
-        name = "feedback" if candidate.evidence[name] > 0 else "feedback_wrong"
-    if (feature := FEATURES.get(name)) is None:
+    if name not in FEATURES:
         return f"it had the signal {name}"
+    feature = FEATURES[name]
     hit = candidate.hits.get(feature.stage) if feature.stage in ("exact", "lexical") else None
-    cues = ", ".join(one_line(cue, 24) for cue in hit.cues[:_CUES]) if hit and name != "uri" else ""
+    cues = ", ".join(one_line(cue, 24) for cue in hit.cues[:_CUES]) if hit else ""
     return f"{feature.help} ({cues})" if cues else feature.help
+
+
+def _rule_clause(name: str, candidate: Candidate) -> str:
+    label = f"rule {name}"
+    if name in ("term", "path", "command") and "exact" in candidate.hits and candidate.hits["exact"].cues:
+        label += f": {one_line(candidate.hits['exact'].cues[0], 24)}"
+    return f"{RULES[name].help} ({label})"
 
 
 def _listed(clauses: Sequence[str]) -> str:

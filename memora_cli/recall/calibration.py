@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Cosines = TypeVar("Cosines", float, "Floats")
 
 _PROBE = Path(__file__).with_name("probe.toml")
-_VERSION = 2
+_VERSION = 3
 """Raise it with any change to the probe or to what is measured on it."""
 _SHARED_BY_PROMPTS = 0.5
 """How much of the average prompt is taken out of a prompt. All of it would take some meaning too."""
@@ -56,13 +56,12 @@ class Calibration(NamedTuple):
     """The direction in which a Chinese text differs from its translation."""
     unrelated_notes: float
     """The usual cosine of two notes on different subjects."""
-    notes: list[bytes]
     small_talk: list[bytes]
     mean_note: bytes
     mean_action: bytes
 
     def centred(self, vector: bytes, han: float) -> bytes:
-        """A prompt's vector without its language and what all prompts share.
+        """Return a prompt's vector without its language and what all prompts share.
 
         That discounts the memories that are close to every prompt, and needs no change to stored vectors.
         """
@@ -75,35 +74,33 @@ class Calibration(NamedTuple):
     def centres(self, sample: Sequence[tuple[str, bytes]], *, of_action: bool) -> Centres:
         """Work out a store's centres from a sample of its views. The probe makes up for a small one."""
         prompt = _mean([self.english.mean_prompt, self.chinese.mean_prompt])
-        notes, examples = (
-            _mean([vector for kind, vector in sample if kind == wanted] + [prior] * weight)
-            for wanted, prior, weight in (("gist", self.mean_note, 8), ("example", prompt, 24))
-        )
-        subject = [notes, self.mean_note], [_SHARED_SUBJECT, -_SHARED_SUBJECT]
-        queries = _combined([self.mean_action if of_action else prompt, *subject[0]], [1, *subject[1]])
+        notes = _mean([vector for kind, vector in sample if kind == "gist"] + [self.mean_note] * 8)
+        examples = _mean([vector for kind, vector in sample if kind == "example"] + [prompt] * 24)
+        usual_query = self.mean_action if of_action else prompt
+        queries = _combined([usual_query, notes, self.mean_note], [1, _SHARED_SUBJECT, -_SHARED_SUBJECT])
         examples = _combined([examples], [_SHARED_BY_EXAMPLES])
         return Centres(notes, queries, examples, queries if of_action else examples)
 
     def closeness(self, cosine: Cosines, han: float) -> Cosines:
-        """For a centred prompt: 0 is as close as an unrelated note, and 1 as close as one that helps."""
+        """Rescale a centred prompt's cosine, so that an unrelated note gets 0 and one that helps 1."""
         spans = [language.related - language.unrelated for language in (self.english, self.chinese)]
         # In a language that the model can't read the span is next to nothing, which would magnify noise.
         span = max((1 - han) * spans[0] + han * spans[1], max(spans) / 2, 0.05)
         return (cosine - (1 - han) * self.english.unrelated - han * self.chinese.unrelated) / span
 
     def similarity(self, cosine: float) -> float:
-        """For two stored texts: 0 is as alike as unrelated notes, and 1 is the same text."""
+        """Rescale the cosine of two stored texts, so that unrelated notes get 0 and the same text 1."""
         return (cosine - self.unrelated_notes) / max(0.05, 1 - self.unrelated_notes)
 
 
-def cosine(one: bytes, other: bytes) -> float:
+def cosine(vector: bytes, other: bytes) -> float:
     """Return the cosine of two unit vectors."""
-    return cosines(one, [other])[0]
+    return cosines(vector, [other])[0]
 
 
-def cosines(one: bytes, others: Sequence[bytes]) -> list[float]:
+def cosines(vector: bytes, others: Sequence[bytes]) -> list[float]:
     """Return the cosine of a unit vector to each of some others."""
-    found: list[float] = (matrix(others) @ matrix([one])[0]).tolist()
+    found: list[float] = (matrix(others) @ matrix([vector])[0]).tolist()
     return found
 
 
@@ -114,7 +111,7 @@ def matrix(vectors: Sequence[bytes]) -> "Floats":
 
 
 def calibration(workspace: Workspace, timeout: float | None = None) -> Calibration:
-    """Of the configured embedder. The first time, that takes a second or two."""
+    """Return the configured embedder's calibration. The first time, that takes a second or two."""
     fingerprint = workspace.models.fingerprint()
     file = workspace.paths.cache / "calibrations" / f"{_VERSION}-{zlib.crc32(fingerprint.encode()):08x}"
     if file not in _known:
@@ -135,27 +132,25 @@ def _measure(workspace: Workspace, timeout: float | None) -> Calibration:
     small_talk = embed(probe["small_talk"], query=True, timeout=timeout)
     english, chinese = Language(_mean(asked_en), 0, 1), Language(_mean(asked_zh), 0, 1)
     draft = Calibration(
-        english,
-        chinese,
-        axis,
-        min(apart),
-        notes_en + notes_zh,
-        small_talk,
-        _mean(notes_en + notes_zh),
-        _mean(embed(probe["actions"], query=True, timeout=timeout)),
+        english=english,
+        chinese=chinese,
+        language_axis=axis,
+        unrelated_notes=min(apart),
+        small_talk=small_talk,
+        mean_note=_mean(notes_en + notes_zh),
+        mean_action=_mean(embed(probe["actions"], query=True, timeout=timeout)),
     )
+    # The levels are those of centred prompts, and centring takes all the rest.
+    centred_en = [draft.centred(prompt, han=0) for prompt in asked_en]
+    centred_zh = [draft.centred(prompt, han=1) for prompt in asked_zh]
     return draft._replace(
-        english=Language(
-            english.mean_prompt, *_levels([draft.centred(one, 0) for one in asked_en], notes_en)
-        ),
-        chinese=Language(
-            chinese.mean_prompt, *_levels([draft.centred(one, 1) for one in asked_zh], notes_zh)
-        ),
+        english=Language(english.mean_prompt, *_levels(centred_en, notes_en)),
+        chinese=Language(chinese.mean_prompt, *_levels(centred_zh, notes_zh)),
     )
 
 
 def _levels(prompts: Sequence[bytes], notes: Sequence[bytes]) -> tuple[float, float]:
-    """The mean cosine of a prompt to the other rows' notes, and to its own row's."""
+    """Return the mean cosine of a prompt to the other rows' notes, and to its own row's."""
     rows = [cosines(prompt, notes) for prompt in prompts]
     own = sum(row[at] for at, row in enumerate(rows))
     return (sum(map(sum, rows)) - own) / (len(rows) * (len(rows) - 1)), own / len(rows)

@@ -30,14 +30,14 @@ class Shift(NamedTuple):
 def with_derived(
     state: RecallState, candidates: list[Candidate], search: Search
 ) -> tuple[list[Candidate], tuple[str, ...]]:
-    """The candidates, and remarks for the trace."""
+    """Return the candidates as readings and evolution change them, and remarks for the trace."""
     settings, agent = state.settings, state.request.scope.agent
     if settings.extraction.persona_interpretation and agent:
         candidates = _placed(candidates, _read_by(state, agent, candidates))
     if not settings.memory_evolution.on or Collection.MEMORIES not in state.request.collections:
         return candidates, ()
     threshold = settings.recall.display.min_display_score
-    matches = {one.id: one for one in candidates if one.score >= threshold}
+    matches = {candidate.id: candidate for candidate in candidates if candidate.score >= threshold}
     with state.clock.step("evolution"):
         shifts = [*_by_relations(state, candidates, matches), *_projections(state, matches, search)]
     active = settings.memory_evolution.mode == "active"
@@ -52,26 +52,25 @@ def with_derived(
 
 
 def _read_by(state: RecallState, agent: str, candidates: Sequence[Candidate]) -> list[Candidate]:
-    """A memory that means something to this agent counts for more, and comes with that meaning."""
-    readings = personas.readings(state.workspace.db, agent, [one.id for one in candidates])
-    return [
-        replace(
-            adjusted(
-                state, one, "persona", max(one.relevance, min(MAX_RELEVANCE, one.relevance * _PERSONA_BOOST))
-            ),
-            memory=replace(one.source, content=f"{one.source.content}\nFor {agent}: {readings[one.id]}"),
-        )
-        for one in candidates
-        if one.id in readings
-    ]
+    """Return the memories that mean something to this agent, raised and with that meaning added."""
+    readings = personas.readings(state.workspace.db, agent, [candidate.id for candidate in candidates])
+    raised = []
+    for candidate in candidates:
+        if candidate.id in readings:
+            relevance = max(candidate.relevance, min(MAX_RELEVANCE, candidate.relevance * _PERSONA_BOOST))
+            memory = replace(
+                candidate.source, content=f"{candidate.source.content}\nFor {agent}: {readings[candidate.id]}"
+            )
+            raised.append(replace(adjusted(state, candidate, "persona", relevance), memory=memory))
+    return raised
 
 
 def _by_relations(
     state: RecallState, candidates: Sequence[Candidate], matches: Mapping[str, Candidate]
 ) -> list[Shift]:
-    """A match lends to its relatives, and a superseded memory gives way to the latest that replaced it."""
+    """Let a match lend to its relatives, and a superseded memory give way to its latest replacement."""
     db, filter = state.workspace.db, state.request.filter
-    own = {one.id: one.relevance for one in candidates}
+    own = {candidate.id: candidate.relevance for candidate in candidates}
     lent: Hits = {}
     for relation in evolution.in_force(db, matches, filter):
         strength = 1.0 if relation.kind.disputes else NEIGHBOUR_WEIGHT * relation.confidence
@@ -80,17 +79,21 @@ def _by_relations(
                 reached, score = _latest(state, end).id, matches[start.id].relevance * strength
                 if score > max(own.get(reached, 0), lent.get(reached, Hit(0)).score):
                     lent[reached] = Hit(score, "evolution", (f"{start.uri} → {relation.kind}",))
-    raised = [Shift(one, lent[one.id].cues[0]) for one in lend(state, candidates, lent) if one.id in lent]
+    raised = [
+        Shift(candidate, lent[candidate.id].cues[0])
+        for candidate in lend(state, candidates, lent)
+        if candidate.id in lent
+    ]
     successors = _successors(evolution.in_force(db, own, filter))
     return raised + [
-        Shift(adjusted(state, one, "superseded", 0), f"superseded by {successors[one.id].uri}")
-        for one in candidates
-        if one.id in successors
+        Shift(adjusted(state, candidate, "superseded", 0), f"superseded by {successors[candidate.id].uri}")
+        for candidate in candidates
+        if candidate.id in successors
     ]
 
 
 def _successors(relations: Sequence[Relation]) -> dict[str, Memory]:
-    return {one.target.id: one.source for one in relations if one.kind is RelationKind.SUPERSEDES}
+    return {link.target.id: link.source for link in relations if link.kind is RelationKind.SUPERSEDES}
 
 
 def _latest(state: RecallState, memory: Memory) -> Memory:
@@ -103,12 +106,12 @@ def _latest(state: RecallState, memory: Memory) -> Memory:
 
 
 def _projections(state: RecallState, matches: Mapping[str, Candidate], search: Search) -> Iterator[Shift]:
-    """A summary stays out where the prompt is about one of its sources alone, which says it better."""
+    """Yield matching summaries, except where the prompt is about a single source, which says it better."""
     if not evolution.has_projections(state.workspace.db):
         return
     among_summaries = copy(state)
     among_summaries.request = state.request._replace(collections=(Collection.PROJECTIONS,))
-    found = {one.id: one for one in search(among_summaries)}
+    found = {candidate.id: candidate for candidate in search(among_summaries)}
     for memory, sources in evolution.projections(state.workspace.db, found):
         matching = [matches[name] for name in sources if name in matches]
         if len(matching) != 1 or matching[0].relevance < found[memory.id].relevance:
@@ -116,22 +119,21 @@ def _projections(state: RecallState, matches: Mapping[str, Candidate], search: S
 
 
 def _placed(candidates: Sequence[Candidate], changed: Sequence[Candidate]) -> list[Candidate]:
-    """Only the changed ones move, since the order of the others may come from rank fusion."""
-    moved = {one.id for one in changed}
-    ranking = [one for one in candidates if one.id not in moved]
-    for one in changed:
-        ranking.insert(
-            next((at for at, other in enumerate(ranking) if other.score < one.score), len(ranking)), one
-        )
+    """Move only the changed candidates, since the order of the others may come from rank fusion."""
+    moved = {candidate.id for candidate in changed}
+    ranking = [candidate for candidate in candidates if candidate.id not in moved]
+    for candidate in changed:
+        place = next((at for at, other in enumerate(ranking) if other.score < candidate.score), len(ranking))
+        ranking.insert(place, candidate)
     return ranking
 
 
 def _remark(shift: Shift, threshold: float, active: bool) -> str:
     candidate = shift.candidate
     if candidate.score >= threshold:
-        change = (
-            f"{'brought' if active else '(readonly) would bring'} in {candidate.uri} at {candidate.score:.2f}"
-        )
+        verb = "brought" if active else "(readonly) would bring"
+        change = f"{verb} in {candidate.uri} at {candidate.score:.2f}"
     else:
-        change = f"{'held' if active else '(readonly) would hold'} back {candidate.uri}"
+        verb = "held" if active else "(readonly) would hold"
+        change = f"{verb} back {candidate.uri}"
     return f"Evolution {change}: {shift.reason}."

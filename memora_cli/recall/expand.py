@@ -31,22 +31,22 @@ class Reached(NamedTuple):
 
 
 def expand(state: RecallState, query: Query, candidates: Sequence[Candidate]) -> Hits:
-    """What the best matches lend to their neighbours, each with the path that led there."""
+    """Return what the best matches lend to their neighbours, each with the path that led there."""
     settings, engine = state.settings.graph_memory, state.settings.recall_engine
     if not settings.enabled:
         return {}
     seeds = [
-        Reached(one.id, one.relevance, (one.uri,)) for one in candidates if one.relevance >= _SEED_RELEVANCE
-    ]
-    seeds = seeds[:_FIRST_SEEDS]
+        Reached(candidate.id, candidate.relevance, (candidate.uri,))
+        for candidate in candidates
+        if candidate.relevance >= _SEED_RELEVANCE
+    ][:_FIRST_SEEDS]
     plain_kinds = ("link", "backlink", "term", "participant")
     hop_weights = [NEIGHBOUR_WEIGHT, settings.second_hop_weight][: settings.expansion_hops]
     lent = list(_walk(state, seeds, "graph", hop_weights, (*plain_kinds, "topic")))
     if query.intent in _CHAIN_INTENTS:
-        kinds = (
-            plain_kinds * engine.chain_graph_expansion_enabled
-            + ("topic",) * engine.chain_topic_expansion_enabled
-        )
+        kinds = list(plain_kinds) if engine.chain_graph_expansion_enabled else []
+        if engine.chain_topic_expansion_enabled:
+            kinds.append("topic")
         decays = [engine.chain_hop_decay**hop for hop in range(1, engine.max_chain_hops + 1)]
         lent += _walk(state, seeds, "chain", decays, kinds)
     hits: Hits = {}
@@ -66,6 +66,8 @@ def lend(state: RecallState, candidates: Sequence[Candidate], hits: Hits) -> lis
     }
     for memory_id in hits.keys() & known.keys():
         own, hit = known[memory_id], hits[memory_id]
+        if own.rules.get("feedback_wrong") == 1:
+            continue
         raised = adjusted(state, own, "graph", max(own.relevance, hit.score))
         known[memory_id] = replace(raised, hits={**own.hits, "expanded": hit})
     return list(known.values())
@@ -90,11 +92,10 @@ def _walk(
             for edge in graph.edges(state.workspace.db, seed.memory_id, state.request.filter, MOST_SHARED)
             if edge.kind in kinds and edge.memory_id not in visited
         ]
-        reached.sort(key=lambda one: -one.evidence)
-        yield from (
-            (one.memory_id, Hit(one.evidence * weight, view, (" → ".join(one.path),))) for one in reached
-        )
-        visited.update(one.memory_id for one in reached)
+        reached.sort(key=lambda memory: -memory.evidence)
+        for memory_id, evidence, path in reached:
+            yield memory_id, Hit(evidence * weight, view, (" → ".join(path),))
+            visited.add(memory_id)
         seeds = reached[:_LATER_SEEDS]
 
 

@@ -23,7 +23,7 @@ from memora_cli.recall.result import Candidate, Hits, Reading, Recall
 from memora_cli.recall.rewrite import rewrite
 from memora_cli.recall.routing import leaves_it_to_the_tool, route
 from memora_cli.recall.scoring.comparing import Comparer
-from memora_cli.recall.scoring.model import VERSION, stage_weights
+from memora_cli.recall.scoring.model import VERSION
 from memora_cli.recall.select import select
 from memora_cli.store import vectors
 from memora_cli.text.safe import count, encodable
@@ -85,9 +85,9 @@ def _answer(state: RecallState, result: Recall) -> Recall:
     with state.clock.step("rerank", counts=not state.workspace.waits_for_models):
         candidates, reranker = rerank(state, query, candidates)
     with state.clock.step("select"):
-        confidence = (
-            max(one.score for one in candidates) if candidates and state.outcome == "complete" else None
-        )
+        confidence = None
+        if candidates and state.outcome == "complete":
+            confidence = max(candidate.score for candidate in candidates)
         routing = route(state.settings, state.request, query.intent, confidence)
         candidates, block = select(candidates, routing, state.settings, state.request, result.query_id)
     return replace(
@@ -106,14 +106,13 @@ def _answer(state: RecallState, result: Recall) -> Recall:
 
 
 def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
-    """The line as far as the merged and expanded ranking. Words go first, in case the embedder is late."""
+    """Run the line as far as the expanded ranking. Words go first, in case the embedder is late."""
     clock = state.clock
     has_embedder = _load_models(state)
     with clock.step("query"):
         texts, intent, period, follows_reply = rewrite(state)
-    with clock.step(
-        "query", counts=not state.workspace.waits_for_models
-    ):  # recent turns may need the segmenter loaded
+    # Recent turns may need the segmenter loaded.
+    with clock.step("query", counts=not state.workspace.waits_for_models):
         analyses = state.workspace.models.analyse(texts, timeout=clock.remaining, wait=not _is_hurried(state))
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
@@ -151,7 +150,7 @@ def _cleaned(request: Request, workspace: Workspace) -> Request:
 
 
 def checked(prompt: str) -> str:
-    """The prompt as it is searched for and logged: within the limit, and without credentials."""
+    """Return the prompt as it is searched for and logged: within the limit, and without credentials."""
     prompt = encodable(prompt)
     if (size := len(prompt.encode())) > MAX_TEXT_BYTES:
         raise InputError(f"the prompt is {size:,} bytes, and the limit is 1 MB. Give a part of it.")
@@ -159,14 +158,15 @@ def checked(prompt: str) -> str:
 
 
 def _is_hurried(state: RecallState) -> bool:
-    """A hook for a tool call never waits for a model to load."""
+    """Tell whether this is a hook for a tool call, which never waits for a model to load."""
     return bool(state.request.action) and not state.workspace.waits_for_models
 
 
 def _load_models(state: RecallState) -> bool:
     """Return whether to search by meaning, which takes an embedder whose vectors compare with the store's."""
     workspace = state.workspace
-    if (action := state.request.action) and action.only_looks and state.request.prompt == str(action):
+    action = state.request.action
+    if action and action.only_looks and state.request.prompt == str(action):
         return False  # a fifth of all actions, and next to no need arises at them
     if _is_hurried(state) and not workspace.models.is_loaded():
         return False
@@ -175,9 +175,8 @@ def _load_models(state: RecallState) -> bool:
         try:
             workspace.embedder()
             workspace.models.load(han=han)
-            calibration(
-                workspace, None if workspace.waits_for_models else state.clock.remaining * _EMBEDDING_SHARE
-            )
+            timeout = None if workspace.waits_for_models else state.clock.remaining * _EMBEDDING_SHARE
+            calibration(workspace, timeout)
         except ModelError as error:
             state.degrade(f"Recalled from words alone: {error}")
             if han and workspace.waits_for_models:
@@ -192,7 +191,8 @@ def _load_models(state: RecallState) -> bool:
 
 def _start_embedding(state: RecallState, query: Query) -> Task[list[bytes]]:
     """Have the query embedded while the stages that need only its words run."""
-    texts, timeout = [window.text for window in query.windows], state.clock.remaining * _EMBEDDING_SHARE
+    texts = [window.text for window in query.windows]
+    timeout = state.clock.remaining * _EMBEDDING_SHARE
     return Task(lambda: state.workspace.models.embed(texts, query=True, timeout=timeout))
 
 
@@ -223,7 +223,6 @@ def _search_again(state: RecallState, comparer: Comparer) -> list[Candidate]:
 
 
 def _search(state: RecallState, comparer: Comparer, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
-    weights = stage_weights(state.settings)
     limit = max(
         stages.ACTION_LIMIT if state.request.action else stages.LIMIT,
         state.request.top_k or 0,
@@ -231,7 +230,7 @@ def _search(state: RecallState, comparer: Comparer, chosen: Mapping[str, stages.
     )
     found = {}
     for name, stage in chosen.items():
-        if weights[name]:
+        if state.emphasis[name]:
             with state.clock.step(name):
                 found[name] = stage(comparer, state.request.filter, limit)
     return found

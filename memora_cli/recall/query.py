@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -64,14 +63,6 @@ class Window(NamedTuple):
     """The vector less what all prompts share, which is the one searched with."""
 
 
-class Vagueness(NamedTuple):
-    """How close a prompt comes to notes and small talk that have nothing to do with it."""
-
-    generic: float = 0
-    chatty: float = 0
-    small_talk: float = 0
-
-
 @dataclass(frozen=True)
 class Query:
     prompt: str
@@ -115,18 +106,12 @@ class Query:
         return [window.centred for window in self.windows if window.centred]
 
     @cached_property
-    def vagueness(self) -> Vagueness:
-        """The probe stands in for the rest of the store here, so one memory is judged as thousands are."""
-        if self.action or not (calibration := self.calibration):
-            return Vagueness()
-        by_note = map(max, zip(*(cosines(vector, calibration.notes) for vector in self.centred), strict=True))
-        talk = min(_top(cosines(vector, calibration.small_talk), 3) for vector in self.centred)
-        remark = min(max(cosines(vector, calibration.small_talk)) for vector in self.vectors)
-        return Vagueness(
-            calibration.closeness(_top(by_note, 5), self.han_share),
-            calibration.closeness(talk, self.han_share),
-            max(0, calibration.similarity(remark) - _SAME_REMARK),
-        )
+    def small_talk(self) -> float:
+        """How far every window comes beyond chance towards a stock remark, such as "thanks"."""
+        if self.action or not self.calibration:
+            return 0
+        nearest = min(max(cosines(vector, self.calibration.small_talk)) for vector in self.vectors)
+        return max(0, self.calibration.similarity(nearest) - _SAME_REMARK)
 
     @cached_property
     def key(self) -> QueryKey:
@@ -159,10 +144,6 @@ class Query:
         period = self.period and f"{self.period.start:%Y-%m-%d} until {self.period.end:%Y-%m-%d}"
         words = tuple(self.words.values())[:_WORDS_IN_TRACE]
         return Reading(tuple(window.text for window in self.windows), words, self.intent, period)
-
-
-def _top(values: Iterable[float], count: int) -> float:
-    return sum(sorted(values)[-count:]) / count
 
 
 def windows(prompt: str, size: int, most: int) -> list[str]:

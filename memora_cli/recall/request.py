@@ -11,7 +11,7 @@ from memora_cli.errors import ModelError
 from memora_cli.memory import Collection, MemoryType, Scope, Status
 from memora_cli.models.llm import Gate, Llm, Purpose, parse_json
 from memora_cli.recall.action import Action
-from memora_cli.recall.scoring.model import WEIGHTS, WeightSet
+from memora_cli.recall.scoring import model
 from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
 
@@ -77,14 +77,15 @@ class RecallState:
         self.llm_calls = 0
         self.features: dict[str, float] = {}
         self.bar: dict[str, float] = {}
-        self._weights = {name: one.emphasised(self.settings) for name, one in WEIGHTS.items()}
+        self.emphasis = model.emphasis(self.settings)
+        self._weights = {
+            name: model.emphasised(weights, self.emphasis) for name, weights in model.WEIGHTS.items()
+        }
 
-    def weights(self, has_meaning: bool) -> WeightSet:
+    def weights(self, *, has_meaning: bool) -> model.WeightSet:
         """Return the weights for a memory that could be compared by meaning, or only by words."""
-        by_meaning = has_meaning and self.settings.recall.weights.w_dense
-        return self._weights[
-            ("action" if self.request.action else "prompt") + ("" if by_meaning else "_by_words")
-        ]
+        kind = "action" if self.request.action else "prompt"
+        return self._weights[kind if has_meaning and self.emphasis["semantic"] else f"{kind}_by_words"]
 
     def degrade(self, notice: str) -> None:
         self.outcome = "degraded"

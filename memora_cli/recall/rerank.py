@@ -38,7 +38,7 @@ Reply with JSON only: {"ratings": [...]}, one number for each note, in their ord
 def rerank(
     state: RecallState, query: Query, candidates: list[Candidate]
 ) -> tuple[list[Candidate], str | None]:
-    """The candidates in their new order, and the steps that made it."""
+    """Return the candidates in their new order, and the steps that made it."""
     settings = state.settings.reranker
     best, rest = candidates[: settings.candidates], candidates[settings.candidates :]
     if not settings.enabled or len(best) < 2:
@@ -61,33 +61,37 @@ def rerank(
 def _mmr(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
     """Among those that could show, put one that repeats a better one behind one that adds something."""
     threshold = state.settings.recall.display.min_display_score
-    waiting = [one for one in candidates if one.score >= threshold]
+    waiting = [candidate for candidate in candidates if candidate.score >= threshold]
     # Under rrf the order isn't the scores' own, and it is the order that must be weighed.
-    merit = dict(
-        zip((one.id for one in waiting), sorted((one.score for one in waiting), reverse=True), strict=True)
-    )
+    scores = sorted((candidate.score for candidate in waiting), reverse=True)
+    merit = {candidate.id: score for candidate, score in zip(waiting, scores, strict=True)}
     gists = vectors.gists(state.workspace.db, merit)
     repeats = dict.fromkeys(merit, 0.0)
     chosen: list[Candidate] = []
     while len(waiting) > 1 and len(chosen) < _MMR_PICKS:
         pick = max(
-            waiting, key=lambda one: _MMR_BALANCE * merit[one.id] - (1 - _MMR_BALANCE) * repeats[one.id]
+            waiting,
+            key=lambda candidate: (
+                _MMR_BALANCE * merit[candidate.id] - (1 - _MMR_BALANCE) * repeats[candidate.id]
+            ),
         )
         chosen.append(pick)
-        waiting = [one for one in waiting if one is not pick]
+        waiting = [candidate for candidate in waiting if candidate is not pick]
         for other in waiting:
             if query.calibration and pick.id in gists and other.id in gists:
                 alike = query.calibration.similarity(cosine(gists[pick.id], gists[other.id]))
                 repeats[other.id] = max(repeats[other.id], (alike - _DISTINCT) / (1 - _DISTINCT))
     reordered = iter(chosen + waiting)
-    return [next(reordered) if one.id in merit else one for one in candidates]
+    return [next(reordered) if candidate.id in merit else candidate for candidate in candidates]
 
 
 def _narrowed(state: RecallState, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
-    """Those worth the slow steps, by their vectors, and the others. Each keeps its order."""
+    """Split the candidates into those whose vectors make them worth the slow steps, and the others."""
     room = _NARROWED_PER_TOP_K * max(state.request.top_k or state.settings.recall_engine.top_k, 2)
-    near = {one.id for one in sorted(candidates, key=_by_vector, reverse=True)[:room]}
-    return [one for one in candidates if one.id in near], [one for one in candidates if one.id not in near]
+    near = {candidate.id for candidate in sorted(candidates, key=_by_vector, reverse=True)[:room]}
+    return [candidate for candidate in candidates if candidate.id in near], [
+        candidate for candidate in candidates if candidate.id not in near
+    ]
 
 
 def _by_vector(candidate: Candidate) -> float:
@@ -101,40 +105,47 @@ def _by_cosine(state: RecallState, query: Query, candidates: list[Candidate]) ->
 
 
 def _by_cross_encoder(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
-    """Alone, the cross-encoder ranks worse than the stages do. As further evidence, it ranks better."""
-    texts = [_passage(one, _CROSS_ENCODER_CHARS) for one in candidates]
+    """Add the cross-encoder's logit to the evidence. Alone, it ranks worse than the stages do."""
+    texts = [_passage(candidate, _CROSS_ENCODER_CHARS) for candidate in candidates]
     timeout = state.own_budget(state.settings.reranker.timeout_ms)
     logits = state.workspace.models.rerank(_asked(query), texts, timeout=timeout)
     merits = [
-        surplus(one.relevance)
-        + sum(times * one.evidence.get(signal, 0) for signal, times in _UNREAD.items())
+        surplus(candidate.relevance)
+        + sum(times * candidate.evidence.get(signal, 0) for signal, times in _UNREAD.items())
         + _LOGIT_WORTH * max(logit, _LEAST_LOGIT)
-        for one, logit in zip(candidates, logits, strict=True)
+        for candidate, logit in zip(candidates, logits, strict=True)
     ]
     return _reordered(state, candidates, merits)
 
 
 def _by_llm(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
-    """The only step that can change how many show: each score meets its rating halfway."""
+    """Move each score halfway to the LLM's rating. No other step can change how many show."""
     rated, rest = candidates[:_LLM_CANDIDATES], candidates[_LLM_CANDIDATES:]
-    data = {"prompt": _asked(query), "notes": [_passage(one, _LLM_CHARS) for one in rated]}
+    data = {"prompt": _asked(query), "notes": [_passage(candidate, _LLM_CHARS) for candidate in rated]}
     reply = state.ask_llm(Purpose.RERANK, _LLM_INSTRUCTIONS, data)
     ratings = reply.get("ratings") if isinstance(reply, dict) else reply
     if not isinstance(ratings, list) or len(ratings) != len(rated) or not all(map(_is_rating, ratings)):
         raise ModelError("the reply was not one rating from 0 to 10 for each candidate.")
     moved = [
-        _moved(state, one, (one.score + rating / 10) / 2) for one, rating in zip(rated, ratings, strict=True)
+        _moved(state, candidate, (candidate.score + rating / 10) / 2)
+        for candidate, rating in zip(rated, ratings, strict=True)
     ]
-    return sorted(moved, key=lambda one: -one.score) + rest
+    return sorted(moved, key=lambda candidate: -candidate.score) + rest
 
 
 def _reordered(
     state: RecallState, candidates: Sequence[Candidate], merits: Sequence[float]
 ) -> list[Candidate]:
-    """Order by merit and deal the scores out again, since only the merge's scale is calibrated."""
+    """Order by merit and deal the scores out again, since only the merge's scale is calibrated.
+
+    A candidate that a rule has settled keeps its score.
+    """
+    settled = [candidate for candidate in candidates if candidate.is_settled]
     by_merit = sorted(zip(merits, candidates, strict=True), key=lambda pair: -pair[0])
-    scores = sorted((one.score for one in candidates), reverse=True)
-    return [_moved(state, one, score) for (_, one), score in zip(by_merit, scores, strict=True)]
+    movable = [candidate for _, candidate in by_merit if not candidate.is_settled]
+    scores = sorted((candidate.score for candidate in movable), reverse=True)
+    moved = [_moved(state, candidate, score) for candidate, score in zip(movable, scores, strict=True)]
+    return sorted(settled + moved, key=lambda candidate: -candidate.score)
 
 
 def _moved(state: RecallState, candidate: Candidate, score: float) -> Candidate:

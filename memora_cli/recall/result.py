@@ -45,6 +45,8 @@ class Candidate:
     cosine: float | None = None
     evidence: Mapping[str, float] = field(default_factory=dict)
     """What each feature counts towards the recall's bar."""
+    rules: Mapping[str, float] = field(default_factory=dict)
+    """The rules that moved its relevance, in their order, each with its strength from 0 to 1."""
     rank: int = 0
     status: str = "withheld"
     """`shown`, `withheld` or, in a replay, `used`."""
@@ -71,8 +73,13 @@ class Candidate:
     @property
     def passage(self) -> str:
         """The text of the passage that matched best. Empty in a replay, and for a memory of one passage."""
-        found = {one.key: one.text for one in split(self.memory.content)} if self.memory else {}
+        found = {passage.key: passage.text for passage in split(self.memory.content)} if self.memory else {}
         return next((found[key] for key in self.passages if key in found), "")
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether a rule applies in full, so that its evidence hardly matters."""
+        return 1 in self.rules.values()
 
     @property
     def cues(self) -> tuple[str, ...]:
@@ -108,6 +115,7 @@ class Candidate:
             "parts": {name: round(value, 4) for name, value in self.parts.items()},
             "evidence": {name: round(value, 2) for name, value in self.evidence.items()},
             "features": {name: round(value, 4) for name, value in self.features.items()},
+            "rules": {name: round(strength, 2) for name, strength in self.rules.items()},
             "passage": self.passage if self.status != "withheld" or self.rank <= _NAMED_PASSAGES else "",
             "stages": {
                 stage: {"score": round(hit.score, 4), "view": hit.view, "cues": list(hit.cues)}
@@ -196,8 +204,8 @@ class Recall:
 
     def to_json(self) -> dict[str, Any]:
         shown = [
-            {"id": one.id, "uri": one.uri, "score": round(one.score, 4), "text": one.text}
-            for one in self.shown
+            {"id": memory.id, "uri": memory.uri, "score": round(memory.score, 4), "text": memory.text}
+            for memory in self.shown
         ]
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "key"}
         head = {"query_id": self.query_id, "prompt": self.prompt, "preset": self.preset, "shown": shown}

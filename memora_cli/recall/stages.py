@@ -25,7 +25,7 @@ _CLOSING = ".,;:!?)]}>\"'`，。；：！？）」』”"
 
 
 def exact(comparer: Comparer, filter: Filter, limit: int) -> Hits:
-    """The prompt holds a memory's URI, one of its terms, or an identifier from its text."""
+    """Find the memories whose URI, term or identifier is in the prompt, or whose cues the action meets."""
     db, query = comparer.db, comparer.query
     found: list[tuple[str, Hit]] = []
     for memory_id, uri in words.with_uris(db, _possible_uris(db, query), filter):
@@ -36,8 +36,9 @@ def exact(comparer: Comparer, filter: Filter, limit: int) -> Hits:
             found.append((memory_id, Hit(0.98 if name == phrase else 0.84, "term", (label,))))
     if action := query.action:
         anchored = comparer.memories(words.anchored(db, anchors_in(action), filter, _MOST_ANCHORED))
-        met = ((key, matches(memory, action)) for key, memory in anchored.items())
-        found += ((key, Hit(0.9, "cue", tuple(cues))) for key, cues in met if cues)
+        for memory_id, memory in anchored.items():
+            if cues := tuple(matches(memory, action)):
+                found.append((memory_id, Hit(0.9, "cue", cues)))
         limit += len(found)
     identifiers = {token: spelling for token, spelling in query.words.items() if is_identifier(token)}
     holders = words.search(db, identifiers, filter, limit)
@@ -49,39 +50,39 @@ def exact(comparer: Comparer, filter: Filter, limit: int) -> Hits:
 
 
 def glossary(comparer: Comparer, filter: Filter, limit: int) -> Hits:
-    """A memory's term means what the prompt means."""
+    """Find the memories with a term that means what the prompt means."""
     db, query = comparer.db, comparer.query
-    near = [one.memory_id for one in vectors.nearest(db, query.centred, filter, limit, terms=True)]
+    near = [key for key, _ in vectors.nearest(db, query.centred, filter, limit, terms=True)]
     terms = {key: meaning.term for key, meaning in comparer.meanings(near).items() if meaning.term}
     return {key: Hit(terms[key].cosine, "term", passage=terms[key].text) for key in near if key in terms}
 
 
 def semantic(comparer: Comparer, filter: Filter, limit: int) -> Hits:
-    """A memory's gist, passage, question or example means what the prompt means."""
+    """Find the memories with a gist, passage, question or example that means what the prompt means."""
     db, query = comparer.db, comparer.query
-    filters = (
-        [filter._replace(happened=(query.period.start, query.period.end)), filter]
-        if query.period
-        else [filter]
-    )
-    near = {one.memory_id for within in filters for one in vectors.nearest(db, query.centred, within, limit)}
-    near |= {one.memory_id for one in vectors.nearest(db, query.centred, filter, limit // 2, examples=True)}
+    found = vectors.nearest(db, query.centred, filter, limit)
+    found += vectors.nearest(db, query.centred, filter, limit // 2, examples=True)
+    if query.period:
+        in_period = filter._replace(happened=(query.period.start, query.period.end))
+        found += vectors.nearest(db, query.centred, in_period, limit)
+    near = {memory_id for memory_id, _ in found}
     best = sorted(((meaning.best, key) for key, meaning in comparer.meanings(near).items()), reverse=True)
     return {key: Hit(view.cosine, view.kind, passage=view.text) for view, key in best}
 
 
 def lexical(comparer: Comparer, filter: Filter, limit: int) -> Hits:
-    """A memory shares words with the prompt. Its score here is the share of the prompt that it holds."""
+    """Find the memories that share words with the prompt, scored by how much of it they hold."""
     db, query = comparer.db, comparer.query
     tokens = [*query.words, *query.grams]
     by_views = words.search(db, tokens, filter, limit // 3, views=True)
     indexed = comparer.words([*words.search(db, tokens, filter, limit), *by_views])
     wording = Wording(query, list(indexed.values()))
-    shared = {key: wording.overlap(one) for key, one in indexed.items()}
-    return {
-        key: Hit(one.coverage, "text" if one.tokens or one.coverage else "example", wording.cues(one))
-        for key, one in shared.items()
-    }
+    hits = {}
+    for memory_id, text in indexed.items():
+        shared = wording.overlap(text)
+        view = "text" if shared.tokens or shared.coverage else "example"
+        hits[memory_id] = Hit(shared.coverage, view, wording.cues(shared))
+    return hits
 
 
 def judged(comparer: Comparer, filter: Filter, found: Mapping[str, Hits]) -> dict[str, Hits]:
@@ -94,7 +95,7 @@ def judged(comparer: Comparer, filter: Filter, found: Mapping[str, Hits]) -> dic
 
 
 def _possible_uris(db: Database, query: Query) -> set[str]:
-    """URIs in the prompt, and those whose path the whole prompt could be."""
+    """Return the URIs in the prompt, and those whose path the whole prompt could be."""
     uris = {uri for window in query.windows for uri in _URI.findall(window.text)}
     uris |= {uri.rstrip(_CLOSING) for uri in uris}
     if len(path := query.prompt.split()) == 1:
@@ -103,7 +104,7 @@ def _possible_uris(db: Database, query: Query) -> set[str]:
 
 
 def _best(found: list[tuple[str, Hit]], limit: int) -> Hits:
-    """One hit a memory: its best, with the cues of all."""
+    """Keep each memory's best hit, with the cues of all."""
     best: Hits = {}
     for memory_id, hit in sorted(found, key=lambda pair: -pair[1].score):
         kept = best.setdefault(memory_id, hit)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import timedelta
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +12,6 @@ from memora_cli.recall.query import Query
 from memora_cli.recall.result import Hit, Hits
 from memora_cli.recall.scoring.meaning import Close, Examples, Meaning, meanings
 from memora_cli.recall.scoring.triggers import Triggered, spelled_command, triggered
-from memora_cli.recall.scoring.verdicts import Verdicts, verdicts
 from memora_cli.recall.scoring.wording import NO_OVERLAP, Overlap, Wording
 from memora_cli.store import feedback, hidden, index, memories, vectors, words
 from memora_cli.store.database import Database
@@ -26,10 +25,13 @@ _TOLD_WITHIN = timedelta(days=3)
 
 
 class Exact(NamedTuple):
-    uri: float = 0
-    alias: float = 0
-    term: float = 0
+    uri: bool = False
+    term_share: float = 0
+    """The share of the prompt's words that the memory's terms make up."""
+    is_alias: bool = False
+    """Whether the memory's text lacks one of those terms."""
     identifier: float = 0
+    """1 for an identifier that no other memory has, and less the more have it."""
 
 
 class PassageComparison(NamedTuple):
@@ -41,8 +43,8 @@ class PassageComparison(NamedTuple):
     examples: Examples
     """Those that name it or those that name no passage, whichever are closer."""
     example_overlap: Overlap
-    example_share: float
-    """The most that an example and the query have in common, as a share of the words of both."""
+    example_likeness: float
+    """From 0 to 1, how like the query the nearest example is: in meaning, or in the words of both."""
     command: float
     """How much of the action's command it spells out."""
 
@@ -56,7 +58,7 @@ class MemoryComparison(NamedTuple):
     exact: Exact
     period: float
     triggered: Triggered
-    verdicts: Verdicts
+    judgements: Sequence[feedback.Judgement]
     passages: dict[str, PassageComparison]
     hidden: frozenset[str]
     is_rule: bool
@@ -105,76 +107,86 @@ class Comparer:
         return {key: self._words[key] for key in wanted if key in self._words}
 
     def compare(self, found: Mapping[str, Hits], ids: Iterable[str]) -> dict[str, MemoryComparison]:
+        """Compare some memories with the query, given all that the stages found."""
         query, stored = self.query, self.memories(sorted(ids))
-        close, indexed = self.meanings(stored), self.words(stored)
-        wording = Wording(query, [*self.words(found.get("semantic") or found.get("lexical") or ()).values()])
+        closeness, indexed = self.meanings(stored), self.words(stored)
+        peers = self.words(found.get("semantic") or found.get("lexical") or ())
+        wording = Wording(query, list(peers.values()))
         exact = found.get("exact", {})
         holders = Counter(cue for hit in exact.values() for cue in hit.cues)
-        dated = {key for key, one in stored.items() if query.period and _happened_in(one, query.period)}
-        fired = triggered(query.action, stored.values()) if query.action else {}
+        dated = {key for key, memory in stored.items() if _happened_in(memory, query.period)}
+        met = triggered(query.action, stored.values()) if query.action else {}
         judged = feedback.of_memories(self.db, stored, query.embedder, self._user)
-        rules = index.rule_ids(self.db, stored)
+        from_rule_files = index.rule_ids(self.db, stored)
         compared = {}
         for key, memory in stored.items():
-            meaning = close.get(key, Meaning())
+            meaning = closeness.get(key, Meaning())
             overlap = wording.overlap(indexed[key]) if key in indexed else NO_OVERLAP
-            passages = self._passages(memory, meaning, overlap, wording, fired.get(key, Triggered()))
+            triggers = met.get(key, Triggered())
+            passages = self._passages(memory, meaning, overlap, wording, triggers)
             left_out = frozenset(self._hidden.get(key, ()))
-            if left_out:
-                overlap = max(one.overlap for one in passages.values())
+            if left_out:  # the memory's own words include those of its hidden passages
+                overlap = max(passage.overlap for passage in passages.values())
             compared[key] = MemoryComparison(
-                memory,
-                meaning,
-                overlap,
-                _exact(query, memory, exact[key], holders) if key in exact else Exact(),
-                (key in dated) * (1 - len(dated) / len(stored)),  # a period that fits all tells nothing
-                fired.get(key, Triggered()),
-                verdicts(query, judged[key]) if key in judged else Verdicts(),
-                passages,
-                left_out,
-                key in rules,
+                memory=memory,
+                meaning=meaning,
+                overlap=overlap,
+                exact=_exact(query, memory, exact[key], holders) if key in exact else Exact(),
+                period=1 - len(dated) / len(stored) if key in dated else 0,  # one that fits all tells nothing
+                triggered=triggers,
+                judgements=judged.get(key, ()),
+                passages=passages,
+                hidden=left_out,
+                is_rule=key in from_rule_files,
             )
         return compared
 
     def _passages(
-        self, memory: Memory, meaning: Meaning, overlap: Overlap, wording: Wording, fired: Triggered
+        self, memory: Memory, meaning: Meaning, overlap: Overlap, wording: Wording, triggers: Triggered
     ) -> dict[str, PassageComparison]:
-        own: dict[str, Overlap] = {}
+        """Compare each passage of a memory, by key. A memory that has none is compared as one piece."""
+        overlaps: dict[str, Overlap] = {}
         texts: dict[str, str] = {}
-        of_examples: dict[str, Overlap] = {}
-        shares: dict[str, float] = {}
+        example_overlaps: dict[str, Overlap] = {}
+        example_shares: dict[str, float] = {}
         for view in self._views.get(memory.id, ()):
             if view.words is None:
                 continue
-            key, (tokens, _, grams) = view.passage or WHOLE, view.words.partition("\t")
-            indexed = words.Indexed(tokens.split(), grams.split(), ())
+            key = view.passage or WHOLE
+            tokens, _, grams = view.words.partition("\t")
+            indexed = words.Indexed(tokens.split(), grams.split(), heading=())
             shared = wording.overlap(indexed)
-            if view.kind == "passage":
-                own[key], texts[key] = max(shared, own.get(key, shared)), texts.get(key, "") + view.text
+            if view.kind == "passage":  # a long passage has several views
+                overlaps[key] = max(shared, overlaps.get(key, shared))
+                texts[key] = texts.get(key, "") + view.text
             elif shared.tokens:
-                of_examples[key] = max(shared, of_examples.get(key, shared))
+                example_overlaps[key] = max(shared, example_overlaps.get(key, shared))
                 share = len(shared.tokens) / len(self.query.words.keys() | indexed.words)
-                shares[key] = max(share, shares.get(key, 0))
-        closes, examples, action = meaning.passages or {}, meaning.examples or {}, self.query.action
-        if not own:
-            own, closes, texts = {WHOLE: overlap}, {WHOLE: meaning.best}, {WHOLE: memory.content}
-        spelled = fired.spelled_command
-        return {
-            key: PassageComparison(
-                texts[key],
-                closes.get(key, Close()),
-                shared,
-                max(filter(None, map(examples.get, (key, WHOLE))), default=Examples()),
-                max(of_examples.get(key, NO_OVERLAP), of_examples.get(WHOLE, NO_OVERLAP)),
-                max(shares.get(key, 0), shares.get(WHOLE, 0)),
-                spelled * spelled_command(action, texts[key]) if action and spelled else 0,
+                example_shares[key] = max(share, example_shares.get(key, 0))
+        closes, by_passage = meaning.passages or {}, meaning.examples or {}
+        if not overlaps:
+            overlaps, closes, texts = {WHOLE: overlap}, {WHOLE: meaning.best}, {WHOLE: memory.content}
+        passages = {}
+        for key, shared in overlaps.items():
+            owners = (key, WHOLE)  # an example that names no passage counts for all
+            examples = max((by_passage[owner] for owner in owners if owner in by_passage), default=Examples())
+            command = 0.0
+            if self.query.action and triggers.spelled_command:
+                command = triggers.spelled_command * spelled_command(self.query.action, texts[key])
+            passages[key] = PassageComparison(
+                text=texts[key],
+                close=closes.get(key, Close()),
+                overlap=shared,
+                examples=examples,
+                example_overlap=max(example_overlaps.get(owner, NO_OVERLAP) for owner in owners),
+                example_likeness=max(examples.nearest, *(example_shares.get(owner, 0) for owner in owners)),
+                command=command,
             )
-            for key, shared in own.items()
-        }
+        return passages
 
 
 def _without_hidden(views: list[vectors.Stored], left_out: Mapping[str, set[str]]) -> list[vectors.Stored]:
-    """A suppressed passage is no evidence for the rest of its memory, nor is a gist that may hold it."""
+    """Drop the views of suppressed passages, and any gist that may hold one, since they are no evidence."""
     touched = {view.memory_id for view in views if view.passage in left_out.get(view.memory_id, ())}
     return [
         view
@@ -186,16 +198,16 @@ def _without_hidden(views: list[vectors.Stored], left_out: Mapping[str, set[str]
 
 def _exact(query: Query, memory: Memory, hit: Hit, holders: Mapping[str, int]) -> Exact:
     if hit.view == "uri":
-        return Exact(uri=1)
+        return Exact(uri=True)
     terms = [cue for cue in hit.cues if cue in memory.terms]
-    identifier = max((1 / math.sqrt(holders[cue]) for cue in hit.cues if cue not in terms), default=0)
-    said = sum(len(word.encode()) for word in query.words.values())
-    share = math.sqrt(min(1, sum(len(term.encode()) for term in terms) / max(1, said)))
-    # The other stages see a term that is in the text. Only this one knows of an alias.
-    is_alias = any(term.casefold() not in memory.content.casefold() for term in terms)
-    return Exact(0, share * is_alias, share * (not is_alias), identifier)
+    prompt_bytes = sum(len(word.encode()) for word in query.words.values())
+    return Exact(
+        term_share=sum(len(term.encode()) for term in terms) / max(1, prompt_bytes),
+        is_alias=any(term.casefold() not in memory.content.casefold() for term in terms),
+        identifier=max((1 / math.sqrt(holders[cue]) for cue in hit.cues if cue not in terms), default=0),
+    )
 
 
-def _happened_in(memory: Memory, period: Period) -> bool:
+def _happened_in(memory: Memory, period: Period | None) -> bool:
     moment = memory.event_at or memory.created_at
-    return moment is not None and period.start <= moment < period.end + _TOLD_WITHIN
+    return bool(period and moment and period.start <= moment < period.end + _TOLD_WITHIN)

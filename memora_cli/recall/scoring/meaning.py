@@ -40,8 +40,6 @@ class Meaning(NamedTuple):
     gist: float = 0
     subject: float = 0
     """The centred cosine of the mean of its views."""
-    chunks: int = 0
-    """Beyond the gist. Each is one more chance of being close by accident."""
     term: Close | None = None
     passages: dict[str, Close] | None = None
     examples: dict[str, Examples] | None = None
@@ -54,64 +52,69 @@ class Meaning(NamedTuple):
 
 
 def meanings(query: Query, views: Sequence[Stored]) -> dict[str, Meaning]:
-    """Return the meaning of each memory that has vectors. Its views stand together."""
+    """Return the meaning of each memory that has vectors. Its views stand together, the gist first."""
     import numpy as np
 
     views = [view for view in views if view.vector]
-    if not (views and query.calibration and query.centres):
+    calibration, centres = query.calibration, query.centres
+    if not (views and calibration and centres):
         return {}
-    vectors = matrix([view.vector or b"" for view in views])
-    asked, centres = matrix(query.vectors), query.centres
+    vectors, asked = matrix([view.vector or b"" for view in views]), matrix(query.vectors)
+    # Each of these has a row for each view, and a column for each window of the query.
     hans = [han_share(window.text) for window in query.windows]
     cosines = vectors @ matrix(query.centred).T
-    scaled = np.stack([query.calibration.closeness(cosines[:, at], han) for at, han in enumerate(hans)], 1)
+    similarities = np.stack([calibration.closeness(cosines[:, at], han) for at, han in enumerate(hans)], 1)
+
+    axis = matrix([calibration.language_axis])
     is_example = np.array([view.kind == "example" for view in views])
-    own = _unit(vectors - matrix([centres.notes, centres.examples])[is_example.astype(int)])
-    axis = matrix([query.calibration.language_axis])
-    own[is_example] = _unit(own[is_example] - (own[is_example] @ axis.T) * axis)
-    as_notes, as_examples = (
-        _unit(moved - (moved @ axis.T) * axis)
-        for moved in (asked - matrix([centres.queries]), asked - matrix([centres.example_queries]))
+    centred = _unit(vectors - matrix([centres.notes, centres.examples])[is_example.astype(int)])
+    centred[is_example] = _without(centred[is_example], axis)
+    for_notes = _without(asked - matrix([centres.queries]), axis)
+    for_examples = _without(asked - matrix([centres.example_queries]), axis)
+
+    columns = zip(
+        views,
+        similarities.max(1).tolist(),
+        np.where(is_example, (centred @ for_examples.T).max(1), (centred @ for_notes.T).max(1)).tolist(),
+        (vectors @ asked.T).max(1).tolist(),
+        similarities.argmax(1).tolist(),
+        strict=True,
     )
-    centred = np.where(is_example, (own @ as_examples.T).max(1), (own @ as_notes.T).max(1))
-    columns = (scaled.max(1), centred, (vectors @ asked.T).max(1), scaled.argmax(1))
     closes = [
-        Close(similarity, centred, cosine, view.kind, view.text, hans[window])
-        for view, similarity, centred, cosine, window in zip(
-            views, *(one.tolist() for one in columns), strict=True
-        )
+        Close(similarity, centred_cosine, cosine, view.kind, view.text, hans[window])
+        for view, similarity, centred_cosine, cosine, window in columns
     ]
-    texts: dict[str, list[int]] = {}
-    groups: dict[tuple[str, str], list[int]] = {}
+
+    text_rows: dict[str, list[int]] = {}
+    example_rows: dict[tuple[str, str], list[int]] = {}
     terms: dict[str, Close] = {}
     passages: dict[str, dict[str, Close]] = {}
-    for at, (view, close) in enumerate(zip(views, closes, strict=True)):
+    for row, (view, close) in enumerate(zip(views, closes, strict=True)):
         if view.kind == "example":
-            groups.setdefault((view.memory_id, view.passage or ""), []).append(at)
+            example_rows.setdefault((view.memory_id, view.passage or ""), []).append(row)
         elif view.kind == "term":
             terms[view.memory_id] = max(close, terms.get(view.memory_id, close))
         else:
-            texts.setdefault(view.memory_id, []).append(at)
+            text_rows.setdefault(view.memory_id, []).append(row)
             best = passages.setdefault(view.memory_id, {})
             if view.passage:
                 best[view.passage] = max(close, best.get(view.passage, close))
+
     examples: dict[str, dict[str, Examples]] = {}
-    for (memory_id, key), mean in zip(groups, _of_means(own, groups.values(), as_examples), strict=True):
-        nearest = max(closes[at].centred for at in groups[memory_id, key])
-        examples.setdefault(memory_id, {})[key] = Examples(nearest, mean)
+    means = _of_means(centred, example_rows.values(), for_examples)
+    for ((memory_id, key), rows), mean in zip(example_rows.items(), means, strict=True):
+        examples.setdefault(memory_id, {})[key] = Examples(max(closes[row].centred for row in rows), mean)
+    subjects = _of_means(centred, text_rows.values(), for_notes)
     return {
         memory_id: Meaning(
-            max(map(closes.__getitem__, rows)),
-            closes[rows[0]].similarity,
-            subject,
-            sum(views[at].kind in ("chunk", "passage") for at in rows),
-            terms.get(memory_id),
-            passages[memory_id],
-            examples.get(memory_id, {}),
+            best=max(closes[row] for row in rows),
+            gist=closes[rows[0]].similarity,
+            subject=subject,
+            term=terms.get(memory_id),
+            passages=passages[memory_id],
+            examples=examples.get(memory_id, {}),
         )
-        for (memory_id, rows), subject in zip(
-            texts.items(), _of_means(own, texts.values(), as_notes), strict=True
-        )
+        for (memory_id, rows), subject in zip(text_rows.items(), subjects, strict=True)
     }
 
 
@@ -124,6 +127,11 @@ def _of_means(vectors: "Floats", groups: Collection[list[int]], queries: "Floats
     starts = [0, *accumulate(map(len, groups))][:-1]
     totals = np.add.reduceat(vectors[list(chain(*groups))], starts)
     return list((_unit(totals) @ queries.T).max(1).tolist())
+
+
+def _without(rows: "Floats", axis: "Floats") -> "Floats":
+    """Return unit vectors that have nothing along an axis."""
+    return _unit(rows - (rows @ axis.T) * axis)
 
 
 def _unit(rows: "Floats") -> "Floats":

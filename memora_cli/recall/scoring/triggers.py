@@ -1,10 +1,9 @@
-"""How an action meets the paths and commands of memories: their cues, and those in their text."""
+"""How an action meets the paths and commands of memories: their cues, and the commands in their text."""
 
 import math
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,12 +12,11 @@ from memora_cli.recall.action import MOST_FOR_AN_ACTION, Action, matching_comman
 from memora_cli.text import shell
 
 _CODE = re.compile(r"(?ms)^[ \t]*(?:```|~~~)[^\n]*\n(.*?)(?:^[ \t]*(?:```|~~~)|\Z)|`([^`\n]+)`")
-_PATH = re.compile(r"(?a)[\w.*-]*(?:/[\w.*-]*)+|[\w*-][\w.*-]*\.[a-z]\w*|\.\w{2,}|[A-Z][a-z]+file")
 _ARGUMENT = re.compile(r"(?a)[\w:=./@-]+")
 _BROAD = re.compile(r"(?:^|/)(?:\*\*|\*(?:\.[\w{},]+)?)?$")
 """A glob for a whole folder, or for every file of a type."""
 _LONGEST_TEXT = 20_000
-_RULES_PER_MEMORY = 8
+_LINES_PER_RULE = 8
 
 
 class Triggered(NamedTuple):
@@ -26,42 +24,46 @@ class Triggered(NamedTuple):
 
     path: float = 0
     command: float = 0
-    named_file: float = 0
     spelled_command: float = 0
     """Only the discount: `spelled_command()` says how fully each passage spells it."""
-    targeted: bool = False
-    """Whether the memory has paths or commands, and the action is of a kind that could meet any."""
+    misses_all: bool = False
+    """Whether the memory has paths or commands, and the action has a file or command that meets none."""
 
 
 def triggered(action: Action, memories: Collection[Memory]) -> dict[str, Triggered]:
     """Return how an action meets each memory, by id."""
-    paths = {one.id: globs for one in memories if (globs := matching_paths(one, action))}
-    broad = {key for key, globs in paths.items() if all(map(_BROAD.search, globs))}
-    # A folder's rule file is many rules, whether it has many sections or one long one.
-    rules = len(paths) + sum(
-        one.content.count("\n") // _RULES_PER_MEMORY for one in memories if one.id in broad
-    )
-    commands = _holders({one.id: matching_commands(one, action) for one in memories})
-    files = _holders({one.id: _named_files(action, one.content) for one in memories})
-    spelled = [one.id for one in memories if spelled_command(action, one.content)]
-    return {
-        one.id: Triggered(
-            0
-            if one.id not in paths
-            else _cue(rules, 0.75)
-            if one.id in broad
-            else _cue(len(paths) - len(broad)),
-            _cue(commands[one.id]) if one.id in commands else 0,
-            files[one.id] ** -0.5 if one.id in files else 0,
-            len(spelled) ** -0.5 if one.id in spelled else 0,
-            bool((one.paths or one.commands) and (action.files or action.command)),
+    paths = _paths(action, memories)
+    commands = _holders({memory.id: matching_commands(memory, action) for memory in memories})
+    spelled = {memory.id for memory in memories if spelled_command(action, memory.content)}
+    met = {}
+    for memory in memories:
+        could_meet = bool((memory.paths or memory.commands) and (action.files or action.command))
+        met[memory.id] = Triggered(
+            path=paths.get(memory.id, 0),
+            command=_cue(commands[memory.id]) if memory.id in commands else 0,
+            spelled_command=len(spelled) ** -0.5 if memory.id in spelled else 0,
+            misses_all=could_meet and memory.id not in paths and memory.id not in commands,
         )
-        for one in memories
-    }
+    return met
+
+
+def _paths(action: Action, memories: Collection[Memory]) -> dict[str, float]:
+    """Return, by id, how much it says that the action meets a memory's paths."""
+    narrow, broad = [], []
+    for memory in memories:
+        globs = matching_paths(memory, action)
+        if globs and all(map(_BROAD.search, globs)):
+            broad.append(memory)
+        elif globs:
+            narrow.append(memory)
+    # A folder's rule file is many rules, whether it has many sections or one long one.
+    rules = len(narrow) + sum(1 + memory.content.count("\n") // _LINES_PER_RULE for memory in broad)
+    strengths = {memory.id: _cue(len(narrow)) for memory in narrow}
+    return strengths | {memory.id: _cue(rules, fall=0.75) for memory in broad}
 
 
 def _cue(holders: int, fall: float = 0.5) -> float:
-    """A cue counts in full while all the memories that it brings can show."""
+    """Return 1 while all the memories that a cue brings can show, and less the more it brings."""
     return 1.0 if holders <= MOST_FOR_AN_ACTION else 0.8 * math.pow(holders, -fall)
 
 
@@ -87,7 +89,7 @@ def spelled_command(action: Action, text: str) -> float:
 def _agreement(run: shell.Words, spelled: shell.Words, is_code: bool) -> float:
     agreed = next(count for count in range(len(spelled), 0, -1) if shell.starts_with(run, spelled[:count]))
     if agreed == 1:
-        return 0.5 * (is_code and len(spelled) == 1)
+        return 0.5 if is_code and len(spelled) == 1 else 0
     # Prose runs on after a command, so there any two words are taken for all of it, unless an option follows.
     if agreed == len(spelled) or not (is_code or spelled[agreed].startswith("-")):
         return 1
@@ -108,30 +110,10 @@ def _commands_in(text: str, program: str) -> list[tuple[shell.Words, bool]]:
         if words[0] == program
     ]
     prose = re.findall(rf"(?a)(?<![\w./-]){re.escape(program)}(?: [\w:=./@-]+){{1,4}}", _CODE.sub("\n", text))
-    return found + [((program, *one[len(program) :].rstrip(".:").split()), False) for one in prose]
+    return found + [((program, *use[len(program) :].rstrip(".:").split()), False) for use in prose]
 
 
 def _literal(words: shell.Words) -> shell.Words:
     """Return a spelled command as far as its first placeholder or quoted text."""
     end = next((at for at, word in enumerate(words) if at and not _ARGUMENT.fullmatch(word)), len(words))
     return words[:end]
-
-
-def _named_files(action: Action, text: str) -> list[str]:
-    """Return the paths in a text that name a file of the action: by its end, a glob or its own folder."""
-    if not action.files:
-        return []
-    return [path for path in _paths_in(text) if any(_names(path, f"/{file}") for file in action.files)]
-
-
-def _names(path: str, file: str) -> bool:
-    if "*" in path:
-        return len(path.replace("*", "")) > 2 and fnmatchcase(file, f"*/{path}")
-    return file.endswith(f"/{path}") or file.rpartition("/")[0].endswith(f"/{path}")
-
-
-@lru_cache(maxsize=4096)
-def _paths_in(text: str) -> frozenset[str]:
-    words = re.findall(r"(?a)[\w./*-]{3,200}", re.sub(r"(?<!/)\*\*(?!/)", " ", text[:_LONGEST_TEXT]))
-    paths = (word.rstrip(".").removeprefix("./") for word in words)
-    return frozenset(filter(None, (path.strip("/") for path in paths if _PATH.fullmatch(path))))
