@@ -145,7 +145,7 @@ def _cleaned(request: Request, workspace: Workspace) -> Request:
     request = request._replace(prompt=checked(request.prompt), tree=request.tree or workspace.tree())
     if not request.action:
         return request
-    action = request.action.within(request.folder or workspace.folder).cleaned()
+    action = request.action.within(request.folder or workspace.folder, request.scope).cleaned()
     return request._replace(prompt=request.prompt or str(action), action=action)
 
 
