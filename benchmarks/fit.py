@@ -84,7 +84,7 @@ def measure(sets: Iterable[Labelled], stores: Path, embedder: str, tally: Tally)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("sets", nargs="*", default=[str(HERE / "school"), str(HERE / "depot")])
+    parser.add_argument("sets", nargs="*", metavar="SET")
     parser.add_argument(
         "--stores", type=Path, required=True, help="keeps stores and features; empty it when either changes"
     )
@@ -94,7 +94,9 @@ def main() -> None:
     task.add_argument("--leave-out", action="store_true", help="measure each set by a fit without it")
     arguments = parser.parse_args()
     stores, embedder = arguments.stores, "none" if arguments.words else "default"
-    groups = [sets_in(folders) for folders in arguments.sets]
+    if arguments.write and not arguments.sets:
+        parser.error("--write needs the sets to fit to, which docs/accuracy.md lists")
+    groups = [sets_in(folders) for folders in arguments.sets or (str(HERE / "school"), str(HERE / "depot"))]
     sets = [labelled for group in groups for labelled in group]
     tally = Tally()
     if arguments.write:

@@ -22,10 +22,12 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
         return recall  # a session has ten silent actions for each prompt
     settings = workspace.settings.log
     prompt = ends_of(recall.prompt, _PROMPT_CHARS, " … ") if settings.keep_prompts else None
-    kept = [one for one in recall.candidates if one.rank <= settings.max_candidates or one.status == "shown"]
-    stored = replace(
-        recall, prompt="", block="", candidates=tuple(replace(one, text="", memory=None) for one in kept)
+    kept = tuple(
+        replace(candidate, text="", memory=None)
+        for candidate in recall.candidates
+        if candidate.rank <= settings.max_candidates or candidate.status == "shown"
     )
+    stored = replace(recall, prompt="", block="", candidates=kept)
     if not settings.keep_prompts:
         reading = Reading(intent=recall.reading.intent)
         action = recall.action and Action(kind=recall.action.kind)
@@ -45,7 +47,7 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
         shown=len(recall.shown),
         prompt=prompt,
     )
-    shown = [log.Shown(one.id, one.uri, one.score) for one in recall.shown]
+    shown = [log.Shown(candidate.id, candidate.uri, candidate.score) for candidate in recall.shown]
     trace = json.dumps(plain(stored), ensure_ascii=False, separators=(",", ":"))
     try:
         with workspace.db.write(wait_ms=log.WAIT_MS, durable=False):
@@ -60,11 +62,14 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
 
 
 def replay(db: Database, name: str) -> Recall:
-    """A logged recall as it was, with its uses since. `name` is a query id, the start of one, or `last`."""
+    """Return a logged recall with its uses since. `name` is a query id, the start of one, or `last`."""
     row = log.find(db, name)
     recall = Recall.from_json(json.loads(log.trace(db, row.query_id)))
-    used = {one.memory_id for one in log.shown(db, row.query_id) if one.used_at}
-    candidates = tuple(replace(one, status="used") if one.id in used else one for one in recall.candidates)
+    used = {shown.memory_id for shown in log.shown(db, row.query_id) if shown.used_at}
+    candidates = tuple(
+        replace(candidate, status="used") if candidate.id in used else candidate
+        for candidate in recall.candidates
+    )
     remarks = recall.remarks
     if row.merged > len(candidates):
         remarks += (f"The log keeps {len(candidates)} of {row.merged} candidates (log.max_candidates).",)

@@ -110,7 +110,7 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
     clock = state.clock
     has_embedder = _load_models(state)
     with clock.step("query"):
-        texts, intent, period, follows_reply = rewrite(state)
+        texts, intent, period = rewrite(state)
     # Recent turns may need the segmenter loaded.
     with clock.step("query", counts=not state.workspace.waits_for_models):
         analyses = state.workspace.models.analyse(texts, timeout=clock.remaining, wait=not _is_hurried(state))
@@ -122,7 +122,6 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
             intent,
             period,
             action=state.request.action,
-            follows_reply=follows_reply,
         )
     comparer = Comparer(state.workspace.db, query, state.request.scope.user)
     embedding = _start_embedding(state, query) if has_embedder and query.windows else None

@@ -76,8 +76,6 @@ class Query:
     """Its fingerprint."""
     action: Action | None = None
     centres: Centres | None = None
-    follows_reply: bool = False
-    """Whether the prompt only assents, so that the agent's last reply is searched for with it."""
 
     @property
     def kind(self) -> str:

@@ -25,31 +25,29 @@ time: the day, month or year that the prompt asks about, such as "3 May 2024", o
 
 class Rewritten(NamedTuple):
     texts: list[str]
-    intent: str
-    period: Period | None
-    follows_reply: bool = False
+    intent: str = "lookup"
+    period: Period | None = None
 
 
 def rewrite(state: RecallState) -> Rewritten:
-    """The texts to search for, the prompt's own windows first."""
+    """Return the texts to search for, the prompt's own windows first."""
     safety, engine = state.settings.recall.safety, state.settings.recall_engine
     request = state.request
     if request.action:
-        texts = (
-            windows(request.prompt, safety.max_query_chars, 1)
-            if request.prompt != str(request.action)
-            else []
-        )
-        return Rewritten([*filter(None, [request.action.summary()]), *texts], "lookup", None)
+        summary = request.action.summary()
+        texts = [summary] if summary else []
+        if request.prompt != str(request.action):  # the caller gave a prompt as well
+            texts += windows(request.prompt, safety.max_query_chars, 1)
+        return Rewritten(texts)
     texts = windows(request.prompt, safety.max_query_chars, safety.max_query_windows)
     read = " ".join(texts)
     if request.last_reply.strip() and assents(read):
         ending = redact(encodable(request.last_reply)).text[-2 * safety.max_query_chars :]
-        return Rewritten([*texts, *windows(ending, safety.max_query_chars, 2)], "lookup", None, True)
+        return Rewritten([*texts, *windows(ending, safety.max_query_chars, 2)])
     recent = _recent_turns(state) if engine.inject_with_recent_context and refers_back(read) else []
     texts += [one_line(text, safety.max_query_chars) for text in recent]
     if not engine.query_rewrite_enabled:
-        return Rewritten(texts, classify(read), None)
+        return Rewritten(texts, classify(read))
     period = find_period(read, state.request.now)
     local = Rewritten(texts, "temporal" if period else classify(read), period)
     if not read or state.settings.cost_control.mode != "quality":
@@ -63,7 +61,7 @@ def rewrite(state: RecallState) -> Rewritten:
 
 
 def _recent_turns(state: RecallState) -> list[str]:
-    """The session's stored conversation where there is one, and else its logged prompts."""
+    """Return the last turns of the session's stored conversation, or else its logged prompts."""
     db, session = state.workspace.db, state.request.session
     if not session:
         return []

@@ -32,13 +32,13 @@ _RELIABLE_SCORE = 0.30
 
 
 def leaves_it_to_the_tool(settings: Settings, request: Request, intent: str) -> bool:
-    """Whether, before any search, the preset is known to be tool_first."""
+    """Tell whether, before any search, the preset is known to be tool_first."""
     engine = settings.recall_engine
     return engine.injection_routing_mode != "auto" and not route(settings, request, intent, None).max_items
 
 
 def route(settings: Settings, request: Request, intent: str, confidence: float | None) -> Routing:
-    """`confidence` is the best score, or None where there is none to rely on."""
+    """Choose the preset. `confidence` is the best score, or None where there is none to rely on."""
     engine = settings.recall_engine
     mode = engine.injection_routing_mode
     configured = {
@@ -54,7 +54,7 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
     recommended = name
     if mode == "hybrid":
         bounds = engine.injection_hybrid_min_preset, engine.injection_hybrid_max_preset
-        name = sorted([*bounds, name], key=RANKED.index)[1]
+        name = sorted([*bounds, name], key=RANKED.index)[1]  # the middle one is within the bounds
         if name != recommended:
             reasons.append(f"{recommended} is outside the hybrid range, so {name}")
     overridable = name != "tool_first"
@@ -76,15 +76,15 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
     if request.action:
         items = min(items, MOST_FOR_AN_ACTION)
     return Routing(
-        mode,
-        configured,
-        recommended,
-        name,
-        tuple(reasons),
-        budget,
-        items,
-        preset.body_chars,
-        preset.metadata_chars,
+        mode=mode,
+        configured=configured,
+        recommended=recommended,
+        resolved=name,
+        reasons=tuple(reasons),
+        budget_chars=budget,
+        max_items=items,
+        body_chars=preset.body_chars,
+        metadata_chars=preset.metadata_chars,
     )
 
 

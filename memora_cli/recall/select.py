@@ -14,6 +14,8 @@ from memora_cli.text.passages import Passage
 
 _ACTION_SHARE = 0.58
 """Of the budget, for part of one memory. An action says less of what is wanted than a prompt does."""
+_SHARED_OUT = {"passage_words": ("words", "coverage"), "detail": ("meaning", "subject")}
+"""A passage earns its memory's evidence for these features in proportion to its own value of the key."""
 
 
 class _Objection(NamedTuple):
@@ -29,32 +31,32 @@ def select(
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
     filling = Filling(routing, settings, query_id, is_familiar=bool(request.action and request.known))
-    objections = [_too_weak(one, settings) for one in candidates]
-    copies = 0
-    for at in [at for at, objection in enumerate(objections) if not objection]:
+    objections = [_too_weak(candidate, settings) for candidate in candidates]
+    copies = 0  # they take up no place among the top
+    for at, candidate in enumerate(candidates):
+        if objections[at]:
+            continue
         if at - copies >= top_k:
             detail = f"not among the top {top_k}" if top_k else "recall_engine.top_k is 0"
             objections[at] = _Objection("top_k", detail)
             continue
-        others = min(objections[at + 1 : top_k].count(None), routing.max_items - len(filling.entries) - 1)
-        objections[at] = objection = _place(candidates[at], filling, settings, request, others)
-        copies += objection is not None and objection.reason == "duplicate"
+        waiting = min(objections[at + 1 : top_k].count(None), routing.max_items - len(filling.entries) - 1)
+        objections[at] = objection = _place(candidate, filling, settings, request, waiting)
+        if objection and objection.reason == "duplicate":
+            copies += 1
     filling.finish(round(routing.budget_chars * (_ACTION_SHARE if request.action else 1)))
     entries = iter(filling.entries)
     judged = []
-    for rank, (one, objection) in enumerate(zip(candidates, objections, strict=True), 1):
+    for rank, (candidate, objection) in enumerate(zip(candidates, objections, strict=True), 1):
         if objection:
             judged.append(
-                replace(one, rank=rank, status="withheld", text="", given=(), **objection._asdict())
+                replace(candidate, rank=rank, status="withheld", text="", given=(), **objection._asdict())
             )
         else:
             entry = next(entries)
-            given = tuple(name_of(one, passage) for passage in entry.passages)
-            judged.append(
-                replace(
-                    one, rank=rank, status="shown", text=entry.text, given=given, reason=None, detail=None
-                )
-            )
+            given = tuple(name_of(candidate, passage) for passage in entry.passages)
+            cleared = replace(candidate, reason=None, detail=None)  # it may have been judged before
+            judged.append(replace(cleared, rank=rank, status="shown", text=entry.text, given=given))
     return judged, filling.text
 
 
@@ -77,17 +79,17 @@ def _place(
     passages = ranked(candidate)
     if not passages:
         return _Objection("suppressed", "every passage of it is suppressed or archived")
-    names = [name_of(candidate, one) for one, _ in passages]
+    names = [name_of(candidate, passage) for passage, _ in passages]
     new = [
-        one
-        for one, name in zip(passages, names, strict=True)
+        ranked_passage
+        for ranked_passage, name in zip(passages, names, strict=True)
         if name not in request.known and name not in filling.given
     ]
     if candidate.id in request.known or request.known.issuperset(names):
         return _Objection("known", "the session already has it")
     if request.action and not request.known.isdisjoint(names):
         # Actions on one subject come in dozens, and would bring all the rest of a long memory in turn.
-        new = [one for one in new if one == passages[0]]
+        new = passages[:1] if passages[0] in new else []
     if not new or (new[0] != passages[0] and not _clears(candidate, *new[0], settings)):
         if other := filling.given.get(names[0]):
             return _Objection("duplicate", f"{other} says the same")
@@ -99,10 +101,13 @@ def _place(
     return None
 
 
-def _clears(candidate: Candidate, passage: Passage, behind: float, settings: Settings) -> bool:
-    """Whether a candidate would pass the threshold on a lesser passage, with only that one's words."""
-    own = candidate.passage_features.get(passage.key, {}).get("passage_words", 0)
-    share = min(1, own / (candidate.features.get("passage_words") or 1))
-    behind += (1 - share) * sum(candidate.evidence.get(name, 0) for name in ("words", "phrase", "coverage"))
-    relevance = model.relevance(model.surplus(candidate.relevance) - behind)
+def _clears(candidate: Candidate, passage: Passage, gap_to_best: float, settings: Settings) -> bool:
+    """Tell whether a candidate would pass the threshold if it had only a lesser passage."""
+    lost = gap_to_best
+    for feature, names in _SHARED_OUT.items():
+        own = candidate.passage_features.get(passage.key, {}).get(feature, 0)
+        best = candidate.features.get(feature, 0)
+        if best > max(own, 0):
+            lost += (1 - own / best) * sum(max(0, candidate.evidence.get(name, 0)) for name in names)
+    relevance = model.relevance(model.surplus(candidate.relevance) - lost)
     return candidate.score - candidate.relevance + relevance >= settings.recall.display.min_display_score
