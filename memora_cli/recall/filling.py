@@ -17,7 +17,7 @@ _LONG_PROSE = 450
 _DECISION_CHARS = 450
 """Of a long decision, as many passages as fit in this come with any other part of the record."""
 _MOST_TRIED = 60
-_WIDEST_GAP = 2.0
+_WIDEST_GAP = 1.0
 """A passage with this much less evidence than its memory's best would only be padding."""
 
 

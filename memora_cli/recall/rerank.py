@@ -21,7 +21,7 @@ _DISTINCT = 0.85
 """Texts on one subject reach this similarity and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
 _NARROWED_PER_TOP_K = 4
-_LOGIT_WORTH = 1.4
+_LOGIT_WORTH = 0.8
 _LEAST_LOGIT = -4.5
 """Below this the cross-encoder sees no answer at all, and its order is noise."""
 _UNREAD = {"neighbours": 1, "period": 2, "heading": 2}

@@ -71,8 +71,9 @@ def _verdicts(query: Query, compared: MemoryComparison) -> Iterator[tuple[str, f
     strengths = {"feedback": 0.0, "feedback_wrong": 0.0}
     for judgement in compared.judgements:
         likeness = (query.similarity_to(judgement.key) - _LIKE_QUERY) / (_SAME_QUERY - _LIKE_QUERY)
+        strength = max(0, likeness) ** 2  # a query that merely shares the subject says little
         name = "feedback_wrong" if judgement.verdict == "wrong" else "feedback"
-        strengths[name] = max(strengths[name], likeness * (_INFERRED if judgement.inferred else 1))
+        strengths[name] = max(strengths[name], strength * (_INFERRED if judgement.inferred else 1))
     for name in sorted(strengths, key=strengths.__getitem__):
         if strengths[name]:
             yield name, min(1, strengths[name])
