@@ -29,7 +29,8 @@ _OTHER_PARTS = {
 
 def because(candidate: Candidate) -> str:
     """Return a sentence on what speaks for a candidate, and on anything that holds it down."""
-    clauses, against = [], []
+    clauses: list[str] = []
+    against: list[str] = []
     for name in filter(RULES.__contains__, candidate.rules):
         side = clauses if RULES[name].pull > 0 else against
         side.append(_rule_clause(name, candidate))

@@ -183,6 +183,11 @@ def refers_back(text: str) -> bool:
     )
 
 
+def without_reference(text: str) -> str:
+    """Remove phrases such as "that one", whose words would match memories that they don't stand for."""
+    return re.sub(_REFERS_BACK, "", text, flags=re.IGNORECASE).strip() or text
+
+
 def assents(text: str) -> bool:
     """Tell whether the prompt says little more than yes to what the agent offered."""
     lowered = text.lower()

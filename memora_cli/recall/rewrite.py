@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.models.llm import Purpose
-from memora_cli.recall.query import HISTORY_INTENTS, assents, classify, refers_back, windows
+from memora_cli.recall.query import (
+    HISTORY_INTENTS,
+    assents,
+    classify,
+    refers_back,
+    windows,
+    without_reference,
+)
 from memora_cli.recall.request import RecallState
 from memora_cli.store import log
 from memora_cli.text.periods import Period, find_period
@@ -45,7 +52,9 @@ def rewrite(state: RecallState) -> Rewritten:
         ending = redact(encodable(request.last_reply)).text[-2 * safety.max_query_chars :]
         return Rewritten([*texts, *windows(ending, safety.max_query_chars, 2)])
     recent = _recent_turns(state) if engine.inject_with_recent_context and refers_back(read) else []
-    texts += [one_line(text, safety.max_query_chars) for text in recent]
+    if recent:
+        texts = [without_reference(text) for text in texts]
+        texts += [one_line(text, safety.max_query_chars) for text in recent]
     if not engine.query_rewrite_enabled:
         return Rewritten(texts, classify(read))
     period = find_period(read, state.request.now)

@@ -16,6 +16,8 @@ _ACTION_SHARE = 0.58
 """Of the budget, for part of one memory. An action says less of what is wanted than a prompt does."""
 _SHARED_OUT = {"passage_words": ("words", "coverage"), "detail": ("meaning", "subject")}
 """A passage earns its memory's evidence for these features in proportion to its own value of the key."""
+_LEAST_SHARE = 1 / 3
+"""A passage may have this much merely by the heading that it shares with the best."""
 
 
 class _Objection(NamedTuple):
@@ -108,6 +110,7 @@ def _clears(candidate: Candidate, passage: Passage, gap_to_best: float, settings
         own = candidate.passage_features.get(passage.key, {}).get(feature, 0)
         best = candidate.features.get(feature, 0)
         if best > max(own, 0):
-            lost += (1 - own / best) * sum(max(0, candidate.evidence.get(name, 0)) for name in names)
+            share = own / best if own / best >= _LEAST_SHARE else 0
+            lost += (1 - share) * sum(max(0, candidate.evidence.get(name, 0)) for name in names)
     relevance = model.relevance(model.surplus(candidate.relevance) - lost)
     return candidate.score - candidate.relevance + relevance >= settings.recall.display.min_display_score
