@@ -6,13 +6,16 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from memora_cli.memory import Memory
+from memora_cli.memory import Memory, Status
 from memora_cli.store import memories
 from memora_cli.store.conversations import KEY, SPOKEN
 from memora_cli.store.database import Database
+from memora_cli.store.filters import Filter
 
 EXTRACTED = "extracted"
 """The action, in a memory's history, of a version that no person wrote or approved."""
+HABIT = "habit"
+"""The tag of a one-line memory that a session needs before any prompt or command calls for it."""
 
 
 class Mark(IntEnum):
@@ -102,6 +105,25 @@ class Extraction(NamedTuple):
             "known": self.known,
         }
         return {name: value for name, value in self._asdict().items() if name != "finds"} | lists
+
+
+class Habit(NamedTuple):
+    memory: Memory
+    sessions: int
+    """The number of conversations that it rests on."""
+
+
+def habits(db: Database, filter: Filter) -> list[Habit]:
+    """Return the active habits that a filter lets through: the most repeated first, and else the latest."""
+    condition, parameters = filter._replace(statuses=(Status.ACTIVE,), tag=HABIT).sql()
+    rows = db.rows(
+        f"""SELECT m.id, count(DISTINCT e.conversation) AS sessions
+        FROM memories AS m LEFT JOIN evidence AS e ON e.memory = m.key WHERE {condition}
+        GROUP BY m.key ORDER BY sessions DESC, m.event_at DESC, m.key""",
+        parameters,
+    )
+    by_id = memories.by_ids(db, [memory_id for memory_id, _ in rows])
+    return [Habit(by_id[memory_id], sessions) for memory_id, sessions in rows if memory_id in by_id]
 
 
 def marks(db: Database, conversation_id: str) -> dict[Place, Mark]:
