@@ -95,8 +95,8 @@ class Memora:
         return self.workspace.paths
 
     def add(self, content: str, **fields: Unpack[AddOptions]) -> Memory:
-        """Store a memory and return it. Short for `memories.add(…).memory`."""
-        return self.memories.add(content, **fields).memory
+        """Store a memory and return it. Short for `memories.add`."""
+        return self.memories.add(content, **fields)
 
     def get(self, name: str, *, query_id: str | None = None, **options: Unpack[ScopeOptions]) -> Memory:
         """Return the memory that an id or URI means. Short for `memories.get`."""

@@ -113,7 +113,7 @@ class Tools:
         def search(memora: Memora) -> list[dict[str, Any]]:
             if conversations:
                 return [_given(**plain(match)) for match in memora.conversations.search(query, limit=limit)]
-            found = [match.memory for match in memora.memories.search(query, limit=limit)]
+            found = memora.memories.search(query, limit=limit)
             return [_brief(memory) | {"content": _snippet(memora, memory)} for memory in found]
 
         return self._answer(search, folder)
@@ -188,7 +188,7 @@ class Tools:
             _keep_guard(
                 known, paths, commands, moves_status=bool(known and known.status is not Status.ACTIVE)
             )
-            added = memora.memories.add(content, project=project, shared=shared, **fields)
+            added = memora.memories.remember(content, project=project, shared=shared, **fields)
             if scope == "project" and not project:
                 memora.notices.append(
                     f"{_NO_PROJECT}, so this is stored for all projects. If it holds for only one, archive "

@@ -90,7 +90,7 @@ def search(
     Example: memora search "refund callback" --status archived
     """
     with open_memora(ctx) as memora:
-        found = memora.memories.search(text_or_stdin(query), limit=limit, **where)
+        found = memora.memories.matches(text_or_stdin(query), limit=limit, **where)
     if not found and not wants_json(ctx):
         terminal.notice("No memory matches.")
     show(ctx, found, _print_matches)

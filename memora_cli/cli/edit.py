@@ -86,7 +86,7 @@ def add(
     Example: memora add "We use pnpm, not npm." --type decision --term pnpm
     """
     with open_memora(ctx, channel) as memora:
-        added = memora.memories.add(
+        added = memora.memories.remember(
             text_or_stdin(text),
             supersedes=supersedes,
             passage=passage,

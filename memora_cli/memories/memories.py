@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, Unpack
 from memora_cli.errors import InputError, NotFound, StoreError
 from memora_cli.fields import choices, clean_fields
 from memora_cli.memories import hiding, writer
-from memora_cli.memories.keywords import Examples, MemoryFields
+from memora_cli.memories.keywords import AddOptions, Examples, MemoryFields
 from memora_cli.memories.selection import Where, erase, filter_of, resolve, select
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Collection, Memory, Status
@@ -27,7 +27,7 @@ _STATUS_ACTIONS = {Status.ACTIVE: "activated", Status.ARCHIVED: "archived", Stat
 
 
 class Added(NamedTuple):
-    """What came of `memories.add`."""
+    """What came of `memories.remember`."""
 
     memory: Memory
     outcome: str
@@ -68,35 +68,18 @@ class Memories:
         self._workspace = workspace
         self._load_sharing = load_sharing  # slow to import, and most calls share nothing
 
-    def add(
-        self,
-        content: str,
-        *,
-        supersedes: str | None = None,
-        passage: str | None = None,
-        shared: bool = False,
-        keep_secrets: bool = False,
-        **fields: Unpack[MemoryFields],
-    ) -> Added:
-        """Store a memory, and return it with the outcome. The same text twice in a scope is one memory.
+    def add(self, content: str, **options: Unpack[AddOptions]) -> Memory:
+        """Store a memory and return it. The same text twice in a scope, with no URI given, is one memory.
 
         The memory that it `supersedes` is archived and linked to it, or with `passage` only the passage of
         it that has those words. A `shared` memory is this project's, and is written to `.memora/`.
         """
-        workspace, record, old = self._workspace, {"content": content, **fields}, None
-        if supersedes:
-            asker = workspace.scope(fields.get("agent"), fields.get("user"), fields.get("project"))
-            old = resolve(workspace, supersedes, asker=asker)
-        if shared:
-            record = self._load_sharing().checked(workspace, record, keep_secrets=keep_secrets)
-        added = self._store(record, old, passage, keep_secrets=keep_secrets)
-        if shared:
-            self._load_sharing().share(workspace, added.memory)
-        if added.outcome == "created":
-            return self._with_similar(added)
-        if added.memory.status is Status.SUPPRESSED:
-            workspace.notify(f"It is suppressed. `{command('activate', added.memory.uri)}` brings it back.")
-        return added
+        return self._add(content, **options).memory
+
+    def remember(self, content: str, **options: Unpack[AddOptions]) -> Added:
+        """Store a memory as `add` does, then look for an older one that it may have made out of date."""
+        added = self._add(content, **options)
+        return self._with_similar(added) if added.outcome == "created" else added
 
     def get(
         self,
@@ -130,8 +113,12 @@ class Memories:
         """Return how many memories pass the filters."""
         return memories.count(self._workspace.db, filter_of(self._workspace, where))
 
-    def search(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> "builtins.list[Match]":
+    def search(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> builtins.list[Memory]:
         """Return the best matches by words and meaning, archived ones included and suppressed ones never."""
+        return [match.memory for match in self.matches(query, limit=limit, **where)]
+
+    def matches(self, query: str, *, limit: int = 10, **where: Unpack[Where]) -> "builtins.list[Match]":
+        """Return what `search` does, with each memory's score."""
         from memora_cli.recall.search import search
 
         filter = filter_of(self._workspace, where)
@@ -229,6 +216,29 @@ class Memories:
             self._load_sharing().withdraw(workspace, doomed)
         erase(workspace, doomed)
         return Deleted([{"id": memory.id, "uri": memory.uri} for memory in doomed], saved)
+
+    def _add(
+        self,
+        content: str,
+        *,
+        supersedes: str | None = None,
+        passage: str | None = None,
+        shared: bool = False,
+        keep_secrets: bool = False,
+        **fields: Unpack[MemoryFields],
+    ) -> Added:
+        workspace, record, old = self._workspace, {"content": content, **fields}, None
+        if supersedes:
+            asker = workspace.scope(fields.get("agent"), fields.get("user"), fields.get("project"))
+            old = resolve(workspace, supersedes, asker=asker)
+        if shared:
+            record = self._load_sharing().checked(workspace, record, keep_secrets=keep_secrets)
+        added = self._store(record, old, passage, keep_secrets=keep_secrets)
+        if shared:
+            self._load_sharing().share(workspace, added.memory)
+        if added.outcome != "created" and added.memory.status is Status.SUPPRESSED:
+            workspace.notify(f"It is suppressed. `{command('activate', added.memory.uri)}` brings it back.")
+        return added
 
     def _store(self, record: Fields, old: Memory | None, words: str | None, *, keep_secrets: bool) -> Added:
         """Write a memory and, in the same transaction, retire the old one or its passage with these words."""

@@ -67,7 +67,7 @@ def test_search_covers_every_scope_and_the_archive_but_nothing_suppressed(cli, s
 
 def test_a_caller_can_search_only_what_it_may_see(memora, stocked):
     found = memora.memories.search("refunds", visible=True, project="shop")
-    assert {match.memory.uri for match in found} == {"pay://refunds/old", "pay://refunds/new"}
+    assert {memory.uri for memory in found} == {"pay://refunds/old", "pay://refunds/new"}
 
 
 def test_search_finds_by_meaning_and_leaves_out_the_unrelated(cli):

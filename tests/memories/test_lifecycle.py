@@ -116,7 +116,7 @@ class Lifecycle(RuleBasedStateMachine):
     def search_and_recall_agree(self):
         for word in WORDS:
             holders = {uri: history[-1][1] for uri, history in self.model.items() if history[-1][0] == word}
-            assert {match.memory.uri for match in self.memories.search(word)} == {
+            assert {memory.uri for memory in self.memories.search(word)} == {
                 uri for uri in holders if holders[uri] != "suppressed"
             }
             assert {one.uri for one in self.memora.trace(word).candidates} == {

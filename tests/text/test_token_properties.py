@@ -34,4 +34,4 @@ def test_lines_are_read_independently(one, other):
 @given(text=TYPED.filter(lambda text: re.search(r"[a-z]|用户|验证", text)))
 def test_a_memory_is_found_by_its_own_text(memora, no_embedder, text):
     memory = memora.add(text)
-    assert memory in [match.memory for match in memora.memories.search(text, limit=0)]
+    assert memory in memora.memories.search(text, limit=0)
