@@ -11,12 +11,16 @@ class ExtractionSettings(Section):
     capture_turns = Key(False, "Have an agent's stop hook store each turn as a conversation.")
     max_memories = Key(5, "The most memories that an LLM call may yield for a conversation.", between=(1, 50))
     max_input_tokens = Key(
-        12_000, "The tokens of messages in one LLM call. More are read in rounds.", between=(200, 1_000_000)
+        36_000, "The tokens of messages in one LLM call. More are read in rounds.", between=(200, 1_000_000)
     )
     learning_budget_tokens = Key(
         750_000,
         "The most tokens that one `conversation learn` sends to the LLM.",
         between=(2000, 100_000_000),
+    )
+    review_all = Key(False, "Keep every lesson for review. None becomes active by itself.")
+    retire_after_days = Key(
+        90, "Archive a lesson that stays unused for this long. 0 never does.", between=(0, 36_500)
     )
     persona_interpretation = Key(
         False, "Have the LLM say what a shared memory means to each agent with a persona. An extra call."

@@ -53,7 +53,7 @@ class Verdict(NamedTuple):
     uri: str
     verdict: VerdictName
     inferred: bool
-    """It comes from a citation or from opening the memory, and nobody stated it."""
+    """Nobody stated it: it comes from a citation, from opening the memory, or from a model."""
     at: str
     channel: str
     """Of the recall that was judged, as the scope is."""
@@ -63,6 +63,8 @@ class Verdict(NamedTuple):
     kind: str
     prompt: str | None
     """None where `log.keep_prompts` was off."""
+    by_model: bool
+    """The model that read the session gave it."""
 
 
 def keep_key(db: Database, query_id: str, key: QueryKey, *, keep_words: bool) -> None:
@@ -81,31 +83,36 @@ def put(
     *,
     keep_prompt: bool,
     inferred: bool = False,
+    by_model: bool = False,
 ) -> None:
-    """Store a verdict on a logged recall. It replaces earlier ones on that memory for the same prompt."""
-    values = {"id": memory_id, "query": query_id, "verdict": verdict, "inferred": inferred}
+    """Store a verdict on a logged recall, in place of those on that memory for the same prompt.
+
+    It replaces no stronger one: a stated verdict goes before a citation, and that before a model's.
+    """
+    values = {"id": memory_id, "query": query_id, "verdict": verdict}
+    kind = {"inferred": inferred or by_model, "by_model": by_model}
     with db.write():
         db.run(
             f"""DELETE FROM feedback WHERE memory = {_MEMORY} AND inferred >= :inferred
-            AND key IN ({_SAME_PROMPT})""",
-            values,
+            AND by_model >= :by_model AND key IN ({_SAME_PROMPT})""",
+            values | kind,
         )
         db.run(
-            f"""INSERT INTO feedback (memory, query_id, verdict, inferred, at, channel, agent, user, project,
-                kind, embedder, vector, words, prompt)
-            SELECT m.key, r.query_id, :verdict, :inferred, :at, r.channel, r.agent, r.user, r.project,
-                ifnull(k.kind, 'prompt'), k.embedder, k.vector,
+            f"""INSERT INTO feedback (memory, query_id, verdict, inferred, by_model, at, channel,
+                agent, user, project, kind, embedder, vector, words, prompt)
+            SELECT m.key, r.query_id, :verdict, :inferred, :by_model, :at, r.channel,
+                r.agent, r.user, r.project, ifnull(k.kind, 'prompt'), k.embedder, k.vector,
                 iif(:keep, ifnull(k.words, '[]'), '[]'), iif(:keep, r.prompt, NULL)
             FROM memories AS m, recalls AS r LEFT JOIN query_keys AS k ON k.recall = r.key
             WHERE m.id = :id AND r.query_id = :query AND NOT EXISTS ({_SAME_PROMPT})""",
-            values | {"at": iso(utc_now()), "keep": keep_prompt},
+            values | kind | {"at": iso(utc_now()), "keep": keep_prompt},
         )
         db.run(
             f"""DELETE FROM feedback WHERE key IN (SELECT key FROM feedback
             WHERE memory = {_MEMORY} AND inferred ORDER BY key DESC LIMIT -1 OFFSET {_INFERRED_KEPT})""",
             values,
         )
-        if verdict == "wrong":
+        if verdict == "wrong" and not by_model:
             db.run(
                 """UPDATE shown SET used_at = NULL
                 WHERE memory_id = :id AND recall = (SELECT key FROM recalls WHERE query_id = :query)""",
@@ -119,7 +126,8 @@ def infer_use(db: Database, query_id: str, memory_ids: Iterable[str], *, keep_pr
     A memory that was called wrong for this recall stays so.
     """
     with db.write():
-        wrong = {given.id for given in listed(db, query_id=query_id) if given.verdict == "wrong"}
+        stated = [given for given in listed(db, query_id=query_id) if not given.inferred]
+        wrong = {given.id for given in stated if given.verdict == "wrong"}
         used = 0
         for memory_id in memory_ids:
             if memory_id not in wrong and log.mark_used(db, query_id, [memory_id]):
@@ -203,7 +211,10 @@ def listed(
         f"SELECT {columns} FROM {_JOINED} WHERE {condition} ORDER BY r.key DESC",
         parameters | {"query": query_id, "ids": json_list(memory_ids)},
     )
-    return [verdict._replace(inferred=bool(verdict.inferred)) for verdict in map(Verdict._make, rows)]
+    return [
+        verdict._replace(inferred=bool(verdict.inferred), by_model=bool(verdict.by_model))
+        for verdict in map(Verdict._make, rows)
+    ]
 
 
 def remove(db: Database, verdicts: Iterable[Verdict]) -> None:

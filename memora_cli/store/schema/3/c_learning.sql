@@ -37,3 +37,6 @@ CREATE TABLE deleted_conversations (
     digest BLOB NOT NULL,
     PRIMARY KEY (digest, conversation)
 ) STRICT, WITHOUT ROWID;
+
+-- A verdict of the model that read the session. It is `inferred` too, so it yields to a stated one.
+ALTER TABLE feedback ADD COLUMN by_model INTEGER NOT NULL DEFAULT 0;
