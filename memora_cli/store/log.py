@@ -12,6 +12,8 @@ from memora_cli.store.database import Database, json_list
 _PRUNED_AT_ONCE = 200
 WAIT_MS = 400
 """A recall would rather go unlogged than wait longer for another writer."""
+BRIEFINGS = ("opening", "guard")
+"""The actions under which the blocks that need no recall are logged."""
 
 
 class Logged(NamedTuple):
@@ -31,15 +33,18 @@ class Logged(NamedTuple):
     merged: int
     shown: int
     prompt: str | None
+    tokens: int | None = None
 
 
 class Shown(NamedTuple):
-    """One memory that a recall showed, under the URI that it had then."""
+    """One memory or episode that a recall showed, under the URI that it had then."""
 
     memory_id: str
     uri: str
     score: float
     used_at: str | None = None
+    tokens: int = 0
+    is_episode: bool = False
 
 
 COLUMNS = ", ".join(Logged._fields)
@@ -61,18 +66,28 @@ def append(
             (*recall, action),
         )
         db.run("INSERT INTO traces VALUES (?, ?)", (key, packed(trace)))
-        db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?)", [(key, *row) for row in shown])
-        for table in ("recalls", "changes"):
+        db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?, ?, ?)", [(key, *row) for row in shown])
+        for table in ("recalls", "changes", "spared"):
             db.run(
                 f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < ? LIMIT ?)",
                 (iso(keep_since), _PRUNED_AT_ONCE),
             )
 
 
+def note_spared(db: Database, recall: Logged, memory_id: str, digest: bytes, tokens: int) -> None:
+    """Count a text that a recall left out because it is loaded, unless its session has counted it."""
+    asker = recall.at, recall.channel, recall.agent, recall.project
+    db.run(
+        "INSERT OR IGNORE INTO spared SELECT ?, ?, key, ?, ?, ?, ?, ? FROM memories WHERE id = ?",
+        (recall.session or recall.query_id, digest, tokens, *asker, memory_id),
+    )
+
+
 def find(db: Database, name: str) -> Logged:
     """Return the recall that a query id, the start of one, or `last` means."""
     if name == "last":
-        rows = db.rows(f"SELECT {COLUMNS} FROM recalls ORDER BY key DESC LIMIT 1")
+        is_recall = f"ifnull(action, '') NOT IN {BRIEFINGS}"
+        rows = db.rows(f"SELECT {COLUMNS} FROM recalls WHERE {is_recall} ORDER BY key DESC LIMIT 1")
     else:
         rows = db.rows(
             f"SELECT {COLUMNS} FROM recalls WHERE query_id BETWEEN ?1 AND ?1 || '~' LIMIT 5", (name,)
@@ -99,7 +114,7 @@ def unpacked(trace: bytes) -> str:
 
 
 def shown(db: Database, query_id: str) -> list[Shown]:
-    sql = f"SELECT memory_id, uri, score, used_at FROM shown WHERE recall = {_KEY} ORDER BY score DESC"
+    sql = f"SELECT {', '.join(Shown._fields)} FROM shown WHERE recall = {_KEY} ORDER BY score DESC"
     return [Shown(*row) for row in db.rows(sql, (query_id,))]
 
 

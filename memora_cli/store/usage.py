@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from memora_cli.memory import Scope, iso
 from memora_cli.store.database import Database, Row, json_list
 from memora_cli.store.filters import Filter
+from memora_cli.store.log import BRIEFINGS
 
 
 class LogFilter(NamedTuple):
@@ -21,7 +22,7 @@ class LogFilter(NamedTuple):
     """Only recalls for actions, or only those for prompts. Of the tables, just `recalls` tells them apart."""
 
     def sql(self) -> tuple[str, dict[str, Any]]:
-        """Return a condition on `recalls`, `changes` or `feedback` as `r`, and its named parameters."""
+        """Return a condition on a table of the log, or on `feedback`, as `r`, and its named parameters."""
         conditions, values = ["TRUE"], {}
         if self.since:
             conditions.append("r.at > :since")
@@ -34,7 +35,7 @@ class LogFilter(NamedTuple):
                 conditions.append(f"r.{name} = :{name}")
                 values[name] = getattr(self, name)
         if self.actions is not None:
-            conditions.append("r.action IS NOT NULL" if self.actions else "r.action IS NULL")
+            conditions.append(f"r.action NOT IN {BRIEFINGS}" if self.actions else "r.action IS NULL")
         return " AND ".join(conditions), values
 
 
@@ -106,8 +107,9 @@ class LoggedRecall(NamedTuple):
     prompt: str | None
 
 
-_SHOWN = "recalls AS r CROSS JOIN shown AS s ON s.recall = r.key"
-_USED = "(SELECT count(*) FROM shown WHERE recall = r.key AND used_at IS NOT NULL)"
+_GIVEN = "recalls AS r CROSS JOIN shown AS s ON s.recall = r.key"
+_SHOWN = f"{_GIVEN} AND NOT s.is_episode"
+_USED = "(SELECT count(*) FROM shown WHERE recall = r.key AND used_at IS NOT NULL AND NOT is_episode)"
 _RECALLABLE = """m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
     AND ifnull(m.agent = :asker, TRUE) AND ifnull(m.project = :place, TRUE)"""
 _IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
@@ -160,7 +162,7 @@ def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
 def channels_with_use(db: Database) -> list[str]:
     """Return the channels that have ever reported a use. Only there does a lack of use mean anything."""
     sql = """SELECT DISTINCT r.channel FROM shown AS s CROSS JOIN recalls AS r ON r.key = s.recall
-        WHERE s.used_at IS NOT NULL"""
+        WHERE s.used_at IS NOT NULL AND NOT s.is_episode"""
     return [channel for (channel,) in db.rows(sql)]
 
 
@@ -253,7 +255,7 @@ def recalls(db: Database, period: LogFilter, limit: int, offset: int = 0) -> lis
 def uses(db: Database, period: LogFilter) -> list[tuple[str, str, str, Scope, str]]:
     """Return the time, query id, prompt and scope of each use, newest first, with the memory's URI today."""
     sql = f"""SELECT r.at, r.query_id, r.prompt, r.agent, r.user, r.project, m.uri
-        FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
+        FROM {_GIVEN} CROSS JOIN memories AS m ON m.id = s.memory_id
         WHERE {{}} AND s.used_at IS NOT NULL AND r.prompt IS NOT NULL
         ORDER BY r.at DESC, r.key DESC, s.score DESC"""
     rows = _rows(db, sql, period)
@@ -261,8 +263,8 @@ def uses(db: Database, period: LogFilter) -> list[tuple[str, str, str, Scope, st
 
 
 def shown_uris(db: Database, query_id: str) -> list[str]:
-    """Return the URIs that the memories which a recall showed have today."""
-    sql = f"""SELECT m.uri FROM {_SHOWN} CROSS JOIN memories AS m ON m.id = s.memory_id
+    """Return the URIs that the memories and episodes which a recall showed have today."""
+    sql = f"""SELECT m.uri FROM {_GIVEN} CROSS JOIN memories AS m ON m.id = s.memory_id
         WHERE r.query_id = ? ORDER BY s.score DESC"""
     return [uri for (uri,) in db.rows(sql, (query_id,))]
 
