@@ -28,7 +28,7 @@ _TURNED_BACK = (
     "If the call is right under it, the same call will now go through."
 )
 _RULES_OWED = "compacted"
-"""The handover by which the next event brings the standing rules."""
+"""The handover by which the next event brings the opening."""
 _RECALL_SHARE = 0.9
 """Of the time that remains, so that even a late recall is logged."""
 
@@ -119,7 +119,7 @@ class Hook:
         return ()
 
     def _note_compaction(self) -> None:
-        """Forget what was given. Where no start follows, the next event brings the standing rules."""
+        """Forget what was given. Where no start follows, the next event brings the opening."""
         session = self._session
         if session.name:
             session.forget(only_passages=True)
@@ -206,18 +206,20 @@ class Hook:
         return recall.notices
 
     def _overdue_opening(self) -> Briefing:
-        """Return the standing rules for a context that began without an event that could give them."""
+        """Return the opening for a context that began without an event that could give them."""
         events = self._event.host.events.values()
         if "PreCompact" in events and self._session.take(_RULES_OWED) is not None:
             return self._opening(frozenset())
         if self._event.subagent and events and "SubagentStart" not in events:
             return self._opening(self._session.known(), with_guide=False)
-        return Briefing("", [])
+        return Briefing()
 
     def _opening(self, known: frozenset[str], *, with_guide: bool = True) -> Briefing:
         preface = GUIDE if with_guide and not self._is_borrowed else ""
         request = self._request()._replace(known=known)
-        return self._session.standing_rules(request, preface, self._event.host.loaded_texts)
+        loaded = self._event.host.loaded_texts
+        # Most subagents only look around. One that needs a habit gets it for its task or action.
+        return self._session.opening(request, preface, loaded, with_habits=not self._event.subagent)
 
     def _has_own_hooks(self) -> bool:
         """Tell whether the agent that borrowed this hook from Claude Code will run one of its own too."""

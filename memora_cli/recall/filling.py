@@ -10,6 +10,7 @@ from memora_cli.recall.result import Candidate, Routing
 from memora_cli.recall.scoring.model import surplus
 from memora_cli.settings.schema import Settings
 from memora_cli.text.passages import Passage, split
+from memora_cli.text.safe import one_line
 
 _LEAST_EXCERPT = 60
 _LONG_PROSE = 450
@@ -71,16 +72,21 @@ class Block:
     def text(self) -> str:
         return self._wrap([entry.line for entry in self.entries])
 
-    def fill_in_order(self, candidates: Sequence[Candidate], known: Set[str]) -> None:
-        """Add each memory whole while there is room, and then the first passages of those that are left."""
+    def fill_whole(self, candidates: Sequence[Candidate], known: Set[str]) -> list[Candidate]:
+        """Add each memory whole while there is room, and return those that didn't fit."""
         left_over = []
         for candidate in candidates:
-            entry, passages = BlockEntry(candidate), _unknown_passages(candidate, known)
-            if not self._add(entry, passages):
-                left_over.append((entry, passages))
+            entry = BlockEntry(candidate)
+            if not self._add(entry, _unknown_passages(candidate, known)):
+                left_over.append(candidate)
             elif entry.passages:
                 self.entries.append(entry)
-        for entry, passages in left_over:
+        return left_over
+
+    def fill_in_order(self, candidates: Sequence[Candidate], known: Set[str]) -> None:
+        """Add each memory whole while there is room, and then the first passages of those that are left."""
+        for candidate in self.fill_whole(candidates, known):
+            entry, passages = BlockEntry(candidate), _unknown_passages(candidate, known)
             for passage in passages:
                 if not self._add(entry, [passage]):
                     break
@@ -125,6 +131,8 @@ class Block:
     def _line(self, candidate: Candidate, text: str) -> str:
         if self._style == "pointers":
             return block.pointer(candidate)
+        if self._style == "habits":
+            return block.inert(f"- {one_line(text)}")
         return block.entry(candidate.source, text, is_rule=candidate.is_rule)
 
 

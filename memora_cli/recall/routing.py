@@ -26,6 +26,7 @@ PRESETS = {
     "balanced": Preset(1200, 4, 300, 180, 2400),
     "quality": Preset(2400, 6, 800, 300, 10_000),
 }
+_HABIT_CHARS = {"tool_first": 0, "low_cost": 800, "balanced": 1500, "quality": 2400}
 
 _UNKNOWN_HEADROOM = 13_000
 _RELIABLE_SCORE = 0.30
@@ -86,6 +87,12 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
         body_chars=preset.body_chars,
         metadata_chars=preset.metadata_chars,
     )
+
+
+def habit_budget(settings: Settings, routing: Routing) -> int:
+    """Return the characters that a session's opening may spend on habits."""
+    chosen = settings.recall.display.habit_chars
+    return _HABIT_CHARS[routing.resolved] if chosen < 0 else chosen
 
 
 def _recommend(

@@ -1,29 +1,39 @@
 """An agent's session, which gets each passage once and meets each guard once."""
 
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from datetime import timedelta
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import StoreError
 from memora_cli.memory import MAX_TEXT_BYTES, Memory, utc_now
 from memora_cli.recall import pipeline
+from memora_cli.recall.action import Action
 from memora_cli.recall.block import cited, without_blocks
-from memora_cli.recall.filling import Block, name_of
+from memora_cli.recall.filling import Block, BlockEntry, name_of
+from memora_cli.recall.log import record
 from memora_cli.recall.merge import unscored
 from memora_cli.recall.request import Request
-from memora_cli.recall.result import Recall
-from memora_cli.recall.routing import route
+from memora_cli.recall.result import Candidate, Reading, Recall
+from memora_cli.recall.routing import habit_budget, route
 from memora_cli.recall.select import select
-from memora_cli.store import hidden, index, memories, origins, sessions
+from memora_cli.store import finds, hidden, index, memories, origins, sessions
 from memora_cli.text.passages import split
 from memora_cli.workspace import Workspace
 
 LONGEST_PROMPT = MAX_TEXT_BYTES // 5
 """In characters. Of a longer prompt or reply, the two ends are used."""
 
+OPENING = "opening"
+"""The kind of action under which the log keeps what a session was given as it started."""
+
+_HABITS_HEADING = "This user's habits, from past sessions:"
+_LONGEST_HABIT = 300
+"""A longer one would crowd out several others, and is left to recall."""
 _LONGEST_HANDOVER = 4000
 _MOST_STANDING_RULES = 200
 _GUARD_CHARS = 6000
@@ -31,11 +41,12 @@ _GUARD_CHARS = 6000
 
 
 class Briefing(NamedTuple):
-    """A block that needs no recall: the standing rules, or the reason of a guard."""
+    """A block that needs no recall: an opening, or the reason of a guard."""
 
-    text: str
-    given: list[tuple[str, str]]
-    """The memory's id and the name of each passage that it gives whole."""
+    text: str = ""
+    shown: tuple[Candidate, ...] = ()
+    as_recall: Recall | None = None
+    """What the log gets of it."""
 
 
 class Session:
@@ -68,24 +79,54 @@ class Session:
                         recall.candidates, recall.routing, workspace.settings, request, recall.query_id
                     )
                     recall = replace(recall, candidates=tuple(judged), block=block, budget_used=len(block))
-                given = [(candidate.id, name) for candidate in recall.shown for name in candidate.given]
-                sessions.give_passages(self._db, self.name, given)
+                self._give(recall.shown)
         except StoreError as error:
             return replace(recall, notices=(*recall.notices, f"What was shown may be shown again: {error}"))
         return recall
 
-    def standing_rules(
-        self, request: Request, preface: str, loaded_files: Callable[[], Mapping[Path, str]]
+    def opening(
+        self,
+        request: Request,
+        preface: str,
+        loaded_files: Callable[[], Mapping[Path, str]],
+        *,
+        with_habits: bool,
     ) -> Briefing:
-        """Return the memories of priority 0 that the request lacks, newest first, in the preset's budget.
+        """Return the standing rules and then the habits that the request lacks, each in its own budget.
 
         `loaded_files` gives the text of each file that the agent reads by itself, which is left out.
         """
+        settings = self._workspace.settings
+        routing = route(settings, request, "lookup", None)
         filter = request.filter._replace(max_priority=0)
         rules = list(memories.matching(self._db, filter, order="priority", limit=_MOST_STANDING_RULES))
-        budget = route(self._workspace.settings, request, "lookup", None).budget_chars
-        block = self._fill(preface, rules, budget, request.known, self._loaded_passages(rules, loaded_files))
-        return _briefing(block) if block.entries or preface else Briefing("", [])
+        habits = self._habits(request) if with_habits else []
+        loaded = self._loaded_passages(rules + habits, loaded_files)
+
+        rule_block = Block(partial(_wrap, preface), routing.budget_chars)
+        rule_block.fill_in_order(self._candidates(rules, loaded), request.known)
+        habit_block = Block(_under_heading, habit_budget(settings, routing), "habits")
+        habit_block.fill_whole(self._candidates(habits, loaded), request.known | set(rule_block.given))
+
+        lines = [entry.line for entry in rule_block.entries]
+        if habit_block.entries:
+            lines.append(habit_block.text)
+        text = _wrap(preface, lines) if lines or preface else ""
+        shown = _shown(rule_block.entries + habit_block.entries)
+        as_recall = Recall(
+            query_id=os.urandom(6).hex(),
+            prompt="the start of a session",
+            action=Action(kind=OPENING),
+            scope=request.scope,
+            at=utc_now(),
+            reading=Reading(),
+            routing=routing._replace(budget_chars=routing.budget_chars + habit_budget(settings, routing)),
+            threshold=0,
+            candidates=shown,
+            block=text,
+            budget_used=len(text),
+        )
+        return Briefing(text, shown, as_recall)
 
     def unmet_guards(self, request: Request) -> list[Memory]:
         """Return the guards in the request's scope that have not turned it back yet."""
@@ -93,14 +134,16 @@ class Session:
 
     def meet_guards(self, guards: Sequence[Memory], preface: str) -> Briefing | None:
         """Record guards as met, and return their text, unless it is retired or a parallel call has it."""
-        block = self._fill(preface, sessions.meet_guards(self._db, self.name, guards), _GUARD_CHARS)
-        return _briefing(block) if block.entries else None
+        block = Block(partial(_wrap, preface), _GUARD_CHARS)
+        block.fill_in_order(self._candidates(sessions.meet_guards(self._db, self.name, guards)), frozenset())
+        return Briefing(block.text, _shown(block.entries)) if block.entries else None
 
     def note_given(self, briefing: Briefing) -> None:
-        """Record that it has a briefing, so that no recall repeats that."""
-        if self.name and briefing.given:
-            with self._db.write(wait_ms=sessions.WAIT_MS, durable=False):
-                sessions.give_passages(self._db, self.name, briefing.given)
+        """Record that it has a briefing, so that no recall repeats that, and log an opening."""
+        if self.name and briefing.shown:
+            self._give(briefing.shown)
+        if briefing.as_recall and briefing.text:
+            record(self._workspace, briefing.as_recall, self.name or None)
 
     def forget(self, *, only_passages: bool) -> None:
         """Record that its context was lost. After a compaction, the guards that it has met stay met."""
@@ -142,24 +185,23 @@ class Session:
         """Remove the oldest text of a kind that was left, and return it."""
         return sessions.take(self._db, self.name, kind)
 
-    def _fill(
-        self,
-        preface: str,
-        wanted: Sequence[Memory],
-        budget: int,
-        known: Set[str] = frozenset(),
-        left_out: Set[str] = frozenset(),
-    ) -> Block:
+    def _give(self, shown: Sequence[Candidate]) -> None:
+        given = [(candidate.id, name) for candidate in shown for name in candidate.given]
+        with self._db.write(wait_ms=sessions.WAIT_MS, durable=False):
+            sessions.give_passages(self._db, self.name, given)
+
+    def _habits(self, request: Request) -> list[Memory]:
+        """Return the habits that fit on a line, the most repeated first. A guard comes in time by itself."""
+        habits = [habit.memory for habit in finds.habits(self._db, request.filter)]
+        return [habit for habit in habits if len(habit.content) <= _LONGEST_HABIT and not habit.guard]
+
+    def _candidates(self, wanted: Sequence[Memory], left_out: Set[str] = frozenset()) -> list[Candidate]:
         ids = [memory.id for memory in wanted]
         retired, rules = hidden.passage_keys(self._db, ids), index.rule_ids(self._db, ids)
-        candidates = [
+        return [
             unscored(memory, frozenset(retired.get(memory.id, set()) | left_out), memory.id in rules)
             for memory in wanted
         ]
-        start = f"<memora>\n{preface}" if preface else "<memora>"
-        block = Block(lambda lines: "\n".join([start, *lines, "</memora>"]), budget)
-        block.fill_in_order(candidates, known)
-        return block
 
     def _loaded_passages(
         self, rules: Sequence[Memory], loaded_files: Callable[[], Mapping[Path, str]]
@@ -177,14 +219,23 @@ class Session:
         return keys
 
 
-def _briefing(block: Block) -> Briefing:
-    given = [
-        (entry.candidate.id, name_of(entry.candidate, passage))
-        for entry in block.entries
-        for passage in entry.passages
-        if passage.key not in entry.cut
-    ]
-    return Briefing(block.text, given)
+def _wrap(preface: str, lines: Sequence[str]) -> str:
+    start = f"<memora>\n{preface}" if preface else "<memora>"
+    return "\n".join([start, *lines, "</memora>"])
+
+
+def _under_heading(lines: Sequence[str]) -> str:
+    return "\n".join([_HABITS_HEADING, *lines])
+
+
+def _shown(entries: Sequence[BlockEntry]) -> tuple[Candidate, ...]:
+    """Return the entries as shown candidates. A passage that was cut doesn't count as given."""
+    shown = []
+    for rank, entry in enumerate(entries, 1):
+        whole = [passage for passage in entry.passages if passage.key not in entry.cut]
+        given = tuple(name_of(entry.candidate, passage) for passage in whole)
+        shown.append(replace(entry.candidate, rank=rank, status="shown", text=entry.text, given=given))
+    return tuple(shown)
 
 
 def _letters(text: str) -> str:
