@@ -120,6 +120,7 @@ class Memora:
         headroom: int | None = None,
         top_k: int | None = None,
         known: Sequence[str] = (),
+        loaded: Mapping[str, str] | None = None,
         asked: bool = False,
         log: bool = True,
     ) -> "Recall":
@@ -128,6 +129,7 @@ class Memora:
         An action is a `file` that is being edited, a `command` that is run, or the `error` that it printed.
         `tools` says that the caller's model has the memory tool, and `asked` that it has just called it.
         `headroom` is the room in its context, in characters, and `known` the ids of memories it has.
+        `loaded` holds texts that it has from elsewhere, such as rule files, by name: recall leaves those out.
         """
         from memora_cli.fields import choices
         from memora_cli.recall import pipeline
@@ -148,6 +150,7 @@ class Memora:
             headroom=headroom,
             top_k=top_k,
             known=frozenset(known),
+            loaded=loaded or {},
             asked=asked,
             action=Action.of(file, command, error),
         )

@@ -274,7 +274,7 @@ def _loaded_files(memora: Memora) -> list[LoadedFile]:
     workspace = memora.workspace
     readers: dict[Path, list[str]] = {}
     for host in hosts.installed(workspace):
-        for file in host.loaded_whole():
+        for file in host.loaded_rules():
             readers.setdefault(file, []).append(host.title)
     active = memora.memories.list(visible=True, statuses=[Status.ACTIVE]) if readers else []
     occasional = {memory.id: memory for memory in active if _is_occasional(memory)}

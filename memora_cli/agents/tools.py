@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from memora_cli.agents import repairs
+from memora_cli.agents import loaded, repairs
 from memora_cli.agents.event import PROJECT_VARIABLES
 from memora_cli.errors import InputError
 from memora_cli.facade import Memora
@@ -89,8 +89,12 @@ class Tools:
             raise InputError("there is nothing to recall for. Give a query, a file, a command or an error.")
 
         def recall(memora: Memora) -> str:
-            result = memora.recall(query, file=file, command=command, error=error, asked=True)
+            texts = loaded.without_session(memora.workspace, self.channel)
+            result = memora.recall(query, file=file, command=command, error=error, loaded=texts, asked=True)
             memora.notices += result.notices
+            withheld = [candidate for candidate in result.candidates if candidate.reason == "loaded"]
+            if withheld and not result.block:
+                return f"Nothing new. The best match is {withheld[0].uri}, and {withheld[0].detail}."
             if not result.block and not memora.workspace.scope().project:
                 memora.notices.append(f"{_NO_PROJECT}, so only global memories were tried. {_NAME_ONE}")
             return result.block or "No saved note is a good match. `search` also lists weaker ones."

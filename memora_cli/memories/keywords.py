@@ -67,4 +67,5 @@ class RecallOptions(ScopeOptions, total=False):
     headroom: int | None
     top_k: int | None
     known: Sequence[str]
+    loaded: Mapping[str, str] | None
     asked: bool

@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.recall.calibration import cosine, similarity
+from memora_cli.text.claims import affirmed_and_denied, numbers, qualifiers
 from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
 
@@ -32,13 +33,6 @@ NEARLY_THE_SAME = 0.8
 _ONE_STATEMENT = 20
 """In more words than this, a "not" or a "now" is as likely to be about something else."""
 
-_CLAUSE_END = r"[,;!?，；。！？\n]|\.(?!\w)|\bbut\b|而是|但是"
-_DENIAL = (
-    r"\b(?:no longer|not|no|never|cannot|without|avoid|stop(?:ped)?|instead of|rather than|\w+n['’]t)\b"
-    r"|而不是|不再|不要|不能|不许|不准|不得|禁止|避免|没有|(?<![分特区识级类个告性])别|不(?![过同错少仅断])"
-)
-_QUALIFIER = r"\b(?:before|after|off|only|until|over|under|up|down|all|some|most|more)\b"
-"""Stop words to a search, which still turn a statement into another."""
 _CHANGE = (
     r"\b(?:no longer|any ?more|now|instead|(?:switch|mov|migrat|chang)(?:ed|ing)|replac(?:ed|es))\b"
     r"|改[为成用到]|换[成用为到]|迁移?[到至]|不再|现在|以后|今后"
@@ -69,18 +63,14 @@ def by_words(workspace: Workspace, texts: Iterable[str]) -> Similarity:
 
 def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[str]) -> str | None:
     """Return the first number or sentence that the evidence lacks. Dates are worked out, so they pass."""
-    given = set(_numbers(" ".join(evidence)))
-    invented = (number for number in _numbers(re.sub(_DATE, " ", " ".join(texts))) if number not in given)
+    given = set(numbers(" ".join(evidence)))
+    invented = (number for number in numbers(re.sub(_DATE, " ", " ".join(texts))) if number not in given)
     return next(invented, None) or _first_unlike(workspace, short_sentences(texts), short_sentences(evidence))
 
 
 def short_sentences(texts: Iterable[str]) -> list[str]:
     """Split texts into sentences, cutting those that are too long to compare."""
     return [part.strip() for text in texts for part in sentences(text, _SENTENCE_CHARS) if part.strip()]
-
-
-def _numbers(text: str) -> list[str]:
-    return re.findall(r"\d+(?:\.\d+)*", re.sub(r"(?<=\d),(?=\d{3})", "", text))
 
 
 def _first_unlike(workspace: Workspace, statements: Sequence[str], evidence: Sequence[str]) -> str | None:
@@ -112,14 +102,14 @@ class Claim(NamedTuple):
 
 
 def claims_of(workspace: Workspace, texts: Sequence[str]) -> list[Claim]:
-    halves = [half for text in texts for half in _affirmed_and_denied(text)]
+    halves = [half for text in texts for half in affirmed_and_denied(text)]
     words = [analysis.words for analysis in workspace.models.analyse(halves)]
     return [
         Claim(
             affirmed + denied,
             set(affirmed),
             set(denied),
-            set(re.findall(_QUALIFIER, text.lower())),
+            qualifiers(text),
             bool(re.search(_CHANGE, text.lower())),
         )
         for text, affirmed, denied in zip(texts, words[::2], words[1::2], strict=True)
@@ -147,12 +137,6 @@ def stance(new: Claim, old: Claim, similarity: float) -> Stance | None:
     if _turns_around(new, old) or one_word_differs or only_qualifiers_differ:
         return Stance.CONTRADICTS
     return None
-
-
-def _affirmed_and_denied(text: str) -> tuple[str, str]:
-    """Split a text into what it affirms and what it denies. A denial reaches to the end of its clause."""
-    clauses = [re.split(_DENIAL, clause, flags=re.IGNORECASE) for clause in re.split(_CLAUSE_END, text)]
-    return " ".join(parts[0] for parts in clauses), " ".join(part for parts in clauses for part in parts[1:])
 
 
 def _says_all_of(whole: Claim, part: Claim) -> bool:

@@ -130,6 +130,10 @@ def matching_paths(memory: Memory, action: Action) -> list[str]:
     return [glob for glob in memory.paths if any(map(_spec(_alternatives(glob)).match_file, files))]
 
 
+def any_matches(globs: Iterable[str], files: Iterable[str]) -> bool:
+    return any(map(_spec(tuple(globs)).match_file, files))
+
+
 def anchors_of(memory: Memory) -> set[str]:
     """Return, for each path and command, one word that any action which meets it has in `anchors_in`."""
     found = {f"$ {shell.usual_name(words)[0]}" for words in map(_words, memory.commands) if words}

@@ -15,6 +15,7 @@ from memora_cli.models.llm import Gate
 from memora_cli.recall import stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend
+from memora_cli.recall.loaded import mark_loaded
 from memora_cli.recall.merge import in_order, merge
 from memora_cli.recall.query import Query, Window, classify, windows
 from memora_cli.recall.request import RecallState, Request
@@ -89,6 +90,7 @@ def _answer(state: RecallState, result: Recall) -> Recall:
         if candidates and state.outcome == "complete":
             confidence = max(candidate.score for candidate in candidates)
         routing = route(state.settings, state.request, query.intent, confidence)
+        candidates = mark_loaded(state, candidates)
         candidates, block = select(candidates, routing, state.settings, state.request, result.query_id)
     return replace(
         result,

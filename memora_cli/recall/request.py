@@ -1,7 +1,7 @@
 """What a caller asks of recall, and what the steps that answer it share."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -33,6 +33,8 @@ class Request(NamedTuple):
     top_k: int | None = None
     known: frozenset[str] = frozenset()
     """What the caller already has, and needn't be shown again: ids of memories, and keys of passages."""
+    loaded: Mapping[str, str] = {}
+    """The texts that the caller's model has from elsewhere, such as its rule files, by their paths."""
     asked: bool = False
     """The model called the memory tool itself, so tool_first has nobody to leave it to."""
     within: Filter | None = None

@@ -51,7 +51,7 @@ class Candidate:
     status: str = "withheld"
     """`shown`, `withheld` or, in a replay, `used`."""
     reason: str | None = None
-    """Why it is withheld: `threshold`, `similarity`, `top_k`, `known`, `duplicate`, `cap` or `budget`."""
+    """Why not: `threshold`, `similarity`, `top_k`, `loaded`, `known`, `duplicate`, `cap` or `budget`."""
     detail: str | None = None
     """The reason in words, with its figures."""
     text: str = ""
@@ -65,6 +65,10 @@ class Candidate:
     passage_features: Mapping[str, Mapping[str, float]] = field(default_factory=dict, repr=False)
     hidden: frozenset[str] = frozenset()
     """The keys of passages that were suppressed or archived by themselves."""
+    loaded: Mapping[str, str] = field(default_factory=dict, repr=False)
+    """By a passage's key, the loaded file that says the same."""
+    spared: str = ""
+    """Its best passage, if that would have been in the block had it not been loaded."""
     is_rule: bool = False
     """Whether it follows a rule file or a decision record."""
     given: tuple[str, ...] = ()

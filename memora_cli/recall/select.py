@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 from memora_cli.recall.excerpt import ranked
@@ -33,16 +34,20 @@ def select(
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
     filling = Filling(routing, settings, query_id, is_familiar=bool(request.action and request.known))
-    objections = [_too_weak(candidate, settings) for candidate in candidates]
+    objections = [_too_weak(candidate, settings) or _loaded(candidate, settings) for candidate in candidates]
     copies = 0  # they take up no place among the top
     for at, candidate in enumerate(candidates):
-        if objections[at]:
+        if objection := objections[at]:
+            if objection.reason == "loaded":
+                copies += 1
             continue
         if at - copies >= top_k:
             detail = f"not among the top {top_k}" if top_k else "recall_engine.top_k is 0"
             objections[at] = _Objection("top_k", detail)
             continue
-        waiting = min(objections[at + 1 : top_k].count(None), routing.max_items - len(filling.entries) - 1)
+        waiting = min(
+            objections[at + 1 : top_k + copies].count(None), routing.max_items - len(filling.entries) - 1
+        )
         objections[at] = objection = _place(candidate, filling, settings, request, waiting)
         if objection and objection.reason == "duplicate":
             copies += 1
@@ -50,6 +55,9 @@ def select(
     entries = iter(filling.entries)
     judged = []
     for rank, (candidate, objection) in enumerate(zip(candidates, objections, strict=True), 1):
+        if candidate.loaded and rank <= routing.max_items:
+            best, _ = ranked(candidate)[0]
+            candidate = replace(candidate, spared=best.text if best.key in candidate.loaded else "")
         if objection:
             judged.append(
                 replace(candidate, rank=rank, status="withheld", text="", given=(), **objection._asdict())
@@ -74,6 +82,17 @@ def _too_weak(candidate: Candidate, settings: Settings) -> _Objection | None:
     return None
 
 
+def _loaded(candidate: Candidate, settings: Settings) -> _Objection | None:
+    """Object if the best passage is loaded, and no other would show by itself."""
+    passages = ranked(candidate) if candidate.loaded else []
+    if not passages or not (path := candidate.loaded.get(passages[0][0].key)):
+        return None
+    others = [(passage, gap) for passage, gap in passages if passage.key not in candidate.loaded]
+    if others and _clears(candidate, *others[0], settings):
+        return None
+    return _Objection("loaded", f"the agent has it from {PurePath(path).name}")
+
+
 def _place(
     candidate: Candidate, filling: Filling, settings: Settings, request: Request, others: int
 ) -> _Objection | None:
@@ -83,9 +102,9 @@ def _place(
         return _Objection("suppressed", "every passage of it is suppressed or archived")
     names = [name_of(candidate, passage) for passage, _ in passages]
     new = [
-        ranked_passage
-        for ranked_passage, name in zip(passages, names, strict=True)
-        if name not in request.known and name not in filling.given
+        (passage, gap_to_best)
+        for (passage, gap_to_best), name in zip(passages, names, strict=True)
+        if name not in request.known and name not in filling.given and passage.key not in candidate.loaded
     ]
     if candidate.id in request.known or request.known.issuperset(names):
         return _Objection("known", "the session already has it")

@@ -91,6 +91,16 @@ def rule_files(db: Database) -> list[Location]:
     return [Location(*row) for row in db.rows(sql)]
 
 
+def path_rules(db: Database, tree: str, folder: str, personal_folder: str) -> list[tuple[str, list[str]]]:
+    """Return the rule files in a tree's folders of some name, or in one folder outside, with their globs."""
+    sql = """SELECT DISTINCT h.path, b.fields -> 'paths' AS globs
+        FROM holdings AS h CROSS JOIN bases AS b ON b.memory = h.memory
+        WHERE ((h.tree = ?1 AND ?1 != '' AND instr('/' || h.path, '/' || ?2 || '/'))
+            OR (h.tree = '' AND h.path BETWEEN ?3 || '/' AND ?3 || '0'))
+        AND globs IS NOT NULL"""
+    return [(path, json.loads(globs)) for path, globs in db.rows(sql, (tree, folder, personal_folder))]
+
+
 def records_at(db: Database, place: Location) -> Iterator[Holding]:
     """Stream what the data files at a place hold of active memories."""
     sql = f"""{_HOLDINGS} LEFT JOIN bases AS b ON b.memory = m.key
@@ -215,7 +225,7 @@ def keep_former_uri(db: Database, memory_id: str, uri: str) -> None:
 
 
 def copy_feedback(db: Database, from_id: str, to_id: str) -> None:
-    columns = """query_id, verdict, inferred, at, channel, agent, user, project,
+    columns = """query_id, verdict, inferred, by_model, at, channel, agent, user, project,
         kind, embedder, vector, words, prompt"""
     db.run(
         f"""INSERT OR IGNORE INTO feedback (memory, {columns})

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from memora_cli.memory import Memory, iso, utc_now
 from memora_cli.store import memories
@@ -13,11 +13,20 @@ WAIT_MS = 200
 """A hook would rather give a memory twice than wait longer for another writer."""
 _HANDOVER_LIFE = timedelta(days=1)
 
+FileKind = Literal["assumed", "reported", "file"]
+"""A rule file that the session starts with, by the agent's rules or by its word; or any other file."""
+
 
 class Showing(NamedTuple):
     query_id: str
     memory_id: str
     uri: str
+
+
+class LoadedFile(NamedTuple):
+    kind: FileKind
+    path: str
+    lines: bytes
 
 
 def known(db: Database, session: str) -> list[str]:
@@ -29,9 +38,23 @@ def known(db: Database, session: str) -> list[str]:
 def give_passages(db: Database, session: str, passages: Sequence[tuple[str, str]]) -> None:
     """Record passages, each as its memory's id and its name. The caller holds a transaction."""
     db.run_many(
-        "INSERT OR REPLACE INTO session_record SELECT ?, 'passage', ?, key, ? FROM memories WHERE id = ?",
+        "REPLACE INTO session_record SELECT ?, 'passage', ?, key, ?, NULL FROM memories WHERE id = ?",
         [(session, name, iso(utc_now()), memory_id) for memory_id, name in passages],
     )
+
+
+def loaded_files(db: Database, session: str) -> list[LoadedFile]:
+    sql = "SELECT kind, name, lines FROM session_record WHERE session = ? AND memory IS NULL"
+    return [LoadedFile(*row) for row in db.rows(sql, (session,))]
+
+
+def load_files(db: Database, session: str, files: Sequence[LoadedFile]) -> None:
+    """Record the files that an agent has loaded by itself."""
+    with db.write(wait_ms=WAIT_MS, durable=False):
+        db.run_many(
+            "REPLACE INTO session_record VALUES (?, ?, ?, NULL, ?, ?)",
+            [(session, file.kind, file.path, iso(utc_now()), file.lines) for file in files],
+        )
 
 
 def unmet_guards(db: Database, session: str, filter: Filter) -> list[Memory]:
@@ -44,15 +67,20 @@ def unmet_guards(db: Database, session: str, filter: Filter) -> list[Memory]:
 
 def meet_guards(db: Database, session: str, guards: Sequence[Memory]) -> list[Memory]:
     """Record that a session has met these guards, and return those that a parallel call had not."""
-    sql = "INSERT OR IGNORE INTO session_record SELECT ?, 'guard', id, key, ? FROM memories WHERE id = ?"
+    sql = """INSERT OR IGNORE INTO session_record
+        SELECT ?, 'guard', id, key, ?, NULL FROM memories WHERE id = ?"""
     with db.write(wait_ms=WAIT_MS, durable=False):
         return [guard for guard in guards if db.run(sql, (session, iso(utc_now()), guard.id))]
 
 
 def forget(db: Database, session: str, keep_since: datetime, *, only_passages: bool) -> None:
-    """Start a session afresh, and drop what has outlived the retention."""
+    """Start a session afresh, and drop what has outlived the retention.
+
+    The files that the agent reported stay. It loads those again, and may have said so a moment earlier.
+    """
     with db.write(wait_ms=WAIT_MS):
-        sql = "DELETE FROM session_record WHERE (session = ? AND (kind = 'passage' OR NOT ?)) OR at < ?"
+        sql = """DELETE FROM session_record
+            WHERE (session = ? AND kind != 'reported' AND (kind != 'guard' OR NOT ?)) OR at < ?"""
         db.run(sql, (session, only_passages, iso(keep_since)))
         if not only_passages:
             db.run("DELETE FROM handovers WHERE session = ? OR at < ?", (session, iso(keep_since)))

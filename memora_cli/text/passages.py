@@ -91,16 +91,17 @@ def is_directive(text: str) -> bool:
 
 @lru_cache(maxsize=8192)
 def _letters(text: str) -> str:
-    return re.sub(r"[\W_]+", "", _unmarked(text).casefold())
+    return re.sub(r"[\W_]+", "", unmarked(text).casefold())
 
 
-def _unmarked(text: str) -> str:
+def unmarked(text: str) -> str:
+    """Return a text without its list marker."""
     marker = _MARKER.match(text)
     return normalised(text[marker.end() :] if marker else text)
 
 
 def _key(*texts: str) -> str:
-    words = re.sub(r"[\s`*]+", "", "".join(map(_unmarked, texts)))
+    words = re.sub(r"[\s`*]+", "", "".join(map(unmarked, texts)))
     return digest(words.casefold().rstrip(".。"), 8).hex()
 
 
@@ -139,7 +140,7 @@ class _Document:
         spans: list[_Span] = []
         for span in self._divide(self._blocks(self.root), ()):
             text = self._text(span)
-            if spans and QUALIFIES.match(_unmarked(text)) and spans[-1].heading == span.heading:
+            if spans and QUALIFIES.match(unmarked(text)) and spans[-1].heading == span.heading:
                 spans[-1] = spans[-1]._replace(last=span.last)  # alone, either half would mislead
             elif _letters(_FENCE.sub("", text)):
                 spans.append(span)

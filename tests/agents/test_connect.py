@@ -400,6 +400,6 @@ def test_installed_agents_are_listed_with_the_files_that_each_loads_whole(user, 
     put(repository / ".claude/rules/all.md", "Always.")
     put(repository / ".claude/rules/db.md", "---\npaths: [db/**]\n---\nSometimes.")
     with Memora() as memora:
-        loaded = {host.name: host.loaded_whole() for host in hosts.installed(memora.workspace)}
+        loaded = {host.name: list(host.loaded_rules()) for host in hosts.installed(memora.workspace)}
     ours = [repository / name for name in ("CLAUDE.md", ".claude/rules/all.md", "AGENTS.md")]
     assert loaded == {"claude-code": [user / ".claude/CLAUDE.md", *ours], "codex": [repository / "AGENTS.md"]}

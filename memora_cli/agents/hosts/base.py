@@ -22,6 +22,7 @@ HOOK_OF = {
     "SessionStart": "start",
     "SubagentStart": "start",
     "PreCompact": "start",
+    "InstructionsLoaded": "start",
     "UserPromptSubmit": "prompt",
     "PreToolUse": "tool",
     "PostToolUse": "tool",
@@ -31,6 +32,7 @@ HOOK_OF = {
 """The events that memora answers, by Claude Code's names, and the hook that answers each."""
 
 _IMPORT = re.compile(r"(?<!\S)@([\w~./-]+\w)")
+_CODE = re.compile(r"(?s)```.*?```|`[^`\n]*`")
 _TAIL_BYTES = 200_000
 
 
@@ -79,6 +81,14 @@ class Host:
     """The rule files that it loads from the working folder and those above."""
     follows_imports: ClassVar[bool] = False
     """Whether `@path` in a rule file loads that file too."""
+    nested_names: ClassVar[tuple[str, ...]] = ()
+    """The rule files that it loads from a folder further down, once it works on a file there."""
+    path_rules: ClassVar[str] = ""
+    """The folder of its rules that load once it works on a file which their paths match."""
+    loading_actions: ClassVar[tuple[str, ...]] = ("read", "edit")
+    """The kinds of action that load those two. A `command` does where it only prints files."""
+    bare_subagents: ClassVar[tuple[str, ...]] = ()
+    """The types of subagent that start without any rule file."""
 
     @property
     def home(self) -> Path:
@@ -175,21 +185,33 @@ class Host:
         """Return the project's rule files that the agent loads as a session starts."""
         return existing(folder / name for folder in self.folders() for name in self.rule_names)
 
-    def loaded_whole(self) -> list[Path]:
-        """Return every file that is in the agent's context from the start of a session, links resolved."""
-        files = list(dict.fromkeys(file.resolve() for file in self.personal_files() + self.project_files()))
-        if not self.follows_imports:
-            return files
-        for file in files:  # the list grows while it is read
-            named = (re.sub("^~/", lambda _: f"{self.home}/", name) for name in _IMPORT.findall(read(file)))
-            for imported in existing(file.parent / name for name in named):
-                if imported.resolve() not in files:
-                    files.append(imported.resolve())
-        return files
+    def nested_files(self, folder: Path) -> list[Path]:
+        """Return the rule files that load once the agent works in a folder below the working one."""
+        return existing(folder / name for name in self.nested_names)
+
+    def loaded_rules(self) -> dict[Path, str]:
+        """Return the text that a session starts with from each rule file, by its real path."""
+        return self.texts_of(self.personal_files() + self.project_files())
 
     def loaded_texts(self) -> dict[Path, str]:
-        """Return the text of each file of `loaded_whole`."""
-        return {file: read(file) for file in self.loaded_whole()}
+        return self.loaded_rules()
+
+    def loaded_notes(self) -> dict[Path, str]:
+        """Return the text that a session starts with from the agent's own notes."""
+        return {}
+
+    def texts_of(self, files: Iterable[Path]) -> dict[Path, str]:
+        """Return the text of some rule files and of those that they import, by their real paths."""
+        texts: dict[Path, str] = {}
+        waiting = list(files)
+        for file in waiting:  # the list grows while it is read
+            if (real := file.resolve()) in texts:
+                continue
+            texts[real] = read(real)
+            if self.follows_imports:
+                for name in _IMPORT.findall(_CODE.sub(" ", texts[real])):
+                    waiting += existing([self.home / name[2:] if name[:2] == "~/" else real.parent / name])
+        return texts
 
     def folders(self) -> list[Path]:
         """Return the project's folder and those below it, down to the working folder."""
@@ -202,10 +224,14 @@ def existing(files: Iterable[Path]) -> list[Path]:
 
 
 def read(file: Path) -> str:
-    """Return enough of a file's text to look for an ASCII mark in it, or nothing if it cannot be read."""
+    """Return a file's text as agents read it, which is as UTF-8, or nothing if it cannot be read."""
     with suppress(OSError):
         return file.read_text(encoding="utf-8-sig", errors="replace")
     return ""
+
+
+def first_bytes(text: str, size: int) -> str:
+    return text.encode()[: max(0, size)].decode(errors="ignore")
 
 
 def last_reply(transcript: object, reply_in: Callable[[Any], object]) -> object:

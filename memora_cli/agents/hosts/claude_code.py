@@ -6,17 +6,32 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from memora_cli.agents import launch
-from memora_cli.agents.hosts.base import HOOK_OF, Host, Servers, existing, same_names, unconditional_rules
+from memora_cli.agents.hosts.base import (
+    HOOK_OF,
+    Host,
+    Servers,
+    existing,
+    first_bytes,
+    read,
+    same_names,
+    unconditional_rules,
+)
+from memora_cli.repository import checkout_of
 
 if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings
+
+_NOTES_LINES, _NOTES_BYTES = 200, 25_000
 
 
 class ClaudeCode(Host):
     name, title, programs = "claude-code", "Claude Code", ("claude",)
     events = same_names(*HOOK_OF)  # PreCompact is for the editors that run these hooks too
     tools = "Bash|PowerShell|Monitor|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
-    rule_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+    rule_names = nested_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
+    path_rules = ".claude/rules"
+    loading_actions = ("read", "edit", "command")
+    bare_subagents = ("Explore", "Plan")
     follows_imports, allows_comments = True, False
 
     @property
@@ -56,14 +71,42 @@ class ClaudeCode(Host):
         """Return its notes on this project, unless they may be those of a folder with a like name."""
         from memora_cli.sync.discovery import folders_remembered
 
-        folder = self.user_folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(self.root)) / "memory"
-        if folders_remembered(folder) - {self.root}:
+        folder = self._notes_folder()
+        if folders_remembered(folder) - {self.root, self._main_worktree()}:
             return []
         return [file for file in existing(sorted(folder.glob("*.md"))) if file.name != "MEMORY.md"]
 
     def project_files(self) -> list[Path]:
-        return super().project_files() + unconditional_rules(self.root / ".claude/rules")
+        files = self._own_files() or existing(folder / "AGENTS.md" for folder in self.folders())
+        for folder in super().folders():
+            files += unconditional_rules(folder / self.path_rules)
+        return files
+
+    def nested_files(self, folder: Path) -> list[Path]:
+        files = super().nested_files(folder)
+        if not files and not self._own_files():
+            files = existing([folder / "AGENTS.md"])
+        return files + unconditional_rules(folder / self.path_rules)
+
+    def loaded_notes(self) -> dict[Path, str]:
+        """Return the first lines of the index. It opens the other notes only when it wants them."""
+        index = self._notes_folder() / "MEMORY.md"
+        return {index: first_bytes("\n".join(read(index).split("\n")[:_NOTES_LINES]), _NOTES_BYTES)}
 
     def folders(self) -> list[Path]:
         """Return every folder above the working one too: it reads on past the repository."""
         return [*reversed(self.folder.absolute().parents), self.folder.absolute()]
+
+    def _own_files(self) -> list[Path]:
+        """Return the project's CLAUDE.md files. Only without any does it read AGENTS.md."""
+        personal = (self.user_folder, self.home / ".claude")
+        return [file for file in super().project_files() if file.parent not in personal]
+
+    def _notes_folder(self) -> Path:
+        """Return the folder of its notes, which all worktrees of a repository share."""
+        name = re.sub("[^A-Za-z0-9]", "-", str(self._main_worktree()))
+        return self.user_folder / "projects" / name / "memory"
+
+    def _main_worktree(self) -> Path:
+        checkout = checkout_of(self.root)
+        return Path(checkout.folder) if checkout else self.root

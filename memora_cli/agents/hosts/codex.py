@@ -1,13 +1,17 @@
 """OpenAI's Codex."""
 
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, same_names
+from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, first_bytes, read, same_names
 
 if TYPE_CHECKING:
     from memora_cli.settings.schema import Settings
+
+_PROJECT_BYTES = 32 * 1024
+_PROJECT_BYTES_SETTING = re.compile(r"(?m)^project_doc_max_bytes *= *(\d+(?:_\d+)*)")
 
 
 class Codex(Host):
@@ -50,6 +54,16 @@ class Codex(Host):
 
     def project_files(self) -> list[Path]:
         return [file for folder in self.folders() for file in self._first_in(folder)]
+
+    def loaded_rules(self) -> dict[Path, str]:
+        """Cut the project's files off where Codex does: they share one allowance, from the top down."""
+        setting = _PROJECT_BYTES_SETTING.search(read(self.user_folder / "config.toml"))
+        room = int(setting[1]) if setting else _PROJECT_BYTES
+        texts = self.texts_of(self.personal_files())
+        for file, text in self.texts_of(self.project_files()).items():
+            texts[file] = first_bytes(text, room)
+            room -= len(text.encode())
+        return texts
 
     def _first_in(self, folder: Path) -> list[Path]:
         return existing(folder / name for name in self.rule_names)[:1]

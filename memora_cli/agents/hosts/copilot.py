@@ -35,6 +35,8 @@ class Copilot(Host):
     )
     groups_hooks = has_known_transcript = False
     rule_names = (".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md")
+    nested_names = ("AGENTS.md",)
+    path_rules = ".github/instructions"
 
     @property
     def user_folder(self) -> Path:

@@ -31,6 +31,8 @@ class Cursor(Host):
     tools = "Shell|Read|Write|Delete|Grep|Task"
     groups_hooks = has_known_transcript = False
     rule_names = ("AGENTS.md", "CLAUDE.md", ".cursorrules")
+    nested_names = ("AGENTS.md",)
+    path_rules = ".cursor/rules"
 
     @property
     def hooks_file(self) -> Path:
@@ -82,7 +84,7 @@ class Cursor(Host):
         return []  # they are kept in the account
 
     def project_files(self) -> list[Path]:
-        rules = existing(sorted((self.root / ".cursor/rules").rglob("*.mdc")))
+        rules = existing(sorted((self.root / self.path_rules).rglob("*.mdc")))
         return super().project_files() + [file for file in rules if has_key(file, r"alwaysApply:\s*true")]
 
 

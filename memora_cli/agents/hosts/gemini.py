@@ -26,7 +26,7 @@ class Gemini(Host):
     fails_closed = follows_imports = True
     names_subagents = False
     unheard_starts = ("clear",)
-    rule_names = ("GEMINI.md",)
+    rule_names = nested_names = ("GEMINI.md",)
 
     @property
     def user_folder(self) -> Path:

@@ -4,18 +4,21 @@ import os
 from pathlib import Path
 from typing import Any
 
-from memora_cli.agents.hosts.base import HOOK_OF, Host, Payload, same_names, unconditional_rules
+from memora_cli.agents.hosts.base import Host, Payload, same_names, unconditional_rules
 from memora_cli.agents.hosts.gemini import without_angle_brackets
 
 
 class Qwen(Host):
     name, title, programs = "qwen", "Qwen Code", ("qwen",)
     # What SubagentStart gives reaches only a subagent whose prompt asks for ${hook_context}.
-    events = same_names(*(event for event in HOOK_OF if event not in ("PreCompact", "SubagentStart")))
+    events = same_names(
+        "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"
+    )
     tools = "^(run_shell_command|monitor|read_file|write_file|edit|notebook_edit|grep_search|agent|task)$"
     fails_closed = follows_imports = True
     has_known_transcript = False
     rule_names = ("QWEN.md", "AGENTS.md")
+    path_rules = ".qwen/rules"
 
     @property
     def user_folder(self) -> Path:
@@ -37,4 +40,4 @@ class Qwen(Host):
         return super().context(payload, event, without_angle_brackets(text))
 
     def project_files(self) -> list[Path]:
-        return super().project_files() + unconditional_rules(self.root / ".qwen/rules")
+        return super().project_files() + unconditional_rules(self.root / self.path_rules)

@@ -1,0 +1,107 @@
+"""Which files an agent has loaded by itself: by its word where it gives one, and else by its host's rules."""
+
+import zlib
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from memora_cli.agents.actions import as_read
+from memora_cli.agents.event import Event
+from memora_cli.agents.hosts import AGENTS, Host
+from memora_cli.agents.hosts.base import existing, read
+from memora_cli.errors import StoreError
+from memora_cli.recall.action import Action, any_matches
+from memora_cli.repository import storable
+from memora_cli.store import origins, sessions
+from memora_cli.store.sessions import LoadedFile
+from memora_cli.workspace import Workspace
+
+_STARTED = LoadedFile("assumed", "", b"")
+"""Marks a session whose first files are on record, though it may have none."""
+
+
+def without_session(workspace: Workspace, agent: str, action: Action | None = None) -> dict[str, str]:
+    """Return the texts, by path, that an agent has as it starts here, and after an action if one is given."""
+    host = AGENTS.get(agent, Host)(workspace.environ, workspace.folder)
+    texts = host.loaded_rules() | host.loaded_notes() | _loaded_by(workspace, host, action)
+    return {str(file): text for file, text in texts.items()}
+
+
+def in_session(workspace: Workspace, event: Event, *, is_new: bool = False) -> dict[str, str]:
+    """Return the texts, by path, that an event's model has, and record the files that are new to it.
+
+    A line that came into a file after it was loaded is left out. `is_new` says that it has just read them.
+    """
+    host = event.host
+    files = [] if is_new else sessions.loaded_files(workspace.db, event.context)
+    new = []
+    if _STARTED not in files:
+        new.append(_STARTED)
+        if not (event.subagent and event.payload.get("agent_type") in host.bare_subagents):
+            new += [*_noted("assumed", host.loaded_rules()), *_noted("file", host.loaded_notes())]
+    later = _loaded_by(workspace, host, event.action) | _read_whole(event)
+    new += [file for file in _noted("file", later) if file not in files]
+    if new and event.context:
+        with suppress(StoreError):  # then the next event works them out again
+            sessions.load_files(workspace.db, event.context, new)
+    files += new
+    if any(file.kind == "reported" for file in files):
+        files = [file for file in files if file.kind != "assumed"]
+    return {file.path: _as_loaded(file) for file in files if file.path}
+
+
+def note_report(workspace: Workspace, event: Event) -> None:
+    """Record a file that the agent says it has loaded."""
+    name = event.payload.get("file_path")
+    if event.context and isinstance(name, str):
+        is_later = event.subagent or event.payload.get("trigger_file_path")
+        texts = {file.resolve(): read(file) for file in existing([event.host.folder / name])}
+        sessions.load_files(workspace.db, event.context, _noted("file" if is_later else "reported", texts))
+
+
+def _loaded_by(workspace: Workspace, host: Host, action: Action | None) -> dict[Path, str]:
+    """Return the texts of the nested files and path rules that an action makes the agent load."""
+    if not action or action.error or action.kind not in host.loading_actions:
+        return {}
+    if action.command:
+        action = as_read(action, host.folder, keeps_command=False)
+    names = [name for name in action.within(host.folder).files if not Path(name).is_absolute()]
+    if not names:
+        return {}
+    root, rules = host.root, []
+    folders = {root / folder for name in names for folder in Path(name).parents} - set(host.folders())
+    for folder in sorted(folders):
+        rules += host.nested_files(folder)
+    if host.path_rules:
+        personal = storable(host.user_folder / Path(host.path_rules).name)
+        found = origins.path_rules(workspace.db, workspace.tree() or "", host.path_rules, personal)
+        rules += existing(root / path for path, globs in found if any_matches(globs, names))
+    return host.texts_of(rules)
+
+
+def _read_whole(event: Event) -> dict[Path, str]:
+    """Return the text of the Markdown file that a tool has just read, unless the call names a part of it."""
+    action, arguments = event.action, event.payload.get("tool_input")
+    only_names_file = isinstance(arguments, dict) and len(arguments) == 1 and "command" not in arguments
+    if not (action and action.kind == "read" and only_names_file) or action.error:
+        return {}
+    files = existing(Path(file) for file in action.files if file.endswith((".md", ".mdc")))
+    return {file.resolve(): read(file) for file in files}
+
+
+def _noted(kind: sessions.FileKind, texts: Mapping[Path, str]) -> list[LoadedFile]:
+    """Return files as the record keeps them: with checksums for their lines, which may hold secrets."""
+    return [
+        LoadedFile(kind, storable(file), b"".join(map(_checksum, text.split("\n"))))
+        for file, text in texts.items()
+        if text
+    ]
+
+
+def _as_loaded(file: LoadedFile) -> str:
+    checksums = {file.lines[at : at + 4] for at in range(0, len(file.lines), 4)}
+    return "\n".join(line for line in read(Path(file.path)).split("\n") if _checksum(line) in checksums)
+
+
+def _checksum(line: str) -> bytes:
+    return zlib.crc32(line.encode()).to_bytes(4)

@@ -1,0 +1,53 @@
+"""Which passages a model has already, because a file that it has loaded says the same."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from memora_cli.memory import Memory
+from memora_cli.recall.action import Action, matches
+from memora_cli.recall.request import RecallState
+from memora_cli.recall.result import Candidate
+from memora_cli.store import enrichments, origins
+from memora_cli.store.database import Database
+from memora_cli.text.claims import document
+from memora_cli.text.passages import split
+
+
+def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Return the candidates, with the loaded passages noted on each one that could show."""
+    db, request = state.workspace.db, state.request
+    marked = []
+    for candidate in candidates:
+        if request.loaded and candidate.score >= state.settings.recall.display.min_display_score:
+            loaded = loaded_passages(db, request.loaded, candidate.source)
+            if loaded and not (request.action and _is_asked_for(db, candidate.source, request.action)):
+                shown = {key: path for key, path in loaded.items() if key not in candidate.hidden}
+                candidate = replace(candidate, loaded=shown)
+        marked.append(candidate)
+    return marked
+
+
+def loaded_passages(db: Database, texts: Mapping[str, str], memory: Memory) -> dict[str, str]:
+    """Return, by a passage's key, the path of the loaded text that says the same."""
+    base = origins.base_of(db, memory.id)
+    uncorrected = {
+        passage.key for passage in split(base.fields.get("content", "") if base else memory.content)
+    }
+    found = {}
+    for path, text in texts.items():
+        for passage in split(memory.content):
+            if document(text).says(passage, word_for_word=passage.key not in uncorrected):
+                found.setdefault(passage.key, path)
+    return found
+
+
+def _is_asked_for(db: Database, memory: Memory, action: Action) -> bool:
+    """Tell whether an action meets a path or command that a person set, rather than a file or a model."""
+    cues = set(matches(memory, action))
+    if not cues or memory.guard:
+        return bool(cues)
+    base = origins.base_of(db, memory.id)
+    if base and base.kind == "rule":
+        cues -= set(base.fields.get("paths", ()))
+    by_model = enrichments.written(db, [memory.id]).get(memory.id, {})
+    return bool(cues - {*by_model.get("paths", ()), *by_model.get("commands", ())})
