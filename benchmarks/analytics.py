@@ -38,9 +38,13 @@ def fill(home: str, recalls: int) -> None:
                 at = iso(start + timedelta(days=13.8) * number / recalls)
                 shown = [
                     log.Shown(
-                        one.id, one.uri, chance.uniform(0.6, 1), at if chance.random() < 1 / 3 else None
+                        memory.id,
+                        memory.uri,
+                        chance.uniform(0.6, 1),
+                        used_at=at if chance.random() < 1 / 3 else None,
+                        tokens=60,
                     )
-                    for one in chance.sample(stored, chance.randint(0, 4))
+                    for memory in chance.sample(stored, chance.randint(0, 4))
                 ]
                 recall = model._replace(
                     query_id=chance.randbytes(6).hex(),
@@ -49,6 +53,8 @@ def fill(home: str, recalls: int) -> None:
                     outcome="complete",
                     elapsed_ms=chance.lognormvariate(4, 0.5),
                     shown=len(shown),
+                    session=f"session {number // 20}",
+                    tokens=80 * len(shown),
                 )
                 log.append(db, recall, trace, shown, start - timedelta(days=1))
 

@@ -17,6 +17,8 @@ from memora_cli.diagnosis.lint import Finding, Findings
 from memora_cli.diagnosis.report import (
     Advice,
     ChannelFigures,
+    Cost,
+    EpisodeFigures,
     PeriodFigures,
     Report,
     ScoreBand,
@@ -67,7 +69,7 @@ from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.projects import Project
 from memora_cli.store.snapshots import Backup
-from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryUsage
+from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryCost, MemoryUsage
 from memora_cli.store.versions import Version
 from memora_cli.sync.files import Files
 from memora_cli.sync.report import ImportConflict, Imported, ImportedMemory, SourceState, Synced
@@ -100,6 +102,7 @@ __all__ = [
     "ConversationRecord",
     "ConversationSummary",
     "Conversations",
+    "Cost",
     "DailyCounts",
     "DateRange",
     "Deleted",
@@ -111,6 +114,7 @@ __all__ = [
     "Enriched",
     "Enrichment",
     "EnrichmentPlan",
+    "EpisodeFigures",
     "Evaluation",
     "Evidence",
     "Evolved",
@@ -150,6 +154,7 @@ __all__ = [
     "MemoraError",
     "Memories",
     "Memory",
+    "MemoryCost",
     "MemoryFields",
     "MemoryType",
     "MemoryUsage",

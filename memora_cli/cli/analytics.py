@@ -80,7 +80,7 @@ def overview(
     compare: Annotated[bool, Option("--compare", help="Set the period before beside it.")] = False,
     csv: Csv = False,
 ) -> None:
-    """See what recall showed and what was used, and what to change.
+    """See what recall showed, what that cost and what helped, and what to change.
 
     Example: memora analytics --days 7 --compare
     """
@@ -162,6 +162,7 @@ def feedback(
     memory: Annotated[
         list[str] | None, Option(help="List or reset only those on this memory.", metavar="URI")
     ] = None,
+    by_model: Annotated[bool, Option("--by-model", help="List or reset only a model's verdicts.")] = False,
     yes: options.Yes = False,
 ) -> None:
     """Tell recall what helped, was wrong or was missed, so that like prompts fare better.
@@ -171,8 +172,10 @@ def feedback(
     if query_id in ("list", "reset"):  # as if they were subcommands; no query id is spelled so
         listing, reset, query_id = listing or query_id == "list", reset or query_id == "reset", None
     judges = bool(helped or wrong or missed)
-    if judges + listing + reset > 1 or (judges and memory):
-        raise InputError("give verdicts, --list or --reset, one at a time. --memory goes with the last two.")
+    if judges + listing + reset > 1 or (judges and (memory or by_model)):
+        raise InputError(
+            "give verdicts, --list or --reset, one at a time. --memory and --by-model go with the last two."
+        )
     if judges and query_id is None:
         raise InputError(f"name the recall by its query id or as last, as in: {_FEEDBACK_EXAMPLE}")
     if query_id is not None and not (judges or listing or reset):
@@ -185,12 +188,12 @@ def feedback(
             )
             show(ctx, given, _print_given)
         elif reset:
-            if not (uris or query_id) and (every := memora.feedback.list()):
+            if not (uris or query_id or by_model) and (every := memora.feedback.list()):
                 confirm(f"Remove all feedback ({count(len(every), 'verdict')})?", yes=yes)
-            removed = memora.feedback.reset(*uris, query_id=query_id)
+            removed = memora.feedback.reset(*uris, query_id=query_id, by_model=by_model)
             show(ctx, removed, lambda removed: terminal.say(f"Removed {count(len(removed), 'verdict')}."))
         else:
-            show(ctx, memora.feedback.list(*uris, query_id=query_id), _print_verdicts)
+            show(ctx, memora.feedback.list(*uris, query_id=query_id, by_model=by_model), _print_verdicts)
 
 
 def _print_uses(uses: Sequence["Use"]) -> None:
@@ -282,6 +285,8 @@ def _print_verdicts(verdicts: Sequence["Verdict"]) -> None:
         terminal.table(["", ""], [((f"{query_id[:8]}  {day}", "dim"), prompt)])
         for given in (first, *others):
             remark = " (cited or opened)" if given.inferred else ""
+            if given.by_model:
+                remark = " (by a model)"
             terminal.say(
                 (f"  {given.verdict:<8}", _VERDICT_STYLES[given.verdict]), given.uri, (remark, "dim")
             )

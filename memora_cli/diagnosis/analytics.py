@@ -1,8 +1,10 @@
 """`Memora.analytics`: recording use, and reading the recall log."""
 
+from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
+from memora_cli.diagnosis.advice import advise
 from memora_cli.diagnosis.cases import Case, from_log
 from memora_cli.diagnosis.feedback import Use, record_uses
 from memora_cli.diagnosis.report import Report, report
@@ -72,7 +74,8 @@ class Analytics:
                     f"The log keeps {kept} days (log.retention_days), so the period before is incomplete."
                 )
         with self._workspace.db.read():
-            return report(self._workspace, period, previous)
+            figures = report(self._workspace, period, previous)
+            return replace(figures, advice=advise(self._workspace, period, figures))
 
     def queries(
         self,

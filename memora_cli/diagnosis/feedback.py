@@ -67,20 +67,23 @@ class Feedback:
         self._warn_if_in_vain(recall, [memory_id for memory_id in given if given[memory_id] == "missed"])
         return [stored[memory_id] for memory_id in given]
 
-    def list(self, *uris: str, query_id: str | None = None) -> builtins.list[Verdict]:
-        """Return verdicts, newest first: all of them, or those on the named memories or on one recall."""
+    def list(self, *uris: str, query_id: str | None = None, by_model: bool = False) -> builtins.list[Verdict]:
+        """Return verdicts, newest first: all, or those on the named memories, on one recall or by a model."""
         db = self._workspace.db
         if query_id == "":
             raise InputError("the query id is empty. `memora feedback --list` shows the judged ones.")
         if query_id == "last":
             query_id = log.find(db, query_id).query_id
         ids = [resolve(self._workspace, uri).id for uri in uris]
-        return feedback.listed(db, query_id=query_id, memory_ids=ids)
+        verdicts = feedback.listed(db, query_id=query_id, memory_ids=ids)
+        return [verdict for verdict in verdicts if verdict.by_model or not by_model]
 
-    def reset(self, *uris: str, query_id: str | None = None) -> builtins.list[Verdict]:
+    def reset(
+        self, *uris: str, query_id: str | None = None, by_model: bool = False
+    ) -> builtins.list[Verdict]:
         """Remove the verdicts that `list` returns for the same arguments, and return them."""
         with self._workspace.db.write():
-            removed = self.list(*uris, query_id=query_id)
+            removed = self.list(*uris, query_id=query_id, by_model=by_model)
             feedback.remove(self._workspace.db, removed)
         return removed
 

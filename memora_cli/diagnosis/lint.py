@@ -202,7 +202,7 @@ def _inflated_priority(subject: Subject) -> Iterator[Flaw]:
 def _never_used(subject: Subject) -> Iterator[Flaw]:
     """Count only channels that report use, and since the memory's last change, so that a fix clears it."""
     db = subject.workspace.db
-    ignored = usage.ignored_since_edited(db, usage.channels_with_use(db))
+    ignored = usage.ignored_since_edited(db, usage.channels_to_judge_by_use(db))
     for memory in subject.checked:
         if (times := ignored.get(memory.id, 0)) >= _SHOWN_OFTEN:
             problem = f"it was shown {times:,} times and never used"

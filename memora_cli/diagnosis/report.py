@@ -1,22 +1,23 @@
-"""What the recalls of a period found, showed and had used, and the advice that follows."""
+"""What the recalls of a period found, showed, cost and had used."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
-from memora_cli.memory import Status, utc_now
-from memora_cli.recall.log import replay
-from memora_cli.recall.result import Recall
-from memora_cli.store import log, memories, usage
+from memora_cli.memory import utc_now
+from memora_cli.store import usage
 from memora_cli.store.database import Database
 from memora_cli.store.feedback import VERDICTS
-from memora_cli.store.memories import name_of
-from memora_cli.store.usage import ActionCounts, DailyCounts, LogFilter, LoggedRecall, MemoryUsage, Scores
-from memora_cli.text.commands import command, why_command
-from memora_cli.text.safe import count
-from memora_cli.text.tokens import has_han
+from memora_cli.store.usage import (
+    ActionCounts,
+    DailyCounts,
+    LogFilter,
+    LoggedRecall,
+    MemoryCost,
+    MemoryUsage,
+    Scores,
+)
 from memora_cli.workspace import Workspace
 
 MIN_USED = 3
@@ -26,17 +27,7 @@ BANDS = 20
 LISTED = 5
 _NOISY_FROM = 3
 _NOISY_SHARE = 0.75
-_CONNECTABLE = ("claude-code", "codex")
-_REPLAYED = 200
-"""Symptoms that only a trace shows are looked for in this many of the newest recalls."""
-_ENOUGH = 20
-_OFTEN = 0.05
-_LOW_USE = 0.25
-_CLEAR_SEPARATION = 0.02
-_JUST_BELOW = 0.05
-_REPEATED = 3
-_USES_KEPT = 0.9
-_NOISE_CUT = 0.25
+_BRIEFING_KINDS = {"opening": "opening", "guard": "guards"}
 
 
 class ChannelFigures(NamedTuple):
@@ -69,6 +60,29 @@ class ScoreBand(NamedTuple):
         return round(self.score + 1 / BANDS, 6) > threshold
 
 
+class Cost(NamedTuple):
+    """The estimated tokens that memora put into agents' contexts, for prompts and actions alike."""
+
+    tokens: int
+    by_kind: dict[str, int]
+    """The tokens of the `opening`, `guards`, `memories` and `episodes`."""
+    by_day: dict[str, int]
+    sessions: int
+    tokens_per_session: int | None
+    tokens_per_day: int | None
+    """Over the days on which anything was logged."""
+    spared_tokens: int
+    """What was left out because the agent had loaded it, once for each session."""
+
+
+class EpisodeFigures(NamedTuple):
+    """How often episodes were quoted, and what came of it."""
+
+    shown: int
+    helped: int
+    wrong: int
+
+
 class UnshownMemory(NamedTuple):
     """A memory that no recall of the period showed."""
 
@@ -86,7 +100,7 @@ class Advice(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class PeriodFigures:
-    """The totals of one period. All but `actions` and `feedback` are about prompts alone."""
+    """The totals of one period. Those before `actions` are about memories for prompts alone."""
 
     since: datetime | None
     until: datetime | None
@@ -104,6 +118,10 @@ class PeriodFigures:
     actions: list[ActionCounts]
     feedback: dict[str, int]
     """The number of verdicts: `helped`, `wrong` and `missed`."""
+    model_feedback: dict[str, int]
+    """The same for the model that reads sessions, whose verdicts are not among those above."""
+    episodes: EpisodeFigures
+    cost: Cost
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,8 +131,9 @@ class Report(PeriodFigures):
     threshold: float
     daily: list[DailyCounts]
     histogram: list[ScoreBand]
-    """Of the channels that report use, as `noisiest` is."""
+    """Of the channels that report use and that no model judges, as `noisiest` is."""
     noisiest: list[MemoryUsage]
+    costliest: list[MemoryCost]
     never_shown: list[UnshownMemory]
     never_shown_total: int
     recent: list[LoggedRecall]
@@ -123,28 +142,30 @@ class Report(PeriodFigures):
 
 
 def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None = None) -> Report:
-    """Return the figures of a period, beside those of an earlier one if given, with advice."""
+    """Return the figures of a period, beside those of an earlier one if given."""
     db = workspace.db
     measured = usage.channels_with_use(db)
     current = _figures(db, period, measured)
     unshown = usage.never_shown(db, period, utc_now()) if current.queries else []
-    found = Report(
+    reporting = usage.channels_to_judge_by_use(db)
+    costs = usage.costs(db, period, of_episodes=False)
+    return Report(
         **vars(current),
         threshold=workspace.settings.recall.display.min_display_score,
         daily=usage.days(db, period),
-        histogram=_histogram(usage.score_bands(db, period, measured, BANDS)),
-        noisiest=_noisiest(usage.tallies(db, period, measured)),
+        histogram=_histogram(usage.score_bands(db, period, reporting, BANDS)),
+        noisiest=_noisiest(usage.tallies(db, period, reporting)),
+        costliest=[memory for memory in costs if memory.uri][:LISTED],
         never_shown=[UnshownMemory(*memory) for memory in unshown[:LISTED]],
         never_shown_total=len(unshown),
         recent=usage.recalls(db, period, LISTED),
         previous=_figures(db, previous, measured) if previous else None,
     )
-    return replace(found, advice=_advise(workspace, period, found))
 
 
 def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigures:
     scores, changes = usage.scores(db, period), usage.changes(db, period)
-    verdicts = usage.verdicts(db, period)
+    episodes = usage.costs(db, period, of_episodes=True)
     queries: Counter[str] = Counter()
     presets: Counter[str] = Counter()
     for channel, preset, number in usage.queries(db, period):
@@ -154,6 +175,7 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigu
     channels = [
         _channel(name, queries[name], scores.get(name, Scores()), changes, name in measured) for name in names
     ]
+    no_verdicts: dict[str, int] = dict.fromkeys(VERDICTS, 0)
     return PeriodFigures(
         **usage.totals(db, period)._asdict(),
         since=period.since,
@@ -163,7 +185,34 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigu
         channels=channels,
         presets=dict(presets.most_common()),
         actions=usage.actions(db, period),
-        feedback={name: verdicts.get(name, 0) for name in VERDICTS},
+        feedback=no_verdicts | usage.verdicts(db, period, by_model=False),
+        model_feedback=no_verdicts | usage.verdicts(db, period, by_model=True),
+        episodes=EpisodeFigures(
+            shown=sum(episode.shown for episode in episodes),
+            helped=sum(episode.helped for episode in episodes),
+            wrong=sum(episode.wrong for episode in episodes),
+        ),
+        cost=_cost(db, period, episode_tokens=sum(episode.tokens for episode in episodes)),
+    )
+
+
+def _cost(db: Database, period: LogFilter, episode_tokens: int) -> Cost:
+    by_kind = {"opening": 0, "guards": 0, "memories": -episode_tokens, "episodes": episode_tokens}
+    by_day: Counter[str] = Counter()
+    by_session: Counter[str] = Counter()
+    for day, session, action, tokens in usage.tokens(db, period):
+        by_kind[_BRIEFING_KINDS.get(action or "", "memories")] += tokens
+        by_day[day] += tokens
+        if session:
+            by_session[session] += tokens
+    return Cost(
+        tokens=by_day.total(),
+        by_kind=by_kind,
+        by_day=dict(by_day),
+        sessions=len(by_session),
+        tokens_per_session=round(by_session.total() / len(by_session)) if by_session else None,
+        tokens_per_day=round(by_day.total() / len(by_day)) if by_day else None,
+        spared_tokens=usage.spared(db, period),
     )
 
 
@@ -203,162 +252,3 @@ def _noisiest(tallies: list[MemoryUsage]) -> list[MemoryUsage]:
         tally for tally in tallies if tally.shown - tally.used >= max(_NOISY_FROM, _NOISY_SHARE * tally.shown)
     ]
     return sorted(noisy, key=lambda tally: (tally.used - tally.shown, tally.uri))[:LISTED]
-
-
-def _advise(workspace: Workspace, period: LogFilter, report: Report) -> tuple[Advice, ...]:
-    """Return advice on each symptom. Memories come before settings: most trouble lies in their wording."""
-    db = workspace.db
-    recent = [
-        replay(db, past.query_id)
-        for past in usage.recalls(db, period, _REPLAYED)
-        if past.prompt and past.merged and past.outcome == "complete"
-    ]
-    return (
-        *_missing_cues(db, period),
-        *_incomplete_recalls(report, workspace.settings.recall.safety.timeout_ms),
-        *_unreported_use(db, period, report),
-        *_noisy_memory(db, report),
-        *_near_miss(db, recent),
-        *_chinese_terms(recent),
-        *_never_shown(db, report),
-        *(list(_low_separation(report)) or _low_use(report)),
-    )
-
-
-def _missing_cues(db: Database, period: LogFilter) -> Iterator[Advice]:
-    if lacking := usage.without_examples(db, period, utc_now()):
-        text = (
-            f"Examples of the prompts that call for a memory help recall most, and "
-            f"{count(lacking, 'memory')} {'has' if lacking == 1 else 'have'} none. "
-            "Have a model write them, once."
-        )
-        flags = ("--project", period.project) if period.project else ()
-        yield Advice("no_cues", text, command("enrich", *flags))
-
-
-def _incomplete_recalls(report: Report, timeout_ms: int) -> Iterator[Advice]:
-    recalls = count(report.queries, "recall")
-    if report.degraded > _OFTEN * report.queries:
-        text = f"{report.degraded:,} of {recalls} lacked the embedder or some vectors. Find out why."
-        yield Advice("degraded", text, command("status"))
-    if report.skipped > _OFTEN * report.queries:
-        text = f"{report.skipped:,} of {recalls} passed the deadline and showed nothing. Allow more time."
-        longer = str(min(2 * timeout_ms, 600_000))
-        yield Advice("skipped", text, command("config", "set", "recall.safety.timeout_ms", longer))
-
-
-def _unreported_use(db: Database, period: LogFilter, report: Report) -> Iterator[Advice]:
-    for channel in report.channels:
-        if channel.status != "unmeasured" or not channel.shown:
-            continue
-        text = (
-            f"{channel.channel} was shown {count(channel.shown, 'memory')} and has never reported a use, "
-            "so nothing says whether they helped. "
-        )
-        if channel.channel in _CONNECTABLE:
-            text += "Connect it again, with the hook that reports the memories a reply cites."
-            yield Advice("unmeasured", text, command("agent", "connect", channel.channel))
-        elif last := usage.last_to_show(db, period._replace(channel=channel.channel)):
-            text += "When a memory helps, pass the query id back. For its last recall that would be:"
-            yield Advice("unmeasured", text, command("use", last, log.shown(db, last)[0].uri))
-
-
-def _noisy_memory(db: Database, report: Report) -> Iterator[Advice]:
-    if report.noisiest and (worst := report.noisiest[0]).shown >= MIN_SHOWN:
-        text = (
-            f"{worst.uri} was ignored {worst.shown - worst.used:,} times of {worst.shown:,}. "
-            "Keep it to one topic, and give it a narrower trigger and terms."
-        )
-        yield Advice("noisy_memory", text, command("lint", name_of(db, worst.id, worst.uri)))
-
-
-def _near_miss(db: Database, recent: Sequence[Recall]) -> Iterator[Advice]:
-    """Name the memory that most often came first and still fell just short, as it is written today."""
-    misses: dict[str, list[Recall]] = defaultdict(list)
-    for recall in recent:
-        best = recall.candidates[0]
-        if best.reason == "threshold" and recall.threshold - best.score <= _JUST_BELOW:
-            misses[best.id].append(recall)
-    repeated = []
-    for memory in memories.by_ids(db, misses).values():
-        if memory.status is Status.ACTIVE and memory.updated_at:
-            since_edit = [recall for recall in misses[memory.id] if recall.at >= memory.updated_at]
-            if len(since_edit) >= _REPEATED:
-                repeated.append((memory, since_edit))
-    if repeated:
-        memory, recalls = max(repeated, key=lambda pair: len(pair[1]))
-        example = min(recalls, key=lambda recall: len(recall.prompt))
-        text = (
-            f"{memory.uri} came first and was withheld just below the threshold {len(recalls)} times. "
-            "If it was the right one, improve it before you lower the threshold."
-        )
-        name = name_of(db, memory.id, memory.uri)
-        yield Advice("near_miss", text, why_command(example.prompt, name, example.scope))
-
-
-def _chinese_terms(recent: Sequence[Recall]) -> Iterator[Advice]:
-    bests = [recall.candidates[0] for recall in recent if has_han(recall.prompt) and recall.shown]
-    wordless = sum(not any(map(has_han, best.cues)) for best in bests)
-    if len(bests) >= MIN_SHOWN and wordless > len(bests) / 2:
-        text = (
-            f"For {wordless} of {len(bests)} recent Chinese prompts the best memory shared no Chinese word, "
-            "so the exact and lexical stages had little to go on. Add Chinese terms."
-        )
-        yield Advice("chinese_terms", text, command("lint", "--rule", "one-language", "--rule", "no-terms"))
-
-
-def _never_shown(db: Database, report: Report) -> Iterator[Advice]:
-    if report.never_shown and report.queries >= _ENOUGH:
-        first = report.never_shown[0]
-        text = (
-            f"{count(report.never_shown_total, 'memory')} never showed. If you needed one, its trigger and "
-            "terms don't match how the work is described; `memora why PROMPT URI` proposes a cue. "
-            "Start with the most important."
-        )
-        yield Advice("never_shown", text, command("lint", name_of(db, *first)))
-
-
-def _low_separation(report: Report) -> Iterator[Advice]:
-    blurred = [
-        f"{channel.channel} ({channel.separation:+.2f})"
-        for channel in report.channels
-        if channel.separation is not None and channel.separation < _CLEAR_SEPARATION
-    ]
-    if blurred:
-        text = (
-            f"Scores don't tell used memories from ignored ones on {', '.join(blurred)}. "
-            "Don't lower the threshold: make the memories more specific, then look again."
-        )
-        yield Advice("low_separation", text, command("lint"))
-
-
-def _low_use(report: Report) -> Iterator[Advice]:
-    """Count only what would still show today, so that advice once taken is not repeated."""
-    bands = [band for band in report.histogram if band.reaches(report.threshold)]
-    used = sum(band.used for band in bands)
-    shown = used + sum(band.ignored for band in bands)
-    if shown < _ENOUGH or used >= _LOW_USE * shown:
-        return
-    text = f"Only {used:,} of {shown:,} shown memories were used. "
-    if cut := _noise_below_uses(bands):
-        threshold = f"{cut.score:.2f}"
-        text += (
-            f"A threshold of {threshold} would have withheld {cut.ignored:,} ignored and {cut.used:,} used."
-        )
-        yield Advice("low_use", text, command("config", "set", "recall.display.min_display_score", threshold))
-    else:
-        text += "Make their triggers more specific, so that fewer unrelated prompts match."
-        yield Advice("low_use", text, command("lint"))
-
-
-def _noise_below_uses(bands: Sequence[ScoreBand]) -> ScoreBand | None:
-    """Return the lowest threshold that cuts the most noise and keeps nearly every use, with what it cuts."""
-    used, ignored = sum(band.used for band in bands), sum(band.ignored for band in bands)
-    safe = []
-    cut_used = cut_ignored = 0
-    for band in bands:
-        if used - cut_used >= _USES_KEPT * used and cut_ignored >= _NOISE_CUT * ignored:
-            safe.append(ScoreBand(band.score, cut_used, cut_ignored))
-        cut_used += band.used
-        cut_ignored += band.ignored
-    return max(safe, key=lambda cut: cut.ignored) if safe and used >= MIN_USED else None

@@ -10,6 +10,7 @@ from memora_cli.recall.action import Action
 from memora_cli.recall.result import Candidate, Reading, Recall
 from memora_cli.store import feedback, log
 from memora_cli.store.database import Database
+from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import ends_of, plain
 from memora_cli.workspace import Workspace
 
@@ -18,10 +19,11 @@ _PROMPT_CHARS = 4000
 
 def record(workspace: Workspace, recall: Recall, session: str | None = None) -> Recall:
     """Log a recall. If that fails it is returned all the same, with a notice."""
-    if recall.action and not recall.shown and session:
+    if recall.action and not recall.block and session:
         return recall  # a session has ten silent actions for each prompt
     settings = workspace.settings.log
-    prompt = ends_of(recall.prompt, _PROMPT_CHARS, " … ") if settings.keep_prompts else None
+    action_kind = recall.action.kind if recall.action else None
+    has_prompt = settings.keep_prompts and action_kind not in log.BRIEFINGS
     kept = tuple(
         replace(candidate, text="", memory=None)
         for candidate in recall.candidates
@@ -45,16 +47,15 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
         llm_calls=recall.llm_calls,
         merged=len(recall.candidates),
         shown=len(recall.shown),
-        prompt=prompt,
+        prompt=ends_of(recall.prompt, _PROMPT_CHARS, " … ") if has_prompt else None,
+        tokens=estimate_tokens(recall.block),
     )
-    shown = [log.Shown(candidate.id, candidate.uri, candidate.score) for candidate in recall.shown]
+    shown = [_shown(candidate) for candidate in recall.shown]
     trace = json.dumps(plain(stored), ensure_ascii=False, separators=(",", ":"))
     try:
         with workspace.db.write(wait_ms=log.WAIT_MS, durable=False):
             keep_since = recall.at - timedelta(days=settings.retention_days)
-            log.append(
-                workspace.db, row, trace, shown, keep_since, recall.action.kind if recall.action else None
-            )
+            log.append(workspace.db, row, trace, shown, keep_since, action_kind)
             feedback.keep_key(workspace.db, recall.query_id, recall.key, keep_words=settings.keep_prompts)
     except StoreError as error:
         return replace(recall, notices=(*recall.notices, f"This recall was not logged: {error}"))
@@ -74,6 +75,11 @@ def replay(db: Database, name: str) -> Recall:
     if row.merged > len(candidates):
         remarks += (f"The log keeps {len(candidates)} of {row.merged} candidates (log.max_candidates).",)
     return replace(recall, prompt=row.prompt or "", candidates=candidates, remarks=remarks)
+
+
+def _shown(candidate: Candidate) -> log.Shown:
+    tokens = estimate_tokens(f"{candidate.uri} {candidate.text}")
+    return log.Shown(candidate.id, candidate.uri, candidate.score, tokens=tokens)
 
 
 def _without_cues(candidate: Candidate) -> Candidate:

@@ -78,6 +78,19 @@ class MemoryUsage(NamedTuple):
     used: int
 
 
+class MemoryCost(NamedTuple):
+    """What one memory or episode has cost in blocks of any kind, and what came of it."""
+
+    id: str
+    uri: str | None
+    """None once it is deleted."""
+    tokens: int
+    shown: int
+    helped: int
+    """Its uses, and the other showings that a model found helpful."""
+    wrong: int
+
+
 class ActionCounts(NamedTuple):
     """The recalls for one kind of action on one channel. A session's silent actions aren't logged."""
 
@@ -109,9 +122,13 @@ class LoggedRecall(NamedTuple):
 
 _GIVEN = "recalls AS r CROSS JOIN shown AS s ON s.recall = r.key"
 _SHOWN = f"{_GIVEN} AND NOT s.is_episode"
+_EPISODES = "shown AS s CROSS JOIN recalls AS r ON r.key = s.recall AND s.is_episode"
 _USED = "(SELECT count(*) FROM shown WHERE recall = r.key AND used_at IS NOT NULL AND NOT is_episode)"
 _RECALLABLE = """m.collection = 'memories' AND m.status = 'active' AND ifnull(m.expires_at > :now, TRUE)
     AND ifnull(m.agent = :asker, TRUE) AND ifnull(m.project = :place, TRUE)"""
+_NOT_LOADED = """m.key NOT IN (SELECT memory FROM holdings WHERE (tree, path) IN (
+    SELECT tree, path FROM holdings WHERE memory IN (SELECT memory FROM spared)))"""
+"""A file that an agent loads by itself has no need to be recalled."""
 _IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
 
 
@@ -136,10 +153,35 @@ def actions(db: Database, period: LogFilter) -> list[ActionCounts]:
     return [ActionCounts(*row) for row in _rows(db, sql, period._replace(actions=True))]
 
 
-def verdicts(db: Database, period: LogFilter) -> dict[str, int]:
-    """Count the verdicts given in a period, on prompts and actions alike, by name."""
-    sql = "SELECT verdict, count(*) FROM feedback AS r WHERE {} GROUP BY 1"
-    return dict(_rows(db, sql, period._replace(actions=None)))
+def verdicts(db: Database, period: LogFilter, *, by_model: bool) -> dict[str, int]:
+    """Count a model's verdicts, or all others, by name. Prompts and actions count alike."""
+    sql = "SELECT verdict, count(*) FROM feedback AS r WHERE {} AND by_model = :by_model GROUP BY 1"
+    return dict(_rows(db, sql, period._replace(actions=None), by_model=by_model))
+
+
+def tokens(db: Database, period: LogFilter) -> list[tuple[str, str | None, str | None, int]]:
+    """Sum the tokens of all blocks by local day, session and action. A subagent's count for its session."""
+    sql = """SELECT date(at, 'localtime'), substr(session, 1, instr(session || '/', '/') - 1), action,
+        sum(tokens) FROM recalls AS r WHERE {} AND tokens IS NOT NULL GROUP BY 1, 2, 3"""
+    return _rows(db, sql, period._replace(actions=None))
+
+
+def costs(db: Database, period: LogFilter, *, of_episodes: bool) -> list[MemoryCost]:
+    """Return what each memory or each episode has cost, the costliest first."""
+    judged = "SELECT count(*) FROM feedback AS r WHERE {0} AND r.memory = m.key"
+    sql = f"""SELECT t.memory_id, m.uri, t.tokens, t.shown,
+            t.used + ({judged} AND verdict = 'helped' AND by_model), ({judged} AND verdict = 'wrong')
+        FROM (
+            SELECT s.memory_id, sum(s.tokens) AS tokens, count(*) AS shown, count(s.used_at) AS used
+            FROM {_EPISODES if of_episodes else _SHOWN} WHERE {{0}} AND r.tokens IS NOT NULL GROUP BY 1
+        ) AS t LEFT JOIN memories AS m ON m.id = t.memory_id ORDER BY t.tokens DESC, m.uri"""
+    return [MemoryCost(*row) for row in _rows(db, sql, period._replace(actions=None))]
+
+
+def spared(db: Database, period: LogFilter) -> int:
+    """Return the tokens that were left out because the agent had loaded them."""
+    sql = "SELECT ifnull(sum(tokens), 0) FROM spared AS r WHERE {}"
+    return int(_rows(db, sql, period._replace(actions=None))[0][0])
 
 
 def changes(db: Database, period: LogFilter) -> dict[tuple[str, str], int]:
@@ -164,6 +206,16 @@ def channels_with_use(db: Database) -> list[str]:
     sql = """SELECT DISTINCT r.channel FROM shown AS s CROSS JOIN recalls AS r ON r.key = s.recall
         WHERE s.used_at IS NOT NULL AND NOT s.is_episode"""
     return [channel for (channel,) in db.rows(sql)]
+
+
+def channels_with_model(db: Database) -> set[str]:
+    """Return the channels whose sessions a model judges."""
+    return {channel for (channel,) in db.rows("SELECT DISTINCT channel FROM feedback WHERE by_model")}
+
+
+def channels_to_judge_by_use(db: Database) -> set[str]:
+    """Return the channels where a lack of use is the best sign of noise. A model's verdicts are better."""
+    return set(channels_with_use(db)) - channels_with_model(db)
 
 
 def days(db: Database, period: LogFilter) -> list[DailyCounts]:
@@ -203,7 +255,7 @@ def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int
 
 def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[str, str]]:
     """Return the id and URI of each memory that could have shown and didn't, the most important first."""
-    sql = f"""SELECT m.id, m.uri FROM memories AS m WHERE {_RECALLABLE}
+    sql = f"""SELECT m.id, m.uri FROM memories AS m WHERE {_RECALLABLE} AND {_NOT_LOADED}
         AND m.id NOT IN (SELECT s.memory_id FROM {_SHOWN} WHERE {{}})
         ORDER BY m.priority, m.created_at, m.key"""
     either = period._replace(actions=None)
@@ -213,7 +265,8 @@ def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[st
 def without_examples(db: Database, period: LogFilter, now: datetime) -> int:
     """Count the memories that could show, have no examples, and that `enrich` has yet to see."""
     sql = f"""SELECT count(*) FROM memories AS m
-        WHERE {_RECALLABLE} AND m.examples = '[]' AND m.key NOT IN (SELECT memory FROM enrichments)"""
+        WHERE {_RECALLABLE} AND {_NOT_LOADED}
+        AND m.examples = '[]' AND m.key NOT IN (SELECT memory FROM enrichments)"""
     return int(db.value(sql, {"now": iso(now), "asker": period.agent, "place": period.project}))
 
 

@@ -15,6 +15,7 @@ from memora_cli import Memora
 from memora_cli.memory import utc_now
 from memora_cli.recall.log import record
 from memora_cli.recall.result import Candidate, Hit
+from memora_cli.store import feedback
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
@@ -29,6 +30,7 @@ def log(no_embedder, memora):
     }
 
     def log(score=0.8, *, uri=GOOD, used=False, channel="bot", days=0, prompt="a prompt", asker=None, **more):
+        judged = more.pop("judged", None)
         verdict = {"status": "shown"} if score >= 0.6 else {"reason": "threshold"}
         found = Candidate(stored[uri].id, uri, score, score, {}, {"semantic": Hit(0.8)}, rank=1, **verdict)
         recall = replace(
@@ -39,6 +41,9 @@ def log(no_embedder, memora):
             record(caller.workspace, recall)
         if used:
             memora.analytics.use(recall.query_id, uri)
+        if judged:
+            db = memora.workspace.db
+            feedback.put(db, recall.query_id, found.id, judged, keep_prompt=True, by_model=True)
 
     return log
 
@@ -164,8 +169,29 @@ def test_a_channel_that_never_reported_a_use_gets_wiring_advice_only(cli, log):
     assert channel(report, "codex")["status"] == "unmeasured"
     assert report["noisiest"] == report["histogram"] == []
     _, codex, script, never_shown = report["advice"]
-    assert (codex["command"], never_shown["symptom"]) == ("memora agent connect codex", "never_shown")
+    assert (codex["command"], never_shown["symptom"]) == ("memora init", "never_shown")
     assert "Counted" in follow(cli, script["command"]).out
+
+
+def test_a_models_verdicts_count_apart_and_replace_the_advice_that_rests_on_citations(cli, log):
+    log(used=True, channel="codex")
+    for number in range(24):
+        log(channel="codex", prompt=f"prompt {number}", judged="helped" if number < 20 else None)
+    for number in range(3):
+        log(uri=NOISY, channel="codex", prompt=f"prompt {number}", judged="wrong")
+    report = cli.json("analytics")
+    assert (report["used"], report["feedback"]["helped"], report["feedback"]["wrong"]) == (1, 1, 0)
+    assert report["model_feedback"] == {"helped": 20, "wrong": 3, "missed": 0}
+    costs = [
+        (memory["uri"], memory["shown"], memory["helped"], memory["wrong"]) for memory in report["costliest"]
+    ]
+    assert costs == [(GOOD, 25, 21, 0), (NOISY, 3, 0, 3)]
+    assert advice(cli).keys() == {"costly_memory", "never_shown"}
+    assert NOISY in advice(cli)["costly_memory"]
+    assert "By a model 20 helped, 3 wrong" in cli("analytics").text
+    assert cli("feedback", "--list").out.count("(by a model)") == 23
+    assert "Removed 23" in cli("feedback", "--reset", "--by-model").out
+    assert [verdict["by_model"] for verdict in cli.json("feedback", "--list")] == [False]
 
 
 def test_a_use_before_the_period_makes_a_channel_measured(cli, log):

@@ -1,6 +1,7 @@
 """The page that `memora analytics` prints."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from datetime import date, datetime
 from typing import TYPE_CHECKING
 
@@ -32,10 +33,15 @@ _BAR_CELLS = 24
 
 
 def print_report(report: "Report", *, filtered: bool) -> None:
-    if not any(period.queries or period.actions for period in (report, report.previous) if period):
+    periods = [report, report.previous] if report.previous else [report]
+    if not any(period.queries or period.cost.tokens or period.actions for period in periods):
         print_nothing_logged(f" from {_span(report)}", filtered=filtered)
         return
-    _totals(report)
+    terminal.heading("Recall for prompts", _span(report), first=True)
+    _side_by_side(periods, _totals)
+    terminal.heading("Cost", "estimated tokens that memora added to contexts")
+    _side_by_side(periods, _cost)
+    _costliest(report)
     _channels(report)
     if report.queries:
         _days(report)
@@ -87,20 +93,20 @@ def _span(figures: "PeriodFigures") -> str:
     return " to ".join(f"{end.astimezone():%Y-%m-%d}" for end in (figures.since, figures.until) if end)
 
 
-def _totals(report: "Report") -> None:
-    terminal.heading("Recall for prompts", _span(report), first=True)
-    periods = [report, report.previous] if report.previous else [report]
-    columns = [_column(figures) for figures in periods]
-    if not report.previous:
-        terminal.pairs(columns[0].items())
-        return
-    terminal.table(
-        ["", "This period", f"Before: {_span(report.previous)}"],
-        [[(label, "dim"), *(column[label] for column in columns)] for label in columns[0]],
-    )
+def _side_by_side(
+    periods: Sequence["PeriodFigures"], column_of: Callable[["PeriodFigures"], dict[str, str]]
+) -> None:
+    """Print a column of figures for each period. A row that is empty for all is left out."""
+    columns = [column_of(figures) for figures in periods]
+    rows: list[list[Cell]] = []
+    for label in columns[0]:
+        if any(column[label] for column in columns):
+            rows.append([(label, "dim"), *(column[label] or MISSING for column in columns)])
+    headings = ["This period", f"Before: {_span(periods[1])}"] if len(periods) > 1 else [""]
+    terminal.table(["", *headings], rows)
 
 
-def _column(figures: "PeriodFigures") -> dict[str, str]:
+def _totals(figures: "PeriodFigures") -> dict[str, str]:
     shown, used = figure(figures.shown), figure(figures.used)
     latency = (
         f"p50 {figure(figures.latency_p50_ms, '.0f')} ms, p95 {figure(figures.latency_p95_ms, '.0f')} ms"
@@ -115,8 +121,33 @@ def _column(figures: "PeriodFigures") -> dict[str, str]:
         "Degraded": figure(figures.degraded),
         "Presets": ", ".join(f"{name} {number:,}" for name, number in figures.presets.items()) or MISSING,
         "LLM calls": figure(figures.llm_calls),
-        "Feedback": ", ".join(f"{number:,} {name}" for name, number in figures.feedback.items()),
+        "Feedback": _counts(figures.feedback),
+        "By a model": _counts(figures.model_feedback) if any(figures.model_feedback.values()) else "",
+        "Episodes": _counts(figures.episodes._asdict()) if figures.episodes.shown else "",
     }
+
+
+def _cost(figures: "PeriodFigures") -> dict[str, str]:
+    cost = figures.cost
+    kinds = ", ".join(f"{kind} {tokens:,}" for kind, tokens in cost.by_kind.items() if tokens)
+    return {
+        "A session": f"{figure(cost.tokens_per_session)} ({count(cost.sessions, 'session')})",
+        "A day": f"{figure(cost.tokens_per_day)} ({count(len(cost.by_day), 'day')} in use)",
+        "In all": f"{cost.tokens:,} ({kinds})" if kinds else "0",
+        "Spared": f"{cost.spared_tokens:,} that agents had loaded already",
+    }
+
+
+def _counts(by_name: dict[str, int]) -> str:
+    return ", ".join(f"{number:,} {name}" for name, number in by_name.items())
+
+
+def _costliest(report: "Report") -> None:
+    if report.costliest:
+        terminal.heading("Costliest memories")
+        numbers = [Column(name, right=True) for name in ("Tokens", "Shown", "Helped", "Wrong")]
+        rows = [(*map(figure, counts), uri or "") for _, uri, *counts in report.costliest]
+        terminal.table([*numbers, "Memory"], rows, gap=1)
 
 
 def _channels(report: "Report") -> None:
@@ -147,14 +178,20 @@ def _days(report: "Report") -> None:
     assert report.since and report.until
     first = report.since.astimezone().date()
     days = (report.until.astimezone().date() - first).days + 1
-    step = -(-days // _SPARKLINE_CELLS)
+    step = math.ceil(days / _SPARKLINE_CELLS)
     terminal.heading("By day" if step == 1 else f"By {step} days", "oldest first")
+    series = {
+        "Queries": {day.date: day.queries for day in report.daily},
+        "Shown": {day.date: day.shown for day in report.daily},
+        "Used": {day.date: day.used for day in report.daily},
+        "Tokens": report.cost.by_day,
+    }
     rows: list[tuple[str, Cell]] = []
-    for name in ("queries", "shown", "used"):
-        cells = [0] * -(-days // step)
-        for day in report.daily:
-            cells[(date.fromisoformat(day.date) - first).days // step] += getattr(day, name)
-        rows.append((name.title(), [(sparkline(cells), "cyan"), (f"  up to {max(cells):,}", "dim")]))
+    for name, by_day in series.items():
+        cells = [0] * math.ceil(days / step)
+        for day, number in by_day.items():
+            cells[(date.fromisoformat(day) - first).days // step] += number
+        rows.append((name, [(sparkline(cells), "cyan"), (f"  up to {max(cells):,}", "dim")]))
     terminal.pairs(rows)
 
 
@@ -208,7 +245,4 @@ def _advice(report: "Report") -> None:
         terminal.table(["", ""], [(f"{number}.", advice.text)], gap=1)
         terminal.say("   ", (advice.command, "bold"))
     if not report.advice:
-        judged = any(channel.status == "measured" for channel in report.channels)
-        terminal.say(
-            f"Nothing calls for a change{'' if judged else ', but there are too few uses to judge noise'}."
-        )
+        terminal.say("Nothing calls for a change. It is normal for most prompts to bring nothing.")
