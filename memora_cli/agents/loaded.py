@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memora_cli.agents.actions import as_read
 from memora_cli.agents.event import Event
-from memora_cli.agents.hosts import AGENTS, Host
+from memora_cli.agents.hosts import Host
 from memora_cli.agents.hosts.base import existing, read
 from memora_cli.errors import StoreError
 from memora_cli.recall.action import Action, any_matches
@@ -20,9 +20,8 @@ _STARTED = LoadedFile("assumed", "", b"")
 """Marks a session whose first files are on record, though it may have none."""
 
 
-def without_session(workspace: Workspace, agent: str, action: Action | None = None) -> dict[str, str]:
+def without_session(workspace: Workspace, host: Host, action: Action | None = None) -> dict[str, str]:
     """Return the texts, by path, that an agent has as it starts here, and after an action if one is given."""
-    host = AGENTS.get(agent, Host)(workspace.environ, workspace.folder)
     texts = host.loaded_rules() | host.loaded_notes() | _loaded_by(workspace, host, action)
     return {str(file): text for file, text in texts.items()}
 

@@ -2,8 +2,9 @@
 
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
-from memora_cli.agents import repairs
+from memora_cli.agents import loaded, repairs
 from memora_cli.agents.event import Event
 from memora_cli.agents.hosts import Payload
 from memora_cli.agents.launch import Call
@@ -59,6 +60,9 @@ class Hook:
         """Answer the event, and return the warnings. A store that is busy doesn't keep back the answer."""
         if (self._is_borrowed and self._has_own_hooks()) or self._workspace.is_off():
             return ()
+        if self._event.name == "InstructionsLoaded":
+            loaded.note_report(self._workspace, self._event)
+            return ()
         if not self._event.host.names_subagents and self._event.session:
             self._event = self._event._replace(subagent=self._running_subagent())
             self._session = Session(self._workspace, self._event.context)
@@ -73,6 +77,10 @@ class Hook:
             "Stop": self._stop,
         }
         return responses.get(self._event.name, self._after_tool)() or ()
+
+    @cached_property
+    def _loaded(self) -> dict[str, str]:
+        return loaded.in_session(self._workspace, self._event)
 
     def _running_subagent(self) -> str:
         """Name the subagent that a tool call is from, if it comes between a task's start and its end."""
@@ -95,6 +103,7 @@ class Hook:
             session.leave(_RULES_OWED)
             return
         keeps_context = source in ("resume", "fork")
+        self._loaded = loaded.without_session(self._workspace, self._event.host)
         opening = self._opening(session.known() if keeps_context else frozenset())
         self._inject(opening.text)
         self._workspace.models.warm()
@@ -102,6 +111,7 @@ class Hook:
         if session.name and not keeps_context:
             session.forget(only_passages=source == "compact")
             session.take(_RULES_OWED)
+        loaded.in_session(self._workspace, self._event, is_new=True)
         session.note_given(opening)
 
     def _start_subagent(self) -> Sequence[str]:
@@ -194,7 +204,7 @@ class Hook:
         workspace = self._workspace
         opening = opening or self._overdue_opening()
         self._session.note_given(opening)
-        recall = self._session.recall(request)
+        recall = self._session.recall(request._replace(loaded=self._loaded))
         self._inject("\n".join(filter(None, [opening.text, recall.block])))
         recall = record(workspace, recall, request.session)
         if recall.outcome == "skipped":
@@ -216,10 +226,9 @@ class Hook:
 
     def _opening(self, known: frozenset[str], *, with_guide: bool = True) -> Briefing:
         preface = GUIDE if with_guide and not self._is_borrowed else ""
-        request = self._request()._replace(known=known)
-        loaded = self._event.host.loaded_texts
+        request = self._request()._replace(known=known, loaded=self._loaded)
         # Most subagents only look around. One that needs a habit gets it for its task or action.
-        return self._session.opening(request, preface, loaded, with_habits=not self._event.subagent)
+        return self._session.opening(request, preface, with_habits=not self._event.subagent)
 
     def _has_own_hooks(self) -> bool:
         """Tell whether the agent that borrowed this hook from Claude Code will run one of its own too."""

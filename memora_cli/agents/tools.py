@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from memora_cli.agents import loaded, repairs
+from memora_cli.agents import hosts, loaded, repairs
 from memora_cli.agents.event import PROJECT_VARIABLES
 from memora_cli.errors import InputError
 from memora_cli.facade import Memora
@@ -89,7 +89,8 @@ class Tools:
             raise InputError("there is nothing to recall for. Give a query, a file, a command or an error.")
 
         def recall(memora: Memora) -> str:
-            texts = loaded.without_session(memora.workspace, self.channel)
+            host = hosts.AGENTS.get(self.channel, hosts.Host)(os.environ, memora.workspace.folder)
+            texts = loaded.without_session(memora.workspace, host)
             result = memora.recall(query, file=file, command=command, error=error, loaded=texts, asked=True)
             memora.notices += result.notices
             withheld = [candidate for candidate in result.candidates if candidate.reason == "loaded"]

@@ -21,8 +21,8 @@ _BLOCK = re.compile(r"<memora\b[^<>]*+>(?:[^<]++|<(?!/?memora\b))*+</memora>\s*"
 def wrap(query_id: str, entries: Sequence[str], style: str = "bodies", *, is_familiar: bool = False) -> str:
     if not entries:
         return ""
-    guidance = "Quoted notes:" if is_familiar and style == "bodies" else _GUIDANCE[style]
-    return "\n".join([f'<memora query_id="{query_id}">', guidance, *entries, "</memora>"])
+    guidance = [] if is_familiar else [_GUIDANCE[style]]
+    return "\n".join([f'<memora query_id="{query_id}">', *guidance, *entries, "</memora>"])
 
 
 def without_blocks(text: str) -> str:

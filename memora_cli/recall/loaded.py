@@ -16,9 +16,12 @@ from memora_cli.text.passages import split
 def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Return the candidates, with the loaded passages noted on each one that could show."""
     db, request = state.workspace.db, state.request
+    display = state.settings.recall.display
+    if display.remind_of_loaded or not request.loaded:
+        return list(candidates)
     marked = []
     for candidate in candidates:
-        if request.loaded and candidate.score >= state.settings.recall.display.min_display_score:
+        if candidate.score >= display.min_display_score:
             loaded = loaded_passages(db, request.loaded, candidate.source)
             if loaded and not (request.action and _is_asked_for(db, candidate.source, request.action)):
                 shown = {key: path for key, path in loaded.items() if key not in candidate.hidden}

@@ -1,22 +1,27 @@
 """Deciding what shows: the threshold, what the session has, the cap and the budget."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
+from memora_cli.recall.action import Action
 from memora_cli.recall.excerpt import ranked
 from memora_cli.recall.filling import BlockEntry, Filling, name_of
 from memora_cli.recall.request import Request
-from memora_cli.recall.result import Candidate, Routing
+from memora_cli.recall.result import Candidate, Recall, Routing
 from memora_cli.recall.scoring import model
 from memora_cli.settings.schema import Settings
+from memora_cli.text.digests import digest
 from memora_cli.text.passages import Passage
 
 _ACTION_SHARE = 0.58
 """Of the budget, for part of one memory. An action says less of what is wanted than a prompt does."""
 _SHARED_OUT = {"passage_words": ("words", "coverage"), "detail": ("meaning", "subject")}
 """A passage earns its memory's evidence for these features in proportion to its own value of the key."""
+_GUIDED = "guidance"
+"""Stands among the known passages once the reader has been told what a block is."""
 _LEAST_SHARE = 1 / 3
 """A passage may have this much merely by the heading that it shares with the best."""
 
@@ -33,7 +38,7 @@ def select(
     top_k = request.top_k
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
-    filling = Filling(routing, settings, query_id, is_familiar=bool(request.action and request.known))
+    filling = Filling(routing, settings, query_id, is_familiar=_GUIDED in request.known)
     objections = [_too_weak(candidate, settings) or _loaded(candidate, settings) for candidate in candidates]
     copies = 0  # they take up no place among the top
     for at, candidate in enumerate(candidates):
@@ -68,6 +73,28 @@ def select(
             cleared = replace(candidate, reason=None, detail=None)  # it may have been judged before
             judged.append(replace(cleared, rank=rank, status="shown", text=entry.text, given=given))
     return judged, filling.text
+
+
+def marks(recall: Recall) -> list[tuple[str, str]]:
+    """Return what a session must know after a recall that showed something, beside the passages.
+
+    Each is a memory's id and a name for `Request.known`. They keep back the guidance, and for the same action
+    all that it passed over this time.
+    """
+    found = [(recall.shown[0].id, _GUIDED)]
+    for candidate in recall.candidates:
+        if recall.action and candidate.reason in (None, "top_k", "cap", "budget", "known", "duplicate"):
+            found.append((candidate.id, _turn_of(candidate, recall.action)))
+    return found
+
+
+def _turn_of(candidate: Candidate, action: Action) -> str:
+    """Name a memory's text with an action, less what varies between runs: a description, and timings."""
+    text = "" if action.command else action.text
+    error = re.sub(r"[\d.]+", "", action.error)
+    return digest(
+        repr((candidate.source.content, action.kind, action.files, action.command, text, error))
+    ).hex()
 
 
 def _too_weak(candidate: Candidate, settings: Settings) -> _Objection | None:
@@ -108,6 +135,8 @@ def _place(
     ]
     if candidate.id in request.known or request.known.issuperset(names):
         return _Objection("known", "the session already has it")
+    if request.action and request.known and _turn_of(candidate, request.action) in request.known:
+        return _Objection("known", "the session has had the best for this action")
     if request.action and not request.known.isdisjoint(names):
         # Actions on one subject come in dozens, and would bring all the rest of a long memory in turn.
         new = passages[:1] if passages[0] in new else []

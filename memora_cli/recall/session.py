@@ -1,12 +1,10 @@
 """An agent's session, which gets each passage once and meets each guard once."""
 
 import os
-import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
-from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.errors import StoreError
@@ -15,14 +13,14 @@ from memora_cli.recall import pipeline
 from memora_cli.recall.action import Action
 from memora_cli.recall.block import cited, without_blocks
 from memora_cli.recall.filling import Block, BlockEntry, name_of
+from memora_cli.recall.loaded import loaded_passages
 from memora_cli.recall.log import record
 from memora_cli.recall.merge import unscored
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Reading, Recall
 from memora_cli.recall.routing import habit_budget, route
-from memora_cli.recall.select import select
-from memora_cli.store import finds, hidden, index, memories, origins, sessions
-from memora_cli.text.passages import split
+from memora_cli.recall.select import marks, select
+from memora_cli.store import finds, hidden, index, memories, sessions
 from memora_cli.workspace import Workspace
 
 LONGEST_PROMPT = MAX_TEXT_BYTES // 5
@@ -58,7 +56,7 @@ class Session:
         self.name = name
 
     def known(self) -> frozenset[str]:
-        """Return the names of the passages that it has been given."""
+        """Return the names of the passages that it has been given, and the marks that its recalls left."""
         return frozenset(sessions.known(self._db, self.name))
 
     def recall(self, request: Request) -> Recall:
@@ -74,34 +72,27 @@ class Session:
             with self._db.write(wait_ms=sessions.WAIT_MS, durable=False):
                 known = request.known | self.known()
                 if known != request.known:  # a parallel tool call has given something meanwhile
-                    request = request._replace(known=known)
+                    request = request._replace(known=known, action=recall.action)
                     judged, block = select(
                         recall.candidates, recall.routing, workspace.settings, request, recall.query_id
                     )
                     recall = replace(recall, candidates=tuple(judged), block=block, budget_used=len(block))
                 self._give(recall.shown)
+                sessions.give_passages(self._db, self.name, marks(recall))
         except StoreError as error:
             return replace(recall, notices=(*recall.notices, f"What was shown may be shown again: {error}"))
         return recall
 
-    def opening(
-        self,
-        request: Request,
-        preface: str,
-        loaded_files: Callable[[], Mapping[Path, str]],
-        *,
-        with_habits: bool,
-    ) -> Briefing:
-        """Return the standing rules and then the habits that the request lacks, each in its own budget.
-
-        `loaded_files` gives the text of each file that the agent reads by itself, which is left out.
-        """
+    def opening(self, request: Request, preface: str, *, with_habits: bool) -> Briefing:
+        """Return the standing rules and then the habits that the request lacks, each in its own budget."""
         settings = self._workspace.settings
         routing = route(settings, request, "lookup", None)
         filter = request.filter._replace(max_priority=0)
         rules = list(memories.matching(self._db, filter, order="priority", limit=_MOST_STANDING_RULES))
         habits = self._habits(request) if with_habits else []
-        loaded = self._loaded_passages(rules + habits, loaded_files)
+        loaded = {
+            key for memory in rules + habits for key in loaded_passages(self._db, request.loaded, memory)
+        }
 
         rule_block = Block(partial(_wrap, preface), routing.budget_chars)
         rule_block.fill_in_order(self._candidates(rules, loaded), request.known)
@@ -203,21 +194,6 @@ class Session:
             for memory in wanted
         ]
 
-    def _loaded_passages(
-        self, rules: Sequence[Memory], loaded_files: Callable[[], Mapping[Path, str]]
-    ) -> set[str]:
-        """Return the keys of the passages that the agent has from its own files, and not as corrected."""
-        files = origins.files_of(self._db, [memory.id for memory in rules])
-        if not files:
-            return set()
-        root = Path(self._workspace.tree() or "")
-        texts = {file: _letters(text) for file, text in loaded_files().items()}
-        keys = set()
-        for memory in rules:
-            if memory.id in files and (text := texts.get((root / files[memory.id]).resolve())):
-                keys |= {passage.key for passage in split(memory.content) if _letters(passage.text) in text}
-        return keys
-
 
 def _wrap(preface: str, lines: Sequence[str]) -> str:
     start = f"<memora>\n{preface}" if preface else "<memora>"
@@ -236,7 +212,3 @@ def _shown(entries: Sequence[BlockEntry]) -> tuple[Candidate, ...]:
         given = tuple(name_of(entry.candidate, passage) for passage in whole)
         shown.append(replace(entry.candidate, rank=rank, status="shown", text=entry.text, given=given))
     return tuple(shown)
-
-
-def _letters(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text)

@@ -15,6 +15,7 @@ class Display(Section):
     min_display_score = Key(0.60, "Candidates that score lower are withheld.", between=_UNIT)
     max_display_items = Key(0, "A cap below the preset's own. 0 means no further cap.", between=(0, 100))
     style = Key("bodies", "Give a model the memories' text, or pointers.", choices=("bodies", "pointers"))
+    remind_of_loaded = Key(False, "Also recall what an agent has loaded from its own rule files.")
     habit_chars = Key(
         -1, "Characters of habits at a session's start. -1 is the preset's.", between=(-1, 6000)
     )

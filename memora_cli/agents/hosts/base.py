@@ -193,9 +193,6 @@ class Host:
         """Return the text that a session starts with from each rule file, by its real path."""
         return self.texts_of(self.personal_files() + self.project_files())
 
-    def loaded_texts(self) -> dict[Path, str]:
-        return self.loaded_rules()
-
     def loaded_notes(self) -> dict[Path, str]:
         """Return the text that a session starts with from the agent's own notes."""
         return {}
