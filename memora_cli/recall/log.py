@@ -1,6 +1,7 @@
 """Storing a recall's result, and bringing it back."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
@@ -8,8 +9,10 @@ from memora_cli.errors import StoreError
 from memora_cli.memory import iso
 from memora_cli.recall.action import Action
 from memora_cli.recall.result import Candidate, Reading, Recall
+from memora_cli.settings.recall import Log
 from memora_cli.store import feedback, log
 from memora_cli.store.database import Database
+from memora_cli.text.digests import digest
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import ends_of, plain
 from memora_cli.workspace import Workspace
@@ -19,22 +22,8 @@ _PROMPT_CHARS = 4000
 
 def record(workspace: Workspace, recall: Recall, session: str | None = None) -> Recall:
     """Log a recall. If that fails it is returned all the same, with a notice."""
-    if recall.action and not recall.block and session:
-        return recall  # a session has ten silent actions for each prompt
-    settings = workspace.settings.log
-    action_kind = recall.action.kind if recall.action else None
-    has_prompt = settings.keep_prompts and action_kind not in log.BRIEFINGS
-    kept = tuple(
-        replace(candidate, text="", memory=None)
-        for candidate in recall.candidates
-        if candidate.rank <= settings.max_candidates or candidate.status == "shown"
-    )
-    stored = replace(recall, prompt="", block="", candidates=kept)
-    if not settings.keep_prompts:
-        reading = Reading(intent=recall.reading.intent)
-        action = recall.action and Action(kind=recall.action.kind)
-        candidates = tuple(map(_without_cues, stored.candidates))
-        stored = replace(stored, reading=reading, action=action, candidates=candidates)
+    is_briefing = recall.action and recall.action.kind in log.BRIEFINGS
+    has_prompt = workspace.settings.log.keep_prompts and not is_briefing
     row = log.Logged(
         recall.query_id,
         iso(recall.at),
@@ -50,16 +39,43 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
         prompt=ends_of(recall.prompt, _PROMPT_CHARS, " … ") if has_prompt else None,
         tokens=estimate_tokens(recall.block),
     )
-    shown = [_shown(candidate) for candidate in recall.shown]
-    trace = json.dumps(plain(stored), ensure_ascii=False, separators=(",", ":"))
     try:
-        with workspace.db.write(wait_ms=log.WAIT_MS, durable=False):
-            keep_since = recall.at - timedelta(days=settings.retention_days)
-            log.append(workspace.db, row, trace, shown, keep_since, action_kind)
-            feedback.keep_key(workspace.db, recall.query_id, recall.key, keep_words=settings.keep_prompts)
+        if recall.block or not (recall.action and session):  # a session has ten silent actions a prompt
+            _append(workspace, recall, row)
+        for candidate in recall.candidates:
+            if text := candidate.spared:
+                log.note_spared(workspace.db, row, candidate.id, digest(text), estimate_tokens(text))
     except StoreError as error:
         return replace(recall, notices=(*recall.notices, f"This recall was not logged: {error}"))
     return recall
+
+
+def _append(workspace: Workspace, recall: Recall, row: log.Logged) -> None:
+    db, settings = workspace.db, workspace.settings.log
+    shown = [_shown(candidate) for candidate in recall.shown]
+    trace = json.dumps(plain(_as_logged(recall, settings)), ensure_ascii=False, separators=(",", ":"))
+    keep_since = recall.at - timedelta(days=settings.retention_days)
+    with db.write(wait_ms=log.WAIT_MS, durable=False):
+        log.append(db, row, trace, shown, keep_since, recall.action.kind if recall.action else None)
+        feedback.keep_key(db, recall.query_id, recall.key, keep_words=settings.keep_prompts)
+
+
+def _as_logged(recall: Recall, settings: Log) -> Recall:
+    """Return a recall without the text of what it found, and without the prompt's words unless allowed."""
+
+    def stripped(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
+        kept = [
+            replace(candidate, text="", memory=None)
+            for candidate in candidates
+            if candidate.rank <= settings.max_candidates or candidate.status == "shown"
+        ]
+        return tuple(kept if settings.keep_prompts else map(_without_cues, kept))
+
+    recall = replace(recall, prompt="", block="", candidates=stripped(recall.candidates))
+    if settings.keep_prompts:
+        return recall
+    action = recall.action and Action(kind=recall.action.kind)
+    return replace(recall, reading=Reading(intent=recall.reading.intent), action=action)
 
 
 def replay(db: Database, name: str) -> Recall:

@@ -77,10 +77,11 @@ def append(
 def note_spared(db: Database, recall: Logged, memory_id: str, digest: bytes, tokens: int) -> None:
     """Count a text that a recall left out because it is loaded, unless its session has counted it."""
     asker = recall.at, recall.channel, recall.agent, recall.project
-    db.run(
-        "INSERT OR IGNORE INTO spared SELECT ?, ?, key, ?, ?, ?, ?, ? FROM memories WHERE id = ?",
-        (recall.session or recall.query_id, digest, tokens, *asker, memory_id),
-    )
+    with db.write(wait_ms=WAIT_MS, durable=False):
+        db.run(
+            "INSERT OR IGNORE INTO spared SELECT ?, ?, key, ?, ?, ?, ?, ? FROM memories WHERE id = ?",
+            (recall.session or recall.query_id, digest, tokens, *asker, memory_id),
+        )
 
 
 def find(db: Database, name: str) -> Logged:
