@@ -22,6 +22,11 @@ class ExtractionSettings(Section):
     retire_after_days = Key(
         90, "Archive a lesson that stays unused for this long. 0 never does.", between=(0, 36_500)
     )
+    daily_budget_tokens = Key(
+        200_000,
+        "The most tokens that learning in the background sends in a day, for all projects. 0 stops it.",
+        between=(0, 100_000_000),
+    )
     persona_interpretation = Key(
         False, "Have the LLM say what a shared memory means to each agent with a persona. An extra call."
     )

@@ -80,12 +80,11 @@ class Enrichment:
         """Return what `run` would send. It calls no model and changes nothing."""
         job, settings = self._job(names, where, redo=redo, limit=limit), self._workspace.settings.llm
         sent = [need for need in job.needs if need.parts]
-        messages = [message for batch in job.batches for message in job.messages(batch)]
         return EnrichmentPlan(
             memories=len(sent),
             passages=sum(len(need.parts) for need in sent),
             requests=len(job.batches),
-            tokens=sum(estimate_tokens(message["content"]) for message in messages),
+            tokens=job.planned_tokens(),
             recipient=Llm(settings).recipient(settings.view_model) if settings.configured else None,
             layout=any(job.layout_for(batch).files for batch in job.batches),
             uris=tuple(need.memory.uri for need in sent),
@@ -199,6 +198,8 @@ class Job:
         self.batches = requests.batches(needs, self._room)
         self.changes: list[Change] = []
         self.calls = 0
+        self.tokens = 0
+        """Those of the requests that the LLM has answered."""
         self._workspace = workspace
         self._folder = folder
         configured = workspace.settings.scope.project
@@ -215,6 +216,9 @@ class Job:
     def messages(self, batch: Batch) -> list[dict[str, str]]:
         languages = self._languages(batch[0].memory.project)
         return requests.messages(batch, self.layout_for(batch), languages, self._room)
+
+    def planned_tokens(self) -> int:
+        return sum(map(self._tokens_of, self.batches))
 
     def run(self) -> None:
         """Enrich the memories. Whatever ends the run, every answer that came is stored first."""
@@ -239,6 +243,9 @@ class Job:
     @cached_property
     def _layout(self) -> layout.Layout:
         return layout.of(self._folder)
+
+    def _tokens_of(self, batch: Batch) -> int:
+        return sum(estimate_tokens(message["content"]) for message in self.messages(batch))
 
     def _ask_all(self) -> None:
         """Send every batch. After a failure no further call starts, but those under way are taken in."""
@@ -279,6 +286,7 @@ class Job:
             return smaller
         if isinstance(reply, BaseException):
             raise reply
+        self.tokens += self._tokens_of(batch)
         try:
             answers = requests.answers(reply, batch, self.layout_for(batch))
         except ProviderError:
