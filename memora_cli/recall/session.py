@@ -26,9 +26,6 @@ from memora_cli.workspace import Workspace
 LONGEST_PROMPT = MAX_TEXT_BYTES // 5
 """In characters. Of a longer prompt or reply, the two ends are used."""
 
-OPENING = "opening"
-"""The kind of action under which the log keeps what a session was given as it started."""
-
 _HABITS_HEADING = "This user's habits, from past sessions:"
 _LONGEST_HABIT = 300
 """A longer one would crowd out several others, and is left to recall."""
@@ -43,8 +40,8 @@ class Briefing(NamedTuple):
 
     text: str = ""
     shown: tuple[Candidate, ...] = ()
-    as_recall: Recall | None = None
-    """What the log gets of it."""
+    kind: str = "opening"
+    """The action under which it is logged."""
 
 
 class Session:
@@ -103,21 +100,7 @@ class Session:
         if habit_block.entries:
             lines.append(habit_block.text)
         text = _wrap(preface, lines) if lines or preface else ""
-        shown = _shown(rule_block.entries + habit_block.entries)
-        as_recall = Recall(
-            query_id=os.urandom(6).hex(),
-            prompt="the start of a session",
-            action=Action(kind=OPENING),
-            scope=request.scope,
-            at=utc_now(),
-            reading=Reading(),
-            routing=routing._replace(budget_chars=routing.budget_chars + habit_budget(settings, routing)),
-            threshold=0,
-            candidates=shown,
-            block=text,
-            budget_used=len(text),
-        )
-        return Briefing(text, shown, as_recall)
+        return Briefing(text, _shown(rule_block.entries + habit_block.entries))
 
     def unmet_guards(self, request: Request) -> list[Memory]:
         """Return the guards in the request's scope that have not turned it back yet."""
@@ -127,14 +110,29 @@ class Session:
         """Record guards as met, and return their text, unless it is retired or a parallel call has it."""
         block = Block(partial(_wrap, preface), _GUARD_CHARS)
         block.fill_in_order(self._candidates(sessions.meet_guards(self._db, self.name, guards)), frozenset())
-        return Briefing(block.text, _shown(block.entries)) if block.entries else None
+        return Briefing(block.text, _shown(block.entries), "guard") if block.entries else None
 
     def note_given(self, briefing: Briefing) -> None:
-        """Record that it has a briefing, so that no recall repeats that, and log an opening."""
+        """Record that it has a briefing, so that no recall repeats that, and log it."""
         if self.name and briefing.shown:
             self._give(briefing.shown)
-        if briefing.as_recall and briefing.text:
-            record(self._workspace, briefing.as_recall, self.name or None)
+        if not briefing.text:
+            return
+        request = Request("", self._workspace.scope(), utc_now())
+        as_recall = Recall(
+            query_id=os.urandom(6).hex(),
+            prompt="",
+            action=Action(kind=briefing.kind),
+            scope=request.scope,
+            at=request.now,
+            reading=Reading(),
+            routing=route(self._workspace.settings, request, "lookup", None),
+            threshold=0,
+            candidates=briefing.shown,
+            block=briefing.text,
+            budget_used=len(briefing.text),
+        )
+        record(self._workspace, as_recall, self.name or None)
 
     def forget(self, *, only_passages: bool) -> None:
         """Record that its context was lost. After a compaction, the guards that it has met stay met."""

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from memora_cli.store import finds
+from memora_cli.text.estimate import estimate_tokens
 
 DRAFTS = "Open pull requests as drafts."
 FORMAT = "提交前先运行 `make fmt`。"
@@ -96,7 +97,7 @@ def test_recall_does_not_repeat_a_habit_and_a_compaction_brings_it_back(hook, me
 def test_the_opening_is_logged_apart_from_prompts(hook, cli, memora):
     habit = add_habit(memora, DRAFTS)
     opening = hook("start")
-    logged = memora.replay("last")
-    assert (logged.action.kind, logged.budget_used) == ("opening", len(opening))
-    assert [shown.uri for shown in logged.shown] == [habit.uri]
+    report = memora.analytics.report()
+    assert report.cost.by_kind["opening"] == estimate_tokens(opening)
+    assert [shown.uri for shown in report.costliest] == [habit.uri]
     assert cli.json("analytics")["queries"] == 0
