@@ -90,8 +90,8 @@ class _Onnx(Engine):
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         options.enable_mem_pattern = False  # it would keep a plan for every shape of batch
-        # Threads that spin within a run save a tenth of a hook's time where the cores are free.
-        options.add_session_config_entry("session.force_spinning_stop", "1")
+        # While the cores are busy, as during a build, threads that spin double the work.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         with native_step():
             graph = str(Path(model.folder, model.graph))
             self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
