@@ -25,6 +25,8 @@ Texts = dict[Path, str | None]
 SERVER = "memora"
 _SPARE_SECONDS = 8
 """The agent's own limit on a hook lies this far beyond the hook's, for a machine that is swamped."""
+_END_SECONDS = 3
+"""The limit on the hook at a session's end. Codex warns of a longer one."""
 _MARK = "# personal agent settings, written by memora"
 
 
@@ -80,7 +82,9 @@ class AgentFiles:
         seconds = workspace.settings.recall.safety.timeout_ms // 1000 + _SPARE_SECONDS
         for event, meaning in host.events.items():
             words = launch.hook_words(workspace.paths, HOOK_OF[meaning], host.name)
-            self.hooks.install(event, host.handler(words, seconds))
+            self.hooks.install(
+                event, host.handler(words, _END_SECONDS if meaning == "SessionEnd" else seconds)
+            )
         for table, document in self.servers.items():
             entry = host.server(launch.server_entry(workspace.paths, host.name), table, workspace.settings)
             _add_server(document, (*table.keys, SERVER), entry)

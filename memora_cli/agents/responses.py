@@ -2,21 +2,23 @@
 
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property
 
 from memora_cli.agents import loaded, repairs
 from memora_cli.agents.event import Event
 from memora_cli.agents.hosts import Payload
 from memora_cli.agents.launch import Call
-from memora_cli.errors import ModelLate
+from memora_cli.errors import ModelLate, StoreError
 from memora_cli.facade import Memora
 from memora_cli.memory import new_id
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
 from memora_cli.recall.session import LONGEST_PROMPT, Briefing, Session
+from memora_cli.store import consents
 from memora_cli.text.dates import clock_of
-from memora_cli.text.safe import dump_json, ends_of
+from memora_cli.text.safe import count, dump_json, ends_of
 from memora_cli.worker import jobs
 
 # Worded as facts: agents distrust injected commands.
@@ -66,7 +68,7 @@ class Hook:
         if not self._event.host.names_subagents and self._event.session:
             self._event = self._event._replace(subagent=self._running_subagent())
             self._session = Session(self._workspace, self._event.context)
-        if self._event.name not in ("PreToolUse", "PreCompact", "Stop"):
+        if self._event.name not in ("PreToolUse", "PreCompact", "Stop", "SessionEnd"):
             repairs.follow_sources(self._memora)
         responses: dict[str, Callable[[], Sequence[str] | None]] = {
             "SessionStart": self._start,
@@ -75,6 +77,7 @@ class Hook:
             "UserPromptSubmit": self._prompt,
             "PreToolUse": self._before_tool,
             "Stop": self._stop,
+            "SessionEnd": self._end,
         }
         return responses.get(self._event.name, self._after_tool)() or ()
 
@@ -145,6 +148,7 @@ class Hook:
         warnings = self._recall(self._request(prompt)._replace(last_reply=reply or ""))
         if reply:
             self._session.take("reply")
+        self._session.take(consents.ENDED)  # it has been resumed
         return warnings
 
     def _before_tool(self) -> None:
@@ -186,6 +190,12 @@ class Hook:
         if event.reply:
             self._session.note_reply(event.reply)
 
+    def _end(self) -> None:
+        """Record that the session is over, so that learning needn't wait until it is idle."""
+        if self._event.session and self._main_session.waiting(consents.ENDED) is None:
+            self._main_session.leave(consents.ENDED)
+        self._stop()
+
     def _request(self, prompt: str = "", action: Action | None = None) -> Request:
         now = time.monotonic()
         return Request(
@@ -216,8 +226,12 @@ class Hook:
         return recall.notices
 
     def _overdue_opening(self) -> Briefing:
-        """Return the opening for a context that began without an event that could give them."""
-        events = self._event.host.events.values()
+        """Return the opening for a context that began without an event that could give it."""
+        host, events = self._event.host, self._event.host.events.values()
+        compaction = "" if self._event.subagent else host.unannounced_compaction(self._event.transcript)
+        if compaction and self._session.waiting(compaction) is None:
+            self._note_compaction()
+            self._session.leave(compaction)
         if "PreCompact" in events and self._session.take(_RULES_OWED) is not None:
             return self._opening(frozenset())
         if self._event.subagent and events and "SubagentStart" not in events:
@@ -237,8 +251,22 @@ class Hook:
         return is_connected(self._event.host) or is_connected(self._event.host.other_level())
 
     def _inject(self, text: str) -> None:
-        if text:
-            self._print(self._event.host.context(self._event.payload, self._event.name, text))
+        """Print the text for the model, and any news for the user."""
+        event = self._event
+        output = dict(event.host.context(event.payload, event.name, text)) if text else {}
+        if lessons := self._untold_lessons():
+            found = count(lessons, "new lesson")
+            output["systemMessage"] = f"memora found {found} in your past sessions. See `memora review`."
+        if output:
+            self._print(output)
+
+    def _untold_lessons(self) -> int:
+        """Return how many lessons the user has yet to hear of, if they would see this event's message."""
+        event = self._event
+        if event.name in ("SessionStart", "UserPromptSubmit") and event.host.shows_messages(event.payload):
+            with suppress(StoreError):  # a later event will tell
+                return consents.take_untold(self._workspace.db, self._workspace.scope().project)
+        return 0
 
     def _print(self, output: Payload) -> None:
         self._write(dump_json(output) + "\n")

@@ -28,6 +28,7 @@ HOOK_OF = {
     "PostToolUse": "tool",
     "PostToolUseFailure": "tool",
     "Stop": "stop",
+    "SessionEnd": "stop",
 }
 """The events that memora answers, by Claude Code's names, and the hook that answers each."""
 
@@ -168,6 +169,14 @@ class Host:
         """Return the output that turns a tool call back."""
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return {"hookSpecificOutput": {"hookEventName": "PreToolUse", **decision}}
+
+    def shows_messages(self, payload: Payload) -> bool:
+        """Tell whether the user sees the `systemMessage` of the answer to a start or a prompt."""
+        return True
+
+    def unannounced_compaction(self, transcript: str) -> str:
+        """Return a name for a session's latest compaction that no event told of, or nothing."""
+        return ""
 
     def silence(self, payload: Payload) -> str:
         """Return what to print for an event where there is nothing to say."""

@@ -17,7 +17,7 @@ _PROJECT_BYTES_SETTING = re.compile(r"(?m)^project_doc_max_bytes *= *(\d+(?:_\d+
 class Codex(Host):
     name, title, programs = "codex", "Codex", ("codex",)
     events = same_names(
-        "SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop"
+        "SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
     )
     tools = "Bash|apply_patch|spawn_agent"
     allows_comments, reads_by_shell = False, True

@@ -23,6 +23,7 @@ _EVENTS = {
     "postToolUse": "PostToolUse",
     "postToolUseFailure": "PostToolUseFailure",
     "agentStop": "Stop",
+    "sessionEnd": "SessionEnd",
 }
 
 
@@ -104,6 +105,9 @@ class Copilot(Host):
         decision = {"permissionDecision": "deny", "permissionDecisionReason": reason}
         return decision if self._is_cli(payload) else super().refusal(payload, reason)
 
+    def shows_messages(self, payload: Payload) -> bool:
+        return not self._is_cli(payload)
+
     def personal_files(self) -> list[Path]:
         return existing([self.user_folder / "copilot-instructions.md"])
 
@@ -123,6 +127,7 @@ def _event_of(fields: Payload, hook: str) -> str:
     marks = {
         "tool": {"error": "PostToolUseFailure", "tool_result": "PostToolUse", "tool_name": "PreToolUse"},
         "start": {"trigger": "PreCompact", "agent_name": "SubagentStart"},
+        "stop": {"reason": "SessionEnd"},
     }
     return next((event for field, event in marks.get(hook, {}).items() if field in fields), "")
 

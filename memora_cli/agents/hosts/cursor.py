@@ -19,7 +19,7 @@ _EVENTS = {
     "afterAgentResponse": "Stop",
     # The command line may send only these two, and with --print only the last.
     "stop": "Stop",
-    "sessionEnd": "Stop",
+    "sessionEnd": "SessionEnd",
 }
 NO_OPINION = "{}\n"
 """Cursor may block a call whose hook prints no JSON, and "allow" could skip the user's own approval."""
@@ -76,6 +76,9 @@ class Cursor(Host):
 
     def refusal(self, payload: Payload, reason: str) -> Payload:
         return {"permission": "deny", "agent_message": reason, "user_message": reason}
+
+    def shows_messages(self, payload: Payload) -> bool:
+        return False  # only with a refusal
 
     def silence(self, payload: Payload) -> str:
         return NO_OPINION if str(payload.get("hook_event_name")).lower() == "pretooluse" else ""

@@ -16,11 +16,12 @@ function send(name, fields) {
     child.on("error", () => resolve("")).on("close", () => resolve(output));
     child.stdin.on("error", () => {}).end(JSON.stringify({ hook_event_name: name, ...fields }));
   })
-    .then((output) => JSON.parse(output).hookSpecificOutput ?? {})
+    .then(JSON.parse)
+    .then(({ hookSpecificOutput, systemMessage }) => ({ ...hookSpecificOutput, systemMessage }))
     .catch(() => ({}));
 }
 
-export const Memora = async ({ directory }) => {
+export const Memora = async ({ client, directory }) => {
   const started = new Set();
   const created = new Set();
   const replies = new Map();
@@ -37,6 +38,8 @@ export const Memora = async ({ directory }) => {
       }
       const prompt = typed.map((part) => part.text).join("\n");
       answers.push(await tell("UserPromptSubmit", sessionID, { prompt }));
+      const news = answers.find((answer) => answer.systemMessage)?.systemMessage;
+      if (news) client.tui.showToast({ body: { message: news, variant: "info" } }).catch(() => {});
       const text = answers.flatMap((answer) => answer.additionalContext ?? []).join("\n");
       // Parts are ordered by id. A synthetic one reaches the model and not the screen.
       const id = `${parts.at(-1)?.id ?? `prt_${message.id}`}m`;
