@@ -59,12 +59,13 @@ class Status(StrEnum):
 
 
 class Collection(StrEnum):
-    """Knowledge and derived summaries are indexed and recalled like memories, but kept apart."""
+    """Knowledge, summaries and episodes are indexed and recalled like memories, but kept apart."""
 
     MEMORIES = "memories"
     PROJECTIONS = "projections"
     DOCUMENTS = "documents"
     FACTS = "facts"
+    EPISODES = "episodes"
 
 
 class Scope(NamedTuple):

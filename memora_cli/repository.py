@@ -1,6 +1,6 @@
 """The git repository that a folder lies in. `store.projects` decides which project that is.
 
-Git's files are read directly: starting `git` would slow every recall, and it may not be installed.
+Git's files are read directly where that will do: starting `git` would slow every recall.
 """
 
 import os
@@ -12,6 +12,12 @@ from typing import NamedTuple
 _REMOTE_URL = r'^\s*\[remote "{}"\][^\[]*?^\s*url\s*=\s*"?([^"\n]+?)"?\s*$'
 _SUBMODULE_PATH = r'^\s*path\s*=\s*"?([^"\n]+?)/?"?\s*$'
 _URL_PARTS = r"(?:[\w+.-]+://)?(?:[^/]*@)?([^/:]*)(?::(\d+)(?=/))?[:/]*(.*?)(?:\.git)?/*$"
+_GIT_SETTINGS = (
+    "core.fsmonitor=false",
+    "core.quotePath=false",
+    "log.showSignature=false",
+    "i18n.logOutputEncoding=UTF-8",
+)
 _USUAL_PORTS = (None, "22", "80", "443", "9418")
 
 
@@ -112,6 +118,32 @@ def normalise_remote(url: str, folder: Path = Path(os.sep)) -> str:
     host, port, path = _url_parts(url)
     server = host if port in _USUAL_PORTS else f"{host}:{port}"
     return f"{server}/{path}".strip("/").lower()
+
+
+def git(root: Path, *arguments: str, stdin: str = "") -> str | None:
+    """Return what git prints, or None if it fails or is not installed.
+
+    A repository's own configuration could name a program to run: as its file monitor, to check signatures,
+    or to fetch what a partial clone lacks. None of them runs.
+    """
+    import subprocess
+
+    command = ["git", "--no-pager"]
+    for setting in _GIT_SETTINGS:
+        command += ["-c", setting]
+    environ = os.environ | {"GIT_ALLOW_PROTOCOL": ""}
+    try:
+        done = subprocess.run(
+            [*command, *arguments],
+            cwd=root,
+            env=environ,
+            input=stdin.encode(),
+            capture_output=True,
+            check=True,
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return None
+    return done.stdout.decode(errors="replace")
 
 
 def storable(path: Path | str) -> str:

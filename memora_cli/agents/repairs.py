@@ -28,7 +28,7 @@ def mend(workspace: "Workspace") -> None:
 
     if lacks_model(workspace):
         jobs.start(workspace, ["model", "pull"], rest_seconds=jobs.RETRY_SECONDS)
-    elif vectors.count_pending(workspace.db) and _can_embed(workspace):
+    elif vectors.count_pending(workspace.db, with_episodes=True) and _can_embed(workspace):
         jobs.start(workspace, ["reindex", "--missing"], rest_seconds=jobs.RETRY_SECONDS)
 
 

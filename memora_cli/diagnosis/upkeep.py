@@ -139,7 +139,7 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
         health.problems += _within_scope(workspace, followed.problems, "with sources")
     health.by_status = {status.value: memories.count(db, Filter(statuses=(status,))) for status in Status}
     health.memories = sum(health.by_status.values())
-    health.views, health.pending_vectors = vectors.count(db), vectors.count_pending(db)
+    health.views, health.pending_vectors = vectors.count(db), vectors.count_pending(db, with_episodes=True)
     if stored := vectors.embedder(db):
         health.vectors_made_by = stored.name
         if fingerprint and stored.fingerprint != fingerprint:

@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError, StoreError
-from memora_cli.memory import Memory
+from memora_cli.memory import Collection, Memory
+from memora_cli.recall import outcome
 from memora_cli.recall.action import anchors_of
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.query import windows
@@ -31,6 +32,8 @@ _LEAD_CHARS = 120
 _QUOTED_SHARE = 0.7
 _MOST_PASSAGES = 1000
 """A memory with more is a log or a data table. Its passages are indexed in groups."""
+_EPISODE_CHARS = 350
+_FILE_NAME = re.compile(r"(?a)(?<![\w.-])[\w.-]{1,80}\.[a-z]{1,5}\b(?!/)")
 _LEAD = re.compile(r"[^\n:：]{1,100}(?=[\n:：])")
 
 
@@ -77,8 +80,8 @@ def fill_vectors(workspace: Workspace) -> int:
     """Embed the views that lack a vector, and return how many did. Each batch lands by itself."""
     workspace.embedder()
     calibration(workspace)
-    total = vectors.count_pending(workspace.db)
-    while waiting := vectors.count_pending(workspace.db):
+    total = vectors.count_pending(workspace.db, with_episodes=True)
+    while waiting := vectors.count_pending(workspace.db, with_episodes=True):
         workspace.progress("Embedding", max(0, total - waiting), total)
         _fill_batch(workspace)
     return total
@@ -163,6 +166,8 @@ def _embed(workspace: Workspace, texts: Sequence[str]) -> dict[str, bytes]:
 
 def views_of(memory: Memory) -> list[View]:
     """Return the gist, the passages or further chunks, the question that it answers, terms and examples."""
+    if memory.collection is Collection.EPISODES:
+        return _episode_views(memory)
     passages = split(memory.content)
     first, *rest = _chunks("\n".join([memory.content, *_new_facts(memory)]), _CHUNK_CHARS)
     heading = f"{memory.title}\n" if memory.title and memory.title not in first else ""
@@ -181,6 +186,21 @@ def views_of(memory: Memory) -> list[View]:
             key = passage.key if passage and len(passages) > 1 else None
             views.append(View("example", example.text[:_PASSAGE_CHARS], key))
     return list(dict.fromkeys(views))
+
+
+def _episode_views(episode: Memory) -> list[View]:
+    """Return the start of what an episode came to, and of each exchange that has a subject of its own."""
+
+    def start_of(text: str) -> str:
+        return "".join(_chunks(text, _EPISODE_CHARS)[:1])
+
+    gist = " ".join(outcome.points(outcome.last_word(episode)))
+    views = [View("gist", start_of(gist or episode.content))]
+    for at, (request, reply) in enumerate(outcome.exchanges_of(episode)):
+        if not outcome.is_routine(request):
+            text = " ".join([*outcome.points(request), *outcome.statement(reply)])
+            views.append(View("passage", start_of(text or request), str(at)))
+    return views
 
 
 def _texts_to_analyse(memory: Memory) -> list[str]:
@@ -229,6 +249,8 @@ def _chunks(text: str, size: int) -> list[str]:
 
 
 def _searchable(memory: Memory) -> str:
+    if memory.collection is Collection.EPISODES:  # a file is found by its name, in whatever folder
+        return "\n".join([memory.content, *_FILE_NAME.findall(" ".join([memory.content, *memory.tags]))])
     parts = [memory.title, memory.content, *_new_facts(memory), memory.trigger, _chosen_path(memory)]
     return "\n".join(
         filter(None, [*parts, *memory.terms, *memory.topics, *memory.tags, *memory.participants])

@@ -115,6 +115,10 @@ class Projects:
         backup = Backups(self._workspace).before("merge")
         doubles, renamed = [], {}
         for ours, theirs in clashes:
+            if ours.collection is Collection.EPISODES:  # both have indexed the same commit
+                with db.write():
+                    memories.remove(db, ours, channel=self._workspace.channel)
+                continue
             uri = self._give_free_uri(ours, theirs)
             if ours.content == theirs.content:
                 doubles.append(ours.uri)

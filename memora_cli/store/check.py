@@ -3,7 +3,7 @@
 import json
 import re
 
-from memora_cli.memory import Memory
+from memora_cli.memory import Collection, Memory
 from memora_cli.store import log, memories
 from memora_cli.store.database import UNREADABLE, Database, damaged
 from memora_cli.store.filters import Filter
@@ -14,14 +14,15 @@ _RESTORE = "`memora export` saves what can still be read, and `memora restore PA
 
 _DISAGREEMENTS = {
     ("memory", "missing from the word index", _REINDEX): """
-        SELECT count(*) FROM memories WHERE key NOT IN (SELECT rowid FROM words)""",
+        SELECT count(*) FROM memories WHERE key NOT IN (SELECT rowid FROM words)
+        AND key NOT IN (SELECT rowid FROM episode_words)""",
     ("memory", "without a view", _REINDEX): """
         SELECT count(*) FROM memories WHERE key NOT IN (SELECT memory FROM views WHERE kind = 'gist')""",
     ("entry", "in the word index for no memory", _RESTORE): """
         SELECT count(*) FROM words WHERE rowid NOT IN (SELECT key FROM memories)""",
     ("passage", "missing from the word index", _RESTORE): """
         SELECT count(*) FROM views
-        WHERE words IS NOT NULL AND key NOT IN (SELECT id FROM view_words_docsize)""",
+        WHERE words IS NOT NULL AND NOT of_episode AND key NOT IN (SELECT id FROM view_words_docsize)""",
     ("entry", "in the word index for no passage", _RESTORE): """
         SELECT count(*) FROM view_words_docsize WHERE id NOT IN (SELECT key FROM views)""",
     ("vector", "of another length than the rest", _RESTORE): """
@@ -62,7 +63,8 @@ def _read_every_value(db: Database) -> None:
 def _changed_outside(db: Database) -> dict[tuple[str, str, str], int]:
     """Count the memories that differ from their last version or their views, which were written with them."""
     unversioned = stale = 0
-    for memory in memories.matching(db, Filter(collections=()), order="uri"):
+    versioned = tuple(collection for collection in Collection if collection is not Collection.EPISODES)
+    for memory in memories.matching(db, Filter(collections=versioned), order="uri"):
         [(record, gist)] = db.rows(
             """SELECT (SELECT record FROM versions WHERE memory = m.key ORDER BY number DESC LIMIT 1),
                 (SELECT text FROM views WHERE memory = m.key AND kind = 'gist')

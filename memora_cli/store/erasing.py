@@ -44,7 +44,7 @@ def erase(db: Database, doomed: Sequence[Memory], *, channel: str) -> None:
         for memory in doomed:
             memories.remove(db, memory, channel=channel)
         sketches.complete(db)
-        _scrub_log(db, {memory.id for memory in doomed}, states)
+        _scrub_log(db, {memory.id for memory in doomed}, [*doomed, *states])
 
 
 def sweep(db: Database) -> bool:
@@ -68,13 +68,14 @@ def _scrub_log(db: Database, ids: set[str], states: Sequence[Memory]) -> None:
     naming = {key for key, trace in traces if not ids.isdisjoint(re.findall(r'"id": ?"([^"]+)"', trace))}
     for key in telling | naming:
         trace = json.loads(log.unpacked(db.value("SELECT trace FROM traces WHERE recall = ?", (key,))))
-        loses_prompt = key in telling or _was_asked_for(trace["candidates"], ids)
+        candidates = trace["candidates"] + trace.get("episode_candidates", [])
+        loses_prompt = key in telling or _was_asked_for(candidates, ids)
         if loses_prompt:
             db.run("UPDATE recalls SET prompt = NULL WHERE key = ?", (key,))
             trace["reading"] = {"intent": trace["reading"]["intent"]}
             trace["action"] = trace.get("action") and {"kind": trace["action"]["kind"]}
         uris = {}
-        for candidate in trace["candidates"]:
+        for candidate in candidates:
             if candidate["id"] in ids:
                 uris[candidate["uri"]] = f"deleted://{candidate['id']}"
             if candidate["id"] in ids or loses_prompt:

@@ -28,6 +28,10 @@ class Filter(NamedTuple):
     tree: str | None = None
     """The asker's working tree. Rules that only other trees' files hold are left out."""
 
+    @property
+    def is_for_episodes(self) -> bool:
+        return self.collections == (Collection.EPISODES,)
+
     def sql(self) -> tuple[str, dict[str, Any]]:
         """Return a condition on `memories AS m`, and its named parameters."""
         conditions: list[str] = []
@@ -38,7 +42,11 @@ class Filter(NamedTuple):
             parameters.update(zip(names, values, strict=True))
             conditions.append(condition.format(*(f":{name}" for name in names)))
 
-        if self.asker:
+        if self.collections and Collection.EPISODES not in self.collections:
+            require("m.collection != 'episodes'")  # as an index spells it, which spares a scan their rows
+        if self.asker and self.is_for_episodes:
+            require("(m.agent IS NULL OR m.agent = {}) AND m.user IS {} AND m.project = {}", *self.asker)
+        elif self.asker:
             agent, user, project = self.asker
             inner = self.asker.submodule_project if isinstance(self.asker, SubmoduleScope) else None
             require("(m.agent IS NULL OR m.agent = {})", agent)

@@ -44,20 +44,23 @@ class IndexEntry(NamedTuple):
 
 def put(db: Database, memory_id: str, entry: IndexEntry, vectors: Mapping[str, bytes]) -> None:
     """Replace a memory's entry. A view whose text is not among `vectors` waits for its vector."""
-    key = db.value("SELECT key FROM memories WHERE id = ?", (memory_id,))
+    sql = "SELECT key, collection = 'episodes' FROM memories WHERE id = ?"
+    [(key, is_episode)] = db.rows(sql, (memory_id,))
     for table in ("views", "nodes", "anchors", "outdated"):
         db.run(f"DELETE FROM {table} WHERE memory = ?", (key,))
     db.run_many(
-        "INSERT INTO views (memory, digest, vector, kind, text, passage, words) VALUES (?, ?, ?, ?, ?, ?, ?)",
-        [(key, digest(view.text), vectors.get(view.text), *view) for view in entry.views],
+        """INSERT INTO views (memory, of_episode, digest, vector, kind, text, passage, words)
+        VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+        [(key, is_episode, digest(view.text), vectors.get(view.text), *view) for view in entry.views],
     )
     db.run_many("INSERT INTO anchors VALUES (?, ?)", [(name, key) for name in entry.anchors])
     db.run_many(
         "INSERT OR IGNORE INTO nodes VALUES (?, ?, ?, ?)",
         [(node.name, node.kind, key, node.label) for node in entry.nodes],
     )
+    table = "episode_words" if is_episode else "words"
     db.run(
-        "INSERT OR REPLACE INTO words (rowid, tokens, grams, heading) VALUES (?, ?, ?, ?)",
+        f"INSERT OR REPLACE INTO {table} (rowid, tokens, grams, heading) VALUES (?, ?, ?, ?)",
         (key, " ".join(entry.words), " ".join(entry.grams), " ".join(entry.heading)),
     )
 

@@ -31,6 +31,7 @@ _MOST_NORMALISED = 2000
 """Normalising a run of combining marks takes quadratic time."""
 _NOT_FOUND = {
     Collection.MEMORIES: ("memory", "`memora search WORDS` finds memories by their text."),
+    Collection.EPISODES: ("episode", "`memora recall WORDS` finds those of this project."),
     Collection.FACTS: ("fact", "`memora knowledge fact list` shows them."),
     Collection.DOCUMENTS: ("document", "`memora knowledge doc list` shows them."),
 }
@@ -97,6 +98,8 @@ def resolve(
     """Return the memory that an id or URI means: the most specific that the asker sees, else the only one."""
     named = where(db, _NAMED, (*_spellings(name), collection.value))
     named = [memory for memory in named if name in (memory.id, memory.uri)] or named
+    if collection is Collection.EPISODES:
+        named = [memory for memory in named if (memory.user, memory.project) == (asker.user, asker.project)]
     visible = [memory for memory in named if asker.sees(memory.scope)]
     if not visible:
         former = where(db, _ONCE_NAMED, (name, collection.value))
@@ -190,8 +193,9 @@ def put(db: Database, memory: Memory, *, channel: str, action: str) -> int:
         ON CONFLICT (id) DO UPDATE SET {", ".join(f"{name} = :{name}" for name in values)} RETURNING key""",
         values,
     )
-    number = versions.append(db, memory, channel=channel, action=action)
-    _count_change(db, memory, channel, "created" if number == 1 else "updated")
+    if memory.collection is not Collection.EPISODES:  # its source is its history
+        number = versions.append(db, memory, channel=channel, action=action)
+        _count_change(db, memory, channel, "created" if number == 1 else "updated")
     return key
 
 

@@ -19,8 +19,6 @@ if TYPE_CHECKING:  # a recall by words alone never loads numpy
 
 FROM_VIEWS = 1500
 """Below this the exact scan is as quick."""
-FAMILY = "iif(v.kind IN ('term', 'example'), v.kind, 'text')"
-"""In SQL, the family of `views AS v`. Each family is searched on its own."""
 
 _CENTRE = "sketch.centre"
 _SAMPLE = 500
@@ -42,6 +40,17 @@ def centre(db: Database) -> bytes | None:
     """Return the vector that the sketches are taken around, or None while the store has no sketches."""
     found: bytes | None = meta.get(db, _CENTRE)
     return found
+
+
+def has_episodes(db: Database) -> bool:
+    """Tell whether the store has ever indexed an episode."""
+    return bool(db.value("SELECT 1 FROM sketches WHERE family = 'episode' LIMIT 1"))
+
+
+def count(db: Database, *, of_episodes: bool) -> int:
+    """Count the sketches of episodes' views, or of all others. A block that has changed counts as full."""
+    sql = "SELECT total(ifnull(length(slots) / 2, ?)) FROM sketches WHERE (family = 'episode') = ?"
+    return int(db.value(sql, (_BLOCK_KEYS, of_episodes)))
 
 
 def _blocks(db: Database, middle: bytes, family: str) -> Iterator[Block]:
@@ -74,8 +83,8 @@ def clear(db: Database) -> None:
 def _pack(db: Database, middle: bytes, block: int, family: str) -> tuple[bytes, bytes]:
     """Return a block's slots and bits. A vector of another length, which only damage makes, is left out."""
     rows = db.rows(
-        f"""SELECT key - :first, vec_quantize_binary(vec_sub(vector, :centre)) FROM views AS v
-        WHERE key BETWEEN :first AND :first + :size - 1 AND {FAMILY} = :family
+        """SELECT key - :first, vec_quantize_binary(vec_sub(vector, :centre)) FROM views AS v
+        WHERE key BETWEEN :first AND :first + :size - 1 AND family = :family
         AND length(vector) = length(:centre)""",
         {"first": block * _BLOCK_KEYS, "size": _BLOCK_KEYS, "family": family, "centre": middle},
     )

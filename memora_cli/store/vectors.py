@@ -78,12 +78,14 @@ def count(db: Database) -> int:
     return int(db.value("SELECT count(*) FROM views"))
 
 
-def count_pending(db: Database) -> int:
-    return int(db.value("SELECT count(*) FROM views WHERE vector IS NULL"))
+def count_pending(db: Database, *, with_episodes: bool = False) -> int:
+    sql = "SELECT count(*) FROM views WHERE vector IS NULL AND (? OR NOT of_episode)"
+    return int(db.value(sql, (with_episodes,)))
 
 
 def pending(db: Database, limit: int) -> list[str]:
-    return [text for (text,) in db.rows("SELECT text FROM views WHERE vector IS NULL LIMIT ?", (limit,))]
+    sql = "SELECT text FROM views WHERE vector IS NULL ORDER BY of_episode LIMIT ?"
+    return [text for (text,) in db.rows(sql, (limit,))]
 
 
 def fill(db: Database, vectors: Mapping[str, bytes]) -> None:
@@ -130,7 +132,8 @@ def sample(db: Database, filter: Filter, memories: int, examples: int) -> list[t
     keys = db.rows(first, parameters)
     if len(keys) < memories and db.value("SELECT max(key) > :tried FROM memories", parameters):
         # The filter hides most, and reading every row in order is far quicker than by digest.
-        scan = f"SELECT key FROM memories AS m NOT INDEXED WHERE {condition}"
+        index = "memories_by_project" if filter.is_for_episodes else "memories_without_episodes"
+        scan = f"SELECT key FROM memories AS m INDEXED BY {index} WHERE {condition}"
         keys = db.rows(f"{scan} ORDER BY digest, key LIMIT :memories", parameters)
     return db.rows(
         """SELECT v.kind, v.vector FROM json_each(?) AS chosen CROSS JOIN views AS v ON v.key IN (
@@ -157,13 +160,17 @@ def nearest(
     searched through its sketches, which can miss a few, unless `exact`.
     """
     family = "term" if terms else "example" if examples else "text"
+    if filter.is_for_episodes:
+        family = "episode" if family == "text" else "none"
     if db.value("SELECT 1 FROM sketches WHERE family = ? LIMIT 1", (family,)) is None:
         return []
     centre = sketches.centre(db)
     if exact or centre is None:
         return _first_visible(db, _ranked(db, vectors, family, None), filter, limit)
-    views = db.value("SELECT ifnull(max(key), 0) FROM views")
+    views = sketches.count(db, of_episodes=filter.is_for_episodes)
     size = max(_SHORTLIST * isqrt(views), _VIEWS_PER_MEMORY * limit, _SHORTEST)
+    if views < sketches.FROM_VIEWS and not filter.is_for_episodes:  # only its episodes make the store large
+        size = sketches.FROM_VIEWS
     among: list[int] | None = None
     while True:
         keys = sketches.shortlist(db, centre, family, vectors, size, among)
@@ -192,7 +199,7 @@ def _ranked(db: Database, vectors: Sequence[bytes], family: str, keys: list[int]
         f"""WITH measured AS MATERIALIZED (  -- or grouping would sort the vectors themselves
             SELECT v.memory, min(2.0, {distances}) AS distance
             FROM {"views AS v NOT INDEXED" if keys is None else listed}
-            WHERE v.vector IS NOT NULL AND {sketches.FAMILY} = :family
+            WHERE v.vector IS NOT NULL AND v.family = :family
         )
         SELECT memory, 1 - min(distance) AS cosine FROM measured
         GROUP BY memory ORDER BY cosine DESC, memory""",

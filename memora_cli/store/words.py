@@ -27,32 +27,34 @@ def search(
     With `views`, each goes by its best passage or example, and one that has neither is left out.
     """
     tokens = sorted(set(tokens))
-    if not tokens:
+    if not tokens or (views and filter.is_for_episodes):
         return []
+    index = "view_" if views else "episode_" if filter.is_for_episodes else ""
     entries = db.value(f"SELECT ifnull(max(key), 0) FROM {'views' if views else 'memories'}")
     if len(tokens) * entries <= _POSTINGS:
-        return _search(db, tokens, filter, limit, views)  # too few entries for counting them to pay
-    held_by = frequencies(db, tokens, views=views)
+        return _search(db, tokens, filter, limit, index)  # too few entries for counting them to pay
+    held_by = frequencies(db, tokens, index)
     tokens = sorted(held_by, key=lambda token: (held_by[token], token))
     postings = accumulate(held_by[token] for token in tokens)
     rarest = tokens[: max(1, sum(total <= _POSTINGS for total in postings))]
-    found = _search(db, rarest, filter, limit, views) if tokens else []
+    found = _search(db, rarest, filter, limit, index) if tokens else []
     if rarest != tokens and len(found) < min(limit, held_by[rarest[-1]]):
         # The filter hides much, so what it leaves is quick to rank.
-        return _search(db, tokens, filter, limit, views)
+        return _search(db, tokens, filter, limit, index)
     return found
 
 
-def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, views: bool) -> list[str]:
+def _search(db: Database, tokens: Iterable[str], filter: Filter, limit: int, index: str) -> list[str]:
     # Inside quotes FTS5 reads no operators, and a token holds no quote.
     expression = " OR ".join(f'"{token}"' for token in tokens)
     condition, parameters = filter.sql()
-    if views:
-        table, score = "view_words", "bm25(view_words)"
+    table = f"{index}words"
+    if index == "view_":
+        score = "bm25(view_words)"
         memory = "(SELECT memory FROM views WHERE key = found.key)"
         wanted = 4 * limit  # one memory may have several of the best views
     else:
-        table, score = "words", "bm25(words, 1.0, 0.3)"
+        score = f"bm25({table}, 1.0, 0.3)"
         memory = "found.key"
         wanted = limit
     matches = f"SELECT rowid AS key, {score} AS score FROM {table} WHERE {table} MATCH :expression"
@@ -85,24 +87,18 @@ def anchored(db: Database, anchors: Iterable[str], filter: Filter, limit: int) -
 
 
 def indexed(db: Database, memory_ids: Iterable[str]) -> dict[str, Indexed]:
-    rows = db.rows(
-        """SELECT m.id, words.tokens, words.grams, words.heading
-        FROM memories AS m CROSS JOIN words ON words.rowid = m.key
-        WHERE m.id IN (SELECT value FROM json_each(?))""",
-        (json_list(memory_ids),),
-    )
+    select = """SELECT m.id, w.tokens, w.grams, w.heading
+        FROM memories AS m CROSS JOIN {} AS w ON w.rowid = m.key
+        WHERE m.id IN (SELECT value FROM json_each(?1)) AND m.collection {} 'episodes' """
+    sql = f"{select.format('words', '!=')} UNION ALL {select.format('episode_words', '=')}"
+    rows = db.rows(sql, (json_list(memory_ids),))
     return {memory_id: Indexed(*map(str.split, columns)) for memory_id, *columns in rows}
 
 
-def frequencies(db: Database, tokens: Iterable[str], *, views: bool = False) -> dict[str, int]:
-    """Return how many memories, or views, hold each token. A token that none holds is left out."""
-    table = "view_vocabulary" if views else "vocabulary"
-    sql = f"SELECT term, doc FROM {table} WHERE term IN (SELECT value FROM json_each(?))"
+def frequencies(db: Database, tokens: Iterable[str], index: str = "") -> dict[str, int]:
+    """Return how many entries of an index, named by its prefix, hold each token that any holds."""
+    sql = f"SELECT term, doc FROM {index}vocabulary WHERE term IN (SELECT value FROM json_each(?))"
     return dict(db.rows(sql, (json_list(set(tokens)),)))
-
-
-def total(db: Database) -> int:
-    return int(db.value("SELECT count(*) FROM memories"))
 
 
 def terms_within(db: Database, phrase: str, filter: Filter, limit: int) -> list[tuple[str, str, str]]:

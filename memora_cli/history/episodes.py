@@ -1,0 +1,196 @@
+"""Turning stored conversations into episodes, and keeping the episodes in step with their source."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+
+from memora_cli.memories import indexing
+from memora_cli.memory import Collection, Memory, MemoryType, Scope, new_id, utc_now
+from memora_cli.recall import outcome
+from memora_cli.recall.action import Action
+from memora_cli.recall.outcome import Exchange
+from memora_cli.recall.query import assents, carries_on
+from memora_cli.store import conversations, erasing, memories, sketches
+from memora_cli.store.conversations import Conversation, Incident, Message, Role
+from memora_cli.store.database import Database
+from memora_cli.store.filters import Filter
+from memora_cli.text.digests import digest
+from memora_cli.text.safe import ends_of, one_line
+from memora_cli.workspace import Workspace
+
+EPISODES = Filter(collections=(Collection.EPISODES,))
+
+_BATCH = 64
+_TURN_CHARS = 4000
+_TITLE_CHARS = 100
+_MOST_EXCHANGES = 16
+_SAME_SUBJECT = 0.4
+"""A request stays in a thread that already has this share of its words."""
+_ANSWERS = re.compile(
+    r"(?i)\W*(?:(?:actually|almost|close|not|don'?t|right|exactly|correct|agreed|instead|rather|also)\b"
+    "|不|别|对|是的|改成|还是|其实)"
+)
+
+
+@dataclass
+class _Thread:
+    """Consecutive exchanges on one subject."""
+
+    first: Message
+    last: Message
+    exchanges: list[Exchange] = field(default_factory=list)
+    words: set[str] = field(default_factory=set)
+
+    def is_continued_by(self, request: str) -> bool:
+        words = outcome.subject_words(request)
+        if len(self.exchanges) >= _MOST_EXCHANGES:
+            return False
+        if outcome.is_routine(request) or outcome.share_in(words, self.words) >= _SAME_SUBJECT:
+            return True
+        was_asked = self.exchanges[-1].reply.endswith(("?", "？"))
+        is_answer = was_asked or assents(request) or carries_on(request) or _ANSWERS.match(request)
+        return bool(is_answer) and not words.isdisjoint(self.words)
+
+
+def index_conversations(workspace: Workspace, conversation_ids: Iterable[str]) -> int:
+    """Bring the episodes of some conversations up to date, and return how many were written.
+
+    A conversation that belongs to no project has none.
+    """
+    db = workspace.db
+    changed, outdated = [], []
+    for conversation_id in conversation_ids:
+        conversation = conversations.find(db, conversation_id)
+        if not (conversation and conversation.project):
+            continue
+        stored = {episode.uri: episode for episode in of_conversation(db, conversation.id)}
+        for episode in _episodes(db, conversation):
+            old = stored.pop(episode.uri, None)
+            if old is None or old.content != episode.content:
+                changed.append(replace(episode, id=old.id) if old else episode)
+        outdated += stored.values()
+    remove(workspace, outdated)
+    return store(workspace, changed, "Indexing sessions")
+
+
+def of_conversation(db: Database, conversation_id: str) -> list[Memory]:
+    """Return the episodes that were made from a conversation."""
+    return list(memories.matching(db, EPISODES._replace(conversation=conversation_id)))
+
+
+def forget(workspace: Workspace, project: str, *, before: datetime | None = None) -> int:
+    """Erase a project's episodes, or only those of sessions before a time. Return how many there were."""
+    filter = EPISODES._replace(owner=Scope(project=project))
+    if before:
+        filter = filter._replace(
+            domain="session", happened=(datetime.fromtimestamp(0, before.tzinfo), before)
+        )
+    if doomed := list(memories.matching(workspace.db, filter)):
+        erasing.erase(workspace.db, doomed, channel=workspace.channel)
+    return len(doomed)
+
+
+def new_episode(uri: str, content: str, scope: Scope, at: datetime, title: str) -> Memory:
+    """Return an episode that is not stored yet."""
+    return Memory(
+        id=new_id(),
+        uri=uri,
+        content=content,
+        title=one_line(title, _TITLE_CHARS),
+        type=MemoryType.DECISION,
+        agent=scope.agent,
+        user=scope.user,
+        project=scope.project,
+        event_at=at,
+        created_at=at,
+        updated_at=at,
+        collection=Collection.EPISODES,
+    )
+
+
+def store(workspace: Workspace, episodes: Sequence[Memory], task: str) -> int:
+    """Write and index episodes, and return their number. Each batch lands by itself."""
+    db = workspace.db
+    for start in range(0, len(episodes), _BATCH):
+        workspace.progress(task, start, len(episodes))
+        batch = episodes[start : start + _BATCH]
+        prepared = indexing.prepare(workspace, batch)
+        with db.write():
+            batch = [episode for episode in batch if _is_still_wanted(db, episode)]
+            for episode in batch:
+                memories.put(db, episode, channel=workspace.channel, action="indexed")
+            prepared.store(db, [episode.id for episode in batch])
+    return len(episodes)
+
+
+def remove(workspace: Workspace, episodes: Sequence[Memory]) -> None:
+    """Drop episodes that their source no longer holds."""
+    if episodes:
+        with workspace.db.write():
+            for episode in episodes:
+                memories.remove(workspace.db, episode, channel=workspace.channel)
+            sketches.complete(workspace.db)
+
+
+def _is_still_wanted(db: Database, episode: Memory) -> bool:
+    """Tell whether, while it was embedded, nobody stored the same episode or deleted its conversation."""
+    stored = memories.by_uri(db, episode.uri, episode.scope, Collection.EPISODES)
+    if stored and stored.id != episode.id:
+        return False
+    return not episode.conversation or conversations.find(db, episode.conversation) is not None
+
+
+def _episodes(db: Database, conversation: Conversation) -> Iterator[Memory]:
+    """Yield an episode for each thread that came to something, and for each failure that was fixed."""
+    session = f"session://{digest(conversation.id, 4).hex()}"
+    scope = conversation.scope
+    for thread in _threads(conversations.stream(db, conversation.id)):
+        exchanges = thread.exchanges
+        if len(exchanges) > 1 or outcome.last_statement(exchanges):
+            uri, at = f"{session}/{thread.first.number}", thread.last.at or utc_now()
+            episode = new_episode(uri, outcome.transcribe(exchanges), scope, at, exchanges[0].request)
+            yield replace(episode, conversation=conversation.id)
+    fixes = [incident for incident in conversations.incidents(db, conversation.id) if incident.fix]
+    for number, incident in enumerate(fixes, 1):
+        title = Action(command=incident.command, error=incident.error, kind="command").summary()
+        at = incident.at or utc_now()
+        episode = new_episode(f"{session}/fix{number}", _account(incident), scope, at, title)
+        yield replace(episode, conversation=conversation.id, type=MemoryType.FACT)
+
+
+def _account(incident: Incident) -> str:
+    edit = f" after an edit of {incident.file}" if incident.file else ""
+    command, fix = one_line(incident.command, 200), one_line(incident.fix, 200)
+    return f"Failed: {command}\n{ends_of(incident.error, 500, ' … ')}\nWorked{edit}: {fix}"
+
+
+def _threads(messages: Iterable[Message]) -> list[_Thread]:
+    """Divide a conversation where its subject changes. A routine request never starts a thread."""
+    threads: list[_Thread] = []
+    for message, exchange in _exchanges(messages):
+        if not (threads and threads[-1].is_continued_by(exchange.request)):
+            if outcome.is_routine(exchange.request):
+                continue
+            threads.append(_Thread(first=message, last=message))
+        thread = threads[-1]
+        thread.last = message
+        thread.exchanges.append(exchange)
+        thread.words |= outcome.subject_words(exchange.request) | outcome.subject_words(exchange.reply)
+    return threads
+
+
+def _exchanges(messages: Iterable[Message]) -> list[tuple[Message, Exchange]]:
+    """Pair each message of the user with the agent's last reply that says anything."""
+    pairs: list[tuple[Message, Exchange]] = []
+    for message in messages:
+        text = ends_of(message.content.strip(), _TURN_CHARS, "\n…\n")
+        if not message.spoken:
+            continue
+        if message.role is Role.USER:
+            if not pairs or pairs[-1][1].request != text:  # it may have been sent again
+                pairs.append((message, Exchange(text)))
+        elif pairs and outcome.points(text):
+            asking, exchange = pairs[-1]
+            pairs[-1] = asking, exchange._replace(reply=text)
+    return pairs
