@@ -22,6 +22,7 @@ _TOOLS = {
     "command": "bash powershell monitor shell runshellcommand execcommand shellcommand writebash "
     "writepowershell runinterminal sendtoterminal createandruntask",
     "task": "task agent spawnagent invokeagent runsubagent",
+    "plan": "exitplanmode",
 }
 _KIND_OF = {name: kind for kind, names in _TOOLS.items() for name in names.split()}
 _FILE_KEYS = ("filepath", "path", "notebookpath", "absolutepath", "targetfile", "dirpath", "files")
@@ -32,6 +33,7 @@ _TEXT_KEYS = {
     "edit": ("newstring", "newstr", "content", "contents", "filetext", "newsource", "code", "newcode"),
     "command": ("description", "explanation"),
     "task": ("description", "prompt", "message"),
+    "plan": ("plan",),
 }
 _PRINTERS = {"cat", "sed", "head", "tail", "nl", "bat", "type", "get-content"}
 _PATCH_KEYS = ("command", "input", "patch", "patchtext")
@@ -54,7 +56,7 @@ def action_of(payload: Mapping[str, Any]) -> Action | None:
     arguments = _fields(payload.get("tool_input"), "input")
     if kind == "edit" and arguments.get("command") == "view":
         kind = "read"
-    files = [] if kind in ("command", "task") else list(_texts(arguments, _FILE_KEYS))
+    files = [] if kind in ("command", "task", "plan") else list(_texts(arguments, _FILE_KEYS))
     text = "\n".join(_texts(arguments, _TEXT_KEYS[kind]))
     command = _command(arguments) if kind == "command" else ""
     if kind == "edit" or command.startswith("apply_patch"):

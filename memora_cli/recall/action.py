@@ -38,16 +38,16 @@ _FAILURE = re.compile(r"(?i)error|fail|fatal|panic|exception|denied|refused|cann
 
 @dataclass(frozen=True)
 class Action:
-    """A file read or edited, a command with its error, or a task for a subagent."""
+    """A file read or edited, a command with its error, a task for a subagent, or a plan."""
 
     files: tuple[str, ...] = ()
     """Absolute, or relative to the caller's folder."""
     command: str = ""
     error: str = ""
     text: str = ""
-    """What an edit writes, a command's description, a search's pattern, or a subagent's task."""
+    """What an edit writes, a command's description, a search's pattern, a task or a plan."""
     kind: str = "edit"
-    """`read`, `search`, `edit`, `command` or `task`."""
+    """`read`, `search`, `edit`, `command`, `task` or `plan`."""
     asker: Scope | None = None
     """Who acts. Inside a submodule, that tells where the paths of its own memories start."""
 
@@ -88,7 +88,7 @@ class Action:
 
     def summary(self) -> str:
         """Return the action as one short text to search for."""
-        if self.kind == "task":
+        if self.kind in ("task", "plan"):
             return one_line(self.text, 240)
         text, parts = self.text, []
         if self.kind == "edit":

@@ -37,10 +37,12 @@ _NOT_PROSE = re.compile(r"(?m)^[ \t]*(?:#{1,6} .*|\|.*\||[-*_=]{3,}|\[[^\]\n]*\]
 _WRAPPED = re.compile(r"(?<=[\w,`'\")])\n[ \t]*(?=[a-z(`])")
 _PROCESS_TALK = re.compile(
     r"(?i)\W*(?:(?:perfect|great|excellent|done|understood|got it|sure|ok(?:ay)?|good \w+|great \w+|agreed"
-    r"|exactly|makes sense|you're (?:\w+ )?right|thanks|thank you|fixed|好的?|明白了?|收到|没问题|完成了?|谢谢)\W*$"
-    r"|(?:now,? |first,? |next,? |then )?(?:let me|running|i(?:'ll| will) (?:now )?(?:run|check|look|start))\b"
+    r"|exactly|makes sense|you're (?:\w+ )?right|thanks|thank you|fixed"
+    r"|好的?|明白了?|收到|没问题|完成了?|谢谢)\W*$"
+    r"|(?:(?:now|first|next|then),? )?(?:let me|running|i(?:'ll| will) (?:now )?(?:run|check|look|start))\b"
     r"|here(?:'s| is| are) (?:a |the )?(?:\w+ )?(?:summary|what)|my apologies|sorry\b|by the way|btw\b"
-    r"|(?:all |the )?(?:\w+ )?(?:tests?|checks|lint\w*)(?: and \w+)? (?:now |still |are )?pass\w*(?: \w+){0,4}\W*$"
+    r"|(?:all |the )?(?:\w+ )?(?:tests?|checks|lint\w*)(?: and \w+)? "
+    r"(?:now |still |are )?pass\w*(?: \w+){0,4}\W*$"
     r"|让我|我先?来?(?:看|查|跑|运行)|抱歉|顺便|对了|(?:所有|全部)?测试(?:都|已|全部)*通过)"
 )
 _REJECTS = re.compile(

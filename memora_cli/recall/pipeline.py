@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from memora_cli.deadline import Task
 from memora_cli.errors import InputError, ModelError, ModelLate
-from memora_cli.memory import MAX_TEXT_BYTES, utc_now
+from memora_cli.memory import MAX_TEXT_BYTES, Collection, utc_now
 from memora_cli.models.llm import Gate
-from memora_cli.recall import stages
+from memora_cli.recall import episodes, stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend
 from memora_cli.recall.loaded import mark_loaded
@@ -26,7 +26,7 @@ from memora_cli.recall.routing import leaves_it_to_the_tool, route
 from memora_cli.recall.scoring.comparing import Comparer
 from memora_cli.recall.scoring.model import VERSION
 from memora_cli.recall.select import select
-from memora_cli.store import vectors
+from memora_cli.store import sketches, vectors
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact
 from memora_cli.text.tokens import has_han
@@ -92,7 +92,7 @@ def _answer(state: RecallState, result: Recall) -> Recall:
         routing = route(state.settings, state.request, query.intent, confidence)
         candidates = mark_loaded(state, candidates)
         candidates, block = select(candidates, routing, state.settings, state.request, result.query_id)
-    return replace(
+    result = replace(
         result,
         reading=query.reading(),
         routing=routing,
@@ -105,6 +105,27 @@ def _answer(state: RecallState, result: Recall) -> Recall:
         reranker=reranker,
         remarks=remarks,
     )
+    if routing.episode_chars and state.request.takes_episodes and state.settings.recall_engine.top_k:
+        # If they are late, the memories still show.
+        with suppress(TimeoutError), state.workspace.db.until(state.clock.deadline):
+            result = _with_episodes(state, query, result)
+    return result
+
+
+def _with_episodes(state: RecallState, query: Query, result: Recall) -> Recall:
+    """Run the stages again over the episodes, with the vectors that the query already has."""
+    workspace, request = state.workspace, state.request._replace(collections=(Collection.EPISODES,))
+    if not (sketches.has_episodes(workspace.db) and (asked := episodes.question(workspace, request, query))):
+        return result
+    with state.clock.step("episodes"):
+        own = RecallState(workspace, request._replace(action=None))
+        comparer = Comparer(workspace.db, asked, request.scope.user)
+        if query.vectors and asked.vectors:
+            comparer.query = _centred(own, asked, asked.vectors)
+        found = tuple(_search_again(own, comparer))
+        return episodes.give(
+            workspace, request, replace(result, episode_candidates=found, episode_bar=own.bar)
+        )
 
 
 def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
@@ -206,16 +227,22 @@ def _search_by_meaning(
         with clock.step("embed"):
             found = embedding.result()
         with suppress(TimeoutError), workspace.db.until(clock.deadline):
-            known = calibration(workspace)
-            sample = vectors.sample(workspace.db, state.request.filter, _SAMPLED_MEMORIES, _SAMPLED_EXAMPLES)
-            centres = known.centres(sample, of_action=bool(query.action))
-            comparer.query = query.embedded(found, known, centres, workspace.models.fingerprint())
+            comparer.query = _centred(state, query, found)
             return _search(state, comparer, _BY_MEANING)
     except ModelError as error:
         reason = str(error)
     state.degrade(f"Recalled from words alone: {reason}")
     comparer.query = query
     return {}
+
+
+def _centred(state: RecallState, query: Query, embedded: list[bytes]) -> Query:
+    """Return a query with its vectors, and with the centres of the collection that it is put to."""
+    workspace = state.workspace
+    known = calibration(workspace)
+    sample = vectors.sample(workspace.db, state.request.filter, _SAMPLED_MEMORIES, _SAMPLED_EXAMPLES)
+    centres = known.centres(sample, of_action=bool(query.action))
+    return query.embedded(embedded, known, centres, workspace.models.fingerprint())
 
 
 def _search_again(state: RecallState, comparer: Comparer) -> list[Candidate]:

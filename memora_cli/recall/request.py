@@ -51,6 +51,12 @@ class Request(NamedTuple):
     """The top of the caller's working tree, whose own rule files count. The pipeline fills it in."""
 
     @property
+    def takes_episodes(self) -> bool:
+        """Whether it asks for whatever helps in a project, and not for memories of some kind."""
+        is_narrowed = self.within or self.types or self.conversation
+        return bool(self.scope.project) and Collection.MEMORIES in self.collections and not is_narrowed
+
+    @property
     def filter(self) -> Filter:
         """The memories that may be recalled."""
         return self.within or Filter(
@@ -87,7 +93,9 @@ class RecallState:
     def weights(self, *, has_meaning: bool) -> model.WeightSet:
         """Return the weights for a memory that could be compared by meaning, or only by words."""
         kind = "action" if self.request.action else "prompt"
-        return self._weights[kind if has_meaning and self.emphasis["semantic"] else f"{kind}_by_words"]
+        if not (has_meaning and self.emphasis["semantic"]):
+            return self._weights[f"{kind}_by_words"]
+        return self._weights["episode" if self.request.filter.is_for_episodes else kind]
 
     def degrade(self, notice: str) -> None:
         self.outcome = "degraded"

@@ -158,6 +158,8 @@ class Routing(NamedTuple):
     max_items: int
     body_chars: int
     metadata_chars: int
+    episode_chars: int = 0
+    """The episodes' own budget."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,9 +177,13 @@ class Recall:
     """The evidence that this prompt asks of a memory, by what makes it up."""
     candidates: tuple[Candidate, ...] = ()
     """The whole merged ranking in its final order."""
+    episode_candidates: tuple[Candidate, ...] = ()
+    """The best episodes, each with its verdict."""
+    episode_bar: Mapping[str, float] = field(default_factory=dict)
     block: str = ""
     """The text for a model. Empty when nothing shows."""
     budget_used: int = 0
+    """By the memories in the block."""
     outcome: str = "complete"
     """`degraded` without the embedder or some vectors; `skipped` past the deadline."""
     reranker: str | None = None
@@ -206,13 +212,21 @@ class Recall:
     def shown(self) -> tuple[Candidate, ...]:
         return tuple(candidate for candidate in self.candidates if candidate.status != "withheld")
 
+    @property
+    def episodes(self) -> tuple[Candidate, ...]:
+        """The episodes that the block quotes."""
+        return tuple(episode for episode in self.episode_candidates if episode.status != "withheld")
+
     def to_json(self) -> dict[str, Any]:
-        shown = [
-            {"id": memory.id, "uri": memory.uri, "score": round(memory.score, 4), "text": memory.text}
-            for memory in self.shown
-        ]
+        shown = list(map(_briefly, self.shown))
         fields = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "key"}
-        head = {"query_id": self.query_id, "prompt": self.prompt, "preset": self.preset, "shown": shown}
+        head: dict[str, Any] = {
+            "query_id": self.query_id,
+            "prompt": self.prompt,
+            "preset": self.preset,
+            "shown": shown,
+        }
+        head["episodes"] = list(map(_briefly, self.episodes))
         bar = {name: round(value, 2) for name, value in self.bar.items()}
         features = {name: round(value, 4) for name, value in self.features.items()}
         return head | fields | {"bar": bar, "features": features, "selected": len(shown)}
@@ -227,9 +241,14 @@ class Recall:
             "reading": Reading(**_known(record["reading"], Reading._fields)),
             "routing": Routing(**_known(record["routing"], Routing._fields)),
             "candidates": tuple(map(Candidate.from_json, record.get("candidates", ()))),
+            "episode_candidates": tuple(map(Candidate.from_json, record.get("episode_candidates", ()))),
             "action": action and Action(**_known(action, Action.__dataclass_fields__)),
         }
         return cls(**values)
+
+
+def _briefly(given: Candidate) -> dict[str, Any]:
+    return {"id": given.id, "uri": given.uri, "score": round(given.score, 4), "text": given.text}
 
 
 def _known(record: Mapping[str, Any], names: Container[str]) -> dict[str, Any]:

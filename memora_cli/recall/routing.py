@@ -18,13 +18,14 @@ class Preset(NamedTuple):
     metadata_chars: int
     ceiling_chars: int
     """The most that an override can make of the budget."""
+    episode_chars: int = 0
 
 
 PRESETS = {
     "tool_first": Preset(0, 0, 0, 0, 0),
     "low_cost": Preset(800, 2, 180, 0, 1200),
-    "balanced": Preset(1200, 4, 300, 180, 2400),
-    "quality": Preset(2400, 6, 800, 300, 10_000),
+    "balanced": Preset(1200, 4, 300, 180, 2400, episode_chars=2000),
+    "quality": Preset(2400, 6, 800, 300, 10_000, episode_chars=4000),
 }
 _HABIT_CHARS = {"tool_first": 0, "low_cost": 800, "balanced": 1500, "quality": 2400}
 
@@ -86,6 +87,7 @@ def route(settings: Settings, request: Request, intent: str, confidence: float |
         max_items=items,
         body_chars=preset.body_chars,
         metadata_chars=preset.metadata_chars,
+        episode_chars=preset.episode_chars,
     )
 
 
@@ -117,4 +119,5 @@ def _overridden(preset: Preset, engine: EngineSettings) -> Preset:
         budget_chars=min(engine.injection_budget_chars or preset.budget_chars, preset.ceiling_chars),
         max_items=engine.injection_max_items or preset.max_items,
         body_chars=engine.injection_body_chars or preset.body_chars,
+        episode_chars=engine.injection_episode_chars or preset.episode_chars,
     )

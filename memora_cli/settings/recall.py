@@ -107,10 +107,11 @@ class EngineSettings(Section):
         "Where a compiled request carries the memories.",
         choices=("auto", "extra_user_content", "user_message_before", "user_message_after", "fake_tool_call"),
     )
-    injection_preset_overrides_enabled = Key(False, "Let the three settings below replace the preset's.")
+    injection_preset_overrides_enabled = Key(False, "Let the four settings below replace the preset's.")
     injection_budget_chars = Key(
         0, "The block's budget, up to the preset's ceiling. 0 keeps the preset's.", between=(0, 10_000)
     )
+    injection_episode_chars = Key(0, "The episodes' budget. 0 keeps the preset's.", between=(0, 6000))
     injection_max_items = Key(0, "Memories in the block. 0 keeps the preset's.", between=(0, 100))
     injection_body_chars = Key(0, "Text of one memory. 0 keeps the preset's.", between=(0, 10_000))
 

@@ -1,5 +1,6 @@
 """The record of agents' sessions: what each has had, and what one of its hooks leaves for a later one."""
 
+import json
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
@@ -7,6 +8,7 @@ from typing import Literal, NamedTuple
 from memora_cli.memory import Memory, iso, utc_now
 from memora_cli.store import memories
 from memora_cli.store.database import Database
+from memora_cli.store.feedback import QueryKey
 from memora_cli.store.filters import Filter
 
 WAIT_MS = 200
@@ -129,6 +131,15 @@ def showings(db: Database, session: str, channel: str) -> list[Showing]:
             AND session IS NULL AND channel = ?2
         ) JOIN shown ON recall = key GROUP BY memory_id"""
     return [Showing(*row[:3]) for row in db.rows(sql, (session, channel))]
+
+
+def last_prompt_key(db: Database, session: str) -> QueryKey | None:
+    """Return the words and the vector of the last prompt that a session recalled for."""
+    sql = """SELECT words, embedder, vector FROM recalls JOIN query_keys ON recall = key
+        WHERE session = ? AND action IS NULL ORDER BY key DESC LIMIT 1"""
+    for words, embedder, vector in db.rows(sql, (session,)):
+        return QueryKey(json.loads(words), embedder, vector)
+    return None
 
 
 def last_recalls(db: Database) -> dict[str, datetime]:
