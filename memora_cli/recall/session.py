@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from memora_cli.errors import StoreError
 from memora_cli.memory import MAX_TEXT_BYTES, Memory, utc_now
-from memora_cli.recall import pipeline
+from memora_cli.recall import episodes, pipeline
 from memora_cli.recall.action import Action
 from memora_cli.recall.block import cited, without_blocks
 from memora_cli.recall.filling import Block, BlockEntry, name_of
@@ -63,7 +63,7 @@ class Session:
             return pipeline.run(workspace, request)
         request = request._replace(known=request.known | self.known())
         recall = pipeline.run(workspace, request)
-        if not recall.shown:
+        if not recall.block:
             return recall
         try:
             with self._db.write(wait_ms=sessions.WAIT_MS, durable=False):
@@ -74,8 +74,12 @@ class Session:
                         recall.candidates, recall.routing, workspace.settings, request, recall.query_id
                     )
                     recall = replace(recall, candidates=tuple(judged), block=block, budget_used=len(block))
+                    recall = episodes.give(workspace, request, recall)
                 self._give(recall.shown)
-                sessions.give_passages(self._db, self.name, marks(recall))
+                given = [(episode.id, episode.id) for episode in recall.episodes]
+                if recall.shown:
+                    given += marks(recall)
+                sessions.give_passages(self._db, self.name, given)
         except StoreError as error:
             return replace(recall, notices=(*recall.notices, f"What was shown may be shown again: {error}"))
         return recall
