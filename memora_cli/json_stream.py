@@ -1,10 +1,12 @@
 """Reading the entries of a JSON file of any size, one at a time: JSON Lines, or a document of lists."""
 
+import io
 import json
 import re
 from collections.abc import Iterator
-from contextlib import suppress
-from typing import IO, Any, AnyStr
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any, AnyStr, cast
 
 from memora_cli.errors import InputError
 
@@ -16,9 +18,26 @@ _LONGEST_LINE, _LONGEST_PARSED = 32_000_000, 8_000_000
 _PICTURE = re.compile(rb'("(?:data|base64)": ?"|;base64,)[A-Za-z0-9+/=]{4096,}+')
 _LONGEST_ENTRY = 32_000_000
 _OPENING_LINES, _PROBED_LINE = 4, 4_000_000
+_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOCK = 1 << 18
 _SPACE = re.compile(r"[\s,\ufeff]*")
 """Commas count as space, so that one too many does no harm."""
+
+
+@contextmanager
+def open_file(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file, or its contents if it is compressed, as Codex's older sessions are."""
+    with path.open("rb") as file:
+        if not file.peek(4).startswith(_ZSTD_MAGIC):
+            yield file
+            return
+        import zstandard
+
+        try:
+            contents = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
+            yield io.BufferedReader(cast(io.RawIOBase, contents))
+        except zstandard.ZstdError as error:
+            raise InputError(f"{path} is damaged: {error}. Get a whole copy.") from None
 
 
 def is_lines(file: IO[Any]) -> bool:
@@ -88,8 +107,13 @@ def _unwrapped(value: Any) -> list[Any]:
     if isinstance(value, dict):
         for key in LISTS:
             if isinstance(items := value.get(key), list):
-                return [value | {key: None}, *items] if "sessionId" in value else items
+                return [value | {key: None}, *items] if _names_session(value) else items
     return value if isinstance(value, list) else [value]
+
+
+def _names_session(wrapper: dict[str, Any]) -> bool:
+    """Tell whether the object around a list of entries is an entry too, as in Gemini CLI and OpenCode."""
+    return "sessionId" in wrapper or "info" in wrapper
 
 
 class _Scanner:
@@ -144,7 +168,7 @@ class _Scanner:
                 raise self._invalid("Expecting a name and ':'", self._at)
             self._at += 1
             if key in LISTS and self.peek() == "[":
-                yield from [found] if "sessionId" in found else []
+                yield from [found] if _names_session(found) else []
                 yield from self.items()
                 wraps, start = True, self._passed + self._at
             else:

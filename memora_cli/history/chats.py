@@ -30,8 +30,10 @@ _WRAPPER = re.compile(
     r"<(system-reminder|(?:task|agent|bash)-notification|user-prompt-submit-hook|environment_context"
     r"|user_instructions|(?:local-)?command-(?:name|message|args|contents|stdout|stderr|caveat)"
     r"|bash-(?:input|stdout|stderr)|ide_(?:opened_file|selection|diagnostics)"
-    r"|session_context|hook_context|turn_aborted)>"
-    r"(?:[^<]++|<(?!/?\1>))*+</\1>"  # each opening is read only up to the next, so the time stays linear
+    r"|session_context|hook_context|turn_aborted|system_(?:instruction|reminder|notification)"
+    r"|(?:teammate|agent|cross-session)-message|scheduled-task|subagent_notification|user_shell_command"
+    r"|qwen:user-prompt-submit-context)(?: [^<>]*+)?>"
+    r"(?:[^<]++|<(?!/?\1[ >]))*+</\1>"  # each opening is read only up to the next, so the time stays linear
     r"(?:\n(?:Read the output file to retrieve the result|Full transcript available at):[^\n]*)?"
 )
 _CITATION = re.compile("\ue200[^\ue200\ue201]*+\ue201")

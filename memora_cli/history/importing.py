@@ -2,24 +2,25 @@
 
 import codecs
 import os
-import shutil
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import IO, Any, TextIO, cast
 
 from memora_cli import json_stream
 from memora_cli.errors import InputError
 from memora_cli.files import open_text
-from memora_cli.history.transcripts import AGENT_MARK, Event, Origin, TranscriptReader
+from memora_cli.history.transcripts import AGENT_MARK, Event, Origin, Rewind, TranscriptReader
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
-from memora_cli.store import conversations
-from memora_cli.store.conversations import Bookmark, Conversation, Incident, Message, Role, storable
+from memora_cli.store import conversations, transcripts
+from memora_cli.store.conversations import Conversation, Incident, Message, Role, storable
 from memora_cli.store.database import Database
+from memora_cli.store.transcripts import Bookmark
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import count, encodable, ends_of
 from memora_cli.workspace import Workspace
@@ -48,6 +49,7 @@ class Appender:
         *,
         dry_run: bool,
         restores: bool,
+        default_time: datetime | None,
     ) -> None:
         self.conversation = conversation
         self.added = self.shortened = 0
@@ -57,10 +59,15 @@ class Appender:
         self._db, self._dry_run, self._goes_on = db, dry_run, bookmark is not None
         self._last_stored = self._last_read = self._highest_read = bookmark.number if bookmark else 0
         self._restores, self._in_deleted = restores, False
+        self._may_be_copy = not (restores or bookmark)
+        """Whether this may still be the history that a forked or resumed session begins with."""
+        self._has_copied_reply = False
+        self._default_time = default_time
         self._latest: datetime | None = None
         self._unmatched: dict[int, int] = {}
         """By identity, the first stored message that no message of the file has been matched with."""
         self._repeats: dict[int, deque[int]] = {}
+        self._taken_back: set[int] = set()
 
     def append(self, events: Sequence[Message | Incident]) -> None:
         """Store the new messages, and each incident under the number of the message before it."""
@@ -75,7 +82,7 @@ class Appender:
             self._catch_up()
             new: list[Message] = []
             happened: list[Incident] = []
-            for event in prepared:
+            for event in self._without_copy(prepared) if self._may_be_copy else prepared:
                 if isinstance(event, Incident):
                     if not self._in_deleted:
                         happened.append(event._replace(number=self._last_read))
@@ -87,8 +94,18 @@ class Appender:
                 self._last_read = number or self._last_stored + len(new) + 1
                 self._highest_read = max(self._highest_read, self._last_read)
                 if number is None:
-                    new.append(event._replace(number=self._last_read))
+                    new.append(event._replace(number=self._last_read, at=event.at or self._default_time))
             self._store(new, happened)
+
+    def take_back(self, rewound: Sequence[Message]) -> None:
+        """Remove the messages that the user rewound, where an earlier import has stored them."""
+        if self._dry_run:
+            return
+        prepared = [self._prepared(message) for message in rewound]
+        with self._db.write():
+            self._taken_back.update(transcripts.take_back(self._db, self.conversation.id, prepared))
+            last = conversations.last_number(self._db, self.conversation.id)
+        self._last_stored, self._highest_read = min(self._last_stored, last), min(self._highest_read, last)
 
     def end_with(self, reply: str) -> None:
         """Add the assistant's latest message, unless the file had it already."""
@@ -101,7 +118,7 @@ class Appender:
         if not self._dry_run:
             with self._db.write(durable=False):
                 bookmark = bookmark._replace(number=self._highest_read)
-                conversations.put_bookmark(self._db, path, self.conversation.id, bookmark)
+                transcripts.put_bookmark(self._db, path, self.conversation.id, bookmark)
 
     def _prepared(self, message: Message) -> Message:
         if message.role is not Role.TOOL:
@@ -113,6 +130,21 @@ class Appender:
         self.shortened += 1
         half = MAX_TEXT_BYTES // 2 - len(_GAP)
         return message._replace(content=(data[:half] + _GAP + data[-half:]).decode(errors="ignore"))
+
+    def _without_copy(self, events: Sequence[Message | Incident]) -> Sequence[Message | Incident]:
+        """Return the events after those that another conversation has. A prompt alone may be chance."""
+        copied = 0
+        for place, event in enumerate(events, 1):
+            if isinstance(event, Incident):
+                if self._has_copied_reply:
+                    copied = place
+            elif transcripts.is_copy(self._db, self.conversation, event):
+                self._has_copied_reply |= event.role is Role.ASSISTANT
+                copied = place if self._has_copied_reply else 0
+            elif event.role is Role.USER:
+                self._may_be_copy = False
+                break
+        return events[copied:]
 
     def _is_deleted(self, message: Message) -> bool:
         """Tell whether a resumed session has copied this message from a conversation that was deleted."""
@@ -137,6 +169,8 @@ class Appender:
             return None
         if repeats := self._repeats.get(identity):
             self._unmatched[identity] = repeats.popleft()
+        if number in self._taken_back:
+            return self._match(message)
         self.known += 1
         return number
 
@@ -168,12 +202,15 @@ class Import:
     encoding: str | None = None
     dry_run: bool = False
     restores: bool = False
-    """Whether what was deleted comes back, as it does only where a person imports the file."""
+    """Whether a person imports the file, and so gets all: also what was deleted, copied or scripted."""
+    default_time: datetime | None = None
+    """For the messages that have none."""
+    uses_bookmarks: bool = True
 
     def __post_init__(self) -> None:
         self.appenders: dict[str, Appender] = {}
         """By conversation id, in the file's order."""
-        self._reader = TranscriptReader(keep_tools=self.keep_tools)
+        self._reader = TranscriptReader(keep_tools=self.keep_tools, keep_scripted=self.restores)
         self._current: Appender | None = None
         self._batch: list[Message | Incident] = []
         self._batch_chars = self._messages = self._unreadable = 0
@@ -196,6 +233,11 @@ class Import:
                 raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
             for entry in self._entries(file, name):
                 self._take(self._reader.read(entry))
+                if self._reader.needs_start:
+                    self.uses_bookmarks = False
+                    self.__post_init__()
+                    self.read(source, last_reply)
+                    return
                 del entry  # a large one must not be held while the next is parsed
                 if self._messages > _MAX_FILE_MESSAGES:
                     raise InputError(
@@ -249,9 +291,10 @@ class Import:
 
     def _resume(self, file: IO[bytes]) -> int:
         """Return the position to read from: that of a bookmark, if the file has only grown since."""
-        for name, bookmark in conversations.bookmarks(self.workspace.db, self._path).items():
+        for name, bookmark in transcripts.bookmarks(self.workspace.db, self._path).items():
             origin = Origin(bookmark.session) if bookmark.session else None
-            if bookmark.digest == _digest(file, bookmark.position) and self.choose(origin).id == name:
+            is_same_file = self.uses_bookmarks and bookmark.digest == _digest(file, bookmark.position)
+            if is_same_file and self.choose(origin).id == name:
                 self._switch(origin, bookmark)
                 self._reader.go_on(origin, bookmark.skipped)
                 self._messages = bookmark.messages
@@ -266,7 +309,9 @@ class Import:
                     self._flush()
                 if not (self._current and self.named):
                     self._switch(event)
-            elif isinstance(event, Message | Incident):
+            elif isinstance(event, Rewind) and not self._reader.needs_start:
+                self._rewind(event.messages)
+            elif isinstance(event, Message | Incident) and not self._reader.needs_start:
                 self._batch.append(event)
                 if isinstance(event, Message):
                     self._messages += 1
@@ -274,11 +319,23 @@ class Import:
                 if len(self._batch) >= _BATCH_EVENTS or self._batch_chars >= _BATCH_CHARS:
                     self._flush()
 
+    def _rewind(self, rewound: Sequence[Message]) -> None:
+        identities = set(map(id, rewound))
+        self._batch = list(takewhile(lambda event: id(event) not in identities, self._batch))
+        self._messages -= len(rewound)
+        self._settled = None
+        (self._current or self._switch(None)).take_back(rewound)
+
     def _switch(self, origin: Origin | None, bookmark: Bookmark | None = None) -> Appender:
         conversation = self.choose(origin)
         if conversation.id not in self.appenders:
             self.appenders[conversation.id] = Appender(
-                self.workspace.db, conversation, bookmark, dry_run=self.dry_run, restores=self.restores
+                self.workspace.db,
+                conversation,
+                bookmark,
+                dry_run=self.dry_run,
+                restores=self.restores,
+                default_time=self.default_time,
             )
         self._current = self.appenders[conversation.id]
         return self._current
@@ -311,19 +368,15 @@ class Import:
 def _seekable(source: Path | IO[bytes], name: str) -> Iterator[IO[bytes]]:
     """Open a file, or copy what can be read only once, such as a pipe, to a temporary one."""
     try:
-        if isinstance(source, Path) and source.is_file():
-            with source.open("rb") as file:
+        with json_stream.open_file(source) if isinstance(source, Path) else nullcontext(source) as file:
+            if isinstance(source, Path) and file.seekable():
                 yield file
-            return
-        with tempfile.TemporaryFile() as copy:
-            if isinstance(source, Path):
-                with source.open("rb") as pipe:
-                    shutil.copyfileobj(pipe, copy)
-            else:
-                shutil.copyfileobj(source, copy)
-            copy.flush()
-            copy.seek(0)
-            yield copy
+                return
+            with tempfile.TemporaryFile() as copy:
+                while copy.tell() <= _MAX_FILE_BYTES and (block := file.read(_HEAD_BYTES)):
+                    copy.write(block)
+                copy.seek(0)
+                yield copy
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
 

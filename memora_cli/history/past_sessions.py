@@ -1,43 +1,63 @@
-"""Finding the transcripts that Claude Code, Codex and Gemini CLI keep of a project's sessions."""
+"""Finding the transcripts that coding agents keep of a project's sessions."""
 
 import hashlib
+import io
 import json
+import os
 import re
+import subprocess
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
 from datetime import UTC, datetime
-from functools import cache, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
+
+import apsw
 
 from memora_cli import json_stream
 from memora_cli.errors import InputError
 from memora_cli.files import open_text
 from memora_cli.history.tool_use import ToolUse
-from memora_cli.history.transcripts import TranscriptReader, origin_of
-from memora_cli.repository import Checkout, checkout_of, normalise_remote, repository_root
+from memora_cli.history.transcripts import TranscriptReader, is_scripted, origin_of
+from memora_cli.models.replies import as_object, parse_json
+from memora_cli.repository import Checkout, checkout_of, normalise_remote
+from memora_cli.store import projects
 from memora_cli.store.conversations import Message, Role, storable
+from memora_cli.store.database import Database
 from memora_cli.text.safe import encodable
 from memora_cli.workspace import Workspace
 
 _HEAD_LINES = 200
 _RECENT_SESSIONS, _RECENT_BYTES = 10, 4_000_000
-
-IsOurs = Callable[[str], bool]
-"""Tells whether a folder belongs to the project."""
+_TRANSCRIPTS = {
+    "claude-code": ("projects/*/*.jsonl",),
+    "codex": ("sessions/**/*.jsonl*", "archived_sessions/**/*.jsonl*"),
+    "qwen": ("projects/*/chats/*.jsonl",),
+    "copilot": ("session-state/*/events.jsonl", "session-state/*.jsonl"),
+}
+"""Within each agent's folder. These transcripts say themselves where the agent worked."""
+_COMMON_BRANCHES = {"HEAD", "main", "master", "trunk", "dev", "develop", "development", "staging", "release"}
+_NAMED_BRANCH = re.compile(
+    r"(?m)(?:moving from |^merge |Merge branch '|Merge pull request \S+ from [^/\s]+/)([^\s':]+)"
+)
 
 
 class PastSession(NamedTuple):
     """The transcript of an agent's session in this project."""
 
     agent: str
-    """`claude-code`, `codex` or `gemini`."""
+    """As `memora agent connect` names it."""
     id: str
     path: Path
     size: int
     modified: datetime
+
+    def source(self) -> Path | IO[bytes]:
+        """Return the transcript. OpenCode keeps all in one database, so its own is written out."""
+        return _opencode_transcript(self) if self.agent == "opencode" else self.path
 
 
 class RecentEvent(NamedTuple):
@@ -48,26 +68,96 @@ class RecentEvent(NamedTuple):
     command: str = ""
 
 
+class Repository:
+    """Tells which of the folders that agents worked in belong to the current repository."""
+
+    def __init__(self, checkout: Checkout, db: Database | None = None) -> None:
+        self.checkout = checkout
+        self._db = db
+        self._held: dict[str, bool] = {}
+
+    def holds(self, folder: str) -> bool:
+        """Tell whether a folder is in this repository, one of its worktrees, or a clone of the project."""
+        if folder not in self._held:
+            other = checkout_of(Path(folder)) if Path(folder).is_absolute() else None
+            self._held[folder] = other is not None and self._is_same(other)
+        return self._held[folder]
+
+    def had_worktree(self, folder: str, branch: object, remote: object) -> bool:
+        """Tell whether a folder that is gone was a worktree. Git keeps no record of those.
+
+        It was if it had our remote. Where the session names none, it was if it was on one of our own
+        branches, and was named after that branch or this repository.
+        """
+        if os.path.exists(folder):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+            return False
+        if isinstance(remote, str):
+            return normalise_remote(remote) == self.checkout.origin
+        if not isinstance(branch, str) or branch in _COMMON_BRANCHES:
+            return False
+        is_namesake = f"-{_dashed(self.checkout.name)}-" in f"-{_dashed(folder)}-"
+        is_named_for_branch = _dashed(Path(folder).name) in (_dashed(branch), _dashed(Path(branch).name))
+        return (is_namesake or is_named_for_branch) and branch in self._branches
+
+    def _is_same(self, other: Checkout) -> bool:
+        ours, db = self.checkout, self._db
+        if other.folder == ours.folder:
+            return True
+        if other.origin is None or other.origin != ours.origin:
+            return False
+        if db is None:
+            return True
+        # The user may have made a clone a project of its own.
+        return len({projects.identify(db, clone, remember=False) for clone in (ours, other)}) == 1
+
+    @cached_property
+    def _branches(self) -> set[str]:
+        """Return the branches that there are, and the deleted ones that a merge or a checkout names."""
+        top = Path(self.checkout.tree)
+        local = git(top, "for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads") or ""
+        remote = git(top, "for-each-ref", "--format=%(refname:lstrip=3)", "refs/remotes") or ""
+        merges = git(top, "log", "--merges", "-2000", "--format=%s") or ""
+        moves = git(top, "reflog", "--format=%gs") or ""
+        return {*local.split(), *remote.split(), *_NAMED_BRANCH.findall(merges + moves)}
+
+
 def find(workspace: Workspace) -> list[PastSession]:
-    """Return the sessions in any worktree or clone of the current repository, the newest first."""
+    """Return the sessions that people had in the current repository, the newest first."""
     if (checkout := checkout_of(workspace.folder)) is None:
         return []
-    environ, is_ours = workspace.environ, cache(partial(_is_within, checkout))
-    home = Path(environ.get("HOME") or Path.home())
-    here = {checkout.folder, str(repository_root(workspace.folder)), str(workspace.folder.resolve())}
-    files = {
-        "claude-code": _claude(Path(environ.get("CLAUDE_CONFIG_DIR") or home / ".claude"), is_ours),
-        "codex": _codex(Path(environ.get("CODEX_HOME") or home / ".codex"), is_ours, checkout.origin),
-        "gemini": _gemini(Path(environ.get("GEMINI_CLI_HOME") or home) / ".gemini", is_ours, here),
-    }
-    sessions = []
-    for agent, found in files.items():
-        for name, path in found:
+    repository = Repository(checkout, workspace.db if workspace.paths.db.exists() else None)
+    homes = agent_folders(workspace)
+    files = [
+        (agent, _session_in(path, repository), path)
+        for agent, patterns in _TRANSCRIPTS.items()
+        for pattern in patterns
+        for path in homes[agent].glob(pattern)
+    ]
+    files += [("gemini", *found) for found in _gemini(homes["gemini"], repository, workspace.folder)]
+    files += [("cursor", path.stem, path) for path in _cursor(homes["cursor"], repository)]
+    sessions = _opencode(homes["opencode"] / "opencode.db", repository)
+    for agent, name, path in files:
+        if name:
             with suppress(OSError):
                 stat = path.stat()
                 modified = datetime.fromtimestamp(stat.st_mtime, UTC)
                 sessions.append(PastSession(agent, encodable(name), path, stat.st_size, modified))
     return sorted(sessions, key=lambda session: (session.modified, session.path), reverse=True)
+
+
+def agent_folders(workspace: Workspace) -> dict[str, Path]:
+    """Return the folder in which each agent keeps its sessions of all projects."""
+    variable = workspace.environ.get
+    home = Path(variable("HOME") or Path.home())
+    return {
+        "claude-code": Path(variable("CLAUDE_CONFIG_DIR") or home / ".claude"),
+        "codex": Path(variable("CODEX_HOME") or home / ".codex"),
+        "gemini": Path(variable("GEMINI_CLI_HOME") or home) / ".gemini",
+        "qwen": Path(variable("QWEN_RUNTIME_DIR") or variable("QWEN_HOME") or home / ".qwen"),
+        "copilot": Path(variable("COPILOT_HOME") or home / ".copilot"),
+        "cursor": home / ".cursor",
+        "opencode": Path(variable("XDG_DATA_HOME") or home / ".local/share") / "opencode",
+    }
 
 
 def recent(sessions: Iterable[PastSession], limit: int) -> list[RecentEvent]:
@@ -90,55 +180,109 @@ def is_elsewhere(here: Path, folder: str | None) -> bool:
     ours = checkout_of(here)
     if not (ours and folder and Path(folder).is_absolute() and checkout_of(Path(folder))):
         return False
-    return not _is_within(ours, folder)
+    return not Repository(ours).holds(folder)
 
 
-def _is_within(checkout: Checkout, folder: str) -> bool:
-    other = checkout_of(Path(folder)) if Path(folder).is_absolute() else None
-    if other is None:
-        return False
-    return other.folder == checkout.folder or (other.origin is not None and other.origin == checkout.origin)
+def _session_in(path: Path, repository: Repository) -> str | None:
+    """Return the id of a transcript's session, if a person had it in this repository.
+
+    The name of its folder is a path with dashes for its marks, which is ambiguous, so the entries decide.
+    """
+    with suppress(OSError, InputError), json_stream.open_file(path) as file:
+        entries = (entry for line, _ in islice(json_stream.lines(file), _HEAD_LINES) for entry in line)
+        first: dict[str, Any] = next(filter(origin_of, entries), {})
+        origin = origin_of(first)
+        if not (origin and origin.folder) or first.get("isSidechain") or is_scripted(first):
+            return None
+        branch, remote = first.get("gitBranch"), None
+        match first:
+            case {"payload": {"git": dict(state)}} | {"data": {"context": dict(state)}}:
+                branch, remote = state.get("branch"), state.get("repository_url")
+        if repository.holds(origin.folder) or repository.had_worktree(origin.folder, branch, remote):
+            return path.stem if "sessionId" in first else origin.session  # a resumed one begins with a copy
+    return None
 
 
-def _claude(config: Path, is_ours: IsOurs) -> Iterator[tuple[str, Path]]:
-    """A folder's name is a path with dashes for its marks, which is ambiguous, so the entries decide."""
-    for path in config.glob("projects/*/*.jsonl"):
-        first: dict[str, Any] = next(filter(origin_of, _head(path)), {})
-        if isinstance(first.get("cwd"), str) and not first.get("isSidechain") and is_ours(first["cwd"]):
-            yield path.stem, path
-
-
-def _codex(config: Path, is_ours: IsOurs, origin: str | None) -> Iterator[tuple[str, Path]]:
-    for path in [*config.glob("sessions/**/*.jsonl"), *config.glob("archived_sessions/**/*.jsonl")]:
-        match next(_head(path), None):
-            case {"payload": {"source": {"subagent": _}}}:
-                continue
-            case {"payload": {"id": str(name), "cwd": str(folder)}} if is_ours(folder):
-                yield name, path
-            case {"payload": {"id": str(name), "git": {"repository_url": str(url)}}}:  # a removed worktree
-                if normalise_remote(url) == origin:
-                    yield name, path
-
-
-def _gemini(config: Path, is_ours: IsOurs, here: set[str]) -> Iterator[tuple[str, Path]]:
+def _gemini(home: Path, repository: Repository, working_folder: Path) -> Iterator[tuple[str, Path]]:
     """A project's folder is named in a register, or in older versions by the hash of its path."""
+    here = (repository.checkout.folder, repository.checkout.tree, str(working_folder.resolve()))
     names = {hashlib.sha256(encodable(folder).encode()).hexdigest() for folder in here}
-    with suppress(ValueError):
-        match json.loads(_start(config / "projects.json", 1_000_000)):
-            case {"projects": dict(register)}:
-                names |= {str(name) for folder, name in register.items() if is_ours(folder)}
-    for folder in config.glob("tmp/*"):
-        if folder.name in names or is_ours(_start(folder / ".project_root").strip()):
+    register = as_object(_settings_in(home / "projects.json").get("projects"))
+    names |= {str(name) for folder, name in register.items() if repository.holds(folder)}
+    for folder in home.glob("tmp/*"):
+        if folder.name in names or repository.holds(_start(folder / ".project_root").strip()):
             for path in [*folder.glob("chats/session-*.json"), *folder.glob("chats/session-*.jsonl")]:
                 name = re.search(r'"sessionId":\s*"([^"]+)"', head := _start(path))
                 if name and not re.search(r'"kind":\s*"subagent"', head):
                     yield name[1], path
 
 
-def _head(path: Path) -> Iterator[Any]:
-    with suppress(OSError), path.open("rb") as file:
-        for entries, _ in islice(json_stream.lines(file), _HEAD_LINES):
-            yield from entries
+def _cursor(home: Path, repository: Repository) -> Iterator[Path]:
+    """Only its dashed path names a project's folder, so every folder that this could mean must be ours."""
+    top = Path(Path(repository.checkout.tree).anchor)
+    for transcripts in home.glob("projects/*/agent-transcripts"):
+        trusted = _settings_in(transcripts.parent / ".workspace-trusted").get("workspacePath")
+        folders = [trusted] if trusted else list(_folders_called(_dashed(transcripts.parent.name), top))
+        if folders and all(repository.holds(str(folder)) for folder in folders):
+            yield from [*transcripts.glob("*.jsonl"), *transcripts.glob("*/*.jsonl")]
+
+
+def _folders_called(dashed: str, folder: Path) -> Iterator[Path]:
+    """Yield the folders at or below a folder whose paths have this dashed form."""
+    own = _dashed(str(folder))
+    if own == dashed and folder.is_dir():
+        yield folder
+    elif not own or dashed.startswith(f"{own}-"):
+        with suppress(OSError):
+            for child in folder.iterdir():
+                if _dashed(child.name):
+                    yield from _folders_called(dashed, child)
+
+
+def _dashed(path: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", path.lower()).strip("-")
+
+
+def _opencode(database: Path, repository: Repository) -> list[PastSession]:
+    sql = """SELECT id, directory, time_updated, (SELECT count(*) FROM message WHERE session_id = session.id)
+        FROM session WHERE parent_id IS NULL"""
+    return [
+        PastSession("opencode", name, database, messages, datetime.fromtimestamp(updated_ms / 1000, UTC))
+        for name, folder, updated_ms, messages in _rows(database, sql)
+        if repository.holds(folder)
+    ]
+
+
+def _opencode_transcript(session: PastSession) -> IO[bytes]:
+    """Return a session's messages as `opencode export` has them, but with a line for each part."""
+    sql = """SELECT message.data, part.data FROM message JOIN part ON part.message_id = message.id
+        WHERE message.session_id = ? ORDER BY message.time_created, message.id, part.id"""
+    transcript = io.BytesIO()
+    for info, part in _rows(session.path, sql, session.id):
+        entry = {"info": parse_json(info), "parts": [parse_json(part)]}
+        transcript.write(json.dumps(entry).encode() + b"\n")
+    transcript.seek(0)
+    return transcript
+
+
+def _rows(database: Path, sql: str, *parameters: str) -> Iterator[Any]:
+    """Yield the rows of a query of an agent's database, or none if it is missing or has other tables."""
+    with suppress(apsw.Error), closing(apsw.Connection(str(database), apsw.SQLITE_OPEN_READONLY)) as db:
+        db.set_busy_timeout(2000)
+        yield from db.execute(sql, parameters)
+
+
+def _settings_in(path: Path) -> dict[str, Any]:
+    return as_object(parse_json(_start(path, 1_000_000)))
+
+
+def git(root: Path, *arguments: str) -> str | None:
+    command = ["git", "-c", "log.showSignature=false", *arguments]
+    with suppress(OSError):
+        return subprocess.run(command, cwd=root, capture_output=True, check=False).stdout.decode(
+            errors="replace"
+        )
+    return None
 
 
 def _start(path: Path, size: int = 4096) -> str:
@@ -158,10 +302,12 @@ def _last_events(session: PastSession) -> Iterator[RecentEvent]:
 
 
 def _last_entries(session: PastSession) -> Iterator[Any]:
-    with session.path.open("rb") as file:
-        if json_stream.is_lines(file):
-            file.seek(max(0, session.size - _RECENT_BYTES))
-            yield from (entry for entries, _ in json_stream.lines(file) for entry in entries)
-        else:
+    source = session.source()
+    with json_stream.open_file(source) if isinstance(source, Path) else source as file:
+        if session.path.suffix == ".json":
             with open_text(file, session.id, lambda notice: None, "utf-8") as text:
                 yield from json_stream.document(text, session.id)
+            return
+        if file.seekable():
+            file.seek(max(0, session.size - _RECENT_BYTES))
+        yield from (entry for entries, _ in json_stream.lines(file) for entry in entries)

@@ -10,14 +10,20 @@ from memora_cli.text.secrets import redact_ends
 from memora_cli.text.shell import Words, simple_commands
 
 _SHELLS = {"Bash", "PowerShell", "shell", "shell_command", "exec_command", "run_shell_command"}
+_SHELLS |= {"bash", "powershell", "run_in_terminal"}
 _EDITORS = {"Edit", "MultiEdit", "Write", "NotebookEdit", "apply_patch", "replace", "write_file"}
+_EDITORS |= {"edit", "multiedit", "write", "create"}
+_PATH_KEYS = ("file_path", "notebook_path", "absolute_path", "filePath")
 _PATCHED_FILE = re.compile(r"^\*\*\* (?:Add|Update|Delete) File: (.+)", re.MULTILINE)
 _PREAMBLE = re.compile(
     r"(?im)^(?:exit code:? -?\d+$|(?:chunk id|wall time|original token count|command|directory|signal"
     r"|background pids|process group pgid):.*|process exited.*|error: \(none\)|output:"
     r"|</?untrusted_context>)\s*"
 )
-_NOT_RUN = ("<tool_use_error>", "Permission to use", "Command blocked by")
+_NOT_RUN = re.compile(
+    r"^(?:<tool_use_error>|Permission to use|Command blocked by|PreToolUse:)|This call has not run\."
+)
+"""The agent, a hook or one of memora's guards turned the call back."""
 _ONLY_LOOKS = {"cd", "ls", "cat", "head", "tail", "grep", "rg", "find", "wc", "echo", "pwd", "which", "sed"}
 _COMMAND_CHARS, _ERROR_CHARS = 600, 400
 _LATER_COMMANDS = 4
@@ -80,10 +86,10 @@ class ToolTracker:
         self._commands += 1
         recent = [failure for failure in self._failures if self._commands - failure.number <= _LATER_COMMANDS]
         if error is not None:
+            ran = not _NOT_RUN.search(error)
             error = redact_ends(_PREAMBLE.sub("", said(error)).strip(), _ERROR_CHARS, " […] ")
             failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
-            ran = error and not error.startswith(_NOT_RUN)
-            self._failures = [*recent, _Failure(failed, self._commands)] if ran else recent
+            self._failures = [*recent, _Failure(failed, self._commands)] if ran and error else recent
             return
         retried = [failure for failure in recent if _is_retry(failure.incident, command)]
         self._failures = [failure for failure in recent if failure not in retried]
@@ -110,7 +116,7 @@ def _command(arguments: Mapping[str, Any]) -> str:
 
 
 def _file(arguments: Mapping[str, Any], folder: object) -> str:
-    path = arguments.get("file_path") or arguments.get("notebook_path") or arguments.get("absolute_path")
+    path = next(filter(None, map(arguments.get, _PATH_KEYS)), None)
     if not isinstance(path, str):
         patched = _PATCHED_FILE.search(patch) if isinstance(patch := arguments.get("input"), str) else None
         path = patched[1] if patched else ""

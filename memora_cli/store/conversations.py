@@ -1,6 +1,7 @@
 """Conversations: their messages, what happened at the agent's tools, and the marks of deleted ones."""
 
 import json
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from enum import StrEnum
@@ -12,6 +13,14 @@ from memora_cli.store.database import Database, Parameters, Row
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import encodable, one_line
 from memora_cli.text.secrets import redact
+
+_NOT_TYPED = re.compile(
+    r'\{(?=[^\n]*"task_id")(?=[^\n]*"task_type")[^\n]*\}\Z|<(?:teammate-message|scheduled-task)[ >]'
+    r"|Operation stopped by hook|Stop hook feedback:|The user wants to clarify these questions"
+    r"|Another Claude session sent|This session is being continued from|Base directory for this skill:"
+    r"|Implement the following plan:\n\n#|System: Please continue\."
+)
+"""What agents write in the user's name. Release 0.2 stored some of it, so it is told by its text."""
 
 
 class Scene(StrEnum):
@@ -60,7 +69,9 @@ class Message(NamedTuple):
 
     @property
     def spoken(self) -> bool:
-        """Whether it says something to a person, as opposed to working a tool."""
+        """Whether a person said it, or it was said to one. The work of tools and of agents' own is not."""
+        if self.role is Role.USER and _NOT_TYPED.match(self.content):
+            return False
         return self.role is not Role.TOOL and not self.tool_calls and bool(self.content)
 
 
@@ -106,20 +117,6 @@ class Incident(NamedTuple):
         if not self.fix:
             return self.command or self.file
         return f"$ {one_line(self.command)}\n{self.error}\n$ {one_line(self.fix)}"
-
-
-class Bookmark(NamedTuple):
-    """Where the last import of a transcript stopped."""
-
-    position: int
-    """The bytes that have been read."""
-    number: int
-    """The conversation's last message that comes from those bytes."""
-    messages: int
-    skipped: int
-    session: str | None
-    digest: bytes = b""
-    """Of the first and last of those bytes."""
 
 
 KEY = "(SELECT key FROM conversations WHERE id = ?)"
@@ -176,7 +173,7 @@ def insert(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
             DO UPDATE SET token_limit = ifnull(excluded.token_limit, token_limit) RETURNING key""",
             (conversation.id, *conversation.scope, str(conversation.scene), conversation.token_limit),
         )
-        last = db.value("SELECT ifnull(max(number), 0) FROM messages WHERE conversation = ?", (key,))
+        last = last_number(db, conversation.id)
         now = utc_now()
         stored = [
             message._replace(number=number, at=message.at or now)
@@ -211,6 +208,11 @@ def remove(db: Database, conversation_id: str) -> int:
     db.run("DELETE FROM conversations WHERE id = ?", (conversation_id,))
     db.run("INSERT INTO message_words (message_words) VALUES ('optimize')")  # until then its words stay
     return removed
+
+
+def last_number(db: Database, conversation_id: str) -> int:
+    sql = f"SELECT ifnull(max(number), 0) FROM messages WHERE conversation = {KEY}"
+    return int(db.value(sql, (conversation_id,)))
 
 
 def was_deleted(db: Database, conversation_id: str) -> bool:
@@ -308,21 +310,6 @@ def incidents(db: Database, conversation_id: str) -> list[Incident]:
         Incident(IncidentKind(kind), command, file, error, fix, at and datetime.fromisoformat(at), number)
         for kind, command, file, error, fix, at, number in rows
     ]
-
-
-def bookmarks(db: Database, path: str) -> dict[str, Bookmark]:
-    """Return a file's bookmark in each conversation that it was imported into."""
-    columns = ", ".join(f"b.{name}" for name in Bookmark._fields)
-    sql = f"SELECT id, {columns} FROM bookmarks AS b JOIN conversations ON key = conversation WHERE path = ?"
-    return {name: Bookmark(*row) for name, *row in db.rows(sql, (path,))}
-
-
-def put_bookmark(db: Database, path: str, conversation_id: str, bookmark: Bookmark) -> None:
-    """Store a bookmark, unless the conversation has had no message yet."""
-    db.run(
-        "REPLACE INTO bookmarks SELECT ?, key, ?, ?, ?, ?, ?, ? FROM conversations WHERE id = ?",
-        (path, *bookmark, conversation_id),
-    )
 
 
 def cleaned(message: Message) -> Message:
