@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from memora_cli.agents import connect, hosts, repairs, undo
-from memora_cli.agents.hosts.base import read
+from memora_cli.agents.hosts.base import Host, read
 from memora_cli.agents.settings_file import is_connected
 from memora_cli.errors import InputError, ModelError, SettingsError
 from memora_cli.facade import Memora
@@ -18,12 +18,15 @@ from memora_cli.learning.conversations import Learned
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
+from memora_cli.recall.loaded import loaded_passages
 from memora_cli.repository import repository_root
-from memora_cli.store import origins
+from memora_cli.store import origins, sources
 from memora_cli.sync import discovery, team
 from memora_cli.sync.report import Imported
+from memora_cli.sync.stamps import path_of
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.estimate import estimate_tokens
+from memora_cli.text.passages import split
 from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact
 
@@ -52,6 +55,12 @@ class Survey(NamedTuple):
     root: Path | None
     rule_files: list[Path]
     decision_records: list[Path]
+    note_files: list[Path]
+    """Those in the repository's folders of lessons and notes."""
+    likely_files: list[Path]
+    """Other documents that may be worth importing. They are only named."""
+    outside_links: list[Path]
+    """Folders of rules or notes that are links out of the repository. They are only named too."""
     team_files: int | None
     """The Markdown files in `.memora/`, or None where there is no such folder."""
     personal_files: list[Path]
@@ -91,6 +100,15 @@ class LoadedFile(NamedTuple):
     """The sections that only some files or commands call for, with their tokens, largest first."""
 
 
+class Added(NamedTuple):
+    """What recall can give one agent beyond the files that it loads by itself."""
+
+    agent: str
+    memories: int
+    sources: list[Path]
+    """The files and folders that they come from, those with the most first."""
+
+
 @dataclass
 class Setup:
     """What `memora init` found and did. Each step fills in its part."""
@@ -116,6 +134,7 @@ class Setup:
     waiting: int = 0
     """The finds that wait for review."""
     proof: Proof | None = None
+    added: list[Added] = field(default_factory=list)
     loaded: list[LoadedFile] = field(default_factory=list)
 
 
@@ -136,11 +155,18 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
     workspace.dry_run = True
     root, installed = repository_root(workspace.folder.resolve()), hosts.installed(workspace)
     sessions = dict(Counter(session.agent for session in memora.conversations.sessions()))
+    documents = discovery.documents(root) if root else discovery.Documents([], [], [], [], [])
+    followed = [root / name for name in team.listed(root)] if root else []
+    if workspace.paths.db.exists():
+        followed += map(path_of, sources.everything(workspace.db))
     return Survey(
         workspace.scope().project if root else None,
         root,
-        discovery.rule_files(root) if root else [],
-        discovery.decision_records(root) if root else [],
+        documents.rules,
+        documents.decisions,
+        documents.notes,
+        [file for file in documents.likely if not any(map(file.is_relative_to, followed))],
+        [link for link in documents.links if link not in followed],
         len(team.files_in(root)) if root and (root / TEAM_FOLDER).exists() else None,
         _unique([file for host in installed for file in host.personal_files()]),
         _unique([file for host in installed for file in host.memory_files()]) if root else [],
@@ -185,6 +211,7 @@ def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | N
     done.lacking_cues = memora.enrichment.plan(visible=True).memories
     done.waiting = len(memora.learning.review().finds)
     done.proof = _prove(memora, done.found) if done.memories else None
+    done.added = [_added(memora, host, done.found) for host in hosts.installed(memora.workspace)]
     done.loaded = _loaded_files(memora)
 
 
@@ -202,7 +229,7 @@ def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
             for path in paths:  # so that one bad file stops no other
                 bring([path], **scope)
 
-    if found.root and (files := found.rule_files + found.decision_records):
+    if found.root and (files := found.rule_files + found.decision_records + found.note_files):
         bring(_as_sources(files, found.root))
     if found.personal_files:
         bring(found.personal_files, unscoped=True)
@@ -218,19 +245,12 @@ def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
 
 
 def _as_sources(files: Sequence[Path], root: Path) -> list[Path]:
-    """Return the files, with a folder in place of those that fill it, so that later ones are followed too."""
-    folders = [
-        folder
-        for folder in sorted({file.parent for file in files})
-        if folder != root
-        and (
-            discovery.folder_ruled(folder / "new.md", root)
-            or discovery.is_decision_record(folder / "new.md", root)
-        )
-        and set(folder.rglob("*.md")) <= set(files)
-    ]
-    tops = (next((folder for folder in folders if file.is_relative_to(folder)), file) for file in files)
-    return _unique(list(tops))
+    """Return the files, or the folders that are made for them, so that later ones are followed too."""
+    tops = []
+    for file in files:
+        folders = (root / folder for folder in reversed(file.relative_to(root).parents[:-1]))
+        tops.append(next((folder for folder in folders if discovery.is_read_whole(folder, root)), file))
+    return _unique(tops)
 
 
 def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) -> FoundAgent:
@@ -249,8 +269,11 @@ def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) ->
 
 
 def _prove(memora: Memora, found: Survey) -> Proof:
-    """Recall for the user's latest prompts and actions, unlogged. Return the best few answers."""
-    root, rules = found.root, {*found.rule_files, *found.decision_records}
+    """Recall for the user's latest prompts and actions, as their most used agent. Return the best few."""
+    root, rules = found.root, {*found.rule_files, *found.decision_records, *found.note_files}
+    installed = hosts.installed(memora.workspace)
+    host = max(installed, key=lambda host: found.sessions.get(host.name, 0), default=None)
+    loaded = _texts_loaded(host, found) if host else None
     source, events = "sessions", memora.conversations.recent(_EVENTS_TRIED)
     if not events and root:
         source, events = "commits", list(dict.fromkeys(_committed(root)))[:_EVENTS_TRIED]
@@ -258,7 +281,9 @@ def _prove(memora: Memora, found: Survey) -> Proof:
     answered = []
     for done, event in enumerate(events):
         memora.workspace.progress("Trying your recent work", done, len(events))
-        recall = memora.trace(event.prompt, file=event.file or None, command=event.command or None)
+        recall = memora.trace(
+            event.prompt, file=event.file or None, command=event.command or None, loaded=loaded
+        )
         if recall.shown:
             kind, text = next(pair for pair in event._asdict().items() if pair[1])
             if kind == "file" and root and Path(text).is_relative_to(root):
@@ -267,6 +292,29 @@ def _prove(memora: Memora, found: Survey) -> Proof:
             answered.append((recall.shown[0].score, Sample(kind, one_line(text, 200), shown)))
     ranked = [sample for _, sample in sorted(answered, key=lambda pair: -pair[0])]
     return Proof(source, len(events), len(answered), _varied(ranked))
+
+
+def _added(memora: Memora, host: Host, found: Survey) -> Added:
+    """Count the memories that have a passage which an agent doesn't load, and say where they come from."""
+    db, texts = memora.workspace.db, _texts_loaded(host, found)
+    new = [
+        memory.id
+        for memory in memora.memories.list(visible=True, statuses=[Status.ACTIVE])
+        if {passage.key for passage in split(memory.content)} - loaded_passages(db, texts, memory).keys()
+    ]
+    tops = [path_of(source) for source in sources.in_trees(db, memora.workspace.tree() or "", "")]
+    files = (Path(found.root or "", path) for path in origins.files_of(db, new).values())
+    counts = Counter(next(filter(file.is_relative_to, tops), file) for file in files)
+    return Added(host.title, len(new), [path for path, _ in counts.most_common()])
+
+
+def _texts_loaded(host: Host, found: Survey) -> dict[str, str]:
+    """Return the texts that an agent loads by itself, at the start or once it works in their folders."""
+    later = [file for rule in found.rule_files for file in host.nested_files(rule.parent)]
+    if host.path_rules:
+        later += [file for file in found.rule_files if file.is_relative_to(host.root / host.path_rules)]
+    texts = host.texts_of(later) | host.loaded_rules() | host.loaded_notes()
+    return {str(file): text for file, text in texts.items()}
 
 
 def _loaded_files(memora: Memora) -> list[LoadedFile]:

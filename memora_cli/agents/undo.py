@@ -11,6 +11,7 @@ from memora_cli.facade import Memora
 from memora_cli.memories import selection
 from memora_cli.memory import Memory
 from memora_cli.store import conversations, meta, origins, sources
+from memora_cli.sync.team import SOURCES
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.digests import digest
 
@@ -105,7 +106,7 @@ def undo(memora: Memora, name: str) -> Undone:
     own_files = [file for file, mark in team_files.items() if run.team_files.get(file) == mark]
     paths = [Path(path) for path in run.sources]
     if run.made_team_folder and len(own_files) < len(team_files):  # the user has put it to use
-        own_files = []
+        own_files = [file for file in own_files if Path(file).parent == Path(run.root, SOURCES)]
         paths = [path for path in paths if path.name != TEAM_FOLDER]
 
     stored = {memory.id: memory for memory in memora.memories.list()}
@@ -118,7 +119,7 @@ def undo(memora: Memora, name: str) -> Undone:
             added.add(memory_id)
     for path in paths:
         with suppress(NotFound):  # the user has stopped following it
-            memora.sources.forget(path)
+            memora.sources.forget(path, unlist=False)  # the team may have listed it
     if enriched := stored.keys() & run.enriched:
         memora.enrichment.undo(*enriched)
     unfollowed = [stored[name] for name in stored.keys() & added if not origins.holdings_of(db, name)]

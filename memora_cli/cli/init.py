@@ -1,5 +1,6 @@
 """`memora init`: what it finds, what it asks, and what came of it."""
 
+import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -134,6 +135,7 @@ def _print_survey(found: "Survey") -> None:
             ("Project", found.project or "none, since this folder is in no git repository"),
             ("Rule files", _files(found.rule_files, root) or ("none" if root else None)),
             ("Decisions", _records(found.decision_records, root)),
+            ("Lessons, notes", _records(found.note_files, root, "file")),
             ("Team folder", f"{TEAM_FOLDER}/: {team}" if root else None),
             ("Your own rules", _files(found.personal_files, root)),
             ("Agents' notes", _records(found.agent_notes, root, "note")),
@@ -149,10 +151,12 @@ def _print_result(done: "Setup") -> None:
     terminal.heading("Done" if done.changed else "Nothing to change")
     for line in _deeds(done):
         terminal.paragraph(line, indent=2)
+    _print_added(done)
     if done.proof and done.proof.tried:
         _print_proof(done.proof)
     if done.loaded:
         _print_loaded(done.loaded, done.found.root)
+    _print_steps("Not imported", list(_import_steps(done.found)))
     _print_steps("Next", list(_next_steps(done)))
     _print_steps("To undo it", list(_undo_steps(done)))
 
@@ -174,6 +178,20 @@ def _deeds(done: "Setup") -> Iterator[str]:
         yield str(done.learned)
 
 
+def _print_added(done: "Setup") -> None:
+    terminal.heading("What memora adds", "to what an agent loads by itself")
+    total = count(done.memories, "memory")
+    if not (done.memories and done.added):
+        said = f"Up to {total}. No agent was found to compare with." if done.memories else "Nothing yet."
+        terminal.paragraph(said, indent=2)
+        return
+    for agent, memories, sources in done.added:
+        said = f"{memories:,} of {total}{', from ' if sources else ''}{_files(sources, done.found.root)}."
+        if not memories:
+            said = f"nothing yet. It already loads all that memora has here, {total}."
+        terminal.paragraph((f"{agent}: ", "bold"), said, indent=2)
+
+
 def _print_proof(proof: "Proof") -> None:
     what = "prompts and actions" if proof.source == "sessions" else "commit subjects and files"
     terminal.heading("What it would have said", f"to {proof.answered} of your last {proof.tried} {what}")
@@ -187,7 +205,7 @@ def _print_proof(proof: "Proof") -> None:
 
 
 def _print_loaded(loaded: Sequence["LoadedFile"], root: Path | None) -> None:
-    terminal.heading("Already loaded whole", "so a session's start doesn't repeat them")
+    terminal.heading("Already loaded whole", "so memora doesn't repeat them")
     for file in loaded:
         size = f" by {', '.join(file.agents)}: about {file.tokens:,} tokens a session."
         terminal.paragraph((_short(file.path, root), "bold"), size, indent=2)
@@ -200,6 +218,14 @@ def _print_loaded(loaded: Sequence["LoadedFile"], root: Path | None) -> None:
             "docs/rules.md, and `memora import` it: they then arrive only when they are needed."
         )
         terminal.paragraph(advice, indent=2)
+
+
+def _import_steps(found: "Survey") -> Iterator[tuple[str, str]]:
+    """Yield the command for each link and document that was passed over, as it would be typed here."""
+    for link in found.outside_links:
+        yield command("import", os.path.relpath(link)), "a link that leads outside the repository"
+    for file in found.likely_files:
+        yield command("import", os.path.relpath(file)), "may hold rules or lessons"
 
 
 def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
@@ -253,7 +279,8 @@ def _agent(agent: "FoundAgent", root: Path | None) -> str:
 
 
 def _records(files: Sequence[Path], root: Path | None, noun: str = "record") -> str:
-    folders = list(dict.fromkeys(file.parent for file in files))
+    parents = sorted({file.parent for file in files})
+    folders = [folder for folder in parents if not set(folder.parents) & {*parents}]
     return f"{count(len(files), noun)} in {_files(folders, root)}" if files else ""
 
 

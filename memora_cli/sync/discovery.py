@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memory import Notify
 from memora_cli.repository import repository_root
+from memora_cli.sync.formats import markup
 from memora_cli.sync.formats.reading import PROSE_NAMES, format_named
 from memora_cli.sync.formats.records import Format
 
@@ -30,17 +31,37 @@ _OF_A_FOLDER = (
 PLACES = (
     *(".claude/CLAUDE.md", ".claude/rules", ".cursor/rules", ".gemini/GEMINI.md", ".qwen/rules"),
     *(".github/copilot-instructions.md", ".github/instructions", ".windsurf/rules", ".clinerules"),
-    *(".roo/rules", ".kiro/steering"),
+    *(".roo/rules", ".kiro/steering", ".trae/rules", ".qwen/QWEN.md", ".qwen/QWEN.local.md"),
 )
 """Files and folders whose rules hold in the folder that these paths start from."""
+NOTES = (".learnings", "docs/solutions", "memory-bank", ".serena/memories", ".qwen/team-memory")
+"""Folders of lessons and notes. Wherever one lies, what it holds is for the whole repository."""
+_LIKELY = (
+    r"(?i)contributing|conventions|architecture|development|hacking|testing|troubleshooting|pitfalls"
+    r"|style[-_]?guide|(?:coding|code)[-_](?:style|standards|guidelines)|known[-_]issues|.*(?:规范|指南)"
+)
+"""The names of documents that often hold knowledge, but also much else. `init` only names them."""
+_INDEX = r"(?i)readme.*|_?index|toc|_?(?:adr[-_]|0+[-_])?template.*"
 _DECISION_FOLDER = r"(?i)adrs?|decisions|(?:architectur(?:e|al)[-_])?decision[-_]records|决策(?:记录)?"
 _NOT_MENTIONED = {".git", ".memora"}
 _INSTALLED = {".venv", "venv", "node_modules", "site-packages"}
 _MOST_NAMED = 8
+_LEADS_OUTSIDE = "a link that leads outside"
 
 _Ignores = list[tuple[Path, "GitIgnoreSpec"]]
 _PassedOver = dict[str, list[str]]
 """The paths that were not read, by the reason."""
+
+
+class Documents(NamedTuple):
+    """What a repository has for `init`."""
+
+    rules: list[Path]
+    decisions: list[Path]
+    notes: list[Path]
+    likely: list[Path]
+    links: list[Path]
+    """Those among the rules and notes that lead to a folder outside the repository, and so are not read."""
 
 
 def files_at(path: str, notify: Notify = unheard) -> list[str]:
@@ -59,23 +80,45 @@ def files_at(path: str, notify: Notify = unheard) -> list[str]:
     return _with_imports(list(map(str, _without_links(found))), notify)
 
 
-def rule_files(root: Path) -> list[Path]:
-    """Return the rule files of every agent in a repository, at any depth."""
-    found = [file for file in _walk(root, {}, other_repositories=False) if folder_ruled(file, root)]
-    # People often keep the rules at the top out of git, and agents load them all the same.
+def documents(root: Path) -> Documents:
+    """Return a repository's rule files, decision records and notes, at any depth, and what else may serve."""
+    from memora_cli.sync.formats.lessons import LOG_NAME
+
+    passed: _PassedOver = {}
+    files = list(_walk(root, passed, other_repositories=False))
+    # People often keep those at the top out of git, and agents read them all the same.
     named = (entry for entry in root.iterdir() if is_rule_name(entry.name))
-    for place in (*named, *(root / place for place in PLACES)):
+    for place in (*named, *(root / place for place in (*PLACES, *NOTES))):
         if place.is_dir() and place.resolve().is_relative_to(root.resolve()):
-            found += _walk(place, {})
-        elif place.is_file() and _is_prose(place.resolve()):
-            found.append(place)
-    return _without_links(sorted(found))
+            files += _walk(place, passed)
+        elif place.is_dir():
+            passed.setdefault(_LEADS_OUTSIDE, []).append(str(place))
+        elif is_text_file(place):
+            files.append(place)
+    found = Documents([], [], [], [], [])
+    for file in sorted(files):
+        is_near_top = file.parent in (root, root / "docs", root / ".github", root / "tasks")
+        if folder_ruled(file, root):
+            found.rules.append(file)
+        elif is_decision_record(file, root):
+            found.decisions.append(file)
+        elif _is_note(file, root):
+            found.notes.append(file)
+        elif is_near_top and (re.fullmatch(_LIKELY, file.stem) or re.search(LOG_NAME, file.stem)):
+            found.likely.append(file)
+    links = sorted(set(map(Path, passed.get(_LEADS_OUTSIDE, []))))
+    found = Documents(*map(_without_links, found))
+    return found._replace(links=[link for link in links if is_read_whole(link, root)])
 
 
-def decision_records(root: Path) -> list[Path]:
-    """Return the files in a repository's folders of decision records."""
-    files = _walk(root, {}, other_repositories=False)
-    return _without_links(sorted(file for file in files if is_decision_record(file, root)))
+def is_read_whole(folder: Path, root: Path) -> bool:
+    """Tell whether any new file in a folder would be a rule file, a decision record or a note."""
+    file = folder / "new.md"
+    return bool(folder_ruled(file, root)) or is_decision_record(file, root) or _is_note(file, root)
+
+
+def _is_note(file: Path, root: Path) -> bool:
+    return any(f"/{place}/" in f"/{file.relative_to(root).as_posix()}" for place in NOTES)
 
 
 def folder_ruled(file: Path, root: Path) -> Path | None:
@@ -85,7 +128,13 @@ def folder_ruled(file: Path, root: Path) -> Path | None:
         before, found, _ = f"/{path.as_posix()}/".partition(f"/{place}/")
         if found:
             return Path(before.lstrip("/"))
-    return path.parent if is_rule_name(path.name) else None
+    if not is_rule_name(path.name):
+        return None
+    # A skill's rules are about the work that it is used for, and not about its own files.
+    if skills := re.match(r"((?:.*/)?)\.[\w-]+/skills/", path.as_posix()):
+        return Path(skills[1])
+    is_of_skill = any((root / folder / "SKILL.md").is_file() for folder in path.parents)
+    return Path() if is_of_skill else path.parent
 
 
 def is_rule_name(name: str) -> bool:
@@ -96,7 +145,7 @@ def is_rule_name(name: str) -> bool:
 def is_decision_record(file: Path, root: Path) -> bool:
     """Tell by its place and name whether a file is a decision record, and not their index or template."""
     is_filed = any(re.fullmatch(_DECISION_FOLDER, part) for part in file.relative_to(root).parts[:-1])
-    return is_filed and not re.fullmatch(r"(?i)readme.*|_?index|toc|(?:adr[-_]|0+[-_])?template.*", file.stem)
+    return is_filed and not re.fullmatch(_INDEX, file.stem)
 
 
 def nested_folder(path: Path) -> str | None:
@@ -131,20 +180,23 @@ def _from_root(folder: str, glob: str) -> str:
 
 
 def folders_remembered(file: Path) -> set[Path]:
-    """Return the folders that a file of Claude Code's own notes may be about. Any other file has none.
+    """Return the folders that a file of an agent's own notes may be about. Any other file has none.
 
-    Its folder's name keeps only a path's letters and digits, so `acme/api` and `acme-api` are both
+    Claude Code and Qwen keep only a path's letters and digits, so `acme/api` and `acme-api` are both
     `acme-api`. The sessions beside the notes tell which is meant. Without any, each folder that fits may be.
     """
     for notes in (file.absolute(), *file.absolute().parents):
         if notes.name == "memory" and notes.parent.parent.name == "projects":
             return _folders_worked_in(notes.parent) or _folders_named(notes.parent.name, Path(notes.anchor))
+        if notes.name == "memory" and notes.parent.parent.match(".gemini/tmp"):
+            with suppress(InputError):
+                return {Path(read_text(notes.parent / ".project_root", unheard).strip())}
     return set()
 
 
 def _folders_worked_in(project: Path) -> set[Path]:
     folders = set()
-    for session in project.glob("*.jsonl"):
+    for session in [*project.glob("*.jsonl"), *project.glob("chats/*.jsonl")]:
         with suppress(OSError, ValueError), session.open("rb") as file:
             if found := re.search(_SESSION_FOLDER, file.read(_SESSION_START_BYTES)):
                 folders.add(json.loads(found[1]))
@@ -170,6 +222,11 @@ def is_rule_file(file: Path) -> bool:
     """Tell whether a path leads to Markdown, or to a file that agents load by its name."""
     real = Path(os.path.realpath(file))
     return real.is_file() and (format_named(real.name) is Format.MARKDOWN or is_rule_name(real.name))
+
+
+def is_text_file(file: Path) -> bool:
+    """Tell whether a path leads to prose, and not to data, code or keys."""
+    return os.path.isfile(file) and _is_prose(file.resolve())  # noqa: PTH113
 
 
 def _without_links(files: list[Path]) -> list[Path]:
@@ -207,7 +264,7 @@ def _walk(top: Path, passed: _PassedOver, *, other_repositories: bool = True) ->
             elif is_folder:
                 reason = _folder_fault(place, root or real_top, other_repositories=other_repositories)
             else:
-                reason = _file_fault(place)
+                reason = _file_fault(place, root or real_top.parent)
             if reason:
                 passed.setdefault(reason, []).append(f"{path}{'/' * is_folder}")
             elif not is_folder:
@@ -220,7 +277,7 @@ def _folder_fault(folder: Path, bound: Path, *, other_repositories: bool) -> str
     if folder.name in _INSTALLED:
         return "installed packages"
     if folder.is_symlink() and not folder.resolve().is_relative_to(bound):
-        return "a link that leads outside"
+        return _LEADS_OUTSIDE
     with suppress(OSError):
         if not other_repositories and (folder / ".git").exists():
             return "another repository"
@@ -229,7 +286,12 @@ def _folder_fault(folder: Path, bound: Path, *, other_repositories: bool) -> str
     return None
 
 
-def _file_fault(file: Path) -> str | None:
+def _file_fault(file: Path, top: Path) -> str | None:
+    is_filed = file.is_relative_to(top) and is_read_whole(file.parent, top) and not folder_ruled(file, top)
+    if is_filed and re.fullmatch(_INDEX, file.stem):
+        return "an index or a template"
+    if not is_filed and file.suffix.lower() in markup.SUFFIXES:
+        return "not Markdown"
     if not os.path.isfile(file):  # noqa: PTH113
         return "a broken link or no plain file"
     # A cloned repository must not have a key or a password file read under a harmless name.
@@ -238,7 +300,7 @@ def _file_fault(file: Path) -> str | None:
 
 def _is_prose(file: Path) -> bool:
     is_readme = re.fullmatch(r"README|CONTRIBUTING|CONVENTIONS", file.name)
-    return bool(format_named(file) is Format.MARKDOWN or file.suffix in (".txt", ".rst", ".mdx") or is_readme)
+    return bool(format_named(file) is Format.MARKDOWN or file.suffix in (".txt", ".mdx") or is_readme)
 
 
 def _ignores_above(folder: Path, root: Path | None) -> _Ignores:

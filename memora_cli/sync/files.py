@@ -14,7 +14,7 @@ from memora_cli.settings.paths import StrPath
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging
-from memora_cli.sync import places, syncing, trees
+from memora_cli.sync import places, sharing, syncing, trees
 from memora_cli.sync.discovery import STDIN, files_at
 from memora_cli.sync.entries import PROBLEMS_NAMED
 from memora_cli.sync.formats import exporting
@@ -231,6 +231,9 @@ class Files:
         for tree in own_trees:
             trees.update_visibility(workspace, tree)
         syncing.sync_again(workspace, outdated)
+        for tree in own_trees:
+            if sharing.list_sources(workspace, tree, new_sources) and workspace.channel != "init":
+                workspace.notify(f"Listed in {trees.TEAM_FOLDER}/. Commit that, and every clone reads it.")
 
 
 def _format(name: str | None) -> Format | None:

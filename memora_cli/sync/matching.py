@@ -23,6 +23,8 @@ _SAME_HEADING = 0.3
 """What a shared heading adds to a similarity."""
 _MOST_COMPARED = 25
 """A new text is compared with this many old ones at most, so that the time grows linearly."""
+_SECTIONS = ("note://", "lesson://")
+"""The memories that a retired rule can be cut out of."""
 _PART = re.compile(r"#\d+$")
 _WORD = re.compile(r"[\u2e80-\u9fff]|[^\W_\u2e80-\u9fff]+")
 
@@ -118,7 +120,7 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
     _pair_equal(pairs, entries, held, lambda part: (part.path, part.text))
     _pair_equal(pairs, entries, held, lambda part: part.text)
     _pair_misread(pairs, entries, known)
-    for retired in [old for old in known if old.is_retired and old.uri.startswith("note://")]:
+    for retired in [old for old in known if old.is_retired and old.uri.startswith(_SECTIONS)]:
         _gather(retired, entries, known, pairs)
     _pair_equal(pairs, entries, known, lambda part: (part.uri, part.text))
     _pair_equal(pairs, entries, known, lambda part: part.text)
@@ -129,6 +131,12 @@ def pair_rules(entries: list[Entry], known: Sequence[Known]) -> Pairs:
     rewritable = [old for old in known if stem(old.uri) not in parted and not old.is_retired]
     _pair_equal(pairs, entries, rewritable, lambda part: part.uri)
     return pairs
+
+
+def is_piece_of(old: Known, entry: Entry) -> bool:
+    """Tell whether a memory is one of the sections that a lesson used to be cut into, as by release 0.2."""
+    section = entry.uri.replace("lesson://", "note://", 1)
+    return section != entry.uri and f"{stem(old.uri)}/".startswith(f"{section}/")
 
 
 def similarity(text: str, other: str, ignored: frozenset[Hashable] = frozenset()) -> float:
@@ -213,6 +221,8 @@ def _pair_similar(pairs: Pairs, entries: Iterable[Entry], known: Iterable[Known]
         return {part.uri, stem(part.uri), *rules[part], *_shingles(part.text)}
 
     def score(entry: Entry, old: Known) -> float:
+        if is_piece_of(old, entry) and (old.is_retired or old.memory.content != old.text):
+            return 0  # what a person did to one piece must neither retire the lesson nor conflict with it
         common = sum(map(len, rules[entry] & rules[old]))
         if old.is_retired and not common and similarity(entry.text, old.text, stock) < _SAME_POINT:
             return 0  # a new rule must not be retired for what it shares with all the others
@@ -251,7 +261,7 @@ def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs:
         if old.holding and not old.is_retired
         for words in wordings(old.text)
     }
-    sections = [entry for entry in entries if entry not in pairs and entry.uri.startswith("note://")]
+    sections = [entry for entry in entries if entry not in pairs and entry.uri.startswith(_SECTIONS)]
     found = _rules_of(retired, sections, in_use)
     if not found:
         return

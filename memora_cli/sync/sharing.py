@@ -1,6 +1,6 @@
 """Deciding what goes to a repository's `.memora/` folder, and when. Nothing personal does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -16,12 +16,15 @@ from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Memory
 from memora_cli.store import hidden, memories, origins, projects, sources, versions
 from memora_cli.store.origins import Base, Holding
-from memora_cli.store.sources import Location
+from memora_cli.store.sources import Followed, Location
 from memora_cli.sync import places, publishing, syncing, team, trees, tuning
 from memora_cli.sync.formats.records import Options
 from memora_cli.sync.merging import fields_of, three_way
+from memora_cli.sync.stamps import path_of
 from memora_cli.text.commands import command
+from memora_cli.text.digests import digest
 from memora_cli.text.safe import one_line
+from memora_cli.text.uris import slug
 from memora_cli.workspace import Workspace
 
 
@@ -100,6 +103,39 @@ def share_cues(workspace: Workspace, tree: str) -> list[str]:
     if shared:
         _read_back(workspace, tree, [memory.id for memory, _ in shared])
     return [path for _, path in shared]
+
+
+def list_sources(workspace: Workspace, tree: str, followed: Sequence[Followed]) -> list[str]:
+    """List in the team's folder those sources that every clone has, and return the paths of the new files."""
+    root, written = Path(tree), []
+    if not (_is_followed(workspace, tree) and (root / trees.TEAM_FOLDER).is_dir()):
+        return []
+    listed = [root / name for name in team.listed(root)]
+    for source in sorted(followed, key=lambda source: source.place):
+        place, path, options = source.place, path_of(source), places.options_of(source)
+        is_for_all = place.tree == tree and not (options.scope.agent or options.scope.user)
+        is_text = not (trees.is_team(source) or source.options.get("is_data")) and path.exists()
+        is_listed = any(map(path.is_relative_to, listed))
+        if is_for_all and is_text and not is_listed and not publishing.is_personal(place):
+            written.append(f"{team.SOURCES}/{slug(place.path, 60)}-{digest(place.path).hex()[:4]}.txt")
+            publishing.write(tree, written[-1], f"{place.path}\n")
+            listed.append(path)
+    if written:
+        _read_back(workspace, tree, [])
+    return written
+
+
+def unlist_sources(tree: str, names: Collection[str]) -> list[str]:
+    """Take some paths off the team's list of sources, and return the paths of the files that had them."""
+    listed = team.listed(Path(tree))
+    changed = []
+    for file in sorted({listed[name] for name in names if name in listed}):
+        changed.append(file.relative_to(tree).as_posix())
+        if kept := [name for name in listed if listed[name] == file and name not in names]:
+            publishing.write(tree, changed[-1], "\n".join([*kept, ""]))
+        else:
+            file.unlink()
+    return changed
 
 
 def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:

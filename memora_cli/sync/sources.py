@@ -33,7 +33,7 @@ class Sources:
 
         In a repository this covers its working tree and the sources outside any repository, and lets
         `.memora/` be read from now on. Elsewhere it covers every source. `share` makes that folder,
-        and writes there the cues that the repository's rule files have.
+        and writes there the repository's sources and the cues that its rule files have.
         """
         from memora_cli.sync import report, sharing, syncing
 
@@ -43,6 +43,11 @@ class Sources:
         found = syncing.sync_trees(workspace, synced, self._wanted(here, tidy=not dry_run, is_asked=True))
         if here and not dry_run:
             synced.written = sharing.catch_up(workspace, here)
+            followed = sources.in_trees(workspace.db, here)
+            gone = [source.place.path for source in followed if not path_of(source).exists()]
+            unlisted = sharing.unlist_sources(here, gone)
+            if share or unlisted:  # what has gone may be followed under a new name
+                synced.written += unlisted + sharing.list_sources(workspace, here, followed)
             if share:
                 synced.written += sharing.share_cues(workspace, here)
             sharing.compare_identity(workspace, here)
@@ -113,10 +118,13 @@ class Sources:
             return False
         return sources.is_followed_elsewhere(db, project, checkout.created_ns)
 
-    def forget(self, path: StrPath) -> int:
-        """Stop following a file or folder, and return how many memories it held. They stay as they are."""
+    def forget(self, path: StrPath, *, unlist: bool = True) -> int:
+        """Stop following a file or folder, and return how many memories it held. They stay as they are.
+
+        `unlist` also takes it off the list in `.memora/`, by which a sync would follow it again.
+        """
         from memora_cli.store import origins
-        from memora_cli.sync import places, report, trees
+        from memora_cli.sync import places, report, sharing, trees
         from memora_cli.sync.formats.records import Options
 
         workspace, db = self._workspace, self._workspace.db
@@ -137,6 +145,8 @@ class Sources:
         trees.unfollow(workspace, named)
         if place.tree:
             trees.update_visibility(workspace, place.tree)
+        if place.tree and unlist and sharing.unlist_sources(place.tree, [place.path]):
+            workspace.notify(f"Took it off the team's list of sources in {trees.TEAM_FOLDER}/.")
         return held
 
     def accept(self, name: str) -> Memory:

@@ -13,8 +13,8 @@ from memora_cli.repository import repository_root
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
 from memora_cli.store.staging import Staging
-from memora_cli.sync import places, team, trees
-from memora_cli.sync.discovery import files_at, is_rule_file
+from memora_cli.sync import places, publishing, team, trees
+from memora_cli.sync.discovery import files_at, is_rule_file, is_text_file
 from memora_cli.sync.formats.records import Options
 from memora_cli.sync.importing import Importer, TooMuch
 from memora_cli.sync.matching import wording, wordings
@@ -82,8 +82,9 @@ def is_behind(workspace: Workspace, followed: Sequence[Followed]) -> bool:
     fresh = []
     for source in filter(has_changed, followed):
         path = path_of(source)
-        files = map(str, team.files_in(Path(source.place.tree))) if trees.is_team(source) else _files(source)
-        fresh.append(source._replace(stamps=stamps_of(path, files)))
+        root = Path(source.place.tree)
+        files = [*team.files_in(root), *team.source_files(root)] if trees.is_team(source) else _files(source)
+        fresh.append(source._replace(stamps=stamps_of(path, map(str, files))))
         if not source.stamps or of_files(fresh[-1].stamps) != of_files(source.stamps):
             return True
     with workspace.db.write(durable=False):
@@ -113,6 +114,7 @@ class _TreeSync:
                 self._read_source(source)
         self._read_moved([source for source in followed if has_changed(source) and not trees.is_team(source)])
         if folder:
+            self._read_listed()
             self._read_cued(folder)
         else:
             self._unread.append(trees.team_place(self._tree))
@@ -214,6 +216,22 @@ class _TreeSync:
         options, problems = source.options | {"retired": folder.retired()}, list(folder.problems.values())
         self._read[source.place] = source._replace(options=options, stamps=folder.stamps, problems=problems)
         return folder
+
+    def _read_listed(self) -> None:
+        """Follow the sources that the team's folder lists, as far as they are the repository's own text."""
+        workspace, root = self._workspace, Path(self._tree)
+        problems = self._read[trees.team_place(self._tree)].problems
+        followed = {place.path for place in self._read}
+        for name, file in team.listed(root).items():
+            path = root / name
+            if name in followed or self._is_read(path):
+                continue
+            if not team.is_inside(path, root) or team.is_inside(path, root / trees.TEAM_FOLDER):
+                problems.append(f"{file.relative_to(root)} leads outside the repository's files. Remove it.")
+            elif os.path.isdir(path) or is_text_file(path):  # noqa: PTH112 - it never raises
+                place = places.place_of(workspace, str(path), Options())
+                if place.tree == self._tree and place not in self._read and not publishing.is_personal(place):
+                    self._read_source(places.new_source(workspace, place, Options()))
 
     def _read_cued(self, folder: TeamFolder) -> None:
         """Follow the rule files that the team has cues for."""

@@ -1,4 +1,4 @@
-"""Reading a repository's `.memora/` folder: its shared memories, and the cues for its rule files."""
+"""Reading a repository's `.memora/` folder: its shared memories, its rule files' cues, and its sources."""
 
 import os
 from collections import defaultdict
@@ -29,6 +29,7 @@ from memora_cli.workspace import Workspace
 
 CUES = f"{TEAM_FOLDER}/cues"
 MEMORIES = f"{TEAM_FOLDER}/memories"
+SOURCES = f"{TEAM_FOLDER}/sources"
 IDENTITY = f"{TEAM_FOLDER}/project"
 
 
@@ -105,7 +106,7 @@ def read(workspace: Workspace, tree: str) -> TeamFolder:
             f"{TEAM_FOLDER} is a link that leads outside the repository. Remove it."
         )
     files = [] if folder.problems else files_in(root)
-    folder.stamps = stamps_of(root / TEAM_FOLDER, map(str, files))
+    folder.stamps = stamps_of(root / TEAM_FOLDER, map(str, [*files, *source_files(root)]))
     project = workspace.project_of(root)
     first: dict[str, str] = {}
     for file in files:
@@ -131,6 +132,22 @@ def files_in(root: Path) -> list[Path]:
         found += [Path(folder, name) for name in names if name.lower().endswith(".md") and name[0] != "."]
         found += [Path(folder, name) for name in below if Path(folder, name).is_symlink()]
     return sorted(set(found) - {root / TEAM_FOLDER / "README.md"})
+
+
+def source_files(root: Path) -> list[Path]:
+    """Return the files that list the sources. Each source has its own, so that git merges any two."""
+    files = sorted((root / SOURCES).glob("*.txt"))
+    return [file for file in files if file.is_file() and not file.is_symlink() and is_inside(file, root)]
+
+
+def listed(root: Path) -> dict[str, Path]:
+    """Return each path that the folder lists as a source, as it is written, with the file that has it."""
+    found: dict[str, Path] = {}
+    for file in source_files(root):
+        with suppress(InputError):
+            lines = read_text(file, unheard, "utf-8").split("\n")
+            found |= {line.strip(): file for line in lines if line.strip() and line.strip().isprintable()}
+    return found
 
 
 def parse(workspace: Workspace, tree: str, file: Path) -> Fields:

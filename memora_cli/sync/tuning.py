@@ -1,7 +1,7 @@
 """Carrying what people added to a memory along with its rules, when those move or are reworded."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from memora_cli.memories.writer import Fields
 from memora_cli.memory import Example, Memory, Status, union
 from memora_cli.store import hidden, origins
 from memora_cli.store.database import Database
-from memora_cli.sync.matching import Entry, Known, Pairs, counterpart, wording, wordings
+from memora_cli.sync.matching import Entry, Known, Pairs, counterpart, is_piece_of, wording, wordings
 from memora_cli.sync.merging import mended
 from memora_cli.text import passages
 
@@ -29,14 +29,17 @@ class Move(NamedTuple):
     """Their wordings."""
     is_most: bool = True
     """They make up most of one of the two, so all of the donor's tuning goes with them."""
+    is_piece: bool = False
+    """The donor was a section of what is one lesson now, so a correction of its text goes along too."""
 
 
-def moves(entries: Sequence[Entry], known: Iterable[Known], pairs: Pairs) -> dict[Entry, list[Move]]:
+def moves(entries: Sequence[Entry], known: Sequence[Known], pairs: Pairs) -> dict[Entry, list[Move]]:
     """Return, for each entry, the rules that came to it from other memories of the same working tree."""
     new_texts = {old: entry.text for entry, old in pairs.items()}
-    lost = defaultdict(list)
+    lost, changed = defaultdict(list), defaultdict(list)
     for old in known:
         if old.holding and old.text != new_texts.get(old):
+            changed[old.path].append(old)
             for words in wordings(old.text) - wordings(new_texts.get(old, "")):
                 lost[words].append(old)
     found: dict[Entry, list[Move]] = defaultdict(list)
@@ -48,6 +51,10 @@ def moves(entries: Sequence[Entry], known: Iterable[Known], pairs: Pairs) -> dic
         for words in sorted(wordings(entry.text) - wordings(before)):
             for donor in lost.get(words, ()):
                 gained[donor].add(words)
+        for old in changed[entry.path] if entry.uri.startswith("lesson://") else ():
+            if is_piece_of(old, entry) and not old.is_retired:
+                gained.pop(old, None)
+                found[entry].append(Move(old, wordings(old.text), is_piece=True))
         for donor, rules in gained.items():
             smaller = min(sum(map(len, wordings(text))) for text in (donor.text, entry.text))
             found[entry].append(Move(donor, rules, is_most=2 * sum(map(len, rules)) >= smaller))
@@ -75,6 +82,9 @@ def inherited(memory: Memory, move: Move) -> Memory:
         is_tuned = getattr(donor, name) != given.get(name, DEFAULTS[name])
         if move.is_most and is_tuned and getattr(memory, name) == DEFAULTS[name]:
             fields[name] = getattr(donor, name)
+    if move.is_piece and donor.content != move.donor.text:
+        corrected = memory.content.replace(move.donor.text, donor.content)
+        fields["content"] = corrected if corrected != memory.content else f"{corrected}\n\n{donor.content}"
     return replace(memory, **fields)
 
 

@@ -85,11 +85,57 @@ def test_it_connects_the_agent_and_brings_in_its_notes_and_sessions(cli, claude)
 
 
 def test_it_ends_with_the_users_own_prompts_and_what_is_loaded_anyway(cli, claude):
+    write("memory-bank/refunds.md", "退款回调失败后重试之前，先查对账单。\n")
+    write("memory-bank/padding.md", "Do not run `npm install left-pad`: strings have padStart.\n")
     text = cli("init", "--yes").text
-    assert "You said 退款回调失败后重试几次？ 退款回调失败后重试三次" in text
-    assert "The command npm install left-pad" in text
+    assert "You said 退款回调失败后重试几次？ 退款回调失败后重试之前" in text
+    assert "The command npm install left-pad Do not run" in text
+    assert "Claude Code: 4 of 7 memories, from memory-bank, " in text
     assert "CLAUDE.md by Claude Code: about" in text
     assert "could move out: Packages." in text
+
+
+def test_it_says_so_where_it_adds_nothing_to_what_the_agent_loads(cli):
+    shutil.rmtree("docs")
+    (Path.home() / ".claude").mkdir(parents=True)
+    write("GEMINI.md", RULES)
+    write("api/CLAUDE.md", "Handlers return typed errors.")
+    assert "Claude Code: nothing yet. It already loads all" in cli("init", "--yes").text
+
+
+def test_it_follows_folders_of_notes_and_names_what_it_passes_over(cli, tmp_path):
+    folders = [".learnings", "docs/solutions/ci", "memory-bank", ".serena/memories", ".trae/rules"]
+    for folder in folders:
+        write(f"{folder}/note.md", f"A note in {folder}.")
+    write(".learnings/README.md", "Write one file for each lesson.")
+    write(".gitignore", ".serena\n")
+    write("CONTRIBUTING.md", "Sign your commits.")
+    write(tmp_path / "shared/dates.md", "Store times in UTC.")
+    Path(".claude/rules").mkdir(parents=True)
+    Path(".claude/rules/team").symlink_to(tmp_path / "shared")
+    passed_over = cli("init", "--yes").out.partition("Not imported\n")[2].partition("\n\n")[0]
+    write(".learnings/later.md", "A later lesson.")
+    cli("sync")
+    stored = {memory["content"] for memory in cli.json("list")}
+    assert {"A later lesson.", *(f"A note in {folder}." for folder in folders)} <= stored
+    assert not {"Write one file for each lesson.", "Sign your commits.", "Store times in UTC."} & stored
+    for line in passed_over.splitlines():
+        cli(*shlex.split(line, comments=True)[1:])
+    assert {"Sign your commits.", "Store times in UTC."} <= {memory["content"] for memory in cli.json("list")}
+    assert "Not imported" not in cli("init", "--yes").out
+
+
+def test_gemini_s_and_qwen_s_notes_on_this_project_are_imported(cli):
+    for name, root in (("shop", Path.cwd()), ("shop-1", "/elsewhere/shop")):
+        write(Path.home() / f".gemini/tmp/{name}/.project_root", str(root))
+        write(Path.home() / f".gemini/tmp/{name}/memory/MEMORY.md", f"Gemini's note in {name}.")
+    qwen = Path.home() / ".qwen/projects" / re.sub(r"[^A-Za-z0-9]", "-", str(Path.cwd()))
+    write(qwen / "memory/feedback/tests.md", "Qwen's note.")
+    cli("init", "--yes", "--no-connect")
+    notes = {
+        memory["content"]: memory["project"] for memory in cli.json("list") if "'s note" in memory["content"]
+    }
+    assert notes == {"Gemini's note in shop.": "shop", "Qwen's note.": "shop"}
 
 
 def test_a_dry_run_and_a_run_without_consent_change_nothing(cli, claude, tmp_path, home):

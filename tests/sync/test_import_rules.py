@@ -257,8 +257,8 @@ def test_a_repository_s_rules_and_decisions_are_found(repository):
     for path in (*rules, "README.md", "vendor/CLAUDE.md", "doc/adr/0001-a.md", "doc/adr/template.md"):
         write(path)
     Path("AGENTS.md").symlink_to("CLAUDE.md")
-    assert discovery.rule_files(repository) == [repository / path for path in rules]
-    assert discovery.decision_records(repository) == [repository / "doc/adr/0001-a.md"]
+    assert discovery.documents(repository).rules == [repository / path for path in rules]
+    assert discovery.documents(repository).decisions == [repository / "doc/adr/0001-a.md"]
 
 
 def test_claude_code_s_own_notes_are_found_and_read_without_their_index(cli, repository, tmp_path):

@@ -341,7 +341,8 @@ def test_the_cues_of_a_personal_rule_file_are_never_shared(ours):
         writer.update(ours.memora.workspace, memory, {"terms": ["sandbox"]}, action=ACTION)
         with pytest.raises(InputError, match="git doesn't carry"):
             ours.memora.sources.share(memory.id)
-    assert (ours.sync(share=True).written, list(ours.team_files())) == ([], [FILE])
+    assert [ours.read(path) for path in ours.sync(share=True).written] == ["CLAUDE.md\n"]
+    assert list(ours.team_files()) == [FILE]
 
 
 def test_a_rule_file_that_turns_into_an_export_is_not_read(ours):

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from memora_cli.agents.hosts.base import Host, Payload
+from memora_cli.agents.hosts.base import Host, Payload, existing, read
 
 _EVENTS = {
     "SessionStart": "SessionStart",
@@ -38,6 +38,16 @@ class Gemini(Host):
     def matcher(self, event: str) -> str | None:
         """Leave out the automatic PreCompress, which comes before every request, compressed or not."""
         return "manual" if event == "PreCompress" else super().matcher(event)
+
+    def memory_files(self) -> list[Path]:
+        folders = self.user_folder.glob("tmp/*/memory")
+        own = (
+            folder for folder in folders if read(folder.parent / ".project_root").strip() == str(self.root)
+        )
+        return existing(file for folder in own for file in sorted(folder.glob("*.md")))
+
+    def loaded_notes(self) -> dict[Path, str]:
+        return self.texts_of(file for file in self.memory_files() if file.name in ("MEMORY.md", "GEMINI.md"))
 
     def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:
         if isinstance(switches := hooks.get("hooksConfig"), Mapping) and switches.get("enabled") is False:

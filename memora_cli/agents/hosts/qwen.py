@@ -1,10 +1,11 @@
 """Qwen Code."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
-from memora_cli.agents.hosts.base import Host, Payload, same_names, unconditional_rules
+from memora_cli.agents.hosts.base import Host, Payload, existing, same_names, unconditional_rules
 from memora_cli.agents.hosts.gemini import without_angle_brackets
 
 
@@ -38,6 +39,15 @@ class Qwen(Host):
 
     def context(self, payload: Payload, event: str, text: str) -> Payload:
         return super().context(payload, event, without_angle_brackets(text))
+
+    def memory_files(self) -> list[Path]:
+        """Return its notes on this project, unless they may be those of a folder with a like name."""
+        from memora_cli.sync.discovery import folders_remembered
+
+        folder = self.user_folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(self.root)) / "memory"
+        if not folder.is_dir() or folders_remembered(folder) - {self.root}:
+            return []
+        return [file for file in existing(sorted(folder.rglob("*.md"))) if file.name != "MEMORY.md"]
 
     def project_files(self) -> list[Path]:
         return super().project_files() + unconditional_rules(self.root / self.path_rules)

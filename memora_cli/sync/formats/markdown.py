@@ -1,14 +1,15 @@
-"""Markdown that people wrote: a rules file gives a memory for each topic, a decision record gives one."""
+"""Markdown that people wrote: a memory for each topic of a rules file, each decision and each lesson."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import clean_fields, quoted
-from memora_cli.memory import FIELDS, MemoryType, Notify, Scope, Status
-from memora_cli.sync.formats import decisions, front_matter
+from memora_cli.memory import FIELDS, MemoryType, Notify, Scope, Status, union
+from memora_cli.sync.formats import decisions, front_matter, lessons
 from memora_cli.sync.formats.records import LINKS, Record, by_field, split_list, with_lists
 from memora_cli.sync.formats.sections import MarkdownSection, sections, topics
 from memora_cli.text.safe import one_line
@@ -25,6 +26,10 @@ _UNSET: tuple[object, ...] = ("", "null", "~", [], None)
 _GLOB_KEYS = ("paths", "globs", "glob", "applyto", "filematchpattern")
 _ALWAYS = {("alwaysapply", "true"), ("alwaysapply", "yes"), ("trigger", "always_on"), ("inclusion", "always")}
 _WINDSURF_TRIGGERS = ("always_on", "glob", "manual", "model_decision")
+_RULES_NAME = (
+    r"(?i)(?:^|/)(?:claude|agents?|gemini|qwen)(?:\.\w+)?$|rules/|\.\w*rules$|(?:copilot-|\.)instructions$"
+)
+"""Such a file holds standing rules, even where one is written as a problem and its solution."""
 _IMPORT = r"(?<![^\s(（：，*])@((?:\\ |[^\s`'\"()（）<>*,;，。；])+)"
 _IMPORT_LINE = re.compile(
     r"(?im)(?<![:：]\n)^(?:[-*] )?@(?:\S|\\ )*(?:\.(?:mdc?|markdown|txt)|readme)[ \t]*$\n?"
@@ -54,6 +59,11 @@ def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
         yield Record(1, _whole(body, found, f"decision://{name}") | decision | given)
     elif "uri" in given:
         yield Record(1, _whole(body, found, given["uri"]) | given)
+    elif not re.search(_RULES_NAME, name) and lessons.is_one(found, name, keys):
+        titles = {section.path[:1] for section in found if section.path}
+        lesson = lessons.Lesson(titles.pop() if len(titles) == 1 else (), found)
+        fields = {"uri": f"lesson://{name}", "title": one_line("".join(lesson.path)[:_HEADING_CHARS])}
+        yield from _lesson(lesson, name, keys, fields | given)
     else:
         yield from _by_topic(found, name, given, left_out)
 
@@ -142,32 +152,53 @@ def _by_topic(
 ) -> Iterator[Record]:
     # A heading that stands over the whole file says nothing that the file's name doesn't.
     skipped = int(len({section.path[0] for section in found if section.path}) == 1)
-    filled = {section.path for section in found if section.text}
-    seen: set[tuple[tuple[str, ...], str]] = set()
     uses: Counter[str] = Counter()
-    for section, following in zip(found, [*found[1:], None], strict=True):
+
+    def named(domain: str, path: Sequence[str]) -> dict[str, Any]:
+        """Return the URI and the title that some headings give, and their date."""
+        headings = [one_line(heading[:_HEADING_CHARS]) for heading in path]
+        names = (slug(redact(heading).text, _SLUG_COLUMNS) or "_" for heading in headings[skipped:])
+        uri = "/".join([f"{domain}://{name}", *names])
+        uses[uri] += 1
+        if uses[uri] > 1:
+            uri += f"~{uses[uri]}"
+        fields: dict[str, Any] = {"uri": uri, "title": _title(given.get("title") or "", headings)}
+        return fields | {"event_at": date} if (date := lessons.date_of(headings)) else fields
+
+    logged, found = lessons.in_log(found, name)
+    for lesson in logged:
+        domain = "note" if re.search(_RULES_NAME, name) else "lesson"
+        yield from _lesson(lesson, name, {}, {**given, **named(domain, lesson.path)})
+    filled = {section.path for section in found if section.text}
+    parents = {lesson.path[:depth] for lesson in logged for depth in range(len(lesson.path))}
+    seen: set[tuple[tuple[str, ...], str]] = set()
+    for section, following in zip_longest(found, found[1:]):
         parts = topics(section)
         is_parent = following and following.path[: len(section.path)] == section.path
-        if section.path and not parts and not is_parent:
+        if section.path and not parts and not is_parent and section.path not in parents:
             parts = _heading_as_rule(section.path[-1], left_out, is_label=section.path in filled)
         if not parts or (section.path, section.text) in seen:
             continue
         seen.add((section.path, section.text))
-        headings = [one_line(heading[:_HEADING_CHARS]) for heading in section.path]
-        names = (slug(redact(heading).text, _SLUG_COLUMNS) or "_" for heading in headings[skipped:])
-        uri = "/".join([f"note://{name}", *names])
-        uses[uri] += 1
-        if uses[uri] > 1:
-            uri += f"~{uses[uri]}"
-        own: dict[str, Any] = {"title": _title(given.get("title") or "", headings)}
+        own = named("note", section.path)
         if decisions.is_retired_entry(section, name):
             own["status"] = Status.ARCHIVED
         for number, part in enumerate(parts, 1):
             # An imported file is read by itself, and the line that names it tells an agent nothing.
             content = part if "```" in part else _IMPORT_LINE.sub("", part).strip()
             if content:
-                address = f"{uri}#{number}" if number > 1 else uri
+                address = f"{own['uri']}#{number}" if number > 1 else own["uri"]
                 yield Record(section.line, {**given, **own, "uri": address, "content": content})
+
+
+def _lesson(
+    lesson: lessons.Lesson, name: str, keys: dict[str, Any], given: Mapping[str, Any]
+) -> Iterator[Record]:
+    """Yield a lesson's memory, unless it is all scaffolding."""
+    own = lessons.fields_of(lesson, name, keys)
+    lists = {field: union(given.get(field, ()), own[field]) for field in ("tags", "examples")}
+    if own["content"]:
+        yield Record(lesson.sections[0].line, {**own, **given, **lists})
 
 
 def _has_words(text: str) -> bool:

@@ -11,7 +11,7 @@ from memora_cli import json_stream
 from memora_cli.errors import InputError
 from memora_cli.fields import DEFAULTS
 from memora_cli.memory import Notify
-from memora_cli.sync.formats import json_records, other_tools, tables
+from memora_cli.sync.formats import json_records, markup, other_tools, tables
 from memora_cli.sync.formats.records import FENCE, SUFFIXES, Format, Record, by_field
 from memora_cli.text.digests import digest
 
@@ -46,7 +46,9 @@ class Contents(NamedTuple):
 def format_named(path: str | PurePath) -> Format | None:
     """Return the format that a file's name promises, if any."""
     path = PurePath(path)
-    return Format.MARKDOWN if path.name.lower() in PROSE_NAMES else SUFFIXES.get(path.suffix.lower())
+    if path.name.lower() in PROSE_NAMES or path.suffix.lower() in markup.SUFFIXES:
+        return Format.MARKDOWN
+    return SUFFIXES.get(path.suffix.lower())
 
 
 def check_size(label: str, size: int, kind: Format | None) -> None:
@@ -100,7 +102,8 @@ def read(text: IO[str], kind: Format, name: str, left_out: Notify) -> Contents:
         raise InputError("is over the limit of 5 MB or 100,000 lines for Markdown. Split it.")
     from memora_cli.sync.formats.markdown import read_markdown
 
-    return Contents(kind, True, read_markdown(whole, name or f"pasted_{digest(whole).hex()[:4]}", left_out))
+    name = name or f"pasted_{digest(whole).hex()[:4]}"
+    return Contents(kind, True, read_markdown(markup.as_markdown(whole, name), name, left_out))
 
 
 def _read_markdown_export(text: str) -> Iterator[Record]:

@@ -12,6 +12,9 @@ TOPIC_CHARS = 1200
 
 _TAG = r"<(/?)(?!(?:details|summary|div|p|br|hr|pre|code|table|t[rdh]|thead|tbody|[uo]l|li|center)>)([\w-]+)>"
 _TAG_LEVEL = 7
+_GENERATED_TAG = r"<((?:[\w-]+[-_])?mem(?:ory|ories)?[-_]context|memora)(?: [^<>]*)?>"
+_GENERATED_MARK = r"(?i)<!--(?=.*\b(?:start|begin)\b).*(?:generated|managed|\b(?:auto|mem|toc|gitnexus)\b)"
+"""These open what another program writes into a file and keeps rewriting, such as its recent activity."""
 
 
 class MarkdownSection(NamedTuple):
@@ -42,6 +45,7 @@ def sections(text: str) -> Iterator[MarkdownSection]:
     for token in parser.parse(text):
         if token.type == "fence" and token.map:
             fenced.update(range(*token.map))
+    _blank_generated(lines, fenced)
     _blank_comments(lines, fenced)
     headings = _take_tags(lines, fenced)
     starts = {0, len(lines), *headings, *(tag.end for tag in headings.values())}
@@ -105,6 +109,20 @@ def _take_tags(lines: list[str], fenced: set[int]) -> dict[int, _Heading]:
             tags[number] = _Heading(number + 1, _TAG_LEVEL, None if tag[1] else tag[2])
             lines[number] = "\n"
     return tags
+
+
+def _blank_generated(lines: list[str], fenced: set[int]) -> None:
+    start, closing = 0, None
+    for number, line in enumerate(lines):
+        if number in fenced:
+            continue
+        if closing and re.match(closing, line):
+            lines[start : number + 1] = ["\n"] * (number + 1 - start)
+            closing = None
+        elif tag := re.fullmatch(_GENERATED_TAG, line.strip()):
+            start, closing = number, rf"\s*</{tag[1]}>"
+        elif not closing and re.match(_GENERATED_MARK, line):
+            start, closing = number, r"(?i)<!--.*\bend\b"
 
 
 def _blank_comments(lines: list[str], fenced: set[int]) -> None:
