@@ -11,6 +11,7 @@ from memora_cli.agents.hosts import Payload
 from memora_cli.agents.launch import Call
 from memora_cli.errors import ModelLate, StoreError
 from memora_cli.facade import Memora
+from memora_cli.history import following
 from memora_cli.memory import new_id
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import record
@@ -79,7 +80,24 @@ class Hook:
             "Stop": self._stop,
             "SessionEnd": self._end,
         }
-        return responses.get(self._event.name, self._after_tool)() or ()
+        warnings = responses.get(self._event.name, self._after_tool)() or ()
+        if self._event.name in ("SessionStart", "UserPromptSubmit", "Stop", "SessionEnd"):
+            self._follow_history()
+        return warnings
+
+    def _follow_history(self) -> None:
+        """Start the history's job if anything is new. This session's own growth counts once its turn ends."""
+        workspace, event = self._workspace, self._event
+        if not following.is_followed(workspace):
+            return
+        if event.name == "Stop" and event.host.has_known_transcript:
+            is_due = following.has_news(workspace, transcript=event.transcript)
+        elif event.name in ("Stop", "SessionEnd"):
+            is_due = True
+        else:
+            is_due = following.has_news(workspace, except_session=event.session)
+        if is_due:
+            following.start(workspace)
 
     @cached_property
     def _loaded(self) -> dict[str, str]:

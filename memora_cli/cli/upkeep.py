@@ -152,6 +152,16 @@ def restore(
         show(ctx, memora.backups.restore(path, keep_settings=keep_settings, approve=ask), _print_restored)
 
 
+def _history_state(health: "Health") -> str:
+    if not health.history_enabled:
+        return "stopped by history.enabled"
+    if not health.history_followed:
+        return (
+            "not set up. Run `memora init`, again if you did with 0.2, to recall past sessions and commits."
+        )
+    return "stopped by `memora project off`" if health.project_off else "new sessions and commits come in"
+
+
 def _print_status(health: "Health", agents: AgentStatus) -> None:
     by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
     index = f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector"
@@ -169,6 +179,7 @@ def _print_status(health: "Health", agents: AgentStatus) -> None:
             ("Settings", str(health.config)),
             ("Cache", str(health.cache)),
             ("Project", project),
+            ("History", _history_state(health) if health.project else None),
             ("Memories", "cannot be read" if health.store_error else by_status or "none yet"),
             ("Index", None if health.store_error else index),
             ("Tier", health.tier),

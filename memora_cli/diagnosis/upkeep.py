@@ -12,7 +12,7 @@ from memora_cli.models.service import ModelInfo, Models, WorkerStatus
 from memora_cli.recall.calibration import calibration
 from memora_cli.repository import checkout_of
 from memora_cli.settings import tiers
-from memora_cli.store import enrichments, index, memories, projects, vectors
+from memora_cli.store import enrichments, index, memories, projects, transcripts, vectors
 from memora_cli.store.check import faults
 from memora_cli.store.filters import Filter
 from memora_cli.sync.report import SourceState
@@ -35,6 +35,9 @@ class Health:
     cache: Path
     project: str | None
     project_off: bool = False
+    history_followed: bool = False
+    """Whether `init` has set up the recall of this project's past sessions and commits."""
+    history_enabled: bool = True
     tier: str
     llm: str | None
     models: list[ModelInfo]
@@ -72,6 +75,7 @@ class Upkeep:
         health = Health(
             **workspace.paths._asdict(),
             project=settings.scope.project or (checkout and (checkout.origin or checkout.name)),
+            history_enabled=settings.history.enabled,
             tier=tiers.label(settings),
             llm=settings.llm.name,
             models=[model for model in models.installed() if model.configured],
@@ -128,6 +132,7 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
     named = workspace.project_named(workspace.loaded.settings.scope.project)
     health.project = named or workspace.project_of(workspace.folder)
     health.project_off = health.project in projects.silenced(db)
+    health.history_followed = transcripts.is_followed(db, health.project)
     advice = Projects(workspace).merge_advice()
     health.problems += _within_scope(workspace, advice, "with this repository's project")
     if check:

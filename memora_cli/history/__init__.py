@@ -1,1 +1,1 @@
-"""Reading transcripts into conversations."""
+"""Reading transcripts and commits into conversations and episodes, and keeping those current."""

@@ -8,14 +8,14 @@ from typing import IO, Any, NamedTuple
 
 from memora_cli.errors import Conflict, InputError
 from memora_cli.fields import clean_fields, quoted
-from memora_cli.history import chats, past_sessions
+from memora_cli.history import chats, episodes, past_sessions
 from memora_cli.history.importing import Import
 from memora_cli.history.past_sessions import PastSession, RecentEvent
 from memora_cli.history.transcripts import Origin
 from memora_cli.memories import selection
 from memora_cli.memory import MAX_TEXT_BYTES, Scope
 from memora_cli.settings.paths import StrPath
-from memora_cli.store import conversations, finds, memories, message_search
+from memora_cli.store import conversations, erasing, finds, memories, message_search, transcripts
 from memora_cli.store.conversations import Conversation, ConversationSummary, Message, Scene
 from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Extraction
@@ -144,6 +144,9 @@ class StoredConversations:
         done.read(source, chats.said(last_reply or ""))
         appenders = done.appenders
         names = [name for name, appender in appenders.items() if appender.added or appender.known]
+        if not skip_deleted:  # a person wants these, so no retention or undo takes them
+            for name in names:
+                transcripts.mark_copy(workspace.db, name, is_copy=False)
         if not names:
             workspace.notify("The file holds no message of a user or an assistant, so nothing was stored.")
             names = [next(iter(appenders))]
@@ -200,10 +203,11 @@ class StoredConversations:
         return message_search.search(self._workspace.db, encodable(query), scope, limit)
 
     def delete(self, conversation: str) -> ConversationDeleted:
-        """Delete a conversation with its messages and waiting finds, for good. Its memories stay."""
+        """Delete a conversation with its messages, episodes and finds, for good. Its memories stay."""
         db = self._workspace.db
         with db.write():
             conversations.mark_deleted(db, conversations.get(db, conversation).id)
+            erasing.erase(db, episodes.of_conversation(db, conversation), channel=self._workspace.channel)
             messages = conversations.remove(db, conversation)
         selection.sweep(self._workspace)
         return ConversationDeleted(
@@ -211,7 +215,7 @@ class StoredConversations:
         )
 
     def sessions(self) -> builtins.list[PastSession]:
-        """Return this project's transcripts from Claude Code, Codex and Gemini CLI, newest first.
+        """Return the transcripts of this project's sessions with any supported agent, newest first.
 
         Those whose conversation was deleted are left out.
         """

@@ -5,9 +5,8 @@ import io
 import json
 import os
 import re
-import subprocess
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from datetime import UTC, datetime
 from functools import cached_property
@@ -23,7 +22,7 @@ from memora_cli.files import open_text
 from memora_cli.history.tool_use import ToolUse
 from memora_cli.history.transcripts import TranscriptReader, is_scripted, origin_of
 from memora_cli.models.replies import as_object, parse_json
-from memora_cli.repository import Checkout, checkout_of, normalise_remote
+from memora_cli.repository import Checkout, checkout_of, git, normalise_remote
 from memora_cli.store import projects
 from memora_cli.store.conversations import Message, Role, storable
 from memora_cli.store.database import Database
@@ -39,6 +38,13 @@ _TRANSCRIPTS = {
     "copilot": ("session-state/*/events.jsonl", "session-state/*.jsonl"),
 }
 """Within each agent's folder. These transcripts say themselves where the agent worked."""
+_SESSION_FOLDERS = {
+    "codex": "sessions",
+    "gemini": "tmp",
+    "copilot": "session-state",
+    "opencode": "opencode.db",
+}
+_WATCHED_SESSIONS = 5
 _COMMON_BRANCHES = {"HEAD", "main", "master", "trunk", "dev", "develop", "development", "staging", "release"}
 _NAMED_BRANCH = re.compile(
     r"(?m)(?:moving from |^merge |Merge branch '|Merge pull request \S+ from [^/\s]+/)([^\s':]+)"
@@ -54,6 +60,11 @@ class PastSession(NamedTuple):
     path: Path
     size: int
     modified: datetime
+
+    @property
+    def stamp(self) -> tuple[str, str]:
+        """What names the transcript, and what changes when it does."""
+        return ascii((self.path, self.id)), f"{self.size} {self.modified.timestamp()}"
 
     def source(self) -> Path | IO[bytes]:
         """Return the transcript. OpenCode keeps all in one database, so its own is written out."""
@@ -126,7 +137,7 @@ def find(workspace: Workspace) -> list[PastSession]:
     if (checkout := checkout_of(workspace.folder)) is None:
         return []
     repository = Repository(checkout, workspace.db if workspace.paths.db.exists() else None)
-    homes = agent_folders(workspace)
+    homes = _agent_folders(workspace)
     files = [
         (agent, _session_in(path, repository), path)
         for agent, patterns in _TRANSCRIPTS.items()
@@ -145,7 +156,7 @@ def find(workspace: Workspace) -> list[PastSession]:
     return sorted(sessions, key=lambda session: (session.modified, session.path), reverse=True)
 
 
-def agent_folders(workspace: Workspace) -> dict[str, Path]:
+def _agent_folders(workspace: Workspace) -> dict[str, Path]:
     """Return the folder in which each agent keeps its sessions of all projects."""
     variable = workspace.environ.get
     home = Path(variable("HOME") or Path.home())
@@ -158,6 +169,16 @@ def agent_folders(workspace: Workspace) -> dict[str, Path]:
         "cursor": home / ".cursor",
         "opencode": Path(variable("XDG_DATA_HOME") or home / ".local/share") / "opencode",
     }
+
+
+def growing_paths(workspace: Workspace, sessions: Sequence[PastSession]) -> list[Path]:
+    """Return the few files and folders that change when a session is added, or a recent one goes on."""
+    paths = []
+    for agent, home in _agent_folders(workspace).items():
+        paths.append(home / _SESSION_FOLDERS.get(agent, "projects"))
+        for path in [session.path for session in sessions if session.agent == agent][:_WATCHED_SESSIONS]:
+            paths += [path, *(folder for folder in path.parents if home in folder.parents)]
+    return paths
 
 
 def recent(sessions: Iterable[PastSession], limit: int) -> list[RecentEvent]:
@@ -274,15 +295,6 @@ def _rows(database: Path, sql: str, *parameters: str) -> Iterator[Any]:
 
 def _settings_in(path: Path) -> dict[str, Any]:
     return as_object(parse_json(_start(path, 1_000_000)))
-
-
-def git(root: Path, *arguments: str) -> str | None:
-    command = ["git", "-c", "log.showSignature=false", *arguments]
-    with suppress(OSError):
-        return subprocess.run(command, cwd=root, capture_output=True, check=False).stdout.decode(
-            errors="replace"
-        )
-    return None
 
 
 def _start(path: Path, size: int = 4096) -> str:

@@ -32,6 +32,17 @@ class ExtractionSettings(Section):
     )
 
 
+class HistorySettings(Section):
+    """A project's past sessions and commits."""
+
+    enabled = Key(True, "Read new sessions and commits in the background, where `memora init` was run.")
+    retention_days = Key(
+        1095,
+        "The days for which a past session can be recalled. 0 is for ever. Commits stay while git has them.",
+        between=(0, 36_500),
+    )
+
+
 class TopicSegmentation(Section):
     """How a conversation is divided into topics for the LLM."""
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from memora_cli.errors import SettingsError
 from memora_cli.settings.context import ContextSettings, KnowledgeSettings
 from memora_cli.settings.fields import Section, Table, Value
-from memora_cli.settings.learning import Evolution, ExtractionSettings, TopicSegmentation
+from memora_cli.settings.learning import Evolution, ExtractionSettings, HistorySettings, TopicSegmentation
 from memora_cli.settings.models import CostControl, Embedding, LlmSettings, WorkerSettings
 from memora_cli.settings.recall import (
     PRESETS,
@@ -32,6 +32,7 @@ class Settings(Section):
     worker = Table(WorkerSettings)
     llm = Table(LlmSettings)
     cost_control = Table(CostControl)
+    history = Table(HistorySettings)
     extraction = Table(ExtractionSettings)
     topic_segmentation = Table(TopicSegmentation)
     memory_evolution = Table(Evolution)

@@ -169,7 +169,8 @@ def insert(db: Database, conversation: Conversation, new: Sequence[Message]) -> 
     """Do what `append` does, for messages that are `cleaned` already."""
     with db.write():
         key = db.value(
-            """INSERT INTO conversations VALUES (NULL, ?, ?, ?, ?, ?, ?) ON CONFLICT (id)
+            f"""INSERT INTO conversations ({", ".join(Conversation._fields)})
+            VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (id)
             DO UPDATE SET token_limit = ifnull(excluded.token_limit, token_limit) RETURNING key""",
             (conversation.id, *conversation.scope, str(conversation.scene), conversation.token_limit),
         )

@@ -1,11 +1,13 @@
-"""Keeping conversations in step with the transcripts that they were read from."""
+"""Keeping conversations in step with their transcripts, and noting how far their history has got."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from memora_cli.memory import iso
 from memora_cli.store.conversations import KEY, Conversation, Message
 from memora_cli.store.database import Database, Row
+from memora_cli.text.digests import digest
 
 
 class Bookmark(NamedTuple):
@@ -59,12 +61,73 @@ def take_back(db: Database, conversation_id: str, rewound: Iterable[Message]) ->
     return numbers
 
 
-def is_copy(db: Database, conversation: Conversation, message: Message) -> bool:
+def is_elsewhere(db: Database, conversation: Conversation, message: Message) -> bool:
     """Tell whether another conversation of the same scope has this message, with the same time."""
     sql = """SELECT 1 FROM messages AS m JOIN conversations AS c ON c.key = m.conversation
         WHERE m.role = ? AND m.at = ? AND m.content = ?
         AND c.id != ? AND c.agent IS ? AND c.user IS ? AND c.project IS ? LIMIT 1"""
     return bool(db.value(sql, (*_sameness(message), conversation.id, *conversation.scope)))
+
+
+def is_followed(db: Database, project: str | None) -> bool:
+    return bool(db.value("SELECT 1 FROM followed_projects WHERE project = ?", (project,)))
+
+
+def set_followed(db: Database, project: str, *, is_followed: bool) -> None:
+    with db.write():
+        db.run("DELETE FROM followed_projects WHERE project = ?", (project,))
+        if is_followed:
+            db.run("INSERT INTO followed_projects VALUES (?)", (project,))
+
+
+def was_read(db: Database, name: str, state: str) -> bool:
+    """Tell whether a transcript was last read in this state."""
+    return bool(db.value("SELECT state = ? FROM read_transcripts WHERE name = ?", (state, digest(name))))
+
+
+def mark_read(db: Database, name: str, state: str) -> None:
+    with db.write(durable=False):
+        db.run("REPLACE INTO read_transcripts VALUES (?, ?)", (digest(name), state))
+
+
+def mark_copy(db: Database, conversation_id: str, *, is_copy: bool) -> None:
+    """Record whether a conversation is stored only for its episodes."""
+    with db.write(durable=False):
+        db.run("UPDATE conversations SET is_copy = ? WHERE id = ?", (is_copy, conversation_id))
+
+
+def copies(db: Database, project: str | None) -> list[str]:
+    """Return the ids of the conversations that are stored only for their episodes."""
+    return [
+        name for (name,) in db.rows("SELECT id FROM conversations WHERE is_copy AND project = ?", (project,))
+    ]
+
+
+def unused_copies(db: Database, project: str, before: datetime) -> list[str]:
+    """Return the ids of the copies that ended before a time, and on which no memory or find rests."""
+    sql = """SELECT id FROM conversations AS c WHERE is_copy AND project = ?
+        AND (SELECT at FROM messages WHERE conversation = c.key ORDER BY number DESC LIMIT 1) < ?
+        AND NOT EXISTS (SELECT 1 FROM evidence WHERE conversation = c.key)"""
+    return [name for (name,) in db.rows(sql, (project, iso(before)))]
+
+
+def unindexed(db: Database, project: str, since: datetime) -> list[tuple[str, int]]:
+    """Return the conversations that are ahead of their episodes, latest first, with their last message."""
+    sql = """SELECT c.id, m.key FROM conversations AS c JOIN messages AS m
+        ON m.key = (SELECT key FROM messages WHERE conversation = c.key ORDER BY number DESC LIMIT 1)
+        WHERE c.project = ? AND m.at >= ? AND m.key IS NOT c.indexed_message ORDER BY m.at DESC"""
+    return [(name, key) for name, key in db.rows(sql, (project, iso(since)))]
+
+
+def mark_indexed(db: Database, last_messages: Mapping[str, int]) -> None:
+    with db.write(durable=False):
+        db.run_many("UPDATE conversations SET indexed_message = ?2 WHERE id = ?1", last_messages.items())
+
+
+def forget_progress(db: Database, project: str) -> None:
+    """Have the next update look at every transcript and every conversation of a project again."""
+    db.run("DELETE FROM read_transcripts")
+    db.run("UPDATE conversations SET indexed_message = NULL WHERE project = ?", (project,))
 
 
 def _sameness(message: Message) -> Row:
