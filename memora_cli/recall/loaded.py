@@ -1,7 +1,9 @@
 """Which passages a model has already, because a file that it has loaded says the same."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matches
@@ -10,7 +12,7 @@ from memora_cli.recall.result import Candidate
 from memora_cli.store import enrichments, origins
 from memora_cli.store.database import Database
 from memora_cli.text.claims import document
-from memora_cli.text.passages import split
+from memora_cli.text.passages import Passage, split
 
 
 def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -33,15 +35,27 @@ def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Can
 def loaded_passages(db: Database, texts: Mapping[str, str], memory: Memory) -> dict[str, str]:
     """Return, by a passage's key, the path of the loaded text that says the same."""
     base = origins.base_of(db, memory.id)
-    uncorrected = {
-        passage.key for passage in split(base.fields.get("content", "") if base else memory.content)
-    }
+    written = base.fields.get("content", "") if base else memory.content
+    uncorrected = {passage.key for passage in split(written)}
+    own_name = PurePath(origins.files_of(db, [memory.id]).get(memory.id, "")).stem
     found = {}
-    for path, text in texts.items():
-        for passage in split(memory.content):
-            if document(text).says(passage, word_for_word=passage.key not in uncorrected):
-                found.setdefault(passage.key, path)
+    for passage in split(memory.content):
+        path = next((path for path, text in texts.items() if document(text).quotes(passage)), None)
+        if not path and passage.key in uncorrected:
+            path = next((path for path in texts if _is_twin(passage, own_name, path, texts[path])), None)
+        if path:
+            found[passage.key] = path
     return found
+
+
+def _is_twin(passage: Passage, own_name: str, path: str, text: str) -> bool:
+    """Tell whether a text says the same in other words. Where GEMINI.md says Gemini, CLAUDE.md says Claude."""
+    if document(text).says(passage):
+        return True
+    renamed = re.sub(rf"(?i)\b{re.escape(own_name)}\b", lambda _: PurePath(path).stem, passage.text)
+    return (
+        own_name.isupper() and renamed != passage.text and document(text).says(passage._replace(text=renamed))
+    )
 
 
 def _is_asked_for(db: Database, memory: Memory, action: Action) -> bool:

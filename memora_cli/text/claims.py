@@ -1,19 +1,48 @@
 """Comparing statements by what an embedder overlooks: their denials, qualifiers, numbers and names."""
 
 import re
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import cached_property, lru_cache
 from itertools import accumulate
+from typing import NamedTuple
 
 from memora_cli.text.passages import Passage, unmarked
 from memora_cli.text.sentences import sentences
+from memora_cli.text.tokens import STOPWORDS, analyse, normalised
 
-_CLAUSE_END = r"[,;!?，；。！？\n]|\.(?!\w)|\bbut\b|而是|但是"
+_CLAUSE_END = r"[,;!?，；。！？\n]|\.(?!\w)| - |—|\bbut\b|而是|但是"
 _DENIAL = (
     r"\b(?:no longer|not|no|never|cannot|without|avoid|stop(?:ped)?|instead of|rather than|\w+n['’]t)\b"
     r"|而不是|不再|不要|不能|不许|不准|不得|禁止|避免|没有|(?<![分特区识级类个告性])别|不(?![过同错少仅断])"
 )
 _QUALIFIER = r"\b(?:before|after|off|only|until|over|under|up|down|all|some|most|more)\b"
 """Stop words to a search, which still turn a statement into another."""
+
+_BANS = r"\b(?:forbidden|prohibited|banned|deprecated|disabled|off)\b|禁用|废弃"
+_DENIED_AFTERWARDS = rf"(?i)(?:^|(?<=[,;，；]))([^,;，；]*)(?:{_BANS}|\b(?:is|are)(?: not|n['’]t))"
+_FORBIDS = rf"(?i)[\W_]*(?:{_DENIAL}|{_BANS}|do not|don['’]?ts)[\w ]{{0,16}}[\W_]*"
+"""A heading or lead-in that turns the list under it around."""
+_RELATION = r"(\b(?:before|after|over|than|from|to|into)\b|[先再从到比])(?=(.{1,30}))"
+_NAME = (
+    r"`[^`]+`|(?<![\w-])--?[A-Za-z][\w-]*|(?<= )[<>]=?(?= )|(?<![\w.])\d+(?:\.\d+)*\b"
+    r"|(?<=[a-z,] )[A-Z][A-Za-z]*|\b(?:except|unless)\b"
+)
+"""Code, an option, a comparison, a number, a proper name, or the start of an exception."""
+_NEEDLESS = (
+    r"(?i)\b(?:always|never|make sure|be sure|ensure|remember|every|each|needs?|avoid|instead|rather|don['’]t|"
+    r"see|requires?|directly|[a-z]|"
+    + "|".join(sorted(filter(str.isascii, STOPWORDS)))
+    + r")\b(?![-_/]|\.\w)|必须|务必|一定|一律|总是|始终|记得|需要|应该|应当|禁止|严禁|不得|[的了在都要请之使不]"
+)
+"""Words that a rewording adds and drops freely. Denials and qualifiers are compared apart from the words."""
+_WRAP = r"(?<=[\w,`])[ \t]*\n[ \t]*(?=[a-z]+[ ,.])|(?<=[，、])\n"
+_EXAMPLE = r"(?ms)^ *```(?:go|py\w*|[jt]sx?|\w+script|java|kotlin|swift|rust|ruby|php|c|cpp)\n.*?```"
+"""Source code under a rule only illustrates it, unlike a command or a piece of configuration."""
+_FEWEST_SHARED = 2
+_SAME_FRAME = 0.7
+_COVERED = 0.75
+_NEARBY = 8
+"""A sentence may sum up so many on either side of the one that is most like it."""
 
 
 def affirmed_and_denied(text: str) -> tuple[str, str]:
@@ -30,23 +59,76 @@ def numbers(text: str) -> list[str]:
     return re.findall(r"\d+(?:\.\d+)*", re.sub(r"(?<=\d),(?=\d{3})", "", text))
 
 
+class _Statement(NamedTuple):
+    text: str
+    in_order: list[str]
+    words: set[str]
+    affirmed: set[str]
+    denied: set[str]
+
+
 class Document:
-    """A text in which to look for what a passage says. It needs no Markdown parser and no model."""
+    """A text in which to look for what a passage says.
+
+    It goes by words alone. A rule and its opposite have nearly the same vector, and a hook has no time to embed.
+    """
 
     def __init__(self, text: str) -> None:
-        bare = [_bare(sentence) for sentence in _statements(text)]
+        self._text = text
+        self._sentences = _sentences(text)
+        bare = list(map(_bare, self._sentences))
         self._bare = "".join(bare)
         self._boundaries = {0, *accumulate(map(len, bare))}
 
-    def says(self, passage: Passage, *, word_for_word: bool = False) -> bool:
-        return self._quotes("".join(map(_bare, _statements(passage.text))))
+    def quotes(self, passage: Passage) -> bool:
+        """Tell whether the text has a passage word for word, whatever its markup and line breaks."""
+        sentences = _sentences(passage.text, _lead_of(passage))
+        return self._has_sentences(sentences) and _has_names(self._text, " ".join(passage.lead))
 
-    def _quotes(self, bare: str) -> bool:
-        """Tell whether the text has these words as whole sentences, however its lines are wrapped."""
+    def says(self, passage: Passage) -> bool:
+        """Tell whether the text says all that a passage does, in any order of words. In doubt, it doesn't."""
+        prose = re.sub(_EXAMPLE, "", passage.text).strip() or passage.text
+        for sentence in _sentences(prose, _lead_of(passage)):
+            if not (self._has_sentences([sentence]) or self._restates(_statement(sentence))):
+                return False
+        whole, known = _words(passage.text), set().union(*(other.words for other in self._statements))
+        return (
+            len(known.intersection(whole)) >= _COVERED * len(set(whole))
+            and set(numbers(unmarked(passage.text))) <= set(numbers(self._text))
+            and _has_names(self._text, " ".join(passage.lead))
+        )
+
+    @cached_property
+    def _statements(self) -> list[_Statement]:
+        return list(map(_statement, self._sentences))
+
+    def _has_sentences(self, sentences: Iterable[str]) -> bool:
+        bare = "".join(map(_bare, sentences))
         start = self._bare.find(bare)
         while start >= 0 and not {start, start + len(bare)} <= self._boundaries:
             start = self._bare.find(bare, start + 1)
         return start >= 0
+
+    def _restates(self, new: _Statement) -> bool:
+        """Tell whether one sentence of the text, or a few together, say what another does."""
+        statements = self._statements
+        overlaps = [(len(new.words & old.words), -len(old.words)) for old in statements]
+        if not overlaps or max(overlaps)[0] < _FEWEST_SHARED:
+            return False
+        at = overlaps.index(max(overlaps))
+        closest, nearby = statements[at], statements[max(0, at - _NEARBY) : at + _NEARBY + 1]
+        shared = new.words & set().union(*(old.words for old in nearby))
+        # In a sentence that is much like the closest, any other word may be the point.
+        covered = 1 if len(new.words & closest.words) >= _SAME_FRAME * len(new.words) else _COVERED
+        alike = [old for old in nearby if new.denied and 2 * len(new.words & old.words) >= len(new.words)]
+        text = " ".join(old.text for old in nearby)
+        return (
+            len(shared) >= covered * len(new.words)
+            and qualifiers(new.text) <= qualifiers(text) | {"all"}
+            and _has_names(text, new.text)
+            and not _exchanges(new, closest)
+            and not all(_turns_around(new, old) for old in [closest, *alike])
+        )
 
 
 @lru_cache(maxsize=64)
@@ -54,9 +136,81 @@ def document(text: str) -> Document:
     return Document(text)
 
 
-def _statements(text: str) -> list[str]:
-    return [sentence for line in text.split("\n") for sentence in sentences(unmarked(line))]
+def _sentences(text: str, lead: str = "") -> list[str]:
+    """Return a text's sentences. Those of a list under a lead-in such as `Never:` start with that."""
+    found: list[str] = []
+    for line in re.sub(_WRAP, " ", text).split("\n"):
+        own = unmarked(line)
+        is_item = own != normalised(line)
+        if is_item and re.fullmatch(_FORBIDS, lead):
+            own = f"never {own}"
+        elif own.strip() and not is_item:
+            lead = line
+        found += sentences(own)
+    return found
+
+
+def _lead_of(passage: Passage) -> str:
+    return passage.lead[-1] if passage.lead else passage.heading.rpartition(" > ")[2]
 
 
 def _bare(sentence: str) -> str:
     return re.sub(r"[\s`*]+", "", sentence).casefold().rstrip(".。")
+
+
+def _words(text: str) -> list[str]:
+    """Return the stems and Han characters that carry a text's meaning, in order."""
+    return analyse(re.sub(_NEEDLESS, " ", text), segment=False).phrase.split()
+
+
+def _statement(sentence: str) -> _Statement:
+    words = _words(sentence)
+    affirmed, denied = affirmed_and_denied(re.sub(_DENIED_AFTERWARDS, r" not \1", sentence))
+    return _Statement(sentence, words, set(words), set(_words(affirmed)), set(_words(denied)))
+
+
+def _turns_around(new: _Statement, old: _Statement) -> bool:
+    """Tell whether one sentence denies what the other affirms. A stray word in a shared denial doesn't count."""
+    newly_denied = (new.denied - new.affirmed) & (old.affirmed - old.denied)
+    newly_affirmed = (new.affirmed - new.denied) & (old.denied - old.affirmed)
+    if new.denied and new.denied < old.denied and new.words < old.words:
+        return True  # it forbids everywhere what the other forbids in one case
+    if 2 * len(new.denied & old.denied) > min(len(new.denied), len(old.denied)):
+        return bool(newly_denied and newly_affirmed)
+    return bool(newly_denied or newly_affirmed)
+
+
+def _exchanges(new: _Statement, old: _Statement) -> bool:
+    """Tell whether a sentence puts a word in the place of another, or has two words change places."""
+    added, dropped = new.words - old.words, old.words - new.words
+    if any(map(str.isdigit, added)) and any(map(str.isdigit, dropped)):
+        return True
+    if _places(new, added) & _places(old, dropped):
+        return True
+    if len(new.in_order) == len(old.in_order):
+        moved = [at for at, word in enumerate(new.in_order) if word != old.in_order[at]]
+        if len(moved) == 2 and moved[1] - moved[0] > 1:  # tabs in Go and spaces in Python, or the reverse
+            return True
+    ours, theirs = _objects(new.text), _objects(old.text)
+    return any(
+        ours[relation] != theirs[relation] and {ours[relation], theirs[relation]} <= new.words & old.words
+        for relation in ours.keys() & theirs.keys()
+    )
+
+
+def _places(statement: _Statement, words: set[str]) -> set[tuple[str, str]]:
+    """Return what stands before and after each of some words of a sentence."""
+    padded = ["", *statement.in_order, ""]
+    return {(padded[at], padded[at + 2]) for at, word in enumerate(statement.in_order) if word in words}
+
+
+def _objects(sentence: str) -> dict[str, str]:
+    """Return the word that each word such as "before" or "from" governs."""
+    found = re.findall(_RELATION, sentence.lower())
+    return {relation: word for relation, rest in found for word in _words(rest)[:1]}
+
+
+def _has_names(text: str, sentence: str) -> bool:
+    """Tell whether a text has each name, number and piece of code of a sentence, and not as part of another."""
+    names = (re.escape(name.strip("`")) for name in re.findall(_NAME, sentence))
+    return all(re.search(rf"(?ai)(?<![\w.-]){name}(?![-:.]?\w)", text) for name in names)
