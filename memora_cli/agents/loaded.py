@@ -16,6 +16,8 @@ from memora_cli.store import origins, sessions
 from memora_cli.store.sessions import LoadedFile
 from memora_cli.workspace import Workspace
 
+_WHOLE_READ_BYTES = 40_000
+"""Agents cut a longer file off as they read it."""
 _STARTED = LoadedFile("assumed", "", b"")
 """Marks a session whose first files are on record, though it may have none."""
 
@@ -53,7 +55,8 @@ def note_report(workspace: Workspace, event: Event) -> None:
     """Record a file that the agent says it has loaded."""
     name = event.payload.get("file_path")
     if event.context and isinstance(name, str):
-        is_later = event.subagent or event.payload.get("trigger_file_path")
+        is_lazy = event.payload.get("load_reason") in ("nested_traversal", "path_glob_match")
+        is_later = is_lazy or "trigger_file_path" in event.payload
         texts = {file.resolve(): read(file) for file in existing([event.host.folder / name])}
         sessions.load_files(workspace.db, event.context, _noted("file" if is_later else "reported", texts))
 
@@ -85,7 +88,7 @@ def _read_whole(event: Event) -> dict[Path, str]:
     if not (action and action.kind == "read" and only_names_file) or action.error:
         return {}
     files = existing(Path(file) for file in action.files if file.endswith((".md", ".mdc")))
-    return {file.resolve(): read(file) for file in files}
+    return {file.resolve(): read(file) for file in files if file.stat().st_size <= _WHOLE_READ_BYTES}
 
 
 def _noted(kind: sessions.FileKind, texts: Mapping[Path, str]) -> list[LoadedFile]:

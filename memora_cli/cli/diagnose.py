@@ -59,6 +59,7 @@ def why(
     scope: options.Scope,
     as_of: options.AsOf = None,
     headroom: options.Headroom = None,
+    as_agent: options.AsAgent = None,
 ) -> None:
     """Say why a memory shows for a prompt or an action, or where it stops and what would fix it.
 
@@ -78,6 +79,7 @@ def why(
             **scope,
             as_of=as_of,
             headroom=headroom,
+            loaded=options.loaded_by(memora, as_agent, action),
         )
     show(ctx, explanation, _print_explanation)
     if apply and not explanation.applied:
@@ -174,7 +176,7 @@ def _print_explanation(explanation: "Explanation") -> None:
         else:
             terminal.heading("If the feedback was a mistake", "this removes every verdict on the memory")
         _print_commands(explanation.feedback)
-    elif explanation.verdict not in ("shown", "checkout") and not explanation.proposals:
+    elif explanation.verdict not in ("shown", "checkout", "loaded") and not explanation.proposals:
         terminal.say()
         terminal.paragraph(
             "Give its scope with --agent, --user or --project to see where it stops after that."

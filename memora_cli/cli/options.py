@@ -3,13 +3,16 @@
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import Annotated, Any, TypedDict, is_typeddict
+from typing import TYPE_CHECKING, Annotated, Any, TypedDict, is_typeddict
 
 from typer import Argument, Context, Option
 
 from memora_cli.cli.shared import open_memora
 from memora_cli.errors import InputError
 from memora_cli.memory import iso, utc_now
+
+if TYPE_CHECKING:
+    from memora_cli.facade import Memora
 
 Uri = Annotated[str, Argument(help="A memory's URI or id.")]
 Uris = Annotated[list[str], Argument(help="The URI or id of each memory.")]
@@ -23,6 +26,12 @@ Here = Annotated[bool, Option("--here", help="The project is the current git rep
 Tag = Annotated[str | None, Option("--tag", help="Only memories with this tag.", metavar="TAG")]
 AsOf = Annotated[str | None, Option("--as-of", help="Set the clock to this time.", metavar="DATE")]
 Tools = Annotated[bool, Option("--tools", help="The caller's model has the memory tool.")]
+AsAgent = Annotated[
+    str | None,
+    Option(
+        "--as-agent", help="Withhold what this coding agent has loaded, such as claude-code.", metavar="NAME"
+    ),
+]
 Scene = Annotated[str | None, Option("--scene", help="direct or group.", metavar="SCENE")]
 Headroom = Annotated[
     int | None,
@@ -76,6 +85,17 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
     run.__signature__ = Signature(flags)  # type: ignore[attr-defined]
     return run
+
+
+def loaded_by(memora: "Memora", agent: str | None, action: "Action") -> dict[str, str]:
+    """Return the texts that --as-agent stands for: those of a session that has done only this action."""
+    if agent is None:
+        return {}
+    from memora_cli.agents import hosts, loaded
+    from memora_cli.recall.action import Action as ToolCall
+
+    host = hosts.host(memora.workspace, agent)
+    return loaded.without_session(memora.workspace, host, ToolCall.of(**action))
 
 
 def _project_here(ctx: Context, named: str | None) -> str:

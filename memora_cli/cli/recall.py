@@ -130,6 +130,7 @@ def trace(
         bool, Option("--verbose", "-v", help="Cut nothing short, and add the scoring model's raw figures.")
     ] = False,
     caller: Caller,
+    as_agent: options.AsAgent = None,
     require_model: RequireModel = False,
 ) -> None:
     """See what a prompt or an action brings and why, stage by stage. It is not logged.
@@ -147,7 +148,8 @@ def trace(
         if query_id is not None:
             result = memora.replay(query_id)
         else:
-            result = memora.trace(text_or_stdin(prompt or ""), top_k=k, **action, **caller)
+            loaded = options.loaded_by(memora, as_agent, action)
+            result = memora.trace(text_or_stdin(prompt or ""), top_k=k, loaded=loaded, **action, **caller)
         settings = memora.workspace.settings
     if require_model:
         _require_whole(result)

@@ -43,17 +43,20 @@ class Diagnosis:
         project: str | None = None,
         as_of: datetime | str | None = None,
         headroom: int | None = None,
+        loaded: Mapping[str, str] | None = None,
     ) -> "Explanation":
         """Explain why a memory shows for a prompt or an action, or where it stops and what would fix that.
 
         `apply` makes the proposed edit. `passage` holds words of the part of the memory that should show.
-        With `file`, `command` or `error`, the prompt may be empty.
+        With `file`, `command` or `error`, the prompt may be empty. `loaded` is as for `Memora.recall`.
         """
         from memora_cli.diagnosis.why import explain, fix
 
         workspace = self._workspace
         scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
-        request = Request(prompt, scope, clock_of(as_of), headroom=headroom, action=action)
+        request = Request(
+            prompt, scope, clock_of(as_of), headroom=headroom, loaded=loaded or {}, action=action
+        )
         memory = resolve(workspace, uri, asker=scope)
         if vectors.count_pending(workspace.db):
             catch_up(workspace)

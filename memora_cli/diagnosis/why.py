@@ -116,7 +116,7 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
     question = Question(request, memory, recall, wanted)
     candidate = question.candidate
     verdict, detail = _excluded(workspace, request, memory) or _judged(question)
-    offered = [] if verdict == "shown" else _proposals(workspace, question)
+    offered = [] if verdict in ("shown", "loaded") else _proposals(workspace, question)
     if offered and recall.llm_calls:
         workspace.notify("Proposals are re-scored without the LLM's steps, which may move their scores.")
     ahead = [shown.uri for shown in recall.shown if not candidate or shown.rank < candidate.rank]
@@ -180,6 +180,9 @@ def _judged(question: Question) -> tuple[str, str]:
     if candidate.reason:
         return candidate.reason, f"{place}: {candidate.detail}"
     if not _shown_in(question):
+        wanted = passages.find(passages.split(question.memory.content), question.passage or "")
+        if wanted and wanted.key in candidate.loaded:
+            return "loaded", f"{place}, but that passage is loaded, from {candidate.loaded[wanted.key]}"
         return "passage", f"{place}, but other passages of it show in place of that one"
     return "shown", f"{place}, and the threshold is {recall.threshold:.2f}"
 

@@ -14,6 +14,9 @@ from memora_cli.store.database import Database
 from memora_cli.text.claims import document
 from memora_cli.text.passages import Passage, split
 
+_AGENTS = ("CLAUDE", "GEMINI", "QWEN", "AGENTS")
+"""Their rule files are often copies of each other with the name changed."""
+
 
 def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Candidate]:
     """Return the candidates, with the loaded passages noted on each one that could show."""
@@ -49,13 +52,12 @@ def loaded_passages(db: Database, texts: Mapping[str, str], memory: Memory) -> d
 
 
 def _is_twin(passage: Passage, own_name: str, path: str, text: str) -> bool:
-    """Tell whether a text says the same in other words. Where GEMINI.md says Gemini, CLAUDE.md says Claude."""
-    if document(text).says(passage):
-        return True
-    renamed = re.sub(rf"(?i)\b{re.escape(own_name)}\b", lambda _: PurePath(path).stem, passage.text)
-    return (
-        own_name.isupper() and renamed != passage.text and document(text).says(passage._replace(text=renamed))
-    )
+    """Tell whether a text says the same in other words, or with Claude where GEMINI.md has Gemini."""
+    if own_name in _AGENTS and PurePath(path).stem in _AGENTS:
+        renamed = re.sub(rf"(?i)\b{own_name}\b", PurePath(path).stem.title(), passage.text)
+        if renamed != passage.text and document(text).says(passage._replace(text=renamed)):
+            return True
+    return document(text).says(passage)
 
 
 def _is_asked_for(db: Database, memory: Memory, action: Action) -> bool:

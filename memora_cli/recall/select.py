@@ -117,7 +117,7 @@ def _loaded(candidate: Candidate, settings: Settings) -> _Objection | None:
     others = [(passage, gap) for passage, gap in passages if passage.key not in candidate.loaded]
     if others and _clears(candidate, *others[0], settings):
         return None
-    return _Objection("loaded", f"the agent has it from {PurePath(path).name}")
+    return _Objection("loaded", f"loaded already, from {PurePath(path).name}")
 
 
 def _place(

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from functools import cached_property, lru_cache
 from itertools import accumulate
-from typing import NamedTuple
 
 from memora_cli.text.passages import Passage, unmarked
 from memora_cli.text.sentences import sentences
@@ -29,10 +28,11 @@ _NAME = (
 )
 """Code, an option, a comparison, a number, a proper name, or the start of an exception."""
 _NEEDLESS = (
-    r"(?i)\b(?:always|never|make sure|be sure|ensure|remember|every|each|needs?|avoid|instead|rather|don['’]t|"
-    r"see|requires?|directly|[a-z]|"
+    r"(?i)\b(?:always|never|make sure|be sure|ensure|remember|every|each|needs?|avoid|instead|rather|"
+    r"don['’]t|see|requires?|directly|[a-z]|"
     + "|".join(sorted(filter(str.isascii, STOPWORDS)))
-    + r")\b(?![-_/]|\.\w)|必须|务必|一定|一律|总是|始终|记得|需要|应该|应当|禁止|严禁|不得|[的了在都要请之使不]"
+    + r")\b(?![-_/]|\.\w)"
+    r"|必须|务必|一定|一律|总是|始终|记得|需要|应该|应当|禁止|严禁|不得|[的了在都要请之使不]"
 )
 """Words that a rewording adds and drops freely. Denials and qualifiers are compared apart from the words."""
 _WRAP = r"(?<=[\w,`])[ \t]*\n[ \t]*(?=[a-z]+[ ,.])|(?<=[，、])\n"
@@ -59,18 +59,21 @@ def numbers(text: str) -> list[str]:
     return re.findall(r"\d+(?:\.\d+)*", re.sub(r"(?<=\d),(?=\d{3})", "", text))
 
 
-class _Statement(NamedTuple):
-    text: str
-    in_order: list[str]
-    words: set[str]
-    affirmed: set[str]
-    denied: set[str]
+class _Statement:
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.in_order = _words(text)
+        self.words = set(self.in_order)
+
+    def affirmed_and_denied(self) -> tuple[set[str], set[str]]:
+        affirmed, denied = affirmed_and_denied(re.sub(_DENIED_AFTERWARDS, r" not \1", self.text))
+        return set(_words(affirmed)), set(_words(denied))
 
 
 class Document:
     """A text in which to look for what a passage says.
 
-    It goes by words alone. A rule and its opposite have nearly the same vector, and a hook has no time to embed.
+    It goes by words alone, since a rule and its opposite have nearly the same vector.
     """
 
     def __init__(self, text: str) -> None:
@@ -87,20 +90,20 @@ class Document:
 
     def says(self, passage: Passage) -> bool:
         """Tell whether the text says all that a passage does, in any order of words. In doubt, it doesn't."""
+        words = set(_words(passage.text))
+        found = [word for word in words if word.rstrip("i") in self._bare]  # "retri" stands for "retry" too
+        if len(found) < _COVERED * len(words):
+            return False
         prose = re.sub(_EXAMPLE, "", passage.text).strip() or passage.text
         for sentence in _sentences(prose, _lead_of(passage)):
-            if not (self._has_sentences([sentence]) or self._restates(_statement(sentence))):
+            if not (self._has_sentences([sentence]) or self._restates(_Statement(sentence))):
                 return False
-        whole, known = _words(passage.text), set().union(*(other.words for other in self._statements))
-        return (
-            len(known.intersection(whole)) >= _COVERED * len(set(whole))
-            and set(numbers(unmarked(passage.text))) <= set(numbers(self._text))
-            and _has_names(self._text, " ".join(passage.lead))
-        )
+        has_numbers = set(numbers(unmarked(passage.text))) <= set(numbers(self._text))
+        return has_numbers and _has_names(self._text, " ".join(passage.lead))
 
     @cached_property
     def _statements(self) -> list[_Statement]:
-        return list(map(_statement, self._sentences))
+        return list(map(_Statement, self._sentences))
 
     def _has_sentences(self, sentences: Iterable[str]) -> bool:
         bare = "".join(map(_bare, sentences))
@@ -120,14 +123,16 @@ class Document:
         shared = new.words & set().union(*(old.words for old in nearby))
         # In a sentence that is much like the closest, any other word may be the point.
         covered = 1 if len(new.words & closest.words) >= _SAME_FRAME * len(new.words) else _COVERED
-        alike = [old for old in nearby if new.denied and 2 * len(new.words & old.words) >= len(new.words)]
+        alike = [closest]
+        if new.affirmed_and_denied()[1]:  # the closest may only explain a ban that stands beside it
+            alike += [old for old in nearby if 2 * len(new.words & old.words) >= len(new.words)]
         text = " ".join(old.text for old in nearby)
         return (
             len(shared) >= covered * len(new.words)
             and qualifiers(new.text) <= qualifiers(text) | {"all"}
             and _has_names(text, new.text)
             and not _exchanges(new, closest)
-            and not all(_turns_around(new, old) for old in [closest, *alike])
+            and not all(_turns_around(new, old) for old in alike)
         )
 
 
@@ -163,19 +168,15 @@ def _words(text: str) -> list[str]:
     return analyse(re.sub(_NEEDLESS, " ", text), segment=False).phrase.split()
 
 
-def _statement(sentence: str) -> _Statement:
-    words = _words(sentence)
-    affirmed, denied = affirmed_and_denied(re.sub(_DENIED_AFTERWARDS, r" not \1", sentence))
-    return _Statement(sentence, words, set(words), set(_words(affirmed)), set(_words(denied)))
-
-
 def _turns_around(new: _Statement, old: _Statement) -> bool:
-    """Tell whether one sentence denies what the other affirms. A stray word in a shared denial doesn't count."""
-    newly_denied = (new.denied - new.affirmed) & (old.affirmed - old.denied)
-    newly_affirmed = (new.affirmed - new.denied) & (old.denied - old.affirmed)
-    if new.denied and new.denied < old.denied and new.words < old.words:
+    """Tell whether one sentence denies what the other affirms, beyond a stray word of a shared denial."""
+    affirmed, denied = new.affirmed_and_denied()
+    old_affirmed, old_denied = old.affirmed_and_denied()
+    if denied and denied < old_denied and new.words < old.words:
         return True  # it forbids everywhere what the other forbids in one case
-    if 2 * len(new.denied & old.denied) > min(len(new.denied), len(old.denied)):
+    newly_denied = (denied - affirmed) & (old_affirmed - old_denied)
+    newly_affirmed = (affirmed - denied) & (old_denied - old_affirmed)
+    if 2 * len(denied & old_denied) > min(len(denied), len(old_denied)):
         return bool(newly_denied and newly_affirmed)
     return bool(newly_denied or newly_affirmed)
 
@@ -211,6 +212,9 @@ def _objects(sentence: str) -> dict[str, str]:
 
 
 def _has_names(text: str, sentence: str) -> bool:
-    """Tell whether a text has each name, number and piece of code of a sentence, and not as part of another."""
-    names = (re.escape(name.strip("`")) for name in re.findall(_NAME, sentence))
-    return all(re.search(rf"(?ai)(?<![\w.-]){name}(?![-:.]?\w)", text) for name in names)
+    """Tell whether a text has each name, number and piece of code of a sentence, and not within another."""
+    for name in re.findall(_NAME, sentence):
+        whole = rf"(?ai)(?<![\w.-]){re.escape(name.strip('`'))}(?![-:.]?\w)"
+        if re.search(whole, sentence) and not re.search(whole, text):
+            return False
+    return True
