@@ -99,7 +99,7 @@ class Memora:
         return self.memories.add(content, **fields)
 
     def get(self, name: str, *, query_id: str | None = None, **options: Unpack[ScopeOptions]) -> Memory:
-        """Return the memory that an id or URI means. Short for `memories.get`."""
+        """Return the memory or episode that an id or URI means. Short for `memories.get`."""
         return self.memories.get(name, query_id=query_id, **options)
 
     def recall(

@@ -16,6 +16,7 @@ from memora_cli.errors import InputError
 from memora_cli.facade import Memora
 from memora_cli.fields import clean_fields
 from memora_cli.memories import writer
+from memora_cli.memories.selection import resolve
 from memora_cli.memory import Collection, Memory, Status
 from memora_cli.repository import repository_root
 from memora_cli.text.passages import split
@@ -83,8 +84,9 @@ class Tools:
         folder: Folder = None,
     ) -> str:
         """Get the few saved notes that help with a question, a file, a command or an error: rules, earlier
-        decisions, the user's preferences, project facts. Use it when the user refers to the past, or before
-        deciding something that may be settled already. It gives nothing rather than a poor match."""
+        decisions, the user's preferences, project facts, and what past sessions and commits said. Use it
+        when the user refers to the past, or before deciding something that may be settled already. It gives
+        nothing rather than a poor match."""
         if not (query.strip() or file or command or error):
             raise InputError("there is nothing to recall for. Give a query, a file, a command or an error.")
 
@@ -135,11 +137,14 @@ class Tools:
         ] = 0,
         folder: Folder = None,
     ) -> str:
-        """Open one memory, with its whole text and its fields."""
+        """Open one memory, with its whole text and its fields. A session:// or commit:// URI opens the whole
+        exchange or commit message that a recall quoted: what was said then, and not a rule."""
 
         def get(memora: Memora) -> dict[str, Any]:
             memory, end = memora.get(uri, query_id=query_id), offset + _PAGE_CHARS
             page = replace(memory, content=memory.content[offset:end], examples=()).to_json()
+            if memory.collection is Collection.EPISODES:
+                page = {name: page[name] for name in ("id", "uri", "content", "event_at", "conversation")}
             page["retired_passages"] = _retired(memora, memory)
             page["next_offset"] = end if end < len(memory.content) else None
             return {name: value for name, value in page.items() if value not in (None, [])}
@@ -230,7 +235,7 @@ class Tools:
             raise InputError("nothing to change. Give content or another field.")
 
         def update(memora: Memora) -> dict[str, Any]:
-            _keep_guard(memora.get(uri), paths, commands)
+            _keep_guard(resolve(memora.workspace, uri), paths, commands)
             return _brief(memora.memories.update(uri, **fields))
 
         return self._answer(update, folder)
@@ -247,7 +252,7 @@ class Tools:
         and the user can bring it back. Nothing is deleted."""
 
         def archive(memora: Memora) -> dict[str, Any]:
-            memory = memora.get(uri)
+            memory = resolve(memora.workspace, uri)
             _keep_guard(memory, moves_status=True)
             if memory.status is Status.ACTIVE:  # to archive a suppressed one would bring it back to light
                 memory = memora.memories.set_status(memory.id, Status.ARCHIVED, passage=passage or None)
@@ -333,7 +338,7 @@ def _known(memora: Memora, content: str, uri: str | None, project: str | None) -
 
 def _retired(memora: Memora, memory: Memory) -> list[str]:
     """Return the passages that still stand in a memory's text, but no longer hold."""
-    if memory.collection is not Collection.MEMORIES:  # a derived summary
+    if memory.collection is not Collection.MEMORIES:  # a derived summary, or an episode
         return []
     keys = {passage.key for passage in memora.memories.hidden_passages(memory.id)}
     return [passage.text for passage in split(memory.content) if passage.key in keys] if keys else []

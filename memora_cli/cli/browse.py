@@ -12,6 +12,7 @@ from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Part
 from memora_cli.cli.shared import command_group, open_memora, show, text_or_stdin, wants_json
 from memora_cli.memory import Collection, Memory, Status
+from memora_cli.text.commands import command
 from memora_cli.text.safe import one_line
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ def get(
     *,
     scope: options.Scope,
 ) -> None:
-    """Print one memory with all its fields.
+    """Print one memory with all its fields, or the whole of an episode.
 
     Example: memora get project://pay/refund_callback
     """
@@ -129,6 +130,9 @@ def link(
 
 def _print_memory(memory: Memory, hidden: Sequence["HiddenPassage"]) -> None:
     terminal.say((memory.uri, "bold cyan"))
+    if memory.collection is Collection.EPISODES:
+        _print_episode(memory)
+        return
     if memory.title:
         terminal.say((memory.title, "bold"))
     terminal.say("\n", memory.content, "\n")
@@ -155,6 +159,19 @@ def _print_memory(memory: Memory, hidden: Sequence["HiddenPassage"]) -> None:
             ("Created", _moment(memory.created_at)),
             ("Updated", _moment(memory.updated_at) if memory.updated_at != memory.created_at else None),
             ("Id", memory.id),
+        ]
+    )
+
+
+def _print_episode(episode: Memory) -> None:
+    terminal.say("\n", episode.content, "\n")
+    terminal.pairs(
+        [
+            ("Said", _moment(episode.event_at)),
+            ("Scope", str(episode.scope)),
+            ("Files", "\n".join(episode.tags)),
+            ("Session", episode.conversation and command("conversation", "show", episode.conversation)),
+            ("To keep it", command("add", "--from", episode.uri)),
         ]
     )
 

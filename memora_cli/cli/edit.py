@@ -65,8 +65,14 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 @options.grouped
 def add(
     ctx: typer.Context,
-    text: Annotated[str, Argument(help="What to remember, or - to read it from standard input.")],
+    text: Annotated[
+        str | None, Argument(help="What to remember, or - to read it from standard input.")
+    ] = None,
     *,
+    episode: Annotated[
+        str | None,
+        Option("--from", help="Keep this episode's outcome, or TEXT, with its date.", metavar="URI"),
+    ] = None,
     fields: options.Fields,
     scope: options.ScopeOrHere,
     supersedes: Annotated[
@@ -85,16 +91,15 @@ def add(
 
     Example: memora add "We use pnpm, not npm." --type decision --term pnpm
     """
+    given: dict[str, Any] = {"supersedes": supersedes, "passage": passage, **fields, **scope}
+    given |= {"shared": shared, "keep_secrets": keep_secrets}
     with open_memora(ctx, channel) as memora:
-        added = memora.memories.remember(
-            text_or_stdin(text),
-            supersedes=supersedes,
-            passage=passage,
-            shared=shared,
-            keep_secrets=keep_secrets,
-            **fields,
-            **scope,
-        )
+        if episode is not None:
+            added = memora.memories.from_episode(episode, text and text_or_stdin(text), **given)
+        elif text is not None:
+            added = memora.memories.remember(text_or_stdin(text), **given)
+        else:
+            raise InputError('give the TEXT to remember, as in: memora add "We use pnpm.", or --from URI.')
         is_global = added.outcome == "created" and added.memory.project is None
         could_be_here = is_global and "project" not in scope and memora.projects.here()
         file = memora.sources.shared_file(added.memory.id) if shared else None

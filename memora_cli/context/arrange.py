@@ -43,6 +43,7 @@ class ManifestHits(NamedTuple):
     timeline: int = 0
     facts: int = 0
     documents: int = 0
+    episodes: int = 0
 
 
 class Manifest(NamedTuple):
@@ -114,6 +115,7 @@ class Preview(NamedTuple):
     estimated_tokens: int
     budget: int
     compression_applied: bool
+    episodes: list[dict[str, Any]]
 
 
 def arrange(gathered: Gathered) -> Compiled:
@@ -178,6 +180,8 @@ def _history_is_cut(gathered: Gathered, judged: Sequence[JudgedRegion]) -> bool:
 def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int, offered: int) -> Manifest:
     conversation, recall, chosen = gathered.inputs.conversation, gathered.recall, selected(judged)
     hits = {name: len(found.hits) for name, found in gathered.found.items() if found.region in chosen}
+    if recall and "memories" in hits:  # their region holds the episodes too
+        hits["episodes"] = len(recall.episodes)
     return Manifest(
         os.urandom(6).hex(),
         utc_now(),

@@ -104,8 +104,9 @@ class Turn:
 
     def _mark_cited(self, answer: str) -> None:
         for recall in self._recalls:
-            uris = relied_on(answer, cited(answer, [shown.uri for shown in recall.shown]))
-            if used := [shown.id for shown in recall.shown if shown.uri in uris]:
+            given = (*recall.shown, *recall.episodes)
+            uris = relied_on(answer, cited(answer, [shown.uri for shown in given]))
+            if used := [shown.id for shown in given if shown.uri in uris]:
                 keep_prompt = self._workspace.settings.log.keep_prompts
                 feedback.infer_use(self._workspace.db, recall.query_id, used, keep_prompt=keep_prompt)
 
@@ -201,10 +202,8 @@ class Turn:
         if found.region.omission:
             nothing = f"No memory: {found.region.omission[1]}."
             return ToolResult(nothing, nothing)
-        ids = " ".join(hit.id for hit in found.hits)
-        return ToolResult(
-            found.region.text, f"Recalled {ids}. Their text is not kept here; recall again for it."
-        )
+        stored = f"Recalled {found.region.source}. Their text is not kept here; recall again for it."
+        return ToolResult(found.region.text, stored)
 
     def _read(self, arguments: dict[str, Any], room: int) -> ToolResult:
         offset, limit = arguments.get("offset") or 0, arguments.get("limit") or history.PAGE_CHARS

@@ -103,8 +103,9 @@ class Context:
         """Return what `compile` would, without storing a manifest or logging a recall."""
         gathered = self._gather(prompt, options)
         messages, _, manifest = arrange(gathered)
-        shown = gathered.recall.to_json()["shown"] if gathered.recall else []
-        return Preview(messages, shown, manifest.tokens, manifest.budget, manifest.compression_applied)
+        given = gathered.recall.to_json() if gathered.recall else {"shown": [], "episodes": []}
+        size = manifest.tokens, manifest.budget, manifest.compression_applied
+        return Preview(messages, given["shown"], *size, episodes=given["episodes"])
 
     def ask(
         self,

@@ -14,7 +14,6 @@ from memora_cli.recall.excerpt import excerpt
 from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
-from memora_cli.recall.select import select
 from memora_cli.store import memories
 from memora_cli.store.database import Database
 from memora_cli.text.estimate import estimate_tokens
@@ -28,6 +27,7 @@ _LEAST_TOKENS_PER_CHAR = 0.4
 """What a block of English memories comes to, with its URIs and dates."""
 
 _EVENT_CHARS = 180
+_EPISODE_STEP = 100
 _PASSAGE_SHARE = 4
 """A passage may be this many times as long as the preset lets a memory be."""
 
@@ -61,22 +61,26 @@ def log(workspace: Workspace, recall: Recall, session: str | None) -> Recall:
 def memory_regions(
     workspace: Workspace, recall: Recall, request: Request, blank: Region, room: int
 ) -> RecalledRegion:
-    """Build the region of memories, selecting again under a smaller budget until the block fits."""
+    """Build the region of memories and episodes, selecting again under smaller budgets until it fits."""
     # A compiled request has no tool that opens a pointer.
     settings = workspace.settings.changed({"recall.display.style": "bodies"})
-    unjudged = [replace(one, status="withheld", text="") for one in recall.candidates]
     routing = recall.routing
     while True:
-        candidates, text = select(unjudged, routing, settings, request, recall.query_id)
-        region = replace(blank, text=text)
-        if not text or region.tokens <= room:
+        fitted = pipeline.select_again(workspace, settings, request, replace(recall, routing=routing))
+        region = replace(blank, text=fitted.block)
+        if not fitted.block or region.tokens <= room:
             break
-        routing = routing._replace(budget_chars=min(len(text) * room // region.tokens, len(text) - 1))
-    if routing != recall.routing:
-        routing = routing._replace(reasons=(*routing.reasons, f"the block is cut to {room} tokens"))
-    recall = replace(recall, candidates=tuple(candidates), routing=routing, block=text, budget_used=len(text))
-    hits = tuple(one.source for one in recall.shown)
-    return RecalledRegion(_sourced(region, hits) if hits else _without(blank, recall, room), hits, recall)
+        chars = min(len(fitted.block) * room // region.tokens, len(fitted.block) - 1)
+        routing = routing._replace(reasons=(*recall.routing.reasons, f"the block is cut to {room} tokens"))
+        if fitted.episodes:  # they give way first
+            excess = len(fitted.block) - chars
+            routing = routing._replace(episode_chars=max(0, routing.episode_chars - excess - _EPISODE_STEP))
+        else:
+            routing = routing._replace(budget_chars=chars, episode_chars=0)
+    if not fitted.block:
+        return RecalledRegion(_without(blank, fitted, room), recall=fitted)
+    region = _sourced(region, [given.source for given in (*fitted.shown, *fitted.episodes)])
+    return RecalledRegion(region, tuple(memory.source for memory in fitted.shown), fitted)
 
 
 def events(
@@ -160,7 +164,7 @@ def _sourced(region: Region, hits: Sequence[Memory]) -> Region:
 
 def _without(blank: Region, recall: Recall, room: int) -> Region:
     """Return an empty region, with the reason why the recall showed nothing."""
-    if any(one.reason == "budget" for one in recall.candidates):
+    if any(found.reason == "budget" for found in (*recall.candidates, *recall.episode_candidates)):
         return replace(blank, omission=_no_room(room))
     reason = "nothing matched well enough"
     if recall.outcome == "skipped":

@@ -4,15 +4,15 @@ import os
 import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache
 from statistics import fmean, quantiles
 from typing import Any
 
 from memora_cli.errors import Conflict, InputError, NotFound
-from memora_cli.memories.selection import resolve
-from memora_cli.memory import Scope
+from memora_cli.memories.selection import resolve_recalled
+from memora_cli.memory import Collection, Scope
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import replay
 from memora_cli.recall.request import Request
@@ -47,6 +47,8 @@ class Case:
     file: str | None = None
     command: str | None = None
     error: str | None = None
+    episodes: frozenset[str] = field(default=frozenset(), compare=False)
+    """Those of `expect` that name episodes. `eval` finds that out."""
 
     @property
     def answerable(self) -> bool:
@@ -94,6 +96,8 @@ class Outcome:
     llm_calls: int
     delivered: bool | None = None
     """Whether the block holds all of `expect_text`. None where the case has none."""
+    episodes: tuple[str, ...] = ()
+    """Those that were quoted. `shown`, `unexpected` and `ranks` are about memories alone."""
 
 
 def request_of(case: Case, scope: Scope, now: datetime) -> Request:
@@ -121,22 +125,26 @@ def load(workspace: Workspace, source: Cases, asker: Scope) -> list[Case]:
     if len(cases) > MOST_CASES:
         raise InputError(f"{len(cases):,} cases are over the limit of {MOST_CASES:,}. Split them into files.")
     missing: set[str] = set()
+    episodes: set[str] = set()
 
     @cache
     def uri_of(name: str, scope: Scope) -> str:
         try:
-            return resolve(workspace, name, asker=workspace.scope(*scope)).uri
+            found = resolve_recalled(workspace, name, asker=workspace.scope(*scope))
         except Conflict:  # several scopes have this URI, and recall will choose
             return name
         except NotFound:
             missing.add(name)
             return name
+        if found.collection is Collection.EPISODES:
+            episodes.add(found.uri)
+        return found.uri
 
     def resolved(case: Case) -> Case:
         lists: dict[str, Any] = {}
-        for field in ("expect", "allow", "reject"):
-            lists[field] = tuple(uri_of(name, case.asked_by(asker)) for name in getattr(case, field))
-        return replace(case, **lists)
+        for key in ("expect", "allow", "reject"):
+            lists[key] = tuple(uri_of(name, case.asked_by(asker)) for name in getattr(case, key))
+        return replace(case, **lists, episodes=frozenset(episodes.intersection(lists["expect"])))
 
     cases = [resolved(case) for case in cases]
     if unknown := sorted({uri for case in cases for uri in case.expect} & missing):
@@ -163,7 +171,8 @@ def case_of(record: Mapping[str, Any], where: str) -> Case:
     )
     expect_text = _list(record, "expect_text", where, 'texts, such as ["retried three times"]')
     scope = Scope(*(record.get(part) for part in Scope._fields))
-    return Case(texts.pop("prompt") or "", expect, allow, scope, expect_text, reject, **texts)
+    action: dict[str, Any] = {part: texts[part] for part in _ACTION}
+    return Case(texts["prompt"] or "", expect, allow, scope, expect_text, reject, **action)
 
 
 def from_log(db: Database, period: LogFilter) -> list[Case]:
@@ -209,72 +218,69 @@ def _for_action(db: Database, query_id: str, case: Case) -> Case | None:
     return replace(case, prompt="" if case.prompt == str(action) else case.prompt, **given)
 
 
-def _text(record: Mapping[str, Any], field: str, where: str) -> str | None:
-    if not isinstance(value := record.get(field), str | None):
-        raise InputError(f'{where}: "{field}" must be text in quotes.')
+def _text(record: Mapping[str, Any], key: str, where: str) -> str | None:
+    if not isinstance(value := record.get(key), str | None):
+        raise InputError(f'{where}: "{key}" must be text in quotes.')
     return value and encodable(value)
 
 
-def _list(record: Mapping[str, Any], field: str, where: str, of: str) -> tuple[str, ...]:
-    value = record.get(field)
+def _list(record: Mapping[str, Any], key: str, where: str, of: str) -> tuple[str, ...]:
+    value = record.get(key)
     if value is None:
         return ()
     items = [value] if isinstance(value, str) else value
     if not isinstance(items, list | tuple) or not all(isinstance(i, str) and comparable(i) for i in items):
-        raise InputError(f'{where}: "{field}" must be a list of {of}.')
+        raise InputError(f'{where}: "{key}" must be a list of {of}.')
     return tuple(dict.fromkeys(encodable(item).strip() for item in items))
 
 
 def judge(case: Case, recall: Recall) -> Outcome:
     """Compare a recall with what its case expects."""
-    acceptable = {*case.expect, *case.allow}
-    acceptable |= {
-        candidate.uri
-        for candidate in recall.shown
-        if any(_says(candidate, text) for text in case.expect_text)
-    }
-    unexpected = [
-        candidate
-        for candidate in recall.shown
-        if candidate.uri not in acceptable or candidate.uri in case.reject
-    ]
+    given = (*recall.shown, *recall.episodes)
+    unexpected = [candidate for candidate in given if _is_unexpected(candidate, case)]
     block = comparable(recall.block)
     lacking = [text for text in case.expect_text if comparable(text) not in block]
     problems = [_lacking(text, recall) for text in lacking]
-    if case.expect and not any(candidate.uri in case.expect for candidate in recall.shown):
+    if case.expect and not any(candidate.uri in case.expect for candidate in given):
         problems.insert(0, _missed(case, recall))
-    if noise := [
-        candidate for candidate in unexpected if candidate.uri in case.reject or not case.answerable
-    ]:
-        problems.append(
-            "showed " + ", ".join(f"{candidate.uri} ({candidate.score:.2f})" for candidate in noise)
-        )
+    noise = [candidate for candidate in unexpected if candidate.uri in case.reject or not case.answerable]
+    if noise:
+        problems.append("showed " + ", ".join(f"{found.uri} ({found.score:.2f})" for found in noise))
     places = {candidate.uri: candidate.rank for candidate in reversed(recall.candidates)}
     return Outcome(
         case,
         passed=not problems,
         shown=tuple(candidate.uri for candidate in recall.shown),
-        unexpected=tuple(candidate.uri for candidate in unexpected),
-        ranks={uri: places.get(uri) for uri in case.expect},
+        unexpected=tuple(candidate.uri for candidate in unexpected if candidate in recall.shown),
+        ranks={uri: places.get(uri) for uri in case.expect if uri not in case.episodes},
         problem="; ".join(problems) or None,
         elapsed_ms=recall.elapsed_ms,
         characters=len(recall.block),
         llm_calls=recall.llm_calls,
         delivered=not lacking if case.expect_text else None,
+        episodes=tuple(episode.uri for episode in recall.episodes),
     )
+
+
+def _is_unexpected(candidate: Candidate, case: Case) -> bool:
+    is_named = candidate.uri in case.expect or candidate.uri in case.allow
+    is_acceptable = is_named or any(_says(candidate, text) for text in case.expect_text)
+    return candidate.uri in case.reject or not is_acceptable
 
 
 def shares(k: int) -> tuple[str, ...]:
     """Return the names of the figures that run from 0 to 1, where more is better."""
-    return f"recall@{k}", "mrr", "hit", "delivered", "quiet", "precision"
+    return f"recall@{k}", "mrr", "hit", "episode_hit", "delivered", "quiet", "precision"
 
 
 def figures(outcomes: Sequence[Outcome], k: int) -> Figures:
-    """Return the figures over some outcomes. Those about URIs count only the cases that expect URIs."""
-    recalled, reciprocal_ranks, hits, precise = [], [], [], []
+    """Return the figures over some outcomes. Those about hits count only the cases that expect one."""
+    recalled, reciprocal_ranks, hits, episode_hits, precise = [], [], [], [], []
     for outcome in outcomes:
         precise += [uri not in outcome.unexpected for uri in outcome.shown]
-        if outcome.case.expect:
+        if outcome.case.episodes:
+            episode_hits.append(not outcome.case.episodes.isdisjoint(outcome.episodes))
+        if outcome.ranks:
             ranks = [rank for rank in outcome.ranks.values() if rank]
             recalled.append(sum(rank <= k for rank in ranks) / min(k, len(outcome.ranks)))
             reciprocal_ranks.append(1 / min(ranks) if ranks else 0)
@@ -285,6 +291,7 @@ def figures(outcomes: Sequence[Outcome], k: int) -> Figures:
         f"recall@{k}": _mean(recalled),
         "mrr": _mean(reciprocal_ranks),
         "hit": _mean(hits),
+        "episode_hit": _mean(episode_hits),
         "delivered": _mean(outcome.delivered for outcome in outcomes if outcome.delivered is not None),
         "quiet": _mean(outcome.passed for outcome in outcomes if not outcome.case.answerable),
         "precision": _mean(precise),
@@ -302,15 +309,15 @@ def _says(candidate: Candidate, text: str) -> bool:
 
 
 def _missed(case: Case, recall: Recall) -> str:
-    if best := next((candidate for candidate in recall.candidates if candidate.uri in case.expect), None):
-        return f"missed {best.uri}: rank {best.rank}, {best.detail}"
+    for candidate in (*recall.candidates, *recall.episode_candidates):
+        if candidate.uri in case.expect:
+            return f"missed {candidate.uri}: rank {candidate.rank}, {candidate.detail}"
     return f"missed {', '.join(case.expect)}: no stage found it"
 
 
 def _lacking(text: str, recall: Recall) -> str:
-    holder = next(
-        (candidate for candidate in (*recall.shown, *recall.candidates) if _says(candidate, text)), None
-    )
+    candidates = (*recall.shown, *recall.episodes, *recall.candidates, *recall.episode_candidates)
+    holder = next((candidate for candidate in candidates if _says(candidate, text)), None)
     if holder is None:
         cause = "no stage found a memory that says it"
     elif holder.reason is None:

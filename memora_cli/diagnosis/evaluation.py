@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import harmonic_mean
 from typing import NamedTuple
@@ -16,17 +16,15 @@ from memora_cli.files import read_bytes
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
-from memora_cli.recall.select import select
 from memora_cli.settings import tiers
 from memora_cli.settings.paths import StrPath
-from memora_cli.settings.schema import Settings
 from memora_cli.text.safe import dump_json, one_line, printable
 from memora_cli.workspace import Workspace
 
 _THRESHOLD = "recall.display.min_display_score"
 _TIERS = ("low_cost", "balanced", "quality")
 _SWEPT = [percent / 100 for percent in range(30, 95, 5)]
-_SELECTION = ("hit", "delivered", "quiet", "precision")
+_SELECTION = ("hit", "episode_hit", "delivered", "quiet", "precision")
 _WORTH_A_CHANGE = 0.01
 _LARGEST_BASELINE = 32_000_000
 _SAVED = re.compile(rb'\s*(?:\{\s*"figures"|\Z)')
@@ -100,7 +98,7 @@ def measure(workspace: Workspace, asked: Asked, k: int, *, sweep: bool) -> tuple
     for case, request, recall in _recall_each(workspace, asked, "Evaluating"):
         outcomes.append(judge(case, recall))
         for threshold, settings in trial_settings.items():
-            swept[threshold].append(judge(case, _selected_again(recall, request, settings)))
+            swept[threshold].append(judge(case, pipeline.select_again(workspace, settings, request, recall)))
     return outcomes, _sweep(swept, current, k) if sweep else None
 
 
@@ -116,12 +114,6 @@ def _recall_each(workspace: Workspace, asked: Asked, task: str) -> Iterator[tupl
         yield case, request, recall
     for downgrade in dict.fromkeys(downgrades):
         workspace.notify(f"{task}: {downgrade}")
-
-
-def _selected_again(recall: Recall, request: Request, settings: Settings) -> Recall:
-    unjudged = [replace(candidate, status="withheld", text="") for candidate in recall.candidates]
-    candidates, block = select(unjudged, recall.routing, settings, request, recall.query_id)
-    return replace(recall, candidates=tuple(candidates), block=block)
 
 
 def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> BaselineComparison:
@@ -156,7 +148,7 @@ def _sweep(outcomes: Mapping[float, Sequence[Outcome]], current: float, k: int) 
     for threshold, judged in outcomes.items():
         measured = figures(judged, k)
         rows.append({"threshold": threshold} | {name: measured[name] for name in (*_SELECTION, "characters")})
-        if measured["hit"] or measured["delivered"]:
+        if measured["hit"] or measured["episode_hit"] or measured["delivered"]:
             values = [measured[name] for name in _SELECTION]
             merits[threshold] = harmonic_mean([value for value in values if value is not None])
     good_enough = max(merits.values(), default=0) - _WORTH_A_CHANGE

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memora_cli.errors import InputError, NotFound
-from memora_cli.memories.selection import resolve
+from memora_cli.memories.selection import resolve_recalled
 from memora_cli.memory import Scope, Status
 from memora_cli.store import feedback, log, memories
 from memora_cli.store.database import Database
@@ -39,7 +39,7 @@ class Feedback:
     ) -> builtins.list[Verdict]:
         """Record which memories helped a logged recall, showed wrongly or were missed. Return the verdicts.
 
-        Memories are named by URI or id, and the recall by its query id, the start of one, or `last`.
+        Memories and episodes go by URI or id, and the recall by its query id, the start of one, or `last`.
         A later verdict on the same prompt replaces an earlier one. With `asker`, only a recall made in a
         scope that the asker sees can be judged.
         """
@@ -74,7 +74,7 @@ class Feedback:
             raise InputError("the query id is empty. `memora feedback --list` shows the judged ones.")
         if query_id == "last":
             query_id = log.find(db, query_id).query_id
-        ids = [resolve(self._workspace, uri).id for uri in uris]
+        ids = [resolve_recalled(self._workspace, uri).id for uri in uris]
         verdicts = feedback.listed(db, query_id=query_id, memory_ids=ids)
         return [verdict for verdict in verdicts if verdict.by_model or not by_model]
 
@@ -92,7 +92,7 @@ class Feedback:
         shown = _shown_as(self._workspace.db, recall, name)
         if shown and memories.by_id(self._workspace.db, shown.memory_id):
             return shown.memory_id
-        return resolve(self._workspace, name, asker=_scope(recall), visible_only=True).id
+        return resolve_recalled(self._workspace, name, asker=_scope(recall), visible_only=True).id
 
     def _warn_if_in_vain(self, recall: log.Logged, missed_ids: Sequence[str]) -> None:
         db, notify = self._workspace.db, self._workspace.notify
@@ -116,7 +116,7 @@ def record_uses(workspace: Workspace, query_id: str, names: Sequence[str]) -> li
             if shown := _shown_as(db, recall, name):
                 uri = shown.uri
             else:  # it may have got this name since
-                stored = resolve(workspace, name, asker=_scope(recall))
+                stored = resolve_recalled(workspace, name, asker=_scope(recall))
                 uri, shown = stored.uri, _shown_as(db, recall, stored.id)
             if shown is None:
                 uses.append(Use(uri, "not_shown"))

@@ -10,7 +10,7 @@ from memora_cli.errors import InputError, NotFound, StoreError
 from memora_cli.fields import choices, clean_fields
 from memora_cli.memories import hiding, writer
 from memora_cli.memories.keywords import AddOptions, Examples, MemoryFields
-from memora_cli.memories.selection import Where, erase, filter_of, resolve, select
+from memora_cli.memories.selection import Where, erase, filter_of, resolve, resolve_recalled, select
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Collection, Memory, Status
 from memora_cli.store import feedback, graph, log, memories, sources, versions
@@ -81,6 +81,22 @@ class Memories:
         added = self._add(content, **options)
         return self._with_similar(added) if added.outcome == "created" else added
 
+    def from_episode(self, name: str, content: str | None = None, **options: Unpack[AddOptions]) -> Added:
+        """Store what an episode came to, or `content`, as a memory with its date, scope and conversation."""
+        from memora_cli.recall.outcome import last_word
+
+        asker = self._workspace.scope(options.get("agent"), options.get("user"), options.get("project"))
+        episode = resolve(self._workspace, name, Collection.EPISODES, asker=asker)
+        inherited = AddOptions(
+            type=episode.type,
+            event_at=episode.event_at,
+            conversation=episode.conversation,
+            agent=episode.agent,
+            user=episode.user,
+            project=episode.project,
+        )
+        return self.remember(last_word(episode) if content is None else content, **inherited | options)
+
     def get(
         self,
         name: str,
@@ -90,13 +106,11 @@ class Memories:
         user: str | None = None,
         project: str | None = None,
     ) -> Memory:
-        """Return the memory that an id or URI means. The id of a recall that showed it records a use."""
+        """Return the memory or episode that a name means. The id of a recall that showed it records a use."""
         workspace, db = self._workspace, self._workspace.db
         asker = workspace.scope(agent, user, project)
-        try:
-            memory = resolve(workspace, name, asker=asker)
-        except NotFound:  # recall may have shown a derived summary, which can be read but not changed
-            memory = resolve(workspace, name, Collection.PROJECTIONS, asker=asker)
+        # Recall may have shown a derived summary, which can be read but not changed.
+        memory = resolve_recalled(workspace, name, Collection.PROJECTIONS, asker=asker)
         if query_id:
             try:
                 keep_prompt = workspace.settings.log.keep_prompts

@@ -13,6 +13,7 @@ from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
 
 _MOST_DAYS = 100_000
+_EPISODE_URIS = ("session://", "commit://")
 
 
 class Where(TypedDict, total=False):
@@ -53,6 +54,19 @@ def resolve(
         tree=workspace.tree(),
         visible_only=visible_only or workspace.confined,
     )
+
+
+def resolve_recalled(
+    workspace: Workspace, name: str, *also: Collection, asker: Scope | None = None, visible_only: bool = False
+) -> Memory:
+    """Return the memory that a name means, or else the episode, which only its project and user see."""
+    misses = {}
+    for collection in (Collection.MEMORIES, Collection.EPISODES, *also):
+        try:
+            return resolve(workspace, name, collection, asker=asker, visible_only=visible_only)
+        except NotFound as miss:
+            misses[collection] = miss
+    raise misses[Collection.EPISODES if name.startswith(_EPISODE_URIS) else Collection.MEMORIES]
 
 
 def resolve_all(workspace: Workspace, names: Sequence[str], *, asker: Scope | None = None) -> list[Memory]:

@@ -52,7 +52,8 @@ def record(workspace: Workspace, recall: Recall, session: str | None = None) -> 
 
 def _append(workspace: Workspace, recall: Recall, row: log.Logged) -> None:
     db, settings = workspace.db, workspace.settings.log
-    shown = [_shown(candidate) for candidate in recall.shown]
+    shown = [_shown(memory) for memory in recall.shown]
+    shown += [_shown(episode)._replace(is_episode=True) for episode in recall.episodes]
     trace = json.dumps(plain(_as_logged(recall, settings)), ensure_ascii=False, separators=(",", ":"))
     keep_since = recall.at - timedelta(days=settings.retention_days)
     with db.write(wait_ms=log.WAIT_MS, durable=False):
@@ -71,7 +72,8 @@ def _as_logged(recall: Recall, settings: Log) -> Recall:
         ]
         return tuple(kept if settings.keep_prompts else map(_without_cues, kept))
 
-    recall = replace(recall, prompt="", block="", candidates=stripped(recall.candidates))
+    memories, episodes = stripped(recall.candidates), stripped(recall.episode_candidates)
+    recall = replace(recall, prompt="", block="", candidates=memories, episode_candidates=episodes)
     if settings.keep_prompts:
         return recall
     action = recall.action and Action(kind=recall.action.kind)
@@ -83,14 +85,21 @@ def replay(db: Database, name: str) -> Recall:
     row = log.find(db, name)
     recall = Recall.from_json(json.loads(log.trace(db, row.query_id)))
     used = {shown.memory_id for shown in log.shown(db, row.query_id) if shown.used_at}
-    candidates = tuple(
-        replace(candidate, status="used") if candidate.id in used else candidate
-        for candidate in recall.candidates
-    )
+
+    def with_uses(candidates: Sequence[Candidate]) -> tuple[Candidate, ...]:
+        return tuple(replace(found, status="used") if found.id in used else found for found in candidates)
+
     remarks = recall.remarks
-    if row.merged > len(candidates):
-        remarks += (f"The log keeps {len(candidates)} of {row.merged} candidates (log.max_candidates).",)
-    return replace(recall, prompt=row.prompt or "", candidates=candidates, remarks=remarks)
+    if row.merged > len(recall.candidates):
+        kept = len(recall.candidates)
+        remarks += (f"The log keeps {kept} of {row.merged} candidates (log.max_candidates).",)
+    return replace(
+        recall,
+        prompt=row.prompt or "",
+        candidates=with_uses(recall.candidates),
+        episode_candidates=with_uses(recall.episode_candidates),
+        remarks=remarks,
+    )
 
 
 def _shown(candidate: Candidate) -> log.Shown:

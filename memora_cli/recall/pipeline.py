@@ -26,6 +26,7 @@ from memora_cli.recall.routing import leaves_it_to_the_tool, route
 from memora_cli.recall.scoring.comparing import Comparer
 from memora_cli.recall.scoring.model import VERSION
 from memora_cli.recall.select import select
+from memora_cli.settings.schema import Settings
 from memora_cli.store import sketches, vectors
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact
@@ -110,6 +111,19 @@ def _answer(state: RecallState, result: Recall) -> Recall:
         with suppress(TimeoutError), state.workspace.db.until(state.clock.deadline):
             result = _with_episodes(state, query, result)
     return result
+
+
+def select_again(workspace: Workspace, settings: Settings, request: Request, recall: Recall) -> Recall:
+    """Return a recall with new verdicts on its candidates, under other settings or another request."""
+    candidates, block = select(recall.candidates, recall.routing, settings, request, recall.query_id)
+    recall = replace(
+        recall,
+        candidates=tuple(candidates),
+        block=block,
+        budget_used=len(block),
+        threshold=settings.recall.display.min_display_score,
+    )
+    return episodes.give(workspace, request._replace(tree=request.tree or workspace.tree()), recall)
 
 
 def _with_episodes(state: RecallState, query: Query, result: Recall) -> Recall:

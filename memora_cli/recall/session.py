@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from memora_cli.errors import StoreError
 from memora_cli.memory import MAX_TEXT_BYTES, Memory, utc_now
-from memora_cli.recall import episodes, pipeline
+from memora_cli.recall import pipeline
 from memora_cli.recall.action import Action
 from memora_cli.recall.block import cited, without_blocks
 from memora_cli.recall.filling import Block, BlockEntry, name_of
@@ -19,7 +19,7 @@ from memora_cli.recall.merge import unscored
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Reading, Recall
 from memora_cli.recall.routing import habit_budget, route
-from memora_cli.recall.select import marks, select
+from memora_cli.recall.select import marks
 from memora_cli.store import finds, hidden, index, memories, sessions
 from memora_cli.workspace import Workspace
 
@@ -70,11 +70,7 @@ class Session:
                 known = request.known | self.known()
                 if known != request.known:  # a parallel tool call has given something meanwhile
                     request = request._replace(known=known, action=recall.action)
-                    judged, block = select(
-                        recall.candidates, recall.routing, workspace.settings, request, recall.query_id
-                    )
-                    recall = replace(recall, candidates=tuple(judged), block=block, budget_used=len(block))
-                    recall = episodes.give(workspace, request, recall)
+                    recall = pipeline.select_again(workspace, workspace.settings, request, recall)
                 self._give(recall.shown)
                 given = [(episode.id, episode.id) for episode in recall.episodes]
                 if recall.shown:

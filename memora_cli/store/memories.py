@@ -261,7 +261,8 @@ def earliest(db: Database, filter: Filter) -> str | None:
 
 def name_of(db: Database, memory_id: str, uri: str) -> str:
     """Return the name that works from any folder: the URI, or the id where the URI is shared."""
-    holders = db.value("SELECT count(*) FROM memories WHERE uri = ? AND collection = 'memories'", (uri,))
+    sql = "SELECT count(*) FROM memories WHERE uri = ? AND collection IN ('memories', 'episodes')"
+    holders = db.value(sql, (uri,))
     return uri if holders == 1 else memory_id
 
 

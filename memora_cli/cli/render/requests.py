@@ -57,6 +57,7 @@ def print_preview(preview: "Preview") -> None:
     terminal.pairs(
         [
             ("Memories", memories or "none"),
+            ("Episodes", "\n".join(f"{found['score']:.2f}  {found['uri']}" for found in preview.episodes)),
             ("Tokens", _bar(preview.estimated_tokens, preview.budget)),
             ("Compression", "applied" if preview.compression_applied else "none"),
         ]

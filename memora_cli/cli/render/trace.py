@@ -43,11 +43,16 @@ def print_trace(
 ) -> None:
     """Print one stage in full, or else the fullest page that keeps to its length."""
     page = _Page(recall, settings, verbose)
-    if stage:
+    if stage == "episodes":
+        lines = page.episodes(in_full=True)
+    elif stage:
         lines = page.stages([stage], Extent(explained=None, merged=None, rows=None))
     else:
         for extent in _extents(recall, k):
-            lines = [*page.answer(extent), *page.stages(["query", *STAGES, "merged", "shown"], extent)]
+            lines = page.answer(extent)
+            if recall.episode_candidates:
+                lines += [*page.episodes(in_full=verbose), Text()]
+            lines += page.stages(["query", *STAGES, "merged", "shown"], extent)
             if verbose or len(lines) <= _MOST_LINES:
                 break
     terminal.console().print(Text("\n").join(lines), soft_wrap=True)
@@ -101,6 +106,21 @@ class _Page:
         ]:
             remarks.append(f"Held down by feedback: {', '.join(stopped[:3])}.")
         return [*lines, *(line for remark in remarks if remark for line in self._wrapped(remark)), Text()]
+
+    def episodes(self, *, in_full: bool) -> list[Text]:
+        """Return the episodes that were quoted and the nearest miss, or all with what speaks for each."""
+        recall = self._recall
+        withheld = [episode for episode in recall.episode_candidates if episode.status == "withheld"]
+        took = recall.timings.get("episodes")
+        found = f"{len(recall.episodes)} quoted of {len(recall.episode_candidates)}"
+        lines = [_title("Episodes", "did not run" if took is None else f"{found} · {took:.1f} ms")]
+        for episode in (*recall.episodes, *(withheld if in_full else withheld[:1])):
+            style = _STYLES[episode.status]
+            verdict = f"  {episode.detail or episode.status}", style
+            lines += self._wrapped([episode.uri, verdict], label=(f"{episode.score:.2f}", style))
+            if in_full:
+                lines += self._explanation(episode)
+        return lines
 
     def stages(self, stages: Sequence[str], extent: Extent) -> list[Text]:
         """Return the stages' headings and rows, under one header and in the same columns."""
