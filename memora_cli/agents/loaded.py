@@ -1,5 +1,6 @@
 """Which files an agent has loaded by itself: by its word where it gives one, and else by its host's rules."""
 
+import os
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
@@ -40,8 +41,11 @@ def in_session(workspace: Workspace, event: Event, *, is_new: bool = False) -> d
         new.append(_STARTED)
         if not (event.subagent and event.payload.get("agent_type") in host.bare_subagents):
             new += [*_noted("assumed", host.loaded_rules()), *_noted("file", host.loaded_notes())]
-    later = _loaded_by(workspace, host, event.action) | _read_whole(event)
-    new += [file for file in _noted("file", later) if file not in files]
+    had = {file.path for file in files}
+    new += [
+        file for file in _noted("file", _loaded_by(workspace, host, event.action)) if file.path not in had
+    ]
+    new += [file for file in _noted("file", _read_whole(event)) if file not in files]
     if new and event.context:
         with suppress(StoreError):  # then the next event works them out again
             sessions.load_files(workspace.db, event.context, new)
@@ -67,17 +71,18 @@ def _loaded_by(workspace: Workspace, host: Host, action: Action | None) -> dict[
         return {}
     if action.command:
         action = as_read(action, host.folder, keeps_command=False)
-    names = [name for name in action.within(host.folder).files if not Path(name).is_absolute()]
-    if not names:
-        return {}
-    root, rules = host.root, []
-    folders = {root / folder for name in names for folder in Path(name).parents} - set(host.folders())
+    start, rules = host.start_folder.resolve(), []
+    folders = {
+        folder for file in action.files for folder in Path(os.path.realpath(host.folder / file)).parents
+    }
     for folder in sorted(folders):
-        rules += host.nested_files(folder)
-    if host.path_rules:
+        if start in folder.parents:
+            rules += host.nested_files(folder)
+    names = [name for name in action.within(host.folder).files if not Path(name).is_absolute()]
+    if host.path_rules and names:
         personal = storable(host.user_folder / Path(host.path_rules).name)
         found = origins.path_rules(workspace.db, workspace.tree() or "", host.path_rules, personal)
-        rules += existing(root / path for path, globs in found if any_matches(globs, names))
+        rules += existing(host.root / path for path, globs in found if any_matches(globs, names))
     return host.texts_of(rules)
 
 

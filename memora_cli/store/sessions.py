@@ -46,7 +46,7 @@ def give_passages(db: Database, session: str, passages: Sequence[tuple[str, str]
 
 
 def loaded_files(db: Database, session: str) -> list[LoadedFile]:
-    sql = "SELECT kind, name, lines FROM session_record WHERE session = ? AND memory IS NULL"
+    sql = "SELECT kind, name, lines FROM session_record WHERE session = ? AND memory IS NULL ORDER BY at"
     return [LoadedFile(*row) for row in db.rows(sql, (session,))]
 
 

@@ -144,6 +144,20 @@ def test_a_nested_file_or_path_rule_counts_from_its_read_until_a_compaction(
     assert REFUNDS in ask()
 
 
+def test_nested_files_load_below_where_the_session_started(rule, read, project, monkeypatch):
+    rule("db/CLAUDE.md", SCHEMA)
+    put("web/app.ts", "")
+    assert SCHEMA in read(str(project / "db/a.sql"), cwd=str(project / "web"))
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project))
+    assert read(str(project / "db/a.sql"), cwd=str(project / "web"), session_id="after cd") == ""
+
+
+def test_gemini_loads_the_files_that_its_settings_name(rule, ask):
+    rule("AGENTS.md", REFUNDS)
+    put(".gemini/settings.json", '{"context": {"fileName": ["CONTEXT.md", "AGENTS.md"]}}')
+    assert ask(agent="gemini") == ""
+
+
 def test_another_agents_path_rule_still_arrives(rule, read):
     put("CLAUDE.md", "Be brief.")
     rule(".cursor/rules/db.mdc", f"---\nglobs: db/*.sql\n---\n{SCHEMA}")

@@ -101,6 +101,11 @@ class Host:
         return repository_root(self.folder) or self.folder.absolute()
 
     @property
+    def start_folder(self) -> Path:
+        """Where the session was started, which decides what it loads."""
+        return self.folder.absolute()
+
+    @property
     def user_folder(self) -> Path:
         """Where the agent keeps its settings for every project."""
         return self.home / f".{self.name}"
@@ -221,7 +226,7 @@ class Host:
 
     def folders(self) -> list[Path]:
         """Return the project's folder and those below it, down to the working folder."""
-        folder, root = self.folder.absolute(), self.root
+        folder, root = self.start_folder, self.root
         return [step for step in (*reversed(folder.parents), folder) if step.is_relative_to(root)]
 
 

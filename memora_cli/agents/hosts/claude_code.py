@@ -35,6 +35,12 @@ class ClaudeCode(Host):
     follows_imports, allows_comments = True, False
 
     @property
+    def start_folder(self) -> Path:
+        """The folder of its events follows each `cd`, and this variable doesn't."""
+        named = Path(self.environ.get("CLAUDE_PROJECT_DIR", ""))
+        return named if named.is_absolute() and self.folder.is_relative_to(named) else self.folder.absolute()
+
+    @property
     def user_folder(self) -> Path:
         return Path(self.environ.get("CLAUDE_CONFIG_DIR") or self.home / ".claude")
 
@@ -95,7 +101,7 @@ class ClaudeCode(Host):
 
     def folders(self) -> list[Path]:
         """Return every folder above the working one too: it reads on past the repository."""
-        return [*reversed(self.folder.absolute().parents), self.folder.absolute()]
+        return [*reversed(self.start_folder.parents), self.start_folder]
 
     def _own_files(self) -> list[Path]:
         """Return the project's CLAUDE.md files. Only without any does it read AGENTS.md."""

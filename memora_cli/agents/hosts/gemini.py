@@ -15,6 +15,7 @@ _EVENTS = {
     "AfterTool": "PostToolUse",
     "AfterAgent": "Stop",
 }
+_FILE_NAME_SETTING = r'"(?:fileName|contextFileName)"\s*:\s*("[^"]*"|\[[^]]*])'
 _TAG = re.compile(r"<(/?memora\b[^<>]*)>")
 _LIKE_A_TAG = re.compile(r"\[(?=\s*/?\s*memora)", re.IGNORECASE)
 
@@ -26,7 +27,7 @@ class Gemini(Host):
     fails_closed = follows_imports = True
     names_subagents = False
     unheard_starts = ("clear",)
-    rule_names = nested_names = ("GEMINI.md",)
+    rule_names = ("GEMINI.md",)
 
     @property
     def user_folder(self) -> Path:
@@ -38,6 +39,16 @@ class Gemini(Host):
     def matcher(self, event: str) -> str | None:
         """Leave out the automatic PreCompress, which comes before every request, compressed or not."""
         return "manual" if event == "PreCompress" else super().matcher(event)
+
+    def project_files(self) -> list[Path]:
+        return [file for folder in self.folders() for file in self.nested_files(folder)]
+
+    def nested_files(self, folder: Path) -> list[Path]:
+        """Return a folder's GEMINI.md, or the files that `context.fileName` names in its place."""
+        for settings in (self.root / ".gemini", self.user_folder):
+            if chosen := re.search(_FILE_NAME_SETTING, read(settings / "settings.json")):
+                return existing(folder / name for name in re.findall(r'"([^"]+)"', chosen[1]))
+        return existing(folder / name for name in self.rule_names)
 
     def memory_files(self) -> list[Path]:
         folders = self.user_folder.glob("tmp/*/memory")
