@@ -1,9 +1,7 @@
 """The steps of `memora init`: what a repository and its agents offer, bringing it in, and what that gives."""
 
-import subprocess
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,14 +11,17 @@ from memora_cli.agents.hosts.base import Host, read
 from memora_cli.agents.settings_file import is_connected
 from memora_cli.errors import InputError, ModelError, SettingsError
 from memora_cli.facade import Memora
+from memora_cli.history import following, updating
+from memora_cli.history.episodes import EPISODES
 from memora_cli.history.past_sessions import RecentEvent
+from memora_cli.history.updating import HistoryUpdate
 from memora_cli.learning.conversations import Learned
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
 from memora_cli.recall.loaded import loaded_passages
-from memora_cli.repository import repository_root
-from memora_cli.store import origins, sources
+from memora_cli.repository import git, repository_root
+from memora_cli.store import memories, origins, sources, transcripts
 from memora_cli.sync import discovery, team
 from memora_cli.sync.report import Imported
 from memora_cli.sync.stamps import path_of
@@ -71,6 +72,8 @@ class Survey(NamedTuple):
     """The number of past sessions, by agent."""
     agents: list[FoundAgent]
     fetches_model: bool
+    reads_history: bool
+    """Whether past sessions and commits are to be read. A setting and `project off` prevent it."""
 
 
 class Sample(NamedTuple):
@@ -123,6 +126,9 @@ class Setup:
     imported: dict[str, int] = field(default_factory=dict)
     """How many memories were created, updated and archived."""
     agents: list[FoundAgent] = field(default_factory=list)
+    history: HistoryUpdate | None = None
+    episodes: int = 0
+    """Those of sessions and commits that can be recalled now."""
     provider: str | None = None
     """The LLM that was, or could be, used."""
     enriched: Enriched | None = None
@@ -159,6 +165,7 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
     followed = [root / name for name in team.listed(root)] if root else []
     if workspace.paths.db.exists():
         followed += map(path_of, sources.everything(workspace.db))
+    is_off = workspace.paths.db.exists() and workspace.is_off()
     return Survey(
         workspace.scope().project if root else None,
         root,
@@ -173,13 +180,14 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
         sessions,
         [_connect(memora, host.name, here=here, dry_run=True) for host in installed if connects],
         repairs.lacks_model(workspace),
+        reads_history=bool(root) and workspace.settings.history.enabled and not is_off,
     )
 
 
 def bring_in(memora: Memora, done: Setup) -> undo.Contents:
-    """Back the store up, fetch the embedder, import the files and connect the agents. No LLM is called.
+    """Back the store up, fetch the embedder, connect the agents, and read the files and the latest history.
 
-    Return what was there before, for `finish`.
+    No LLM is called. Return what was there before, for `finish`.
     """
     found = done.found
     memora.workspace.dry_run = False
@@ -192,15 +200,22 @@ def bring_in(memora: Memora, done: Setup) -> undo.Contents:
             memora.workspace.notify(f"Recall goes by words until `memora model pull` succeeds: {error}")
     done.imported = _import_files(memora, found)
     done.agents = [_connect(memora, agent.name, here=agent.here) for agent in found.agents]
+    if found.project and found.reads_history:
+        transcripts.set_followed(memora.workspace.db, found.project, is_followed=True)
+        done.history = updating.update(
+            memora.workspace, session_limit=updating.FIRST_SESSIONS, commit_limit=updating.FIRST_COMMITS
+        )
     return before
 
 
 def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | None) -> None:
-    """Import the past sessions unless a model has read them, and see what the store gives."""
-    if done.found.sessions and not done.learned:
+    """Learn by rules unless a model has, see what the store gives, and start on any older history."""
+    if done.history and done.found.sessions and not done.learned:
         done.learned = memora.conversations.learn(use_llm=False)
+    if done.history and done.learned:
+        done.learned = done.learned._replace(messages=done.learned.messages + done.history.messages)
     learned = done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls)
-    imported = any(done.imported.values())
+    imported = any(done.imported.values()) or (done.history and done.history.commit_episodes)
     if done.backup and not (imported or learned or (done.enriched and done.enriched.memories)):
         done.backup.unlink()
         done.backup = None
@@ -213,6 +228,9 @@ def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | N
     done.proof = _prove(memora, done.found) if done.memories else None
     done.added = [_added(memora, host, done.found) for host in hosts.installed(memora.workspace)]
     done.loaded = _loaded_files(memora)
+    done.episodes = memories.count(memora.workspace.db, EPISODES._replace(asker=memora.workspace.scope()))
+    if done.history and done.history.is_partial:
+        following.start(memora.workspace)
 
 
 def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
@@ -359,16 +377,12 @@ def _varied(ranked: Sequence[Sample]) -> list[Sample]:
 
 def _committed(root: Path) -> Iterator[RecentEvent]:
     """Yield the subjects and first files of the latest commits, which stand in for prompts and edits."""
-    arguments = ["git", "-c", "core.quotePath=false", "log", "-10", "--no-merges", "--no-show-signature"]
-    with suppress(OSError):
-        log = subprocess.run(
-            [*arguments, "--format=%x00%s", "--name-only"], cwd=root, capture_output=True, check=False
-        )
-        for commit in log.stdout.decode(errors="replace").split("\0")[1:]:
-            subject, *files = commit.split("\n")
-            if subject.strip():
-                yield RecentEvent(prompt=redact(subject).text)
-            yield from [RecentEvent(file=str(root / file)) for file in files if file][:2]
+    log = git(root, "log", "-10", "--no-merges", "--format=%x00%s", "--name-only") or ""
+    for commit in log.split("\0")[1:]:
+        subject, *files = commit.split("\n")
+        if subject.strip():
+            yield RecentEvent(prompt=redact(subject).text)
+        yield from [RecentEvent(file=str(root / file)) for file in files if file][:2]
 
 
 def _unique(files: list[Path]) -> list[Path]:

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from memora_cli.errors import NotFound
 from memora_cli.facade import Memora
+from memora_cli.history import updating
 from memora_cli.memories import selection
 from memora_cli.memory import Memory
-from memora_cli.store import conversations, meta, origins, sources
+from memora_cli.store import meta, origins, sources, transcripts
 from memora_cli.sync.team import SOURCES
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.digests import digest
@@ -28,6 +29,8 @@ class Contents(NamedTuple):
 
     memories: set[str]
     conversations: set[str]
+    """Without the copies that go with the project's history."""
+    follows_history: bool
     sources: dict[tuple[str | None, str], Path]
     """Each followed path, by its project and its path there, which all working trees share."""
     team_files: dict[str, str]
@@ -47,6 +50,8 @@ class Run(NamedTuple):
     sources: list[str]
     team_files: dict[str, str]
     made_team_folder: bool
+    history: str | None = None
+    """The project, if this run began to follow its history."""
 
 
 class Undone(NamedTuple):
@@ -55,19 +60,23 @@ class Undone(NamedTuple):
     memories: int
     conversations: int
     sources: int
+    stopped_history: bool
     kept: list[str]
     """The URIs of the memories that stay, because a person has changed them."""
     backup: Path
 
 
 def contents(memora: Memora, root: Path | None) -> Contents:
+    db, project = memora.workspace.db, memora.workspace.scope().project
+    stored = {summary.conversation.id for summary in memora.conversations.list()}
     followed = {}
-    for source in sources.everything(memora.workspace.db):
+    for source in sources.everything(db):
         tree, path, _ = source.place
         followed[source.project if tree else None, path] = Path(tree, path)
     return Contents(
         memories={memory.id for memory in memora.memories.list()},
-        conversations={summary.conversation.id for summary in memora.conversations.list()},
+        conversations=stored - set(transcripts.copies(db, project)),
+        follows_history=transcripts.is_followed(db, project),
         sources=followed,
         team_files=_team_files(root) if root else {},
     )
@@ -88,8 +97,11 @@ def record(memora: Memora, root: Path | None, before: Contents, enriched_uris: S
         sources=[str(path) for path in paths],
         team_files={file: mark for file, mark in after.team_files.items() if file not in before.team_files},
         made_team_folder=not before.team_files,
+        history=memora.workspace.scope().project
+        if after.follows_history and not before.follows_history
+        else None,
     )
-    if not any((run.memories, run.enriched, run.conversations, run.sources, run.team_files)):
+    if not any((run.memories, run.enriched, run.conversations, run.sources, run.team_files, run.history)):
         return None
     name = digest(ascii(run), 4).hex()
     with memora.workspace.db.write():
@@ -127,17 +139,20 @@ def undo(memora: Memora, name: str) -> Undone:
     doomed = [memory for memory in unfollowed if memory.id not in kept]
 
     copied = {summary.conversation.id for summary in memora.conversations.list()} & set(run.conversations)
+    if project := workspace.project_named(run.history):
+        updating.stop(workspace, project)
+        copied |= set(transcripts.copies(db, project))
+    updating.drop(workspace, copied)
     with db.write():
-        for conversation in copied:  # not as a user's delete, after which it would never be copied again
-            conversations.remove(db, conversation)
+        transcripts.forget_readings(db)
     selection.erase(workspace, doomed)
-    if copied and not doomed:
+    if (copied or project) and not doomed:
         selection.sweep(workspace)
     for file in own_files:
         _remove(Path(file), Path(run.root))
     with db.write():
         _save(memora, {known: other for known, other in _runs(memora).items() if known != name})
-    return Undone(len(doomed), len(copied), len(paths), sorted(kept.values()), backup)
+    return Undone(len(doomed), len(copied), len(paths), bool(project), sorted(kept.values()), backup)
 
 
 def _find(memora: Memora, wanted: str) -> tuple[str, Run]:

@@ -130,6 +130,11 @@ def _print_survey(found: "Survey") -> None:
     if found.team_files is None:
         team = "to be made, for what you share"
     sessions = ", ".join(f"{number:,} of {agent}" for agent, number in found.sessions.items())
+    history = "sessions and commit messages, to be recalled from, and followed in the background"
+    if found.reads_history:
+        sessions = sessions and f"{sessions}, to be copied into your store"
+    else:
+        history = "left alone, because of history.enabled or `memora project off`"
     terminal.pairs(
         [
             ("Project", found.project or "none, since this folder is in no git repository"),
@@ -139,7 +144,8 @@ def _print_survey(found: "Survey") -> None:
             ("Team folder", f"{TEAM_FOLDER}/: {team}" if root else None),
             ("Your own rules", _files(found.personal_files, root)),
             ("Agents' notes", _records(found.agent_notes, root, "note")),
-            ("Past sessions", sessions and f"{sessions}, to be copied into your store"),
+            ("Past sessions", sessions),
+            ("History", history if root else None),
             ("Agents", "\n".join(_agent(agent, root) for agent in found.agents) or "none to connect"),
             ("Model", "the embedder, to be downloaded once" if found.fetches_model else None),
         ]
@@ -171,6 +177,9 @@ def _deeds(done: "Setup") -> Iterator[str]:
     for agent in done.agents:
         if agent.outcome != "unchanged":
             yield " ".join([f"{agent.outcome.title()} {agent.title}.", *agent.to_do])
+    if done.history:
+        rest = "Older and new ones" if done.history.is_partial else "New ones"
+        yield f"Past sessions and commits are recalled from now on. {rest} are read in the background."
     if done.enriched:
         examples, memories = count(done.enriched.examples, "example"), count(done.enriched.memories, "memory")
         yield f"Wrote {examples} for {memories}."
@@ -180,6 +189,10 @@ def _deeds(done: "Setup") -> Iterator[str]:
 
 def _print_added(done: "Setup") -> None:
     terminal.heading("What memora adds", "to what an agent loads by itself")
+    if done.episodes:
+        terminal.paragraph(f"{count(done.episodes, 'episode')} of past sessions and commits.", indent=2)
+        if not done.memories:
+            return
     total = count(done.memories, "memory")
     if not (done.memories and done.added):
         said = f"Up to {total}. No agent was found to compare with." if done.memories else "Nothing yet."
@@ -246,6 +259,8 @@ def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
 def _print_undone(undone: "Undone") -> None:
     erased = f"{count(undone.memories, 'memory')} and {count(undone.conversations, 'conversation')}"
     terminal.paragraph(f"Erased {erased}, and stopped following {count(undone.sources, 'source')}.")
+    if undone.stopped_history:
+        terminal.paragraph("Erased the episodes too. No new session or commit is read here.")
     if undone.kept:
         terminal.paragraph(f"Kept what has been changed since: {_some(undone.kept)}")
     terminal.say(f"The store was backed up first, to {undone.backup}")

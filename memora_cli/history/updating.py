@@ -1,6 +1,6 @@
 """Bringing a project's history up to date: its sessions, its commits, and their episodes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -84,20 +84,23 @@ def preview(workspace: Workspace, paths: Sequence[Path] = ()) -> list[Appender]:
     return _import_sessions(workspace, _sessions(workspace), dry_run=True)
 
 
-def take_back(workspace: Workspace, project: str) -> int:
-    """Stop following a project, and erase its episodes and copies. Return how many conversations went."""
+def stop(workspace: Workspace, project: str) -> None:
+    """Stop following a project, wait for a running update to notice, and erase the project's episodes."""
     from filelock import FileLock
 
-    db = workspace.db
-    transcripts.set_followed(db, project, is_followed=False)
-    with FileLock(jobs.lock_file(workspace.paths.db, following.JOB)):  # a running job stops at its next step
+    transcripts.set_followed(workspace.db, project, is_followed=False)
+    with FileLock(jobs.lock_file(workspace.paths.db, following.JOB)):
         episodes.forget(workspace, project)
-        copies = transcripts.copies(db, project)
-        with db.write():
-            for conversation_id in copies:  # not as a user's delete, after which it would never come back
-                conversations.remove(db, conversation_id)
-            transcripts.forget_progress(db, project)
-    return len(copies)
+        transcripts.mark_unindexed(workspace.db, project)
+
+
+def drop(workspace: Workspace, conversation_ids: Iterable[str]) -> None:
+    """Erase conversations and their episodes. Unlike those that a user deletes, they can be read again."""
+    db = workspace.db
+    with db.write():
+        for conversation_id in conversation_ids:
+            episodes.remove(workspace, episodes.of_conversation(db, conversation_id))
+            conversations.remove(db, conversation_id)
 
 
 @contextmanager
@@ -222,9 +225,7 @@ def _expire(workspace: Workspace, project: str) -> int:
     db, oldest = workspace.db, _oldest_kept(workspace)
     expired = episodes.forget(workspace, project, before=oldest)
     if copies := transcripts.unused_copies(db, project, oldest):
-        with db.write():
-            for conversation_id in copies:
-                conversations.remove(db, conversation_id)
+        drop(workspace, copies)
     if expired or copies:
         selection.sweep(workspace)
     return expired

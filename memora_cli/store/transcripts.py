@@ -124,10 +124,14 @@ def mark_indexed(db: Database, last_messages: Mapping[str, int]) -> None:
         db.run_many("UPDATE conversations SET indexed_message = ?2 WHERE id = ?1", last_messages.items())
 
 
-def forget_progress(db: Database, project: str) -> None:
-    """Have the next update look at every transcript and every conversation of a project again."""
+def mark_unindexed(db: Database, project: str) -> None:
+    with db.write():
+        db.run("UPDATE conversations SET indexed_message = NULL WHERE project = ?", (project,))
+
+
+def forget_readings(db: Database) -> None:
+    """Have the next update look at every transcript again."""
     db.run("DELETE FROM read_transcripts")
-    db.run("UPDATE conversations SET indexed_message = NULL WHERE project = ?", (project,))
 
 
 def _sameness(message: Message) -> Row:
