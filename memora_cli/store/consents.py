@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import NamedTuple
 
-from memora_cli.memory import iso
+from memora_cli.memory import Scope, iso
 from memora_cli.store.database import Database
 from memora_cli.store.sessions import WAIT_MS
 
@@ -15,7 +15,7 @@ class Consent(NamedTuple):
     provider: str | None
     """The value of `llm.provider` that the user agreed to, or None where they said no."""
     since: datetime
-    """Only what was said or written from then on may be sent."""
+    """Only sessions and memories that began from then on may be sent."""
 
 
 def get(db: Database, project: str | None) -> Consent | None:
@@ -35,13 +35,13 @@ def remove(db: Database, project: str) -> None:
         db.run("DELETE FROM learning_consents WHERE project = ?", (project,))
 
 
-def finished_sessions(db: Database, project: str | None, since: datetime, idle_since: datetime) -> list[str]:
-    """Return the ids of the conversations that have ended or gone idle, and have messages to read."""
+def finished_sessions(db: Database, asker: Scope, since: datetime, idle_since: datetime) -> list[str]:
+    """Return the project's unread conversations that began `since`, and have ended or gone idle."""
     sql = """SELECT c.id FROM conversations AS c JOIN messages AS m ON m.conversation = c.key
-        WHERE c.project = ? AND m.at >= ? GROUP BY c.key
-        HAVING max(m.pending AND m.role = 'user')
+        WHERE ifnull(c.agent = ?, c.agent IS NULL) AND ifnull(c.user = ?, c.user IS NULL) AND c.project = ?
+        GROUP BY c.key HAVING max(m.pending AND m.role = 'user') AND min(m.at) >= ?
             AND (max(m.at) < ? OR c.id IN (SELECT session FROM handovers WHERE kind = ?))"""
-    return [name for (name,) in db.rows(sql, (project, iso(since), iso(idle_since), ENDED))]
+    return [name for (name,) in db.rows(sql, (*asker, iso(since), iso(idle_since), ENDED))]
 
 
 def add_untold(db: Database, project: str | None, lessons: int) -> None:

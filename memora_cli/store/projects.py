@@ -211,6 +211,8 @@ def move(db: Database, source: str, target: str, *, channel: str) -> None:
     """Rename a project, in a transaction. Each memory gets a version, and the old name leads to the new."""
     from memora_cli.store import origins  # not on a hook's way
 
+    if is_in_use(db, target):  # neither one's consent covers the other's sessions
+        db.run("DELETE FROM learning_consents WHERE project IN (?, ?)", (source, target))
     with _keeping_what_is_derived(db):
         for (memory_id,) in db.rows("SELECT id FROM memories WHERE project = ? ORDER BY key", (source,)):
             if memory := memories.by_id(db, memory_id):

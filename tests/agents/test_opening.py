@@ -101,3 +101,22 @@ def test_the_opening_is_logged_apart_from_prompts(hook, cli, memora):
     assert report.cost.by_kind["opening"] == estimate_tokens(opening)
     assert [shown.uri for shown in report.costliest] == [habit.uri]
     assert cli.json("analytics")["queries"] == 0
+
+
+def test_gemini_gets_it_again_after_each_compression_that_only_its_transcript_shows(cli, memora, tmp_path):
+    add_habit(memora, DRAFTS)
+    transcript = tmp_path / "session.jsonl"
+
+    def has_habit(hook, event):
+        fields = {"session_id": "g1", "transcript_path": str(transcript), "prompt": "go on"}
+        payload = json.dumps(fields | {"hook_event_name": event})
+        patient = ("--set", "recall.safety.timeout_ms=60000")
+        return DRAFTS in cli("hook", hook, "--channel", "gemini", *patient, stdin=payload).out
+
+    assert has_habit("start", "SessionStart")
+    assert not has_habit("prompt", "BeforeAgent")
+    for goal in ("Add refunds.", "Test refunds."):
+        summary = {"type": "user", "content": [{"text": f"<state_snapshot>{goal}</state_snapshot>"}]}
+        with transcript.open("a") as file:
+            print(json.dumps({"$set": {"messages": [summary]}}), file=file)
+        assert [has_habit("prompt", "BeforeAgent") for _ in range(2)] == [True, False]

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from memora_cli.agents.hosts.base import Host, Payload, existing, read
+from memora_cli.text.digests import digest
 
 _EVENTS = {
     "SessionStart": "SessionStart",
@@ -14,6 +15,7 @@ _EVENTS = {
     "BeforeTool": "PreToolUse",
     "AfterTool": "PostToolUse",
     "AfterAgent": "Stop",
+    "SessionEnd": "SessionEnd",
 }
 _FILE_NAME_SETTING = r'"(?:fileName|contextFileName)"\s*:\s*("[^"]*"|\[[^]]*])'
 _TAG = re.compile(r"<(/?memora\b[^<>]*)>")
@@ -74,6 +76,13 @@ class Gemini(Host):
     def context(self, payload: Payload, event: str, text: str) -> Payload:
         own_name = str(payload.get("hook_event_name") or event)
         return super().context(payload, own_name, without_angle_brackets(text))
+
+    def unannounced_compaction(self, transcript: str) -> str:
+        """Name an automatic compression by the summary that it has left in the transcript."""
+        text = read(Path(transcript)) if transcript else ""
+        if (start := text.rfind("<state_snapshot>")) < 0:
+            return ""
+        return f"compaction {digest(text[start : text.find('</state_snapshot>', start)]).hex()}"
 
     def refusal(self, payload: Payload, reason: str) -> Payload:
         return {"decision": "deny", "reason": reason}

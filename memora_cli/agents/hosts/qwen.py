@@ -13,7 +13,13 @@ class Qwen(Host):
     name, title, programs = "qwen", "Qwen Code", ("qwen",)
     # What SubagentStart gives reaches only a subagent whose prompt asks for ${hook_context}.
     events = same_names(
-        "SessionStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "PostToolUseFailure", "Stop"
+        "SessionStart",
+        "UserPromptSubmit",
+        "PreToolUse",
+        "PostToolUse",
+        "PostToolUseFailure",
+        "Stop",
+        "SessionEnd",
     )
     tools = "^(run_shell_command|monitor|read_file|write_file|edit|notebook_edit|grep_search|agent|task)$"
     fails_closed = follows_imports = True
