@@ -97,7 +97,7 @@ class Tools:
             memora.notices += result.notices
             withheld = [candidate for candidate in result.candidates if candidate.reason == "loaded"]
             if withheld and not result.block:
-                return f"Nothing new. The best match is {withheld[0].uri}, and {withheld[0].detail}."
+                return f"Nothing new. The best match is {withheld[0].uri}: {withheld[0].detail}."
             if not result.block and not memora.workspace.scope().project:
                 memora.notices.append(f"{_NO_PROJECT}, so only global memories were tried. {_NAME_ONE}")
             return result.block or "No saved note is a good match. `search` also lists weaker ones."

@@ -49,7 +49,7 @@ def why(
     prompt: Annotated[
         str, Argument(help="The prompt, or - to read it from standard input. An action needs none.")
     ],
-    uri: Annotated[str | None, Argument(help="A memory's URI or id.")] = None,
+    uri: Annotated[str | None, Argument(help="The URI or id of a memory or an episode.")] = None,
     apply: Annotated[bool, Option("--apply", help="Make the proposed edit to the memory.")] = False,
     passage: Annotated[
         str | None, Option(help="Words of the passage that should show, in a long memory.", metavar="WORDS")
@@ -176,7 +176,12 @@ def _print_explanation(explanation: "Explanation") -> None:
         else:
             terminal.heading("If the feedback was a mistake", "this removes every verdict on the memory")
         _print_commands(explanation.feedback)
-    elif explanation.verdict not in ("shown", "checkout", "loaded") and not explanation.proposals:
+    elif explanation.is_episode and explanation.verdict != "duplicate":
+        terminal.heading("If it should stand", "an episode cannot be edited, but can become a memory")
+        _print_commands([command("add", "--from", explanation.uri)])
+    elif explanation.verdict not in ("shown", "checkout", "loaded") and not (
+        explanation.proposals or explanation.is_episode
+    ):
         terminal.say()
         terminal.paragraph(
             "Give its scope with --agent, --user or --project to see where it stops after that."
@@ -270,7 +275,7 @@ def _print_evaluation(evaluation: "Evaluation") -> None:
 def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
     for outcome in outcomes:
         terminal.paragraph(one_line(outcome.case.label, 150) or '""')
-        result = outcome.problem or f"shows {', '.join(outcome.shown) or 'nothing'}"
+        result = outcome.problem or f"shows {', '.join(outcome.shown + outcome.episodes) or 'nothing'}"
         terminal.paragraph((result, "green" if outcome.passed else "red"), indent=2)
 
 

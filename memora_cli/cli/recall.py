@@ -11,10 +11,11 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.shared import notify, open_memora, show, text_or_stdin, wants_json
 from memora_cli.errors import CheckFailed, InputError, ModelError
+from memora_cli.memory import Collection
 from memora_cli.text.safe import dump_json, one_line
 
 if TYPE_CHECKING:
-    from memora_cli.recall.result import Recall
+    from memora_cli.recall.result import Candidate, Recall
     from memora_cli.settings.schema import Settings
 
 app = typer.Typer()
@@ -53,6 +54,7 @@ class Stage(StrEnum):
     EXPANDED = "expanded"
     MERGED = "merged"
     SHOWN = "shown"
+    EPISODES = "episodes"
 
 
 @app.command()
@@ -173,12 +175,10 @@ def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", 
     if format is OutputFormat.BLOCK:
         print(result.block, end="\n" if result.block else "")
     elif format is OutputFormat.POINTERS:
-        print("".join(f"{pointer(memory)}\n" for memory in result.shown), end="")
-    elif result.shown:
-        terminal.say(("Score  Memory", "bold"))
-        for memory in result.shown:
-            terminal.say((f"{memory.score:5.2f}", "green"), "  ", (memory.uri, "bold"))
-            terminal.paragraph(memory.text, indent=7)
+        print("".join(f"{pointer(memory)}\n" for memory in (*result.shown, *result.episodes)), end="")
+    elif result.shown or result.episodes:
+        _print_given("Memory", result.shown)
+        _print_given("Episode: what was said, not a rule", result.episodes)
         if remark := out_of_order(result, settings):
             terminal.paragraph((remark, "dim"))
         terminal.say((f"{result.preset} · {result.elapsed_ms:.0f} ms · query {result.query_id}", "dim"))
@@ -188,12 +188,24 @@ def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", 
         print(flush=True)
 
 
+def _print_given(heading: str, candidates: Sequence["Candidate"]) -> None:
+    if candidates:
+        terminal.say((f"Score  {heading}", "bold"))
+    for candidate in candidates:
+        source = candidate.source
+        said_at = source.event_at if source.collection is Collection.EPISODES else None
+        date = f"  {terminal.when(said_at)}" if said_at else ""
+        terminal.say((f"{candidate.score:5.2f}", "green"), "  ", (candidate.uri, "bold"), (date, "dim"))
+        terminal.paragraph(candidate.text, indent=7)
+
+
 def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list[str]:
     query = one_line(result.prompt or str(result.action or ""), 60)
     asked = f'"{query}"'
-    failures = [f"nothing shows for {asked}."] if fail_empty and not result.shown else []
+    failures = [f"nothing shows for {asked}."] if fail_empty and not result.block else []
+    found = (*result.candidates, *result.episode_candidates)
     for name in expect:
-        named = [candidate for candidate in result.candidates if name in (candidate.id, candidate.uri)]
+        named = [candidate for candidate in found if name in (candidate.id, candidate.uri)]
         if not any(candidate.status == "shown" for candidate in named):
             cause = named[0].detail if named else "no stage found it"
             failures.append(f"{name} does not show for {asked}: {cause}. `memora why` proposes a fix.")

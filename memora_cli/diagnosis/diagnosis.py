@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from memora_cli.diagnosis.cases import Cases, figures, load, request_of
 from memora_cli.memories.indexing import catch_up, fill_vectors
-from memora_cli.memories.selection import filter_of, resolve, resolve_all
+from memora_cli.memories.selection import filter_of, resolve_all, resolve_recalled
 from memora_cli.memory import Status, utc_now
 from memora_cli.recall.action import Action
 from memora_cli.recall.request import Request
@@ -45,7 +45,7 @@ class Diagnosis:
         headroom: int | None = None,
         loaded: Mapping[str, str] | None = None,
     ) -> "Explanation":
-        """Explain why a memory shows for a prompt or an action, or where it stops and what would fix that.
+        """Explain why a memory or an episode shows, or where it stops and what would fix that.
 
         `apply` makes the proposed edit. `passage` holds words of the part of the memory that should show.
         With `file`, `command` or `error`, the prompt may be empty. `loaded` is as for `Memora.recall`.
@@ -57,7 +57,7 @@ class Diagnosis:
         request = Request(
             prompt, scope, clock_of(as_of), headroom=headroom, loaded=loaded or {}, action=action
         )
-        memory = resolve(workspace, uri, asker=scope)
+        memory = resolve_recalled(workspace, uri, asker=scope)
         if vectors.count_pending(workspace.db):
             catch_up(workspace)
         return (fix if apply else explain)(workspace, request, memory, passage)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from memora_cli.memory import Collection
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.recall.scoring.features import FEATURES
 from memora_cli.recall.scoring.rules import RULES
@@ -60,6 +61,8 @@ def parts(candidate: Candidate) -> list[tuple[str, float, str]]:
 
 def matched_passage(candidate: Candidate) -> str | None:
     """Return the passage that matched best, which is all of a short memory. A replay has none."""
+    if candidate.memory and candidate.memory.collection is Collection.EPISODES:
+        return candidate.text or candidate.memory.title
     if candidate.memory and len(split(candidate.memory.content)) == 1:
         return candidate.memory.content
     return candidate.passage or None
@@ -96,10 +99,11 @@ def why_nothing(recall: Recall) -> str:
         return "Nothing shown: tool_first leaves recall to the model's memory tool."
     if recall.outcome == "skipped":
         return "Nothing shown: the recall ran out of time."
+    nothing = "No memory shown" if recall.episodes else "Nothing shown"
     if not recall.candidates:
-        return "Nothing shown: no memory was found."
+        return f"{nothing}: no memory was found."
     miss = recall.candidates[0]
-    return f"Nothing shown. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
+    return f"{nothing}. Nearest miss: {miss.uri} at {miss.score:.2f} ({miss.detail})."
 
 
 def _telling_features(candidate: Candidate) -> list[str]:

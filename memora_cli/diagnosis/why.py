@@ -10,7 +10,7 @@ from memora_cli.diagnosis import reasons, trials
 from memora_cli.diagnosis.cases import comparable
 from memora_cli.errors import InputError, ModelError
 from memora_cli.memories import writer
-from memora_cli.memory import Example, Memory, Scope, Status, utc_now
+from memora_cli.memory import Collection, Example, Memory, Scope, Status, utc_now
 from memora_cli.recall import pipeline
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import Request
@@ -72,6 +72,8 @@ class Explanation:
     """The passage that matched best."""
     feedback: tuple[str, ...] = ()
     """The commands that stop it from showing for like prompts or, if feedback stops it, that undo that."""
+    is_episode: bool = False
+    """An episode is ranked among episodes, and cannot be edited."""
 
 
 class Question(NamedTuple):
@@ -86,6 +88,10 @@ class Question(NamedTuple):
     @property
     def candidate(self) -> Candidate | None:
         return next((found for found in self.recall.candidates if found.id == self.memory.id), None)
+
+    @property
+    def is_episode(self) -> bool:
+        return self.memory.collection is Collection.EPISODES
 
     def asked_again(self, name: str, *rest: str, scope: Scope, flags: tuple[str, ...] = ()) -> str:
         """Return a command that puts the same query, without any credential that it held."""
@@ -106,7 +112,7 @@ Trials = Iterator[tuple[Proposal, Recall]]
 def explain(workspace: Workspace, request: Request, memory: Memory, passage: str | None) -> Explanation:
     """Recall, and report on one memory. `passage` holds words of the part of it that is wanted."""
     wanted = _start_of_passage(memory, passage) if passage else None
-    recall = pipeline.run(workspace, request)
+    recall = _among_its_kind(memory, pipeline.run(workspace, request))
     if recall.outcome == "skipped":
         raise ModelError(f"there is no recall to explain. {' '.join(recall.notices)}")
     for notice in recall.notices:
@@ -136,6 +142,7 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
         because=because,
         passage=reasons.matched_passage(candidate) if candidate else None,
         feedback=_feedback_commands(workspace, question),
+        is_episode=question.is_episode,
     )
 
 
@@ -150,6 +157,13 @@ def fix(workspace: Workspace, request: Request, memory: Memory, passage: str | N
             hidden.keep_private(workspace.db, examples[-1].text)
     after = writer.update(workspace, memory, edit.changes).after
     return replace(explain(workspace, request, after, passage), applied=edit)
+
+
+def _among_its_kind(memory: Memory, recall: Recall) -> Recall:
+    """Return the recall with its episodes in the place of its memories, if an episode is asked about."""
+    if memory.collection is Collection.EPISODES:
+        return replace(recall, candidates=recall.episode_candidates, bar=recall.episode_bar)
+    return recall
 
 
 def _start_of_passage(memory: Memory, words: str) -> str:
@@ -167,13 +181,20 @@ def _excluded(workspace: Workspace, request: Request, memory: Memory) -> tuple[s
         return "status", f"it is {memory.status}, and only active memories are recalled"
     if memory.expires_at and memory.expires_at <= request.now:
         return "expired", f"it expired on {memory.expires_at.astimezone():%Y-%m-%d at %H:%M}"
-    if not usage.passes(workspace.db, memory.id, Filter(asker=request.scope, tree=workspace.tree())):
+    in_tree = Filter(collections=(memory.collection,), asker=request.scope, tree=workspace.tree())
+    if not usage.passes(workspace.db, memory.id, in_tree):
         return "checkout", "only the files of another working tree hold it"
     return None
 
 
 def _judged(question: Question) -> tuple[str, str]:
     candidate, recall = question.candidate, question.recall
+    if candidate is None and question.is_episode:
+        if not recall.routing.episode_chars:
+            return "budget", f"the {recall.preset} preset has no room for episodes"
+        if "episodes" not in recall.timings:
+            return "routine", "the past is not searched for a routine request, or an action that went well"
+        return "not_found", "no stage found it among the best episodes"
     if candidate is None:
         return "not_found", "no stage found it"
     place = f"it scores {candidate.score:.2f}, rank {candidate.rank} of {len(recall.candidates)}"
@@ -206,8 +227,9 @@ def _proposals(workspace: Workspace, question: Question) -> list[Proposal]:
     offered = []
     for try_each in kinds:
         for proposal, trial in try_each(workspace, question):
-            if shown := _shown_in(question._replace(recall=trial)):
-                kept = {other.id for other in trial.shown}
+            tried = question._replace(recall=_among_its_kind(question.memory, trial))
+            if shown := _shown_in(tried):
+                kept = {other.id for other in tried.recall.shown}
                 lost = tuple(other.uri for other in question.recall.shown if other.id not in kept)
                 offered.append(
                     proposal._replace(score=round(shown.score, 4), rank=shown.rank, displaces=lost)
@@ -235,6 +257,8 @@ def _other_scope(workspace: Workspace, question: Question) -> Trials:
 
 
 def _edits(workspace: Workspace, question: Question) -> Trials:
+    if question.is_episode:
+        return
     for changes in _changes(question, _may_be_shared(workspace, question.memory)):
         edited = replace(question.memory, **changes, updated_at=utc_now())
         yield _edit(workspace, question, changes), trials.recall_edited(workspace, question.request, edited)
@@ -314,24 +338,24 @@ def _may_be_shared(workspace: Workspace, memory: Memory) -> bool:
 
 
 def _settings(workspace: Workspace, question: Question) -> Trials:
-    if candidate := question.candidate:
-        for proposal in _loosenings(workspace, candidate, question.recall):
-            with trials.with_settings(workspace, proposal.changes) as changed:
-                trial = trials.recall_locally(changed, question.request)
-            yield proposal, trial
+    for proposal in _loosenings(workspace, question):
+        with trials.with_settings(workspace, proposal.changes) as changed:
+            trial = trials.recall_locally(changed, question.request)
+        yield proposal, trial
 
 
-def _loosenings(workspace: Workspace, candidate: Candidate, recall: Recall) -> Iterator[Proposal]:
+def _loosenings(workspace: Workspace, question: Question) -> Iterator[Proposal]:
     def setting(key: str, value: float) -> Proposal:
         summary = f"Change {key} from {workspace.settings[key]} to {value}, for every prompt."
         return Proposal("setting", summary, [command("config", "set", key, str(value))], {key: value})
 
-    if candidate.reason == "threshold" and recall.threshold - candidate.score <= _JUST_BELOW:
+    candidate, (verdict, _) = question.candidate, _judged(question)
+    if candidate and verdict == "threshold" and question.recall.threshold - candidate.score <= _JUST_BELOW:
         yield setting("recall.display.min_display_score", math.floor(candidate.score * 100) / 100)
-    if candidate.reason == "similarity" and candidate.cosine:
+    if candidate and verdict == "similarity" and candidate.cosine:
         yield setting("recall.similarity.threshold", max(0, math.floor(candidate.cosine * 100) / 100))
-    if candidate.reason in ("cap", "top_k", "budget"):
-        if workspace.settings.recall.display.max_display_items:
+    if verdict in ("cap", "top_k", "budget"):
+        if candidate and workspace.settings.recall.display.max_display_items:
             yield setting("recall.display.max_display_items", min(100, candidate.rank))
         for tier in ("balanced", "quality"):
             summary = f"Move to the {tier} tier, which has room for more."

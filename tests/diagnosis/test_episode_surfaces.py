@@ -1,9 +1,11 @@
 """Every command that knows of memories in a recall knows of episodes too, and counts them apart."""
 
 import json
+import shlex
 
 import pytest
 from helpers.repositories import Repositories
+from rich.cells import cell_len
 
 from memora_cli.agents.tools import Tools
 from memora_cli.errors import NotFound
@@ -102,6 +104,29 @@ def test_feedback_quiets_an_episode_for_like_prompts_until_it_is_reset(cli, epis
     assert quoted(cli, LIKE_PROMPT) == [episode]
 
 
+def test_recall_and_trace_list_episodes_under_a_heading_of_their_own(cli, episode):
+    table = cli("recall", PROMPT, "--expect", episode, "--fail-empty")
+    assert f"{episode} 2026-03-04" in table.text and DECIDED in table.text
+    assert episode in cli("recall", PROMPT, "--format", "pointers").out
+    page = cli("trace", PROMPT)
+    assert "No memory shown" in page.text and "Episodes 1 quoted" in page.text
+    assert max(map(cell_len, page.out.splitlines())) <= 80
+    assert "Passage:" in cli("trace", PROMPT, "--stage", "episodes").text
+
+
+def test_why_names_where_an_episode_stopped_and_proposes_no_edit(cli, episode):
+    low_cost = ["--set", "recall_engine.injection_manual_preset=low_cost"]
+    asked = {"shown": [PROMPT], "routine": ["review this branch"], "threshold": [WEBHOOKS]}
+    for verdict, arguments in (asked | {"budget": [PROMPT, *low_cost]}).items():
+        explanation = cli.json("why", *arguments, episode, "--apply")
+        assert (explanation["verdict"], explanation["applied"]) == (verdict, None)
+        kinds = [proposal["kind"] for proposal in explanation["proposals"]]
+        assert kinds == (["setting"] if verdict == "budget" else [])
+    page = cli("why", WEBHOOKS, episode)
+    assert "rewrite" not in page.text
+    assert "Stored" in cli(*shlex.split(page.out.splitlines()[-1])[1:]).out
+
+
 def test_a_case_may_expect_an_episode_which_moves_no_figure_of_memories(memora, episode):
     cases = [
         {"prompt": PROMPT, "expect": [episode], "expect_text": ["half to even"]},
@@ -123,6 +148,8 @@ def test_a_compiled_request_quotes_episodes_and_they_give_way_before_memories(cl
     preview = memora.context.preview(PROMPT)
     assert [found["uri"] for found in preview.episodes] == [episode]
     assert DECIDED in json.dumps(preview.messages)
+    tight = memora.context.compile(PROMPT, token_limit=manifest.tokens - 20).manifest
+    assert (tight.hits.memories, tight.hits.episodes) == (1, 0)
     llm.reply(f"Half to even, as in {episode}.")
     cli("ask", PROMPT, "--conversation", "now")
     assert memora.replay("last").episodes[0].status == "used"
