@@ -44,7 +44,8 @@ from memora_cli.history.conversations import ConversationDeleted, ConversationRe
 from memora_cli.history.past_sessions import PastSession, RecentEvent
 from memora_cli.learning.conversations import Conversations, Learned, LearningPlan
 from memora_cli.learning.evolution import Evolved
-from memora_cli.learning.review import Evidence, Learning, PendingFind, Review, ReviewOutcome
+from memora_cli.learning.grounds import Evidence
+from memora_cli.learning.review import Learning, PendingFind, Retired, Review, ReviewOutcome
 from memora_cli.memories.backups import Backups, Restored, Saved
 from memora_cli.memories.enrichment import Enriched, Enrichment, EnrichmentPlan
 from memora_cli.memories.graph import Branch, Graph, Link
@@ -192,6 +193,7 @@ __all__ = [
     "RelationState",
     "Report",
     "Restored",
+    "Retired",
     "Review",
     "ReviewOutcome",
     "Role",

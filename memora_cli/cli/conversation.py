@@ -244,10 +244,17 @@ def _print_learned(done: "Learned", used_llm: bool) -> None:
     terminal.paragraph(str(done))
     if done.finds:
         terminal.say("")
-        rows = [((find.memory.id, "bold"), one_line(find.memory.content, 120)) for find in done.finds]
-        terminal.table(["", ""], rows[:_LISTED_FINDS])
+        rows = [
+            (
+                (find.memory.id, "bold"),
+                "waits" if find.doubt else "active",
+                one_line(find.memory.content, 120),
+            )
+            for find in done.finds
+        ]
+        terminal.table(["", "", ""], rows[:_LISTED_FINDS])
         rest = f"{len(rows) - _LISTED_FINDS:,} more. " if len(rows) > _LISTED_FINDS else ""
-        terminal.say(f"\n{rest}None is recalled until you accept it: memora review")
+        terminal.say(f"\n{rest}To keep, edit or reject them: memora review")
     if done.left and not done.error:
         terminal.paragraph(f"The budget left {count(done.left, 'older message')}. Run this again to go on.")
     if not used_llm:

@@ -17,7 +17,8 @@ from memora_cli.text.safe import count, one_line
 if TYPE_CHECKING:
     from memora_cli.facade import Memora
     from memora_cli.learning.evolution import Evolved
-    from memora_cli.learning.review import Evidence, PendingFind, Review, ReviewOutcome
+    from memora_cli.learning.grounds import Evidence
+    from memora_cli.learning.review import PendingFind, Review, ReviewOutcome
     from memora_cli.memory import Memory
     from memora_cli.store.evolution import Relation
     from memora_cli.store.finds import Find
@@ -32,14 +33,17 @@ Waiting = Annotated[bool, Option("--all", help="Everything that waits.")]
 _QUOTE_CHARS = 200
 _QUOTES = 3
 _FOR_FIND = ("accept", "edit", "share", "reject", "skip", "quit")
+_FOR_LESSON = ("keep", "edit", "share", "reject", "skip", "quit")
 _FOR_RELATION = ("accept", "reject", "skip", "quit")
-_KEYS = {"accept": "a", "edit": "e", "share": "h", "reject": "r", "skip": "s", "quit": "q"}
+_KEYS = {"accept": "a", "keep": "k", "edit": "e", "share": "h", "reject": "r", "skip": "s", "quit": "q"}
 _OUTCOMES = {
     ("find", "add"): "Added {0}",
     ("find", "update"): "Updated {0}",
     ("find", "supersede"): "Added {0} and archived {1}",
     ("find", "nothing"): "Already known: {0}",
     ("find", "rejected"): "Rejected {id}",
+    ("lesson", "accepted"): "Kept {0}",
+    ("lesson", "rejected"): "Rejected {0}",
     ("relation", "accepted"): "Accepted {id}: {0} → {1}",
     ("relation", "rejected"): "Rejected {id}: {0} → {1}",
     ("projection", "accepted"): "Accepted {0}",
@@ -49,7 +53,7 @@ _OUTCOMES = {
 
 @review.callback(invoke_without_command=True)
 def bare(ctx: typer.Context) -> None:
-    """Go through what memora is unsure of, one at a time.
+    """Go through what memora is unsure of and what it learned lately, one at a time.
 
     Example: memora review
     """
@@ -64,7 +68,7 @@ def bare(ctx: typer.Context) -> None:
 
 @review.command("list")
 def list_(ctx: typer.Context) -> None:
-    """List the finds and relations that wait for a person.
+    """List the finds and relations that wait, and the lessons learned or retired lately.
 
     Example: memora review list --json
     """
@@ -82,7 +86,7 @@ def accept(
     ] = False,
     shared: Annotated[bool, Option("--shared", help="Also share the memories through .memora/.")] = False,
 ) -> None:
-    """Store finds as memories, and let relations take part in recall.
+    """Store finds, keep lessons or bring them back, and let relations take part in recall.
 
     Example: memora review accept 3fa9c1
     """
@@ -95,7 +99,7 @@ def accept(
 
 @review.command()
 def reject(ctx: typer.Context, ids: Ids = None, everything: Waiting = False) -> None:
-    """Discard finds, or withdraw relations and summaries.
+    """Rule out finds and lessons for good, or withdraw relations and summaries.
 
     Example: memora review reject 3fa9c1 77b0e2
     """
@@ -118,11 +122,16 @@ def evolve(
 
 
 def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> None:
-    memory, sessions = find.memory, len({source.conversation for source in evidence})
+    from memora_cli.store.finds import HABIT
+
+    memory, sessions = find.memory, find.sessions
+    kind = HABIT if HABIT in memory.tags else memory.type.lower()
     where = f"{memory.conversation} #{', '.join(map(str, find.messages))}" if find.messages else ""
+    state = "learned" if memory.uri and name == memory.id else find.action
     terminal.say(
         (name and f"{name}  ", "bold"),
-        (f"{find.action} {memory.type.lower()}", "cyan"),
+        (f"{state} {kind}", "cyan"),
+        (f"  {memory.event_at.astimezone():%Y-%m-%d}" if memory.event_at else "", "dim"),
         (f"  in {sessions} sessions" if sessions > 1 else f"  {where}".rstrip(), "dim"),
     )
     terminal.paragraph(memory.content, indent=2)
@@ -154,17 +163,18 @@ def _evidence(evidence: "Evidence") -> Cell:
 
 
 def _go_through(memora: "Memora") -> None:
-    """Ask about each find and relation. Every answer is stored at once, so quitting loses nothing."""
+    """Ask about each find, relation and new lesson. Each answer is stored at once, so quitting is safe."""
     waiting = memora.learning.review()
-    items: list[PendingFind | Relation] = [*waiting.finds, *waiting.relations]
+    items: list[PendingFind | Relation] = [*waiting.finds, *waiting.relations, *waiting.lessons]
     if not items:
-        terminal.say("Nothing waits for review.")
+        _print_review(waiting)
         return
     for number, item in enumerate(items, 1):
         terminal.heading(f"{number:,} of {len(items):,}", first=number == 1)
         if not _judge(memora, item):
             break
     waiting = memora.learning.review()
+    _print_retired(waiting)
     left = len(waiting.finds) + len(waiting.relations)
     terminal.say(f"\n{left:,} still waiting." if left else "\nNothing more waits for review.")
 
@@ -176,15 +186,16 @@ def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
     while True:
         if isinstance(item, PendingFind):
             print_find(item.find, name := item.find.memory.id, item.evidence)
+            choice = _choice(_FOR_LESSON if item.find.memory.uri else _FOR_FIND)
         else:
             name = item.id
             _print_relation(item)
-        choice = _choice(_FOR_FIND if isinstance(item, PendingFind) else _FOR_RELATION)
+            choice = _choice(_FOR_RELATION)
         try:
             if choice == "edit" and isinstance(item, PendingFind):
                 item = item._replace(find=_edited(memora, item.find))
                 continue
-            if choice in ("accept", "share"):
+            if choice in ("accept", "keep", "share"):
                 _print_outcomes(memora.learning.accept(name, shared=choice == "share"))
             elif choice == "reject":
                 _print_outcomes(memora.learning.reject(name))
@@ -233,18 +244,28 @@ def _quoted(memory: "Memory") -> Cell:
     return [one_line(memory.content, _QUOTE_CHARS), (f"\n{memory.uri}", "dim")]
 
 
-def _print_review(waiting: "Review") -> None:
-    total = len(waiting.finds) + len(waiting.relations)
-    if not total:
-        terminal.say("Nothing waits for review.")
-        return
-    for find, evidence in waiting.finds:
+def _print_review(review: "Review") -> None:
+    for find, evidence in (*review.lessons, *review.finds):
         print_find(find, find.memory.id, evidence)
         terminal.say("")
-    for relation in waiting.relations:
+    for relation in review.relations:
         _print_relation(relation)
         terminal.say("")
-    terminal.say(f"{total:,} waiting. ", ("memora review accept ID, or memora review reject ID", "dim"))
+    if review.lessons:
+        terminal.say(f"{count(len(review.lessons), 'lesson')} became active lately.")
+    waiting = len(review.finds) + len(review.relations)
+    terminal.say(f"{waiting:,} waiting." if waiting else "Nothing waits for review.")
+    if waiting or review.lessons:
+        terminal.say(("memora review accept ID, or memora review reject ID", "dim"))
+    _print_retired(review)
+
+
+def _print_retired(review: "Review") -> None:
+    if review.retired:
+        terminal.heading("Retired lately", "to bring one back: memora review accept ID")
+    for memory, reason in review.retired:
+        terminal.paragraph((memory.id, "bold"), (f"  {reason}", "dim"))
+        terminal.paragraph(one_line(memory.content, _QUOTE_CHARS), indent=2)
 
 
 def _print_relation(relation: "Relation") -> None:

@@ -1,10 +1,12 @@
 """What there is to read in conversations, and its division into requests. Wording plays no part in either."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import datetime
 from itertools import chain, groupby
 from typing import Any, NamedTuple
 
+from memora_cli.learning.pasted import with_pasted_cut
 from memora_cli.memory import Scope, utc_now
 from memora_cli.store import conversations, finds
 from memora_cli.store.conversations import Conversation, Incident, IncidentKind, Message, Role
@@ -14,9 +16,10 @@ from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import dump_json, ends_of, one_line
 
 _GAP = " […] "
-_CHARS = {Role.USER: 6000, Role.ASSISTANT: 1200}
+_CHARS = {Role.USER: 6000, Role.ASSISTANT: 1500}
 """A longer message is sent by its start and end. The middle of a user's is nearly always pasted."""
-_ACTION_CHARS = 200
+_REPORT_CHARS, _LAST_REPORT_CHARS = 120, 300
+_ACTION_CHARS, _ERROR_CHARS = 200, 300
 _LABEL_TOKENS = 40
 """What `described` adds to a plain message, and a little more."""
 
@@ -77,7 +80,8 @@ def in_batches(items: Iterable[Item], room: int) -> list[Batch]:
     batches: list[Batch] = []
     for scoped in by_scope.values():
         left = -1
-        for piece, size in _pieces(scoped, room):
+        fitted = scoped if tokens_of(scoped) <= room else _with_brief_reports(scoped)
+        for piece, size in _pieces(fitted, room):
             if size > left:
                 batches.append([])
                 left = room
@@ -101,7 +105,8 @@ def shortened(item: Item, tokens: int) -> Item:
     message = item.message
     if message.role is Role.TOOL or not item.sent:
         return item
-    text = ends_of(message.content, _CHARS[message.role], _GAP)
+    text = with_pasted_cut(message.content, _GAP)
+    text = ends_of(re.sub(r"[ \t]{2,}", " ", text), _CHARS[message.role], _GAP)
     size, room = estimate_tokens(dump_json(text)), max(tokens - _LABEL_TOKENS, _LABEL_TOKENS)
     if size > room:
         text = ends_of(text, len(text) * room // size, _GAP)
@@ -184,6 +189,21 @@ def _without_copied_history(items: list[Item], histories: set[int]) -> list[Item
     return [item._replace(sent=False) for item in items[:copied]] + items[copied:]
 
 
+def _with_brief_reports(items: Sequence[Item]) -> list[Item]:
+    """Cut the agent's replies of several paragraphs, which mostly report on work. Its talk stays whole."""
+    replies = [item for item in items if item.sent and item.message.role is Role.ASSISTANT]
+    limits = {item.place: _REPORT_CHARS for item in replies}
+    last_replies = {item.conversation: item.place for item in replies}
+    limits |= dict.fromkeys(last_replies.values(), _LAST_REPORT_CHARS)
+    brief = []
+    for item in items:
+        text = item.message.content
+        if item.place in limits and "\n\n" in text:
+            text = ends_of(one_line(text), limits[item.place], _GAP)
+        brief.append(item._replace(message=item.message._replace(content=text)))
+    return brief
+
+
 def _pieces(items: Sequence[Item], room: int) -> Iterator[tuple[Batch, int]]:
     """Yield the largest pieces that fit into a batch, with their tokens: conversations, turns or items."""
     for _, group in groupby(items, key=lambda item: item.conversation):
@@ -201,16 +221,17 @@ def _pieces(items: Sequence[Item], room: int) -> Iterator[tuple[Batch, int]]:
 def _fields(item: Item) -> dict[str, str]:
     message, incident = item.message, item.incident
     if incident and incident.fix:
-        fix = {
-            "failed": one_line(incident.command, 2 * _ACTION_CHARS),
-            "error": one_line(incident.error),
-            "worked": one_line(incident.fix, 2 * _ACTION_CHARS),
-        }
-        return (fix | {"edited": incident.file}) if incident.file else fix
-    fields = {"role": message.role.value}
+        error = ends_of(one_line(incident.error), _ERROR_CHARS, _GAP)
+        fix = {"failed": one_line(incident.command, 2 * _ACTION_CHARS), "error": error}
+        if incident.file:
+            fix["edited"] = incident.file
+        if incident.fix != incident.command:
+            fix["worked"] = one_line(incident.fix, 2 * _ACTION_CHARS)
+        return fix
+    fields = {}
     if message.speaker:
         fields["speaker"] = message.speaker
     if incident and str(incident):
         name = "refused" if incident.kind is IncidentKind.REFUSAL else "interrupted"
         fields[name] = one_line(str(incident), _ACTION_CHARS)
-    return fields | {"text": message.content}
+    return fields | {"user" if item.typed else "agent": message.content}

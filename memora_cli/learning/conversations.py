@@ -14,11 +14,12 @@ from memora_cli.history.transcripts import Origin
 from memora_cli.learning import backlog
 from memora_cli.learning.backlog import Item
 from memora_cli.learning.reading import Reader
-from memora_cli.memory import Scope
+from memora_cli.memory import Scope, Status
 from memora_cli.models.llm import Gate
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, finds
 from memora_cli.store.conversations import Conversation, Incident, Message
+from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Extraction, Find, Mark
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
@@ -67,13 +68,17 @@ class Learned(NamedTuple):
     llm_calls: int
     tokens: int
     finds: list[Find]
-    """The new ones, those from the most sessions first. All wait for review."""
+    """The new ones, those from the most sessions first. Those with a doubt wait for review."""
     error: str | None
 
     def __str__(self) -> str:
         how = f"in {count(self.llm_calls, 'LLM call')}" if self.llm_calls else "without a model"
         read = f"{count(self.sessions, 'session')} ({count(self.messages, 'new message')})"
-        return f"Read {read} {how}: {count(len(self.finds), 'new find')} for review."
+        waiting = sum(bool(find.doubt) for find in self.finds)
+        outcome = f"{count(waiting, 'new find')} for review"
+        if active := len(self.finds) - waiting:
+            outcome = f"learned {count(active, 'lesson')}" + (f", and {outcome}" if waiting else "")
+        return f"Read {read} {how}: {outcome}."
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"count": len(self.finds)}
@@ -107,14 +112,23 @@ class Conversations(StoredConversations):
         )
 
     def learn(self, *files: StrPath, budget: int | None = None, use_llm: bool = True) -> Learned:
-        """Import this project's past sessions, or these files and folders, and queue what they teach.
+        """Import this project's past sessions, or these files and folders, and store what they teach.
 
         The LLM reads all that is unread or, beyond `budget` tokens, the latest of it. Without one, rules find
         explicit statements and repeated corrections. If an LLM call failed, the result's `error` says why.
         """
-        reader = Reader(self._workspace, budget=self._budget(budget), review_all=True)
+        reader = Reader(self._workspace, budget=self._budget(budget))
         appenders = self._imported(files, dry_run=False)
-        sessions = self._sessions_in(appenders)
+        added = sum(appender.added for appender in appenders)
+        return self._read(reader, self._sessions_in(appenders), use_llm=use_llm)._replace(messages=added)
+
+    def learn_from(self, *ids: str, budget: int | None = None) -> Learned:
+        """Do what `learn` does for these stored conversations, and import nothing."""
+        db = self._workspace.db
+        sessions = backlog.load(db, [conversations.get(db, name) for name in ids], {})
+        return self._read(Reader(self._workspace, budget=self._budget(budget)), sessions, use_llm=True)
+
+    def _read(self, reader: Reader, sessions: list[list[Item]], *, use_llm: bool) -> Learned:
         left = 0
         if use_llm and reader.llm.configured:
             unread = _unread(sessions)
@@ -123,14 +137,17 @@ class Conversations(StoredConversations):
         else:
             reader.read_by_rules([item for items in sessions for item in items])
         new = {find.memory.id for find in reader.finds}
+        db = self._workspace.db
+        current = [*finds.unreviewed(db, Filter(statuses=(Status.ACTIVE,))), *finds.waiting(db)]
+        current.sort(key=lambda find: -find.sessions)
         return Learned(
             sessions=len(sessions),
-            messages=sum(appender.added for appender in appenders),
+            messages=0,
             stretches=_stretches(reader.read),
             left=left,
             llm_calls=reader.llm_calls,
             tokens=reader.tokens,
-            finds=[find for find in finds.waiting(self._workspace.db) if find.memory.id in new],
+            finds=[find for find in current if find.memory.id in new],
             error=reader.error,
         )
 

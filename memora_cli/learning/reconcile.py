@@ -5,23 +5,36 @@ from dataclasses import replace
 
 from memora_cli.errors import Conflict, ModelError
 from memora_cli.learning.drafts import BY_RULES, EDITED, REPEATED
+from memora_cli.learning.grounds import NOT_TYPED, ONE_FAILURE, doubt_about
 from memora_cli.memories import writer
-from memora_cli.memories.similarity import Stance, by_words, claims_of, stance
+from memora_cli.memories.similarity import (
+    NEARLY_THE_SAME,
+    SAME_SUBJECT,
+    Stance,
+    by_meaning,
+    by_words,
+    claims_of,
+    short_sentences,
+    stance,
+)
 from memora_cli.memories.writer import Change
-from memora_cli.memory import Collection, Memory, Scope, Status, utc_now, with_lists_of
+from memora_cli.memory import Collection, Memory, Scope, Status, new_id, utc_now, with_lists_of
 from memora_cli.models.llm import Gate
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.search import Similar, similar_to_vector
 from memora_cli.settings.models import CostControl
-from memora_cli.store import conversations, finds, graph, memories
+from memora_cli.store import conversations, finds, graph, hidden, memories
+from memora_cli.store.conversations import Role
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Find, FindAction
+from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 
 _NEAREST = 5
-_GATHERED = ("terms", "topics", "participants", "examples", "paths", "commands")
+_SHARED_WORDS = 0.5
+_GATHERED = ("tags", "terms", "topics", "participants", "examples", "paths", "commands")
 
 
 class Reconciliation:
@@ -40,7 +53,7 @@ class Reconciliation:
     def add(self, find: Find) -> None:
         if find.target and not find.target.uri:  # it names an earlier find, and no memory
             if find.action is FindAction.NOTHING:
-                self._found_again.append((find.target.id, self._succeeding_rules(find)))
+                self._repeat(find.target.id, self._succeeding_rules(find))
                 return
             if earlier := self._waiting.get(find.target.id):
                 find = self._succeeding(find, earlier)
@@ -51,7 +64,7 @@ class Reconciliation:
             self.settled.append(find._replace(doubt=None))
             return
         if earlier_id := self._repeated(find):
-            self._found_again.append((earlier_id, find))
+            self._repeat(earlier_id, find)
             return
         if find.target:
             doubts = filter(None, (find.doubt, self._objection(find, find.target)))
@@ -71,6 +84,19 @@ class Reconciliation:
 
         return store_finds(self._workspace, self.settled, finds.EXTRACTED, also)
 
+    def _repeat(self, earlier_id: str, find: Find) -> None:
+        """Give an earlier find the evidence of one that repeats it. That may be all that it waited for."""
+        earlier = self._waiting.get(earlier_id)
+        if earlier and earlier.doubt in (NOT_TYPED, ONE_FAILURE) and find.doubt in (None, ONE_FAILURE):
+            # Words that were taken for pasted must not count now.
+            trusted = {place: quote for place, quote in earlier.evidence.items() if place.fix}
+            grown = earlier._replace(evidence={**trusted, **find.evidence}, doubt=None)
+            if not doubt_about(self._workspace, grown):
+                self._replace(earlier)
+                self.add(grown._replace(memory=replace(earlier.memory, id=new_id())))
+                return
+        self._found_again.append((earlier_id, find))
+
     def _succeeding(self, find: Find, earlier: Find) -> Find:
         """Return a find that updates or reverses a waiting one: in its place if it may, else beside it."""
         db = self._workspace.db
@@ -80,8 +106,11 @@ class Reconciliation:
         self._replace(earlier)
         if find.action is FindAction.UPDATE:
             memory = with_lists_of(find.memory, earlier.memory, names=_GATHERED)
-            # It carries the earlier text, which no person has approved.
-            find = Find(memory, {**earlier.evidence, **find.evidence}, doubt=find.doubt or earlier.doubt)
+            find = Find(memory, {**earlier.evidence, **find.evidence}, doubt=find.doubt)
+            if earlier.doubt == ONE_FAILURE and find.doubt in (None, ONE_FAILURE):
+                find = find._replace(doubt=doubt_about(self._workspace, find))
+            else:  # it carries the earlier text, which no person has approved
+                find = find._replace(doubt=find.doubt or earlier.doubt)
         return find._replace(action=earlier.action, target=earlier.target)
 
     def _succeeding_rules(self, find: Find) -> Find:
@@ -141,6 +170,42 @@ def approved(db: Database, find: Find) -> Find:
     return Find(find.memory, find.evidence)
 
 
+def without_rejected(workspace: Workspace, found: Sequence[Find], scope: Scope) -> list[Find]:
+    """Drop the finds that say what a person has rejected. One on the same subject has to wait."""
+    rejected = [memory.content for memory in finds.rejected(workspace.db, scope)]
+    if not (rejected and found):
+        return list(found)
+    alike = by_meaning(workspace, [*rejected, *(find.memory.content for find in found)])
+    kept = []
+    for find in found:
+        text = find.memory.content
+        similarity, closest = max((alike(text, other), other) for other in rejected)
+        new, old = claims_of(workspace, [text, closest])
+        how = stance(new, old, similarity)
+        if find.action is FindAction.NOTHING or similarity < SAME_SUBJECT:
+            kept.append(find)
+        elif how is not Stance.REPEATS and (how or similarity < NEARLY_THE_SAME):
+            kept.append(find._replace(doubt=find.doubt or "it is like one that you rejected"))
+    return kept
+
+
+def stances_to_sentences(
+    workspace: Workspace, text: str, others: Sequence[Memory]
+) -> list[tuple[Memory, Stance | None]]:
+    """Return what a text does to each sentence of these memories that has much the same words."""
+    holders = {sentence: other for other in others for sentence in short_sentences([other.content])}
+    shared_words = by_words(workspace, [text, *holders])
+    close = [sentence for sentence in holders if shared_words(text, sentence) >= _SHARED_WORDS]
+    if not close:
+        return []
+    alike = by_meaning(workspace, [text, *close])
+    new, *olds = claims_of(workspace, [text, *close])
+    return [
+        (holders[sentence], stance(new, old, alike(text, sentence)))
+        for sentence, old in zip(close, olds, strict=True)
+    ]
+
+
 def nearby(workspace: Workspace, texts: Sequence[str], scope: Scope) -> list[list[Similar]]:
     """Return the memories like each text, suppressed ones too, so that what was ruled out stays out."""
     try:
@@ -177,6 +242,7 @@ def store_finds(
                 finds.hold(db, find)
                 continue
             finds.add_evidence(db, _stored_id(find), find.evidence)
+            _keep_prompts_private(db, find)
             if find.target and find.action is FindAction.SUPERSEDE:
                 graph.link(db, find.memory.id, find.target.id, "supersedes")
         also()
@@ -190,6 +256,17 @@ def store_finds(
 
 def is_by_rules(find: Find) -> bool:
     return (find.doubt or "").startswith(BY_RULES)
+
+
+def _keep_prompts_private(db: Database, find: Find) -> None:
+    """Mark the examples that the user typed, so that sharing leaves them out, now or later."""
+    if not (examples := {example.text for example in find.memory.examples}):
+        return
+    for name in {place.conversation for place in find.evidence}:
+        messages = conversations.stream(db, name)
+        typed = {one_line(message.content) for message in messages if message.role is Role.USER}
+        for text in typed & examples:
+            hidden.keep_private(db, text)
 
 
 def _share_evidence(find: Find, other: Find) -> bool:
@@ -239,6 +316,10 @@ def _by_wording(workspace: Workspace, find: Find) -> Find:
         if how and other.status is Status.ACTIVE:
             doubt = find.doubt or "it seems to contradict a memory"
             return find._replace(action=FindAction.SUPERSEDE, target=other, doubt=doubt)
+    active = [other for other, _ in near if other.status is Status.ACTIVE]
+    for other, how in stances_to_sentences(workspace, memory.content, active):
+        if how in (Stance.CONTRADICTS, Stance.REPLACES):
+            return find._replace(doubt=find.doubt or f"it seems to contradict a part of {other.uri}")
     return find
 
 
@@ -266,7 +347,7 @@ def _changes(db: Database, find: Find, action: str) -> list[Change]:
     if find.action is FindAction.UPDATE:
         return [Change(target, _updated(target, find.memory), action)]
     retired = replace(target, status=Status.ARCHIVED) if target.status is Status.ACTIVE else target
-    return [Change(None, find.memory, action), Change(target, retired, "superseded")]
+    return [Change(None, find.memory, action), Change(target, retired, finds.SUPERSEDED)]
 
 
 def _updated(old: Memory, new: Memory) -> Memory:

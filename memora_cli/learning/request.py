@@ -1,24 +1,27 @@
-"""One request to the LLM: what it is told, and the finds in its answer."""
+"""One request to the LLM: what it is told, and what is in its answer."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from memora_cli.errors import InputError, ProviderError
 from memora_cli.fields import clean_fields
 from memora_cli.learning import backlog
 from memora_cli.learning.backlog import Batch, Item
 from memora_cli.learning.drafts import draft_find, title_of
+from memora_cli.learning.grounds import NOT_TYPED, QUOTE_GAP, letters
 from memora_cli.learning.reconcile import nearby
+from memora_cli.learning.verdicts import logged_turns
 from memora_cli.memories.layout import Layout
 from memora_cli.memories.similarity import SUPPORTED, by_meaning, by_words, short_sentences
 from memora_cli.memory import Memory, Scope, Status, utc_now
-from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
-from memora_cli.store import conversations, memories
+from memora_cli.models.replies import Entry, as_object, chat, entries_in, field, numbers_in, parse_json
+from memora_cli.store import conversations, finds, memories
+from memora_cli.store.feedback import VERDICTS, VerdictName
 from memora_cli.store.filters import Filter
-from memora_cli.store.finds import Find, FindAction
+from memora_cli.store.finds import HABIT, Find, FindAction
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import dump_json, one_line
 from memora_cli.text.sentences import chunks
@@ -33,8 +36,11 @@ _WORTH_KNOWING = 0.25
 _PROJECT_MEMORIES = 300
 _WHOLE_CHARS, _PIECE_CHARS = 1500, 500
 """A longer memory, such as a section of a rule file, is sent by the pieces that bear on the messages."""
-_LESSON_BONUS = 0.2
-_ENTRY_TOKENS = 26
+_LESSON_BONUS = 0.3
+_ENTRY_TOKENS, _DATE_TOKENS, _ID_TOKENS = 16, 15, 5
+_COPY = 0.85
+"""Two rules that share so much of their words are sent once. Agents' files often repeat each other."""
+_HABIT_CHARS = 200
 _QUOTE_CHARS = 400
 
 _MOST = {"facts": 5, "topics": 5, "terms": 8, "participants": 8, "examples": 8, "commands": 4, "paths": 4}
@@ -62,9 +68,26 @@ _ACTIONS = {action.value: action for action in FindAction} | {
 }
 
 
-def instructions(most: int, *, by_topic: bool) -> str:
+class Judged(NamedTuple):
+    """The model's verdict on a memory for a logged recall."""
+
+    query_id: str
+    memory_id: str
+    verdict: VerdictName
+
+
+class Answer(NamedTuple):
+    finds: list[Find]
+    verdicts: Sequence[Judged] = ()
+    covered: Sequence[tuple[str, str]] = ()
+    """The id of each lesson that a rule says too, with that rule's."""
+
+
+def instructions(most: int, *, by_topic: bool, judges: bool) -> str:
     prompt = Path(__file__).with_name("prompt.md").read_text(encoding="utf-8")
-    return prompt.replace("DIVISION", (_BY_TOPIC if by_topic else _BY_STATEMENT).format(most=most))
+    prompt = prompt.replace("DIVISION", (_BY_TOPIC if by_topic else _BY_STATEMENT).format(most=most))
+    reading, judging = prompt.split("VERDICTS\n")
+    return reading + judging if judges else reading
 
 
 class Request:
@@ -78,30 +101,69 @@ class Request:
         self._workspace = workspace
         self._earlier = _earlier(workspace, batch, room // 3)
         self._items = backlog.numbered([*self._earlier, *batch])
+        self._turns = logged_turns(workspace.db, batch)
+        self._rejected = finds.rejected(workspace.db, batch[0].conversation.scope)
+        shown = [memory_id for turn in self._turns.values() for memory_id in turn.shown]
+        room -= backlog.tokens_of(self._earlier) + _ID_TOKENS * (len(shown) + len(self._turns))
+        known = _known(workspace, batch, [*proposed, *self._rejected], set(shown), room)
         self._known: dict[str, Memory] = {}
         self._known_entries = []
-        room -= backlog.tokens_of(self._earlier)
-        for number, (memory, text) in enumerate(_known(workspace, batch, proposed, room), 1):
+        for number, (memory, text) in enumerate(known, 1):
             self._known[f"k{number}"] = memory
             dated = {"date": f"{memory.event_at.astimezone():%Y-%m-%d}"} if memory.event_at else {}
-            self._known_entries.append({"id": f"k{number}", **dated, "content": text})
+            kind = "lesson" if memory.conversation else "rule"
+            self._known_entries.append(
+                {"id": f"k{number}", **dated, "rejected" if memory in self._rejected else kind: text}
+            )
 
     @property
     def items(self) -> list[Item]:
         """All that is sent of the conversations, the earlier messages included."""
         return list(self._items.values())
 
-    def messages(self, instructions: str) -> list[dict[str, str]]:
-        """Return the chat messages to send."""
+    def messages(self, most: int, *, by_topic: bool) -> list[dict[str, str]]:
+        """Return the chat messages to send, which ask for at most so many entries."""
         entries, start = backlog.described(self._items), len(self._earlier)
+        for entry, item in zip(entries, self._items.values(), strict=True):
+            if turn := self._turns.get(item.place):
+                entry["shown"] = [name for name, memory in self._known.items() if memory.id in turn.shown]
         data = {"known": self._known_entries, "earlier": entries[:start], "messages": entries[start:]}
-        return chat(instructions, data)
+        return chat(instructions(most, by_topic=by_topic, judges=bool(self._turns)), data)
 
-    def finds_in(self, reply: str, layout: Layout) -> Iterator[Find]:
-        """Yield the finds in the LLM's reply. Raise ProviderError unless it is a list of memories."""
+    def answer_in(self, reply: str, layout: Layout) -> Answer:
+        """Read the LLM's reply. Raise ProviderError unless it has a list of memories."""
+        parts = as_object(parse_json(reply))
+        only_judges = bool(parts) and parts.keys() <= {"verdicts", "covered"}
+        found = [] if only_judges else list(self._finds_in(reply, layout))
+        covered = []
+        for entry in _objects(parts.get("covered")):
+            lesson, rule = (self._known.get(str(field(entry, name))) for name in ("lesson", "rule"))
+            if lesson and rule:
+                covered.append((lesson.id, rule.id))
+        return Answer(found, list(self._verdicts(_objects(parts.get("verdicts")))), covered)
+
+    def _verdicts(self, entries: Sequence[Entry]) -> Iterator[Judged]:
+        """Yield the verdicts that the log bears out."""
+        turn_of = {}
+        for turn in backlog.turns(self.batch):
+            turn_of |= {item.place: self._turns.get(turn[0].place) for item in turn}
+        for entry in entries:
+            [number, *_] = numbers_in(field(entry, "message", "messages", "number")) or [0]
+            logged = turn_of.get(self._items[number].place) if number in self._items else None
+            memory, verdict = self._known.get(str(field(entry, "known", "id"))), field(entry, "verdict")
+            if not (logged and memory and verdict in VERDICTS):
+                continue
+            if query_id := logged.recall_judged(memory.id, verdict):
+                yield Judged(query_id, memory.id, verdict)
+
+    def _finds_in(self, reply: str, layout: Layout) -> Iterator[Find]:
         for entry in entries_in(reply, "memories", *_NAMES["content"], "action"):
             fields = _fields(entry, layout)
             action, target = self._action(entry)
+            if target in self._rejected:
+                if action is not FindAction.SUPERSEDE:
+                    continue
+                target = None
             if action is FindAction.NOTHING:
                 if target is None:
                     continue
@@ -118,7 +180,9 @@ class Request:
                 continue  # the call that read those messages has dealt with it
             find = draft_find(fields, cited, (cited or self.batch)[0].conversation)
             quoted = {self._items[number].place: words for number, words in quotes.items()}
-            find = find._replace(evidence={**find.evidence, **quoted})
+            is_misquoted = field(entry, "quotes", "quote") and not quotes
+            doubt = NOT_TYPED if is_misquoted or field(entry, "pasted") is True else None
+            find = find._replace(evidence={**find.evidence, **quoted}, doubt=doubt)
             if target is None:
                 yield find
             elif action is FindAction.NOTHING or len(target.content) <= _WHOLE_CHARS:
@@ -137,15 +201,15 @@ class Request:
         """Return an entry's quotes by the number of each item that holds one. Invented words are dropped."""
         given = field(entry, "quotes", "quote")
         cited = set(numbers_in(field(entry, *_CITATIONS)))
-        texts = {number: one_line(item.message.content).casefold() for number, item in self._items.items()}
-        found: dict[int, str] = {}
+        texts = {number: letters(item.message.content) for number, item in self._items.items()}
+        found: dict[int, list[str]] = {}
         for quote in given if isinstance(given, list) else [given]:
-            if not isinstance(quote, str) or not quote.strip():
+            if not isinstance(quote, str) or not (wanted := letters(quote)):
                 continue
-            holders = [number for number, text in texts.items() if one_line(quote).casefold() in text]
+            holders = [number for number, text in texts.items() if wanted in text]
             for number in cited.intersection(holders) or holders[:1]:
-                found.setdefault(number, one_line(quote, _QUOTE_CHARS))
-        return found
+                found.setdefault(number, []).append(one_line(quote, _QUOTE_CHARS))
+        return {number: QUOTE_GAP.join(quotes) for number, quotes in found.items()}
 
     def _closest(self, texts: Sequence[str]) -> set[int]:
         """Return the numbers of the stretches that are closest to these texts, for a find that cites none."""
@@ -184,12 +248,15 @@ def _earlier(workspace: Workspace, batch: Batch, room: int) -> list[Item]:
 
 
 def _known(
-    workspace: Workspace, batch: Batch, proposed: Sequence[Memory], room: int
+    workspace: Workspace, batch: Batch, proposed: Sequence[Memory], shown: Collection[str], room: int
 ) -> list[tuple[Memory, str]]:
-    """Return the memories and finds that a batch may repeat or change, each with the text to send of it."""
+    """Return the memories and finds that a batch may repeat, change or judge, each with the text to send."""
     scope = batch[0].conversation.scope
     queries = list(dict.fromkeys(item.message.content[:_QUERY_CHARS] for item in batch if item.is_stretch))
     candidates = {memory.id: memory for memory in (*proposed, *_of_project(workspace, scope))}
+    for memory in memories.by_ids(workspace.db, shown).values():
+        if memory.status is Status.ACTIVE and scope.sees(memory.scope):
+            candidates[memory.id] = memory
     closeness: dict[str, float] = {}
     for near in nearby(workspace, queries, scope):
         for memory, similarity in near:
@@ -205,14 +272,22 @@ def _known(
         memory, text = pieces[position]
         shared_words = max((alike(text, query) for query in queries), default=0)
         # A habit comes up again in any words, so earlier lessons go before rules that are as close.
-        return shared_words + closeness.get(memory.id, 0) / 2 + (_LESSON_BONUS if memory.conversation else 0)
+        bonus = _LESSON_BONUS if memory.conversation else 0
+        return (memory.id in shown) + shared_words + closeness.get(memory.id, 0) / 2 + bonus
 
     chosen = []
+    rules: list[str] = []
     for position in sorted(range(len(pieces)), key=relevance, reverse=True):
-        size = estimate_tokens(dump_json(pieces[position][1])) + _ENTRY_TOKENS
-        if size <= room:
-            chosen.append(position)
-            room -= size
+        memory, text = pieces[position]
+        size = estimate_tokens(dump_json(text)) + _ENTRY_TOKENS + (_DATE_TOKENS if memory.event_at else 0)
+        if size > room:
+            continue
+        if not memory.conversation:
+            if memory.id not in shown and any(alike(text, rule) >= _COPY for rule in rules):
+                continue
+            rules.append(text)
+        chosen.append(position)
+        room -= size
     texts: dict[Memory, list[str]] = {}
     for position in sorted(chosen):
         memory, text = pieces[position]
@@ -240,6 +315,11 @@ def _pieces(memory: Memory) -> list[str]:
     return [one_line(piece) for piece in chunks(memory.content, _PIECE_CHARS)]
 
 
+def _objects(listed: object) -> list[Entry]:
+    """Return the objects of a list beside the memories. A faulty one must not fail the whole answer."""
+    return [as_object(entry) for entry in listed] if isinstance(listed, list) else []
+
+
 def _fields(entry: Entry, layout: Layout) -> dict[str, Any]:
     """Return an entry's valid fields. A faulty one is left out, as the rest is still worth having."""
     fields: dict[str, Any] = {}
@@ -254,4 +334,6 @@ def _fields(entry: Entry, layout: Layout) -> dict[str, Any]:
             value = clean_fields({name: value})[name]
             fields[name] = value[: _MOST[name]] if name in _MOST else value
     fields["paths"] = layout.usable_globs(fields.get("paths", ()))
+    if field(entry, "habit") is True and len(fields.get("content", "")) <= _HABIT_CHARS:
+        fields |= {"content": one_line(fields.get("content", "")), "tags": [HABIT]}
     return fields | {"title": fields.get("title") or title_of(fields.get("content", ""))}

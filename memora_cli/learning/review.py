@@ -1,22 +1,22 @@
 """Judging what memora is unsure of, and deriving relations and summaries."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.learning.drafts import EDITED
+from memora_cli.learning.grounds import Evidence, evidence_of
 from memora_cli.learning.reconcile import approved, store_finds
 from memora_cli.memories import writer
 from memora_cli.memories.keywords import MemoryFields
-from memora_cli.memory import Status
-from memora_cli.store import conversations, evolution, finds, hidden
-from memora_cli.store.conversations import Message, Role
+from memora_cli.memory import Memory, Status, utc_now
+from memora_cli.store import evolution, finds, versions
 from memora_cli.store.evolution import Projection, Relation, RelationState
+from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Find, FindAction, Mark
-from memora_cli.text.safe import one_line
 from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -25,27 +25,11 @@ if TYPE_CHECKING:
 Reviewable = Find | Relation | Projection
 
 _FIXED = {"id", "uri", "agent", "user", "project", "conversation"}
-
-
-class Evidence(NamedTuple):
-    """A message that a find rests on. A failed command with its fix has the role `tool`."""
-
-    role: Role
-    content: str
-    speaker: str | None
-    at: datetime | None
-    tool_calls: tuple[Mapping[str, Any], ...]
-    tool_call_id: str | None
-    number: int
-    conversation: str
-    action: str | None
-    """The command or file at which the user refused or interrupted the agent."""
-    quote: str | None
-    """The words of it that a model cited."""
+_LATELY = timedelta(days=30)
 
 
 class PendingFind(NamedTuple):
-    """A find that waits, with the messages to judge it by."""
+    """A find that waits, or a lesson that became active by itself, with the messages to judge it by."""
 
     find: Find
     evidence: list[Evidence]
@@ -53,17 +37,30 @@ class PendingFind(NamedTuple):
     @property
     def sessions(self) -> int:
         """The number of conversations that it rests on."""
-        return len({evidence.conversation for evidence in self.evidence})
+        return self.find.sessions
 
     def to_json(self) -> dict[str, Any]:
         return self.find.to_json() | {"evidence": self.evidence, "sessions": self.sessions}
 
 
+class Retired(NamedTuple):
+    """A lesson that was archived by itself."""
+
+    memory: Memory
+    reason: str
+
+    def to_json(self) -> dict[str, Any]:
+        return self.memory.to_json() | {"reason": self.reason}
+
+
 class Review(NamedTuple):
-    """What waits for a person."""
+    """What waits for a person, and what learning did lately without one."""
 
     finds: list[PendingFind]
     relations: list[Relation]
+    lessons: list[PendingFind]
+    """They are active, and nobody has judged them. The newest come first."""
+    retired: list[Retired]
 
 
 class ReviewOutcome(NamedTuple):
@@ -71,7 +68,7 @@ class ReviewOutcome(NamedTuple):
 
     id: str
     kind: str
-    """`find`, `relation` or `projection`."""
+    """`find`, `lesson`, `relation` or `projection`."""
     outcome: str
     """`accepted` or `rejected`; for a find that was accepted, its action."""
     uris: list[str]
@@ -85,20 +82,32 @@ class Learning:
         self._workspace = workspace
 
     def review(self) -> Review:
-        """Return what waits for a person: finds from the most sessions first, and else the oldest."""
+        """Return what waits for a person, and what was learned or retired lately in this scope."""
         db = self._workspace.db
         with db.read():
-            pending = [PendingFind(find, self._evidence(find)) for find in finds.waiting(db)]
-            return Review(pending, evolution.relations(db, RelationState.WAITING))
+            pending = [PendingFind(find, evidence_of(db, find)) for find in finds.waiting(db)]
+            lessons, retired, since = [], [], utc_now() - _LATELY
+            for find in finds.unreviewed(db, Filter(asker=self._workspace.scope())):
+                memory = find.memory
+                if memory.updated_at and memory.updated_at < since:
+                    break
+                if memory.status is Status.ACTIVE:
+                    lessons.append(PendingFind(find, evidence_of(db, find)))
+                else:
+                    action = versions.last_action(db, memory.id) or ""
+                    retired.append(Retired(memory, action.removeprefix(finds.RETIRED)))
+            return Review(pending, evolution.relations(db, RelationState.WAITING), lessons, retired)
 
     def edit(self, find_id: str, /, *, content: str | None = None, **fields: Unpack[MemoryFields]) -> Find:
-        """Change what a waiting find would store, and return it. It goes on waiting."""
+        """Change a lesson, or what a waiting find would store, and return it. A find goes on waiting."""
         [find] = self._chosen([find_id], everything=False)
         if not isinstance(find, Find):
             raise InputError(f"{find_id} is not a find, so it can only be accepted or rejected.")
         if fixed := sorted(fields.keys() & _FIXED):
             raise InputError(f"a find's {fixed[0]} can be changed only once it is accepted.")
         changed = {**fields} if content is None else {**fields, "content": content}
+        if find.memory.uri:
+            return find._replace(memory=writer.update(self._workspace, find.memory, changed).after)
         [cleaned] = writer.redacted(self._workspace, [clean_fields(changed)])
         find = find._replace(memory=replace(find.memory, **cleaned), doubt=EDITED)
         if not find.memory.content:
@@ -111,22 +120,21 @@ class Learning:
     def accept(
         self, *ids: str, everything: bool = False, keep_both: bool = False, shared: bool = False
     ) -> list[ReviewOutcome]:
-        """Store finds and accept relations, by id or its start.
+        """Store finds, keep lessons or bring retired ones back, and accept relations, by id or its start.
 
+        `everything` means all that waits.
         With `keep_both`, a find replaces no memory. With `shared`, it is also written to `.memora/`, without
         any example that is a prompt of the user's. One that cannot be shared is only stored, with a notice.
         """
         outcomes = []
         for item in self._chosen(ids, everything):
-            if isinstance(item, Find) and item.memory.examples:
-                self._keep_prompts_private(item)
             outcomes.append(self._accept(item, keep_both))
             if shared and isinstance(item, Find):
                 self._share(outcomes[-1].uris[0])
         return outcomes
 
     def reject(self, *ids: str, everything: bool = False) -> list[ReviewOutcome]:
-        """Discard finds, or withdraw relations and summaries, by id or its start."""
+        """Rule out finds and lessons for good, or withdraw relations and summaries, by id or its start."""
         return [self._reject(item) for item in self._chosen(ids, everything)]
 
     def evolve(self, *, everything: bool = False) -> "Evolved":
@@ -142,28 +150,12 @@ class Learning:
             projections=active,
         )
 
-    def _evidence(self, find: Find) -> list[Evidence]:
-        db, found = self._workspace.db, []
-        for place, quote in find.evidence.items():
-            name = place.conversation
-            incidents = {
-                (incident.number, incident.fix): incident for incident in conversations.incidents(db, name)
-            }
-            incident = incidents.get((place.number, place.fix))
-            message, action = conversations.message(db, name, place.number), None
-            if incident and incident.fix:
-                message = Message(Role.TOOL, str(incident), at=incident.at, number=place.number)
-            elif incident:
-                action = str(incident) or None
-            if message:
-                found.append(Evidence(*message, conversation=name, action=action, quote=quote or None))
-        return found
-
     def _chosen(self, ids: Sequence[str], everything: bool) -> list[Reviewable]:
         db = self._workspace.db
         if everything:
             return [*finds.waiting(db), *evolution.relations(db, RelationState.WAITING)]
-        items: list[Reviewable] = [*finds.waiting(db), *evolution.projections(db)]
+        lessons = [Find(memory, finds.evidence_of(db, memory.id)) for memory in finds.lessons(db)]
+        items: list[Reviewable] = [*finds.waiting(db), *lessons, *evolution.projections(db)]
         chosen = {}
         for name in ids:
             related = evolution.relations_starting(db, name)
@@ -178,25 +170,13 @@ class Learning:
     def _accept(self, item: Reviewable, keep_both: bool) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.ACCEPTED)
+        if item.memory.uri:
+            return self._judge_lesson(item.memory, Status.ACTIVE, "accepted")
         find = item._replace(action=FindAction.ADD, target=None) if keep_both else item
         find = approved(self._workspace.db, find)
         [kept] = store_finds(self._workspace, [find], "accepted", lambda: self._release(item))
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
-
-    def _keep_prompts_private(self, find: Find) -> None:
-        """Mark the examples that the user typed, so that sharing leaves them out, now or later."""
-        db = self._workspace.db
-        names = {place.conversation for place in find.evidence}
-        typed = {
-            one_line(message.content)
-            for name in names
-            for message in conversations.stream(db, name)
-            if message.role is Role.USER
-        }
-        with db.write():
-            for text in typed & {example.text for example in find.memory.examples}:
-                hidden.keep_private(db, text)
 
     def _share(self, uri: str) -> None:
         from memora_cli.sync.sources import Sources
@@ -211,10 +191,26 @@ class Learning:
     def _reject(self, item: Reviewable) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.REJECTED)
-        with self._workspace.db.write():
-            self._release(item)
-            finds.mark(self._workspace.db, item.evidence, Mark.READ)  # or a later run would propose it again
+        if item.memory.uri:
+            return self._judge_lesson(item.memory, Status.SUPPRESSED, "rejected")
+        db = self._workspace.db
+        with db.write():
+            if not finds.rewrite(db, item._replace(doubt=finds.REJECTED)):
+                raise Conflict(f"{item.memory.id} has just been reviewed by someone else.")
+            finds.mark(db, item.evidence, Mark.READ)  # or the rules would count them again
         return ReviewOutcome(item.memory.id, "find", RelationState.REJECTED, [])
+
+    def _judge_lesson(self, lesson: Memory, status: Status, outcome: str) -> ReviewOutcome:
+        """Give a lesson a status, and a version by which it is a person's from now on."""
+        workspace, db = self._workspace, self._workspace.db
+        if writer.update(workspace, lesson, {"status": status}, action=outcome).outcome == "unchanged":
+            with db.write():
+                versions.append(db, lesson, channel=workspace.channel, action=outcome)
+        if status is Status.SUPPRESSED and lesson.status is Status.ACTIVE:
+            for older in finds.superseded_by(db, lesson.id):
+                writer.update(workspace, older, {"status": Status.ACTIVE}, action="brought back")
+                workspace.notify(f"{older.uri}, which it had replaced, is active again.")
+        return ReviewOutcome(lesson.id, "lesson", outcome, [lesson.uri])
 
     def _settle(self, item: Relation | Projection, state: RelationState) -> ReviewOutcome:
         if isinstance(item, Relation):

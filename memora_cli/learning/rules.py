@@ -7,6 +7,7 @@ from typing import Any
 from memora_cli.history.tool_use import command_start, main_command
 from memora_cli.learning.backlog import Item
 from memora_cli.learning.drafts import BY_RULE, REPEATED, draft_find, title_of
+from memora_cli.learning.pasted import without_pasted
 from memora_cli.memories.similarity import claims_of
 from memora_cli.memory import MemoryType, union
 from memora_cli.store.conversations import Incident, IncidentKind
@@ -77,7 +78,7 @@ _REASON = r"\b(?:because|since)\b.*|因[为為].*"
 _POINTS_ELSEWHERE = (
     r"\b(?:(?:do|did|does|on|like|with|use) (?:this|that|it|so)\W*(?:$|again|from|way))|[这這那][样樣么麼]"
 )
-_NOT_PROSE = r"(?ms)^[ \t]*+(```|~~~).*?(?:^[ \t]*+\1|\Z)|^(?:[ \t]*+[>|#$]| {4}|\t)[^\n]*"
+_HEADING = r"(?m)^[ \t]*+#.*"
 _QUOTED = r"\"[^\"]*\"|“[^”]*”|「[^」]*」|`[^`]*`"
 _SITUATION = (
     r"\b(?:when(?:ever)?|before|after|every time) [^,.;]{6,80}"
@@ -170,7 +171,7 @@ def _repeated(cited: Sequence[Item], text: str) -> Find:
 
 def _own_sentences(text: str) -> list[str]:
     """Return a message's sentences, without code, quoted lines and what is too long to have been typed."""
-    prose = re.sub(r"(?<=[:：])[ \t]*\n\s*", " ", re.sub(_NOT_PROSE, "", text))
+    prose = re.sub(r"(?<=[:：])[ \t]*\n\s*", " ", re.sub(_HEADING, "", without_pasted(text)))
     return [line.lstrip("-*• ") for line in map(one_line, sentences(prose)) if 0 < len(line) <= _LONGEST]
 
 

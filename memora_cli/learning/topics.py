@@ -12,7 +12,7 @@ from memora_cli.memories.similarity import Similarity, by_meaning
 from memora_cli.memory import new_id, with_lists_of
 from memora_cli.models.llm import Gate, Llm, Purpose
 from memora_cli.models.replies import chat, entries_in, field, numbers_in
-from memora_cli.store.finds import Find, Place
+from memora_cli.store.finds import HABIT, Find, Place
 from memora_cli.workspace import Workspace
 
 _FEWEST_MESSAGES = 2
@@ -64,8 +64,8 @@ def seems_mixed(finds: Sequence[Find]) -> bool:
 
 
 def regrouped(workspace: Workspace, finds: Sequence[Find], items: Sequence[Item], most: int) -> list[Find]:
-    """Make one find of each cluster of facts (strategy B). One with a doubt or a target stays apart."""
-    new = [find for find in finds if not (find.target or find.doubt)]
+    """Make one find of each cluster of facts (strategy B). Habits, changes and doubts stay apart."""
+    new = [find for find in finds if not (find.target or find.doubt or HABIT in find.memory.tags)]
     owners = {fact: find for find in new for fact in _facts(find)}
     labels = [label for find in new for label in _labels(find)]
     cited = {place for find in new for place in find.evidence}

@@ -6,7 +6,7 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
-from memora_cli.memory import Memory, Status
+from memora_cli.memory import Memory, Scope, Status, iso
 from memora_cli.store import memories
 from memora_cli.store.conversations import KEY, SPOKEN
 from memora_cli.store.database import Database
@@ -14,8 +14,18 @@ from memora_cli.store.filters import Filter
 
 EXTRACTED = "extracted"
 """The action, in a memory's history, of a version that no person wrote or approved."""
+SUPERSEDED = "superseded"
+RETIRED = "retired: "
+"""The start of the action by which a lesson was archived. The reason follows."""
+REJECTED = "you rejected it"
+"""The doubt of a find that waits no more. It is kept so that it is not learned again."""
 HABIT = "habit"
 """The tag of a one-line memory that a session needs before any prompt or command calls for it."""
+
+_UNTOUCHED = f"""m.key NOT IN (SELECT memory FROM holdings) AND NOT EXISTS (SELECT 1 FROM versions
+    WHERE memory = m.key AND action NOT IN ('{EXTRACTED}', '{SUPERSEDED}', 'enriched')
+    AND action NOT LIKE '{RETIRED}%')"""
+"""No person has written, approved or shared the memory `m`."""
 
 
 class Mark(IntEnum):
@@ -61,6 +71,11 @@ class Find(NamedTuple):
         """The numbers of the messages that it rests on in its own conversation."""
         own = (place for place in self.evidence if place.conversation == self.memory.conversation)
         return tuple(sorted(place.number for place in own if not place.fix))
+
+    @property
+    def sessions(self) -> int:
+        """The number of conversations that it rests on."""
+        return len({place.conversation for place in self.evidence})
 
     def to_json(self) -> dict[str, Any]:
         verdict = {"action": self.action, "target": self.target, "doubt": self.doubt}
@@ -111,6 +126,15 @@ class Habit(NamedTuple):
     memory: Memory
     sessions: int
     """The number of conversations that it rests on."""
+
+
+class SessionRecall(NamedTuple):
+    query_id: str
+    at: datetime
+    prompt: str | None
+    action: str | None
+    """The kind of action, where it was not for a prompt."""
+    shown: list[str]
 
 
 def habits(db: Database, filter: Filter) -> list[Habit]:
@@ -185,15 +209,17 @@ def remove(db: Database, find_id: str) -> bool:
     return db.run("DELETE FROM finds WHERE id = ?", (find_id,)) > 0
 
 
-def waiting(db: Database) -> list[Find]:
-    """Return the waiting finds: those from the most conversations first, and else the oldest.
+def waiting(db: Database, *, rejected: bool = False) -> list[Find]:
+    """Return the waiting finds, or the rejected: those from the most conversations first, else the oldest.
 
     One whose target is gone has become a plain addition.
     """
     rows = db.rows(
         """SELECT f.id, f.record, iif(m.id IS NULL, 'add', f.action), m.id, f.doubt
-        FROM finds AS f LEFT JOIN memories AS m ON m.key = f.target
-        ORDER BY (SELECT max(1, count(DISTINCT conversation)) FROM evidence WHERE find = f.key) DESC, f.key"""
+        FROM finds AS f LEFT JOIN memories AS m ON m.key = f.target WHERE (f.doubt = ?) = ?
+        ORDER BY (SELECT max(1, count(DISTINCT conversation)) FROM evidence WHERE find = f.key) DESC,
+            f.key""",
+        (REJECTED, rejected),
     )
     targets = memories.by_ids(db, [row[3] for row in rows])
     found = []
@@ -203,6 +229,67 @@ def waiting(db: Database) -> list[Find]:
             Find(memory, evidence_of(db, find_id), FindAction(action), targets.get(target_id), doubt)
         )
     return found
+
+
+def lessons(db: Database) -> list[Memory]:
+    """Return the memories that came from conversations, whatever their status."""
+    return memories.where(db, "m.conversation IS NOT NULL AND m.collection = 'memories'", ())
+
+
+def superseded_by(db: Database, memory_id: str) -> list[Memory]:
+    """Return the archived memories that this one has superseded."""
+    linked = "SELECT target FROM links JOIN memories ON key = source WHERE id = ? AND kind = 'supersedes'"
+    return memories.where(db, f"m.status = 'archived' AND m.key IN ({linked})", (memory_id,))
+
+
+def unreviewed(db: Database, filter: Filter) -> list[Find]:
+    """Return the lessons that became memories by themselves and that no person has touched, newest first."""
+    condition, parameters = filter.sql()
+    condition += f" AND m.conversation IS NOT NULL AND {_UNTOUCHED}"
+    found = memories.where(db, f"{condition} ORDER BY m.updated_at DESC, m.key DESC", parameters)
+    return [Find(memory, evidence_of(db, memory.id)) for memory in found]
+
+
+def rejected(db: Database, asker: Scope) -> list[Memory]:
+    """Return the finds that were rejected, and the lessons that were suppressed, in an asker's sight."""
+    found = [find.memory for find in waiting(db, rejected=True)]
+    found += [memory for memory in lessons(db) if memory.status is Status.SUPPRESSED]
+    return [memory for memory in found if asker.sees(memory.scope)]
+
+
+def last_used(db: Database, lesson: Memory) -> datetime:
+    """Return when a lesson was last written, said again or of help. A habit helps by being given."""
+    at = db.value(
+        """SELECT max(at) FROM (
+            SELECT updated_at AS at, key AS memory FROM memories
+            UNION ALL SELECT at, memory FROM evidence JOIN messages USING (conversation, number)
+            UNION ALL SELECT at, memory FROM feedback WHERE verdict != 'wrong'
+            UNION ALL SELECT at, memory FROM session_record WHERE :is_habit
+        ) WHERE memory = (SELECT key FROM memories WHERE id = :id)""",
+        {"id": lesson.id, "is_habit": HABIT in lesson.tags},
+    )
+    return datetime.fromisoformat(at)
+
+
+def sessions_read(db: Database, scope: Scope, since: datetime) -> int:
+    """Count a scope's conversations with a message since then that a model has read."""
+    sql = """SELECT count(*) FROM conversations AS c WHERE (agent, user, project) IS (?, ?, ?) AND EXISTS (
+        SELECT 1 FROM messages WHERE conversation = c.key AND role = 'user' AND pending = 0 AND at >= ?)"""
+    return int(db.value(sql, (*scope, iso(since))))
+
+
+def recalls_in(db: Database, session: str) -> list[SessionRecall]:
+    """Return a session's logged recalls in their order, each with the ids of what it showed."""
+    rows = db.rows(
+        """SELECT query_id, at, prompt, action,
+            (SELECT json_group_array(memory_id) FROM shown WHERE recall = r.key)
+        FROM recalls AS r WHERE session = ? ORDER BY key""",
+        (session,),
+    )
+    return [
+        SessionRecall(query_id, datetime.fromisoformat(at), prompt, action, json.loads(shown))
+        for query_id, at, prompt, action, shown in rows
+    ]
 
 
 def add_evidence(db: Database, owner_id: str, evidence: Mapping[Place, str]) -> None:
@@ -251,11 +338,8 @@ def last_said(db: Database, places: Iterable[Place]) -> datetime | None:
 
 
 def only_extracted(db: Database, memory_id: str) -> bool:
-    """Tell whether nobody but extraction has written this memory."""
-    return not db.value(
-        "SELECT 1 FROM versions JOIN memories ON memories.key = versions.memory WHERE id = ? AND action != ?",
-        (memory_id, EXTRACTED),
-    )
+    """Tell whether no person has written, approved or shared this memory."""
+    return bool(db.value(f"SELECT 1 FROM memories AS m WHERE id = ? AND {_UNTOUCHED}", (memory_id,)))
 
 
 def _record(memory: Memory) -> str:

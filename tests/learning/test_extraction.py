@@ -107,7 +107,7 @@ def learn(cli, llm):
     def learn(text, content=None, *, about=None, at=None, name="c", **fields):
         def answer(request):
             target = next(
-                (one["id"] for one in asked(request)["known"] if about and about in one["content"]), None
+                (entry["id"] for entry in asked(request)["known"] if about and about in str(entry)), None
             )
             return {
                 "memories": [

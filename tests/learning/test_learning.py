@@ -1,66 +1,24 @@
 """Learning from past sessions, and going through the finds."""
 
 import hashlib
-import json
-import os
-import subprocess
 import sys
 
 import pytest
 from helpers.llm_server import Fault
-from helpers.transcripts import REFUSED, call, claude, codex, gemini, result, write
+from helpers.sessions import asked, fixed, on, refusal, repository, review
+from helpers.transcripts import call, claude, codex, gemini, write
 
 from memora_cli.text.estimate import estimate_tokens
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
 
-def repository(folder, origin=None):
-    subprocess.run(["git", "init", "-q", folder], check=True)
-    if origin:
-        subprocess.run(["git", "-C", folder, "remote", "add", "origin", origin], check=True)
-    return folder
-
-
-@pytest.fixture
-def shop(home, tmp_path, monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "VISUAL", "EDITOR"):
-        monkeypatch.delenv(name, raising=False)
-    monkeypatch.chdir(repository(tmp_path / "shop", "git@example.com:team/shop.git"))
-    (tmp_path / "shop" / "package.json").touch()
-    return tmp_path / "shop"
-
-
-@pytest.fixture
-def session(shop, tmp_path):
-    def session(name, *entries, folder=shop):
-        own = [entry | {"sessionId": name, "cwd": str(folder)} for entry in entries]
-        return write(tmp_path / "user" / ".claude" / "projects" / "-shop" / f"{name}.jsonl", *own)
-
-    return session
-
-
-def refusal(reason, prompt="install the date library", command="npm install dayjs"):
-    refused = result("t", f"{REFUSED} To tell you how to proceed, the user said:\n{reason}", failed=True)
-    return [claude("user", prompt), call("t", command=command), refused, claude("assistant", "Understood.")]
-
-
-def fixed(test):
-    failed = result("a", "Exit code 127\npytest: command not found", failed=True)
-    worked = [call("b", command=f"uv run pytest {test}"), result("b", "ok")]
-    return [claude("user", "run the tests"), call("a", command=f"pytest {test}"), failed, *worked]
-
-
-def asked(request):
-    return json.loads(request.messages[1]["content"])
-
-
 def model(request):
     """Writes the pnpm lesson once, and afterwards points to it."""
     data = asked(request)
-    cited = [item["number"] for item in data["messages"] if "pnpm" in item.get("text", "")]
+    cited = [item["number"] for item in data["messages"] if "pnpm" in item.get("user", "")]
     grounds = {"messages": cited, "quotes": ["Use  pnpm, not npm", "words that nobody said"]}
-    if known := [entry["id"] for entry in data["known"] if "pnpm" in entry["content"]]:
+    if known := [entry["id"] for entry in data["known"] if "pnpm" in str(entry)]:
         return {"memories": [{"action": "nothing", "target": known[0]} | grounds]}
     lesson = {"content": "Use pnpm, not npm.", "type": "PREFERENCE", "guard": True}
     cues = {"commands": ["npm install"], "paths": ["package.json", "gone/**"]}
@@ -68,12 +26,8 @@ def model(request):
     return {"memories": [lesson | grounds | cues] if cited else []}
 
 
-def on(day, entries):
-    return [entry | {"timestamp": f"2026-03-{day:02}T10:00:{at:02}Z"} for at, entry in enumerate(entries)]
-
-
 def texts(llm):
-    return [item.get("text") for request in llm.requests for item in asked(request)["messages"]]
+    return [item.get("user") for request in llm.requests for item in asked(request)["messages"]]
 
 
 ONE_SESSION_A_CALL = ("--set", "extraction.max_input_tokens=200")
@@ -150,6 +104,7 @@ def test_learning_again_adds_evidence_and_never_brings_back_what_was_judged(cli,
 
 
 @pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.usefixtures("review_all")
 def test_a_shared_find_takes_its_cues_but_no_prompt_to_the_teams_folder(cli, session, shop, llm, at_once):
     llm.default = model
     for name in "ab":
@@ -182,6 +137,7 @@ def test_nothing_is_stored_or_sent_before_the_user_agrees(cli, session, llm):
     assert (cli.json("conversation", "learn", "--llm", "none")["messages"], llm.calls) == (3, 0)
 
 
+@pytest.mark.usefixtures("review_all")
 def test_the_llm_gets_all_that_was_typed_and_its_finds_wait_with_cues_and_evidence(cli, session, llm):
     llm.default = model
     for name in "abc":
@@ -217,10 +173,10 @@ def test_small_sessions_share_a_request_with_the_last_replies_the_fixes_and_the_
     cli("conversation", "learn", "--yes")
     [data] = map(asked, llm.requests)
     prompt, fix, reply, paste = data["messages"]
-    assert (prompt["text"], reply["text"], paste["session"]) == ("run the tests", "All pass.", 2)
+    assert (prompt["user"], reply["agent"], paste["session"]) == ("run the tests", "All pass.", 2)
     assert (fix["failed"], fix["worked"]) == ("pytest tests/a.py", "uv run pytest tests/a.py")
-    assert (paste["text"][:6], paste["text"][-4:], len(paste["text"]) < 7000) == ("Start.", "End.", True)
-    assert "Ship on Tuesdays only." in data["known"][0]["content"]
+    assert (paste["user"][:6], paste["user"][-4:], len(paste["user"]) < 7000) == ("Start.", "End.", True)
+    assert "Ship on Tuesdays only." in data["known"][0]["rule"]
 
 
 def test_a_forks_copy_of_its_history_is_not_sent_again(cli, session, llm):
@@ -245,6 +201,7 @@ def test_two_stores_send_the_same_requests(cli, session, llm, tmp_path):
 
 
 @pytest.mark.parametrize("edited", [False, True])
+@pytest.mark.usefixtures("review_all")
 def test_a_reversed_find_gives_way_unless_a_person_edited_it(cli, memora, session, llm, edited):
     llm.reply(model)
     session("a", *on(1, refusal("No, use pnpm, not npm.")))
@@ -273,6 +230,7 @@ def test_the_budget_goes_to_the_latest_sessions_and_the_next_run_goes_on(cli, se
 
 
 @pytest.mark.parametrize("failure", [Fault(401), "I am not sure."])
+@pytest.mark.usefixtures("review_all")
 def test_a_failed_call_keeps_the_finished_work_and_is_made_again(cli, session, llm, failure):
     llm.default = model
     llm.reply(model, model, failure)
@@ -329,19 +287,6 @@ def test_given_files_are_read_and_a_bad_one_in_a_folder_is_named(cli, shop, tmp_
     done = cli("conversation", "learn", tmp_path / "saved")
     assert ("1 new find" in done.text, "notes.json holds no conversation" in done.err) == (True, True)
     assert "cannot read" in cli("conversation", "learn", "missing.jsonl", code=2).err
-
-
-def review(*answers, **environ):
-    """Run `memora review` at a terminal, and return what it printed."""
-    keyboard, terminal = pytest.importorskip("pty").openpty()
-    os.write(keyboard, "".join(f"{answer}\n" for answer in answers).encode() + b"\x04")
-    command = [sys.executable, "-m", "memora_cli", "review"]
-    done = subprocess.run(
-        command, stdin=terminal, stdout=terminal, stderr=subprocess.PIPE, env=os.environ | environ, check=True
-    )
-    os.close(terminal)
-    os.close(keyboard)
-    return done.stderr.decode()
 
 
 def test_review_at_a_terminal_goes_through_the_finds_one_at_a_time(cli, shop, tmp_path):
