@@ -13,7 +13,7 @@ from memora_cli.learning.backlog import Batch, Item
 from memora_cli.learning.drafts import draft_find, title_of
 from memora_cli.learning.grounds import NOT_TYPED, QUOTE_GAP, letters
 from memora_cli.learning.reconcile import nearby
-from memora_cli.learning.verdicts import logged_turns
+from memora_cli.learning.verdicts import Turn, logged_turns
 from memora_cli.memories.layout import Layout
 from memora_cli.memories.similarity import SUPPORTED, by_meaning, by_words, short_sentences
 from memora_cli.memory import Memory, Scope, Status, utc_now
@@ -21,7 +21,7 @@ from memora_cli.models.replies import Entry, as_object, chat, entries_in, field,
 from memora_cli.store import conversations, finds, memories
 from memora_cli.store.feedback import VERDICTS, VerdictName
 from memora_cli.store.filters import Filter
-from memora_cli.store.finds import HABIT, Find, FindAction
+from memora_cli.store.finds import HABIT, Find, FindAction, Place
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import dump_json, one_line
 from memora_cli.text.sentences import chunks
@@ -144,7 +144,7 @@ class Request:
 
     def _verdicts(self, entries: Sequence[Entry]) -> Iterator[Judged]:
         """Yield the verdicts that the log bears out."""
-        turn_of = {}
+        turn_of: dict[Place, Turn | None] = {}
         for turn in backlog.turns(self.batch):
             turn_of |= {item.place: self._turns.get(turn[0].place) for item in turn}
         for entry in entries:
