@@ -5,14 +5,14 @@ from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
-from memora_cli.learning.reconcile import stances_to_sentences
 from memora_cli.memories import writer
-from memora_cli.memories.similarity import Stance
 from memora_cli.memory import Memory, Scope, Status, utc_now
 from memora_cli.store import finds, memories, origins
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 from memora_cli.sync.discovery import folder_ruled
+from memora_cli.text.claims import document
+from memora_cli.text.passages import split
 from memora_cli.workspace import Workspace
 
 _FEWEST_SESSIONS = 20
@@ -33,7 +33,7 @@ def retire(workspace: Workspace, scope: Scope, covered: Mapping[str, str]) -> No
     since = utc_now() - timedelta(days=days)
     has_had_chances = days and finds.sessions_read(db, scope, since) >= _FEWEST_SESSIONS
     for lesson in lessons:
-        if rule := rules.get(covered.get(lesson.id, "")) or _rule_saying(workspace, lesson, rules):
+        if rule := rules.get(covered.get(lesson.id, "")) or _rule_saying(lesson, rules):
             _archive(workspace, lesson, f"{rule.uri} says it")
         elif has_had_chances and finds.last_used(db, lesson) < since:
             _archive(workspace, lesson, f"unused for {days} days")
@@ -46,10 +46,11 @@ def _loaded_rules(db: Database, visible: Filter) -> dict[str, Memory]:
     return {memory.id: memory for memory in memories.matching(db, visible) if memory.id in loaded}
 
 
-def _rule_saying(workspace: Workspace, lesson: Memory, rules: Mapping[str, Memory]) -> Memory | None:
-    """Return a rule that has the lesson's words by now."""
-    stances = stances_to_sentences(workspace, lesson.content, list(rules.values()))
-    return next((rule for rule, stance in stances if stance is Stance.REPEATS), None)
+def _rule_saying(lesson: Memory, rules: Mapping[str, Memory]) -> Memory | None:
+    """Return a rule that says all of a lesson by now."""
+    passages = split(lesson.content)
+    saying = (rule for rule in rules.values() if all(map(document(rule.content).says, passages)))
+    return next(saying, None)
 
 
 def _archive(workspace: Workspace, lesson: Memory, reason: str) -> None:
