@@ -15,6 +15,7 @@ from memora_cli.history import following, updating
 from memora_cli.history.episodes import EPISODES
 from memora_cli.history.past_sessions import RecentEvent
 from memora_cli.history.updating import HistoryUpdate
+from memora_cli.learning import background
 from memora_cli.learning.conversations import Learned
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
@@ -133,6 +134,8 @@ class Setup:
     """The LLM that was, or could be, used."""
     enriched: Enriched | None = None
     learned: Learned | None = None
+    learning: background.Spending | None = None
+    """None unless learning goes on in the background."""
     llm_error: str | None = None
     memories: int = 0
     """The active ones that recall sees here."""
@@ -153,6 +156,16 @@ def llm_to_offer(memora: Memora, named: str | None) -> str | None:
     if named:
         raise SettingsError(f"--llm {named}: {problem or NOT_CONFIGURED} Nothing was changed.")
     return next(iter(memora.enrichment.agents()), None)
+
+
+def check_learning(found: Survey, provider: str | None) -> None:
+    """Refuse to go on learning where there is no project to learn in, or no model to learn with."""
+    if not found.project:
+        raise InputError(
+            "--keep-learning is for one project. Run it in a git repository. Nothing was changed."
+        )
+    if not provider:
+        raise SettingsError(f"--keep-learning: {NOT_CONFIGURED} Nothing was changed.")
 
 
 def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
@@ -222,6 +235,7 @@ def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | N
     done.undo = undo.record(memora, done.found.root, before, done.enriched.uris if done.enriched else ())
     done.changed = bool(done.backup or done.undo or any(agent.files for agent in done.agents))
     done.provider = provider
+    done.learning = background.spending(memora.workspace)
     done.memories = memora.memories.count(visible=True, statuses=[Status.ACTIVE])
     done.lacking_cues = memora.enrichment.plan(visible=True).memories
     done.waiting = len(memora.learning.review().finds)

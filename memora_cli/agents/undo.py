@@ -11,7 +11,7 @@ from memora_cli.facade import Memora
 from memora_cli.history import updating
 from memora_cli.memories import selection
 from memora_cli.memory import Memory
-from memora_cli.store import meta, origins, sources, transcripts
+from memora_cli.store import consents, meta, origins, sources, transcripts
 from memora_cli.sync.team import SOURCES
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.digests import digest
@@ -35,6 +35,8 @@ class Contents(NamedTuple):
     """Each followed path, by its project and its path there, which all working trees share."""
     team_files: dict[str, str]
     """The digest of each file in the team's folder."""
+    learns_with: str | None
+    """The provider through which the project may go on learning."""
 
 
 class Run(NamedTuple):
@@ -50,6 +52,8 @@ class Run(NamedTuple):
     sources: list[str]
     team_files: dict[str, str]
     made_team_folder: bool
+    learning_project: str | None = None
+    """The project in which the user agreed to go on learning."""
     history: str | None = None
     """The project, if this run began to follow its history."""
 
@@ -73,7 +77,9 @@ def contents(memora: Memora, root: Path | None) -> Contents:
     for source in sources.everything(db):
         tree, path, _ = source.place
         followed[source.project if tree else None, path] = Path(tree, path)
+    consent = consents.get(db, project)
     return Contents(
+        learns_with=consent.provider if consent else None,
         memories={memory.id for memory in memora.memories.list()},
         conversations=stored - set(transcripts.copies(db, project)),
         follows_history=transcripts.is_followed(db, project),
@@ -88,7 +94,9 @@ def record(memora: Memora, root: Path | None, before: Contents, enriched_uris: S
     created = sorted(after.memories - before.memories)
     enriched = [memory.id for memory in memora.memories.list(visible=True) if memory.uri in enriched_uris]
     paths = [path for key, path in after.sources.items() if key not in before.sources]
+    has_agreed = after.learns_with not in (None, before.learns_with)
     run = Run(
+        learning_project=memora.workspace.scope().project if has_agreed else None,
         root=str(root or ""),
         memories=[name for name in created if memora.memories.history(name)[0].channel == CHANNEL],
         adopted=[name for name in before.memories if _is_held_by(memora, name, paths)],
@@ -101,7 +109,8 @@ def record(memora: Memora, root: Path | None, before: Contents, enriched_uris: S
         if after.follows_history and not before.follows_history
         else None,
     )
-    if not any((run.memories, run.enriched, run.conversations, run.sources, run.team_files, run.history)):
+    stored = (run.memories, run.enriched, run.conversations, run.sources, run.team_files)
+    if not (any(stored) or run.history or has_agreed):
         return None
     name = digest(ascii(run), 4).hex()
     with memora.workspace.db.write():
@@ -114,6 +123,8 @@ def undo(memora: Memora, name: str) -> Undone:
     workspace, db = memora.workspace, memora.workspace.db
     name, run = _find(memora, name)
     backup = memora.backups.before("undo")
+    if learner := workspace.project_named(run.learning_project or run.history):
+        consents.remove(db, learner)
     team_files = _team_files(Path(run.root)) if run.root else {}
     own_files = [file for file, mark in team_files.items() if run.team_files.get(file) == mark]
     paths = [Path(path) for path in run.sources]

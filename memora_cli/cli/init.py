@@ -48,14 +48,17 @@ def init(
         str | None,
         Option(
             "--llm",
-            help="Write cues and learn through claude-code, codex, gemini, openai or command.",
+            help="For this run, write cues and learn through claude-code, codex, gemini, openai or command.",
             metavar="NAME",
         ),
+    ] = None,
+    keep_learning: Annotated[
+        bool | None, Option(help="Let the model read each finished session here, in the background.")
     ] = None,
     here: Annotated[bool, Option("--here", help="Connect agents for this repository only.")] = False,
     connect: Annotated[bool, Option(help="Install the hooks and the MCP server in each agent.")] = True,
     dry_run: options.DryRun = False,
-    yes: Annotated[bool, Option("--yes", "-y", help="Don't ask. No model is called without --llm.")] = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Don't ask. It agrees to no use of a model.")] = False,
     run: Annotated[
         str | None,
         Option("--undo", help="Take back what one run stored: the one so named, or `last`.", metavar="RUN"),
@@ -68,8 +71,8 @@ def init(
     from memora_cli.agents import setup, undo
 
     if run is not None:
-        if llm or here or dry_run:
-            raise InputError("--undo takes none of --llm, --here and --dry-run.")
+        if llm or here or dry_run or keep_learning is not None:
+            raise InputError("--undo takes none of --llm, --keep-learning, --here and --dry-run.")
         with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
             show(ctx, undo.undo(memora, run), _print_undone)
         return
@@ -77,6 +80,8 @@ def init(
         provider = setup.llm_to_offer(memora, llm)
     with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
         found = setup.survey(memora, here=here, connects=connect)
+        if keep_learning:
+            setup.check_learning(found, provider)
         done = setup.Setup(found, dry_run=dry_run)
         if not wants_json(ctx):
             _print_survey(found)
@@ -85,9 +90,10 @@ def init(
             return
         confirm("Set this up?", yes=yes, default=True)
         before = setup.bring_in(memora, done)
-        if provider and (llm or not yes):
-            with open_memora(ctx, undo.CHANNEL, settings=_with(provider)) as with_llm:
+        with open_memora(ctx, undo.CHANNEL, settings=_with(provider)) as with_llm:
+            if provider and (llm or not yes):
                 _use_model(with_llm, done, yes=yes)
+            _settle_learning(with_llm, done, keep_learning, may_ask=bool(provider) and not yes)
         setup.finish(memora, done, before, provider)
     show(ctx, done, _print_result)
     if done.llm_error:
@@ -112,12 +118,28 @@ def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
         if cues.memories and agrees(offer, what_goes(cues)):
             done.enriched = memora.enrichment.run(visible=True)
         lessons = memora.conversations.plan_learning() if done.found.sessions else None
-        offer = "A model can find your corrections and decisions in past sessions, for you to review."
+        offer = "A model can find your corrections and decisions in past sessions."
         if lessons and lessons.stretches and agrees(offer, str(lessons)):
             done.learned = memora.conversations.learn()
             done.llm_error = done.learned.error
     except ModelError as error:
         done.llm_error = str(error)
+
+
+def _settle_learning(memora: "Memora", done: "Setup", agreed: bool | None, *, may_ask: bool) -> None:
+    """Keep whether to go on learning: as the flag says, or as the user answers, who is asked only once."""
+    from memora_cli.learning import background
+
+    workspace, project = memora.workspace, done.found.project
+    if not project or (agreed is None and (not may_ask or background.has_answer(workspace))):
+        return
+    if agreed is not False:
+        offer = "A model can go on learning in the background, so that you needn't say things twice."
+        terminal.aside(f"{offer}\nThat sends {background.offer(workspace)}")
+    if agreed is None:
+        agreed = ask("Go on learning?")
+    has_sent_past = done.learned is not None and not memora.enrichment.plan(visible=True).memories
+    background.save_answer(workspace, project, agreed=agreed, includes_past=has_sent_past)
 
 
 def _print_survey(found: "Survey") -> None:
@@ -185,6 +207,8 @@ def _deeds(done: "Setup") -> Iterator[str]:
         yield f"Wrote {examples} for {memories}."
     if done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls):
         yield str(done.learned)
+    if done.learning:
+        yield f"Learning goes on in the background: {done.learning}."
 
 
 def _print_added(done: "Setup") -> None:
@@ -251,6 +275,8 @@ def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
         yield "memora review", f"go through {count(done.waiting, 'find')}"
     if done.found.sessions and done.provider and not (done.learned and done.learned.llm_calls):
         yield command("conversation", "learn", *llm), "have a model read past sessions"
+    if done.found.project and done.provider and not done.learning:
+        yield "memora init --keep-learning", "have a model learn from each new session"
     if not done.agents:
         yield "memora agent connect NAME", "connect an agent"
     yield 'memora trace "PROMPT"', "see what shows, and why"
@@ -272,6 +298,8 @@ def _undo_steps(done: "Setup") -> Iterator[tuple[str, str]]:
             yield command("agent", "disconnect", agent.name) + (" --here" if agent.here else ""), ""
     if done.undo:
         yield command("init", "--undo", done.undo), "erases what this run stored"
+    if done.learning:
+        yield "memora init --no-keep-learning", "only stops the learning"
     if done.found.root:
         yield "memora project off", "only silences the hooks here"
 

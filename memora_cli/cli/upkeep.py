@@ -185,6 +185,7 @@ def _print_status(health: "Health", agents: AgentStatus) -> None:
             ("Tier", health.tier),
             *((model.role.title(), f"{model.name} ({_model_state(model)})") for model in health.models),
             ("LLM", health.llm or "none"),
+            ("Learning", f"in the background, {health.learning}" if health.learning else None),
             ("Worker", f"pid {worker.pid}, {worker_state}" if worker else "not running"),
             *rows(agents),
             *source_rows(health.sources, health.differing),

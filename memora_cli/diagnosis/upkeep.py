@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from memora_cli.errors import ModelError, StoreError
+from memora_cli.learning import background
 from memora_cli.memories import indexing
 from memora_cli.memories.projects import Projects
 from memora_cli.memory import Status
@@ -40,6 +41,8 @@ class Health:
     history_enabled: bool = True
     tier: str
     llm: str | None
+    learning: background.Spending | None = None
+    """None unless this project goes on learning in the background."""
     models: list[ModelInfo]
     worker: WorkerStatus | None
     store_error: str | None = None
@@ -151,6 +154,12 @@ def _examine_store(workspace: Workspace, health: Health, fingerprint: str | None
             health.problems.append(f"{stored.unlike(embedding.model)}. Run `memora reindex`.")
     if reason := enrichments.failure(db):
         health.problems.append(f"enriching in the background failed: {reason}")
+    if not workspace.loaded.problems:
+        health.learning = background.spending(workspace)
+    if health.learning and health.learning.failure:
+        health.problems.append(
+            f"learning in the background failed, and will try again: {health.learning.failure}"
+        )
     health.pending_passages = len(index.outdated(db))
     if health.pending_vectors and embedding.provider != "none":
         lacking = count(health.pending_vectors, "view")

@@ -216,7 +216,7 @@ def test_yes_calls_no_model_unless_one_is_named(cli, claude, llm, monkeypatch):
     assert llm.calls
 
 
-@pytest.mark.parametrize(("answers", "is_sent"), [([True, False], False), ([True, True], True)])
+@pytest.mark.parametrize(("answers", "is_sent"), [([True, False, False], False), ([True, True, False], True)])
 def test_at_a_terminal_it_asks_before_it_sends(cli, llm, monkeypatch, answers, is_sent):
     monkeypatch.setattr(shared, "has_terminal", lambda: True)
     monkeypatch.setattr("typer.confirm", lambda *question, **options: answers.pop(0))
