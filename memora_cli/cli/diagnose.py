@@ -176,12 +176,11 @@ def _print_explanation(explanation: "Explanation") -> None:
         else:
             terminal.heading("If the feedback was a mistake", "this removes every verdict on the memory")
         _print_commands(explanation.feedback)
-    elif explanation.is_episode and explanation.verdict != "duplicate":
-        terminal.heading("If it should stand", "an episode cannot be edited, but can become a memory")
-        _print_commands([command("add", "--from", explanation.uri)])
-    elif explanation.verdict not in ("shown", "checkout", "loaded") and not (
-        explanation.proposals or explanation.is_episode
-    ):
+    elif explanation.is_episode:
+        if explanation.verdict != "duplicate":
+            terminal.heading("If it should stand", "an episode cannot be edited, but can become a memory")
+            _print_commands([command("add", "--from", explanation.uri)])
+    elif explanation.verdict not in ("shown", "checkout", "loaded") and not explanation.proposals:
         terminal.say()
         terminal.paragraph(
             "Give its scope with --agent, --user or --project to see where it stops after that."

@@ -13,7 +13,6 @@ from memora_cli.store.filters import Filter
 from memora_cli.workspace import Workspace
 
 _MOST_DAYS = 100_000
-_EPISODE_URIS = ("session://", "commit://")
 
 
 class Where(TypedDict, total=False):
@@ -66,7 +65,7 @@ def resolve_recalled(
             return resolve(workspace, name, collection, asker=asker, visible_only=visible_only)
         except NotFound as miss:
             misses[collection] = miss
-    raise misses[Collection.EPISODES if name.startswith(_EPISODE_URIS) else Collection.MEMORIES]
+    raise misses[Collection.EPISODES if name.startswith(memories.EPISODE_URIS) else Collection.MEMORIES]
 
 
 def resolve_all(workspace: Workspace, names: Sequence[str], *, asker: Scope | None = None) -> list[Memory]:

@@ -137,9 +137,12 @@ def _with_episodes(state: RecallState, query: Query, result: Recall) -> Recall:
         if query.vectors and asked.vectors:
             comparer.query = _centred(own, asked, asked.vectors)
         found = tuple(_search_again(own, comparer))
-        return episodes.give(
-            workspace, request, replace(result, episode_candidates=found, episode_bar=own.bar)
-        )
+        result = replace(result, episode_candidates=found, episode_bar=own.bar)
+        result = episodes.give(workspace, request, result)
+    if result.episodes and not result.shown:
+        # A read asks for episodes with the session's task, so feedback must know it by that.
+        return replace(result, key=comparer.query.key._replace(kind=result.key.kind))
+    return result
 
 
 def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
@@ -261,7 +264,8 @@ def _centred(state: RecallState, query: Query, embedded: list[bytes]) -> Query:
 
 def _search_again(state: RecallState, comparer: Comparer) -> list[Candidate]:
     chosen = _BY_WORDS | (_BY_MEANING if comparer.query.vectors else {})
-    return merge(state, comparer, _search(state, comparer, chosen))
+    found = _search(state, comparer, chosen)
+    return merge(state, comparer, found | stages.judged(comparer, state.request.filter, found))
 
 
 def _search(state: RecallState, comparer: Comparer, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:

@@ -29,6 +29,7 @@ _COPY_IN_TREE = """m.key IN (SELECT b.memory FROM bases AS b JOIN holdings AS h 
     WHERE h.tree = ? AND b.original = (SELECT key FROM memories WHERE id = ?))"""
 _MOST_NORMALISED = 2000
 """Normalising a run of combining marks takes quadratic time."""
+EPISODE_URIS = ("session://", "commit://")
 _NOT_FOUND = {
     Collection.MEMORIES: ("memory", "`memora search WORDS` finds memories by their text."),
     Collection.EPISODES: ("episode", "`memora recall WORDS` finds those of this project."),
@@ -110,6 +111,8 @@ def resolve(
         named = [memory for memory in visible if memory.scope.count(None) == fewest_unset]
     elif visible_only or not named:
         noun, advice = _NOT_FOUND.get(collection, _NOT_FOUND[Collection.MEMORIES])
+        if collection is Collection.MEMORIES and name.startswith(EPISODE_URIS):
+            advice = "An episode cannot be changed. `memora feedback QUERY_ID --wrong URI` quiets one."
         raise NotFound(f"no {noun} has the id or URI {name}. {advice}")
     if len(named) > 1:
         choices = ", ".join(f"{memory.id} ({memory.scope})" for memory in named)

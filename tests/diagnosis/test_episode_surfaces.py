@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from pathlib import Path
 
 import pytest
 from helpers.repositories import Repositories
@@ -80,7 +81,7 @@ def test_get_opens_the_whole_but_only_for_its_own_project_and_user(cli, memora, 
     for name in (episode, opened["id"]):
         for other in (["--project", "shop"], ["--user", "ann"]):
             assert "has the id or URI" in cli("get", name, *other, code=2).err
-    with pytest.raises(NotFound):
+    with pytest.raises(NotFound, match="cannot be changed"):
         tools.archive(episode)
 
 
@@ -102,6 +103,22 @@ def test_feedback_quiets_an_episode_for_like_prompts_until_it_is_reset(cli, epis
     assert quoted(cli, WEBHOOKS)
     assert "Removed 1" in cli("feedback", "--reset", "--memory", episode).out
     assert quoted(cli, LIKE_PROMPT) == [episode]
+
+
+def test_feedback_quiets_an_episode_that_came_when_a_file_was_read(cli, memora, episode):
+    memora.conversations.add("past", "Where are invoice totals rounded for the ledger export?")
+    memora.conversations.add("past", f"In rounding.py. {DECIDED}", role="assistant")
+    index_conversations(memora.workspace, ["past"])
+
+    def read(session):
+        cli("recall", PROMPT, "--session", session)  # the session's task, though not given to it
+        event = {"session_id": session, "cwd": str(Path.cwd()), "hook_event_name": "PostToolUse"}
+        event |= {"tool_name": "Read", "tool_input": {"file_path": "rounding.py"}}
+        return cli("hook", "tool", "--channel", "claude-code", stdin=json.dumps(event)).out
+
+    assert episode in read("one")
+    cli("feedback", "last", "--wrong", episode)
+    assert read("two") == ""
 
 
 def test_recall_and_trace_list_episodes_under_a_heading_of_their_own(cli, episode):
