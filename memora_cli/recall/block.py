@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from memora_cli.memory import Memory, MemoryType
 from memora_cli.recall.result import Candidate
 from memora_cli.text.passages import is_directive
+from memora_cli.text.remedies import is_lesson
 from memora_cli.text.safe import one_line, printable
 
 _GUIDANCE = {
@@ -13,6 +14,7 @@ _GUIDANCE = {
     "pointers": "Saved notes that may help. Opening a URI with this query id gives its text.",
 }
 _POINTER_CUES = 3
+_GONE_NAMED = 2
 _OUR_TAG = re.compile(r"<(?=\s*/?\s*memora)", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\s*[\n\x85\u2028\u2029]")
 _BLOCK = re.compile(r"<memora\b[^<>]*+>(?:[^<]++|<(?!/?memora\b))*+</memora>\s*")
@@ -30,26 +32,31 @@ def without_blocks(text: str) -> str:
     return _BLOCK.sub("", text) if "</memora>" in text else text
 
 
-def entry(memory: Memory, text: str, *, is_rule: bool = False) -> str:
-    """Return a memory's line of the block. `is_rule` says that a rule file holds it."""
+def entry(memory: Memory, text: str, *, is_rule: bool = False, gone: Sequence[str] = ()) -> str:
+    """Return a memory's line of the block. `is_rule` says that a rule file holds it.
+
+    `gone` are files that it names, and that the repository lacks.
+    """
     heading = one_line((memory.title or "").rpartition(" > ")[2], 80)
     if _letters(heading) not in _letters(memory.uri) and heading not in text:
         text = f"{heading}: {text}" if "\n" not in text else f"{heading}\n{text}"
     start = "\n" if re.match(r"[-*+|#]|```|\d+\. ", text) else " "
-    return inert(f"- {memory.uri} ({_label(memory, is_rule)}):{start}{text}")
+    warning = f"; file gone: {', '.join(gone[:_GONE_NAMED])}" if gone else ""
+    return inert(f"- {memory.uri} ({_label(memory, is_rule)}{warning}):{start}{text}")
 
 
 def _label(memory: Memory, is_rule: bool) -> str:
     """Return a memory's kind with its date in the user's zone. A rule has none: it would say nothing."""
     is_plain = memory.type is MemoryType.FACT and not (memory.event_at or memory.conversation)
     is_instruction = memory.priority == 0 or memory.paths or memory.commands or is_directive(memory.content)
-    if memory.guard or (is_plain and (is_rule or is_instruction)):
+    kind = "lesson" if is_lesson(memory) else memory.type.lower()
+    if not is_lesson(memory) and (memory.guard or (is_plain and (is_rule or is_instruction))):
         return "rule"
     moment = memory.event_at or (None if is_rule else memory.updated_at)
     if moment is None:
-        return memory.type.lower()
+        return kind
     is_date_alone = moment is memory.event_at and not (moment.hour or moment.minute or moment.second)
-    return f"{memory.type.lower()}, {moment if is_date_alone else moment.astimezone():%Y-%m-%d}"
+    return f"{kind}, {moment if is_date_alone else moment.astimezone():%Y-%m-%d}"
 
 
 def _letters(text: str) -> str:

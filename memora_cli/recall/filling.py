@@ -10,13 +10,14 @@ from memora_cli.recall.result import Candidate, Routing
 from memora_cli.recall.scoring.model import surplus
 from memora_cli.settings.schema import Settings
 from memora_cli.text.passages import Passage, split
+from memora_cli.text.remedies import is_lesson, remedy
 from memora_cli.text.safe import one_line
 
 _LEAST_EXCERPT = 60
 _LONG_PROSE = 450
 """A longer paragraph gives way to other memories, by losing sentences."""
 _DECISION_CHARS = 450
-"""Of a long decision, as many passages as fit in this come with any other part of the record."""
+"""Of a long decision or remedy, as many passages as fit in this come with the part that matched."""
 _MOST_TRIED = 60
 _WIDEST_GAP = 1.0
 """A passage with this much less evidence than its memory's best would only be padding."""
@@ -57,13 +58,21 @@ class BlockEntry:
 class Block:
     """The entries of one block, which never pass its budget and hold no passage twice."""
 
-    def __init__(self, wrap: Callable[[Sequence[str]], str], budget: int, style: str = "bodies") -> None:
-        """`wrap` makes the block's text from the lines of its entries."""
+    def __init__(
+        self,
+        wrap: Callable[[Sequence[str]], str],
+        budget: int,
+        style: str = "bodies",
+        tree: str | None = None,
+    ) -> None:
+        """`wrap` makes the block's text from the lines of its entries. `tree` is where its reader works."""
         self.entries: list[BlockEntry] = []
         self.given: dict[str, str] = {}
         """The URI that each passage shows under, by its name."""
         self._wrap = wrap
         self._style = style
+        self._tree = tree
+        self._is_gone: dict[str, bool] = {}
         self._room = budget - len(wrap([""])) + 1
         self._longest = budget
         """The most characters of one entry's body."""
@@ -133,17 +142,28 @@ class Block:
             return block.pointer(candidate)
         if self._style == "habits":
             return block.inert(f"- {one_line(text)}")
-        return block.entry(candidate.source, text, is_rule=candidate.is_rule)
+        memory, gone = candidate.source, []
+        if self._tree and memory.project and (is_lesson(memory) or memory.conversation):
+            from memora_cli.text.file_names import files_named, is_gone
+
+            for path in files_named("\n".join([*memory.tags, text])):
+                if path not in self._is_gone:
+                    self._is_gone[path] = is_gone(self._tree, path)
+                if self._is_gone[path]:
+                    gone.append(path)
+        return block.entry(memory, text, is_rule=candidate.is_rule, gone=gone)
 
 
 class Filling(Block):
     """A recall's block. Its budget goes first to the best passage of each memory, and then to more."""
 
-    def __init__(self, routing: Routing, settings: Settings, query_id: str, *, is_familiar: bool) -> None:
+    def __init__(
+        self, routing: Routing, settings: Settings, query_id: str, tree: str | None, *, is_familiar: bool
+    ) -> None:
         """`is_familiar` says that the reader has had a block before, and knows what it is."""
         style = settings.recall.display.style
         wrap = partial(block.wrap, query_id, style=style, is_familiar=is_familiar)
-        super().__init__(wrap, routing.budget_chars, style)
+        super().__init__(wrap, routing.budget_chars, style, tree)
         self.routing = routing
         engine = settings.recall_engine
         if engine.injection_preset_overrides_enabled and engine.injection_body_chars:
@@ -157,7 +177,10 @@ class Filling(Block):
         elif self.routing.resolved == "low_cost" and (facts := self._summary(entry.candidate)):
             fits = self._put(entry, facts, passages)
         else:
-            decided = [passage for passage in decision(entry.candidate.source) if passage in passages]
+            memory = entry.candidate.source
+            decided = [
+                passage for passage in decision(memory) or remedy(memory, passages[0]) if passage in passages
+            ]
             fits = self._add_first(entry, (decided or passages)[0], self._room // (others + 1))
             if fits:
                 for passage in decided[1:]:
@@ -190,7 +213,9 @@ class Filling(Block):
         ]
         for _, at, passage in sorted(waiting, key=lambda ranked: ranked[:2]):
             if len(self.entries[at].body) + len(passage.text) <= most:
-                self._add(self.entries[at], [passage])
+                remedies = remedy(self.entries[at].candidate.source, passage)[:1]
+                offered = self.entries[at].offered
+                self._add(self.entries[at], [passage, *(other for other in remedies if other in offered)])
         for entry in self.entries[1:]:
             self._add(entry, entry.offered)
 

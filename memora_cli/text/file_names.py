@@ -1,7 +1,10 @@
 """Finding the names of files in prose."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from glob import escape, glob
+from pathlib import Path
 from urllib.parse import unquote
 
 _URL = re.compile(r"[a-z][\w+.-]*://[^\s)>`]*", re.IGNORECASE)
@@ -47,6 +50,19 @@ def paths_in(
         if path.strip("./") and ("/" in path or _FILE.search(path)) and "../" not in path:
             is_example = _SAMPLE_CODE.search(text) or _EXAMPLE.search(text[max(0, start - 80) : start])
             yield path, _is_plainly_a_file(path) and not is_example
+
+
+def files_named(text: str) -> list[str]:
+    """Return the paths that a text plainly gives as the repository's own files. Code may be a mere sample."""
+    lines = re.sub(r"(?s)```.*?(?:```|$)", "", text).split("\n")
+    return list(dict.fromkeys(path for line in lines for path, is_certain in paths_in(line) if is_certain))
+
+
+def is_gone(tree: str, path: str) -> bool:
+    """Tell without git whether a working tree lacks a file, which may be named from a folder near its top."""
+    if os.path.lexists(Path(tree, path)):
+        return False
+    return not any(glob(above + escape(path), root_dir=tree) for above in ("*/", "*/*/"))
 
 
 def _words(

@@ -1,11 +1,12 @@
 """Telling the part of a text that says what went wrong from the part that says what to do."""
 
 import re
-from collections.abc import Sequence
+from functools import lru_cache
 from itertools import takewhile
 from typing import Literal
 
-from memora_cli.text.passages import Passage
+from memora_cli.memory import Memory
+from memora_cli.text.passages import Passage, split
 
 Role = Literal["fault", "remedy"]
 
@@ -32,17 +33,24 @@ _NEAR = 2
 """A remedy that is no further than this below a passage, and under the same heading, belongs to it."""
 
 
+def is_lesson(memory: Memory) -> bool:
+    """Tell whether a memory is a lesson that someone wrote down in a file."""
+    return memory.uri.startswith("lesson://")
+
+
+@lru_cache(maxsize=4096)
 def role_of(text: str) -> Role | None:
     """Return what a heading, or the label that opens a text, announces: `Problem`, `✅`, `正确做法：`."""
     line = re.sub(r"^(?:```|~~~).*\n", "", text[:200]).partition("\n")[0]
     return next((role for role, label in _ROLES.items() if label.match(line)), None)
 
 
-def remedy(passages: Sequence[Passage], passage: Passage, *, is_lesson: bool) -> list[Passage]:
+def remedy(memory: Memory, passage: Passage) -> list[Passage]:
     """Return the passages that say what to do about one passage, and none if it says so itself.
 
     In a lesson they may stand anywhere. In any other text they stand right beside it.
     """
+    passages = split(memory.content)
     role, at = _role(passage), passages.index(passage)
     if role_of(passage.text) == "remedy":
         return []
@@ -51,9 +59,9 @@ def remedy(passages: Sequence[Passage], passage: Passage, *, is_lesson: bool) ->
     if role == "fault":
         beside = [*passages[at + 1 : at + 2], *passages[max(0, at - 1) : at]]
         found += [other for other in beside if _role(other) == "remedy"]
-    if is_lesson:
+    if is_lesson(memory):
         found += [other for other in below if role_of(other.text) == "remedy"]
-    if is_lesson and role != "remedy":
+    if is_lesson(memory) and role != "remedy":
         around = [*passages[at + 1 :], *passages[:at]] if role == "fault" else passages
         found += [other for other in around if _role(other) == "remedy"]
     if not found:

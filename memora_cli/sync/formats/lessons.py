@@ -13,7 +13,7 @@ from memora_cli.sync.formats import decisions
 from memora_cli.sync.formats.records import split_list
 from memora_cli.sync.formats.sections import MarkdownSection
 from memora_cli.text.dates import parse_time
-from memora_cli.text.file_names import paths_in
+from memora_cli.text.file_names import files_named
 from memora_cli.text.remedies import role_of
 from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact
@@ -117,7 +117,7 @@ def fields_of(lesson: Lesson, name: str, keys: dict[str, Any]) -> dict[str, Any]
             stated |= _labels(text)
             text = _LABELLED.sub(lambda line: "" if _key(line) in _BOOKKEEPING else line[0], text).strip()
         if path and _is(_FILES, path[-1]):
-            files += (file for file, is_certain in paths_in(text) if is_certain)
+            files += files_named(text)
         if path and _is(_CUES, path[-1]) and not cues:
             cues += re.findall(r"(?m)^[-*] +(.+)", text) or text.split("\n")[:1]
         if not is_scaffolding and (text or not _is_part(section)):
