@@ -41,7 +41,7 @@ def entry(memory: Memory, text: str, *, is_rule: bool = False, gone: Sequence[st
     if _letters(heading) not in _letters(memory.uri) and heading not in text:
         text = f"{heading}: {text}" if "\n" not in text else f"{heading}\n{text}"
     start = "\n" if re.match(r"[-*+|#]|```|\d+\. ", text) else " "
-    warning = f"; file gone: {', '.join(gone[:_GONE_NAMED])}" if gone else ""
+    warning = f"; gone or missing: {', '.join(gone[:_GONE_NAMED])}" if gone else ""
     return inert(f"- {memory.uri} ({_label(memory, is_rule)}{warning}):{start}{text}")
 
 

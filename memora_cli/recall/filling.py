@@ -158,7 +158,13 @@ class Filling(Block):
     """A recall's block. Its budget goes first to the best passage of each memory, and then to more."""
 
     def __init__(
-        self, routing: Routing, settings: Settings, query_id: str, tree: str | None, *, is_familiar: bool
+        self,
+        routing: Routing,
+        settings: Settings,
+        query_id: str,
+        *,
+        is_familiar: bool,
+        tree: str | None = None,
     ) -> None:
         """`is_familiar` says that the reader has had a block before, and knows what it is."""
         style = settings.recall.display.style
