@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from glob import escape, glob
+from glob import escape
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -62,7 +62,7 @@ def is_gone(tree: str, path: str) -> bool:
     """Tell without git whether a working tree lacks a file, which may be named from a folder near its top."""
     if os.path.lexists(Path(tree, path)):
         return False
-    return not any(glob(above + escape(path), root_dir=tree) for above in ("*/", "*/*/"))
+    return not any(any(Path(tree).glob(above + escape(path))) for above in ("*/", "*/*/"))
 
 
 def _words(
