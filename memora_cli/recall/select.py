@@ -38,7 +38,7 @@ def select(
     top_k = request.top_k
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
-    filling = Filling(routing, settings, query_id, is_familiar=_GUIDED in request.known)
+    filling = Filling(routing, settings, query_id, is_familiar=_GUIDED in request.known, tree=request.tree)
     objections = [_too_weak(candidate, settings) or _loaded(candidate, settings) for candidate in candidates]
     copies = 0  # they take up no place among the top
     for at, candidate in enumerate(candidates):

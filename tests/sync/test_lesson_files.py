@@ -1,4 +1,4 @@
-"""A lesson in a file is one memory, which arrives with its date and its remedy. The texts are model-written."""
+"""A lesson in a file is one memory, which arrives with its date and its remedy."""
 
 import pytest
 from helpers.repositories import Repositories
