@@ -17,6 +17,7 @@ from memora_cli.text.safe import count, one_line
 
 if TYPE_CHECKING:
     from memora_cli.history.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
+    from memora_cli.history.updating import HistoryUpdate
     from memora_cli.learning.conversations import Learned, LearningPlan
     from memora_cli.store.conversations import ConversationSummary, Message
     from memora_cli.store.finds import Extraction, Find
@@ -184,6 +185,17 @@ def extract(
 
 
 @conversation.command()
+def update(ctx: typer.Context) -> None:
+    """Read this project's new sessions and commits. After `init`, hooks do so in the background.
+
+    Example: memora conversation update
+    """
+    with open_memora(ctx) as memora:
+        done = memora.conversations.update()
+    show(ctx, done, _print_update)
+
+
+@conversation.command()
 def learn(
     ctx: typer.Context,
     files: Annotated[
@@ -202,7 +214,7 @@ def learn(
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
 ) -> None:
-    """Learn from this project's past sessions in Claude Code, Codex and Gemini CLI.
+    """Learn from this project's past sessions with coding agents.
 
     Example: memora conversation learn --llm claude-code
     """
@@ -228,6 +240,18 @@ def learn(
         raise ProviderError(f"{done.error} What was found so far is kept. Run this again to go on.")
 
 
+def _print_update(done: "HistoryUpdate") -> None:
+    if not done.followed:
+        terminal.paragraph(
+            "No history is followed here. `memora init` starts that, and `memora status` tells more."
+        )
+        return
+    read = f"{count(done.messages, 'new message')} in {count(done.sessions, 'session')}"
+    indexed = f"{count(done.session_episodes, 'episode')} of sessions and {done.commit_episodes:,} of commits"
+    expired = f" {count(done.expired, 'old episode')} expired." if done.expired else ""
+    terminal.paragraph(f"Read {read}, and indexed {indexed}.{expired}")
+
+
 def _print_plan(plan: "LearningPlan") -> None:
     if not (plan.stretches or plan.left):
         terminal.say("Nothing to send: no session here has an unread message.")
@@ -239,7 +263,7 @@ def _print_plan(plan: "LearningPlan") -> None:
 
 def _print_learned(done: "Learned", used_llm: bool) -> None:
     if not done.sessions:
-        terminal.paragraph("Found no session of Claude Code, Codex or Gemini CLI for this project.")
+        terminal.paragraph("Found no past session of this project.")
         return
     terminal.paragraph(str(done))
     if done.finds:

@@ -1,16 +1,15 @@
 """Learning from conversations: from one with `extract`, and from a project's past sessions with `learn`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from memora_cli.errors import Conflict, InputError
-from memora_cli.history import past_sessions
-from memora_cli.history.conversations import StoredConversations, opened
-from memora_cli.history.importing import Appender, Import
-from memora_cli.history.transcripts import Origin
+from memora_cli.history import following, updating
+from memora_cli.history.conversations import StoredConversations
+from memora_cli.history.importing import Appender
+from memora_cli.history.updating import HistoryUpdate
 from memora_cli.learning import backlog
 from memora_cli.learning.backlog import Item
 from memora_cli.learning.reading import Reader
@@ -18,7 +17,7 @@ from memora_cli.memory import Scope, Status
 from memora_cli.models.llm import Gate
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, finds
-from memora_cli.store.conversations import Conversation, Incident, Message
+from memora_cli.store.conversations import Incident, Message
 from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Extraction, Find, Mark
 from memora_cli.text.safe import count
@@ -94,11 +93,17 @@ class Conversations(StoredConversations):
         """
         return _extract(self._workspace, conversation, dry_run=dry_run, again=again)
 
+    def update(self) -> HistoryUpdate:
+        """Read this project's new sessions and commits, if `init` was run here."""
+        if not following.is_followed(self._workspace):
+            return HistoryUpdate(followed=False)
+        return updating.update(self._workspace)
+
     def plan_learning(self, *files: StrPath, budget: int | None = None) -> LearningPlan:
         """Return what `learn` would send to the LLM, without storing or sending anything."""
         budget = self._budget(budget)
         reader = Reader(self._workspace, budget=budget)
-        unread = _unread(self._sessions_in(self._imported(files, dry_run=True)))
+        unread = _unread(self._sessions_in(updating.preview(self._workspace, list(map(Path, files)))))
         batches, tokens = reader.plan(unread)
         chosen = [item for batch in batches for item in batch]
         return LearningPlan(
@@ -111,16 +116,21 @@ class Conversations(StoredConversations):
             recipient=reader.llm.recipient() if reader.llm.configured else None,
         )
 
-    def learn(self, *files: StrPath, budget: int | None = None, use_llm: bool = True) -> Learned:
+    def learn(
+        self, *files: StrPath, budget: int | None = None, use_llm: bool = True, only_stored: bool = False
+    ) -> Learned:
         """Import this project's past sessions, or these files and folders, and store what they teach.
 
         The LLM reads all that is unread or, beyond `budget` tokens, the latest of it. Without one, rules find
         explicit statements and repeated corrections. If an LLM call failed, the result's `error` says why.
+        `only_stored` imports nothing first.
         """
         reader = Reader(self._workspace, budget=self._budget(budget))
-        appenders = self._imported(files, dry_run=False)
-        added = sum(appender.added for appender in appenders)
-        return self._read(reader, self._sessions_in(appenders), use_llm=use_llm)._replace(messages=added)
+        added = 0
+        if not only_stored:
+            paths = list(map(Path, files))
+            added = updating.update(self._workspace, paths, commit_limit=updating.FIRST_COMMITS).messages
+        return self._read(reader, self._sessions_in([]), use_llm=use_llm)._replace(messages=added)
 
     def learn_from(self, *ids: str, budget: int | None = None) -> Learned:
         """Do what `learn` does for these stored conversations, and import nothing."""
@@ -161,41 +171,6 @@ class Conversations(StoredConversations):
                 f"a budget of {budget:,} tokens is too small for a request. Give {_SMALLEST_BUDGET} or more."
             )
         return budget
-
-    def _imported(self, paths: Sequence[StrPath], *, dry_run: bool) -> list[Appender]:
-        """Import the given files, or else the project's sessions. One that can't be read is named."""
-        workspace, given = self._workspace, [Path(path) for path in paths]
-        if not (given or workspace.scope().project):
-            raise InputError(
-                "this folder is in no repository, so it has no past sessions. Run this in a project."
-            )
-        files: dict[Path, str | None] = {}
-        if given:
-            files = {file: None for path in given for file in _files_in(path)}
-        else:
-            files = {session.path: session.id for session in reversed(self.sessions())}
-
-        def choose(file: Path, origin: Origin | None) -> Conversation:
-            # Two projects can have the same folder of transcripts, such as acme/api and acme-api.
-            is_chosen = file in given or files[file]
-            if origin and not is_chosen and past_sessions.is_elsewhere(workspace.folder, origin.folder):
-                raise InputError(f"{file} is a session of another project, in {origin.folder}.")
-            return opened(workspace, files[file] or (origin.session if origin else file.stem))
-
-        appenders: list[Appender] = []
-        for number, (file, session_id) in enumerate(files.items()):
-            workspace.progress(
-                "Looking through sessions" if dry_run else "Importing sessions", number, len(files)
-            )
-            done = Import(workspace, partial(choose, file), session_id, dry_run=dry_run)
-            try:
-                done.read(file)
-            except InputError as error:
-                if file in given:
-                    raise
-                workspace.notify(f"Passed over: {error}")
-            appenders += done.appenders.values()
-        return appenders
 
     def _sessions_in(self, appenders: Sequence[Appender]) -> list[list[Item]]:
         """Return the items of each of the project's conversations, with what a dry run has left unstored."""
@@ -281,12 +256,3 @@ def _stretches(items: Sequence[Item]) -> int:
 
 def _messages(items: Sequence[Item]) -> int:
     return sum(not item.place.fix for item in items)
-
-
-def _files_in(path: Path) -> Iterator[Path]:
-    if not path.is_dir():
-        yield path
-        return
-    for file in sorted([*path.rglob("*.jsonl"), *path.rglob("*.json")]):
-        if "subagents" not in file.relative_to(path).parts:
-            yield file

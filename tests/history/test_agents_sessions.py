@@ -119,6 +119,8 @@ def test_four_more_agents_sessions_are_found_and_read_clean(cli, app, user, memo
     names = {"qwen1", "copilot1", "cursor1", "opencode1"}
     assert found(memora) == names
     assert {event.prompt for event in memora.conversations.recent()} == {ASKED}
+    assert cli.json("conversation", "learn")["messages"] == 8
+    assert [said(memora, name) for name in names] == [PAIR] * 4
     git(tmp_path, "init", "acme-app")  # Cursor's folder could now be either project's
     assert found(memora) == names - {"cursor1"}
 
@@ -132,7 +134,6 @@ def test_an_opencode_export_is_read(memora, tmp_path, indent):
 
 def test_a_removed_worktrees_sessions_are_found_but_no_removed_lookalikes(app, user, memora):
     git(app, "branch", "topic")
-    git(app, "commit", "--allow-empty", "-m", "Merge branch 'fix/tax'", "--no-verify")
     git(app, "checkout", "-b", "fix/tax")
     git(app, "checkout", "main")
     git(app, "branch", "-d", "fix/tax")
