@@ -132,19 +132,20 @@ def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> 
         (name and f"{name}  ", "bold"),
         (f"{state} {kind}", "cyan"),
         (f"  {memory.event_at.astimezone():%Y-%m-%d}" if memory.event_at else "", "dim"),
-        (f"  in {sessions} sessions" if sessions > 1 else f"  {where}".rstrip(), "dim"),
+        (f"  in {sessions} sessions" if sessions > 1 else "", "dim"),
     )
     terminal.paragraph(memory.content, indent=2)
     rows: list[tuple[str, Cell | None]] = [("  replaces", _quoted(find.target) if find.target else None)]
     by_text = {
         source.content: source for source in evidence if source.content != memory.content or source.action
     }
-    quotes = list(by_text.values())
+    quotes = sorted(by_text.values(), key=lambda source: (not source.quote, source.role == "assistant"))
     rows += [
         (f"  {one_line(quote.speaker or quote.role, 20)}", _evidence(quote)) for quote in quotes[:_QUOTES]
     ]
     rows += [
         (" ", (f"and {len(quotes) - _QUOTES} more", "dim") if len(quotes) > _QUOTES else None),
+        ("  from", (where, "dim") if where and sessions == 1 else None),
         ("  examples", "\n".join(one_line(example.text, _QUOTE_CHARS) for example in memory.examples)),
         ("  commands", ", ".join(memory.commands)),
         ("  paths", ", ".join(memory.paths)),
