@@ -190,8 +190,11 @@ def update(ctx: typer.Context) -> None:
 
     Example: memora conversation update
     """
+    from memora_cli.learning import background
+
     with open_memora(ctx) as memora:
         done = memora.conversations.update()
+        background.start_if_due(memora.workspace)
     show(ctx, done, _print_update)
 
 
@@ -213,17 +216,22 @@ def learn(
     budget: Annotated[int | None, Option(help="The most tokens to send to the LLM.", metavar="N")] = None,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
+    in_background: Annotated[bool, Option("--in-background", hidden=True)] = False,
 ) -> None:
     """Learn from this project's past sessions with coding agents.
 
     Example: memora conversation learn --llm claude-code
     """
+    from memora_cli.learning import background
     from memora_cli.models.llm import NOT_CONFIGURED
 
     if llm and llm != "none":
         ctx.obj.settings["llm.provider"] = llm
     paths = files or []
     with open_memora(ctx) as memora:
+        if in_background:
+            background.run(memora.workspace)
+            return
         use_llm = llm != "none" and memora.workspace.settings.llm.configured
         if llm not in (None, "none") and not use_llm:
             raise SettingsError(NOT_CONFIGURED)

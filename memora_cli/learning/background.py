@@ -25,6 +25,10 @@ _TOKENS_A_SESSION = 10_000
 _SPENT = "background_tokens"
 
 
+class _Withdrawn(Exception):
+    """The user has stopped the learning since the job was started."""
+
+
 class Spending(NamedTuple):
     """What learning in the background has sent today, for all projects together."""
 
@@ -91,28 +95,36 @@ def start_if_due(workspace: Workspace) -> None:
 
 def run(workspace: Workspace) -> None:
     """Read the finished sessions, then enrich the new memories. After a failure, the rest waits unread."""
-    provider = workspace.settings.llm.provider
+    llm = workspace.settings.llm
+
+    def current_consent(*progress: object) -> Consent:
+        consent = _consent(workspace)
+        if not (consent and consent.provider == llm.provider):
+            raise _Withdrawn
+        return consent
+
+    workspace.progress = current_consent  # progress is reported before each request
     for step in (_read_sessions, _enrich):
-        consent, tokens = _consent(workspace), _tokens_left(workspace)
-        if not (consent and consent.provider == provider and tokens):
+        if not (tokens := _tokens_left(workspace)):
             return
         try:
-            failure = (
-                step(workspace, consent, tokens) if workspace.settings.llm.configured else NOT_CONFIGURED
-            )
+            failure = step(workspace, current_consent(), tokens) if llm.configured else NOT_CONFIGURED
+        except _Withdrawn:
+            return
         except MemoraError as error:
             failure = str(error)
         saved = json.dumps([failure, iso(utc_now() + PAUSE)]) if failure else None
         with workspace.db.write():
-            meta.put(workspace.db, _failure_key(provider), saved)
+            meta.put(workspace.db, _failure_key(llm.provider), saved)
 
 
 def _read_sessions(workspace: Workspace, consent: Consent, tokens: int) -> str | None:
     """Read what the tokens reach, and return why that failed, if it did."""
     finished = _finished_sessions(workspace, consent)
     learned = Conversations(workspace).learn_from(*finished, budget=tokens)
-    _spend(workspace, learned.tokens)
-    consents.add_untold(workspace.db, workspace.scope().project, len(learned.finds))
+    with workspace.db.write():
+        _spend(workspace, learned.tokens)
+        consents.add_untold(workspace.db, workspace.scope().project, len(learned.finds))
     return learned.error
 
 
