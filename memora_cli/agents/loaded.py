@@ -42,9 +42,8 @@ def in_session(workspace: Workspace, event: Event, *, is_new: bool = False) -> d
         if not (event.subagent and event.payload.get("agent_type") in host.bare_subagents):
             new += [*_noted("assumed", host.loaded_rules()), *_noted("file", host.loaded_notes())]
     had = {file.path for file in files}
-    new += [
-        file for file in _noted("file", _loaded_by(workspace, host, event.action)) if file.path not in had
-    ]
+    nested = _noted("file", _loaded_by(workspace, host, event.action))
+    new += [file for file in nested if file.path not in had]
     new += [file for file in _noted("file", _read_whole(event)) if file not in files]
     if new and event.context:
         with suppress(StoreError):  # then the next event works them out again
@@ -72,10 +71,8 @@ def _loaded_by(workspace: Workspace, host: Host, action: Action | None) -> dict[
     if action.command:
         action = as_read(action, host.folder, keeps_command=False)
     start, rules = host.start_folder.resolve(), []
-    folders = {
-        folder for file in action.files for folder in Path(os.path.realpath(host.folder / file)).parents
-    }
-    for folder in sorted(folders):
+    files = [Path(os.path.realpath(host.folder / file)) for file in action.files if "\0" not in file]
+    for folder in sorted({folder for file in files for folder in file.parents}):
         if start in folder.parents:
             rules += host.nested_files(folder)
     names = [name for name in action.within(host.folder).files if not Path(name).is_absolute()]

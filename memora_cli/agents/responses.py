@@ -23,10 +23,7 @@ from memora_cli.text.safe import count, dump_json, ends_of
 from memora_cli.worker import jobs
 
 # Worded as facts: agents distrust injected commands.
-GUIDE = (
-    "The memora tools reach long-term memory: recall_long_term_memory finds notes, get opens one by URI.\n"
-    "remember saves a lasting decision, preference or fact; update and archive correct a stale one."
-)
+GUIDE = "The memora tools recall, remember and correct long-term notes."
 _TURNED_BACK = (
     "This call has not run. The user asked that the rule below be read before such an action. "
     "If the call is right under it, the same call will now go through."

@@ -35,6 +35,8 @@ class Request(NamedTuple):
     """What the caller already has, and needn't be shown again: ids of memories, and keys of passages."""
     loaded: Mapping[str, str] = {}
     """The texts that the caller's model has from elsewhere, such as its rule files, by their paths."""
+    is_lean: bool = False
+    """The block is one of many in an agent's session, so it is spare with labels and addresses."""
     asked: bool = False
     """The model called the memory tool itself, so tool_first has nobody to leave it to."""
     within: Filter | None = None

@@ -1,6 +1,7 @@
 """An agent's session, which gets each passage once and meets each guard once."""
 
 import os
+import re
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from datetime import timedelta
@@ -61,7 +62,7 @@ class Session:
         workspace = self._workspace
         if not self.name:
             return pipeline.run(workspace, request)
-        request = request._replace(known=request.known | self.known())
+        request = request._replace(known=request.known | self.known(), is_lean=True)
         recall = pipeline.run(workspace, request)
         if not recall.block:
             return recall
@@ -143,16 +144,17 @@ class Session:
         """Keep the agent's reply for the next prompt, and count the shown memories that it relies on."""
         sessions.drop_handovers(self._db, self.name)
         self.leave_words("reply", reply)
-        if "://" not in reply:
+        if not re.search("://|[0-9a-f]{12}", reply):  # it has no URI and no id
             return
         from memora_cli.store.feedback import infer_use
         from memora_cli.text.citations import relied_on
 
         showings = sessions.showings(self._db, self.name, self._workspace.channel)
-        uris = relied_on(without_blocks(reply), cited(reply, [showing.uri for showing in showings]))
+        addresses = [address for showing in showings for address in (showing.uri, showing.memory_id)]
+        used = relied_on(without_blocks(reply), cited(reply, addresses))
         keep_prompt = self._workspace.settings.log.keep_prompts
         for showing in showings:
-            if showing.uri in uris:
+            if showing.uri in used or showing.memory_id in used:
                 infer_use(self._db, showing.query_id, [showing.memory_id], keep_prompt=keep_prompt)
 
     def leave(self, kind: str, text: str = "") -> None:
