@@ -14,6 +14,8 @@ _GUIDANCE = {
     "pointers": "Saved notes that may help. Opening a URI with this query id gives its text.",
 }
 _POINTER_CUES = 3
+_LONGEST_LEAN_URI = 50
+"""A longer one that was made from a file's headings says little more than an id and the last heading do."""
 _GONE_NAMED = 2
 _OUR_TAG = re.compile(r"<(?=\s*/?\s*memora)", re.IGNORECASE)
 _LINE_BREAK = re.compile(r"\s*[\n\x85\u2028\u2029]")
@@ -32,17 +34,26 @@ def without_blocks(text: str) -> str:
     return _BLOCK.sub("", text) if "</memora>" in text else text
 
 
-def entry(memory: Memory, text: str, *, is_rule: bool = False, gone: Sequence[str] = ()) -> str:
+def entry(
+    memory: Memory, text: str, *, is_rule: bool = False, gone: Sequence[str] = (), is_lean: bool = False
+) -> str:
     """Return a memory's line of the block. `is_rule` says that a rule file holds it.
 
-    `gone` are files that it names, and that the repository lacks.
+    `gone` are files that it names, and that the repository lacks. A lean line calls nothing a rule or a fact.
     """
+    address, label = memory.uri, _label(memory, is_rule)
+    if is_lean:
+        label = label.removeprefix("rule").removeprefix("fact, ")
+        if is_rule and len(address) > _LONGEST_LEAN_URI:
+            address = memory.id
     heading = one_line((memory.title or "").rpartition(" > ")[2], 80)
-    if _letters(heading) not in _letters(memory.uri) and heading not in text:
+    if _letters(heading) not in _letters(address) and heading not in text:
         text = f"{heading}: {text}" if "\n" not in text else f"{heading}\n{text}"
     start = "\n" if re.match(r"[-*+|#]|```|\d+\. ", text) else " "
-    warning = f"; gone or missing: {', '.join(gone[:_GONE_NAMED])}" if gone else ""
-    return inert(f"- {memory.uri} ({_label(memory, is_rule)}{warning}):{start}{text}")
+    warning = f"gone or missing: {', '.join(gone[:_GONE_NAMED])}" if gone else ""
+    if remarks := "; ".join(filter(None, [label, warning])):
+        address += f" ({remarks})"
+    return inert(f"- {address}:{start}{text}")
 
 
 def _label(memory: Memory, is_rule: bool) -> str:

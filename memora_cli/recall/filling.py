@@ -6,12 +6,16 @@ from functools import partial
 
 from memora_cli.recall import block
 from memora_cli.recall.excerpt import by_match, decision, excerpt, joined
+from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Routing
 from memora_cli.recall.scoring.model import surplus
 from memora_cli.settings.schema import Settings
 from memora_cli.text.passages import Passage, split
 from memora_cli.text.remedies import is_lesson, remedy
 from memora_cli.text.safe import one_line
+
+GUIDED = "guidance"
+"""Stands among the known passages once the reader has been told what a block is."""
 
 _LEAST_EXCERPT = 60
 _LONG_PROSE = 450
@@ -151,25 +155,18 @@ class Block:
                     self._is_gone[path] = is_gone(self._tree, path)
                 if self._is_gone[path]:
                     gone.append(path)
-        return block.entry(memory, text, is_rule=candidate.is_rule, gone=gone)
+        return block.entry(memory, text, is_rule=candidate.is_rule, gone=gone, is_lean=self._style == "lean")
 
 
 class Filling(Block):
     """A recall's block. Its budget goes first to the best passage of each memory, and then to more."""
 
-    def __init__(
-        self,
-        routing: Routing,
-        settings: Settings,
-        query_id: str,
-        *,
-        is_familiar: bool,
-        tree: str | None = None,
-    ) -> None:
-        """`is_familiar` says that the reader has had a block before, and knows what it is."""
+    def __init__(self, routing: Routing, settings: Settings, query_id: str, request: Request) -> None:
         style = settings.recall.display.style
-        wrap = partial(block.wrap, query_id, style=style, is_familiar=is_familiar)
-        super().__init__(wrap, routing.budget_chars, style, tree)
+        wrap = partial(block.wrap, query_id, style=style, is_familiar=GUIDED in request.known)
+        if request.is_lean and style == "bodies":
+            style = "lean"
+        super().__init__(wrap, routing.budget_chars, style, request.tree)
         self.routing = routing
         engine = settings.recall_engine
         if engine.injection_preset_overrides_enabled and engine.injection_body_chars:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from memora_cli.recall.action import Action
 from memora_cli.recall.excerpt import ranked
-from memora_cli.recall.filling import BlockEntry, Filling, name_of
+from memora_cli.recall.filling import GUIDED, BlockEntry, Filling, name_of
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall, Routing
 from memora_cli.recall.scoring import model
@@ -20,8 +20,6 @@ _ACTION_SHARE = 0.58
 """Of the budget, for part of one memory. An action says less of what is wanted than a prompt does."""
 _SHARED_OUT = {"passage_words": ("words", "coverage"), "detail": ("meaning", "subject")}
 """A passage earns its memory's evidence for these features in proportion to its own value of the key."""
-_GUIDED = "guidance"
-"""Stands among the known passages once the reader has been told what a block is."""
 _LEAST_SHARE = 1 / 3
 """A passage may have this much merely by the heading that it shares with the best."""
 
@@ -38,7 +36,7 @@ def select(
     top_k = request.top_k
     if top_k is None:
         top_k = settings.recall_engine.top_k and max(settings.recall_engine.top_k, routing.max_items)
-    filling = Filling(routing, settings, query_id, is_familiar=_GUIDED in request.known, tree=request.tree)
+    filling = Filling(routing, settings, query_id, request)
     objections = [_too_weak(candidate, settings) or _loaded(candidate, settings) for candidate in candidates]
     copies = 0  # they take up no place among the top
     for at, candidate in enumerate(candidates):
@@ -81,7 +79,7 @@ def marks(recall: Recall) -> list[tuple[str, str]]:
     Each is a memory's id and a name for `Request.known`. They keep back the guidance, and for the same action
     all that it passed over this time.
     """
-    found = [(recall.shown[0].id, _GUIDED)]
+    found = [(recall.shown[0].id, GUIDED)]
     for candidate in recall.candidates:
         if recall.action and candidate.reason in (None, "top_k", "cap", "budget", "known", "duplicate"):
             found.append((candidate.id, _turn_of(candidate, recall.action)))

@@ -144,13 +144,15 @@ class Session:
         """Keep the agent's reply for the next prompt, and count the shown memories that it relies on."""
         sessions.drop_handovers(self._db, self.name)
         self.leave_words("reply", reply)
-        if not re.search("://|[0-9a-f]{12}", reply):  # it has no URI and no id
+        ids = re.findall(r"(?a)\b[0-9a-f]{12}\b", reply)
+        if not ids and "://" not in reply:
             return
         from memora_cli.store.feedback import infer_use
         from memora_cli.text.citations import relied_on
 
         showings = sessions.showings(self._db, self.name, self._workspace.channel)
-        addresses = [address for showing in showings for address in (showing.uri, showing.memory_id)]
+        addresses = [showing.uri for showing in showings]
+        addresses += [showing.memory_id for showing in showings if showing.memory_id in ids]
         used = relied_on(without_blocks(reply), cited(reply, addresses))
         keep_prompt = self._workspace.settings.log.keep_prompts
         for showing in showings:

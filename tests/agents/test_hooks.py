@@ -135,7 +135,7 @@ def test_start_gives_the_guide_and_priority_zero_memories_once(hook, memora, ref
     memora.add("Elsewhere, indent with tabs.", priority=0, project="other")
     memora.add("Once, we used spaces.", priority=0, status="archived")
     memora.add("An ordinary note.", priority=1)
-    [entry] = hook("start", source="startup").splitlines()[3:-1]
+    [entry] = hook("start", source="startup").splitlines()[2:-1]
     assert entry.endswith(RULE)
     assert hook("prompt", prompt=QUESTION) == ""
     assert RULE not in hook("start", source="resume")

@@ -251,3 +251,19 @@ def test_the_guidance_comes_once_a_session(ask, memora):
     memora.add(SCHEMA)
     assert not ask().splitlines()[1].startswith("- ")
     assert ask(prompt="edit an applied migration").splitlines()[1].startswith("- ")
+
+
+def test_a_long_uri_gives_way_to_an_id_that_opens_cites_and_judges_it(rule, send, ask, memora):
+    rule(
+        "docs/payments/handbook.md",
+        f"# Operations\n\n## Callbacks and webhooks\n\n### Refund retries\n\n{REFUNDS}",
+    )
+    [memory] = memora.memories.list()
+    block = ask()
+    assert f"\n- {memory.id}: Refund retries: {REFUNDS}\n" in block
+    query_id = re.search(r'query_id="(\w+)"', block)[1]
+    send("Stop", last_assistant_message=f"Five times, per {memory.id}.")
+    assert [candidate.status for candidate in memora.replay(query_id).shown] == ["used"]
+    tools = Tools("claude-code", None, None, {})
+    assert REFUNDS in tools.get(memory.id)
+    assert memory.uri in tools.feedback(query_id, helped=[memory.id])
