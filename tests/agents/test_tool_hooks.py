@@ -335,10 +335,10 @@ def test_qwens_subagent_gets_the_standing_rules_with_its_first_action(send, rule
 
 
 def test_a_hook_syncs_a_file_that_has_changed(cli, claude, project):
-    (project / "CLAUDE.md").write_text("# Style\n\nFormat with Prettier.\n")
-    cli("import", project / "CLAUDE.md")
-    (project / "CLAUDE.md").write_text("# Style\n\nFormat with Biome.\n")
-    assert "Biome" in claude("UserPromptSubmit", prompt="note://CLAUDE/style")
+    (project / "GEMINI.md").write_text("# Style\n\nFormat with Prettier.\n")
+    cli("import", project / "GEMINI.md")
+    (project / "GEMINI.md").write_text("# Style\n\nFormat with Biome.\n")
+    assert "Biome" in claude("UserPromptSubmit", prompt="note://GEMINI/style")
 
 
 def test_after_geminis_clear_the_next_prompt_brings_the_standing_rules(send, rules, project):
