@@ -1,8 +1,7 @@
 """`memora recall` and `trace`."""
 
 from collections.abc import Sequence
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -39,22 +38,10 @@ class Caller(options.Scope, total=False):
     headroom: options.Headroom
 
 
-class OutputFormat(StrEnum):
-    TABLE = "table"
-    BLOCK = "block"
-    POINTERS = "pointers"
-
-
-class Stage(StrEnum):
-    QUERY = "query"
-    EXACT = "exact"
-    GLOSSARY = "glossary"
-    SEMANTIC = "semantic"
-    LEXICAL = "lexical"
-    EXPANDED = "expanded"
-    MERGED = "merged"
-    SHOWN = "shown"
-    EPISODES = "episodes"
+OutputFormat = Literal["table", "block", "pointers"]
+Stage = Literal[
+    "query", "exact", "glossary", "semantic", "lexical", "expanded", "merged", "shown", "episodes"
+]
 
 
 @app.command()
@@ -110,7 +97,7 @@ def recall(
             if wants_json(ctx) or (batch is not None and format is None):
                 print(dump_json(result), flush=True)
             else:
-                _print_answer(result, format or OutputFormat.TABLE, settings, in_batch=batch is not None)
+                _print_answer(result, format or "table", settings, in_batch=batch is not None)
             failures += _failures(result, expect or (), fail_empty)
     if failures:
         raise CheckFailed("\n".join(failures))
@@ -170,11 +157,11 @@ def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", 
     from memora_cli.diagnosis.reasons import out_of_order, why_nothing
     from memora_cli.recall.block import pointer
 
-    if in_batch and format is OutputFormat.TABLE:
+    if in_batch and format == "table":
         terminal.say((one_line(result.prompt, 76), "bold cyan"))
-    if format is OutputFormat.BLOCK:
+    if format == "block":
         print(result.block, end="\n" if result.block else "")
-    elif format is OutputFormat.POINTERS:
+    elif format == "pointers":
         print("".join(f"{pointer(memory)}\n" for memory in (*result.shown, *result.episodes)), end="")
     elif result.shown or result.episodes:
         _print_given("Memory", result.shown)

@@ -7,11 +7,11 @@ from memora_cli.diagnosis.report import MIN_SHOWN, MIN_USED, Advice, Report, Sco
 from memora_cli.memory import Status, utc_now
 from memora_cli.recall.log import replay
 from memora_cli.recall.result import Recall
-from memora_cli.store import log, memories, usage
+from memora_cli.store import memories, usage
 from memora_cli.store.database import Database
 from memora_cli.store.memories import name_of
 from memora_cli.store.usage import LogFilter
-from memora_cli.text.commands import command, why_command
+from memora_cli.text.commands import command, prompt_command, scope_flags
 from memora_cli.text.safe import count
 from memora_cli.text.tokens import has_han
 from memora_cli.workspace import Workspace
@@ -75,16 +75,17 @@ def _incomplete_recalls(report: Report, timeout_ms: int) -> Iterator[Advice]:
 def _unreported_use(db: Database, period: LogFilter, report: Report) -> Iterator[Advice]:
     judged = usage.channels_with_model(db)
     for channel in report.channels:
-        if channel.status != "unmeasured" or not channel.shown or channel.channel in judged:
+        name = channel.channel
+        if channel.status != "unmeasured" or not channel.shown or name in judged:
             continue
-        shown = count(channel.shown, "memory")
-        text = f"Nothing says whether the {shown} shown to {channel.channel} helped. "
-        if channel.channel in _AGENTS:
-            text += "Agents seldom cite what they use, but a model can judge that as it learns from sessions."
-            yield Advice("unmeasured", text, command("init"))
-        elif last := usage.last_to_show(db, period._replace(channel=channel.channel)):
+        text = f"Nothing says whether the {count(channel.shown, 'memory')} shown to {name} helped. "
+        if name not in _AGENTS:
+            query_id, uri = usage.last_shown(db, period._replace(channel=name))
             text += "When a memory helps, pass the query id back. For its last recall that would be:"
-            yield Advice("unmeasured", text, command("use", last, log.shown(db, last)[0].uri))
+            yield Advice("unmeasured", text, command("use", query_id, uri))
+        elif not report.learning:
+            text += "Agents seldom cite what they use, but a model can judge that as it learns from sessions."
+            yield Advice("unmeasured", text, command("init", "--keep-learning"))
 
 
 def _costly_memory(db: Database, report: Report) -> Iterator[Advice]:
@@ -128,7 +129,8 @@ def _near_miss(db: Database, recent: Sequence[Recall]) -> Iterator[Advice]:
             "If it was the right one, improve it before you lower the threshold."
         )
         name = name_of(db, memory.id, memory.uri)
-        yield Advice("near_miss", text, why_command(example.prompt, name, example.scope))
+        why = prompt_command("why", example.prompt, name, flags=scope_flags(example.scope))
+        yield Advice("near_miss", text, why)
 
 
 def _chinese_terms(recent: Sequence[Recall]) -> Iterator[Advice]:

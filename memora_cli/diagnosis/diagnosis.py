@@ -3,11 +3,12 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack, cast
 
 from memora_cli.diagnosis.cases import Cases, figures, load, request_of
 from memora_cli.memories.indexing import catch_up, fill_vectors
-from memora_cli.memories.selection import filter_of, resolve_all, resolve_recalled
+from memora_cli.memories.keywords import ScopeOptions
+from memora_cli.memories.selection import Where, filter_of, resolve_all, resolve_recalled
 from memora_cli.memory import Status, utc_now
 from memora_cli.recall.action import Action
 from memora_cli.recall.request import Request
@@ -38,12 +39,10 @@ class Diagnosis:
         file: StrPath | None = None,
         command: str | None = None,
         error: str | None = None,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
         as_of: datetime | str | None = None,
         headroom: int | None = None,
         loaded: Mapping[str, str] | None = None,
+        **asker: Unpack[ScopeOptions],
     ) -> "Explanation":
         """Explain why a memory or an episode shows, or where it stops and what would fix that.
 
@@ -53,7 +52,7 @@ class Diagnosis:
         from memora_cli.diagnosis.why import explain, fix
 
         workspace = self._workspace
-        scope, action = workspace.scope(agent, user, project), Action.of(file, command, error)
+        scope, action = workspace.scope(**asker), Action.of(file, command, error)
         request = Request(
             prompt, scope, clock_of(as_of), headroom=headroom, loaded=loaded or {}, action=action
         )
@@ -73,10 +72,8 @@ class Diagnosis:
         junit: StrPath | None = None,
         tiers: bool = False,
         sweep: bool = False,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
         as_of: datetime | str | None = None,
+        **scope: Unpack[ScopeOptions],
     ) -> "Evaluation":
         """Measure recall on a file of cases, or on the cases themselves, and return the figures.
 
@@ -88,7 +85,7 @@ class Diagnosis:
         wanted = evaluation.checked_minimums(minimums or {}, k)
         earlier = evaluation.read_baseline(Path(baseline)) if baseline else None
         evaluation.check_places(save, junit)
-        now, asker = clock_of(as_of), workspace.scope(agent, user, project)
+        now, asker = clock_of(as_of), workspace.scope(**scope)
         asked = [
             (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
             for case in load(workspace, cases, asker)
@@ -109,22 +106,16 @@ class Diagnosis:
         return result
 
     def lint(
-        self,
-        *uris: str,
-        rules: Sequence[str] = (),
-        ignore: Sequence[str] = (),
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
+        self, *uris: str, rules: Sequence[str] = (), ignore: Sequence[str] = (), **scope: Unpack[ScopeOptions]
     ) -> "Findings":
         """Return the flaws in how the named memories are written, or else the active ones of a scope."""
         from memora_cli.diagnosis.lint import lint
 
         workspace = self._workspace
         if uris:
-            chosen = resolve_all(workspace, uris, asker=workspace.scope(agent, user, project))
+            chosen = resolve_all(workspace, uris, asker=workspace.scope(**scope))
         else:
-            filter = filter_of(workspace, {"agent": agent, "user": user, "project": project})
+            filter = filter_of(workspace, cast("Where", scope))
             filter = filter._replace(statuses=(Status.ACTIVE,), valid_at=utc_now())
             chosen = list(memories.matching(workspace.db, filter, order="uri"))
         return lint(workspace, chosen, rules, ignore)

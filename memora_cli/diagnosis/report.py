@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import NamedTuple
 
+from memora_cli.learning import background
 from memora_cli.memory import utc_now
 from memora_cli.store import usage
 from memora_cli.store.database import Database
@@ -75,14 +76,6 @@ class Cost(NamedTuple):
     """What was left out because the agent had loaded it, once for each session."""
 
 
-class EpisodeFigures(NamedTuple):
-    """How often episodes were quoted, and what came of it."""
-
-    shown: int
-    helped: int
-    wrong: int
-
-
 class UnshownMemory(NamedTuple):
     """A memory that no recall of the period showed."""
 
@@ -120,7 +113,8 @@ class PeriodFigures:
     """The number of verdicts: `helped`, `wrong` and `missed`."""
     model_feedback: dict[str, int]
     """The same for the model that reads sessions, whose verdicts are not among those above."""
-    episodes: EpisodeFigures
+    episodes: dict[str, int]
+    """How often they were `shown`, `helped` and were `wrong`."""
     cost: Cost
 
 
@@ -137,6 +131,8 @@ class Report(PeriodFigures):
     never_shown: list[UnshownMemory]
     never_shown_total: int
     recent: list[LoggedRecall]
+    learning: background.Spending | None
+    """What learning in the background has sent today. None unless the current project does that."""
     previous: PeriodFigures | None = None
     advice: tuple[Advice, ...] = ()
 
@@ -159,6 +155,7 @@ def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None =
         never_shown=[UnshownMemory(*memory) for memory in unshown[:LISTED]],
         never_shown_total=len(unshown),
         recent=usage.recalls(db, period, LISTED),
+        learning=background.spending(workspace),
         previous=_figures(db, previous, measured) if previous else None,
     )
 
@@ -187,11 +184,11 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigu
         actions=usage.actions(db, period),
         feedback=no_verdicts | usage.verdicts(db, period, by_model=False),
         model_feedback=no_verdicts | usage.verdicts(db, period, by_model=True),
-        episodes=EpisodeFigures(
-            shown=sum(episode.shown for episode in episodes),
-            helped=sum(episode.helped for episode in episodes),
-            wrong=sum(episode.wrong for episode in episodes),
-        ),
+        episodes={
+            "shown": sum(episode.shown for episode in episodes),
+            "helped": sum(episode.helped for episode in episodes),
+            "wrong": sum(episode.wrong for episode in episodes),
+        },
         cost=_cost(db, period, episode_tokens=sum(episode.tokens for episode in episodes)),
     )
 

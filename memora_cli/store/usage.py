@@ -283,10 +283,10 @@ def earliest(db: Database, period: LogFilter) -> str | None:
     return first
 
 
-def last_to_show(db: Database, period: LogFilter) -> str | None:
-    """Return the query id of the newest recall that showed something."""
-    sql = "SELECT query_id FROM recalls AS r WHERE {} AND shown ORDER BY r.at DESC, r.key DESC LIMIT 1"
-    return next((query_id for (query_id,) in _rows(db, sql, period)), None)
+def last_shown(db: Database, period: LogFilter) -> Row:
+    """Return the query id of the newest recall that showed a memory, and the URI of its best."""
+    sql = f"SELECT r.query_id, s.uri FROM {_SHOWN} WHERE {{}} ORDER BY r.key DESC, s.score DESC LIMIT 1"
+    return _rows(db, sql, period)[0]
 
 
 def last_with_prompt(db: Database, prompt: str, scope: Scope) -> str | None:

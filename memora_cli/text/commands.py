@@ -38,7 +38,3 @@ def prompt_command(name: str, prompt: str, *rest: str, flags: tuple[str, ...] = 
 
 def scope_flags(scope: Scope) -> tuple[str, ...]:
     return tuple(word for part, value in scope._asdict().items() if value for word in (f"--{part}", value))
-
-
-def why_command(prompt: str, name: str, scope: Scope) -> str:
-    return prompt_command("why", prompt, name, flags=scope_flags(scope))

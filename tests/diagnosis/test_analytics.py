@@ -169,7 +169,7 @@ def test_a_channel_that_never_reported_a_use_gets_wiring_advice_only(cli, log):
     assert channel(report, "codex")["status"] == "unmeasured"
     assert report["noisiest"] == report["histogram"] == []
     _, codex, script, never_shown = report["advice"]
-    assert (codex["command"], never_shown["symptom"]) == ("memora init", "never_shown")
+    assert (codex["command"], never_shown["symptom"]) == ("memora init --keep-learning", "never_shown")
     assert "Counted" in follow(cli, script["command"]).out
 
 

@@ -5,6 +5,8 @@ import json
 import pytest
 from rich.cells import cell_len
 
+from memora_cli.memory import utc_now
+from memora_cli.store import consents
 from memora_cli.text.estimate import estimate_tokens
 
 REFUNDS, PUSH, RULE = "project://pay/退款回调", "team://push", "team://language"
@@ -66,6 +68,16 @@ def test_all_that_reaches_a_context_is_on_the_bill_and_the_four_numbers_count_pr
         page = cli("analytics", *flags)
         assert f"A session {round(total / 2)} (2 sessions)" in page.text
         assert max(map(cell_len, page.out.splitlines())) <= 80
+
+
+def test_learning_is_on_the_bill_and_ends_the_advice_to_start_it(cli, hook, memora):
+    hook("prompt", "UserPromptSubmit", prompt="is a refund callback retried?")
+    assert "init --keep-learning" in cli("analytics").text
+    consents.put(memora.workspace.db, "pay", consents.Consent("codex", utc_now()))
+    budget = cli.json("analytics")["learning"]["budget"]
+    page = cli("analytics").text
+    assert f"through codex, 0 of {budget:,} tokens sent today" in page
+    assert "init --keep-learning" not in page
 
 
 def test_a_loaded_rule_is_spared_once_a_session_and_needs_no_advice(cli, hook, project):

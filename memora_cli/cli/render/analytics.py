@@ -41,6 +41,8 @@ def print_report(report: "Report", *, filtered: bool) -> None:
     _side_by_side(periods, _totals)
     terminal.heading("Cost", "estimated tokens that memora added to contexts")
     _side_by_side(periods, _cost)
+    if report.learning:
+        terminal.paragraph(f"Apart from that, learning in the background: {report.learning}.")
     _costliest(report)
     _channels(report)
     if report.queries:
@@ -123,7 +125,7 @@ def _totals(figures: "PeriodFigures") -> dict[str, str]:
         "LLM calls": figure(figures.llm_calls),
         "Feedback": _counts(figures.feedback),
         "By a model": _counts(figures.model_feedback) if any(figures.model_feedback.values()) else "",
-        "Episodes": _counts(figures.episodes._asdict()) if figures.episodes.shown else "",
+        "Episodes": _counts(figures.episodes) if figures.episodes["shown"] else "",
     }
 
 
@@ -134,7 +136,7 @@ def _cost(figures: "PeriodFigures") -> dict[str, str]:
         "A session": f"{figure(cost.tokens_per_session)} ({count(cost.sessions, 'session')})",
         "A day": f"{figure(cost.tokens_per_day)} ({count(len(cost.by_day), 'day')} in use)",
         "In all": f"{cost.tokens:,} ({kinds})" if kinds else "0",
-        "Spared": f"{cost.spared_tokens:,} that agents had loaded already",
+        "Spared": f"{cost.spared_tokens:,} (loaded already)",
     }
 
 

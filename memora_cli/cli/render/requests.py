@@ -100,13 +100,7 @@ def print_manifests(manifests: Sequence["Manifest"]) -> None:
         terminal.say(("No manifests. `memora context compile PROMPT` stores one.", "dim"))
         return
     terminal.table(
-        [
-            "Id",
-            "When",
-            "Agent",
-            "Conversation",
-            Column("Tokens", right=True),
-        ],
+        ["Id", "When", "Agent", "Conversation", Column("Tokens", right=True)],
         [
             (
                 (manifest.id, "bold"),
