@@ -1,5 +1,6 @@
 """What a caller asks of recall, and what the steps that answer it share."""
 
+import re
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from memora_cli.models.llm import Gate, Llm, Purpose, parse_json
 from memora_cli.recall.action import Action
 from memora_cli.recall.scoring import model
 from memora_cli.store.filters import Filter
+from memora_cli.text.digests import digest
 from memora_cli.workspace import Workspace
 
 
@@ -55,6 +57,8 @@ class Request(NamedTuple):
     @property
     def takes_episodes(self) -> bool:
         """Whether it asks for whatever helps in a project, and not for memories of some kind."""
+        if self.action and name_of_action(self.action) in self.known:
+            return False  # it has had the best for this action
         is_narrowed = self.within or self.types or self.conversation
         return bool(self.scope.project) and Collection.MEMORIES in self.collections and not is_narrowed
 
@@ -70,6 +74,13 @@ class Request(NamedTuple):
             valid_at=self.now,
             tree=self.tree,
         )
+
+
+def name_of_action(action: Action, content: str = "") -> str:
+    """Name an action, or a memory's text with it, less what varies between runs: descriptions and timings."""
+    text = "" if action.command else action.text
+    error = re.sub(r"[\d.]+", "", action.error)
+    return digest(repr((action.kind, action.files, action.command, text, error, content))).hex()
 
 
 class RecallState:

@@ -1,19 +1,16 @@
 """Deciding what shows: the threshold, what the session has, the cap and the budget."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PurePath
 from typing import NamedTuple
 
-from memora_cli.recall.action import Action
 from memora_cli.recall.excerpt import ranked
 from memora_cli.recall.filling import GUIDED, BlockEntry, Filling, name_of
-from memora_cli.recall.request import Request
+from memora_cli.recall.request import Request, name_of_action
 from memora_cli.recall.result import Candidate, Recall, Routing
 from memora_cli.recall.scoring import model
 from memora_cli.settings.schema import Settings
-from memora_cli.text.digests import digest
 from memora_cli.text.passages import Passage
 
 _ACTION_SHARE = 0.58
@@ -74,25 +71,19 @@ def select(
 
 
 def marks(recall: Recall) -> list[tuple[str, str]]:
-    """Return what a session must know after a recall that showed something, beside the passages.
+    """Return what a session keeps of a recall beside its passages: ids, each with a name for `Request.known`.
 
-    Each is a memory's id and a name for `Request.known`. They keep back the guidance, and for the same action
-    all that it passed over this time.
+    They keep back the guidance, the episodes given, and for the same action all that it passed over.
     """
-    found = [(recall.shown[0].id, GUIDED)]
-    for candidate in recall.candidates:
-        if recall.action and candidate.reason in (None, "top_k", "cap", "budget", "known", "duplicate"):
-            found.append((candidate.id, _turn_of(candidate, recall.action)))
+    found = [(episode.id, episode.id) for episode in recall.episodes]
+    if recall.shown:
+        found.append((recall.shown[0].id, GUIDED))
+    if action := recall.action:
+        found += [(episode.id, name_of_action(action)) for episode in recall.episodes[:1]]
+        for candidate in recall.candidates:
+            if candidate.reason in (None, "top_k", "cap", "budget", "known", "duplicate"):
+                found.append((candidate.id, name_of_action(action, candidate.source.content)))
     return found
-
-
-def _turn_of(candidate: Candidate, action: Action) -> str:
-    """Name a memory's text with an action, less what varies between runs: a description, and timings."""
-    text = "" if action.command else action.text
-    error = re.sub(r"[\d.]+", "", action.error)
-    return digest(
-        repr((candidate.source.content, action.kind, action.files, action.command, text, error))
-    ).hex()
 
 
 def _too_weak(candidate: Candidate, settings: Settings) -> _Objection | None:
@@ -133,7 +124,7 @@ def _place(
     ]
     if candidate.id in request.known or request.known.issuperset(names):
         return _Objection("known", "the session already has it")
-    if request.action and request.known and _turn_of(candidate, request.action) in request.known:
+    if request.action and name_of_action(request.action, candidate.source.content) in request.known:
         return _Objection("known", "the session has had the best for this action")
     if request.action and not request.known.isdisjoint(names):
         # Actions on one subject come in dozens, and would bring all the rest of a long memory in turn.

@@ -73,10 +73,7 @@ class Session:
                     request = request._replace(known=known, action=recall.action)
                     recall = pipeline.select_again(workspace, workspace.settings, request, recall)
                 self._give(recall.shown)
-                given = [(episode.id, episode.id) for episode in recall.episodes]
-                if recall.shown:
-                    given += marks(recall)
-                sessions.give_passages(self._db, self.name, given)
+                sessions.give_passages(self._db, self.name, marks(recall))
         except StoreError as error:
             return replace(recall, notices=(*recall.notices, f"What was shown may be shown again: {error}"))
         return recall
