@@ -331,7 +331,10 @@ def _lines_of(text: str, chosen: Sequence[Passage]) -> str:
 
 def _without(text: str, chosen: Sequence[Passage]) -> str:
     for passage in reversed(chosen):
-        text = text[: passage.start] + text[passage.end :]
+        before, after = text[: passage.start], text[passage.end :]
+        if passage.heading and re.match(r"\s*(?:#+ |$)", after):  # a heading that is left empty would show
+            before = re.sub(r"(?m)^#+ .*\s*\Z", "", before)
+        text = before + after
     return text.strip()
 
 

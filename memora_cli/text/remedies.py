@@ -18,7 +18,8 @@ _FAULT = (
 _REMEDY = (
     r"solutions?|fix|resolution|remedy|workaround|guidance|right|correct|good|after|do|instead|takeaways?"
     r"|suggested (?:fix|action)|what to do(?: instead)?|what (?:i|we) learned|what worked"
-    r"|lessons?(?: learned)?|解决|解決|修复|修復|正确|正確|正例|推荐|对策|规避|教训"
+    r"|lessons?(?: learned)?|recovery(?: \w+)?|how to fix"
+    r"|解决|解決|修复|修復|正确|正確|正例|推荐|对策|规避|教训"
 )
 _LABEL = (
     r"(?i)[\W\d_]*(?:the )?(?:{})(?: (?:way|approach|example|pattern)|[做写方办示][法案例]|描述|信息|分析)?"

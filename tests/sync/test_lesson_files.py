@@ -29,6 +29,8 @@ tags: [nginx]
 
 The gateway holds each request body, and logs `upstream timed out while reading`.
 
+Only large files are affected.
+
 ## Solution
 
 Turn request buffering off in `deploy/gateway.conf`.
@@ -55,6 +57,13 @@ def dated(app):
     return sorted((str(memory.event_at)[:10], memory.content) for memory in app.active())
 
 
+def test_a_lesson_is_known_by_its_headings_wherever_it_lies(app):
+    app.follow(
+        "notes/a.md", "# Ports\nDate: 2026-03-02\n## What I Learned\nPin them.\n## Key Files\n- a/b.py\n"
+    )
+    assert dated(app) == [("2026-03-02", "## What I Learned\n\nPin them.")]
+
+
 def test_a_lesson_file_is_one_memory_with_cues_and_no_scaffolding(app):
     app.follow(PATH, LESSON)
     [lesson] = app.active()
@@ -71,7 +80,8 @@ def test_a_lesson_file_is_one_memory_with_cues_and_no_scaffolding(app):
 @pytest.mark.parametrize(
     "log",
     [
-        "# Learnings\n## [LRN-20260301-001] a\n**Logged**: 2026-03-01T10:00:00Z\n**Status**: pending\n"
+        "# Learnings\nWhat we found out so far.\n"
+        "## [LRN-20260301-001] a\n**Logged**: 2026-03-01T10:00:00Z\n**Status**: pending\n"
         "### Summary\nFreeze time.\n### Metadata\n- Source: user\n"
         "## [LRN-20260302-001] b\n**Priority**: high\n### Summary\nPin ports.\n",
         "# Lessons\n## Tests\n### 2026-03-01 Clocks\nFreeze time.\n### Ports (2026-03-02)\nPin ports.\n",
@@ -125,6 +135,12 @@ def test_a_rule_s_wrong_and_right_stay_together_and_remain_a_rule(app):
     assert len(app.active()) == 2
 
 
+@pytest.mark.parametrize("name", ["CLAUDE.md", "docs/style.md"])
+def test_lists_of_rules_are_no_lesson(app, name):
+    app.follow(name, "# Style\n## Do\n- Use cents.\n## Don't\n- Use floats.\n## Logs\nLog in JSON.\n")
+    assert app.texts() == ["- Use cents.", "- Use floats.", "Log in JSON."]
+
+
 def test_sync_joins_a_lesson_that_was_cut_up_and_keeps_what_a_person_added(app):
     with pytest.MonkeyPatch.context() as release_0_2:
         release_0_2.setattr(lessons, "is_one", lambda *_: False)
@@ -134,6 +150,7 @@ def test_sync_joins_a_lesson_that_was_cut_up_and_keeps_what_a_person_added(app):
     app.update(f"{old}/solution", content="Turn buffering off for that route only.", terms=["buffering"])
     app.update(f"{old}/key_files", paths=["deploy/**"], guard=True)
     app.memora.memories.set_status(f"{old}/prevention", "suppressed")
+    app.memora.memories.set_status(f"{old}/problem", "suppressed", passage="The gateway holds")
     for _ in range(2):
         assert app.sync().conflicts == []
         [lesson] = app.active()
@@ -142,7 +159,10 @@ def test_sync_joins_a_lesson_that_was_cut_up_and_keeps_what_a_person_added(app):
         assert "The gateway holds" in lesson.content
         assert "for that route only" in lesson.content
         assert "gateway.conf" not in lesson.content
-        assert "smoke test" not in lesson.content
+        assert not {"smoke", "Prevention"} & {*lesson.content.split()}
+        assert ["gateway holds" in hidden.text for hidden in app.memora.memories.hidden_passages(URI)] == [
+            True
+        ]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Lessons that people and agents wrote down: one in a file, or many in a log. Each is one memory."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -14,6 +15,7 @@ from memora_cli.sync.formats.records import split_list
 from memora_cli.sync.formats.sections import MarkdownSection
 from memora_cli.text.dates import parse_time
 from memora_cli.text.file_names import files_named
+from memora_cli.text.passages import is_directive
 from memora_cli.text.remedies import role_of
 from memora_cli.text.safe import one_line
 from memora_cli.text.secrets import redact
@@ -36,10 +38,12 @@ _SCAFFOLDING = (
 )
 _CUES = r"symptoms?|when to apply|applies when|症状|现象|适用场景"
 _PARTS = rf"{_SCAFFOLDING}|{_CUES}|summary|details|context|prevention|why.*|examples?|摘要|详情|背景|预防"
+_LISTS_OF_RULES = r"do|don['’]?t|avoid|before|after|禁止|不要|不?推荐"
+"""Under such headings each item stands alone, so they make no lesson."""
 _ERROR = re.compile(
     r"^\S*\w(?:Error|Exception):|\bERR_\w+|\bE[A-Z]{4,}:|失败|无法|错误[:：]"
     r"|(?i:(?:^\W*|: )(?:error|fatal|panic|cannot|could not)\b)"
-    r"|(?i:\b(?:failed to|failed:|unable to|not found|denied|refused|timed out))"
+    r"|(?i:\b(?:failed to|failed:|unable to|not found|denied|refused|timed out|error$))"
 )
 _OUTPUT = re.compile(r"(?ms)^ *```(\w*)[^\n]*\n(.*?)^ *```")
 _MOST_CUES, _CUE_CHARS = 12, 200
@@ -59,21 +63,23 @@ def is_one(found: Sequence[MarkdownSection], name: str, keys: dict[str, Any]) ->
         return True
     if re.search(LOG_NAME, name):
         return False
-    paired, titles = _paired(found), {section.path[:1] for section in found if section.path}
-    if paired == {()} or (len(titles) == 1 and paired == titles):
+    title = title_of(found)
+    if title in _over_parts(found):
         return True
-    if not re.search(_FOLDER, name) or len(paired) > 1:
+    if not re.search(_FOLDER, name):
         return False
-    has_own_date = _DATE.search(name) or keys.keys() & {"event_at", *_DATE_KEYS}
+    has_dated_title = any(_is_dated(section) for section in found if section.path == title)
+    has_own_date = has_dated_title or _DATE.search(name) or keys.keys() & {"event_at", *_DATE_KEYS}
     return bool(has_own_date) or len(in_log(found, name)[0]) < 2
 
 
 def in_log(found: Sequence[MarkdownSection], name: str) -> tuple[list[Lesson], list[MarkdownSection]]:
     """Return the lessons among a file's sections, and the sections that are left.
 
-    A lesson is a heading over a problem and its solution or, in a log, whatever has a date.
+    A lesson is a heading over parts such as a problem and its solution or, in a log, whatever has a date.
     """
-    heads = _paired(found) - {()}
+    title = title_of(found)
+    heads = _over_parts(found) - {title}
     is_log = bool(re.search(LOG_NAME, name) or re.search(_FOLDER, name))
     if is_log:
         for section in found:
@@ -82,8 +88,7 @@ def in_log(found: Sequence[MarkdownSection], name: str) -> tuple[list[Lesson], l
                 heads.add(section.path)
         # A title, or a day with several lessons below it, is no lesson itself.
         parents = {head[:-1] for head in heads if head[1:]}
-        titles = {section.path[:1] for section in found if section.path}
-        heads -= {path for path in parents if {path} == titles or _is_day(path[-1])}
+        heads -= {path for path in parents if path == title or _is_day(path[-1])}
     lessons: list[Lesson] = []
     rest = []
     for section in found:
@@ -91,7 +96,7 @@ def in_log(found: Sequence[MarkdownSection], name: str) -> tuple[list[Lesson], l
             lessons[-1].sections.append(section)
         elif section.path in heads:
             lessons.append(Lesson(section.path, [section]))
-        else:
+        elif not (is_log and heads and _is_frame(section, title)):
             rest.append(section._replace(blocks=[]))
             for is_dated, blocks in groupby(section.blocks, lambda block: is_log and _is_dated_item(block)):
                 if is_dated:
@@ -114,8 +119,10 @@ def fields_of(lesson: Lesson, name: str, keys: dict[str, Any]) -> dict[str, Any]
         path, text = section.path[len(lesson.path) :], section.text
         is_scaffolding = any(_is(_SCAFFOLDING, heading) for heading in path)
         if is_scaffolding or not path:
-            stated |= _labels(text)
-            text = _LABELLED.sub(lambda line: "" if _key(line) in _BOOKKEEPING else line[0], text).strip()
+            prose, fence, code = text.partition("```")
+            stated |= _labels(prose)
+            prose = _LABELLED.sub(lambda line: "" if _key(line) in _BOOKKEEPING else line[0], prose)
+            text = (prose + fence + code).strip()
         if path and _is(_FILES, path[-1]):
             files += files_named(text)
         if path and _is(_CUES, path[-1]) and not cues:
@@ -128,7 +135,8 @@ def fields_of(lesson: Lesson, name: str, keys: dict[str, Any]) -> dict[str, Any]
             above = path
     content = "\n\n".join(filter(None, lines))
     tags = [tag for key in _TAG_KEYS for tag in split_list("tags", stated.get(key, ""))]
-    cues = [one_line(redact(cue).text, _CUE_CHARS) for cue in [*cues, *_error_lines(content)] if cue.strip()]
+    cues += _error_lines("\n".join(section.text for section in lesson.sections))
+    cues = [one_line(redact(cue).text, _CUE_CHARS) for cue in cues if cue.strip()]
     dates = [*(stated.get(key, "") for key in _DATE_KEYS), *reversed(lesson.path), name.rpartition("/")[2]]
     fields: dict[str, Any] = {"content": content, "tags": union(map(str, tags), files)}
     fields["examples"] = union(cues)[:_MOST_CUES]
@@ -139,17 +147,37 @@ def fields_of(lesson: Lesson, name: str, keys: dict[str, Any]) -> dict[str, Any]
     return fields
 
 
+def title_of(found: Sequence[MarkdownSection]) -> Headings:
+    """Return the path of the heading that stands over a whole file, which is empty if none does."""
+    tops = {section.path[:1] for section in found if section.path}
+    return tops.pop() if len(tops) == 1 else ()
+
+
 def date_of(headings: Sequence[str]) -> datetime | None:
     """Return the date that opens the innermost of some headings which has one."""
     dated = [heading for heading in headings if _OPENS_WITH_DATE.match(heading)]
     return _date_in(dated[-1]) if dated else None
 
 
-def _paired(found: Sequence[MarkdownSection]) -> set[Headings]:
-    """Return the headings that stand over both a problem and its solution."""
-    roles = {(section.path[:-1], role_of(section.path[-1])) for section in found if section.path}
-    paired = {path for path, role in roles if role == "fault" and (path, "remedy") in roles}
-    return {path for path in paired if not any(path[:depth] in paired for depth in range(len(path)))}
+def _over_parts(found: Sequence[MarkdownSection]) -> set[Headings]:
+    """Return the outermost headings over a solution and other parts of a lesson, and little else."""
+    children = defaultdict(list)
+    for section in found:
+        if section.path and not _is(_LISTS_OF_RULES, section.path[-1]):
+            children[section.path[:-1]].append(section)
+    heads = set()
+    for path, below in children.items():
+        has_remedy = any(role_of(section.path[-1]) == "remedy" for section in below)
+        if has_remedy and sum(map(_is_part, below)) > max(1, len(below) / 2):
+            heads.add(path)
+    return {path for path in heads if not any(path[:depth] in heads for depth in range(len(path)))}
+
+
+def _is_frame(section: MarkdownSection, title: Headings) -> bool:
+    """Tell whether a section of a log is scaffolding, or the introduction under its title."""
+    if section.path == title:
+        return not (is_directive(section.text) or re.search(r"(?m)^(?:[-*]|\d+\.) ", section.text))
+    return any(_is(_SCAFFOLDING, heading) for heading in section.path)
 
 
 def _is_dated(section: MarkdownSection) -> bool:

@@ -60,8 +60,7 @@ def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
     elif "uri" in given:
         yield Record(1, _whole(body, found, given["uri"]) | given)
     elif not re.search(_RULES_NAME, name) and lessons.is_one(found, name, keys):
-        titles = {section.path[:1] for section in found if section.path}
-        lesson = lessons.Lesson(titles.pop() if len(titles) == 1 else (), found)
+        lesson = lessons.Lesson(lessons.title_of(found), found)
         fields = {"uri": f"lesson://{name}", "title": one_line("".join(lesson.path)[:_HEADING_CHARS])}
         yield from _lesson(lesson, name, keys, fields | given)
     else:
@@ -151,7 +150,7 @@ def _by_topic(
     found: Sequence[MarkdownSection], name: str, given: Mapping[str, Any], left_out: Notify
 ) -> Iterator[Record]:
     # A heading that stands over the whole file says nothing that the file's name doesn't.
-    skipped = int(len({section.path[0] for section in found if section.path}) == 1)
+    skipped = len(lessons.title_of(found))
     uses: Counter[str] = Counter()
 
     def named(domain: str, path: Sequence[str]) -> dict[str, Any]:
