@@ -26,31 +26,56 @@ _TURN_CHARS = 4000
 _TITLE_CHARS = 100
 _MOST_EXCHANGES = 16
 _SAME_SUBJECT = 0.4
-"""A request stays in a thread that already has this share of its words."""
+"""A request with this share of its words in a thread belongs to it."""
+_NEAR_SUBJECT = 0.15
+"""So does one with this share, if that is more than one word."""
+_WORK_MESSAGES = 3
+"""An agent that said so much in a row has done a piece of work, rather than proposed one."""
 _ANSWERS = re.compile(
-    r"(?i)\W*(?:(?:actually|almost|close|not|don'?t|right|exactly|correct|agreed|instead|rather|also)\b"
-    "|不|别|对|是的|改成|还是|其实)"
+    r"(?i)\W*(?:(?:actually|almost|close|not|don'?t|right|exactly|correct|agreed|instead|rather|too|that'?s)\b"
+    "|不|别|对|是的|改成|还是|其实|太|就这)"
 )
+_ASKS = re.compile(r"(?i)[?？]|\b(?:can (?:we|you)|could you|let'?s|please|now|next)\b|帮我|请|接下来|再")
 
 
 @dataclass
 class _Thread:
     """Consecutive exchanges on one subject."""
 
-    first: Message
-    last: Message
+    number: int
+    """Of its first message."""
+    at: datetime | None = None
+    """When the user last spoke."""
     exchanges: list[Exchange] = field(default_factory=list)
-    words: set[str] = field(default_factory=set)
+    replies: int = 0
+    """How many messages the agent has sent since then."""
+
+    def add_request(self, request: str, at: datetime | None) -> None:
+        if not self.exchanges or self.exchanges[-1].request != request:  # it may have been sent again
+            self.exchanges.append(Exchange(request))
+        self.at, self.replies = at, 0
+
+    def add_reply(self, reply: str) -> None:
+        """Keep the agent's last message that says anything."""
+        self.replies += 1
+        if outcome.points(reply):
+            self.exchanges[-1] = self.exchanges[-1]._replace(reply=reply)
 
     def is_continued_by(self, request: str) -> bool:
-        words = outcome.subject_words(request)
+        if outcome.is_routine(request) or request == self.exchanges[-1].request:
+            return True
         if len(self.exchanges) >= _MOST_EXCHANGES:
             return False
-        if outcome.is_routine(request) or outcome.share_in(words, self.words) >= _SAME_SUBJECT:
-            return True
+        words = outcome.subject_words(request)
+        recent = (self.exchanges[0], *self.exchanges[-2:])
+        shared = {word for exchange in recent for text in exchange for word in outcome.subject_words(text)}
+        shared &= words
         was_asked = self.exchanges[-1].reply.endswith(("?", "？"))
-        is_answer = was_asked or assents(request) or carries_on(request) or _ANSWERS.match(request)
-        return bool(is_answer) and not words.isdisjoint(self.words)
+        if was_asked or assents(request) or carries_on(request) or _ANSWERS.match(request):
+            return bool(shared) or not _ASKS.search(request)
+        if self.replies >= _WORK_MESSAGES and _ASKS.search(request):
+            return False
+        return len(shared) / len(words) >= (_NEAR_SUBJECT if len(shared) > 1 else _SAME_SUBJECT)
 
 
 def index_conversations(workspace: Workspace, conversation_ids: Iterable[str]) -> int:
@@ -148,7 +173,7 @@ def _episodes(db: Database, conversation: Conversation) -> Iterator[Memory]:
     for thread in _threads(conversations.stream(db, conversation.id)):
         exchanges = thread.exchanges
         if len(exchanges) > 1 or outcome.last_statement(exchanges):
-            uri, at = f"{session}/{thread.first.number}", thread.last.at or utc_now()
+            uri, at = f"{session}/{thread.number}", thread.at or utc_now()
             episode = new_episode(uri, outcome.transcribe(exchanges), scope, at, exchanges[0].request)
             yield replace(episode, conversation=conversation.id)
     fixes = [incident for incident in conversations.incidents(db, conversation.id) if incident.fix]
@@ -168,29 +193,19 @@ def _account(incident: Incident) -> str:
 def _threads(messages: Iterable[Message]) -> list[_Thread]:
     """Divide a conversation where its subject changes. A routine request never starts a thread."""
     threads: list[_Thread] = []
-    for message, exchange in _exchanges(messages):
-        if not (threads and threads[-1].is_continued_by(exchange.request)):
-            if outcome.is_routine(exchange.request):
-                continue
-            threads.append(_Thread(first=message, last=message))
-        thread = threads[-1]
-        thread.last = message
-        thread.exchanges.append(exchange)
-        thread.words |= outcome.subject_words(exchange.request) | outcome.subject_words(exchange.reply)
-    return threads
-
-
-def _exchanges(messages: Iterable[Message]) -> list[tuple[Message, Exchange]]:
-    """Pair each message of the user with the agent's last reply that says anything."""
-    pairs: list[tuple[Message, Exchange]] = []
     for message in messages:
         text = ends_of(message.content.strip(), _TURN_CHARS, "\n…\n")
+        # An agent may start a fresh session with the plan that the user has just approved.
+        is_plan = message.role is Role.ASSISTANT and message.number == 1 and text.startswith("#")
         if not message.spoken:
             continue
-        if message.role is Role.USER:
-            if not pairs or pairs[-1][1].request != text:  # it may have been sent again
-                pairs.append((message, Exchange(text)))
-        elif pairs and outcome.points(text):
-            asking, exchange = pairs[-1]
-            pairs[-1] = asking, exchange._replace(reply=text)
-    return pairs
+        if message.role is Role.USER or is_plan:
+            request = f"(approved a plan) {text.lstrip('# ')}" if is_plan else text
+            if not (threads and threads[-1].is_continued_by(request)):
+                if outcome.is_routine(request):
+                    continue
+                threads.append(_Thread(message.number))
+            threads[-1].add_request(request, message.at)
+        elif threads:
+            threads[-1].add_reply(text)
+    return threads

@@ -21,7 +21,7 @@ _SAME_POINT = 0.5
 """A clause with this share of its words in a later text is restated there, or changed."""
 
 _ROUTINE = """
-add address agent all amend anything apply branch build change check ci clean code comment commit create
+add address agent all amend anything apply approve branch build change check ci clean code comment commit create
 current description diff draft error everything explain fail failure feedback file find fix fmt format git
 give help implement implementation issue just know latest like lint linter local look main make master maybe
 merge need new one open origin pass plan pr problem pull push quick really rebase remote request rerun review
@@ -40,6 +40,7 @@ _PROCESS_TALK = re.compile(
     r"|exactly|makes sense|you're (?:\w+ )?right|thanks|thank you|fixed"
     r"|好的?|明白了?|收到|没问题|完成了?|谢谢)\W*$"
     r"|(?:(?:now|first|next|then),? )?(?:let me|running|i(?:'ll| will) (?:now )?(?:run|check|look|start))\b"
+    r"|\w+ing\b[^.]*(?:\.\.\.|…)$|\w+:$|to verify\b|you're (?:absolutely|totally) "
     r"|here(?:'s| is| are) (?:a |the )?(?:\w+ )?(?:summary|what)|my apologies|sorry\b|by the way|btw\b"
     r"|(?:all |the )?(?:\w+ )?(?:tests?|checks|lint\w*)(?: and \w+)? "
     r"(?:now |still |are )?pass\w*(?: \w+){0,4}\W*$"
