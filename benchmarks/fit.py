@@ -64,9 +64,11 @@ def problems_of(sets: Sequence[Labelled], stores: Path) -> list[tuple[Labelled, 
 
 
 def fit(problems: Sequence[Problem]) -> None:
-    """Fit the weights afresh, and have recall in this process use them."""
+    """Fit the weights afresh, and have recall in this process use them. Those that no set bears on stay."""
+    judging = {name for problem in problems for name in problem.rows.models}
     for weight, value in zip(WEIGHTS, minimise(problems, WEIGHTS).tolist(), strict=True):
-        getattr(model.WEIGHTS[weight.model], weight.table)[weight.feature] = round(value, 2)
+        if weight.model in judging:
+            getattr(model.WEIGHTS[weight.model], weight.table)[weight.feature] = round(value, 2)
 
 
 def write() -> None:

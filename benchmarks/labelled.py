@@ -3,6 +3,7 @@
 A set is a folder with its memories and its labels.
 
 - Memories: `memories.jsonl`, or else Markdown files. `cues.jsonl` may give them cues, by `uri` or by `for`.
+  A set for the weights of episodes has `episodes.jsonl` instead, as `Memory.to_json` gives them.
 - Labels: `cases.jsonl`, as `memora eval` reads it, or `sessions.jsonl`. A session has its `events` as Claude
   Code sends them, its `needs` (a `uri`, the event `at` which it arose, a `quote`) and the URIs to `allow`.
 """
@@ -11,16 +12,18 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from statistics import mean
 
 from memora_cli import Memora, Recall
 from memora_cli.agents.actions import action_of
-from memora_cli.memory import utc_now
+from memora_cli.history import episodes
+from memora_cli.memory import Collection, Memory, utc_now
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
+from memora_cli.recall.scoring.model import WEIGHTS
 
 FIGURES = ("recall@10", "hit", "delivered", "early", "quiet", "precision", "characters")
 
@@ -50,6 +53,10 @@ class Labelled:
         return self.folder.name + ("+cues" if self.with_cues else "")
 
     @property
+    def is_of_episodes(self) -> bool:
+        return (self.folder / "episodes.jsonl").exists()
+
+    @property
     def size(self) -> int:
         """The number of its cases, or of its sessions' needs."""
         return len(self.cases) + sum(len(session["needs"]) for session in self.sessions)
@@ -66,6 +73,9 @@ class Labelled:
         """Yield each recall after the number of its case or session, and of its event there."""
         home = stores / self.store_name
         with Memora(home, settings={"recall.safety.timeout_ms": 60_000, **settings}) as memora:
+            if self.is_of_episodes:
+                yield from self._episode_recalls(memora)
+                return
             if not memora.memories.list():
                 self._fill(memora)
             asked = Request("", memora.workspace.scope(), utc_now(), folder=Path("/repo"))
@@ -83,6 +93,18 @@ class Labelled:
                         recall = pipeline.run(memora.workspace, request)
                         known, reply = known.union(*(shown.given for shown in recall.shown)), ""
                         yield number, at, recall
+
+    def _episode_recalls(self, memora: Memora) -> Iterator[tuple[int, int, Recall]]:
+        """Yield each case's recall, with its episodes and their bar in the place of the memories'."""
+        records = read_lines(self.folder / "episodes.jsonl")
+        past = [Memory.from_json(record | {"collection": Collection.EPISODES}) for record in records]
+        episodes.store(memora.workspace, past, "Indexing")
+        for number, case in enumerate(self.cases):
+            recall = pipeline.run(memora.workspace, Request(case["prompt"], past[0].scope, utc_now()))
+            features = {
+                name: worth / WEIGHTS["episode"].bar[name] for name, worth in recall.episode_bar.items()
+            }
+            yield number, 0, replace(recall, candidates=recall.episode_candidates, features=features)
 
     def _fill(self, memora: Memora) -> None:
         listed = self.folder / "memories.jsonl"

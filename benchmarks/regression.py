@@ -83,7 +83,8 @@ class Rows:
             scored = [candidate for candidate in recall.candidates if candidate.passage_features]
             if not scored:
                 continue
-            self.models.append(recall.key.kind if recall.key.vector else f"{recall.key.kind}_by_words")
+            kind = "episode" if labelled.is_of_episodes else recall.key.kind
+            self.models.append(kind if recall.key.vector else f"{kind}_by_words")
             asked.append([recall.features.get(feature.name, 0) for feature in OF_QUERY])
             counts.append(len(scored))
             for candidate in sorted(scored, key=lambda candidate: candidate.uri):

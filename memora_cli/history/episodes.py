@@ -10,7 +10,7 @@ from memora_cli.memory import Collection, Memory, MemoryType, Scope, new_id, utc
 from memora_cli.recall import outcome
 from memora_cli.recall.action import Action
 from memora_cli.recall.outcome import Exchange
-from memora_cli.recall.query import assents, carries_on
+from memora_cli.recall.query import assents
 from memora_cli.store import conversations, erasing, memories, sketches
 from memora_cli.store.conversations import Conversation, Incident, Message, Role
 from memora_cli.store.database import Database
@@ -31,8 +31,13 @@ _NEAR_SUBJECT = 0.15
 """So does one with this share, if that is more than one word."""
 _WORK_MESSAGES = 3
 """An agent that said so much in a row has done a piece of work, rather than proposed one."""
+_LONG_TURN = 700
+_OPENING_CHARS = 100
+_CORRECTS = re.compile(
+    r"(?i)^\W*(?:no|nope)\b|\b(?:instead|rather|actually|revert|undo)\b|^不|改成|改回|还是"
+)
 _ANSWERS = re.compile(
-    r"(?i)\W*(?:(?:actually|almost|close|not|don'?t|right|exactly|correct|agreed|instead|rather|too|that'?s)\b"
+    r"(?i)\W*(?:(?:but|no|yes|actually|almost|close|not|don'?t|right|exactly|agreed|too|that'?s)\b"
     "|不|别|对|是的|改成|还是|其实|太|就这)"
 )
 _ASKS = re.compile(r"(?i)[?？]|\b(?:can (?:we|you)|could you|let'?s|please|now|next)\b|帮我|请|接下来|再")
@@ -62,19 +67,21 @@ class _Thread:
             self.exchanges[-1] = self.exchanges[-1]._replace(reply=reply)
 
     def is_continued_by(self, request: str) -> bool:
-        if outcome.is_routine(request) or request == self.exchanges[-1].request:
+        last = self.exchanges[-1]
+        if outcome.is_routine(request) or request == last.request:
             return True
-        if len(self.exchanges) >= _MOST_EXCHANGES:
+        is_concluded = self.replies >= _WORK_MESSAGES or len(last.reply) > _LONG_TURN
+        is_new_request = _ASKS.search(request) or len(request) > _LONG_TURN
+        if len(self.exchanges) >= _MOST_EXCHANGES or (
+            is_concluded and is_new_request and not _CORRECTS.search(request[:_OPENING_CHARS])
+        ):
             return False
         words = outcome.subject_words(request)
         recent = (self.exchanges[0], *self.exchanges[-2:])
         shared = {word for exchange in recent for text in exchange for word in outcome.subject_words(text)}
         shared &= words
-        was_asked = self.exchanges[-1].reply.endswith(("?", "？"))
-        if was_asked or assents(request) or carries_on(request) or _ANSWERS.match(request):
-            return bool(shared) or not _ASKS.search(request)
-        if self.replies >= _WORK_MESSAGES and _ASKS.search(request):
-            return False
+        if last.reply.endswith(("?", "？")) or assents(request) or _ANSWERS.match(request):
+            return bool(shared) or not is_new_request
         return len(shared) / len(words) >= (_NEAR_SUBJECT if len(shared) > 1 else _SAME_SUBJECT)
 
 
@@ -176,8 +183,10 @@ def _episodes(db: Database, conversation: Conversation) -> Iterator[Memory]:
             uri, at = f"{session}/{thread.number}", thread.at or utc_now()
             episode = new_episode(uri, outcome.transcribe(exchanges), scope, at, exchanges[0].request)
             yield replace(episode, conversation=conversation.id)
-    fixes = [incident for incident in conversations.incidents(db, conversation.id) if incident.fix]
-    for number, incident in enumerate(fixes, 1):
+    for number, incident in enumerate(conversations.incidents(db, conversation.id), 1):
+        edited = incident.file.rpartition("/")[2]
+        if not incident.fix or (edited and edited in incident.error):  # then the error itself says what to do
+            continue
         title = Action(command=incident.command, error=incident.error, kind="command").summary()
         at = incident.at or utc_now()
         episode = new_episode(f"{session}/fix{number}", _account(incident), scope, at, title)

@@ -33,6 +33,7 @@ _QUOTED_SHARE = 0.7
 _MOST_PASSAGES = 1000
 """A memory with more is a log or a data table. Its passages are indexed in groups."""
 _EPISODE_CHARS = 350
+_OUTCOME_CHARS = 2000
 _FILE_NAME = re.compile(r"(?a)(?<![\w.-])[\w.-]{1,80}\.[a-z]{1,5}\b(?!/)")
 _LEAD = re.compile(r"[^\n:：]{1,100}(?=[\n:：])")
 
@@ -189,18 +190,20 @@ def views_of(memory: Memory) -> list[View]:
 
 
 def _episode_views(episode: Memory) -> list[View]:
-    """Return the start of what an episode came to, and of each exchange that has a subject of its own."""
+    """Return the start of each exchange that has a subject of its own, after that of what they came to."""
 
     def start_of(text: str) -> str:
-        return "".join(_chunks(text, _EPISODE_CHARS)[:1])
+        return "".join(_chunks(text, _EPISODE_CHARS)[:1]) or episode.content[:_EPISODE_CHARS]
 
-    gist = " ".join(outcome.points(outcome.last_word(episode)))
-    views = [View("gist", start_of(gist or episode.content))]
-    for at, (request, reply) in enumerate(outcome.exchanges_of(episode)):
+    exchanges = outcome.exchanges_of(episode)
+    views = []
+    for at, (request, reply) in enumerate(exchanges):
         if not outcome.is_routine(request):
             text = " ".join([*outcome.points(request), *outcome.statement(reply)])
-            views.append(View("passage", start_of(text or request), str(at)))
-    return views
+            views.append(View("passage", start_of(text), str(at)))
+    if len(views) == 1:
+        return [View("gist", views[0].text)]
+    return [View("gist", start_of(" ".join(outcome.points(outcome.last_word(episode))))), *views]
 
 
 def _texts_to_analyse(memory: Memory) -> list[str]:
@@ -249,8 +252,12 @@ def _chunks(text: str, size: int) -> list[str]:
 
 
 def _searchable(memory: Memory) -> str:
-    if memory.collection is Collection.EPISODES:  # a file is found by its name, in whatever folder
-        return "\n".join([memory.content, *_FILE_NAME.findall(" ".join([memory.content, *memory.tags]))])
+    if memory.collection is Collection.EPISODES:
+        # Only what can be quoted counts, or a long thread would match anything. A file goes by its name.
+        exchanges = outcome.exchanges_of(memory)
+        quoted = outcome.quote(exchanges, 0, _OUTCOME_CHARS) if exchanges else memory.content[:_OUTCOME_CHARS]
+        files = _FILE_NAME.findall(" ".join([memory.content, *memory.tags]))
+        return "\n".join([quoted, *dict.fromkeys(files)])
     parts = [memory.title, memory.content, *_new_facts(memory), memory.trigger, _chosen_path(memory)]
     return "\n".join(
         filter(None, [*parts, *memory.terms, *memory.topics, *memory.tags, *memory.participants])

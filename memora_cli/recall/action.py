@@ -98,7 +98,7 @@ class Action:
         # A password is known by its place in the line, so the line is redacted before it is parsed.
         redacted = shell.simple_commands(_cleaned(self.command))
         runs = "; ".join(_first_words(run) for run in redacted if run[0] not in _PLUMBING)
-        parts += [" ".join(self.files[:2]), one_line(text, 100), runs[:90], _verdict(self.error)]
+        parts += [" ".join(self.files[:2]), one_line(text, 100), runs[:90], verdict(self.error)]
         return "\n".join(filter(None, parts))
 
     def __str__(self) -> str:
@@ -165,7 +165,7 @@ def _first_words(command: shell.Words) -> str:
     return " ".join([word for word in command if " " not in word][:5])
 
 
-def _verdict(error: str) -> str:
+def verdict(error: str) -> str:
     """Return the lines of an error output that say what went wrong."""
     lines = [line for line in printable(error).split("\n") if line.strip() and not _EXIT_CODE.match(line)]
     return one_line(" ".join([line for line in lines if _FAILURE.search(line)] or lines), 200)

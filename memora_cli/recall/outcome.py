@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence, Set
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from memora_cli.memory import Memory, MemoryType
-from memora_cli.recall.query import assents
 from memora_cli.text.passages import is_directive
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
@@ -15,18 +14,18 @@ from memora_cli.text.tokens import analyse, is_filler
 _LEAST_SUBJECT_WORDS = 2
 _REQUEST_CHARS = 450
 _STATEMENT_CHARS = 800
-_LEAST_STATEMENT_CHARS = 40
+_LEAST_STATEMENT_BYTES = 40
 _LONGEST_READ = 6000
 _SAME_POINT = 0.5
 """A clause with this share of its words in a later text is restated there, or changed."""
 
 _ROUTINE = """
-add address agent all amend anything apply approve branch build change check ci clean code comment commit create
-current description diff draft error everything explain fail failure feedback file find fix fmt format git
-give help implement implementation issue just know latest like lint linter local look main make master maybe
-merge need new one open origin pass plan pr problem pull push quick really rebase remote request rerun review
-run see show something stage start still stuff summarise summarize summary take tell test thing think update
-use want way work write
+add address agent all amend anything apply approve branch build change check ci clean code comment commit
+create current description diff draft error everything explain fail failure feedback file find fix fmt
+format git give help implement implementation issue just know latest like lint linter local look main make
+master maybe merge need new one open origin pass plan pr problem pull push quick really rebase remote
+request rerun review run see show something stage start still stuff summarise summarize summary take tell
+test thing think update use want way work write
 """
 _ROUTINE_CHINESE = re.compile(
     "提交|推送|分支|合并|测试|运行|审查|评审|代码|检查|修复|修改|改动|报错|错误|问题|文件|总结"
@@ -76,11 +75,12 @@ def exchanges_of(episode: Memory) -> list[Exchange]:
     return [Exchange(request.replace("\n  ", "\n"), reply.replace("\n  ", "\n")) for request, reply in turns]
 
 
-def subject_words(text: str) -> set[str]:
+@lru_cache(maxsize=512)
+def subject_words(text: str) -> frozenset[str]:
     """Return the words, and pairs of Han characters, that are not those of any day's work."""
     analysis = analyse(_ROUTINE_CHINESE.sub(" ", text[:_LONGEST_READ]), segment=False)
     words = {word for word in analysis.words if not is_filler(word)} - _routine_words()
-    return words | {gram for gram in analysis.grams if len(gram) == 2}
+    return frozenset(words | {gram for gram in analysis.grams if len(gram) == 2})
 
 
 def is_routine(request: str) -> bool:
@@ -110,22 +110,28 @@ def fitted(parts: Sequence[str], limit: int) -> str:
     text = ""
     for part in parts:
         if len(text) + len(part) >= limit:
-            return f"{text} …" if text else one_line(part, limit)
-        text = f"{text} {part}".strip()
-    return text
+            return f"{text.strip()} …" if text else one_line(part, limit)
+        text += part if part[-1].isspace() or part[-1] in "。！？；" else f"{part} "
+    return text.strip()
 
 
 def last_statement(exchanges: Sequence[Exchange]) -> str:
     """Return the agent's last statement on a thread's subject that the user did not turn down."""
     subject = subject_words(" ".join(exchange.request for exchange in exchanges))
     next_request = ""
-    for request, reply in reversed(exchanges):
+    for at, (request, reply) in reversed(list(enumerate(exchanges))):
         stated = statement(reply)
-        is_chore = is_routine(request) and not assents(request) and len(subject_words(reply) & subject) < 3
-        if len("".join(stated).encode()) >= _LEAST_STATEMENT_CHARS and not is_chore:
+        is_substantial = len("".join(stated).encode()) >= _LEAST_STATEMENT_BYTES
+        if is_substantial and not (is_routine(request) and _is_chore(stated, exchanges[:at])):
             return "" if _REJECTS.match(next_request) else _most_telling(stated, subject)
         next_request = request
     return ""
+
+
+def _is_chore(stated: Sequence[str], before: Sequence[Exchange]) -> bool:
+    """Tell whether the answer to a routine request has left the subject, as that to "commit it" does."""
+    discussed = {word for exchange in before for text in exchange for word in subject_words(text)}
+    return share_in(subject_words(" ".join(stated)), discussed) < _SAME_POINT
 
 
 def last_word(episode: Memory) -> str:
@@ -184,10 +190,10 @@ def _settled(exchanges: Sequence[Exchange], at: int) -> list[str]:
     return kept
 
 
-def still_standing(text: str, later: Set[str]) -> str:
+def still_standing(text: str, later: Set[str]) -> list[str]:
     """Return the clauses of a text that a later one, given by its words, neither changes nor repeats."""
     clauses = [clause for point in points(text) for clause in re.split(r"(?<=[;；])\s*", point)]
-    return " ".join(clause for clause in clauses if share_in(subject_words(clause), later) < _SAME_POINT)
+    return [clause for clause in clauses if share_in(subject_words(clause), later) < _SAME_POINT]
 
 
 @cache

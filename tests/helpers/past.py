@@ -3,6 +3,7 @@
 import json
 
 from helpers.repositories import Repositories
+
 from memora_cli.history.commits import index_commits
 from memora_cli.history.episodes import EPISODES, index_conversations
 from memora_cli.store import memories
@@ -53,5 +54,11 @@ class Past:
 
 def hook(cli, name, session="now", **event):
     """Send an event as Claude Code does, and return what the agent is given."""
-    done = cli("hook", name, "--channel", "claude-code", stdin=json.dumps({"session_id": session, "cwd": ".", **event}))
+    done = cli(
+        "hook",
+        name,
+        "--channel",
+        "claude-code",
+        stdin=json.dumps({"session_id": session, "cwd": ".", **event}),
+    )
     return json.loads(done.out)["hookSpecificOutput"]["additionalContext"] if done.out.strip() else ""

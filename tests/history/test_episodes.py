@@ -29,7 +29,9 @@ def test_a_session_is_divided_where_its_subject_changes(no_embedder, past):
 
 @pytest.mark.parametrize("request_", ["review this branch", "run the tests and commit", "帮我提交一下代码"])
 def test_a_routine_exchange_makes_no_episode(no_embedder, past, request_):
-    assert past.session("s1", [request_, "I found three small faults in the parser, and mended them all."]) == 0
+    assert (
+        past.session("s1", [request_, "I found three small faults in the parser, and mended them all."]) == 0
+    )
 
 
 def test_a_thread_that_grows_keeps_its_episode(no_embedder, past):
@@ -45,7 +47,10 @@ def test_a_thread_that_grows_keeps_its_episode(no_embedder, past):
 def test_a_commit_loses_its_trailers_and_credentials_and_a_bare_one_is_skipped(no_embedder, past):
     assert past.commit("fix lint\n\nCo-Authored-By: A Model <model@example.com>") == 0
     token = "ghp_" + "a1B2" * 9
-    past.commit(f"{LOCKOUT}\nTried with {token}.\nNote: admins too.\n\nSigned-off-by: T <t@example.com>", "auth/login.py")
+    past.commit(
+        f"{LOCKOUT}\nTried with {token}.\nNote: admins too.\n\nSigned-off-by: T <t@example.com>",
+        "auth/login.py",
+    )
     [episode] = past.stored()
     assert episode.content.endswith("Note: admins too.")
     assert token not in episode.content

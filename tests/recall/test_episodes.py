@@ -41,7 +41,14 @@ def test_a_decision_in_chinese(past):
 
 
 def test_a_proposal_that_the_user_turned_down_last_is_not_the_outcome(past):
-    past.session("s2", [LOGINS, "I would put a captcha on the login form after failed logins.", "No, lock the account for 20 minutes."])
+    past.session(
+        "s2",
+        [
+            LOGINS,
+            "I would put a captcha on the login form after failed logins.",
+            "No, lock the account for 20 minutes.",
+        ],
+    )
     given = past.given(LOGINS)
     assert "20 minutes" in given
     assert "captcha" not in given
@@ -49,17 +56,25 @@ def test_a_proposal_that_the_user_turned_down_last_is_not_the_outcome(past):
 
 def test_a_later_decision_comes_first_and_the_earlier_keeps_only_what_stands(past):
     earlier = "Settled: an account is locked after six failed logins; its owner is told by email."
-    past.session("s2", ["Passwords are being brute forced. We need to lock accounts after failed logins.", earlier])
+    past.session(
+        "s2", ["Passwords are being brute forced. We need to lock accounts after failed logins.", earlier]
+    )
     later = "An account is now locked after ten failed logins instead, since support was flooded."
-    past.session("s3", ["Change the lockout: support is flooded by locked accounts.", later], day="2025-06-01")
+    past.session(
+        "s3", ["Change the lockout: support is flooded by locked accounts.", later], day="2025-06-01"
+    )
     block = past.memora.recall(LOGINS).block
     assert block.index("ten failed") < block.index("told by email")
     assert "six" not in block
 
 
-@pytest.mark.parametrize("prompt", ["review this branch", "commit and push", "add a dark theme to the settings page"])
+@pytest.mark.parametrize(
+    "prompt", ["review this branch", "commit and push", "add a dark theme to the settings page"]
+)
 def test_a_routine_or_unrelated_request_brings_nothing(past, prompt):
-    past.session("s2", ["review this branch", "The branch looks right, apart from a missing index on orders."])
+    past.session(
+        "s2", ["review this branch", "The branch looks right, apart from a missing index on orders."]
+    )
     assert past.memora.recall(prompt).block == ""
 
 
@@ -85,7 +100,9 @@ def test_episodes_change_no_memory_s_score(past, example):
     past.commit(LOCKOUT)
     with Memora(settings={"embedding.provider": "none"}) as without_vectors:
         without_vectors.conversations.add("s2", "Payment retries flood the gateway with failed logins.")
-        without_vectors.conversations.add("s2", "Payment retries now back off for a minute, at the gateway.", role="assistant")
+        without_vectors.conversations.add(
+            "s2", "Payment retries now back off for a minute, at the gateway.", role="assistant"
+        )
         index_conversations(without_vectors.workspace, ["s2"])
     assert scores() == before
 

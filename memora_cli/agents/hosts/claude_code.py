@@ -27,7 +27,7 @@ _NOTES_LINES, _NOTES_BYTES = 200, 25_000
 class ClaudeCode(Host):
     name, title, programs = "claude-code", "Claude Code", ("claude",)
     events = same_names(*HOOK_OF)  # PreCompact is for the editors that run these hooks too
-    tools = "Bash|PowerShell|Monitor|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent"
+    tools = "Bash|PowerShell|Monitor|Read|Edit|MultiEdit|Write|NotebookEdit|Grep|Task|Agent|ExitPlanMode"
     rule_names = nested_names = ("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md")
     path_rules = ".claude/rules"
     loading_actions = ("read", "edit", "command")
