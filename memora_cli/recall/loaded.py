@@ -9,7 +9,7 @@ from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate
-from memora_cli.store import enrichments, origins
+from memora_cli.store import origins, versions
 from memora_cli.store.database import Database
 from memora_cli.text.claims import document
 from memora_cli.text.passages import Passage, split
@@ -28,7 +28,7 @@ def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Can
     for candidate in candidates:
         if candidate.score >= display.min_display_score:
             loaded = loaded_passages(db, request.loaded, candidate.source)
-            if loaded and not (request.action and _is_asked_for(db, candidate.source, request.action)):
+            if loaded and not (request.action and _is_asked_for(db, candidate, request.action)):
                 shown = {key: path for key, path in loaded.items() if key not in candidate.hidden}
                 candidate = replace(candidate, loaded=shown)
         marked.append(candidate)
@@ -60,13 +60,14 @@ def _is_twin(passage: Passage, own_name: str, path: str, text: str) -> bool:
     return document(text).says(passage)
 
 
-def _is_asked_for(db: Database, memory: Memory, action: Action) -> bool:
-    """Tell whether an action meets a path or command that a person set, rather than a file or a model."""
-    cues = set(matches(memory, action))
-    if not cues or memory.guard:
+def _is_asked_for(db: Database, candidate: Candidate, action: Action) -> bool:
+    """Tell whether an action meets a path or command that a person set, and not a rule file or a model."""
+    cues = matches(candidate.source, action)
+    if not cues or candidate.source.guard:
         return bool(cues)
-    base = origins.base_of(db, memory.id)
-    if base and base.kind == "rule":
-        cues -= set(base.fields.get("paths", ()))
-    by_model = enrichments.written(db, [memory.id]).get(memory.id, {})
-    return bool(cues - {*by_model.get("paths", ()), *by_model.get("commands", ())})
+    added_by: dict[str, str] = {}
+    for version in versions.history(db, candidate.id):
+        for cue in (*version.memory.paths, *version.memory.commands):
+            added_by.setdefault(cue, version.action)
+    ways = {added_by.get(cue) for cue in cues}
+    return "updated" in ways if candidate.is_rule else ways != {"enriched"}

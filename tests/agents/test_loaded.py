@@ -9,7 +9,7 @@ import pytest
 
 from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.agents.tools import Tools
-from memora_cli.store import enrichments
+from memora_cli.memories import writer
 
 REFUNDS = "A failed refund callback is retried five times with exponential backoff."
 ASK = "failed refund callback retried backoff"
@@ -200,11 +200,10 @@ def test_a_later_report_adds_to_the_files_of_the_start(rule, send, ask, project)
 def test_a_path_that_a_person_set_fires_and_one_that_a_model_wrote_does_not(rule, read, memora):
     rule("CLAUDE.md", SCHEMA)
     [memory] = memora.memories.list()
-    memora.memories.update(memory.id, paths=["db/*.sql"])
+    writer.update(memora.workspace, memory, {"paths": ("db/*.sql",)}, action="enriched")
+    assert read("db/a.sql") == ""
+    memora.memories.update(memory.id, paths=["db/*.sql", "db/a.sql"])
     assert SCHEMA in read("db/a.sql")
-    with memora.workspace.db.write():
-        enrichments.put(memora.workspace.db, memory.id, {"paths": ["db/*.sql"]})
-    assert read("db/a.sql", session_id="later") == ""
 
 
 def test_the_room_of_a_loaded_memory_goes_to_the_next(rule, ask, memora):
@@ -267,3 +266,10 @@ def test_a_long_uri_gives_way_to_an_id_that_opens_cites_and_judges_it(rule, send
     tools = Tools("claude-code", None, None, {})
     assert REFUNDS in tools.get(memory.id)
     assert memory.uri in tools.feedback(query_id, helped=[memory.id])
+
+
+def test_a_command_that_a_person_set_still_fires_once_it_is_shared(rule, send, cli, memora):
+    rule("CLAUDE.md", SCHEMA)
+    [memory] = memora.memories.list()
+    cli("update", memory.id, "--add-command", "make migrate", "--shared")
+    assert SCHEMA in send("PostToolUse", tool_name="Bash", tool_input={"command": "make migrate"})
