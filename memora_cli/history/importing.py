@@ -138,7 +138,7 @@ class Appender:
             if isinstance(event, Incident):
                 if self._has_copied_reply:
                     copied = place
-            elif transcripts.is_elsewhere(self._db, self.conversation, event):
+            elif transcripts.is_duplicate(self._db, self.conversation, event):
                 self._has_copied_reply |= event.role is Role.ASSISTANT
                 copied = place if self._has_copied_reply else 0
             elif event.role is Role.USER:

@@ -18,6 +18,7 @@ from memora_cli.memory import utc_now
 from memora_cli.repository import git
 from memora_cli.store import conversations, transcripts
 from memora_cli.store.conversations import Conversation
+from memora_cli.text.digests import digest
 from memora_cli.worker import jobs
 from memora_cli.workspace import Workspace
 
@@ -72,7 +73,7 @@ def update(
         done.messages = sum(appender.added for appender in appenders)
         if done.followed and (project := workspace.scope().project):
             _index_conversations(workspace, project, session_limit, done)
-            done.commit_episodes = commits.index_commits(workspace, commit_limit)
+            done.commit_episodes = _index_commits(workspace, commit_limit)
             done.expired = _expire(workspace, project)
     return done
 
@@ -218,6 +219,17 @@ def _index_conversations(workspace: Workspace, project: str, limit: int | None, 
         last_messages = dict(chosen[start : start + _INDEXED_AT_ONCE])
         done.session_episodes += episodes.index_conversations(workspace, last_messages)
         transcripts.mark_indexed(db, last_messages)
+
+
+def _index_commits(workspace: Workspace, limit: int | None) -> int:
+    """Index the commits unless no branch has moved, since listing a long history takes seconds."""
+    name = ascii((workspace.tree(), workspace.scope()))
+    state = digest(git(workspace.folder, "rev-parse", "HEAD", "--all") or "").hex() + f" {limit}"
+    if transcripts.was_read(workspace.db, name, state):
+        return 0
+    indexed = commits.index_commits(workspace, limit)
+    transcripts.mark_read(workspace.db, name, state)
+    return indexed
 
 
 def _expire(workspace: Workspace, project: str) -> int:

@@ -61,7 +61,7 @@ def take_back(db: Database, conversation_id: str, rewound: Iterable[Message]) ->
     return numbers
 
 
-def is_elsewhere(db: Database, conversation: Conversation, message: Message) -> bool:
+def is_duplicate(db: Database, conversation: Conversation, message: Message) -> bool:
     """Tell whether another conversation of the same scope has this message, with the same time."""
     sql = """SELECT 1 FROM messages AS m JOIN conversations AS c ON c.key = m.conversation
         WHERE m.role = ? AND m.at = ? AND m.content = ?
@@ -81,7 +81,7 @@ def set_followed(db: Database, project: str, *, is_followed: bool) -> None:
 
 
 def was_read(db: Database, name: str, state: str) -> bool:
-    """Tell whether a transcript was last read in this state."""
+    """Tell whether a transcript, or a repository's log, was last read in this state."""
     return bool(db.value("SELECT state = ? FROM read_transcripts WHERE name = ?", (state, digest(name))))
 
 
