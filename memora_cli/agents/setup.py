@@ -224,7 +224,7 @@ def bring_in(memora: Memora, done: Setup) -> undo.Contents:
 def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | None) -> None:
     """Learn by rules unless a model has, see what the store gives, and start on any older history."""
     if done.history and done.found.sessions and not done.learned:
-        done.learned = memora.conversations.learn(use_llm=False)
+        done.learned = memora.conversations.learn(use_llm=False, only_stored=True)
     if done.history and done.learned:
         done.learned = done.learned._replace(messages=done.learned.messages + done.history.messages)
     learned = done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls)
