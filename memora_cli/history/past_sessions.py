@@ -7,14 +7,12 @@ import os
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
-
-import apsw
 
 from memora_cli import json_stream
 from memora_cli.errors import InputError
@@ -23,7 +21,7 @@ from memora_cli.history.tool_use import ToolUse
 from memora_cli.history.transcripts import TranscriptReader, is_scripted, origin_of
 from memora_cli.models.replies import as_object, parse_json
 from memora_cli.repository import Checkout, checkout_of, git, normalise_remote
-from memora_cli.store import projects
+from memora_cli.store import projects, transcripts
 from memora_cli.store.conversations import Message, Role, storable
 from memora_cli.store.database import Database
 from memora_cli.text.safe import encodable
@@ -241,11 +239,11 @@ def _gemini(home: Path, repository: Repository, working_folder: Path) -> Iterato
 def _cursor(home: Path, repository: Repository) -> Iterator[Path]:
     """Only its dashed path names a project's folder, so every folder that this could mean must be ours."""
     top = Path(Path(repository.checkout.tree).anchor)
-    for transcripts in home.glob("projects/*/agent-transcripts"):
-        trusted = _settings_in(transcripts.parent / ".workspace-trusted").get("workspacePath")
-        folders = [trusted] if trusted else list(_folders_called(_dashed(transcripts.parent.name), top))
+    for chats in home.glob("projects/*/agent-transcripts"):
+        trusted = _settings_in(chats.parent / ".workspace-trusted").get("workspacePath")
+        folders = [trusted] if trusted else list(_folders_called(_dashed(chats.parent.name), top))
         if folders and all(repository.holds(str(folder)) for folder in folders):
-            yield from [*transcripts.glob("*.jsonl"), *transcripts.glob("*/*.jsonl")]
+            yield from [*chats.glob("*.jsonl"), *chats.glob("*/*.jsonl")]
 
 
 def _folders_called(dashed: str, folder: Path) -> Iterator[Path]:
@@ -265,32 +263,21 @@ def _dashed(path: str) -> str:
 
 
 def _opencode(database: Path, repository: Repository) -> list[PastSession]:
-    sql = """SELECT id, directory, time_updated, (SELECT count(*) FROM message WHERE session_id = session.id)
-        FROM session WHERE parent_id IS NULL"""
     return [
         PastSession("opencode", name, database, messages, datetime.fromtimestamp(updated_ms / 1000, UTC))
-        for name, folder, updated_ms, messages in _rows(database, sql)
+        for name, folder, updated_ms, messages in transcripts.opencode_sessions(database)
         if repository.holds(folder)
     ]
 
 
 def _opencode_transcript(session: PastSession) -> IO[bytes]:
     """Return a session's messages as `opencode export` has them, but with a line for each part."""
-    sql = """SELECT message.data, part.data FROM message JOIN part ON part.message_id = message.id
-        WHERE message.session_id = ? ORDER BY message.time_created, message.id, part.id"""
     transcript = io.BytesIO()
-    for info, part in _rows(session.path, sql, session.id):
+    for info, part in transcripts.opencode_parts(session.path, session.id):
         entry = {"info": parse_json(info), "parts": [parse_json(part)]}
         transcript.write(json.dumps(entry).encode() + b"\n")
     transcript.seek(0)
     return transcript
-
-
-def _rows(database: Path, sql: str, *parameters: str) -> Iterator[Any]:
-    """Yield the rows of a query of an agent's database, or none if it is missing or has other tables."""
-    with suppress(apsw.Error), closing(apsw.Connection(str(database), apsw.SQLITE_OPEN_READONLY)) as db:
-        db.set_busy_timeout(2000)
-        yield from db.execute(sql, parameters)
 
 
 def _settings_in(path: Path) -> dict[str, Any]:

@@ -1,8 +1,12 @@
 """Keeping conversations in step with their transcripts, and noting how far their history has got."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, suppress
 from datetime import datetime
+from pathlib import Path
 from typing import NamedTuple
+
+import apsw
 
 from memora_cli.memory import iso
 from memora_cli.store.conversations import KEY, Conversation, Message
@@ -132,6 +136,27 @@ def mark_unindexed(db: Database, project: str) -> None:
 def forget_readings(db: Database) -> None:
     """Have the next update look at every transcript again."""
     db.run("DELETE FROM read_transcripts")
+
+
+def opencode_sessions(database: Path) -> Iterator[Row]:
+    """Yield the id, folder, time in milliseconds and number of messages of each session but subagents'."""
+    sql = """SELECT id, directory, time_updated, (SELECT count(*) FROM message WHERE session_id = session.id)
+        FROM session WHERE parent_id IS NULL"""
+    return _foreign_rows(database, sql)
+
+
+def opencode_parts(database: Path, session_id: str) -> Iterator[Row]:
+    """Yield each part of a session in order, after its message. Both are JSON."""
+    sql = """SELECT message.data, part.data FROM message JOIN part ON part.message_id = message.id
+        WHERE message.session_id = ? ORDER BY message.time_created, message.id, part.id"""
+    return _foreign_rows(database, sql, session_id)
+
+
+def _foreign_rows(database: Path, sql: str, *parameters: str) -> Iterator[Row]:
+    """Yield the rows of a query of an agent's database, or none if it is missing or has other tables."""
+    with suppress(apsw.Error), closing(apsw.Connection(str(database), apsw.SQLITE_OPEN_READONLY)) as db:
+        db.set_busy_timeout(2000)
+        yield from db.execute(sql, parameters)
 
 
 def _sameness(message: Message) -> Row:
