@@ -148,7 +148,7 @@ def _print_survey(found: "Survey") -> None:
 
     root = found.root
     terminal.heading("Found", f"in {_short(root, None)}" if root else "", first=True)
-    team = f"{count(found.team_files, 'file')} to read" if found.team_files else "nothing shared yet"
+    team = f"{count(found.team_files, 'file')} to read" if found.team_files else "no shared memories yet"
     if found.team_files is None:
         team = "to be made, for what you share"
     sessions = ", ".join(f"{number:,} of {agent}" for agent, number in found.sessions.items())
