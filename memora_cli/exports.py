@@ -42,6 +42,7 @@ from memora_cli.facade import Memora
 from memora_cli.history.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
 from memora_cli.history.past_sessions import PastSession, RecentEvent
 from memora_cli.history.updating import HistoryUpdate
+from memora_cli.learning.background import Spending
 from memora_cli.learning.conversations import Conversations, Learned, LearningPlan
 from memora_cli.learning.evolution import Evolved
 from memora_cli.learning.grounds import Evidence
@@ -208,6 +209,7 @@ __all__ = [
     "SettingsError",
     "SourceState",
     "Sources",
+    "Spending",
     "Stats",
     "Status",
     "StoreDamaged",
