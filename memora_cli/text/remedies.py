@@ -30,6 +30,7 @@ _ROLES: dict[Role, re.Pattern[str]] = {
     "remedy": re.compile(_LABEL.format(_REMEDY) + r"|\W*[✅✓✔]"),
 }
 _INSTEAD = re.compile(r"(?i)[^.]*\binstead\b(?! of)|[\W\d]*(?:应该?|请)?(?:改用|改为|而是|而应)")
+_FORBIDS = re.compile(r"(?i)\b(?:never|avoid|not)\b|n['’]t\b|不要|不得|不能|禁止|严禁|避免")
 _NEAR = 2
 """A remedy that is no further than this below a passage, and under the same heading, belongs to it."""
 
@@ -56,7 +57,7 @@ def remedy(memory: Memory, passage: Passage) -> list[Passage]:
     if role_of(passage.text) == "remedy":
         return []
     below = [other for other in passages[at + 1 : at + 1 + _NEAR] if other.heading == passage.heading]
-    found = [other for other in below[:1] if _INSTEAD.match(other.text)]
+    found = [other for other in below[:1] if _INSTEAD.match(other.text) and _FORBIDS.search(passage.text)]
     if role == "fault":
         beside = [*passages[at + 1 : at + 2], *passages[max(0, at - 1) : at]]
         found += [other for other in beside if _role(other) == "remedy"]

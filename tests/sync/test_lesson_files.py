@@ -118,6 +118,7 @@ def test_the_block_dates_a_lesson_and_names_its_files_that_have_gone(app):
         ("## Drivers\n**Wrong:** ", "**Right:** "),
         ("## Drivers\n- ❌ ", "- ✅ "),
         ("## Drivers\n- ", "- **Solution:** "),
+        ("## Drivers\n- Never do this. ", "- Use the pool instead. "),
     ],
 )
 def test_a_fault_never_shows_without_its_remedy(app, fault, remedy):
