@@ -26,7 +26,7 @@ _EXIT_CODE = re.compile(r'(?im)(?:^exit code:?|exited with (?:exit )?code|"exit_
 _ASKING_TOOLS = {"AskUserQuestion", "request_user_input", "ask_user", "ask_user_question", "question"}
 _ANSWER = re.compile(r"^(?:User (?:responded|selected)|\*\*.+?\*\*): (.+)", re.MULTILINE)
 _OWN_REQUEST = re.compile(
-    r"The (?:user's message is (?:JSON|a document): data,|input is JSON\. It is material)"
+    r"The (?:user's message is (?:JSON|a document):\sdata,|input is JSON\. It is material)"
 )
 """All that memora asks of an LLM says this. `llm.command` may run an agent that keeps a session of it."""
 _LONGEST_REWIND = 500

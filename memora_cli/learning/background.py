@@ -96,19 +96,20 @@ def start_if_due(workspace: Workspace) -> None:
 def run(workspace: Workspace) -> None:
     """Read the finished sessions, then enrich the new memories. After a failure, the rest waits unread."""
     llm = workspace.settings.llm
+    consent = _consent(workspace)
+    if not (consent and consent.provider == llm.provider):
+        return
 
-    def current_consent(*progress: object) -> Consent:
-        consent = _consent(workspace)
-        if not (consent and consent.provider == llm.provider):
+    def stop_if_withdrawn(task: str, done: int, total: int | None) -> None:
+        if _consent(workspace) != consent:
             raise _Withdrawn
-        return consent
 
-    workspace.progress = current_consent  # progress is reported before each request
+    workspace.progress = stop_if_withdrawn  # progress is reported before each request
     for step in (_read_sessions, _enrich):
         if not (tokens := _tokens_left(workspace)):
             return
         try:
-            failure = step(workspace, current_consent(), tokens) if llm.configured else NOT_CONFIGURED
+            failure = step(workspace, consent, tokens) if llm.configured else NOT_CONFIGURED
         except _Withdrawn:
             return
         except MemoraError as error:
