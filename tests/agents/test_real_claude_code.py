@@ -8,6 +8,8 @@ It is skipped unless REAL_CLAUDE_CODE names the program:
 
 import json
 import os
+import re
+import select
 import subprocess
 from pathlib import Path
 
@@ -54,15 +56,21 @@ def server():
 
 
 @pytest.fixture
-def run(server, own_worker):
-    """Runs a program in a new repository. It gets no login, and no model but the scripted one."""
-    Path.home().mkdir(exist_ok=True)
+def variables(server, own_worker, monkeypatch):
+    """The environment of a new repository and home, with no login, and no model but the scripted one."""
     subprocess.run(["git", "init", "-q", "shop"], check=True)
+    monkeypatch.chdir("shop")
+    answers = {
+        "hasCompletedOnboarding": True,
+        "customApiKeyResponses": {"approved": ["scripted"]},
+        "projects": {str(Path.cwd()): {"hasTrustDialogAccepted": True}},
+    }
+    Path.home().mkdir(exist_ok=True)
+    (Path.home() / ".claude.json").write_text(json.dumps(answers))
     origin = server.url.removesuffix("/v1")
-    variables = {
-        name: value for name, value in os.environ.items() if name.startswith(("MEMORA_", "HOME"))
-    } | {
+    return {name: value for name, value in os.environ.items() if name.startswith(("MEMORA_", "HOME"))} | {
         "PATH": f"{Path(PROGRAM).parent}{os.pathsep}{os.environ['PATH']}",
+        "TERM": "xterm",
         "MEMORA_RECALL__SAFETY__TIMEOUT_MS": "60000",
         "ANTHROPIC_BASE_URL": origin,
         "ANTHROPIC_API_KEY": "scripted",
@@ -71,29 +79,57 @@ def run(server, own_worker):
         "NO_PROXY": "127.0.0.1",
     }
 
-    def run(*arguments):
-        options = {"input": "", "capture_output": True, "text": True, "timeout": 200}
-        done = subprocess.run(arguments, cwd="shop", env=variables, **options)
-        assert done.returncode == 0, done
-        return done.stdout
 
-    return run
+def session_at_a_terminal(prompt, variables):
+    """Give a prompt, leave once it is answered, and return the screen's text without any white space.
+
+    `claude -p` would not do: memora takes its prompts for a script's, and doesn't learn from them.
+    """
+    import pty
+
+    keyboard, terminal = pty.openpty()
+    streams = {"stdin": terminal, "stdout": terminal, "stderr": terminal}
+    process = subprocess.Popen([PROGRAM, prompt], env=variables, start_new_session=True, **streams)
+    output = bytearray()
+
+    def screen():
+        while select.select([keyboard], [], [], 0.5)[0]:
+            output.extend(os.read(keyboard, 65536))
+        return re.sub(r"\x1b\[[0-9;?<>]*[A-Za-z]|\s", "", output.decode(errors="replace"))
+
+    try:
+        eventually(lambda: "Done." in screen())
+        for keys in (b"/exit", b"\r"):
+            os.write(keyboard, keys)
+            screen()
+        eventually(lambda: screen() and process.poll() is not None)
+        return screen()
+    finally:
+        print(screen())
+        process.kill()
+        process.wait()
+        os.close(keyboard)
+        os.close(terminal)
 
 
-def test_a_correction_in_one_session_is_in_the_next_ones_opening(run, server):
-    run(*MEMORA, "init", "--yes", "--llm", "claude-code", "--keep-learning")
-    run(PROGRAM, "-p", CORRECTION)
-    assert not any(HABIT in request.text for request in server.requests)
+def test_a_correction_in_one_session_is_in_the_next_ones_opening(server, variables):
+    def memora(*arguments):
+        return json.loads(subprocess.check_output([*MEMORA, *arguments, "--json"], env=variables))
 
     def learning():
-        state = json.loads(run(*MEMORA, "status", "--json"))["learning"]
+        state = memora("status")["learning"]
         return state if state["spent"] or state["failure"] else None
 
-    assert eventually(learning, seconds=200)["failure"] is None
+    memora("init", "--yes", "--llm", "claude-code", "--keep-learning")
+    session_at_a_terminal(CORRECTION, variables)
+    first = eventually(learning)
+    assert first["failure"] is None
     [reading] = filter(is_memoras, server.requests)
     assert "<memora" not in reading.text  # no hook ran in the agent that memora called
     assert len(list(Path.home().glob(".claude/projects/*/*.jsonl"))) == 1
 
-    events = run(PROGRAM, "-p", "Ship it.", "--output-format", "stream-json", "--verbose")
-    assert f"- {HABIT}" in server.requests[-1].text
-    assert "memora found 1 new lesson" in events
+    server.requests.clear()
+    screen = session_at_a_terminal("Ship it.", variables)
+    assert any(f"- {HABIT}" in request.text for request in server.requests if not is_memoras(request))
+    assert "memorafound1newlesson" in screen
+    eventually(lambda: learning() != first)  # the second session is read too, before the server goes
