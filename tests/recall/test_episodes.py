@@ -128,6 +128,14 @@ def test_a_plan_or_a_task_gets_an_episode_once_a_session(past, cli, tool, key):
     assert hook(cli, "prompt", hook_event_name="UserPromptSubmit", prompt=BLURRY) == ""
 
 
+def test_the_same_action_brings_no_further_episode(past, cli):
+    event = {"hook_event_name": "PostToolUse", "tool_name": "Task", "tool_input": {"prompt": BLURRY}}
+    assert "quality 83" in hook(cli, "tool", **event)
+    past.session("s2", [turn.replace("83", "91") for turn in THUMBNAILS], day="2025-06-01")
+    assert hook(cli, "tool", **event) == ""
+    assert "quality 91" in hook(cli, "tool", session="next", **event)
+
+
 def test_an_error_brings_what_fixed_it_before(past, tmp_path):
     error = "Error: listen EADDRINUSE: address already in use :::5173"
     file = transcripts.write(
