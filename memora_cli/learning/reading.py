@@ -1,11 +1,13 @@
 """The one pipeline from messages to memories: batch, ask the LLM or the rules, check, reconcile and store."""
 
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cached_property
 
 from memora_cli.errors import Conflict, InputError, ModelError
+from memora_cli.history import past_sessions
 from memora_cli.learning import backlog, rules, topics
 from memora_cli.learning.backlog import Batch, Item
 from memora_cli.learning.grounds import doubt_about
@@ -16,7 +18,7 @@ from memora_cli.memories import layout
 from memora_cli.memory import Memory, Scope
 from memora_cli.models.llm import LONG_CALL, Gate, Llm, Purpose
 from memora_cli.models.replies import chat, entries_in, field
-from memora_cli.store import feedback, finds, personas
+from memora_cli.store import feedback, finds, origins, personas
 from memora_cli.store.conversations import storable
 from memora_cli.store.finds import Find, FindAction, Mark
 from memora_cli.text.estimate import estimate_tokens
@@ -28,6 +30,8 @@ _KNOWN_TOKENS = 5000
 """What is known gets this much of a request and an eighth of its messages' size, as far as there is room."""
 _PROGRAM_WINDOW_TOKENS = 128_000
 """An agent or a command is taken to have this window, unless the settings name one."""
+_ONE_AGENTS_FILE = r"(?:^|/)\.?(gemini|qwen|copilot|cursor|windsurf|cline|roo|kiro)(?:rules)?\b"
+"""Only the agent so named loads such a rule file. CLAUDE.md and AGENTS.md are loaded by many."""
 _FEWEST_TOKENS = 100
 _STATEMENTS_A_TOPIC = 3
 _READING_CHARS, _PERSONA_CHARS = 200, 1000
@@ -98,7 +102,7 @@ class Reader:
         if self._dry_run:
             return
         for scope in {item.conversation.scope for item in self.read}:
-            retire(self._workspace, scope, self._covered)
+            retire(self._workspace, scope, self._covered, self._unloaded_rules)
         if self._workspace.settings.extraction.persona_interpretation:
             self._interpret()
 
@@ -155,6 +159,17 @@ class Reader:
     def _layout(self) -> layout.Layout:
         return layout.of(self._workspace.folder)
 
+    @cached_property
+    def _unloaded_rules(self) -> set[str]:
+        """The ids of the rules in the files of agents that have had no session here."""
+        db = self._workspace.db
+        owners = {}
+        for memory_id, path in origins.files_of(db, origins.from_rule_files(db)).items():
+            if named := re.search(_ONE_AGENTS_FILE, path.lower()):
+                owners[memory_id] = named[1]
+        agents = {session.agent for session in past_sessions.find(self._workspace)} if owners else set()
+        return {memory_id for memory_id, owner in owners.items() if agents and owner not in agents}
+
     def _answers(self, batch: Batch) -> Iterator[tuple[Batch, Answer]]:
         """Yield each part of a batch with its answer. A part that fails stays unread, and sets `error`."""
         if not any(item.sent for item in batch):
@@ -163,7 +178,10 @@ class Reader:
         waiting = self._waiting(batch)
         proposed = [find.memory for find in waiting if not is_by_rules(find)]
         room = self._known_room(backlog.tokens_of(batch))
-        requests = [Request(self._workspace, part, proposed, room) for part in self._parts(batch)]
+        requests = [
+            Request(self._workspace, part, proposed, self._unloaded_rules, room)
+            for part in self._parts(batch)
+        ]
         is_extra = [request is not requests[0] for request in requests]
         parallel = self._workspace.settings.cost_control.max_reflection_parallel_llm_calls
         with ThreadPoolExecutor(parallel) as pool:

@@ -1,7 +1,7 @@
 """One request to the LLM: what it is told, and what is in its answer."""
 
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ from memora_cli.models.replies import Entry, as_object, chat, entries_in, field,
 from memora_cli.store import conversations, finds, memories
 from memora_cli.store.feedback import VERDICTS, VerdictName
 from memora_cli.store.filters import Filter
-from memora_cli.store.finds import HABIT, Find, FindAction, Place
+from memora_cli.store.finds import HABIT, HABIT_CHARS, Find, FindAction, Place
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import dump_json, one_line
 from memora_cli.text.sentences import chunks
@@ -40,7 +40,6 @@ _LESSON_BONUS = 0.3
 _ENTRY_TOKENS, _DATE_TOKENS, _ID_TOKENS = 16, 15, 5
 _COPY = 0.85
 """Two rules that share so much of their words are sent once. Agents' files often repeat each other."""
-_HABIT_CHARS = 200
 _QUOTE_CHARS = 400
 
 _MOST = {"facts": 5, "topics": 5, "terms": 8, "participants": 8, "examples": 8, "commands": 4, "paths": 4}
@@ -94,9 +93,12 @@ class Request:
     """What one call reads. It holds no stored id and no clock time, so a repeated run sends the same.
 
     The messages before the batch and what is known share `room` tokens. `proposed` are the waiting finds.
+    The rules with the ids `unloaded` are not known to the sessions' agents, unless they were shown.
     """
 
-    def __init__(self, workspace: Workspace, batch: Batch, proposed: Sequence[Memory], room: int) -> None:
+    def __init__(
+        self, workspace: Workspace, batch: Batch, proposed: Sequence[Memory], unloaded: Set[str], room: int
+    ) -> None:
         self.batch = batch
         self._workspace = workspace
         self._earlier = _earlier(workspace, batch, room // 3)
@@ -105,7 +107,9 @@ class Request:
         self._rejected = finds.rejected(workspace.db, batch[0].conversation.scope)
         shown = [memory_id for turn in self._turns.values() for memory_id in turn.shown]
         room -= backlog.tokens_of(self._earlier) + _ID_TOKENS * (len(shown) + len(self._turns))
-        known = _known(workspace, batch, [*proposed, *self._rejected], set(shown), room)
+        known = _known(
+            workspace, batch, [*proposed, *self._rejected], set(shown), unloaded - set(shown), room
+        )
         self._known: dict[str, Memory] = {}
         self._known_entries = []
         for number, (memory, text) in enumerate(known, 1):
@@ -248,7 +252,12 @@ def _earlier(workspace: Workspace, batch: Batch, room: int) -> list[Item]:
 
 
 def _known(
-    workspace: Workspace, batch: Batch, proposed: Sequence[Memory], shown: Collection[str], room: int
+    workspace: Workspace,
+    batch: Batch,
+    proposed: Sequence[Memory],
+    shown: Set[str],
+    left_out: Set[str],
+    room: int,
 ) -> list[tuple[Memory, str]]:
     """Return the memories and finds that a batch may repeat, change or judge, each with the text to send."""
     scope = batch[0].conversation.scope
@@ -265,7 +274,7 @@ def _known(
                 closeness[memory.id] = max(round(similarity, 2), closeness.get(memory.id, 0))
 
     ordered = sorted(candidates.values(), key=lambda memory: (memory.content, memory.uri))
-    pieces = [(memory, text) for memory in ordered for text in _pieces(memory)]
+    pieces = [(memory, text) for memory in ordered if memory.id not in left_out for text in _pieces(memory)]
     alike = by_words(workspace, [*queries, *(text for _, text in pieces)])
 
     def relevance(position: int) -> float:
@@ -334,6 +343,6 @@ def _fields(entry: Entry, layout: Layout) -> dict[str, Any]:
             value = clean_fields({name: value})[name]
             fields[name] = value[: _MOST[name]] if name in _MOST else value
     fields["paths"] = layout.usable_globs(fields.get("paths", ()))
-    if field(entry, "habit") is True and len(fields.get("content", "")) <= _HABIT_CHARS:
+    if field(entry, "habit") is True and len(fields.get("content", "")) <= HABIT_CHARS:
         fields |= {"content": one_line(fields.get("content", "")), "tags": [HABIT]}
     return fields | {"title": fields.get("title") or title_of(fields.get("content", ""))}

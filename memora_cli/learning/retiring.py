@@ -1,6 +1,6 @@
 """Archiving the lessons that nobody needs any more. One that a person has touched never retires."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
@@ -19,29 +19,31 @@ _FEWEST_SESSIONS = 20
 """With fewer sessions in that time, a lesson has had no chance to be used."""
 
 
-def retire(workspace: Workspace, scope: Scope, covered: Mapping[str, str]) -> None:
+def retire(workspace: Workspace, scope: Scope, covered: Mapping[str, str], unloaded: Set[str]) -> None:
     """Archive the scope's lessons that stay unused, or that a rule file has taken over.
 
     `covered` gives, by a lesson's id, the id of the rule that a model found to say the same.
+    `unloaded` are the ids of the rules that only other agents load.
     """
     db, days = workspace.db, workspace.settings.extraction.retire_after_days
     visible = Filter(asker=scope, statuses=(Status.ACTIVE,), tree=workspace.tree())
     lessons = [find.memory for find in finds.unreviewed(db, visible) if find.memory.scope == scope]
     if not lessons:
         return
-    rules = _loaded_rules(db, visible)
+    rules = _loaded_rules(db, visible, unloaded)
+    habits = {habit.memory.id for habit in finds.habits(db, visible)}
     since = utc_now() - timedelta(days=days)
     has_had_chances = days and finds.sessions_read(db, scope, since) >= _FEWEST_SESSIONS
     for lesson in lessons:
         if rule := rules.get(covered.get(lesson.id, "")) or _rule_saying(lesson, rules):
             _archive(workspace, lesson, f"{rule.uri} says it")
-        elif has_had_chances and finds.last_used(db, lesson) < since:
+        elif has_had_chances and finds.last_used(db, lesson.id, is_habit=lesson.id in habits) < since:
             _archive(workspace, lesson, f"unused for {days} days")
 
 
-def _loaded_rules(db: Database, visible: Filter) -> dict[str, Memory]:
+def _loaded_rules(db: Database, visible: Filter, unloaded: Set[str]) -> dict[str, Memory]:
     """Return by id the visible memories from the files that agents load by themselves."""
-    files, top = origins.files_of(db, origins.from_rule_files(db)), Path("/")
+    files, top = origins.files_of(db, origins.from_rule_files(db) - unloaded), Path("/")
     loaded = {memory_id for memory_id, path in files.items() if folder_ruled(top / path, top)}
     return {memory.id: memory for memory in memories.matching(db, visible) if memory.id in loaded}
 

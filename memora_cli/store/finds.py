@@ -21,6 +21,8 @@ REJECTED = "you rejected it"
 """The doubt of a find that waits no more. It is kept so that it is not learned again."""
 HABIT = "habit"
 """The tag of a one-line memory that a session needs before any prompt or command calls for it."""
+HABIT_CHARS = 200
+_HABIT_SESSIONS = 3
 
 _UNTOUCHED = f"""m.key NOT IN (SELECT memory FROM holdings) AND NOT EXISTS (SELECT 1 FROM versions
     WHERE memory = m.key AND action NOT IN ('{EXTRACTED}', '{SUPERSEDED}', 'enriched')
@@ -138,12 +140,19 @@ class SessionRecall(NamedTuple):
 
 
 def habits(db: Database, filter: Filter) -> list[Habit]:
-    """Return the active habits that a filter lets through: the most repeated first, and else the latest."""
-    condition, parameters = filter._replace(statuses=(Status.ACTIVE,), tag=HABIT).sql()
+    """Return the active habits that a filter lets through: the most repeated first, and else the latest.
+
+    A short lesson that keeps coming up, and that no file calls for, is one even without the tag.
+    """
+    condition, parameters = filter._replace(statuses=(Status.ACTIVE,)).sql()
+    tagged = f"'{HABIT}' COLLATE NOCASE IN (SELECT value FROM json_each(m.tags))"
+    repeated = f"sessions >= {_HABIT_SESSIONS} AND length(m.content) <= {HABIT_CHARS} AND m.paths = '[]'"
     rows = db.rows(
         f"""SELECT m.id, count(DISTINCT e.conversation) AS sessions
-        FROM memories AS m LEFT JOIN evidence AS e ON e.memory = m.key WHERE {condition}
-        GROUP BY m.key ORDER BY sessions DESC, m.event_at DESC, m.key""",
+        FROM memories AS m LEFT JOIN evidence AS e ON e.memory = m.key
+        WHERE {condition} AND (m.conversation IS NOT NULL OR m.tags LIKE '%{HABIT}%')
+        GROUP BY m.key HAVING {tagged} OR (m.conversation IS NOT NULL AND {repeated})
+        ORDER BY sessions DESC, m.event_at DESC, m.key""",
         parameters,
     )
     by_id = memories.by_ids(db, [memory_id for memory_id, _ in rows])
@@ -257,7 +266,7 @@ def rejected(db: Database, asker: Scope) -> list[Memory]:
     return [memory for memory in found if asker.sees(memory.scope)]
 
 
-def last_used(db: Database, lesson: Memory) -> datetime:
+def last_used(db: Database, memory_id: str, *, is_habit: bool) -> datetime:
     """Return when a lesson was last written, said again or of help. A habit helps by being given."""
     at = db.value(
         """SELECT max(at) FROM (
@@ -266,7 +275,7 @@ def last_used(db: Database, lesson: Memory) -> datetime:
             UNION ALL SELECT at, memory FROM feedback WHERE verdict != 'wrong'
             UNION ALL SELECT at, memory FROM session_record WHERE :is_habit
         ) WHERE memory = (SELECT key FROM memories WHERE id = :id)""",
-        {"id": lesson.id, "is_habit": HABIT in lesson.tags},
+        {"id": memory_id, "is_habit": is_habit},
     )
     return datetime.fromisoformat(at)
 

@@ -144,6 +144,24 @@ def test_habits_are_listed_by_their_sessions_and_a_long_text_is_none(teach, memo
     ]
 
 
+@pytest.mark.usefixtures("no_embedder")
+def test_a_short_lesson_becomes_a_habit_in_its_third_session(teach, memora):
+    teach(SAID, SQUASH)
+    for habits in (0, 1):
+        teach("one commit, please", about=SQUASH, action="nothing")
+        assert len(finds.habits(memora.workspace.db, Filter())) == habits
+
+
+@pytest.mark.usefixtures("no_embedder")
+def test_the_rule_file_of_an_agent_that_is_not_used_neither_hides_nor_retires_a_lesson(teach, cli, shop, llm):
+    teach(SAID, SQUASH)
+    (shop / "GEMINI.md").write_text(f"# Git\n\n{SQUASH} Sign each of them.\n")
+    cli("import", "GEMINI.md")
+    teach("sign the commits")
+    assert "Sign each" not in llm.requests[-1].text
+    assert SQUASH in active(cli)
+
+
 @pytest.mark.parametrize("named", [{}, {"about": "quash", "action": "supersede"}])
 def test_what_contradicts_a_rule_file_waits_and_leaves_it_alone(teach, cli, shop, named):
     rule = "We keep a full history, since bisecting needs it. Never squash the commits before merging."
