@@ -71,7 +71,7 @@ from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.projects import Project
 from memora_cli.store.snapshots import Backup
-from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryCost, MemoryUsage
+from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryUsage
 from memora_cli.store.versions import Version
 from memora_cli.sync.files import Files
 from memora_cli.sync.report import ImportConflict, Imported, ImportedMemory, SourceState, Synced
@@ -156,7 +156,6 @@ __all__ = [
     "MemoraError",
     "Memories",
     "Memory",
-    "MemoryCost",
     "MemoryFields",
     "MemoryType",
     "MemoryUsage",

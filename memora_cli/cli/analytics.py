@@ -236,9 +236,7 @@ def _print_stats(stats: "Stats") -> None:
             ("Effectiveness", f"{effectiveness} ({stats.used:,} used of {stats.shown:,} shown)"),
         ]
     )
-    if stats.most_used:
-        terminal.heading("Most used")
-        print_tallies(stats.most_used)
+    print_tallies("Most used", stats.most_used)
 
 
 def _channels_as_csv(report: "Report") -> None:

@@ -27,7 +27,6 @@ _LEAST_TOKENS_PER_CHAR = 0.4
 """What a block of English memories comes to, with its URIs and dates."""
 
 _EVENT_CHARS = 180
-_EPISODE_STEP = 100
 _PASSAGE_SHARE = 4
 """A passage may be this many times as long as the preset lets a memory be."""
 
@@ -73,8 +72,8 @@ def memory_regions(
         chars = min(len(fitted.block) * room // region.tokens, len(fitted.block) - 1)
         routing = routing._replace(reasons=(*recall.routing.reasons, f"the block is cut to {room} tokens"))
         if fitted.episodes:  # they give way first
-            excess = len(fitted.block) - chars
-            routing = routing._replace(episode_chars=max(0, routing.episode_chars - excess - _EPISODE_STEP))
+            left = min(chars - fitted.budget_used, routing.episode_chars - 1)
+            routing = routing._replace(episode_chars=max(0, left))
         else:
             routing = routing._replace(budget_chars=chars, episode_chars=0)
     if not fitted.block:
@@ -97,9 +96,9 @@ def events(
 
     def render(kept: Sequence[Memory]) -> str:
         lines = [
-            f"- {one.uri} ({one.event_at:%Y-%m-%d}, {roles[one.id][1]}): "
-            + one_line(one.content, _EVENT_CHARS)
-            for one in sorted(kept, key=lambda one: one.event_at or request.now)
+            f"- {event.uri} ({event.event_at:%Y-%m-%d}, {roles[event.id][1]}): "
+            + one_line(event.content, _EVENT_CHARS)
+            for event in sorted(kept, key=lambda event: event.event_at or request.now)
         ]
         return material("timeline", "\n".join(lines))
 
@@ -121,7 +120,7 @@ def knowledge(db: Database, recall: Recall, blank: Region, room: int) -> Recalle
         region, kept = _as_many_as_fit(recall.shown, partial(render, passage_chars), blank, room)
         if kept:
             break
-    hits = tuple(one.source for one in kept)
+    hits = tuple(candidate.source for candidate in kept)
     return RecalledRegion(_sourced(region, hits), hits)
 
 

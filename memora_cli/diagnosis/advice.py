@@ -90,7 +90,7 @@ def _unreported_use(db: Database, period: LogFilter, report: Report) -> Iterator
 
 def _costly_memory(db: Database, report: Report) -> Iterator[Advice]:
     for memory in report.costliest:
-        if memory.uri and memory.wrong >= max(_REPEATED, 2 * memory.helped):
+        if memory.wrong >= max(_REPEATED, 2 * memory.helped):
             text = (
                 f"{memory.uri} cost {memory.tokens:,} tokens, and was judged wrong {memory.wrong:,} times of "
                 f"{memory.shown:,}. Shorten it and narrow its cues, or archive it."

@@ -10,15 +10,7 @@ from memora_cli.memory import utc_now
 from memora_cli.store import usage
 from memora_cli.store.database import Database
 from memora_cli.store.feedback import VERDICTS
-from memora_cli.store.usage import (
-    ActionCounts,
-    DailyCounts,
-    LogFilter,
-    LoggedRecall,
-    MemoryCost,
-    MemoryUsage,
-    Scores,
-)
+from memora_cli.store.usage import ActionCounts, DailyCounts, LogFilter, LoggedRecall, MemoryUsage, Scores
 from memora_cli.workspace import Workspace
 
 MIN_USED = 3
@@ -127,7 +119,7 @@ class Report(PeriodFigures):
     histogram: list[ScoreBand]
     """Of the channels that report use and that no model judges, as `noisiest` is."""
     noisiest: list[MemoryUsage]
-    costliest: list[MemoryCost]
+    costliest: list[MemoryUsage]
     never_shown: list[UnshownMemory]
     never_shown_total: int
     recent: list[LoggedRecall]
@@ -144,14 +136,14 @@ def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None =
     current = _figures(db, period, measured)
     unshown = usage.never_shown(db, period, utc_now()) if current.queries else []
     reporting = usage.channels_to_judge_by_use(db)
-    costs = usage.costs(db, period, of_episodes=False)
+    costs = usage.tallies(db, period._replace(actions=None))
     return Report(
         **vars(current),
         threshold=workspace.settings.recall.display.min_display_score,
         daily=usage.days(db, period),
         histogram=_histogram(usage.score_bands(db, period, reporting, BANDS)),
         noisiest=_noisiest(usage.tallies(db, period, reporting)),
-        costliest=[memory for memory in costs if memory.uri][:LISTED],
+        costliest=[memory for memory in costs[:LISTED] if memory.tokens],
         never_shown=[UnshownMemory(*memory) for memory in unshown[:LISTED]],
         never_shown_total=len(unshown),
         recent=usage.recalls(db, period, LISTED),
@@ -162,7 +154,7 @@ def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None =
 
 def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigures:
     scores, changes = usage.scores(db, period), usage.changes(db, period)
-    episodes = usage.costs(db, period, of_episodes=True)
+    episodes = usage.tallies(db, period._replace(actions=None), of_episodes=True)
     queries: Counter[str] = Counter()
     presets: Counter[str] = Counter()
     for channel, preset, number in usage.queries(db, period):

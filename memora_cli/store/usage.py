@@ -70,22 +70,13 @@ class DailyCounts(NamedTuple):
 
 
 class MemoryUsage(NamedTuple):
-    """How often one memory was shown and used."""
+    """How often one memory or episode was shown, what that cost, and what came of it."""
 
     id: str
     uri: str
     shown: int
     used: int
-
-
-class MemoryCost(NamedTuple):
-    """What one memory or episode has cost in blocks of any kind, and what came of it."""
-
-    id: str
-    uri: str | None
-    """None once it is deleted."""
     tokens: int
-    shown: int
     helped: int
     """Its uses, and the other showings that a model found helpful."""
     wrong: int
@@ -166,18 +157,6 @@ def tokens(db: Database, period: LogFilter) -> list[tuple[str, str | None, str |
     return _rows(db, sql, period._replace(actions=None))
 
 
-def costs(db: Database, period: LogFilter, *, of_episodes: bool) -> list[MemoryCost]:
-    """Return what each memory or each episode has cost, the costliest first."""
-    judged = "SELECT count(*) FROM feedback AS r WHERE {0} AND r.memory = m.key"
-    sql = f"""SELECT t.memory_id, m.uri, t.tokens, t.shown,
-            t.used + ({judged} AND verdict = 'helped' AND by_model), ({judged} AND verdict = 'wrong')
-        FROM (
-            SELECT s.memory_id, sum(s.tokens) AS tokens, count(*) AS shown, count(s.used_at) AS used
-            FROM {_EPISODES if of_episodes else _SHOWN} WHERE {{0}} AND r.tokens IS NOT NULL GROUP BY 1
-        ) AS t LEFT JOIN memories AS m ON m.id = t.memory_id ORDER BY t.tokens DESC, m.uri"""
-    return [MemoryCost(*row) for row in _rows(db, sql, period._replace(actions=None))]
-
-
 def spared(db: Database, period: LogFilter) -> int:
     """Return the tokens that were left out because the agent had loaded them."""
     sql = "SELECT ifnull(sum(tokens), 0) FROM spared AS r WHERE {}"
@@ -235,13 +214,21 @@ def score_bands(
     return {band: (used, ignored) for band, used, ignored in rows}
 
 
-def tallies(db: Database, period: LogFilter, channels: Iterable[str]) -> list[MemoryUsage]:
-    """Count how often each memory that still exists was shown and used."""
-    sql = f"""SELECT m.id, m.uri, t.shown, t.used FROM (
-            SELECT s.memory_id, count(*) AS shown, count(s.used_at) AS used
-            FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1
-        ) AS t CROSS JOIN memories AS m ON m.id = t.memory_id"""
-    return [MemoryUsage(*row) for row in _rows(db, sql, period, channels=json_list(channels))]
+def tallies(
+    db: Database, period: LogFilter, channels: Iterable[str] | None = None, *, of_episodes: bool = False
+) -> list[MemoryUsage]:
+    """Return the usage of each memory that still exists, or of each episode, the costliest first."""
+    in_period, _ = period._replace(actions=None).sql()
+    judged = f"SELECT count(*) FROM feedback AS r WHERE {in_period} AND r.memory = m.key"
+    sql = f"""SELECT t.memory_id, ifnull(m.uri, ''), t.shown, t.used, t.tokens,
+            t.used + ({judged} AND verdict = 'helped' AND by_model), ({judged} AND verdict = 'wrong')
+        FROM (
+            SELECT s.memory_id, count(*) AS shown, count(s.used_at) AS used, sum(s.tokens) AS tokens
+            FROM {_EPISODES if of_episodes else _SHOWN}
+            WHERE {{}} AND {"TRUE" if channels is None else _IN_CHANNELS} GROUP BY 1
+        ) AS t {"LEFT" if of_episodes else "CROSS"} JOIN memories AS m ON m.id = t.memory_id
+        ORDER BY t.tokens DESC, m.uri"""
+    return [MemoryUsage(*row) for row in _rows(db, sql, period, channels=json_list(channels or ()))]
 
 
 def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int]:

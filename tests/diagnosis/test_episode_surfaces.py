@@ -13,6 +13,7 @@ from memora_cli.errors import NotFound
 from memora_cli.history.commits import index_commits
 from memora_cli.history.episodes import index_conversations, of_conversation
 from memora_cli.store import log
+from memora_cli.text.estimate import estimate_tokens
 
 PROMPT = "Change how invoice totals are rounded for the ledger export"
 LIKE_PROMPT = "Change how the invoice totals get rounded for ledger export"
@@ -70,7 +71,7 @@ def test_a_quoted_episode_is_logged_without_its_text_and_counted_apart(cli, memo
     assert (case["prompt"], case["expect"]) == (PROMPT, [episode])
 
 
-def test_get_opens_the_whole_but_only_for_its_own_project_and_user(cli, memora, tools, episode):
+def test_get_opens_the_whole_but_only_for_its_own_project_and_user(cli, memora, tools, episode, monkeypatch):
     block = tools.recall_long_term_memory(PROMPT)
     assert DECIDED in block and REJECTED not in block
     opened = json.loads(tools.get(episode, query_id=memora.replay("last").query_id))
@@ -83,6 +84,9 @@ def test_get_opens_the_whole_but_only_for_its_own_project_and_user(cli, memora, 
             assert "has the id or URI" in cli("get", name, *other, code=2).err
     with pytest.raises(NotFound, match="cannot be changed"):
         tools.archive(episode)
+    monkeypatch.setenv("MEMORA_SCOPE__PROJECT", "shop")
+    with pytest.raises(NotFound, match="no episode"):
+        tools.get(episode)
 
 
 def test_an_episode_becomes_a_dated_memory_which_then_shows_in_its_place(cli, episode):
@@ -165,7 +169,8 @@ def test_a_compiled_request_quotes_episodes_and_they_give_way_before_memories(cl
     preview = memora.context.preview(PROMPT)
     assert [found["uri"] for found in preview.episodes] == [episode]
     assert DECIDED in json.dumps(preview.messages)
-    tight = memora.context.compile(PROMPT, token_limit=manifest.tokens - 20).manifest
+    quote_tokens = estimate_tokens(preview.episodes[0]["text"])
+    tight = memora.context.compile(PROMPT, token_limit=manifest.tokens - quote_tokens).manifest
     assert (tight.hits.memories, tight.hits.episodes) == (1, 0)
     llm.reply(f"Half to even, as in {episode}.")
     cli("ask", PROMPT, "--conversation", "now")

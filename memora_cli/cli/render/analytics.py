@@ -43,7 +43,7 @@ def print_report(report: "Report", *, filtered: bool) -> None:
     _side_by_side(periods, _cost)
     if report.learning:
         terminal.paragraph(f"Apart from that, learning in the background: {report.learning}.")
-    _costliest(report)
+    print_tallies("Costliest memories", report.costliest)
     _channels(report)
     if report.queries:
         _days(report)
@@ -84,11 +84,12 @@ def print_queries(queries: Sequence["LoggedRecall"]) -> None:
     )
 
 
-def print_tallies(tallies: Sequence["MemoryUsage"]) -> None:
-    terminal.table(
-        [Column("Shown", right=True), Column("Used", right=True), "Memory"],
-        [(figure(tally.shown), figure(tally.used), tally.uri) for tally in tallies],
-    )
+def print_tallies(heading: str, tallies: Sequence["MemoryUsage"]) -> None:
+    if tallies:
+        terminal.heading(heading)
+        names = "tokens", "shown", "used", "helped", "wrong"
+        rows = [[*(figure(getattr(tally, name)) for name in names), tally.uri] for tally in tallies]
+        terminal.table([*(Column(name.title(), right=True) for name in names), "Memory"], rows, gap=1)
 
 
 def _span(figures: "PeriodFigures") -> str:
@@ -142,14 +143,6 @@ def _cost(figures: "PeriodFigures") -> dict[str, str]:
 
 def _counts(by_name: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in by_name.items())
-
-
-def _costliest(report: "Report") -> None:
-    if report.costliest:
-        terminal.heading("Costliest memories")
-        numbers = [Column(name, right=True) for name in ("Tokens", "Shown", "Helped", "Wrong")]
-        rows = [(*map(figure, counts), uri or "") for _, uri, *counts in report.costliest]
-        terminal.table([*numbers, "Memory"], rows, gap=1)
 
 
 def _channels(report: "Report") -> None:
@@ -219,9 +212,7 @@ def _histogram(report: "Report") -> None:
 
 
 def _memories(report: "Report") -> None:
-    if report.noisiest:
-        terminal.heading("Noisiest memories")
-        print_tallies(report.noisiest)
+    print_tallies("Noisiest memories", report.noisiest)
     if report.never_shown:
         terminal.heading("Never shown", f"{count(report.never_shown_total, 'memory')}, most important first")
         for memory in report.never_shown:
