@@ -168,6 +168,11 @@ def _unit(vector: bytes) -> bytes:
     return _combined([vector], [1 / (math.sqrt(cosine(vector, vector)) or 1)])
 
 
+def mean_direction(vectors: Sequence[bytes]) -> bytes:
+    """Return the unit vector in the middle of some others."""
+    return _unit(_mean(vectors))
+
+
 def across(vector: bytes, centre: bytes) -> bytes:
     """Return the direction in which a vector lies from a centre."""
     return _unit(_combined([vector, centre], [1, -1]))

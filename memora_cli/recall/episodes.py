@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 
-from memora_cli.memory import Memory
+from memora_cli.memory import Memory, MemoryType
 from memora_cli.recall import block, outcome
-from memora_cli.recall.action import Action, verdict
+from memora_cli.recall.action import verdict
+from memora_cli.recall.calibration import mean_direction
 from memora_cli.recall.query import Query, Window
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
@@ -47,7 +48,15 @@ def question(workspace: Workspace, request: Request, query: Query) -> Query | No
         return None
     if outcome.is_routine(action.summary() if action else request.prompt):
         return None
-    return replace(query, action=None)
+    return _as_one_window(query)
+
+
+def _as_one_window(query: Query) -> Query:
+    """Return a query that asks for what its windows share. One alone may be boilerplate, which the past has too."""
+    text = " ".join(window.text for window in query.windows)
+    analysis = Analysis(list(query.words), query.grams, "", query.words)
+    vector = mean_direction(query.vectors) if query.vectors else None
+    return Query(query.prompt, (Window(text, analysis, vector),), query.intent, query.period)
 
 
 def _task_with_file(workspace: Workspace, request: Request) -> Query | None:
@@ -98,7 +107,7 @@ class _Quoting:
         if candidate.score < threshold:
             short = max(0.01, threshold - candidate.score)
             self._withhold(candidate, "threshold", f"{short:.2f} below the threshold of {threshold:.2f}")
-        elif mismatch := _mismatch(self._recall.action, candidate.source):
+        elif mismatch := _mismatch(self._recall, candidate.source):
             self._withhold(candidate, "action", mismatch)
         elif not self._decisions_left:
             self._withhold(candidate, "cap", "the budget is for fewer decisions")
@@ -166,17 +175,24 @@ class _Quoting:
         )
 
 
-def _mismatch(action: Action | None, episode: Memory) -> str | None:
-    """Say how an episode fails to be about an action's error or file, however like the rest it is."""
+def _mismatch(recall: Recall, episode: Memory) -> str | None:
+    """Say how an episode fails to be about the error or the file at hand, however like the rest it is."""
+    action = recall.action
     if action and action.error:
-        error = outcome.subject_words(verdict(action.error))
-        if not error or outcome.share_in(error, outcome.subject_words(episode.content)) < _SAME_ERROR:
-            return "it is about another error"
-    elif action and action.kind == "read":
+        return None if _holds_error(episode.content, action.error) else "it is about another error"
+    if episode.type is MemoryType.FACT:  # a fixed failure, whose first and last lines are commands
+        error = "\n".join(episode.content.split("\n")[1:-1])
+        return None if _holds_error(recall.prompt, error) else "it is about an error that is not at hand"
+    if action and action.kind == "read":
         name = Path(action.files[0]).name
         if not any(name in text for text in (episode.content, *episode.tags)):
             return f"it does not name {name}"
     return None
+
+
+def _holds_error(text: str, error: str) -> bool:
+    error_words = outcome.subject_words(verdict(error))
+    return bool(error_words) and outcome.share_in(error_words, outcome.subject_words(text)) >= _SAME_ERROR
 
 
 def _time_of(candidate: Candidate) -> float:
