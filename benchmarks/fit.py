@@ -58,7 +58,8 @@ def problems_of(sets: Sequence[Labelled], stores: Path) -> list[tuple[Labelled, 
     problems = []
     for labelled in sets:
         costs = {kind: cost * 100 / sizes[labelled.name] for kind, cost in COSTS.items()}
-        for embedder in EMBEDDERS:
+        # By words alone, episodes are judged by the weights of prompts, which are not fitted to them.
+        for embedder in ["default"] if labelled.is_of_episodes else EMBEDDERS:
             problems.append((labelled, Problem(rows_of(labelled, stores, embedder), WEIGHTS, costs)))
     return problems
 

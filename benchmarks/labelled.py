@@ -3,7 +3,7 @@
 A set is a folder with its memories and its labels.
 
 - Memories: `memories.jsonl`, or else Markdown files. `cues.jsonl` may give them cues, by `uri` or by `for`.
-  A set for the weights of episodes has `episodes.jsonl` instead, as `Memory.to_json` gives them.
+  A set of episodes has `episodes.jsonl` instead: `uri`, `content`, and `conversation` or `tags`.
 - Labels: `cases.jsonl`, as `memora eval` reads it, or `sessions.jsonl`. A session has its `events` as Claude
   Code sends them, its `needs` (a `uri`, the event `at` which it arose, a `quote`) and the URIs to `allow`.
 """
@@ -20,7 +20,7 @@ from statistics import mean
 from memora_cli import Memora, Recall
 from memora_cli.agents.actions import action_of
 from memora_cli.history import episodes
-from memora_cli.memory import Collection, Memory, utc_now
+from memora_cli.memory import Scope, utc_now
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.scoring.model import WEIGHTS
@@ -96,8 +96,12 @@ class Labelled:
 
     def _episode_recalls(self, memora: Memora) -> Iterator[tuple[int, int, Recall]]:
         """Yield each case's recall, with its episodes and their bar in the place of the memories'."""
-        records = read_lines(self.folder / "episodes.jsonl")
-        past = [Memory.from_json(record | {"collection": Collection.EPISODES}) for record in records]
+        past = []
+        for row in read_lines(self.folder / "episodes.jsonl"):
+            episode = episodes.new_episode(row["uri"], row["content"], Scope(project="set"), utc_now(), "Set")
+            past.append(
+                replace(episode, conversation=row.get("conversation"), tags=tuple(row.get("tags", ())))
+            )
         episodes.store(memora.workspace, past, "Indexing")
         for number, case in enumerate(self.cases):
             recall = pipeline.run(memora.workspace, Request(case["prompt"], past[0].scope, utc_now()))

@@ -192,7 +192,7 @@ class Problem:
         for column, (model, table, feature) in enumerate(weights):
             applies = models == model
             if table == "evidence":
-                self.evidence[:, column] = rows.columns[feature] * applies[rows.query]
+                self.evidence[:, column] = rows.columns.get(feature, 0) * applies[rows.query]
             elif feature == "crowd":
                 self.crowd_shares[:, column] = applies
             else:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from memora_cli.memory import MemoryType
+from memora_cli.memory import Collection, MemoryType
 from memora_cli.recall.query import Query, carries_on
 from memora_cli.recall.scoring.comparing import MemoryComparison, PassageComparison
 from memora_cli.text.passages import is_directive
@@ -48,6 +48,10 @@ def _preference(memory: MemoryComparison) -> float:
     return _PREFERENCE_SCALE * max(0, memory.meaning.subject)
 
 
+def _is_commit(memory: MemoryComparison) -> bool:
+    return memory.memory.collection is Collection.EPISODES and not memory.memory.conversation
+
+
 def _language(passage: PassageComparison) -> float:
     return max(0, passage.close.similarity) * abs(passage.close.han - han_share(passage.close.text))
 
@@ -82,6 +86,7 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
     Feature(
         "period", "context", "it dates from the time that the prompt names", lambda memory: memory.period
     ),
+    Feature("commit", "context", "it is a commit message, written to be read later", _is_commit),
     Feature("neighbours", "expanded", "a message beside it in its conversation matches"),
 )
 
