@@ -1,10 +1,10 @@
 """What a project's history costs: `init`, the background job and the prompt hook, at two sizes.
 
-    python benchmarks/history.py [CLONE SESSIONS] [--generated N] [--times 10]
+    python benchmarks/history.py [CLONE SESSIONS] [--times 10] [--keep DIR]
 
-SESSIONS is a folder of Claude Code transcripts. Without the two, N sessions and seven times as many commits
-are made up from the school set. The larger history repeats the smaller with other ids, dates and wording,
-so that none of it counts as a copy. `init` and the job run without the worker, so all their memory counts.
+SESSIONS is a folder of Claude Code transcripts. Without the two, rules, sessions and commits are made up from
+the school set. The larger history repeats the smaller with other ids, dates and wording, so that none of it
+counts as a copy. `init` and the job run without the worker, so all their memory counts.
 """
 
 import argparse
@@ -17,26 +17,29 @@ import sys
 import tempfile
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from statistics import median
 
 import corpus
 from filelock import FileLock
-from timing import BASELINE, MEMORA, fresh_worker, report, timed
+from timing import MEMORA, fresh_worker, report, timed
 
+from memora_cli import channel
 from memora_cli.history.following import JOB
 from memora_cli.worker import jobs
 
 ARTICLES = ("the", "that", "this", "our", "your", "their", "each", "every", "some", "one", "any", "its")
 TEXTS = corpus.column(corpus.SCHOOL / "memories.jsonl", "content")
+MADE_UP_SESSIONS, MADE_UP_COMMITS = 300, 2000
 
 
-def made_up_sessions(folder: Path, count: int) -> None:
+def made_up_sessions(folder: Path) -> Path:
+    folder.mkdir()
     chance, start = random.Random(0), datetime.now(UTC) - timedelta(days=30)
     replies = list(corpus.spliced(TEXTS, 400))
-    for number in range(count):
+    for number in range(MADE_UP_SESSIONS):
         lines = []
         for turn in range(14):
             role = ("user", "assistant")[turn % 2]
@@ -45,36 +48,52 @@ def made_up_sessions(folder: Path, count: int) -> None:
             entry = {"sessionId": "", "cwd": "/repo", "type": role, "timestamp": at}
             lines.append(json.dumps(entry | {"message": {"role": role, "content": text}}) + "\n")
         (folder / f"{number}.jsonl").write_text("".join(lines))
+    return folder
 
 
-def commit_messages(clone: Path | None, count: int) -> list[str]:
-    if clone:
-        log = subprocess.check_output(["git", "-C", clone, "log", "-z", "--reverse", "--format=%B"])
-        return log.decode(errors="replace").split("\0")[:-1]
-    return [f"{text[:50]}\n\n{text}" for text in corpus.spliced(TEXTS, count)]
+def made_up_clone(folder: Path) -> Path:
+    subprocess.run(["git", "init", "-q", "-b", "main", folder], check=True)
+    add_commits(folder, [f"{text[:50]}\n\n{text}" for text in corpus.spliced(TEXTS, MADE_UP_COMMITS)])
+    return folder
+
+
+def commit_messages(repository: Path) -> list[str]:
+    log = subprocess.check_output(["git", "-C", repository, "log", "-z", "--reverse", "--format=%B"])
+    return log.decode(errors="replace").split("\0")[:-1]
+
+
+def add_commits(repository: Path, messages: list[str], parent: bytes = b"") -> None:
+    stream, first = [], int(time.time()) - len(messages)
+    for number, message in enumerate(messages):
+        data = message.encode()
+        header = b"commit refs/heads/main\ncommitter t <t@example.com> %d +0000\n" % (first + number)
+        stream.append(header + b"data %d\n%s\n" % (len(data), data) + (b"" if number else parent))
+    subprocess.run(["git", "-C", repository, "fast-import", "--quiet"], input=b"".join(stream), check=True)
 
 
 def reworded(text: str, copy: int) -> str:
     return text.replace(" the ", f" {ARTICLES[copy % len(ARTICLES)]} ").replace("的", "的" * (copy + 1))
 
 
-def lay_commits(repository: Path, messages: list[str], times: int) -> None:
-    stream, first = [], int(time.time()) - len(messages) * times
-    for copy in range(times):
-        for message in messages:
-            data = reworded(message, copy).encode()
-            header = b"commit refs/heads/main\ncommitter t <t@example.com> %d +0000\n" % (first + len(stream))
-            stream.append(header + b"data %d\n%s\n" % (len(data), data))
-    subprocess.run(["git", "init", "-q", "-b", "main", repository], check=True)
-    subprocess.run(["git", "-C", repository, "fast-import", "--quiet"], input=b"".join(stream), check=True)
+def lay_repository(repository: Path, clone: Path, times: int) -> None:
+    subprocess.run(["git", "clone", "-q", "--shared", "--single-branch", clone, repository], check=True)
+    subprocess.run(["git", "-C", repository, "checkout", "-q", "-B", "main"], check=True)
+    messages = commit_messages(repository)
+    copies = [reworded(message, copy) for copy in range(1, times) for message in messages]
+    add_commits(repository, copies, parent=b"from refs/heads/main^0\n")
+    if not (repository / "CLAUDE.md").exists():
+        (repository / "CLAUDE.md").write_text("".join(f"- {text}\n" for text in TEXTS), encoding="utf-8")
 
 
 def moved_entries(file: Path, repository: Path, session: str, copy: int) -> Iterator[str]:
-    with file.open(encoding="utf-8", errors="replace") as lines:
-        for line in lines:
-            line = re.sub(r'"cwd": ?"[^"]*"', lambda _: f'"cwd":{json.dumps(str(repository))}', line)
-            line = re.sub(r'"sessionId": ?"[^"]*"', f'"sessionId":"{session}"', line)
-            yield reworded(re.sub(r'("timestamp": ?"[\d-]{10}T)\d\d', rf"\g<1>{copy % 24:02}", line), copy)
+    """Yield a transcript's lines as those of another session, which lately took place in the repository."""
+    start = f"{datetime.now(UTC) - timedelta(days=1 + copy):%Y-%m-%d}"
+    text = file.read_text(encoding="utf-8", errors="replace")
+    if root := re.search(r'"cwd": ?"([^"]+)"', text):
+        text = text.replace(root[1], str(repository))
+    for line in text.split("\n"):
+        line = re.sub(r'"sessionId": ?"[^"]*"', f'"sessionId":"{session}"', line)
+        yield reworded(re.sub(r'("timestamp": ?")[\d-]{10}', rf"\g<1>{start}", line), copy) + "\n"
 
 
 def lay_sessions(folder: Path, repository: Path, files: list[Path], times: int) -> None:
@@ -86,8 +105,8 @@ def lay_sessions(folder: Path, repository: Path, files: list[Path], times: int) 
                 transcript.writelines(moved_entries(file, repository, session, copy))
 
 
-def measured(label: str, repository: Path, *arguments: str) -> float:
-    """Run a command without the worker, print its time and peak memory, and return its seconds."""
+def measured(label: str, repository: Path, *arguments: str) -> None:
+    """Run a command without the worker, and print its time and peak memory."""
     start = time.perf_counter()
     command = [MEMORA, *arguments, "--set", "worker.enabled=false"]
     with subprocess.Popen(command, cwd=repository, stdout=subprocess.DEVNULL) as process:
@@ -98,63 +117,74 @@ def measured(label: str, repository: Path, *arguments: str) -> float:
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     cpu_seconds = usage.ru_utime + usage.ru_stime
     print(f"  {label:<32}{seconds:7.1f} s   CPU {cpu_seconds:.1f} s   peak {megabytes:.0f} MB", flush=True)
-    return seconds
 
 
-def hook_times(repository: Path, prompts: list[str]) -> float:
-    """Time the prompt hook, each prompt in a session of its own, and return the median."""
-    fresh_worker()
-    times, baseline = [], []
-    for number, prompt in enumerate(prompts):
-        event = {"hook_event_name": "UserPromptSubmit", "session_id": f"new-{number}", "prompt": prompt}
-        stdin = json.dumps(event | {"cwd": str(repository)})
-        times.append(timed(MEMORA, "hook", "prompt", "--channel", "claude-code", stdin=stdin)[0])
-        baseline.append(timed(*BASELINE)[0])
-    timed(MEMORA, "model", "unload")
-    report("prompt hook", times, baseline, "python -c pass")
-    return median(times)
+def enter(folder: Path) -> Path:
+    """Make the store and the agent in a folder those of every later command, and return its repository."""
+    os.environ.update(
+        HOME=str(folder), MEMORA_HOME=str(folder / "memora"), CLAUDE_CONFIG_DIR=str(folder / "claude")
+    )
+    return folder / "project"
 
 
-def run(scratch: Path, files: list[Path], messages: list[str], times: int) -> tuple[float, float]:
-    """Return the seconds that the whole history takes to come in, and the hook's milliseconds."""
-    repository, db = scratch / "project", scratch / "home" / "memora.db"
-    os.environ.update(MEMORA_HOME=str(db.parent), CLAUDE_CONFIG_DIR=str(scratch / "claude"))
-    lay_commits(repository, messages, times)
-    lay_sessions(scratch / "claude" / "projects" / "project", repository, files, times)
-    print(f"\n{len(files) * times:,} sessions and {len(messages) * times:,} commits")
-    db.parent.mkdir()
+def build(folder: Path, clone: Path | None, sessions: Path | None, times: int) -> None:
+    """Lay out a project with its history, and measure how that comes into the store."""
+    repository, db = enter(folder), folder / "memora" / "memora.db"
+    db.parent.mkdir(parents=True)
+    files = sorted((sessions or made_up_sessions(folder / "sessions")).glob("*.jsonl"))
+    lay_repository(repository, clone or made_up_clone(folder / "clone"), times)
+    transcripts = folder / "claude" / "projects" / re.sub("[^A-Za-z0-9]", "-", str(repository))
+    lay_sessions(transcripts, repository, files, times)
+    print(f"\n{len(files) * times:,} sessions and {len(commit_messages(repository)):,} commits")
     turn = FileLock(jobs.lock_file(db, JOB))
     with turn:  # the job that `init` starts waits, so that its work can be measured here
-        seconds = measured("init", repository, "init", "--yes", "--no-connect")
-        seconds += measured("the rest", repository, *JOB)
+        measured("init", repository, "init", "--yes", "--no-connect")
+        measured("the rest", repository, *JOB)
         measured("an update with nothing new", repository, *JOB)
     while any(Path(turn.lock_file).parent.glob("*.waiting")):
         time.sleep(0.2)
     with turn:
         print(f"  {'store':<32}{db.stat().st_size / 2**20:7.1f} MB")
-    subjects = [message.partition("\n")[0] for message in messages if message.strip()]
-    return seconds, hook_times(repository, random.Random(0).choices(subjects, k=40))
+
+
+def prompt_hooks(folders: dict[int, Path]) -> None:
+    """Time the prompt hook in each store in turns, each prompt in a session of its own."""
+    repository = enter(folders[1])
+    fresh_worker()
+    subjects = [message.partition("\n")[0] for message in commit_messages(repository)]
+    times = defaultdict(list)
+    for prompt in random.Random(0).sample(subjects, 60):
+        for size, folder in folders.items():
+            # The size keeps the worker from answering with the vector that it made for the other store.
+            event = {"session_id": str(uuid.uuid4()), "prompt": f"{prompt} {size}", "cwd": str(enter(folder))}
+            hook = *channel.lean_command(), "hook", "prompt", "--channel", "claude-code"
+            times[size].append(timed(*hook, stdin=json.dumps(event))[0])
+    print("\nprompt hook")
+    for size in folders:
+        report(f"{size} times the history", times[size], times[1], "once")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("clone", nargs="?", type=Path)
+    parser.add_argument("sessions", nargs="?", type=Path)
+    parser.add_argument("--keep", type=Path, help="keep the stores here, and use those that are there")
+
+
+def built(arguments: argparse.Namespace, scratch: str, times: int) -> Path:
+    """Return the folder of the project with so many times its history, which is built unless it was kept."""
+    folder = Path(arguments.keep or scratch).resolve() / f"history-{times}"
+    if not folder.exists():
+        build(folder, arguments.clone, arguments.sessions, times)
+    return folder
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("clone", nargs="?", type=Path)
-    parser.add_argument("sessions", nargs="?", type=Path)
-    parser.add_argument("--generated", type=int, default=300, metavar="N")
+    add_arguments(parser)
     parser.add_argument("--times", type=int, default=10, help="the size of the larger history; 1 skips it")
     arguments = parser.parse_args()
-    os.environ["MEMORA_WORKER__ENABLED"] = "true"
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name).resolve()
-        if not arguments.sessions:
-            made_up_sessions(scratch, arguments.generated)
-        files = sorted((arguments.sessions or scratch).glob("*.jsonl"))
-        messages = commit_messages(arguments.clone, 7 * arguments.generated)
-        seconds, hook_ms = run(scratch / "small", files, messages, 1)
-        if arguments.times > 1:
-            more_seconds, more_hook_ms = run(scratch / "large", files, messages, arguments.times)
-            print(f"\n{arguments.times} times the history takes {more_seconds / seconds:.1f} times as long,")
-            print(f"and the hook {more_hook_ms / hook_ms:.2f} times.")
+    with tempfile.TemporaryDirectory() as scratch:
+        prompt_hooks({times: built(arguments, scratch, times) for times in (1, arguments.times)})
 
 
 if __name__ == "__main__":

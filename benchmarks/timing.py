@@ -9,11 +9,13 @@ from pathlib import Path
 from statistics import median, quantiles
 
 from memora_cli import Memora
+from memora_cli.settings.paths import locate
 
 MEMORA = Path(sys.executable).with_name("memora")
 BASELINE = sys.executable, "-c", "pass"
 
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
+os.environ.update(MEMORA_CACHE=str(locate().cache), MEMORA_WORKER__ENABLED="true")
 
 
 def timed(
