@@ -13,7 +13,7 @@ from memora_cli import Memora
 from memora_cli.memories.indexing import views_of
 from memora_cli.memory import Memory
 from memora_cli.store import sketches
-from memora_cli.text.tokens import analyse, has_han
+from memora_cli.text.tokens import has_han
 
 SCHOOL = Path(__file__).with_name("school")
 NOISE = 0.005
@@ -73,7 +73,6 @@ def grow(home: Path, sources: Sequence[str], count: int) -> None:
             return (vector / np.linalg.norm(vector)).astype("<f4").tobytes()
 
         models.embed = lambda texts: list(map(mixed, texts))
-        models.analyse = lambda texts: list(map(analyse, texts))
         for start in range(0, count, IMPORTED_AT_ONCE):
             part = texts[start : start + IMPORTED_AT_ONCE]
             origins = {view: made[text] for text in part for view in view_texts([text])}

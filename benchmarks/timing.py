@@ -47,7 +47,7 @@ def fresh_worker() -> None:
         memora.upkeep.unload_models()
         memora.upkeep.pull_model()
         models = memora.workspace.models
-        models.load(han=True)
+        models.load()
         while not models.worker_runs_commands():
             time.sleep(0.05)
     timed(MEMORA, "recall", "预热 warm up", "--no-log")

@@ -51,7 +51,7 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, waited: floa
 def start_worker(arguments: list[str]) -> bool:
     """Start the worker for the next call, if the settings want one. Return whether it fell to us to do so."""
     with suppress(MemoraError):  # the command will say so
-        return not os.environ.get("MEMORA_NESTED") and configured(arguments, os.environ)[1].warm(han=False)
+        return not os.environ.get("MEMORA_NESTED") and configured(arguments, os.environ)[1].warm()
     return False
 
 

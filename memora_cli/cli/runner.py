@@ -27,6 +27,7 @@ from memora_cli.agents import hook
 from memora_cli.cli import app
 from memora_cli.cli.fallback import configured
 from memora_cli.models import client, local
+from memora_cli.text.tokens import analyse
 
 Output = list[tuple[int, bytes]]
 """What was written, in order, each with the number of its stream."""
@@ -149,6 +150,7 @@ def _import_everything() -> None:
         import_module(name)
     app.root().commands["recall"]
     client.build()
+    analyse("汉字")  # loads the dictionary
     gc.set_threshold(100_000)
     gc.freeze()  # a collection would touch every object, and so make each runner copy it
 

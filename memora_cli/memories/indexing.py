@@ -17,7 +17,7 @@ from memora_cli.store.feedback import QueryKey
 from memora_cli.store.index import IndexEntry, Node, View
 from memora_cli.text.passages import Passage, find, split
 from memora_cli.text.sentences import chunks
-from memora_cli.text.tokens import Analysis, han_share
+from memora_cli.text.tokens import Analysis, analyse, han_share
 from memora_cli.text.uris import slug
 from memora_cli.workspace import Workspace
 
@@ -56,7 +56,7 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> IndexBatch:
     if not batch:
         return IndexBatch({}, {}, None)
     texts = list({text: None for memory in batch for text in _texts_to_analyse(memory)})
-    analysed = dict(zip(texts, workspace.models.analyse(texts), strict=True))
+    analysed = {text: analyse(text) for text in texts}
     entries = {memory.id: _entry_of(memory, analysed) for memory in batch}
     try:
         embedder = workspace.embedder()
@@ -119,7 +119,7 @@ def index_feedback(workspace: Workspace) -> None:
     if not (prompts := feedback.prompts_without_key(db, embedder)):
         return
     texts = ["".join(windows(prompt, safety.max_query_chars, 1)) for prompt in prompts]
-    keys = [QueryKey(tuple(dict.fromkeys(analysis.words))) for analysis in workspace.models.analyse(texts)]
+    keys = [QueryKey(tuple(dict.fromkeys(analyse(text).words))) for text in texts]
     if embedder:
         with suppress(ModelError):
             embedded = zip(keys, workspace.models.embed(texts, query=True), strict=True)

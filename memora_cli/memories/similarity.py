@@ -16,6 +16,7 @@ from memora_cli.errors import ModelError
 from memora_cli.recall.calibration import cosine, similarity
 from memora_cli.text.claims import affirmed_and_denied, numbers, qualifiers
 from memora_cli.text.sentences import sentences
+from memora_cli.text.tokens import analyse
 from memora_cli.workspace import Workspace
 
 Similarity = Callable[[str, str], float]
@@ -51,9 +52,7 @@ def by_meaning(workspace: Workspace, texts: Iterable[str]) -> Similarity:
 
 def by_words(workspace: Workspace, texts: Iterable[str]) -> Similarity:
     """Return a function that gives the share of words which two of the texts have in common."""
-    unique = list(dict.fromkeys(texts))
-    analyses = zip(unique, workspace.models.analyse(unique), strict=True)
-    words = {text: set(analysis.words) for text, analysis in analyses}
+    words = {text: set(analyse(text).words) for text in texts}
 
     def share(text: str, other: str) -> float:
         return len(words[text] & words[other]) / (math.sqrt(len(words[text]) * len(words[other])) or 1)
@@ -103,7 +102,7 @@ class Claim(NamedTuple):
 
 def claims_of(workspace: Workspace, texts: Sequence[str]) -> list[Claim]:
     halves = [half for text in texts for half in affirmed_and_denied(text)]
-    words = [analysis.words for analysis in workspace.models.analyse(halves)]
+    words = [analyse(half).words for half in halves]
     return [
         Claim(
             affirmed + denied,

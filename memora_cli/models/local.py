@@ -10,15 +10,13 @@ from typing import TYPE_CHECKING, Any
 
 from memora_cli.deadline import Check, native_step
 from memora_cli.models.prepared import Prepared
-from memora_cli.text.tokens import analyse
 
 if TYPE_CHECKING:
     from memora_cli.models.runtime import Engine
 
 Job = dict[str, Any]
-"""`do` names it. `model` (a manifest) and `han` say what it needs loaded."""
+"""`do` names it. `model` is the manifest of what it needs loaded."""
 
-SEGMENTER = "jieba"
 COMMANDS = "commands"
 """What a worker lists beside its loaded models once it can run hooks and `recall`."""
 
@@ -27,17 +25,12 @@ in_worker: list[str] = []
 
 _engines: dict[str, "Engine"] = {}
 _last_used: dict[str, float] = {}
-_loading = {part: threading.Lock() for part in ("embedder", "reranker", "segmenter")}
-_segmenter_loaded = threading.Event()
+_loading = {part: threading.Lock() for part in ("embedder", "reranker")}
 
 
 def serve(job: Job, check: Check) -> Any:
     """Load what a job needs, do it, and return its answer."""
-    engine = _engine(Prepared(**job["model"])) if job.get("model") else None
-    if job.get("han"):
-        _load_segmenter()
-    if job["do"] == "analyse":
-        return [_analyse(text, check) for text in job["texts"]]
+    engine = _engine(Prepared(**job["model"])) if job["model"] else None
     if engine and job["do"] == "embed":
         return engine.embed(job["texts"], check, query=job["query"])
     if engine and job["do"] == "rerank":
@@ -45,16 +38,9 @@ def serve(job: Job, check: Check) -> Any:
     return None
 
 
-def needs(job: Job) -> list[str]:
-    """Return the names of the models that a job needs loaded."""
-    names = [job["model"]["name"]] if job.get("model") else []
-    return [*names, SEGMENTER] if job.get("han") else names
-
-
 def loaded() -> list[str]:
     """Return the names of the loaded models."""
-    names = [engine.model.name for engine in list(_engines.values())]
-    return [*names, SEGMENTER] if _segmenter_loaded.is_set() else names
+    return [engine.model.name for engine in list(_engines.values())]
 
 
 def release_unused(seconds: float) -> None:
@@ -78,14 +64,3 @@ def _engine(model: Prepared) -> "Engine":
                 engine = _engines[model.folder] = runtime.load(model)
     _last_used[model.folder] = time.monotonic()
     return engine
-
-
-def _load_segmenter() -> None:
-    with _loading["segmenter"]:  # or callers who come at once would each build the dictionary
-        analyse("汉字")
-        _segmenter_loaded.set()
-
-
-def _analyse(text: str, check: Check) -> tuple[Any, ...]:
-    check()
-    return tuple(analyse(text, check=check))

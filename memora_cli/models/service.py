@@ -16,7 +16,7 @@ from memora_cli.models import local, prepared
 from memora_cli.models.prepared import Prepared, Role
 from memora_cli.settings.schema import Settings
 from memora_cli.text.safe import encodable
-from memora_cli.text.tokens import Analysis, analyse, has_han, normalised
+from memora_cli.text.tokens import Analysis, analyse, normalised
 
 if TYPE_CHECKING:
     from memora_cli.models.client import Client
@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 _TEXTS_PER_JOB = 256
 _TRUSTED_SECONDS = 1.0
-"""How long a model that was found whole, or loaded, is taken to stay so. One recall asks many times."""
+"""How long a model that was found whole is taken to stay so. One recall asks many times."""
 _RETRY_SECONDS = 120.0
 """How long a failed download, or a worker that could not be had, is left alone."""
 
@@ -58,7 +58,7 @@ class WorkerStatus(NamedTuple):
 
 
 class Models:
-    """The embedder, the cross-encoder and the Chinese segmenter: in the worker if possible, else here.
+    """The embedder and the cross-encoder: in the worker if possible, else here.
 
     With `waits`, downloading and loading never count against a timeout. Without, nothing is
     downloaded and a timeout is kept on the wall clock. Threads may share an instance.
@@ -87,8 +87,6 @@ class Models:
         self._failures: dict[Role, tuple[float, str]] = {}
         self._skip_worker_until = 0.0
         self._found: dict[Role, tuple[float, Prepared]] = {}
-        self._seen_loaded: dict[str, float] = {}
-        self._note_loaded(local.in_worker)
 
     def fingerprint(self) -> str:
         """Return a name for the embedder that is equal only where vectors can be compared."""
@@ -104,35 +102,20 @@ class Models:
             return _for_distinct(
                 texts, lambda unique: self._remote.embed(unique, query=query, timeout=timeout)
             )
-        job = {"do": "embed", "model": self._model("embedder")._asdict(), "query": query}
-        return _for_distinct(texts, lambda unique: self._run(job, unique, timeout, "the embedder"))
+        return self._run("embedder", {"do": "embed", "query": query}, texts, timeout)
 
     def rerank(self, query: str, texts: Sequence[str], *, timeout: float | None = None) -> list[float]:
         """Return the cross-encoder's logit for each text. It is never downloaded unasked."""
-        job = {"do": "rerank", "model": self._model("reranker")._asdict(), "query": _composed(query)}
-        return _for_distinct(texts, lambda unique: self._run(job, unique, timeout, "the cross-encoder"))
+        return self._run("reranker", {"do": "rerank", "query": _composed(query)}, texts, timeout)
 
-    def analyse(
-        self, texts: Sequence[str], *, timeout: float | None = None, wait: bool = True
-    ) -> list[Analysis]:
-        """Return each text's tokens. Without `wait`, Chinese is segmented only if the segmenter is loaded."""
-        han = list(dict.fromkeys(filter(has_han, texts)))
-        if han and not wait and not self._has_loaded(local.SEGMENTER):
-            return [analyse(text, segment=False) for text in texts]
-        answers = self._run({"do": "analyse", "han": True}, han, timeout, "the Chinese segmenter")
-        segmented = dict(zip(han, answers, strict=True))
-        return [Analysis(*segmented[text]) if text in segmented else analyse(text) for text in texts]
+    def analyse(self, texts: Sequence[str]) -> list[Analysis]:
+        return list(map(analyse, texts))
 
-    def load(self, *, han: bool = False) -> None:
-        """If this instance waits, wait until the embedder is loaded, and with `han` the segmenter too."""
-        model = None
-        try:
-            self.fingerprint()
-            model = self._model("embedder")._asdict() if self._provider == "local" else None
-        finally:  # recall goes on from words alone when there is no embedder
-            job = {"model": model, "han": han}
-            if self._waits_for_models and not self._was_just_loaded(local.needs(job)):
-                self._dispatch(job, [{"do": "load"}], timeout=None, who="the embedder")
+    def load(self, role: Role = "embedder") -> None:
+        """If this instance waits, wait until a local model is loaded."""
+        is_local = role == "reranker" or self._provider == "local"
+        if is_local and self._waits_for_models and self._names[role] not in local.in_worker:
+            self._ask({"do": "load", "model": self._model(role)._asdict()}, Deadline(None, f"the {role}"))
 
     def is_loaded(self) -> bool:
         """Tell whether the embedder can answer at once. If it cannot, the worker starts loading it.
@@ -141,21 +124,24 @@ class Models:
         """
         if self._provider == "none":
             return False
-        return self._has_loaded(self._names["embedder"] if self._provider == "local" else local.SEGMENTER)
+        name = self._names["embedder"] if self._provider == "local" else local.COMMANDS
+        if not (self._settings.worker.enabled and self._worker):
+            return name in local.loaded()
+        if name in local.in_worker or name in self._worker.loaded():
+            return True
+        self.warm()
+        return False
 
     def needs_download(self) -> bool:
         """Tell whether the embedder runs locally and has yet to be fetched."""
         return self._provider == "local" and prepared.find(self._folder("embedder")) is None
 
-    def warm(self, *, han: bool = True) -> bool:
-        """Have the worker load the embedder, and with `han` the segmenter, without waiting for it.
-
-        Return whether it had to be started for that.
-        """
+    def warm(self) -> bool:
+        """Have the worker load the embedder, without waiting. Return whether it had to be started."""
         if not (self._settings.worker.enabled and self._worker):
             return False
         model = prepared.find(self._folder("embedder")) if self._provider == "local" else None
-        self._worker.tell({"do": "load", "model": model and model._asdict(), "han": han})
+        self._worker.tell({"do": "load", "model": model and model._asdict()})
         return self._worker.has_started_worker
 
     def pull(self, *, reranker: bool = False) -> ModelInfo:
@@ -189,7 +175,6 @@ class Models:
 
     def unload(self) -> bool:
         """Stop the workers of every installation that uses this cache. Return whether any ran."""
-        self._seen_loaded.clear()
         return self._worker is not None and self._worker.stop_all()
 
     def restart_worker(self) -> None:
@@ -199,8 +184,8 @@ class Models:
 
     def close(self) -> None:
         """Forget what failed and what was found. Loaded models are shared, and stay."""
-        for known in (self._failures, self._found, self._seen_loaded):
-            known.clear()
+        self._failures.clear()
+        self._found.clear()
         self._skip_worker_until = 0.0
 
     @cached_property
@@ -214,23 +199,6 @@ class Models:
         from memora_cli.models.client import Client
 
         return Client(self._cache, self._settings.worker.idle_seconds) if channel.SUPPORTED else None
-
-    def _has_loaded(self, name: str) -> bool:
-        """Tell whether a model is loaded where its jobs would go. If it is not, warm the worker."""
-        if not (self._settings.worker.enabled and self._worker):
-            return name in local.loaded()
-        if not self._was_just_loaded([name]):
-            self._note_loaded(self._worker.loaded())
-        if self._was_just_loaded([name]):
-            return True
-        self.warm()
-        return False
-
-    def _was_just_loaded(self, names: Sequence[str]) -> bool:
-        return all(time.monotonic() < self._seen_loaded.get(name, 0) for name in names)
-
-    def _note_loaded(self, names: Sequence[str]) -> None:
-        self._seen_loaded |= dict.fromkeys(names, time.monotonic() + _TRUSTED_SECONDS)
 
     def _folder(self, role: Role) -> Path:
         return prepared.folder_for(self._cache, self._names[role], role)
@@ -269,38 +237,29 @@ class Models:
             self._failures[role] = time.monotonic() + _RETRY_SECONDS, str(error)
             raise
 
-    def _run(self, job: local.Job, texts: Sequence[str], timeout: float | None, who: str) -> list[Any]:
-        parts = [{"texts": texts[n : n + _TEXTS_PER_JOB]} for n in range(0, len(texts), _TEXTS_PER_JOB)]
-        return [row for answer in self._dispatch(job, parts, timeout, who) for row in answer]
+    def _run(self, role: Role, job: local.Job, texts: Sequence[str], timeout: float | None) -> list[Any]:
+        """Return a local model's answer for each text."""
+        job = job | {"model": self._model(role)._asdict()}
+        if timeout is not None:
+            self.load(role)
+        deadline = Deadline(timeout, "the embedder" if role == "embedder" else "the cross-encoder")
 
-    def _dispatch(self, job: local.Job, parts: list[local.Job], timeout: float | None, who: str) -> list[Any]:
-        """Return the answer to each part of a job. What the worker fails to do is done here."""
-        answers: list[Any] = []
-        first_deadline, needed = Deadline(timeout, who), local.needs(job)
+        def in_parts(unique: list[str]) -> list[Any]:
+            answers = []
+            for start in range(0, len(unique), _TEXTS_PER_JOB):
+                answers += self._ask(job | {"texts": unique[start : start + _TEXTS_PER_JOB]}, deadline)
+            return answers
 
-        def finish(ask: Callable[[local.Job, Deadline], Any]) -> None:
-            deadline = first_deadline
-            if self._waits_for_models and timeout is not None and not self._was_just_loaded(needed):
-                ask(job | {"do": "load"}, Deadline(None, who))
-                deadline = Deadline(timeout, who)
-            for part in parts[len(answers) :]:
-                answers.append(ask(job | part, deadline))
-            self._note_loaded(needed)
+        return _for_distinct(texts, in_parts)
 
-        wanted = parts and self._settings.worker.enabled and time.monotonic() >= self._skip_worker_until
-        if wanted and self._worker:
+    def _ask(self, job: local.Job, deadline: Deadline) -> Any:
+        """Return a job's answer. What the worker fails to do is done here."""
+        if self._settings.worker.enabled and self._worker and time.monotonic() >= self._skip_worker_until:
             try:
-                finish(self._worker.ask)
+                return self._worker.ask(job, deadline)
             except channel.Unavailable:
                 self._skip_worker_until = time.monotonic() + _RETRY_SECONDS
-                self._seen_loaded.clear()
-        if len(answers) < len(parts):
-            finish(_serve_here)
-        return answers
-
-
-def _serve_here(job: local.Job, deadline: Deadline) -> Any:
-    return deadline.run(lambda: local.serve(job, deadline.left))
+        return deadline.run(lambda: local.serve(job, deadline.left))
 
 
 def _for_distinct(texts: Sequence[str], work: Callable[[list[str]], list[T]]) -> list[T]:

@@ -30,7 +30,7 @@ from memora_cli.settings.schema import Settings
 from memora_cli.store import sketches, vectors
 from memora_cli.text.safe import count, encodable
 from memora_cli.text.secrets import redact
-from memora_cli.text.tokens import has_han
+from memora_cli.text.tokens import analyse
 from memora_cli.workspace import Workspace
 
 _BY_WORDS: dict[str, stages.Stage] = {"exact": stages.exact, "lexical": stages.lexical}
@@ -151,9 +151,8 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
     has_embedder = _load_models(state)
     with clock.step("query"):
         texts, intent, period = rewrite(state)
-    # Recent turns may need the segmenter loaded.
-    with clock.step("query", counts=not state.workspace.waits_for_models):
-        analyses = state.workspace.models.analyse(texts, timeout=clock.remaining, wait=not _is_hurried(state))
+    with clock.step("query", counts=not state.workspace.waits_for_models):  # it may load jieba
+        analyses = list(map(analyse, texts))
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
         query = Query(
@@ -196,30 +195,22 @@ def checked(prompt: str) -> str:
     return redact(prompt).text
 
 
-def _is_hurried(state: RecallState) -> bool:
-    """Tell whether this is a hook for a tool call, which never waits for a model to load."""
-    return bool(state.request.action) and not state.workspace.waits_for_models
-
-
 def _load_models(state: RecallState) -> bool:
     """Return whether to search by meaning, which takes an embedder whose vectors compare with the store's."""
     workspace = state.workspace
     action = state.request.action
     if action and action.only_looks and state.request.prompt == str(action):
         return False  # a fifth of all actions, and next to no need arises at them
-    if _is_hurried(state) and not workspace.models.is_loaded():
-        return False
-    han = has_han(state.request.prompt)
+    if action and not workspace.waits_for_models and not workspace.models.is_loaded():
+        return False  # a hook for a tool call never waits for a model to load
     with state.clock.step("load", counts=not workspace.waits_for_models):
         try:
             workspace.embedder()
-            workspace.models.load(han=han)
+            workspace.models.load()
             timeout = None if workspace.waits_for_models else state.clock.remaining * _EMBEDDING_SHARE
             calibration(workspace, timeout)
         except ModelError as error:
             state.degrade(f"Recalled from words alone: {error}")
-            if han and workspace.waits_for_models:
-                workspace.models.analyse(["中文"])  # loads jieba
             return False
     if waiting := vectors.count_pending(workspace.db):
         state.degrade(

@@ -1,11 +1,14 @@
 """The one tokeniser, for indexing and for asking."""
 
 import re
+import sys
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator
+from bisect import bisect_left
+from collections.abc import Iterator
 from functools import cache, lru_cache
 from itertools import pairwise
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from py_rust_stemmers import SnowballStemmer
@@ -69,11 +72,10 @@ def is_identifier(token: str) -> bool:
     return mixed or any(char in "_./@+#" for char in token)
 
 
-def analyse(text: str, *, segment: bool = True, check: Callable[[], object] = lambda: None) -> Analysis:
-    """Fold case, width and Traditional characters, then segment. Han text loads jieba, which is slow.
+def analyse(text: str, *, segment: bool = True) -> Analysis:
+    """Fold case, width and Traditional characters, then segment. The first Han text loads jieba.
 
-    Without `segment`, Han text gives its characters and pairs, but no words. `check` is called now and
-    then, and may raise to stop the work.
+    Without `segment`, Han text gives its characters and pairs, but no words.
     """
     text = _CONTRACTION.sub("", normalised(text, "NFKC"))
     given = text = text.replace("\0", " ")
@@ -91,16 +93,15 @@ def analyse(text: str, *, segment: bool = True, check: Callable[[], object] = la
                 if token != spelling:
                     spelled.setdefault(token, spelling)
         if han:
-            words += _han_words(han, check) if segment else ()
+            words += _han_words(han) if segment else ()
             grams += [*han, *map("".join, pairwise(han))]
             units += han
     return Analysis(words, grams, " ".join(units), spelled, "" if text == given else text)
 
 
-def _han_words(run: str, check: Callable[[], object]) -> Iterator[str]:
+def _han_words(run: str) -> Iterator[str]:
     """Segmenting costs the square of a run's length, and no sentence runs as far as this without a pause."""
     for start in range(0, len(run), _LONGEST_RUN):
-        check()
         words = _segmenter().cut_for_search(run[start : start + _LONGEST_RUN])
         yield from (word for word in words if word not in STOPWORDS)
 
@@ -135,17 +136,41 @@ def _simplifier() -> Any:
     return opencc.OpenCC("t2s")
 
 
+class _Dictionary:
+    """jieba's words with their frequencies, looked up in its file. Building its own table takes a second."""
+
+    TOTAL = 60_101_967
+    """Of all the frequencies. Adding them up would double the time to load."""
+
+    def __init__(self, file: Path) -> None:
+        self._lines = sorted(file.read_bytes().split(b"\n"))
+        self.get = lru_cache(maxsize=50_000)(self.__getitem__)
+
+    def __getitem__(self, word: str) -> int | None:
+        """Return a word's frequency, 0 for the start of a longer word, and None for any other text."""
+        start = word.encode()
+        line = self._lines[bisect_left(self._lines, start, hi=len(self._lines) - 1)]
+        if not line.startswith(start):
+            return None
+        found, frequency, _ = line.split()
+        return int(frequency) if found == start else 0
+
+    def __contains__(self, word: str) -> bool:
+        return self.get(word) is not None
+
+
 @cache
 def _segmenter() -> Any:
+    # jieba can do without pkg_resources, which takes longer to import than all the rest.
+    is_hidden = sys.modules.setdefault("pkg_resources", None) is None  # type: ignore[arg-type]
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # jieba's escapes and imports predate current Pythons
+        warnings.simplefilter("ignore")  # jieba's escapes predate current Pythons
         import jieba
-
-    # Reading the dictionary directly is as quick as jieba's own cache, which it
-    # would keep in the shared temp folder and announce on stderr.
+    if is_hidden:
+        sys.modules.pop("pkg_resources", None)
     segmenter = jieba.Tokenizer()
-    segmenter.FREQ, segmenter.total = segmenter.gen_pfdict(segmenter.get_dict_file())
-    segmenter.initialized = True
+    segmenter.FREQ = _Dictionary(Path(jieba.__file__).with_name("dict.txt"))
+    segmenter.total, segmenter.initialized = _Dictionary.TOTAL, True
     return segmenter
 
 

@@ -27,7 +27,7 @@ from memora_cli.models import client, local
 
 _KEPT_IDLE = 2
 _SWITCH_SECONDS = 0.0005
-"""How long a thread that segments or tokenises may keep the others waiting. Python's default is 5 ms."""
+"""How long a thread that tokenises may keep the others waiting. Python's default is 5 ms."""
 
 
 class Worker:
@@ -97,7 +97,9 @@ class Worker:
             return {"answer": self._status()}
         if job["do"] == "command":
             channel.send(caller, None)  # raises if the caller gave up on us, and has run the command itself
-            reply = self._pool.run(job | {"loaded": local.loaded()}, caller, self._require_current)
+            reply = self._pool.run(
+                job | {"loaded": [*local.loaded(), local.COMMANDS]}, caller, self._require_current
+            )
             self._note_use(reply.get("idle_seconds"))
             return reply
         if job["do"] == "stop" or job["build"] != self._build != client.installed_build(rescan=True):

@@ -97,8 +97,9 @@ def test_it_stops_embedding_when_its_caller_has_gone():
 
 
 def test_it_leaves_when_idle(own_worker):
-    models_of(worker__idle_seconds=1).analyse(["汉字"])
-    pid = int(next(own_worker.glob("run-*/*.lock")).read_text())
+    models_of(worker__idle_seconds=1).warm()
+    lock = next(own_worker.glob("run-*/*.lock"))
+    pid = int(eventually(lock.read_text))
     eventually(lambda: not is_running(pid))
     assert list(own_worker.glob("run-*/*.sock")) == []
 
