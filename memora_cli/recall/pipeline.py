@@ -152,7 +152,8 @@ def rank(state: RecallState) -> tuple[Comparer, list[Candidate]]:
     with clock.step("query"):
         texts, intent, period = rewrite(state)
     with clock.step("query", counts=not state.workspace.waits_for_models):  # it may load jieba
-        analyses = list(map(analyse, texts))
+        segment = state.settings.worker.enabled or not _is_hurried(state)
+        analyses = [analyse(text, segment=segment) for text in texts]
         # To an embedder, Traditional characters are another language.
         twins = [Window(analysis.simplified, analysis) for analysis in analyses if analysis.simplified]
         query = Query(
@@ -195,14 +196,19 @@ def checked(prompt: str) -> str:
     return redact(prompt).text
 
 
+def _is_hurried(state: RecallState) -> bool:
+    """Tell whether this is a hook for a tool call, which never waits for a model to load."""
+    return bool(state.request.action) and not state.workspace.waits_for_models
+
+
 def _load_models(state: RecallState) -> bool:
     """Return whether to search by meaning, which takes an embedder whose vectors compare with the store's."""
     workspace = state.workspace
     action = state.request.action
     if action and action.only_looks and state.request.prompt == str(action):
         return False  # a fifth of all actions, and next to no need arises at them
-    if action and not workspace.waits_for_models and not workspace.models.is_loaded():
-        return False  # a hook for a tool call never waits for a model to load
+    if _is_hurried(state) and not workspace.models.is_loaded():
+        return False
     with state.clock.step("load", counts=not workspace.waits_for_models):
         try:
             workspace.embedder()
