@@ -4,14 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test bench docs
 
 demo: .venv/installed
-	@home=$$(mktemp -d) && trap 'rm -rf "$$home"' EXIT && export MEMORA_HOME="$$home" && \
-	run() { printf '\n$$ memora %s\n' "$$1"; eval "$(BIN)/memora $$1"; } && \
-	run 'import examples/memories.jsonl examples/cues.jsonl' && \
-	run 'recall "add some debug output to the payment call"' && \
-	run 'recall --command "git add -A && git push --force origin main"' && \
-	run 'recall --file src/payments/charge.py' && \
-	run 'recall "继续"' && \
-	run 'trace "数据库迁移上线前要注意什么" 3'
+	@$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
-"""Write the command, settings and Python references and config.example.toml from the code: `make docs`."""
+"""Write the references and config.example.toml from the code: `make docs`."""
 
+import inspect
 import json
 import re
 import runpy
@@ -7,7 +8,11 @@ from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
+from memora_cli.agents.tools import Tools
 from memora_cli.cli.app import PANELS, root
+from memora_cli.diagnosis import lint
+from memora_cli.recall.scoring import features, rules
+from memora_cli.settings import tiers
 from memora_cli.settings.example import example, table_of
 from memora_cli.settings.fields import Section, Table
 from memora_cli.settings.schema import KEYS, Settings
@@ -101,6 +106,62 @@ def _section(table: str) -> type[Section]:
     return section
 
 
+def reference() -> str:
+    lines = ["# MCP tools, tiers, scores and lint rules", "", NOTE, ""]
+    return "\n".join([*lines, *_tools(), *_tiers(), *_scores(), *_lint_rules()])
+
+
+def _tools() -> list[str]:
+    rows = []
+    for name, tool in vars(Tools).items():
+        if inspect.isfunction(tool) and not name.startswith("_"):
+            parameters = list(inspect.signature(tool).parameters)[1:]
+            rows.append((f"`{name}`", _names(parameters), " ".join(tool.__doc__.split())))
+    return ["## MCP tools", "", *_table(("Tool", "Parameters", "What the agent is told"), rows)]
+
+
+def _tiers() -> list[str]:
+    plain = [tiers.Tier(name).values() for name in tiers.TIERS]
+    rows = []
+    for key in tiers.TIER_KEYS:
+        rows.append((f"`{key}`", *(json.dumps(values[key]) for values in plain)))
+    lines = ["## Tiers", "", "`memora tier set` writes these [settings](settings.md).", ""]
+    lines += _table(("Key", *tiers.TIERS), rows)
+
+    rows = []
+    for flag in ("auto", "lean"):
+        flagged = [tiers.Tier(name, **{flag: True}).values() for name in tiers.TIERS]
+        for key in tiers.TIER_KEYS:
+            if any(new[key] != old[key] for new, old in zip(flagged, plain, strict=True)):
+                rows.append((f"`--{flag}`", f"`{key}`", *(json.dumps(values[key]) for values in flagged)))
+    return lines + _table(("With", "Key", *tiers.TIERS), rows)
+
+
+def _scores() -> list[str]:
+    lines = ["## Scores", "", "A rule overrules the evidence, and a later rule an earlier one.", ""]
+    rows = []
+    for name, rule in rules.RULES.items():
+        rows.append((f"`{name}`", rule.help, "shows" if rule.pull > 0 else "is withheld"))
+    lines += _table(("Rule", "Applies when", "The memory"), rows)
+
+    lines += ["Features are weighed. Those of the stage `bar` set what the others must add up to.", ""]
+    rows = [(f"`{feature.name}`", feature.stage, feature.help) for feature in features.FEATURES.values()]
+    return lines + _table(("Feature", "Stage", "Means that"), rows)
+
+
+def _lint_rules() -> list[str]:
+    rows = [(f"`{name}`", rule.fix) for name, rule in lint.RULES.items()]
+    return ["## Lint rules", "", *_table(("Rule", "Fix"), rows)]
+
+
+def _names(names: list[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(header: tuple[str, ...], rows: list[tuple[str, ...]]) -> list[str]:
+    return [_row(*header), "|" + "---|" * len(header), *(_row(*row) for row in rows), ""]
+
+
 def _row(*cells: str) -> str:
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
 
@@ -110,6 +171,7 @@ def generated() -> dict[Path, str]:
         ROOT / "docs" / "commands.md": commands(),
         ROOT / "docs" / "settings.md": settings(),
         ROOT / "docs" / "python-api.md": API["reference"](NOTE),
+        ROOT / "docs" / "reference.md": reference(),
         ROOT / "config.example.toml": example(),
     }
 

@@ -102,5 +102,5 @@ def no_embedder(home, monkeypatch):
 
 @pytest.fixture
 def example(memora):
-    """The small bilingual store that `make demo` uses."""
+    """The small bilingual store of `examples/`."""
     memora.files.import_file(Path(__file__).parents[1] / "examples" / "memories.jsonl")

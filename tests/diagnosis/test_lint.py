@@ -251,8 +251,8 @@ def test_what_only_looks_like_a_lost_file_is_passed_over(missing):
 
 
 def test_the_guide_explains_every_rule():
-    guide = (Path(__file__).parents[2] / "docs" / "writing-memories.md").read_text(encoding="utf-8")
-    guide = guide.partition("## `memora lint`")[2]
+    guide = (Path(__file__).parents[2] / "docs" / "reference.md").read_text(encoding="utf-8")
+    guide = guide.partition("## Lint rules")[2]
     assert re.findall(r"^\| `([a-z-]+)` \|", guide, re.MULTILINE) == list(RULES)
 
 

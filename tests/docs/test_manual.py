@@ -45,18 +45,26 @@ def test_a_command_has_an_example_of_itself_and_explains_each_parameter(cli, pat
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_names_only_flags_settings_and_files_that_exist(page):
+def test_a_page_names_only_flags_and_settings_that_exist(page):
     text = page.read_text("utf-8")
     for line in re.findall(r"\bmemora ([a-z][^`\n|#&]*)", text):
         words = shlex.split(line.replace("\\", " ").replace("'", "")) if line.count('"') % 2 == 0 else []
         paths = [path for count in (3, 2, 1) if (path := " ".join(["memora", *words[:count]])) in COMMANDS]
-        flags = {flag for path in paths[:1] for each in COMMANDS[path].params for flag in each.opts}
+        options = COMMANDS[paths[0]].params if paths else []
+        flags = {flag for option in options for flag in (*option.opts, *option.secondary_opts)}
         assert not paths or {word for word in words if word.startswith("--")} <= flags | {"--help"}, line
     sections = "|".join({key.partition(".")[0] for key in KEYS})
     for key in re.findall(rf"`((?:{sections})\.[a-z_.]*[a-z])[` ]", text) * (page.stem != "python-api"):
         assert any(known == key or known.startswith(f"{key}.") for known in KEYS) or key.endswith(".py"), key
-    for target in re.findall(r"\]\((?!http|#)([^)#]+)", text):
-        assert (page.parent / target).exists(), target
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_s_links_lead_to_files_and_headings(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / file if file else page
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text("utf-8"))
+        anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+        assert not anchor or anchor in anchors, f"{file}#{anchor}"
 
 
 def test_the_shell_completes_commands(cli, monkeypatch):

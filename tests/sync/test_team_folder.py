@@ -4,7 +4,6 @@ import shlex
 from pathlib import Path
 
 import pytest
-import yaml
 from helpers.repositories import Repositories
 
 from memora_cli import Example, InputError
@@ -320,11 +319,8 @@ def test_an_export_merges_field_by_field(repositories):
 def test_the_manual_s_file_and_job_work_as_printed(ours, cli, monkeypatch):
     def run_job():
         monkeypatch.setenv("MEMORA_HOME", str(ours.home.with_name(f"ci{len(ours.read(FILE))}")))
-        steps = yaml.safe_load(re.search(r"```yaml\n(.*?)```", PAGE, re.DOTALL)[1])["jobs"]["check"]["steps"]
-        commands = [
-            shlex.split(step["run"])[1:] for step in steps if step.get("run", "").startswith("memora ")
-        ]
-        return [cli(*command, code=None).code for command in commands]
+        job = PAGE.partition("## Check the folder in CI")[2].partition("\n## ")[0]
+        return [cli(*shlex.split(line), code=None).code for line in re.findall(r"(?m)^memora (.*)", job)]
 
     ours.write(FILE, re.search(r"```markdown\n(.*?)```", PAGE, re.DOTALL)[1])
     assert run_job() == [0, 0]
