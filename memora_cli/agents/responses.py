@@ -178,7 +178,7 @@ class Hook:
             from memora_cli.agents.guards import guards_against
 
             guards = guards_against(event, event.action, unmet, self._workspace.scope())
-            if guards and (reason := session.meet_guards(guards, _TURNED_BACK)):
+            if guards and (reason := session.meet_guards(guards, _TURNED_BACK, self._deadline)):
                 self._print(event.host.refusal(event.payload, reason.text))
                 session.note_given(reason)
 

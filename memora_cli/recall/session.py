@@ -2,6 +2,7 @@
 
 import os
 import re
+import time
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from datetime import timedelta
@@ -32,6 +33,7 @@ _LONGEST_HABIT = 300
 """A longer one would crowd out several others, and is left to recall."""
 _LONGEST_HANDOVER = 4000
 _MOST_STANDING_RULES = 200
+_LONGEST_GUARD_WAIT_MS = 3000
 _GUARD_CHARS = 6000
 """Agents cut a hook's output off not far above this."""
 
@@ -104,10 +106,15 @@ class Session:
         """Return the guards in the request's scope that have not turned it back yet."""
         return sessions.unmet_guards(self._db, self.name, request.filter)
 
-    def meet_guards(self, guards: Sequence[Memory], preface: str) -> Briefing | None:
-        """Record guards as met, and return their text, unless it is retired or a parallel call has it."""
+    def meet_guards(self, guards: Sequence[Memory], preface: str, deadline: float) -> Briefing | None:
+        """Record guards as met, and return their text, unless it is retired or a parallel call has it.
+
+        It waits for another writer until the deadline, since the call passes if nothing is recorded.
+        """
+        wait_ms = min(int((deadline - time.monotonic()) * 1000), _LONGEST_GUARD_WAIT_MS)
+        met = sessions.meet_guards(self._db, self.name, guards, wait_ms)
         block = Block(partial(_wrap, preface), _GUARD_CHARS)
-        block.fill_in_order(self._candidates(sessions.meet_guards(self._db, self.name, guards)), frozenset())
+        block.fill_in_order(self._candidates(met), frozenset())
         return Briefing(block.text, _shown(block.entries), "guard") if block.entries else None
 
     def note_given(self, briefing: Briefing) -> None:

@@ -67,11 +67,11 @@ def unmet_guards(db: Database, session: str, filter: Filter) -> list[Memory]:
     return memories.where(db, f"{guards} AND {unmet} AND {condition}", parameters | {"session": session})
 
 
-def meet_guards(db: Database, session: str, guards: Sequence[Memory]) -> list[Memory]:
+def meet_guards(db: Database, session: str, guards: Sequence[Memory], wait_ms: int) -> list[Memory]:
     """Record that a session has met these guards, and return those that a parallel call had not."""
     sql = """INSERT OR IGNORE INTO session_record
         SELECT ?, 'guard', id, key, ?, NULL FROM memories WHERE id = ?"""
-    with db.write(wait_ms=WAIT_MS, durable=False):
+    with db.write(wait_ms=wait_ms, durable=False):
         return [guard for guard in guards if db.run(sql, (session, iso(utc_now()), guard.id))]
 
 

@@ -1,6 +1,7 @@
 """The tool hook, guards and subagents, and each agent's own form of events."""
 
 import json
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from memora_cli.agents.hook import answer
 from memora_cli.agents.hosts import AGENTS
 from memora_cli.recall.action import Action
 from memora_cli.recall.session import Session
+from memora_cli.store import sessions
 
 SCHEMA = "Never edit an applied migration."
 PUSH = "Never force-push to a shared branch."
@@ -202,6 +204,16 @@ def test_a_guard_that_cannot_be_recorded_lets_the_action_through(cli, claude, me
     with memora.workspace.db.write():
         assert cli("hook", "tool", stdin=event).out == ""
     assert PUSH in cli("hook", "tool", stdin=event).out
+
+
+def test_a_guard_waits_for_another_writer(cli, memora, rules, project, monkeypatch):
+    event = json.dumps({"session_id": "s1", "cwd": str(project), "hook_event_name": "PreToolUse"} | FORCE)
+    monkeypatch.setattr(sessions, "WAIT_MS", 0)
+    memora.workspace.db.run("BEGIN IMMEDIATE")
+    writer = threading.Timer(0.3, memora.workspace.db.run, ["COMMIT"])
+    writer.start()
+    assert PUSH in cli("hook", "tool", stdin=event).out
+    writer.join()
 
 
 def test_parallel_calls_give_a_rule_once_from_their_own_variables_and_folder(home, rules, project):
