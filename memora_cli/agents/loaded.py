@@ -1,5 +1,6 @@
 """Which files an agent has loaded by itself: by its word where it gives one, and else by its host's rules."""
 
+import json
 import os
 import zlib
 from collections.abc import Mapping
@@ -44,14 +45,16 @@ def in_session(workspace: Workspace, event: Event, *, is_new: bool = False) -> d
     had = {file.path for file in files}
     nested = _noted("file", _loaded_by(workspace, host, event.action))
     new += [file for file in nested if file.path not in had]
-    new += [file for file in _noted("file", _read_whole(event)) if file not in files]
-    if new and event.context:
-        with suppress(StoreError):  # then the next event works them out again
-            sessions.load_files(workspace.db, event.context, new)
     files += new
     if any(file.kind == "reported" for file in files):
         files = [file for file in files if file.kind != "assumed"]
-    return {file.path: _as_loaded(file) for file in files if file.path}
+    texts = {file.path: _as_loaded(file) for file in files if file.path}
+    seen = _noted("file", _read_or_written(event, texts))
+    new += [file for file in seen if file not in files]
+    if new and event.context:
+        with suppress(StoreError):  # then the next event works them out again
+            sessions.load_files(workspace.db, event.context, new)
+    return texts | {file.path: _as_loaded(file) for file in seen}
 
 
 def note_report(workspace: Workspace, event: Event) -> None:
@@ -83,14 +86,26 @@ def _loaded_by(workspace: Workspace, host: Host, action: Action | None) -> dict[
     return host.texts_of(rules)
 
 
-def _read_whole(event: Event) -> dict[Path, str]:
-    """Return the text of the Markdown file that a tool has just read, unless the call names a part of it."""
+def _read_or_written(event: Event, loaded: Mapping[str, str]) -> dict[Path, str]:
+    """Return what the model has of each Markdown file that a call has just read or written."""
     action, arguments = event.action, event.payload.get("tool_input")
-    only_names_file = isinstance(arguments, dict) and len(arguments) == 1 and "command" not in arguments
-    if not (action and action.kind == "read" and only_names_file) or action.error:
+    if not action or action.error:
         return {}
-    files = existing(Path(file) for file in action.files if file.endswith((".md", ".mdc")))
-    return {file.resolve(): read(file) for file in files if file.stat().st_size <= _WHOLE_READ_BYTES}
+    only_names_file = isinstance(arguments, dict) and len(arguments) == 1 and "command" not in arguments
+    is_whole = action.kind == "read" and only_names_file
+    if action.command:
+        action = as_read(action, event.command_folder, keeps_command=False)
+    texts = {}
+    for file in existing(event.command_folder / name for name in action.files):
+        if file.suffix in (".md", ".mdc") and file.stat().st_size <= _WHOLE_READ_BYTES:
+            had = loaded.get(storable(file.resolve()), "").split("\n")
+            call = json.dumps(event.payload if action.kind == "read" else action.text)
+            texts[file.resolve()] = "\n".join(
+                line
+                for line in read(file).split("\n")
+                if is_whole or line in had or json.dumps(line)[1:-1] in call
+            )
+    return texts
 
 
 def _noted(kind: sessions.FileKind, texts: Mapping[Path, str]) -> list[LoadedFile]:

@@ -46,7 +46,9 @@ def give_passages(db: Database, session: str, passages: Sequence[tuple[str, str]
 
 
 def loaded_files(db: Database, session: str) -> list[LoadedFile]:
-    sql = "SELECT kind, name, lines FROM session_record WHERE session = ? AND memory IS NULL ORDER BY at"
+    """Return the files that a session has loaded. Of two records of one file, the newer comes last."""
+    sql = """SELECT kind, name, lines FROM session_record WHERE session = ? AND memory IS NULL
+        ORDER BY at, kind = 'file'"""
     return [LoadedFile(*row) for row in db.rows(sql, (session,))]
 
 

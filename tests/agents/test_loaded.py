@@ -99,6 +99,15 @@ def test_codex_has_only_the_override_and_the_first_32_kib(rule, ask):
     assert REFUNDS in ask(agent="codex", session_id="beyond")
 
 
+def test_codex_falls_back_on_the_files_that_its_settings_name(rule, ask, tmp_path, monkeypatch):
+    monkeypatch.setenv("CODEX_HOME", str(tmp_path / "codex"))
+    put(tmp_path / "codex/config.toml", 'project_doc_fallback_filenames = ["TEAM.md", "CLAUDE.md"]')
+    rule("CLAUDE.md", REFUNDS)
+    assert ask(agent="codex") == ""
+    put("AGENTS.md", "Be brief.")
+    assert REFUNDS in ask(agent="codex", session_id="later")
+
+
 def test_its_own_notes_count_as_far_as_it_loads_them(memora, ask, project, tmp_path):
     memora.add(REFUNDS)
     notes = tmp_path / "claude/projects" / re.sub("[^A-Za-z0-9]", "-", str(project)) / "memory"
@@ -169,6 +178,23 @@ def test_a_document_that_was_read_whole_is_loaded(rule, send, ask, read):
     assert (read("docs/refunds.md"), ask()) == ("", "")
     part = {"tool_name": "Read", "tool_input": {"file_path": "docs/refunds.md", "offset": 9}}
     assert REFUNDS in send("PostToolUse", **part, session_id="part") + ask(session_id="part")
+
+
+@pytest.mark.parametrize("agent", ["codex", "claude-code"])
+def test_the_lines_that_a_command_printed_are_loaded(rule, send, ask, agent):
+    rule("docs/notes.md", f"{REFUNDS}\n\n# Schema\n\n{SCHEMA}")
+    call = {"tool_input": {"command": "sed -n 1,2p docs/notes.md"}, "tool_response": f"{REFUNDS}\n\n"}
+    assert REFUNDS not in send("PostToolUse", agent=agent, tool_name="Bash", **call) + ask(agent=agent)
+    assert SCHEMA in ask(agent=agent, prompt="edit an applied migration")
+
+
+def test_a_rule_that_the_agent_wrote_is_not_quoted_back_to_it(rule, send, ask):
+    rule("CLAUDE.md", SCHEMA)
+    send("SessionStart", source="startup")
+    put("CLAUDE.md", f"{SCHEMA}\n\n{REFUNDS}")
+    edit = {"file_path": "CLAUDE.md", "new_string": REFUNDS}
+    assert send("PostToolUse", tool_name="Edit", tool_input=edit) == ""
+    assert (ask(), ask(prompt="edit an applied migration")) == ("", "")
 
 
 @pytest.mark.parametrize(("kind", "gets_it"), [("Explore", True), ("general-purpose", False)])

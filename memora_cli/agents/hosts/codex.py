@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _PROJECT_BYTES = 32 * 1024
 _PROJECT_BYTES_SETTING = re.compile(r"(?m)^project_doc_max_bytes *= *(\d+(?:_\d+)*)")
+_FALLBACK_SETTING = re.compile(r"(?m)^project_doc_fallback_filenames *= *\[([^]]*)")
 
 
 class Codex(Host):
@@ -53,7 +54,9 @@ class Codex(Host):
         return self._first_in(self.user_folder)
 
     def project_files(self) -> list[Path]:
-        return [file for folder in self.folders() for file in self._first_in(folder)]
+        setting = _FALLBACK_SETTING.search(read(self.user_folder / "config.toml"))
+        fallbacks = re.findall(r"""["']([^"']+)["']""", setting[1]) if setting else []
+        return [file for folder in self.folders() for file in self._first_in(folder, *fallbacks)]
 
     def loaded_rules(self) -> dict[Path, str]:
         """Cut the project's files off where Codex does: they share one allowance, from the top down."""
@@ -65,5 +68,5 @@ class Codex(Host):
             room -= len(text.encode())
         return texts
 
-    def _first_in(self, folder: Path) -> list[Path]:
-        return existing(folder / name for name in self.rule_names)[:1]
+    def _first_in(self, folder: Path, *fallbacks: str) -> list[Path]:
+        return existing(folder / name for name in (*self.rule_names, *fallbacks))[:1]
