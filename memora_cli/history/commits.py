@@ -7,7 +7,7 @@ from pathlib import Path
 
 from memora_cli.history import episodes
 from memora_cli.repository import git, repository_root
-from memora_cli.store import memories
+from memora_cli.store import memories, projects
 from memora_cli.store.conversations import storable
 from memora_cli.workspace import Workspace
 
@@ -28,7 +28,7 @@ _VERSION_BUMP = re.compile(r"(?i)(?:\S+: )?bump \S+ from \S+ to ")
 def index_commits(workspace: Workspace, limit: int | None = None) -> int:
     """Index the newest commits that say why, and return how many were new.
 
-    Those that no branch or worktree holds any more are dropped.
+    Those that no branch or worktree of any clone holds any more are dropped.
     """
     root = repository_root(workspace.folder.resolve())
     scope = workspace.scope()._replace(agent=None)
@@ -37,6 +37,9 @@ def index_commits(workspace: Workspace, limit: int | None = None) -> int:
     stored = memories.matching(workspace.db, episodes.EPISODES._replace(asker=scope, domain="commit"))
     known = {episode.uri: episode for episode in stored}
     if known and (listed := git(root, "rev-list", "--all")):
+        for clone in map(Path, projects.describe(workspace.db, scope.project).folders):
+            if clone != root:
+                listed += git(clone, "rev-list", "--all") or ""
         held = set(map(_uri, listed.split()))
         episodes.remove(workspace, [episode for uri, episode in known.items() if uri not in held])
     new = {}

@@ -3,6 +3,7 @@
 import pytest
 from helpers.past import BLURRY, LOCKOUT, LOGINS, THUMBNAILS, Past
 
+from memora_cli import Memora
 from memora_cli.history.commits import index_commits
 from memora_cli.history.episodes import forget, index_conversations
 from memora_cli.store import check
@@ -69,6 +70,17 @@ def test_a_commit_is_recalled_only_where_it_is_checked_out_and_goes_with_its_bra
     past.git("commit", "-q", "--amend", "-m", "Lock accounts")
     index_commits(past.memora.workspace)
     assert past.stored() == []
+
+
+def test_another_clone_that_lacks_a_commit_does_not_drop_it(no_embedder, past, tmp_path):
+    origin, clone = "https://example.com/acme/app.git", tmp_path / "second"
+    past.git("remote", "add", "origin", origin)
+    past.git("clone", "-q", ".", str(clone))
+    past.git("-C", str(clone), "remote", "set-url", "origin", origin)
+    past.commit(LOCKOUT)
+    with Memora(folder=clone) as there:
+        index_commits(there.workspace)
+    assert "20 minutes" in past.given(LOGINS)
 
 
 def test_a_repository_s_configuration_runs_no_program(no_embedder, past, tmp_path):
