@@ -26,8 +26,8 @@ The public API is what `memora_cli` exports, and this page lists all of it. Subm
 `memora_cli.store`, `Memora.workspace` and names that start with an underscore are private, and may change
 in any release.
 
-A release may add methods, optional arguments, attributes and JSON keys. It removes none, and a tuple
-keeps its length.
+A release may add methods, optional arguments, attributes and JSON keys. The [changelog](../CHANGELOG.md)
+lists each change that needs an edit to your code.
 """
 
 
