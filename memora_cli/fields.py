@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
 from datetime import UTC, date, datetime
 from enum import StrEnum
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 from memora_cli.errors import InputError
@@ -52,6 +52,7 @@ def choices(field: str, names: Sequence[str]) -> tuple[Any, ...]:
     return tuple(_clean(field, name) for name in names)
 
 
+@lru_cache  # every row of a file may have the same one
 def unknown_field(name: str) -> str:
     """Return the message for someone who gave a field that memories don't have."""
     from difflib import get_close_matches

@@ -2,17 +2,22 @@
 
 import io
 import json
+import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any, AnyStr, cast
 
 from memora_cli.errors import InputError
 
 LISTS = ("messages", "conversations", "conversation", "history", "contents")
 """The keys under which an object wraps its entries."""
+MAX_DEPTH = 64
+TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. Flatten it."
 
+_LARGEST_FILE = 1_000_000_000
 _LONGEST_LINE, _LONGEST_PARSED = 32_000_000, 8_000_000
 """With its pictures, and without. Parsing can take ten times a line's size in memory."""
 _PICTURE = re.compile(rb'("(?:data|base64)": ?"|;base64,)[A-Za-z0-9+/=]{4096,}+')
@@ -20,7 +25,8 @@ _LONGEST_ENTRY = 32_000_000
 _OPENING_LINES, _PROBED_LINE = 4, 4_000_000
 _ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
 _BLOCK = 1 << 18
-_SPACE = re.compile(r"[\s,\ufeff]*")
+_INVALID = "this is not valid JSON: {}. Mend it or get a whole copy, and import it again."
+_MARK = re.compile(r"[^\s,\ufeff]")
 """Commas count as space, so that one too many does no harm."""
 
 
@@ -38,6 +44,23 @@ def open_file(path: Path) -> Iterator[IO[bytes]]:
             yield io.BufferedReader(cast(io.RawIOBase, contents))
         except zstandard.ZstdError as error:
             raise InputError(f"{path} is damaged: {error}. Get a whole copy.") from None
+
+
+@contextmanager
+def open_seekable(source: Path | IO[bytes], name: str) -> Iterator[IO[bytes]]:
+    """Open a file of at most 1 GB. What can be read only once, such as a pipe, is copied first."""
+    try:
+        with open_file(source) if isinstance(source, Path) else nullcontext(source) as file:
+            is_plain = isinstance(source, Path) and file.seekable()
+            with nullcontext(file) if is_plain else TemporaryFile() as whole:
+                while not is_plain and whole.tell() <= _LARGEST_FILE and (block := file.read(_BLOCK)):
+                    whole.write(block)
+                if whole.seek(0, os.SEEK_END) > _LARGEST_FILE:
+                    raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
+                whole.seek(0)
+                yield whole
+    except OSError as error:
+        raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
 
 
 def is_lines(file: IO[Any]) -> bool:
@@ -75,16 +98,11 @@ def lines(file: IO[AnyStr]) -> Iterator[tuple[list[Any], bool]]:
 
 def document(text: IO[str], name: str) -> Iterator[Any]:
     """Yield the items of a document's lists, and its other objects. Raise InputError at a syntax error."""
-    scanner = _Scanner(text, name)
-    while mark := scanner.peek():
-        if mark == "[":
-            yield from scanner.items()
-        elif mark == "{":
-            yield from scanner.members()
-        elif mark in "`#/":  # a code fence or a comment
-            scanner.skip_line()
-        else:
-            yield scanner.value()
+    scanner = Scanner(text, LISTS)
+    try:
+        yield from scanner
+    except ValueError as error:
+        raise InputError(f"{name} line {scanner.line}: {error}") from None
 
 
 def _has_ended(line: str | bytes) -> bool:
@@ -116,88 +134,102 @@ def _names_session(wrapper: dict[str, Any]) -> bool:
     return "sessionId" in wrapper or "info" in wrapper
 
 
-class _Scanner:
-    """A window on a JSON text that holds little more than the value being read."""
+class Scanner:
+    """The entries of a JSON text, read through a window that holds little more than one of them.
 
-    def __init__(self, text: IO[str], name: str) -> None:
-        self._text, self._name = text, name
-        self._window, self._at, self._line = "", 0, 1
+    `lists` are the keys under which an object wraps its entries. A fault raises `ValueError`.
+    """
+
+    def __init__(self, text: IO[str], lists: Sequence[str] = ()) -> None:
+        self._text, self._lists = text, lists
+        self._window, self._at = "", 0
         self._passed = 0
-        """The characters before the window."""
+        """The characters that have been read."""
         self._decode = json.JSONDecoder(strict=False).raw_decode
+        self._lines_passed = 0
+        self.line = 1
+        """Where the last value began, or the fault lies."""
 
-    def peek(self) -> str:
+    def __iter__(self) -> Iterator[Any]:
+        while mark := self._peek():
+            if mark == "[":
+                yield from self._items()
+            elif mark == "{" and self._lists:
+                yield from self._members()
+            elif mark in "`#/":  # a code fence or a comment
+                self._move_to(self._window.find("\n", self._at) + 1 or len(self._window))
+            else:
+                yield self._value()
+
+    def _move_to(self, position: int) -> None:
+        self._lines_passed += self._window.count("\n", self._at, position)
+        self._passed += position - self._at
+        self._at = position
+
+    def _peek(self) -> str:
         """Return the next character that counts, or "" at the end."""
         while True:
-            self._at = space.end() if (space := _SPACE.match(self._window, self._at)) else self._at
-            if self._at < len(self._window) or not self._read_more():
-                return self._window[self._at : self._at + 1]
+            mark = _MARK.search(self._window, self._at)
+            self._move_to(mark.start() if mark else len(self._window))
+            self.line = self._lines_passed + 1
+            if mark or not self._read_more():
+                return mark[0] if mark else ""
 
-    def skip_line(self) -> None:
-        self._at = self._window.find("\n", self._at) + 1 or len(self._window)
-
-    def value(self) -> Any:
-        self.peek()
+    def _value(self) -> Any:
+        if not self._peek():
+            raise ValueError("the JSON never closes, so the file was cut short. Get a whole copy.")
         while True:
             try:
                 value, end = self._decode(self._window, self._at)
             except json.JSONDecodeError as error:
                 if not self._read_more():
-                    raise self._invalid(error.msg.removesuffix(" at"), error.pos) from None
-            except (ValueError, RecursionError):
-                raise self._invalid("a number is too long, or the nesting too deep", self._at) from None
+                    self.line += self._window.count("\n", self._at, error.pos)
+                    raise ValueError(_INVALID.format(error.msg.removesuffix(" at"))) from None
+            except ValueError:
+                raise ValueError(_INVALID.format("a number is too long")) from None
+            except RecursionError:
+                raise ValueError(TOO_DEEP) from None
             else:
                 if end < len(self._window) or not self._read_more():  # a number may go on
-                    self._at = end
+                    self._move_to(end)
                     return value
 
-    def items(self) -> Iterator[Any]:
+    def _items(self) -> Iterator[Any]:
         self._at += 1
-        while self.peek() != "]":
-            yield self.value()
+        while self._peek() != "]":
+            yield self._value()
         self._at += 1
 
-    def members(self) -> Iterator[Any]:
+    def _members(self) -> Iterator[Any]:
         """Yield an object or, where it wraps a list of entries, those."""
         self._at += 1
         found: dict[str, Any] = {}
-        wraps, start = False, self._passed + self._at
-        while self.peek() != "}":
-            key = self.value()
-            if self.peek() != ":" or not isinstance(key, str):
-                raise self._invalid("Expecting a name and ':'", self._at)
+        wraps, start = False, self._passed
+        while self._peek() != "}":
+            key = self._value()
+            if self._peek() != ":" or not isinstance(key, str):
+                raise ValueError(_INVALID.format("Expecting a name and ':'"))
             self._at += 1
-            if key in LISTS and self.peek() == "[":
-                yield from [found] if _names_session(found) else []
-                yield from self.items()
-                wraps, start = True, self._passed + self._at
+            if key in self._lists and self._peek() == "[":
+                if _names_session(found):
+                    yield found
+                yield from self._items()
+                wraps, start = True, self._passed
             else:
-                found[key] = self.value()
-                self._check_size(self._passed + self._at - start)
+                found[key] = self._value()
+                _check_size(self._passed - start)
         self._at += 1
         if not wraps:
             yield found
 
     def _read_more(self) -> bool:
         held = len(self._window) - self._at
-        self._check_size(held)
+        _check_size(held)
         if more := self._text.read(max(_BLOCK, min(held, _LONGEST_ENTRY - held))):
-            self._passed += self._at
-            self._line += self._window.count("\n", 0, self._at)
             self._window, self._at = self._window[self._at :] + more, 0
         return bool(more)
 
-    def _check_size(self, chars: int) -> None:
-        if chars > _LONGEST_ENTRY:
-            line = self._line + self._window.count("\n", 0, self._at)
-            raise InputError(
-                f"{self._name} line {line}: an entry does not end within the limit of 32 MB. "
-                "Mend or remove it, and import the file again."
-            )
 
-    def _invalid(self, reason: str, position: int) -> InputError:
-        line = self._line + self._window.count("\n", 0, position)
-        return InputError(
-            f"{self._name} line {line}: this is not valid JSON: {reason}. Mend it or get a whole copy, "
-            "and import it again."
-        )
+def _check_size(chars: int) -> None:
+    if chars > _LONGEST_ENTRY:
+        raise ValueError("an entry does not end within the limit of 32 MB. Mend or remove it, and try again.")

@@ -8,10 +8,12 @@ hook loads this module.
 from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from memora_cli.errors import Conflict, MemoraError, StoreError
 from memora_cli.files import DRAFT_SUFFIX
-from memora_cli.store import meta, projects
+from memora_cli.repository import submodule_around
+from memora_cli.store import meta, projects, sources
 from memora_cli.store.database import UNREADABLE, UPGRADE_STEP, Database
 from memora_cli.workspace import Workspace
 
@@ -122,6 +124,23 @@ def _join_worktrees(workspace: Workspace) -> None:
             projects.record_once(db, checkout, largest)
 
 
+def _follow_submodules_files(workspace: Workspace) -> None:
+    """Follow, for its own project, what release 0.2 followed in a submodule. That is no working tree now."""
+    from memora_cli.store import origins
+    from memora_cli.sync import places, trees
+
+    for source in sources.everything(workspace.db):
+        tree, options = Path(source.place.tree), places.options_of(source)
+        if source.place.tree and submodule_around(tree) == tree and not trees.is_team(source):
+            options = options._replace(scope=options.scope._replace(project=source.project))
+            place = places.place_of(workspace, str(source.place.file), options)
+            with workspace.db.write():
+                origins.move_out(workspace.db, source.place, place.scope)
+                sources.remove(workspace.db, source.place)
+                is_data = source.options.get("is_data")
+                sources.put(workspace.db, places.new_source(workspace, place, options, is_data=is_data))
+
+
 def _follow_imported_files(workspace: Workspace) -> None:
     """Follow the files that release 0.1 imported from the current repository, or from outside any."""
     from memora_cli.sync import trees
@@ -148,6 +167,7 @@ STEPS: tuple[Callable[[Workspace], None], ...] = (
     _redact_store,
     _redact_backups,
     _join_worktrees,
+    _follow_submodules_files,
     _follow_imported_files,
     _index_passages,
     _clear_free_pages,

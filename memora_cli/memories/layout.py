@@ -1,7 +1,6 @@
 """The names of a repository's files: described for a model, and used to check the globs that it writes."""
 
 import re
-import subprocess
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -10,7 +9,7 @@ from typing import Any
 
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matching_paths
-from memora_cli.repository import repository_root
+from memora_cli.repository import git, repository_root
 
 _FOLDERS_CHARS = 2500
 _TOP_FILES = 40
@@ -76,12 +75,6 @@ def of(folder: Path) -> Layout:
     """Return the layout of the repository around a folder, less what git ignores. Outside one it is empty."""
     if (root := repository_root(folder)) is None:
         return Layout()
-    # A repository's own configuration could name a program as its file monitor.
-    git = ["git", "-c", "core.fsmonitor=false"]
-    listing = [*git, "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
-    try:
-        done = subprocess.run(listing, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return Layout()
-    files = set(done.stdout.decode(errors="replace").split("\0")) - {""}
+    listing = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
+    files = set(listing.split("\0")) - {""}
     return Layout(sorted(file for file in files if not file.startswith(".memora/")))

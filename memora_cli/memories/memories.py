@@ -54,7 +54,7 @@ class Sharing(Protocol):
         self, workspace: Workspace, fields: Mapping[str, object], *, keep_secrets: bool
     ) -> Fields: ...
 
-    def share(self, workspace: Workspace, memory: Memory) -> tuple[Memory, str]: ...
+    def share(self, workspace: Workspace, memory: Memory) -> str: ...
 
     def withdraw(self, workspace: Workspace, doomed: Sequence[Memory]) -> None: ...
 
@@ -178,8 +178,8 @@ class Memories:
             self._load_sharing().checked(workspace, planned, keep_secrets=keep_secrets)
         updated = self._change(memory, changes, added, removed, keep_secrets=keep_secrets)
         if shared:
-            updated, _ = self._load_sharing().share(workspace, updated)
-        return updated
+            self._load_sharing().share(workspace, updated)
+        return memories.current(workspace.db, updated)
 
     def set_status(self, name: str, status: Status | str, *, passage: str | None = None) -> Memory:
         """Archive, suppress or activate a memory, or only the passage of it that has the words `passage`."""

@@ -5,7 +5,7 @@ import os
 import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -54,7 +54,7 @@ class Database:
         self._busy_timeout_ms = busy_timeout_ms
         create_private(path)
         self._opened_file = self._file_id()
-        with self.explained():
+        with explained(self.path):
             self.connection = connect(path, busy_timeout_ms)
             try:
                 self._prepare(keep_format)
@@ -66,11 +66,11 @@ class Database:
         self.connection.close()
 
     def rows(self, sql: str, parameters: Parameters = ()) -> list[Row]:
-        with self.explained():
+        with explained(self.path):
             return self.connection.execute(sql, parameters).fetchall()
 
     def stream(self, sql: str, parameters: Parameters = ()) -> Iterator[Row]:
-        with self.explained():
+        with explained(self.path):
             yield from self.connection.execute(sql, parameters)
 
     def value(self, sql: str, parameters: Parameters = ()) -> Any:
@@ -84,7 +84,7 @@ class Database:
         return self.connection.changes()
 
     def run_many(self, sql: str, rows: Iterable[Parameters]) -> None:
-        with self.explained():
+        with explained(self.path):
             self.connection.executemany(sql, rows)
 
     @contextmanager
@@ -138,10 +138,6 @@ class Database:
             yield
         finally:
             self.connection.set_progress_handler(None)
-
-    def explained(self) -> AbstractContextManager[None]:
-        """Turn SQLite's errors into ours."""
-        return explained(self.path)
 
     def _prepare(self, keep_format: bool) -> None:
         version = version_of(self.connection, self.path)

@@ -6,6 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 from memora_cli.fields import clean_fields
 from memora_cli.memory import Memory
+from memora_cli.store import memories
 from memora_cli.store.database import Database, Row, json_list
 from memora_cli.store.sources import Location
 from memora_cli.text.safe import plain
@@ -52,6 +53,14 @@ class Base(NamedTuple):
     """The corrected texts that a conflict displaced, by the digest of the text that each corrected."""
 
 
+class Held(NamedTuple):
+    """A memory with the Markdown file that holds it."""
+
+    memory: Memory
+    base: Base
+    holding: Holding
+
+
 def hold(db: Database, holding: Holding) -> None:
     db.run(
         "INSERT OR REPLACE INTO holdings SELECT ?1, ?2, ?3, key, ?5, ?6 FROM memories WHERE id = ?4",
@@ -75,6 +84,14 @@ def prose_in(db: Database, tree: str) -> list[Holding]:
     sql = f"""{_HOLDINGS} JOIN bases AS b ON b.memory = m.key
         WHERE h.tree = ? AND b.kind != 'record' ORDER BY m.key"""
     return list(map(_holding, db.rows(sql, (tree,))))
+
+
+def held_in(db: Database, tree: str) -> list[Held]:
+    """Return the same with each memory and its base."""
+    holdings = prose_in(db, tree)
+    bases = bases_of(db, [holding.memory_id for holding in holdings])
+    found = memories.by_ids(db, bases)
+    return [Held(found[holding.memory_id], bases[holding.memory_id], holding) for holding in holdings]
 
 
 def prose_at(db: Database, file: Location) -> list[Holding]:
@@ -114,9 +131,7 @@ def count_at(db: Database, place: Location) -> int:
 
 def projects_at(db: Database, place: Location) -> set[str | None]:
     """Return the projects of the memories that a place holds, with None for global ones."""
-    sql = (
-        f"SELECT DISTINCT m.project FROM holdings AS h JOIN memories AS m ON m.key = h.memory WHERE {_BELOW}"
-    )
+    sql = f"SELECT DISTINCT project FROM holdings AS h JOIN memories ON key = h.memory WHERE {_BELOW}"
     return {project for (project,) in db.rows(sql, place._asdict())}
 
 
@@ -136,6 +151,12 @@ def hand_over(db: Database, old_tree: str, new_tree: str) -> None:
     db.run("DELETE FROM holdings WHERE tree = ?", (old_tree,))
 
 
+def move_out(db: Database, source: Location, scope: str) -> None:
+    """Have the files of a source hold their memories by their absolute paths, under another scope."""
+    sql = f"UPDATE OR REPLACE holdings AS h SET tree = '', path = tree || '/' || path, scope = :new WHERE {_BELOW}"
+    db.run(sql, source._asdict() | {"new": scope})
+
+
 def name_of(db: Database, place: Location) -> str | None:
     sql = "SELECT name FROM holdings WHERE tree = ? AND path = ? AND scope = ? LIMIT 1"
     name: str | None = db.value(sql, place)
@@ -149,11 +170,8 @@ def paths_named(db: Database, scope: str, name: str) -> list[str]:
 
 def files_of(db: Database, memory_ids: Iterable[str]) -> dict[str, str]:
     """Return the file that holds each memory, by id: relative to its repository, or else absolute."""
-    sql = f"{_HOLDINGS} WHERE m.id IN (SELECT value FROM json_each(?))"
-    return {
-        holding.memory_id: holding.place.path
-        for holding in map(_holding, db.rows(sql, (json_list(memory_ids),)))
-    }
+    sql = f"SELECT id, path FROM ({_HOLDINGS} WHERE m.id IN (SELECT value FROM json_each(?)))"
+    return dict(db.rows(sql, (json_list(memory_ids),)))
 
 
 def from_rule_files(db: Database) -> set[str]:

@@ -7,14 +7,12 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from memora_cli.store import log, meta
-from memora_cli.store.database import Database
+from memora_cli.store import log
+from memora_cli.store.database import Database, Row
 from memora_cli.text.secrets import redact, redact_values
 
 _BATCH_ROWS = 200
 """Few enough that a hook never waits long for the write lock."""
-_POSITIONS = "upgrade.redacted"
-"""Names the value that has, for each column, the key of the last row that was done."""
 
 _TEXT_COLUMNS = {
     "messages": ("content", "speaker"),
@@ -49,11 +47,10 @@ def redact_stored(db: Database) -> None:
     with db.write():
         if _columns(db, "message_words"):  # the next search indexes the messages again
             db.run("INSERT INTO message_words (message_words) VALUES ('delete-all')")
-        meta.put(db, _POSITIONS, None)
 
 
 def _rewrite(db: Database, table: str, column: str, change: Callable[[Any], Any]) -> None:
-    """Pass each value of a column through `change` and store what differs, from where the last try ended."""
+    """Pass each value of a column through `change` and store what differs."""
     columns = _columns(db, table)
     if column not in columns:
         return
@@ -62,9 +59,8 @@ def _rewrite(db: Database, table: str, column: str, change: Callable[[Any], Any]
     # With OR REPLACE, two rows that differed only in a secret become one.
     update = f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ? AND ({key}) = ({key_marks})"
     has_copies = table in _COPIES and _columns(db, "query_keys")
-    positions = json.loads(meta.get(db, _POSITIONS) or "{}")
+    last: Row = ()
     while True:
-        last = positions.get(f"{table}.{column}", [])
         after = f"WHERE ({key}) > ({key_marks})" if last else ""
         rows = db.rows(
             f"SELECT {column}, {key} FROM {table} {after} ORDER BY {key} LIMIT {_BATCH_ROWS}", last
@@ -72,12 +68,11 @@ def _rewrite(db: Database, table: str, column: str, change: Callable[[Any], Any]
         if not rows:
             return
         changed = [(new, *row) for row in rows if row[0] and (new := change(row[0])) != row[0]]
-        positions[f"{table}.{column}"] = rows[-1][1:]
+        last = rows[-1][1:]
         with db.write(durable=False):
             db.run_many(update, changed)
             if has_copies:
                 db.run_many(_COPIES[table], [row[2:] for row in changed])
-            meta.put(db, _POSITIONS, json.dumps(positions))
 
 
 def _columns(db: Database, table: str) -> dict[str, int]:

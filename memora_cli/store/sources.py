@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from memora_cli.store.database import Database, json_list
@@ -16,6 +17,10 @@ class Location(NamedTuple):
     """Relative to the tree, or absolute without one."""
     scope: str
     """Names what it was imported into."""
+
+    @property
+    def file(self) -> Path:
+        return Path(self.tree, self.path)
 
     def holds(self, other: "Location") -> bool:
         """Tell whether another place is this one, or lies below it."""

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from pathlib import Path
 from typing import IO, Unpack
 
@@ -13,15 +12,13 @@ from memora_cli.repository import storable
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
-from memora_cli.store.staging import Staging
-from memora_cli.sync import places, sharing, syncing, trees
+from memora_cli.sync import exporting, places, sharing, syncing, trees
 from memora_cli.sync.discovery import STDIN, files_at
-from memora_cli.sync.entries import PROBLEMS_NAMED
-from memora_cli.sync.formats import exporting
 from memora_cli.sync.formats.records import SUFFIXES, Format, Options
 from memora_cli.sync.importing import Importer
+from memora_cli.sync.places import PROBLEMS_NAMED
 from memora_cli.sync.report import Imported
-from memora_cli.sync.stamps import Stamps, of_files, path_of, stamps_of
+from memora_cli.sync.stamps import Stamps, of_files, stamps_of
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 from memora_cli.workspace import Workspace
@@ -76,21 +73,17 @@ class Files:
                 trees.tidy(workspace, tree)
         files = {path: self._files_at(path, asked.get(path), prune=prune) for path in expanded}
         stamps = {path: stamps_of(Path(path), files[path]) for path in asked}
-        report = Imported(dry_run=dry_run)
-        with closing(Staging()) as staging:
-            importer = Importer(workspace, staging, report, is_sync=False)
-            followed_already = self._read(importer, files, options)
-            report.invalid = self._count_problems(importer, files, options, has_entries=len(staging) > 0)
-            self._write(importer, list(asked.values()), prune=prune, is_whole=not report.invalid)
-            importer.reader.report(has_new=report.created > 0)
+        importer = Importer(workspace, Imported(dry_run=dry_run), is_sync=False)
+        new = [
+            path for path in files if self._read(importer, files[path], options) and _can_be_followed(path)
+        ]
+        importer.report.invalid = self._count_problems(importer, files, options)
+        self._write(importer, list(asked.values()), prune=prune)
+        importer.reader.report(has_new=importer.report.created > 0)
         if not dry_run:
-            new_sources = [
-                self._source(importer, place, options, stamps[path])
-                for path, place in asked.items()
-                if path not in followed_already and _can_be_followed(path)
-            ]
-            self._follow(importer, new_sources, own_trees)
-        return report
+            followed = [self._source(importer, asked[path], options, stamps[path]) for path in new]
+            self._follow(importer, followed, own_trees)
+        return importer.report
 
     def export(
         self,
@@ -107,12 +100,12 @@ class Files:
         db, filter = self._workspace.db, filter_of(self._workspace, where)
         notify = self._workspace.notify
         if not isinstance(target, str | os.PathLike):
-            return exporting.to_stream(db, filter, _format(format) or Format.JSONL, target, notify=notify)
+            return exporting.to_stream(db, filter, _format(format) or Format.JSONL, target, notify)
         path = Path(target).expanduser()
         kind = _format(format) or SUFFIXES.get(path.suffix.lower(), Format.JSONL)
-        written = exporting.to_file(db, filter, kind, path, force=force, notify=notify)
+        written = exporting.to_file(db, filter, kind, path, notify, force=force)
         for source in sources.everything(db):
-            if path_of(source) == path.resolve():
+            if source.place.file == path.resolve():
                 with db.write():  # no sync may prune by what the file held before
                     origins.release_all(db, source.place)
         return written
@@ -132,27 +125,25 @@ class Files:
             raise InputError(f"{path} holds no Markdown file. Name any other kind of file by itself.")
         return found
 
-    def _read(self, importer: Importer, files: Mapping[str, list[str]], options: Options) -> set[str]:
-        """Read every file. Return the paths of which all files are followed in another way already."""
-        followed_already = {path for path, found in files.items() if found}
-        for path, found in files.items():
-            for file in found:
-                if earlier := importer.followed_as(file, options):
-                    importer.read(str(Path(earlier.place.tree, earlier.place.path)), earlier.options)
-                else:
-                    importer.read(file, options)
-                    followed_already.discard(path)
-        return followed_already
+    def _read(self, importer: Importer, files: Sequence[str], options: Options) -> bool:
+        """Read a path's files, and tell whether it is a source of its own: not all are followed otherwise."""
+        is_source = not files
+        for file in files:
+            place = places.place_of(self._workspace, file, options)
+            if earlier := importer.imports.in_force(place, options, is_sync=False):
+                importer.read(str(earlier.place.file), earlier.options)
+            else:
+                importer.read(file, options)
+                is_source = True
+        return is_source
 
-    def _count_problems(
-        self, importer: Importer, asked: Mapping[str, object], options: Options, *, has_entries: bool
-    ) -> int:
+    def _count_problems(self, importer: Importer, asked: Mapping[str, object], options: Options) -> int:
         """Return the number of bad rows and files that are skipped, or raise `InputError` for them.
 
         A file that cannot be read stops the import only if it was named itself.
         """
         flawed = [file for file in importer.reader.files if file.problems]
-        total = sum(file.problem_count for file in flawed)
+        total, has_entries = sum(file.problem_count for file in flawed), len(importer.reader.entries) > 0
         named = [problem for file in flawed for problem in file.problems][:PROBLEMS_NAMED]
         if total > len(named):
             named.append(f"There are {total - len(named):,} more like these.")
@@ -168,7 +159,8 @@ class Files:
             self._workspace.notify(f"Skipped: {problem}")
         return total
 
-    def _write(self, importer: Importer, asked: Sequence[Location], *, prune: bool, is_whole: bool) -> None:
+    def _write(self, importer: Importer, asked: Sequence[Location], *, prune: bool) -> None:
+        is_whole = not importer.report.invalid
         former_places = {place for file in importer.files.values() for place in file.former_places}
 
         def is_asked(place: Location) -> bool:
@@ -178,7 +170,7 @@ class Files:
         def is_known(place: Location) -> bool:
             if file := importer.files.get(place):
                 return not file.is_skipped
-            return places.is_removed(place) or (is_asked(place) and not Path(place.tree, place.path).exists())
+            return places.is_removed(place) or (is_asked(place) and not place.file.exists())
 
         def may_prune(place: Location) -> bool:
             return place in former_places or (prune and is_whole and is_asked(place))
@@ -222,16 +214,12 @@ class Files:
             for source in new_sources:
                 sources.put(db, source)
         for source in replaced:
-            trees.unfollow(workspace, trees.in_every_tree(db, source))
-        outdated = set(importer.outdated_trees)
-        with db.write():
-            for tree in own_trees:
-                outdated |= trees.pass_on(workspace, tree)
-            sources.mark_unread(db, outdated)
-        for tree in own_trees:
-            trees.update_visibility(workspace, tree)
-        syncing.sync_again(workspace, outdated)
-        for tree in own_trees:
+            counterparts = trees.in_every_tree(workspace, source.place)
+            trees.unfollow(
+                workspace, [other for other in counterparts if other.place.scope == source.place.scope]
+            )
+        for tree in own_trees | {place.tree for place in importer.files if place.tree}:
+            syncing.sync_again(workspace, trees.settle(workspace, tree, importer.outdated_trees))
             if sharing.list_sources(workspace, tree, new_sources) and workspace.channel != "init":
                 workspace.notify(f"Listed in {trees.TEAM_FOLDER}/. Commit that, and every clone reads it.")
 
@@ -247,4 +235,5 @@ def _format(name: str | None) -> Format | None:
 def _can_be_followed(path: str) -> bool:
     """Tell whether a path can be read again, as a pipe can't, and has a name that can be stored."""
     real = Path(path).resolve()
-    return (real.is_file() or real.is_dir()) and storable(real) == str(real) and not path.startswith("/dev/")
+    is_piped = path == STDIN or path.startswith("/dev/")
+    return (real.is_file() or real.is_dir()) and storable(real) == str(real) and not is_piped

@@ -6,18 +6,18 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from memora_cli.errors import Conflict, NotFound
-from memora_cli.memory import Scope, Status
-from memora_cli.store import graph, memories, origins, sources
+from memora_cli.memory import Status
+from memora_cli.store import graph, memories, origins
 from memora_cli.store.origins import Base, Holding
 from memora_cli.store.sources import Location
 from memora_cli.store.staging import Staging
 from memora_cli.sync import applying, merging, places, planning, team, trees
 from memora_cli.sync.discovery import STDIN
-from memora_cli.sync.entries import Reader
+from memora_cli.sync.entries import PIPE, Reader
 from memora_cli.sync.formats.records import Options
 from memora_cli.sync.matching import Entry, Known
 from memora_cli.sync.merging import Merge
-from memora_cli.sync.places import Import, InputFile
+from memora_cli.sync.places import InputFile
 from memora_cli.sync.planning import FileEntries, Step
 from memora_cli.sync.report import Imported
 from memora_cli.sync.team import TeamFolder
@@ -38,59 +38,33 @@ class Importer:
     """One pass over some files. Call `read` for each, and then `write`."""
 
     def __init__(
-        self,
-        workspace: Workspace,
-        staging: Staging,
-        report: Imported,
-        *,
-        is_sync: bool,
-        hurried: bool = False,
+        self, workspace: Workspace, report: Imported, *, is_sync: bool, hurried: bool = False
     ) -> None:
-        self._workspace, self._staging, self._report, self._is_sync = workspace, staging, report, is_sync
-        self._imports = places.Imports(workspace)
+        self._workspace, self._is_sync = workspace, is_sync
         self._names: set[tuple[str, str]] = set()
-        self.hurried = hurried
-        self.reader = Reader(workspace, staging, is_sync=is_sync)
+        self._met: Staging[bool] = Staging()
+        """The ids of the stored memories that rows turned out to mean."""
+        self.report, self.hurried = report, hurried
+        self.imports = places.Imports(workspace)
+        self.reader = Reader(workspace, is_sync=is_sync)
         self.files: dict[Location, InputFile] = {}
         self.changed: set[Location] = set()
-        self.pruned: set[Location] = set()
         self.unpruned: list[Location] = []
         """The file of each memory that has left it without being archived."""
         self.outdated_trees: set[str] = set()
         """Other working trees that share a memory which has changed."""
-
-    def followed_as(self, path: str, options: Options) -> Import | None:
-        """Return the earlier import of this same file that stays in force, if there is one.
-
-        A file is one source however it comes in. Only a person's scope flags move its memories,
-        or those of `init` where the person gave none.
-        """
-        if path == STDIN:
-            return None
-        place = places.place_of(self._workspace, path, options)
-        earlier = self._imports.doubled_by(place, options)
-        widest = max(earlier, key=Import.breadth, default=None)
-        if widest is None:
-            return None
-        is_scoped = not self._is_sync and (options.unscoped or any(options.scope))
-        if is_scoped and (self._workspace.channel != "init" or widest.place.scope == str(Scope())):
-            return None
-        # A store of release 0.2 may have the file twice. Then the wider import takes in the other.
-        if self._imports.has(place) and self._imports.at(place, options).breadth() > widest.breadth():
-            return None
-        return widest
 
     def read(self, path: str, options: Options) -> InputFile:
         """Stage a file's entries, unless it was read under another name."""
         if path != STDIN and (same := self.files.get(places.place_of(self._workspace, path, options))):
             return same
         file = places.input_file(self._workspace, path, options, self._names)
-        self.reader.read(file, options)
+        self.reader.read(file)
         if file.place:
             self.files[file.place] = file
         if file.place and file.is_prose and not file.is_skipped:
-            file.former_places = [other.place for other in self._imports.doubled_by(file.place, options)]
-            self._imports.add(file.place, options)
+            file.former_places = [other.place for other in self.imports.doubled_by(file.place, options)]
+            self.imports.by_file[places.real_path(file.place)][file.place] = options
         return file
 
     def write(
@@ -104,9 +78,10 @@ class Importer:
 
         `is_known` tells whether the entries are all that a file says now, as they are for one that has gone.
         """
-        workspace, dry_run = self._workspace, self._report.dry_run
-        rows = (Step(None, entry) for entry in self.reader.entries(prose=False))
-        self._run(applying.row_batches(workspace, rows), len(self._staging))
+        workspace, dry_run = self._workspace, self.report.dry_run
+        for moves in (True, False):  # another row may want the URI that a move frees
+            rows = (Step(None, row) for row in self._entries() if row.kind == "record" and row.moves == moves)
+            self._run(applying.row_batches(workspace, rows), len(self.reader.entries))
         self._run(applying.row_batches(workspace, self._rows_that_left(asked, may_prune)), None)
         with nullcontext() if dry_run else trees.one_at_a_time(workspace):
             for group in self._prose(asked, is_known, folder):
@@ -114,12 +89,16 @@ class Importer:
         if not dry_run:
             self._link()
 
+    def _entries(self) -> Iterator[Entry]:
+        skipped = {file.place or PIPE for file in self.reader.files if file.is_skipped}
+        return (entry for entry in self.reader.entries if entry.place not in skipped)
+
     def _run(self, batches: Iterable[list[Step]], total: int | None) -> None:
         """Preview or apply each batch, and count what it does."""
         workspace, done = self._workspace, 0
         for batch in batches:
             workspace.progress("Importing", done, total)
-            if self._report.dry_run:
+            if self.report.dry_run:
                 outcomes = applying.preview(workspace.db, batch)
             else:
                 outcomes = applying.apply(workspace, batch, is_sync=self._is_sync)
@@ -128,13 +107,11 @@ class Importer:
             done += len(batch)
 
     def _count(self, step: Step, merge: Merge) -> None:
-        self._report.add(merge.change, merge.outcome, merge.conflicts)
+        self.report.add(merge.change, merge.outcome, merge.conflicts)
         if step.is_row:
-            self._staging.meet(merge.change.after.id)
+            self._met.put(merge.change.after.id, True)
         if step.place and (merge.change.outcome != "unchanged" or merge.conflicts):
             self.changed |= {step.place, *step.other_files()}
-        if step.place and merge.outcome == "archived":
-            self.pruned.add(step.place)
 
     def _rows_that_left(self, asked: Sequence[Location], may_prune: PlaceTest) -> Iterator[Step]:
         """Yield a step for each memory whose row is no longer in its data file."""
@@ -144,9 +121,7 @@ class Importer:
         if not self._is_sync:  # a deleted data file loses its memories only where a person names it
             for place in asked:
                 held.append(row for row in origins.records_at(db, place) if places.is_removed(row.place))
-        left = {
-            row.memory_id: row for rows in held for row in rows if not self._staging.has_met(row.memory_id)
-        }
+        left = {row.memory_id: row for rows in held for row in rows if not self._met.get(row.memory_id)}
         for memory_id, holding in left.items():
             if not may_prune(holding.place):
                 self.unpruned.append(holding.place)
@@ -160,8 +135,9 @@ class Importer:
     ) -> Iterator[FileEntries]:
         """Yield the entries of Markdown files by working tree and scope, within which a rule may move."""
         entries: dict[tuple[str, str], list[Entry]] = {(place.tree, place.scope): [] for place in asked}
-        for entry in self.reader.entries(prose=True):
-            entries.setdefault((entry.place.tree, entry.place.scope), []).append(entry)
+        for entry in self._entries():
+            if entry.kind == "rule":
+                entries.setdefault((entry.place.tree, entry.place.scope), []).append(entry)
         taken_over: dict[tuple[str, str], list[Holding]] = defaultdict(list)
         for place, file in self.files.items():
             for former in file.former_places:
@@ -175,7 +151,7 @@ class Importer:
 
     def _team_folder(self, group: FileEntries) -> TeamFolder:
         """Return the folder with the rule files' cues, which is empty until its user has asked for it."""
-        if group.entries and any(map(trees.is_team, sources.in_trees(self._workspace.db, group.tree))):
+        if group.entries and trees.reads_team(self._workspace.db, group.tree):
             return team.read(self._workspace, group.tree)
         return TeamFolder(group.tree)
 
@@ -194,11 +170,11 @@ class Importer:
             raise TooMuch
         busy = []
         for step, merge in outcomes:
-            if self._report.dry_run or applying.is_idle(step, merge):
+            if self.report.dry_run or applying.is_idle(step, merge):
                 self._count(step, merge)
             else:
                 busy.append(step)
-            if not self._report.dry_run:
+            if not self.report.dry_run:
                 applying.warn_of_guard(workspace, step)
         self._run(applying.prose_batches(busy), len(busy))
         if len(ranked) > 1:
@@ -209,12 +185,13 @@ class Importer:
     def _link(self) -> None:
         """Add the records' links. This comes last, since one may lead to a memory further down the file."""
         db, loose = self._workspace.db, 0
-        for staged, kind, uri in self._staging.links():
-            with db.write():
-                source = merging.target(db, self.reader.entry(staged).fields)
+        for entry in self._entries():
+            for kind, uri in entry.links:
                 try:
-                    if source and (target := memories.resolve(db, uri, source.scope)).id != source.id:
-                        graph.link(db, source.id, target.id, kind)
+                    with db.write():
+                        source = merging.target(db, entry.fields)
+                        if source and (target := memories.resolve(db, uri, source.scope)).id != source.id:
+                            graph.link(db, source.id, target.id, kind)
                 except (NotFound, Conflict):
                     loose += 1
         if loose:

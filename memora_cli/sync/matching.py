@@ -38,6 +38,10 @@ class Entry:
     kind: Kind
     fields: Fields
     cue_file: str | None = None
+    where: str = ""
+    """Its file and line, as a message names them."""
+    links: Sequence[tuple[str, str]] = ()
+    """The kind and URI of each."""
     revisions: Sequence[str] = ()
     """Those that an export gives."""
     moves: bool = False

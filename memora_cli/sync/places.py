@@ -20,6 +20,8 @@ from memora_cli.workspace import Workspace
 UNSCOPED = " only"
 """Ends the scope of a place that was imported with `--global`."""
 
+PROBLEMS_NAMED = 10
+
 _KEPT_OPTIONS = ("encoding", "unscoped", "skip_invalid", "keep_secrets")
 _ABOVE_DISKS = re.compile(r"/(?:home|Users|Volumes)?|/(?:mnt|media|run/media)(?:/[^/]+)?")
 """The folders in which disks are mounted, and other people's homes lie."""
@@ -31,6 +33,7 @@ class InputFile:
 
     path: str
     """As the user would write it."""
+    options: Options
     place: Location | None = None
     """None for a pipe."""
     name: str = ""
@@ -50,6 +53,11 @@ class InputFile:
     @property
     def label(self) -> str:
         return "standard input" if self.path == STDIN else self.path
+
+    def note(self, problem: str) -> None:
+        self.problem_count += 1
+        if self.problem_count <= PROBLEMS_NAMED:
+            self.problems.append(problem)
 
 
 class Import(NamedTuple):
@@ -77,33 +85,40 @@ class Imports:
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
-        self._options = {
-            (source.place.tree, source.place.scope): options_of(source)
-            for source in sources.everything(workspace.db)
+        self.by_file: dict[str, dict[Location, Options]] = defaultdict(dict)
+        followed = {
+            (source.place.tree, source.place.scope): source for source in sources.everything(workspace.db)
         }
-        self._places: dict[str, set[Location]] = defaultdict(set)
         for place in origins.rule_files(workspace.db):
-            if (place.tree, place.scope) in self._options:
-                self._places[real_path(place)].add(place)
-
-    def add(self, place: Location, options: Options) -> None:
-        self._options[place.tree, place.scope] = options
-        self._places[real_path(place)].add(place)
-
-    def has(self, place: Location) -> bool:
-        return place in self._places[real_path(place)]
-
-    def at(self, place: Location, options: Options) -> Import:
-        project = options.scope.project or _own_project(
-            self._workspace, Path(place.tree, place.path), options
-        )
-        return Import(place, options, options.scope._replace(project=project))
+            if source := followed.get((place.tree, place.scope)):
+                self.by_file[real_path(place)][place] = options_of(source)
 
     def doubled_by(self, place: Location, options: Options) -> list[Import]:
         """Return the earlier imports of the same file that this one would give agents a second time."""
-        others = sorted(self._places[real_path(place)] - {place})
-        earlier = [self.at(other, self._options[other.tree, other.scope]) for other in others]
-        return [other for other in earlier if other.overlaps(self.at(place, options))]
+        known = self.by_file[real_path(place)]
+        earlier = [self._at(other, known[other]) for other in sorted(known.keys() - {place})]
+        return [other for other in earlier if other.overlaps(self._at(place, options))]
+
+    def in_force(self, place: Location, options: Options, *, is_sync: bool) -> Import | None:
+        """Return the earlier import of this same file that stays in force, if there is one.
+
+        A file is one source however it comes in. Only a person's scope flags move its memories,
+        or those of `init` where the person gave none.
+        """
+        widest = max(self.doubled_by(place, options), key=Import.breadth, default=None)
+        if widest is None:
+            return None
+        is_scoped = not is_sync and (options.unscoped or any(options.scope))
+        if is_scoped and (self._workspace.channel != "init" or widest.place.scope == str(Scope())):
+            return None
+        # A store of release 0.2 may have the file twice. Then the wider import takes in the other.
+        if place in self.by_file[real_path(place)] and self._at(place, options).breadth() > widest.breadth():
+            return None
+        return widest
+
+    def _at(self, place: Location, options: Options) -> Import:
+        project = options.scope.project or _own_project(self._workspace, place.file, options)
+        return Import(place, options, options.scope._replace(project=project))
 
 
 def place_of(workspace: Workspace, path: str, options: Options) -> Location:
@@ -125,7 +140,7 @@ def input_file(workspace: Workspace, path: str, options: Options, taken: set[tup
     In a repository the name is the file's path, so that every clone gets the same URIs.
     """
     if path == STDIN or not Path(path).is_file():
-        return InputFile(path)
+        return InputFile(path, options)
     db, place = workspace.db, place_of(workspace, path, options)
     file, root = _located(path)
     own_project = _own_project(workspace, file, options)
@@ -140,7 +155,7 @@ def input_file(workspace: Workspace, path: str, options: Options, taken: set[tup
     elif (within, name) in taken or _has_namesake(workspace, place, name, root):
         name += f"~{digest(place.path).hex()[:4]}"
     taken.add((within, name))
-    return InputFile(path, place, name, own_project)
+    return InputFile(path, options, place, name, own_project)
 
 
 def new_source(workspace: Workspace, place: Location, options: Options, **more: Any) -> Followed:
@@ -170,7 +185,7 @@ def real_path(place: Location) -> str:
 
 def is_removed(place: Location) -> bool:
     """Tell whether a file or folder was removed, as opposed to being on a disk that is not mounted."""
-    path = Path(place.tree, place.path)
+    path = place.file
     if os.path.lexists(path):
         return False
     nearest = next((folder for folder in path.parents if os.path.isdir(folder)), None)  # noqa: PTH112

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain, count
@@ -16,9 +15,10 @@ from memora_cli.files import DRAFT_SUFFIX, draft_of
 from memora_cli.memories.hiding import opening
 from memora_cli.memories.writer import Fields
 from memora_cli.memory import Example, Memory, union
+from memora_cli.repository import git
 from memora_cli.store import graph, hidden, memories, origins
 from memora_cli.store.filters import Filter
-from memora_cli.store.origins import Base, Holding
+from memora_cli.store.origins import Base, Held, Holding
 from memora_cli.store.sources import Location
 from memora_cli.sync import team, trees, tuning
 from memora_cli.sync.formats import memory_file
@@ -39,10 +39,7 @@ def is_personal(place: Location) -> bool:
     root, file = Path(place.tree), Path(place.tree, place.path)
     if re.search(r"(?i)\.(?:local|override)\.md$", file.name) or not team.is_inside(file, root):
         return True
-    with suppress(OSError, subprocess.TimeoutExpired):
-        asking = ["git", "-c", "core.fsmonitor=false", "check-ignore", "-q", "--", f"./{place.path}"]
-        return subprocess.run(asking, cwd=root, capture_output=True, timeout=30, check=False).returncode == 0
-    return False
+    return git(root, "check-ignore", "-q", "--", f"./{place.path}") is not None
 
 
 def changed_fields(workspace: Workspace, memory: Memory, since: Fields, base: Base) -> Fields:
@@ -60,36 +57,31 @@ def changed_fields(workspace: Workspace, memory: Memory, since: Fields, base: Ba
     return {name: now[name] for name in names if now[name] != since.get(name, DEFAULTS[name])}
 
 
-def publish(
-    workspace: Workspace, memory: Memory, since: Fields, base: Base, holding: Holding, *, may_create: bool
-) -> str:
+def publish(workspace: Workspace, held: Held, since: Fields, *, may_create: bool = True) -> str:
     """Make in a memory's file the changes that it has had since an earlier state. Return the file's path."""
+    memory, base, holding = held
     tree, is_cue = holding.place.tree, base.kind == "rule"
-    path, keys = (holding.cue_file, CUE_KEYS) if is_cue else (holding.place.path, MEMORY_KEYS)
+    path = holding.cue_file if is_cue else holding.place.path
     if not (path and Path(tree, path).exists()):
         if not may_create:
-            raise InputError(
-                f"{path} has gone. `{command('update', memory.uri, '--shared')}` writes it again."
-            )
+            again = command("update", memory.uri, "--shared")
+            raise InputError(f"{path} has gone. `{again}` writes it again.")
         if not is_cue:
             return create(workspace, tree, memory, [holding])
         path = _free_path(workspace, tree, team.CUES, base.fields["uri"].partition("://")[2])
         with workspace.db.write():  # first, so that an interrupted run goes on with this very file
             origins.hold(workspace.db, holding._replace(cue_file=path))
-        write(tree, path, memory_file.render(_address(base, holding), keys))
+        write(tree, path, memory_file.render(_address(held), CUE_KEYS))
     found = team.parse(workspace, tree, Path(tree, path))
     changes = changed_fields(workspace, memory, since, base)
     wanted, _ = three_way(since, found, changes)
     for name, value in changes.items():
-        expected = [base.fields.get(name, DEFAULTS[name]), value]
-        if is_cue:
-            expected.append(None)  # the rule file itself may have given the value
-        if not isinstance(value, tuple) and found[name] not in expected:
+        # A cue file may lack a value because the rule file itself gave it.
+        is_new = found[name] not in (base.fields.get(name, DEFAULTS[name]), value, None if is_cue else value)
+        if is_new and not isinstance(value, tuple):
             del wanted[name]
-            workspace.notify(
-                f"{path} has a new {name} too, so yours was not written. Run `{command('sync')}`."
-            )
-    _edit(tree, path, {name: value for name, value in wanted.items() if value != found[name]}, keys)
+            workspace.notify(f"{path} has a new {name} too, so yours was not written. Run `memora sync`.")
+    _edit(tree, path, found, wanted)
     # The base moves as the file has, so that what else is new in the file still counts as new.
     moved, _ = three_way(found, DEFAULTS | base.fields, wanted)
     with workspace.db.write():
@@ -101,9 +93,8 @@ def publish(
 def create(workspace: Workspace, tree: str, memory: Memory, earlier: Sequence[Holding]) -> str:
     """Write a memory to a new file, which holds it from now on. Return the file's path."""
     db = workspace.db
-    fields = {name: DEFAULTS[name] for name in _SHARED} | changed_fields(
-        workspace, memory, {}, Base("shared", {})
-    )
+    fields = {name: DEFAULTS[name] for name in _SHARED}
+    fields |= changed_fields(workspace, memory, {}, Base("shared", {}))
     path = _free_path(workspace, tree, team.MEMORIES, memory.uri.replace("://", "/", 1), memory.uri)
     write(tree, path, memory_file.render(fields, MEMORY_KEYS))
     with db.write():
@@ -124,38 +115,32 @@ def write_supersedes(workspace: Workspace, tree: str, path: str, memory: Memory)
     old += [(key, opening(passage.text)) for key, passage in hidden.superseded_by(db, memory.id)]
     held = {holding.memory_id: holding.place for holding in origins.prose_in(db, tree)}
     bases = origins.bases_of(db, [key for key, _ in old if key in held and not is_personal(held[key])])
-    named = team.parse(workspace, tree, Path(tree, path))["supersedes"]
-    wanted = union(named, (Example(bases[key].fields["uri"], words) for key, words in old if key in bases))
-    _edit(tree, path, {"supersedes": wanted} if wanted != named else {}, MEMORY_KEYS)
+    found = team.parse(workspace, tree, Path(tree, path))
+    named = [Example(bases[key].fields["uri"], words) for key, words in old if key in bases]
+    _edit(tree, path, found, {"supersedes": union(found["supersedes"], named)})
 
 
-def _address(base: Base, holding: Holding) -> Fields:
+def _address(held: Held) -> Fields:
     """Return the keys by which a cue file finds its rule in any clone."""
-    return {"uri": base.fields["uri"], "file": holding.place.path, "begins": opening(base.fields["content"])}
+    given = held.base.fields
+    return {"uri": given["uri"], "file": held.holding.place.path, "begins": opening(given["content"])}
 
 
-def readdress(workspace: Workspace, path: str, memory: Memory, base: Base, holding: Holding) -> bool:
+def readdress(workspace: Workspace, path: str, held: Held) -> bool:
     """Point a cue file at its rule again where that was renamed or reworded. Return whether it had to be."""
-    tree, address = holding.place.tree, _address(base, holding)
-    found, text = team.parse(workspace, tree, Path(tree, path)), wording(base.fields["content"])
-    edits = {name: address[name] for name in ("uri", "file") if found[name] != address[name]}
-    if wording(found["begins"]) not in text:
-        edits["begins"] = address["begins"]
-    anchored = {
-        example.text: example
-        for example in memory.examples
-        if example.passage and wording(example.passage) in text
-    }
-    lost = [
-        example for example in base.fields.get("examples", ()) if wording(example.passage or "") not in text
-    ]
-    examples = tuple(
-        anchored.get(example.text, example) if example in lost else example for example in found["examples"]
-    )
-    if examples != found["examples"]:
-        edits["examples"] = examples
-    _edit(tree, path, edits, CUE_KEYS)
-    return bool(edits)
+    tree, text = held.holding.place.tree, wording(held.base.fields["content"])
+    found, wanted = team.parse(workspace, tree, Path(tree, path)), _address(held)
+    if wording(found["begins"]) in text:
+        del wanted["begins"]
+    in_store = {example.text: example for example in held.memory.examples}
+    wanted["examples"] = ()
+    for example in found["examples"]:
+        is_lost = (
+            example in held.base.fields.get("examples", ()) and wording(example.passage or "") not in text
+        )
+        now = in_store.get(example.text, example)
+        wanted["examples"] += (now if is_lost and now.passage and wording(now.passage) in text else example,)
+    return _edit(tree, path, found, wanted)
 
 
 def remove(workspace: Workspace, holding: Holding) -> None:
@@ -219,7 +204,9 @@ def remove_drafts(tree: str) -> None:
                 draft.unlink()
 
 
-def _edit(tree: str, path: str, edits: Fields, keys: Sequence[str]) -> None:
-    if edits:
+def _edit(tree: str, path: str, found: Fields, wanted: Fields) -> bool:
+    """Write the fields that differ from those found in a file, and return whether any did."""
+    if edits := {name: value for name, value in wanted.items() if value != found[name]}:
         text = Path(tree, path).read_bytes().decode("utf-8-sig")  # with its own line ends
-        write(tree, path, memory_file.edited(text, edits, keys))
+        write(tree, path, memory_file.edited(text, edits, CUE_KEYS if "begins" in found else MEMORY_KEYS))
+    return bool(edits)

@@ -9,7 +9,6 @@ from memora_cli.memories.writer import Change
 from memora_cli.store import memories, origins
 from memora_cli.store.sources import Followed
 from memora_cli.sync import trees
-from memora_cli.sync.stamps import path_of
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 from memora_cli.text.uris import made_uri
@@ -94,18 +93,18 @@ class Synced(Imported):
 
 
 def describe(workspace: Workspace, report: Synced, found: Sequence[tuple[Followed, bool]]) -> None:
-    """Fill in the state of each source, given whether it is behind, and what differs or is in conflict."""
+    """Fill in the state of each source, given whether it had news, and what differs or is in conflict."""
     db, covered = workspace.db, {source.place.tree for source, _ in found}
     held = {tree: Counter(holding.place for holding in origins.prose_in(db, tree)) for tree in covered}
-    for source, is_behind in found:
+    for source, has_news in found:
         if source.options.get("is_data"):
             total = origins.count_at(db, source.place)
         else:
             total = sum(
                 number for file, number in held[source.place.tree].items() if trees.reads(source, file)
             )
-        if total or path_of(source).exists() or source.options.get("emptied"):
-            report.sources.append(_state(workspace, source, total, is_behind=is_behind))
+        if total or source.place.file.exists() or has_news:
+            report.sources.append(_state(workspace, source, total, is_behind=has_news and report.dry_run))
             report.problems += report.sources[-1].problems
 
     def is_covered(memory_id: str) -> bool:
@@ -133,7 +132,7 @@ def describe(workspace: Workspace, report: Synced, found: Sequence[tuple[Followe
 
 def label(workspace: Workspace, source: Followed) -> str:
     """Return a source's path, relative to the current repository if it lies there."""
-    return source.place.path if source.place.tree in ("", workspace.tree()) else str(path_of(source))
+    return source.place.path if source.place.tree in ("", workspace.tree()) else str(source.place.file)
 
 
 def _state(workspace: Workspace, source: Followed, held: int, *, is_behind: bool) -> SourceState:
@@ -141,7 +140,7 @@ def _state(workspace: Workspace, source: Followed, held: int, *, is_behind: bool
     problems = [
         f"{problem} Until then it is not read, and nothing of it changes." for problem in source.problems
     ]
-    if not (problems or path_of(source).exists()):
+    if not (problems or source.place.file.exists()):
         state = "gone"
         if is_behind:
             problems.append(f"{path} has gone, and {count(held, 'memory')} of it can still show. {_RUN_SYNC}")

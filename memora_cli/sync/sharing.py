@@ -1,37 +1,29 @@
 """Deciding what goes to a repository's `.memora/` folder, and when. Nothing personal does."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
-from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
 
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.fields import clean_fields
 from memora_cli.files import read_text
 from memora_cli.memories import enrichment, writer
+from memora_cli.memories.enrichment import cues
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Memory
-from memora_cli.store import hidden, memories, origins, projects, sources, versions
-from memora_cli.store.origins import Base, Holding
+from memora_cli.store import hidden, origins, projects, sources
+from memora_cli.store.origins import Base, Held, Holding
 from memora_cli.store.sources import Followed, Location
 from memora_cli.sync import places, publishing, syncing, team, trees, tuning
 from memora_cli.sync.formats.records import Options
 from memora_cli.sync.merging import fields_of, three_way
-from memora_cli.sync.stamps import path_of
 from memora_cli.text.commands import command
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import one_line
 from memora_cli.text.uris import slug
 from memora_cli.workspace import Workspace
-
-
-class Shared(NamedTuple):
-    memory: Memory
-    path: str
-    """Of its file, relative to the working tree."""
 
 
 def checked(workspace: Workspace, fields: Mapping[str, object], *, keep_secrets: bool = False) -> Fields:
@@ -47,21 +39,21 @@ def open_folder(workspace: Workspace) -> None:
     """Make the team's folder, with the project's name in it. One that is made here is followed."""
     db, tree = workspace.db, _tree(workspace)
     root = Path(tree)
-    if not (root / trees.TEAM_FOLDER).exists() and not _is_followed(workspace, tree):
+    if not (root / trees.TEAM_FOLDER).exists() and not trees.reads_team(workspace.db, tree):
         with db.write():
             sources.put(db, places.new_source(workspace, trees.team_place(tree), Options()))
     if not (root / team.IDENTITY).exists():
         publishing.write(tree, team.IDENTITY, f"{workspace.project_of(root)}\n")
 
 
-def share(workspace: Workspace, memory: Memory) -> Shared:
-    """Write a memory, or the cues of one from a rule file, to the team's folder."""
-    shared = _share(workspace, memory)
+def share(workspace: Workspace, memory: Memory) -> str:
+    """Write a memory, or the cues of one from a rule file, to the team's folder. Return the file's path."""
+    path = _share(workspace, memory)
     _read_back(workspace, _tree(workspace), [memory.id])
-    return shared
+    return path
 
 
-def _share(workspace: Workspace, memory: Memory) -> Shared:
+def _share(workspace: Workspace, memory: Memory) -> str:
     db, tree = workspace.db, _tree(workspace)
     project = checked(workspace, fields_of(memory), keep_secrets=True)["project"]
     base, holdings = origins.base_of(db, memory.id), origins.holdings_of(db, memory.id)
@@ -78,7 +70,7 @@ def _share(workspace: Workspace, memory: Memory) -> Shared:
             workspace.notify(f"{memory.uri} belongs to the project {project} from now on.")
         open_folder(workspace)
         if base and holding and base.kind != "record":
-            path = publishing.publish(workspace, memory, base.fields, base, holding, may_create=True)
+            path = publishing.publish(workspace, Held(memory, base, holding), base.fields)
         else:
             path = publishing.create(workspace, tree, memory, holdings)
         if not is_rule:
@@ -87,32 +79,29 @@ def _share(workspace: Workspace, memory: Memory) -> Shared:
             workspace.notify(f"Only its cues are shared. For the text, edit {holding.place.path}.")
     if memory.guard:
         workspace.notify("Its guard stays in your store. Each teammate sets their own.")
-    if not _is_followed(workspace, tree):
+    if not trees.reads_team(workspace.db, tree):
         workspace.notify(f"The rest of {trees.TEAM_FOLDER}/ is not read until you run `{command('sync')}`.")
-    return Shared(memory, path)
+    return path
 
 
 def share_cues(workspace: Workspace, tree: str) -> list[str]:
     """Share the cues of every rule that has any which the folder lacks, and return the files' paths."""
-    is_personal = cache(publishing.is_personal)
-    shared = [
-        _share(workspace, memory)
-        for memory, base, holding in _held_in(workspace, tree)
-        if base.kind == "rule" and _has_more(workspace, memory, base) and not is_personal(holding.place)
-    ]
-    if shared:
-        _read_back(workspace, tree, [memory.id for memory, _ in shared])
-    return [path for _, path in shared]
+    written = {
+        held.memory.id: _share(workspace, held.memory) for held in _with_unshared_cues(workspace, tree)
+    }
+    if written:
+        _read_back(workspace, tree, list(written))
+    return list(written.values())
 
 
 def list_sources(workspace: Workspace, tree: str, followed: Sequence[Followed]) -> list[str]:
     """List in the team's folder those sources that every clone has, and return the paths of the new files."""
     root, written = Path(tree), []
-    if not (_is_followed(workspace, tree) and (root / trees.TEAM_FOLDER).is_dir()):
+    if not (trees.reads_team(workspace.db, tree) and (root / trees.TEAM_FOLDER).is_dir()):
         return []
     listed = [root / name for name in team.listed(root)]
     for source in sorted(followed, key=lambda source: source.place):
-        place, path, options = source.place, path_of(source), places.options_of(source)
+        place, path, options = source.place, source.place.file, places.options_of(source)
         is_for_all = place.tree == tree and not (options.scope.agent or options.scope.user)
         is_text = not (trees.is_team(source) or source.options.get("is_data")) and path.exists()
         is_listed = any(map(path.is_relative_to, listed))
@@ -148,17 +137,13 @@ def after_write(workspace: Workspace, changes: Sequence[Change]) -> None:
         if before is None or base is None or base.kind == "record" or holding is None:
             continue
         # Cues that a model wrote for the repository's rules are shared without being asked.
-        is_new = (
-            action == enrichment.ACTION
-            and base.kind == "rule"
-            and not after.user
-            and takes_cues(holding.place)
-        )
+        is_enriched = action == enrichment.ACTION and base.kind == "rule" and not after.user
+        is_new = is_enriched and takes_cues(holding.place)
         is_shared = base.kind == "shared" or bool(holding.cue_file or is_new)
         try:
             with trees.one_at_a_time(workspace):
                 if is_shared:
-                    _pass_to_file(workspace, before, after, base, holding, may_create=is_new)
+                    _pass_to_file(workspace, before, Held(after, base, holding), may_create=is_new)
                     written.setdefault(holding.place.tree, []).append(after.id)
                 if base.kind == "rule":
                     _pass_to_copies(workspace, before, after, base, but=tuning.CUES if is_shared else ())
@@ -191,18 +176,15 @@ def catch_up(workspace: Workspace, tree: str) -> list[str]:
     written = []
     with trees.one_at_a_time(workspace):
         publishing.remove_drafts(tree)
-        for memory, since, base, holding in _unwritten_cues(workspace, tree):
+        for held, since in _unwritten_cues(workspace, tree):
             with suppress(InputError):  # the sync has named that file
-                written.append(publishing.publish(workspace, memory, since, base, holding, may_create=True))
-        for memory, base, holding in _held_in(workspace, tree):
-            with suppress(InputError):  # the sync has named that file
-                if base.kind == "shared" and _has_more(workspace, memory, base):
-                    publishing.publish(workspace, memory, base.fields, base, holding, may_create=False)
-                    written.append(holding.place.path)
-                elif holding.cue_file and publishing.readdress(
-                    workspace, holding.cue_file, memory, base, holding
-                ):
-                    written.append(holding.cue_file)
+                written.append(publishing.publish(workspace, held, since))
+        for held in origins.held_in(workspace.db, tree):
+            with suppress(InputError):
+                if held.base.kind == "shared" and _has_more(workspace, held):
+                    written.append(publishing.publish(workspace, held, held.base.fields, may_create=False))
+                elif (path := held.holding.cue_file) and publishing.readdress(workspace, path, held):
+                    written.append(path)
     if written:
         _read_back(workspace, tree, [])
     return written
@@ -210,10 +192,8 @@ def catch_up(workspace: Workspace, tree: str) -> list[str]:
 
 def missing_cues(workspace: Workspace, tree: str) -> list[str]:
     """Return a problem for each rule whose cues `enrich` stored and did not get to write."""
-    return [
-        f"{team.CUES}/ lacks the cues of {memory.uri}. Run `{command('sync')}`."
-        for memory, *_ in _unwritten_cues(workspace, tree)
-    ]
+    uris = [held.memory.uri for held, _ in _unwritten_cues(workspace, tree)]
+    return [f"{team.CUES}/ lacks the cues of {uri}. Run `memora sync`." for uri in uris]
 
 
 def compare_identity(workspace: Workspace, tree: str) -> None:
@@ -230,45 +210,38 @@ def compare_identity(workspace: Workspace, tree: str) -> None:
             )
 
 
-def _unwritten_cues(workspace: Workspace, tree: str) -> list[tuple[Memory, Fields, Base, Holding]]:
-    """Return the rules with cues from a model that the folder lacks, each with its fields without those."""
+def _with_unshared_cues(workspace: Workspace, tree: str) -> Iterator[Held]:
+    """Yield the rules whose cues go to the team's folder, and which have some that it lacks."""
     takes_cues = cache(partial(_takes_cues, workspace))
-    found = []
-    for memory, base, holding in _held_in(workspace, tree):
-        if base.kind != "rule" or not (_has_more(workspace, memory, base) and takes_cues(holding.place)):
-            continue
-        unshared = publishing.changed_fields(workspace, memory, base.fields, base)
-        since = fields_of(memory)
-        for earlier, version in pairwise(versions.history(workspace.db, memory.id)):
-            if version.action != enrichment.ACTION:
-                continue
-            for name in unshared:
-                before, after = getattr(earlier.memory, name), getattr(version.memory, name)
-                if isinstance(after, tuple):
-                    added = set(after) - set(before) - set(base.fields.get(name, ()))
-                    since[name] = tuple(item for item in since[name] if item not in added)
-                elif before != after == since[name]:
-                    since[name] = base.fields.get(name)
+    for held in origins.held_in(workspace.db, tree):
+        if held.base.kind == "rule" and _has_more(workspace, held) and takes_cues(held.holding.place):
+            yield held
+
+
+def _unwritten_cues(workspace: Workspace, tree: str) -> Iterator[tuple[Held, Fields]]:
+    """Yield the rules with cues from a model that the folder lacks, each with its fields without those."""
+    for held in _with_unshared_cues(workspace, tree):
+        memory, base, _ = held
+        record = cues.records(workspace.db, [memory.id]).get(memory.id, cues.Cues())
+        by_people, since = cues.without(memory, record), fields_of(memory)
+        for name in ("examples", *cues.LISTS):
+            kept = {*getattr(by_people, name), *base.fields.get(name, ())}
+            since[name] = tuple(item for item in since[name] if item in kept)
+        if by_people.trigger != memory.trigger:
+            since["trigger"] = base.fields.get("trigger")
         if since != fields_of(memory):
-            found.append((memory, since, base, holding))
-    return found
+            yield held, since
 
 
 def _takes_cues(workspace: Workspace, file: Location) -> bool:
     """Tell whether the cues that a model writes for a rule file go to the team's folder."""
-    has_folder = _is_followed(workspace, file.tree) and Path(file.tree, trees.TEAM_FOLDER).is_dir()
+    has_folder = trees.reads_team(workspace.db, file.tree) and Path(file.tree, trees.TEAM_FOLDER).is_dir()
     return has_folder and not publishing.is_personal(file)
 
 
-def _held_in(workspace: Workspace, tree: str) -> list[tuple[Memory, Base, Holding]]:
-    holdings = origins.prose_in(workspace.db, tree)
-    bases = origins.bases_of(workspace.db, [holding.memory_id for holding in holdings])
-    found = memories.by_ids(workspace.db, bases)
-    return [(found[holding.memory_id], bases[holding.memory_id], holding) for holding in holdings]
-
-
-def _has_more(workspace: Workspace, memory: Memory, base: Base) -> bool:
+def _has_more(workspace: Workspace, held: Held) -> bool:
     """Tell whether the store has something of a memory that may be shared, and that its file lacks."""
+    memory, base, _ = held
     differs = publishing.changed_fields(workspace, memory, base.fields, base)
     return bool(differs) and not _refusal(workspace, fields_of(memory), memory.project)
 
@@ -289,10 +262,6 @@ def _tree(workspace: Workspace) -> str:
     return tree
 
 
-def _is_followed(workspace: Workspace, tree: str) -> bool:
-    return any(map(trees.is_team, sources.in_trees(workspace.db, tree)))
-
-
 def _refusal(
     workspace: Workspace, fields: Fields, project: str | None, *, check_secrets: bool = True
 ) -> str | None:
@@ -306,16 +275,15 @@ def _refusal(
     return f"it holds a secret ({', '.join(sorted(kinds))})" if kinds and check_secrets else None
 
 
-def _pass_to_file(
-    workspace: Workspace, before: Memory, after: Memory, base: Base, holding: Holding, *, may_create: bool
-) -> None:
+def _pass_to_file(workspace: Workspace, before: Memory, held: Held, *, may_create: bool) -> None:
+    after, base, holding = held
     project = workspace.project_of(Path(holding.place.tree))
     if base.kind == "shared" and (after.user or after.project != project):
         publishing.remove(workspace, holding)
     elif refusal := _refusal(workspace, fields_of(after), project):
         raise InputError(f"{refusal}.")
     elif publishing.changed_fields(workspace, after, fields_of(before), base):
-        publishing.publish(workspace, after, fields_of(before), base, holding, may_create=may_create)
+        publishing.publish(workspace, held, fields_of(before), may_create=may_create)
 
 
 def _pass_to_copies(
@@ -338,8 +306,6 @@ def _pass_to_copies(
 def _read_back(workspace: Workspace, tree: str, memory_ids: Sequence[str]) -> None:
     """Sync a tree that was written to, and give the project's other trees what their own files say."""
     db = workspace.db
-    with db.write():
-        holding = (trees.holders_of(db, key) - {tree} for key in memory_ids)
-        others = trees.pass_on(workspace, tree).union(*holding)
-        sources.mark_unread(db, others)
-    syncing.sync_again(workspace, [tree, *sorted(others)] if _is_followed(workspace, tree) else others)
+    holders = {holder for key in memory_ids for holder in trees.holders_of(db, key)}
+    others = trees.settle(workspace, tree, holders - {tree})
+    syncing.sync_again(workspace, [tree, *sorted(others)] if trees.reads_team(workspace.db, tree) else others)

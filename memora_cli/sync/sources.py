@@ -14,7 +14,7 @@ from memora_cli.repository import checkout_of
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import sources
 from memora_cli.store.sources import Followed
-from memora_cli.sync.stamps import has_changed, path_of
+from memora_cli.sync.stamps import has_changed
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
 
@@ -44,14 +44,14 @@ class Sources:
         if here and not dry_run:
             synced.written = sharing.catch_up(workspace, here)
             followed = sources.in_trees(workspace.db, here)
-            gone = [source.place.path for source in followed if not path_of(source).exists()]
+            gone = [source.place.path for source in followed if not source.place.file.exists()]
             unlisted = sharing.unlist_sources(here, gone)
             if share or unlisted:  # what has gone may be followed under a new name
                 synced.written += unlisted + sharing.list_sources(workspace, here, followed)
             if share:
                 synced.written += sharing.share_cues(workspace, here)
             sharing.compare_identity(workspace, here)
-        report.describe(workspace, synced, [(source, has_news and dry_run) for source, has_news in found])
+        report.describe(workspace, synced, found)
         if here and dry_run:
             synced.problems += sharing.missing_cues(workspace, here)
         return synced
@@ -82,22 +82,13 @@ class Sources:
         """
         if not self.may_be_behind():
             return True
-        from memora_cli.sync import importing, report, syncing, trees
+        from memora_cli.sync import importing, report, syncing
 
-        workspace, db, here = self._workspace, self._workspace.db, self._here()
         try:
-            inherited = trees.inheritable(workspace, here, from_clones=False) if here else []
-            if here and (inherited or sources.in_trees(db, here)):
-                with db.write():
-                    for source in inherited:
-                        sources.put(db, source)
-                    trees.tidy(workspace, here)
-            wanted = {tree: sources.in_trees(db, tree) for tree in (here or "", "")}
-            changed = {
-                tree: followed for tree, followed in wanted.items() if syncing.is_behind(workspace, followed)
-            }
+            wanted = self._wanted(self._here() or "", tidy=True, is_asked=False)
+            changed = {tree: wanted[tree] for tree in wanted if any(map(has_changed, wanted[tree]))}
             syncing.sync_trees(
-                workspace, report.Synced(dry_run=False), changed, only_touched=True, hurried=hurried
+                self._workspace, report.Synced(dry_run=False), changed, only_touched=True, hurried=hurried
             )
         except (importing.TooMuch, MemoraError):
             if not hurried:
@@ -129,17 +120,12 @@ class Sources:
 
         workspace, db = self._workspace, self._workspace.db
         place = places.place_of(workspace, os.path.expanduser(path), Options())  # noqa: PTH111
-        file, followed = Path(place.tree, place.path), sources.everything(db)
-        named = [source for source in followed if path_of(source) == file]
-        if place.tree:  # and in the project's other working trees
-            of_project = sources.of_project(db, workspace.project_of(Path(place.tree)))
-            named += [
-                source for source in of_project if source.place.path == place.path and source not in named
-            ]
-        if not named:
+        if not (named := trees.in_every_tree(workspace, place)):
             hint = f"`{command('sync')}` lists the sources"
-            if above := next((source for source in followed if path_of(source) in file.parents), None):
-                hint = f"It comes with the folder {report.label(workspace, above)}"
+            if above := [
+                source for source in sources.everything(db) if source.place.file in place.file.parents
+            ]:
+                hint = f"It comes with the folder {report.label(workspace, above[0])}"
             raise NotFound(f"{path} is not a source. {hint}.")
         held = max(origins.count_at(db, source.place) for source in named)
         trees.unfollow(workspace, named)
@@ -174,7 +160,7 @@ class Sources:
         """
         from memora_cli.sync import sharing
 
-        path = sharing.share(self._workspace, self._resolve(name)).path
+        path = sharing.share(self._workspace, self._resolve(name))
         return Path(self._workspace.tree() or "", path)
 
     def shared_file(self, name: str) -> str | None:
@@ -199,15 +185,19 @@ class Sources:
         return tree if tree and self._workspace.project_of(Path(tree)) else None
 
     def _wanted(self, here: str | None, *, tidy: bool, is_asked: bool) -> dict[str, list[Followed]]:
-        """Return the sources to read, by working tree. Asking for a sync lets the team's folder be read."""
+        """Return the sources outside any working tree, and those of `here` or, for None, of every tree.
+
+        Asking for a sync lets the team's folder be read.
+        """
         from memora_cli.sync import places, trees
         from memora_cli.sync.formats.records import Options
 
         workspace, db = self._workspace, self._workspace.db
         known = dict.fromkeys(source.place.tree for source in sources.everything(db) if source.place.tree)
         wanted = {}
-        for tree in [here] if here else filter(trees.is_there, known):
-            if tidy:
+        for tree in filter(trees.is_there, known) if here is None else filter(None, [here]):
+            # Taking over from a tree that has gone must not have a stranger's clone read unasked.
+            if tidy and (is_asked or sources.in_trees(db, tree) or trees.inheritable(workspace, tree)):
                 trees.tidy(workspace, tree)
             project = workspace.project_of(Path(tree))
             own = [source for source in sources.in_trees(db, tree) if source.project == project]

@@ -2,24 +2,22 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import closing, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from memora_cli.errors import InputError
-from memora_cli.files import read_text, unheard
+from memora_cli.memory import union
 from memora_cli.repository import repository_root
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
-from memora_cli.store.staging import Staging
 from memora_cli.sync import places, publishing, team, trees
 from memora_cli.sync.discovery import files_at, is_rule_file, is_text_file
 from memora_cli.sync.formats.records import Options
 from memora_cli.sync.importing import Importer, TooMuch
-from memora_cli.sync.matching import wording, wordings
+from memora_cli.sync.matching import wordings
 from memora_cli.sync.report import Imported
-from memora_cli.sync.stamps import Stamps, has_changed, of_files, path_of, stamps_of
+from memora_cli.sync.stamps import Stamps, has_changed, of_files, stamps_of
 from memora_cli.sync.team import TeamFolder
 from memora_cli.text.commands import command
 from memora_cli.workspace import Workspace
@@ -48,49 +46,22 @@ def sync_trees(
 
     `only_touched` trusts `stat` about which files to read. A hurried sync may raise `TooMuch`.
     """
-    db, found = workspace.db, []
-    waiting = dict(wanted)
-    while waiting:
-        tree = next(iter(waiting))
-        followed = waiting.pop(tree)
-        is_wanted = wanted.pop(tree, None) is not None
-        with closing(Staging()) as staging:
-            own_report = report if is_wanted else Imported(dry_run=report.dry_run)
-            importer = Importer(workspace, staging, own_report, is_sync=True, hurried=hurried)
-            result = _TreeSync(workspace, importer, tree, only_touched=only_touched).run(
-                followed, dry_run=report.dry_run
-            )
-        if is_wanted:
-            found += result
+    found: Found = []
+    outdated: set[str] = set()
+    for tree, followed in wanted.items():
+        importer = Importer(workspace, report, is_sync=True, hurried=hurried)
+        found += _TreeSync(workspace, importer, tree, only_touched=only_touched).run(followed)
         if tree and not report.dry_run:
-            with db.write():
-                outdated = importer.outdated_trees | trees.pass_on(workspace, tree)
-                sources.mark_unread(db, outdated)
-                trees.update_visibility(workspace, tree)
-            waiting |= {other: sources.in_trees(db, other) for other in sorted(outdated - waiting.keys())}
+            outdated |= trees.settle(workspace, tree, importer.outdated_trees)
+    if outdated:
+        sync_again(workspace, sorted(outdated), hurried=hurried)
     return found
 
 
-def sync_again(workspace: Workspace, outdated: Iterable[str]) -> None:
+def sync_again(workspace: Workspace, outdated: Iterable[str], *, hurried: bool = False) -> None:
     """Sync what was touched or marked unread in some working trees, and report nothing."""
     wanted = {tree: sources.in_trees(workspace.db, tree) for tree in outdated if trees.is_there(tree)}
-    sync_trees(workspace, Imported(dry_run=False), wanted, only_touched=True)
-
-
-def is_behind(workspace: Workspace, followed: Sequence[Followed]) -> bool:
-    """Tell whether any file of these sources is new, changed or gone. If none is, note the new stamps."""
-    fresh = []
-    for source in filter(has_changed, followed):
-        path = path_of(source)
-        root = Path(source.place.tree)
-        files = [*team.files_in(root), *team.source_files(root)] if trees.is_team(source) else _files(source)
-        fresh.append(source._replace(stamps=stamps_of(path, map(str, files))))
-        if not source.stamps or of_files(fresh[-1].stamps) != of_files(source.stamps):
-            return True
-    with workspace.db.write(durable=False):
-        for source in fresh:
-            sources.put(workspace.db, source)
-    return False
+    sync_trees(workspace, Imported(dry_run=False), wanted, only_touched=True, hurried=hurried)
 
 
 class _TreeSync:
@@ -102,11 +73,12 @@ class _TreeSync:
         self._read: dict[Location, Followed] = {}
         self._files: dict[Location, set[Location]] = defaultdict(set)
         self._paths: set[Path] = set()
+        self._words = cache(team.wording_of)
         self._untouched: set[Location] = set()
         self._unread: list[Location] = []
         """Where nothing is known now, so that all stays as it was."""
 
-    def run(self, followed: Sequence[Followed], *, dry_run: bool) -> Found:
+    def run(self, followed: Sequence[Followed]) -> Found:
         workspace, importer = self._workspace, self._importer
         folder = next((self._read_team(source) for source in followed if trees.is_team(source)), None)
         for source in followed:
@@ -114,14 +86,12 @@ class _TreeSync:
                 self._read_source(source)
         self._read_moved([source for source in followed if has_changed(source) and not trees.is_team(source)])
         if folder:
-            self._read_listed()
-            self._read_cued(folder)
+            self._read_named(folder)
         else:
             self._unread.append(trees.team_place(self._tree))
         prose = [place for place, source in self._read.items() if not source.options.get("is_data")]
         importer.write(prose, self._is_known, self._may_prune, folder)
-        self._note_emptied()
-        if not dry_run:
+        if not importer.report.dry_run:
             if folder:
                 team.link_superseded(workspace, folder)
             with workspace.db.write():
@@ -132,13 +102,6 @@ class _TreeSync:
                     else:
                         sources.put(workspace.db, source)
         return [(source, self._has_news(place)) for place, source in self._read.items()]
-
-    def _note_emptied(self) -> None:
-        """Mark the sources that went and took memories along. One that was only renamed needs no mention."""
-        for place, source in self._read.items():
-            took_some = source.options.get("emptied") or any(map(place.holds, self._importer.pruned))
-            emptied = bool(took_some and not path_of(source).exists())
-            self._read[place] = source._replace(options=source.options | {"emptied": emptied})
 
     def _has_news(self, place: Location) -> bool:
         return any(place.holds(file) or file in self._files[place] for file in self._importer.changed)
@@ -152,11 +115,11 @@ class _TreeSync:
         return place not in self._importer.files or not self._importer.files[place].problems
 
     def _read_source(self, source: Followed) -> None:
-        path, place = path_of(source), source.place
+        path, place = source.place.file, source.place
         if source.options.get("is_data") and not has_changed(source):
             self._read[place] = source
             return
-        files = _files(source)
+        files = files_at(str(path)) if path.is_file() or path.is_dir() else []
         stamps = stamps_of(path, files)
         if not path.exists() and not places.is_removed(place):
             self._unread.append(place)
@@ -169,7 +132,7 @@ class _TreeSync:
         """Tell whether a source is one file, whose memories another way of following it has by now."""
         if self._files[source.place] != {source.place} or source.place not in self._untouched:
             return False
-        is_followed = self._importer.followed_as(str(path_of(source)), places.options_of(source))
+        is_followed = self._importer.imports.in_force(source.place, places.options_of(source), is_sync=True)
         return bool(is_followed) and not origins.count_at(self._workspace.db, source.place)
 
     def _read_file(self, source: Followed, file: str, stamps: Stamps) -> list[str]:
@@ -177,15 +140,15 @@ class _TreeSync:
         options = places.options_of(source)
         place = places.place_of(self._workspace, file, options)
         self._files[source.place].add(place)
-        root = Path(self._tree) if self._tree else repository_root(path_of(source))
+        root = Path(self._tree) if self._tree else repository_root(source.place.file)
         is_outside = root and not team.is_inside(Path(file), root)
         if is_outside and os.path.realpath(file) not in source.options.get("links", ()):
             self._unread.append(place)
             return [f"{file} leads outside the repository. `{command('import', file)}` allows that."]
-        self._paths.add(Path(place.tree, place.path))
+        self._paths.add(place.file)
         stamp = stamps[key := str(Path(file).absolute())]
         is_untouched = self._only_touched and not source.problems and stamp == source.stamps.get(key)
-        if is_untouched or self._importer.followed_as(file, options):
+        if is_untouched or self._importer.imports.in_force(place, options, is_sync=True):
             self._untouched.add(place)
             return []
         self._spend(_OPENING_BYTES + (stamp[0] if stamp else 0))
@@ -217,43 +180,63 @@ class _TreeSync:
         self._read[source.place] = source._replace(options=options, stamps=folder.stamps, problems=problems)
         return folder
 
-    def _read_listed(self) -> None:
-        """Follow the sources that the team's folder lists, as far as they are the repository's own text."""
+    def _read_named(self, folder: TeamFolder) -> None:
+        """Follow what the team's folder lists or has cues for, as far as it is the repository's own text."""
         workspace, root = self._workspace, Path(self._tree)
-        problems = self._read[trees.team_place(self._tree)].problems
-        followed = {place.path for place in self._read}
-        for name, file in team.listed(root).items():
+        followed, listed = {place.path for place in self._read}, team.listed(root)
+        for name in union(listed, sorted(cue["file"] for cue in folder.cues.values())):
             path = root / name
             if name in followed or self._is_read(path):
                 continue
             if not team.is_inside(path, root) or team.is_inside(path, root / trees.TEAM_FOLDER):
-                problems.append(f"{file.relative_to(root)} leads outside the repository's files. Remove it.")
-            elif os.path.isdir(path) or is_text_file(path):  # noqa: PTH112 - it never raises
+                if name in listed:
+                    problem = (
+                        f"{listed[name].relative_to(root)} leads outside the repository's files. Remove it."
+                    )
+                    self._read[trees.team_place(self._tree)].problems.append(problem)
+            elif is_text_file(path) or is_rule_file(path) or (name in listed and os.path.isdir(path)):  # noqa: PTH112
                 place = places.place_of(workspace, str(path), Options())
                 if place.tree == self._tree and place not in self._read and not publishing.is_personal(place):
                     self._read_source(places.new_source(workspace, place, Options()))
 
-    def _read_cued(self, folder: TeamFolder) -> None:
-        """Follow the rule files that the team has cues for."""
-        workspace, root = self._workspace, Path(self._tree)
-        for file in sorted({root / cue.fields["file"] for cue in folder.cues}):
-            if team.is_inside(file, root) and is_rule_file(file) and not self._is_read(file):
-                place = places.place_of(workspace, str(file), Options())
-                if place.tree == self._tree:  # and not a submodule's
-                    self._read_source(places.new_source(workspace, place, Options()))
-
     def _is_read(self, file: Path) -> bool:
-        return file.resolve() in self._paths
+        return Path(os.path.realpath(file)) in self._paths
 
     def _read_moved(self, changed: Sequence[Followed]) -> None:
-        """Look for each file that has gone, by its text, and follow it in its new place."""
-        search = _RenameSearch(self._tree, self._is_read, hurried=self._importer.hurried)
+        """Look for each file that has gone, by its text, and follow it in its new place.
+
+        Where a whole source folder was renamed, follow that, so that later files are read too.
+        """
+        walk = cache(self._walk)
         for (top, old), rules in self._missing(changed).items():
-            source = self._read[top]
-            if new := search.new_place(Path(old.tree, old.path), path_of(source), rules):
-                place = places.place_of(self._workspace, str(new), places.options_of(source))
-                if place.tree == self._tree:
-                    self._read_source(source._replace(place=place, stamps={}))
+            source, below = self._read[top], old.file.relative_to(top.file).parts
+            new = self._having(rules, old, _rule_files_in(old.file.parent))
+            new = new or self._having(rules, old, walk(Path(self._tree or top.file.parent)))
+            if new is None or self._is_read(new):
+                continue
+            is_folder_renamed = below and not top.file.exists() and new.parts[-len(below) :] == below
+            if is_folder_renamed and new.parents[len(below) - 1] not in top.file.parents:
+                new = new.parents[len(below) - 1]
+            place = places.place_of(self._workspace, str(new), places.options_of(source))
+            if place.tree == self._tree:
+                self._read_source(source._replace(place=place, stamps={}))
+
+    def _having(self, rules: set[str], old: Location, files: Iterable[Path]) -> Path | None:
+        """Return the file that has most of a missing file's rules, if any has half."""
+        shares = {file: sum(len(rule) for rule in rules if rule in self._words(file)) for file in files}
+        likely = [file for file, share in shares.items() if 2 * share >= sum(map(len, rules)) > 0]
+        return max(
+            likely,
+            key=lambda file: (shares[file], self._is_read(file), file.name == old.file.name),
+            default=None,
+        )
+
+    def _walk(self, top: Path) -> list[Path]:
+        if (self._importer.hurried or not self._tree) and _is_large(top):
+            if self._tree:
+                raise TooMuch
+            return []
+        return [file for file in map(Path, files_at(str(top))) if not file.is_symlink()]
 
     def _missing(self, changed: Sequence[Followed]) -> dict[tuple[Location, Location], set[str]]:
         """Return the wordings of the rules of each missing file, by its source and its place."""
@@ -277,53 +260,10 @@ class _TreeSync:
             raise TooMuch
 
 
-class _RenameSearch:
-    """Finds a renamed rule file by its text, in a working tree or else in the folder that it was in."""
-
-    def __init__(self, tree: str, is_read: Callable[[Path], bool], *, hurried: bool) -> None:
-        self._tree, self._is_read, self._hurried = tree, is_read, hurried
-        self._words, self._files_below = cache(_words_of), cache(self._walk)
-
-    def new_place(self, old: Path, source: Path, rules: set[str]) -> Path | None:
-        """Return the file that has most of a missing file's rules, unless it is being read anyway.
-
-        Where a whole `source` folder was renamed, return its new name, so that later files are followed too.
-        """
-        best = self._best(_rule_files_in(old.parent), old, rules)
-        best = best or self._best(self._files_below(Path(self._tree or source.parent)), old, rules)
-        if best is None or self._is_read(best):
-            return None
-        below = old.relative_to(source).parts
-        if below and not source.exists() and best.parts[-len(below) :] == below:
-            folder = best.parents[len(below) - 1]
-            return best if folder in source.parents else folder
-        return best
-
-    def _best(self, files: Iterable[Path], old: Path, rules: set[str]) -> Path | None:
-        shares = {file: sum(len(rule) for rule in rules if rule in self._words(file)) for file in files}
-        likely = [file for file, share in shares.items() if 2 * share >= sum(map(len, rules)) > 0]
-        return max(
-            likely, key=lambda file: (shares[file], self._is_read(file), file.name == old.name), default=None
-        )
-
-    def _walk(self, top: Path) -> list[Path]:
-        if (self._hurried or not self._tree) and _is_large(top):
-            if self._tree:
-                raise TooMuch
-            return []
-        return [file for file in map(Path, files_at(str(top))) if not file.is_symlink()]
-
-
 def _rule_files_in(folder: Path) -> list[Path]:
     with suppress(OSError):
         return [file for file in sorted(folder.iterdir()) if is_rule_file(file) and not file.is_symlink()]
     return []
-
-
-def _words_of(file: Path) -> str:
-    with suppress(InputError):
-        return wording(read_text(file, unheard))
-    return ""
 
 
 def _is_large(top: Path) -> bool:
@@ -332,8 +272,3 @@ def _is_large(top: Path) -> bool:
         if number > _QUICK_FOLDERS:
             return True
     return False
-
-
-def _files(source: Followed) -> list[str]:
-    path = path_of(source)
-    return files_at(str(path)) if path.is_file() or path.is_dir() else []

@@ -2,21 +2,22 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memories import writer
 from memora_cli.memories.writer import Fields
-from memora_cli.memory import Example, Memory, Scope, Status, union
+from memora_cli.memory import Example, Memory, Status, union
 from memora_cli.repository import storable
-from memora_cli.store import graph, hidden, memories, origins
+from memora_cli.store import graph, hidden, origins
+from memora_cli.store.database import Database
 from memora_cli.store.hidden import HiddenPassage
+from memora_cli.store.origins import Held, held_in
 from memora_cli.sync import tuning
 from memora_cli.sync.entries import refuse_conflict_markers
 from memora_cli.sync.formats import memory_file
@@ -33,11 +34,6 @@ SOURCES = f"{TEAM_FOLDER}/sources"
 IDENTITY = f"{TEAM_FOLDER}/project"
 
 
-class CueFile(NamedTuple):
-    path: str
-    fields: Fields
-
-
 @dataclass
 class TeamFolder:
     """What the folder holds. Paths are relative to the working tree."""
@@ -46,7 +42,7 @@ class TeamFolder:
     entries: list[Entry] = field(default_factory=list)
     supersedes: dict[str, tuple[Example, ...]] = field(default_factory=dict)
     """By a shared memory's path: the URIs that it supersedes, each with a passage's words or None."""
-    cues: list[CueFile] = field(default_factory=list)
+    cues: dict[str, Fields] = field(default_factory=dict)
     problems: dict[str, str] = field(default_factory=dict)
     stamps: Stamps = field(default_factory=dict)
 
@@ -55,20 +51,36 @@ class TeamFolder:
         return sorted({uri for named in self.supersedes.values() for uri, words in named if not words})
 
     def add_cues(self, entries: list[Entry], pairs: Pairs) -> None:
-        """Add to the entries of rule files what the team has said of them."""
+        """Give each cue file's cues to its section, and each example to the section that has its rule."""
+        texts = {entry: wording(entry.text) for entry in entries}
+        by_place: dict[Hashable, dict[Entry, str]] = defaultdict(dict)
+        for entry, text in texts.items():
+            by_place[entry.path][entry] = by_place[entry.path, stem(entry.uri)][entry] = text
         text_of = cache(self._wording_of)
-        by_section, by_file = defaultdict(list), defaultdict(list)
-        for entry in entries:
-            by_section[entry.path, stem(entry.uri)].append(entry)
-            by_file[entry.path].append(entry)
-        for cue in self.cues:
-            named, own_text = cue.fields["file"], partial(text_of, cue.fields["file"])
+        for path, cue in self.cues.items():
+            begins, own_text = wording(cue["begins"]), text_of(cue["file"])
             # Most cue files are up to date, and need no search through all the sections.
-            in_place = _best_fit(cue, by_section[named, stem(cue.fields["uri"])], pairs)
-            section = in_place
-            if not (in_place and wording(in_place.text).startswith(wording(cue.fields["begins"]))):
-                section = self._section_for(cue, entries, pairs, own_text)
-            _give_cues(cue, section, by_file[section.path if section else named], entries, own_text)
+            section = _best_fit(path, cue, by_place[cue["file"], stem(cue["uri"])], pairs)
+            if not (section and texts[section].startswith(begins)):
+                section = _best_fit(path, cue, by_place[cue["file"]], pairs)
+            # Another file gets cues only for text that has left the named one, so that a copy takes nothing.
+            if not section and not (own_text and begins in own_text):
+                section = _best_fit(path, cue, texts, pairs)
+            if section:
+                section.cue_file = section.cue_file or path
+                section.fields |= {"trigger": cue["trigger"]} if cue["trigger"] else {}
+                for name in ("terms", "paths", "commands"):
+                    _add(section, name, cue[name])
+            for example in cue["examples"]:
+                words, home = wording(example.passage or ""), section
+                if words and not (section and words in texts[section]):
+                    among = by_place[cue["file"]] if words in own_text else texts
+                    home = next((entry for entry, text in among.items() if words in text), section)
+                _add(home, "examples", [example])
+        self._add_state(entries, pairs)
+
+    def _add_state(self, entries: list[Entry], pairs: Pairs) -> None:
+        """Archive the rules that shared memories supersede, and keep the cues of an unreadable cue file."""
         retired = set(self.retired())
         for entry in entries:
             known = pairs.get(entry)
@@ -78,24 +90,9 @@ class TeamFolder:
             if entry.uri in retired:
                 entry.fields = entry.fields | {"status": Status.ARCHIVED}
 
-    def _section_for(
-        self, cue: CueFile, entries: Sequence[Entry], pairs: Pairs, own_text: Callable[[], str]
-    ) -> Entry | None:
-        """Return the section that a cue file is about. In another file, its text must have left this one."""
-        named = cue.fields["file"]
-        if not Path(self.tree, named).is_file() or Path(self.tree, named).is_symlink():
-            return _best_fit(cue, entries, pairs)
-        section = _best_fit(cue, [entry for entry in entries if entry.path == named], pairs)
-        if section or wording(cue.fields["begins"]) in own_text():
-            return section
-        return _best_fit(cue, [entry for entry in entries if entry.path != named], pairs)
-
     def _wording_of(self, path: str) -> str:
         file = Path(self.tree, path)
-        with suppress(InputError):
-            if is_inside(file, Path(self.tree)) and file.is_file():
-                return wording(read_text(file, unheard))
-        return ""
+        return wording_of(file) if is_inside(file, Path(self.tree)) and not file.is_symlink() else ""
 
 
 def read(workspace: Workspace, tree: str) -> TeamFolder:
@@ -114,7 +111,7 @@ def read(workspace: Workspace, tree: str) -> TeamFolder:
         try:
             fields = parse(workspace, tree, file)
             if place.path.startswith(f"{CUES}/"):
-                folder.cues.append(CueFile(place.path, fields))
+                folder.cues[place.path] = fields
                 continue
             if (other := first.setdefault(fields["uri"], place.path)) != place.path:
                 raise InputError(f"{place.path} has the URI of {other}. Remove one, or change its URI.")
@@ -160,18 +157,25 @@ def parse(workspace: Workspace, tree: str, file: Path) -> Fields:
         text = read_text(file, workspace.notify, "utf-8")
     except InputError:
         raise InputError(f"{path} cannot be read as UTF-8 text of at most 1 MB. Save it as that.") from None
-    refuse_conflict_markers(workspace.db, file, path, team_place(tree)._replace(path=path))
     is_cue = path.startswith(f"{CUES}/")
     try:
+        refuse_conflict_markers(workspace.db, text, team_place(tree)._replace(path=path))
         fields = memory_file.parse(text, CUE_KEYS if is_cue else MEMORY_KEYS)
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise InputError(f"{path}{'' if str(error).startswith('line') else ':'} {error}") from None
     if not is_cue and "content" not in fields:
         raise InputError(f"{path} has no text below its fields. Write some, or delete the file.")
     if not is_cue and not fields["uri"]:
         name = path.removeprefix(f"{MEMORIES}/").removeprefix(f"{TEAM_FOLDER}/")[: -len(".md")]
         fields["uri"] = f"team://{'_'.join(name.split())}"
     return writer.without_secrets(fields, set())
+
+
+def wording_of(file: Path) -> str:
+    """Return the words of a file, and none if it cannot be read."""
+    with suppress(InputError):
+        return wording(read_text(file, unheard)) if file.is_file() else ""
+    return ""
 
 
 def is_inside(path: Path, root: Path) -> bool:
@@ -183,93 +187,57 @@ def is_inside(path: Path, root: Path) -> bool:
 def link_superseded(workspace: Workspace, folder: TeamFolder) -> None:
     """Link each shared memory to what it supersedes, and keep the passages that it names out of recall."""
     db = workspace.db
-    holdings = origins.prose_in(db, folder.tree)
-    held = [holding.memory_id for holding in holdings]
+    held = cache(partial(held_in, db, folder.tree))
     with db.write():
-        for holding in holdings:
-            if (named := folder.supersedes.get(holding.place.path)) is None:
+        for place, successor, *_ in origins.prose_in(db, folder.tree):
+            if (named := folder.supersedes.get(place.path)) is None:
                 continue
-            for memory_id, passage in hidden.superseded_by(db, holding.memory_id):
+            for memory_id, passage in hidden.superseded_by(db, successor):
                 if not any(words for _, words in named) and origins.base_of(db, memory_id):
                     hidden.reveal(db, memory_id, passage.key)
             for uri, words in named:
-                for old in _superseded(workspace, folder.tree, uri, words, held):
-                    if old.id == holding.memory_id:
-                        continue
-                    if words is None:
-                        graph.link(db, holding.memory_id, old.id, "supersedes")
-                    elif found := passages.find(passages.split(old.content), words):
-                        _retire(workspace, old, found, holding.memory_id)
+                for old in _superseded(held(), uri, words or ""):
+                    if old.id != successor:
+                        _retire(db, old, words, successor)
 
 
-def _retire(workspace: Workspace, memory: Memory, passage: passages.Passage, successor: str) -> None:
-    """Archive a passage, unless its user has suppressed it, which must outlast the successor."""
-    db = workspace.db
-    statuses = {concealed.key: concealed.status for concealed in hidden.passages_of(db, memory.id)}
-    if statuses.get(passage.key) is not Status.SUPPRESSED:
-        hidden.hide(db, memory.id, HiddenPassage(passage.key, Status.ARCHIVED, passage.text, successor))
+def _retire(db: Database, old: Memory, words: str | None, successor: str) -> None:
+    """Link a memory, or archive its passage. One that its user has suppressed must outlast the successor."""
+    if words is None:
+        graph.link(db, successor, old.id, "supersedes")
+    elif passage := passages.find(passages.split(old.content), words):
+        statuses = {concealed.key: concealed.status for concealed in hidden.passages_of(db, old.id)}
+        if statuses.get(passage.key) is not Status.SUPPRESSED:
+            hidden.hide(db, old.id, HiddenPassage(passage.key, Status.ARCHIVED, passage.text, successor))
 
 
-def _superseded(
-    workspace: Workspace, tree: str, uri: str, words: str | None, held: Sequence[str]
-) -> list[Memory]:
-    """Return this tree's memory with the URI or, where a passage has moved, the one that has it now."""
-    db = workspace.db
-    named = memories.by_uri(db, uri, Scope(project=workspace.project_of(Path(tree))))
-    found = memories.by_ids(db, {*origins.copies_of(db, named.id), named.id} & {*held} if named else ())
-    if not words or any(wording(words) in wording(memory.content) for memory in found.values()):
-        return list(found.values())
-    rules = (key for key, base in origins.bases_of(db, held).items() if base.kind == "rule")
-    return [
-        memory for memory in memories.by_ids(db, rules).values() if wording(words) in wording(memory.content)
-    ]
+def _superseded(held: Sequence[Held], uri: str, words: str) -> list[Memory]:
+    """Return this tree's memory with the URI or, where a passage has moved, the rules that have it now."""
+    having = [old for old in held if not words or wording(words) in wording(old.memory.content)]
+    named = [old.memory for old in having if old.base.fields["uri"] == uri]
+    return named or [old.memory for old in having if words and old.base.kind == "rule"]
 
 
-def _give_cues(
-    cue: CueFile,
-    section: Entry | None,
-    same_file: Sequence[Entry],
-    entries: Sequence[Entry],
-    own_text: Callable[[], str],
-) -> None:
-    """Give a file's cues to its section, and each example to whichever section has its rule now.
-
-    Another file gets them only for text that has left the named one, so that a copy takes nothing.
-    """
-    if section:
-        section.cue_file = section.cue_file or cue.path
-        if cue.fields["trigger"]:
-            section.fields = section.fields | {"trigger": cue.fields["trigger"]}
-    for name in ("terms", "examples", "paths", "commands"):
-        for item in cue.fields[name]:
-            words = wording(item.passage or "") if name == "examples" else ""
-            home = _holder(words, [section] if section else []) or _holder(words, same_file)
-            if not home and (moved := _holder(words, entries)) and words not in own_text():
-                home = moved
-            if home := home or section:
-                home.fields = home.fields | {name: union(home.fields.get(name, ()), [item])}
+def _add(entry: Entry | None, name: str, items: Sequence[object]) -> None:
+    if entry and items:
+        entry.fields = entry.fields | {name: union(entry.fields.get(name, ()), items)}
 
 
-def _best_fit(cue: CueFile, entries: Sequence[Entry], pairs: Pairs) -> Entry | None:
-    scores = {entry: score for entry in entries if (score := _fit(cue, entry, pairs))}
+def _best_fit(path: str, cue: Fields, texts: dict[Entry, str], pairs: Pairs) -> Entry | None:
+    """Return the entry that a cue file is about, if any. Its text counts for more than its heading."""
+    begins, section = wording(cue["begins"]), stem(cue["uri"])
+    anchors = {wording(example.passage) for example in cue["examples"] if example.passage}
+    scores = {}
+    for entry, text in texts.items():
+        holding = entry in pairs and pairs[entry].holding
+        share = sum(words in text for words in anchors) / (len(anchors) or 1)
+        score = (
+            bool(begins) * (1.5 * text.startswith(begins) + 1.5 * (begins in text))
+            + 1.75 * (stem(entry.uri) == section)
+            + 0.25 * (entry.uri == cue["uri"])
+            + 0.1 * bool(holding and holding.cue_file == path)
+        )
+        # A section that only took over a few of the rules is not the one that the file is about.
+        if score or 2 * share >= 1:
+            scores[entry] = score + 2 * share
     return max(scores, key=scores.__getitem__, default=None)
-
-
-def _fit(cue: CueFile, entry: Entry, pairs: Pairs) -> float:
-    """Score how well an entry fits a cue file. Its text counts for more than its heading."""
-    text, begins = wording(entry.text), wording(cue.fields["begins"])
-    anchors = {wording(example.passage) for example in cue.fields["examples"] if example.passage}
-    holding = entry in pairs and pairs[entry].holding
-    share = sum(words in text for words in anchors) / (len(anchors) or 1)
-    score = (
-        bool(begins) * (1.5 * text.startswith(begins) + 1.5 * (begins in text))
-        + 1.75 * (stem(entry.uri) == stem(cue.fields["uri"]))
-        + 0.25 * (entry.uri == cue.fields["uri"])
-        + 0.1 * bool(holding and holding.cue_file == cue.path)
-    )
-    # A section that only took over a few of the rules is not the one that the file is about.
-    return score + 2 * share if score or 2 * share >= 1 else 0
-
-
-def _holder(words: str, entries: Sequence[Entry]) -> Entry | None:
-    return next((entry for entry in entries if words in wording(entry.text)), None) if words else None

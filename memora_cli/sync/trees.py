@@ -34,6 +34,11 @@ def is_team(source: Followed) -> bool:
     return source.place == team_place(source.place.tree)
 
 
+def reads_team(db: Database, tree: str) -> bool:
+    """Tell whether a working tree's user has asked for its team folder to be read."""
+    return any(map(is_team, sources.in_trees(db, tree)))
+
+
 def is_there(tree: str) -> bool:
     """Tell whether a folder is still the top of a working tree. A submodule's is not."""
     return repository_root(Path(tree)) == Path(tree)
@@ -49,7 +54,7 @@ def ranked(db: Database, project: str | None, also: str = "") -> list[str]:
     return sorted((tree for tree in trees if tree and is_there(tree)), key=is_worktree)
 
 
-def inheritable(workspace: Workspace, tree: str, *, from_clones: bool) -> list[Followed]:
+def inheritable(workspace: Workspace, tree: str, *, from_clones: bool = False) -> list[Followed]:
     """Return what the project's other working trees follow and this one doesn't yet.
 
     Worktrees of one repository, and a repository that was moved, pass all on. Another clone must be asked.
@@ -83,7 +88,7 @@ def tidy(workspace: Workspace, tree: str) -> None:
                 origins.release_all(db, source.place)
                 sources.remove(db, source.place)
         own = {source.place for source in sources.in_trees(db, tree)}
-        passed_on = {source.place for source in inheritable(workspace, tree, from_clones=False)}
+        passed_on = {source.place for source in inheritable(workspace, tree)}
         for source in gone:
             origins.hand_over(db, source.place.tree, tree)
             sources.remove(db, source.place)
@@ -93,14 +98,20 @@ def tidy(workspace: Workspace, tree: str) -> None:
         sources.mark_unread(db, [tree])
 
 
-def pass_on(workspace: Workspace, tree: str) -> set[str]:
-    """Have the repository's other worktrees follow what this one does. Return those that didn't yet."""
-    changed = set()
-    for other in set(ranked(workspace.db, workspace.project_of(Path(tree)))) - {tree}:
-        for source in inheritable(workspace, other, from_clones=False):
-            sources.put(workspace.db, source)
-            changed.add(other)
-    return changed
+def settle(workspace: Workspace, tree: str, outdated: set[str]) -> set[str]:
+    """Have the other worktrees follow what a tree does, and set what each sees. Return those to read again.
+
+    `outdated` are those that share a memory which has changed.
+    """
+    db, unread = workspace.db, set(outdated)
+    with db.write():
+        for other in set(ranked(db, workspace.project_of(Path(tree)))) - {tree}:
+            for source in inheritable(workspace, other):
+                sources.put(db, source)
+                unread.add(other)
+        sources.mark_unread(db, unread)
+        update_visibility(workspace, tree)
+    return unread
 
 
 def reads(source: Followed, place: Location) -> bool:
@@ -111,12 +122,15 @@ def reads(source: Followed, place: Location) -> bool:
     return source.place.holds(place) or (place.scope == source.place.scope and absolute in source.stamps)
 
 
-def in_every_tree(db: Database, source: Followed) -> list[Followed]:
-    """Return a source with its counterparts in the project's other working trees."""
-    if not source.place.tree:
-        return [source]
-    followed = sources.of_project(db, source.project)
-    return [other for other in followed if other.place._replace(tree=source.place.tree) == source.place]
+def in_every_tree(workspace: Workspace, place: Location) -> list[Followed]:
+    """Return the sources of a place's path under any scope, also in the project's other working trees."""
+    project = workspace.project_of(Path(place.tree)) if place.tree else None
+    found = []
+    for source in sources.everything(workspace.db):
+        is_counterpart = project and source.project == project and source.place.path == place.path
+        if is_counterpart or source.place.file == place.file:
+            found.append(source)
+    return found
 
 
 def unfollow(workspace: Workspace, dropped: Sequence[Followed]) -> None:
@@ -124,17 +138,13 @@ def unfollow(workspace: Workspace, dropped: Sequence[Followed]) -> None:
     db = workspace.db
     others = [source for source in sources.everything(db) if source not in dropped]
     for source in dropped:
-        holdings = [
-            holding
-            for holding in origins.prose_in(db, source.place.tree)
-            if reads(source, holding.place) and not any(reads(other, holding.place) for other in others)
-        ]
-        bases = origins.bases_of(db, [holding.memory_id for holding in holdings])
-        copies = memories.by_ids(db, [key for key, base in bases.items() if base.original])
-        with one_at_a_time(workspace):
-            for copy in copies.values():
-                writer.update(workspace, copy, {"status": Status.ARCHIVED})
-        files = {source.place} if source.options.get("is_data") else {holding.place for holding in holdings}
+        files = {source.place} if source.options.get("is_data") else set()
+        for memory, base, holding in origins.held_in(db, source.place.tree):
+            if reads(source, holding.place) and not any(reads(other, holding.place) for other in others):
+                files.add(holding.place)
+                if base.original:
+                    with one_at_a_time(workspace):
+                        writer.update(workspace, memory, {"status": Status.ARCHIVED})
         with db.write():
             for place in files:
                 origins.release_all(db, place)

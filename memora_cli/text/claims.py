@@ -18,7 +18,9 @@ _QUALIFIER = r"\b(?:before|after|off|only|until|over|under|up|down|all|some|most
 """Stop words to a search, which still turn a statement into another."""
 
 _BANS = r"\b(?:forbidden|prohibited|banned|deprecated|disabled|off)\b|禁用|废弃"
-_DENIED_AFTERWARDS = rf"(?i)(?:^|(?<=[,;，；]))([^,;，；]*)(?:{_BANS}|\b(?:is|are)(?: not|n['’]t))"
+_DENIED_AFTERWARDS = (
+    rf"(?i)(?:^|(?<=[,;，；]))([^,;，；]*)(?:{_BANS}|\b(?:is|are)(?: not|n['’]t)|不要|不能|不得|不许)"
+)
 _FORBIDS = rf"(?i)[\W_]*(?:{_DENIAL}|{_BANS}|do not|don['’]?ts)[\w ]{{0,16}}[\W_]*"
 """A heading or lead-in that turns the list under it around."""
 _RELATION = r"(\b(?:before|after|over|than|from|to|into)\b|[先再从到比])(?=(.{1,30}))"
@@ -32,7 +34,7 @@ _NEEDLESS = (
     r"don['’]t|see|requires?|directly|[a-z]|"
     + "|".join(sorted(filter(str.isascii, STOPWORDS)))
     + r")\b(?![-_/]|\.\w)"
-    r"|必须|务必|一定|一律|总是|始终|记得|需要|应该|应当|禁止|严禁|不得|[的了在都要请之使不]"
+    r"|必须|务必|一定|一律|总是|始终|记得|需要|应该|应当|禁止|严禁|不得|不能|不许|而是|[的了在都要请之使不把]"
 )
 """Words that a rewording adds and drops freely. Denials and qualifiers are compared apart from the words."""
 _WRAP = r"(?<=[\w,`])[ \t]*\n[ \t]*(?=[a-z]+[ ,.])|(?<=[，、])\n"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePath
 from typing import Any
@@ -65,3 +66,9 @@ def count(number: int, noun: str, plural: str | None = None) -> str:
     """Spell a number with its noun: `1 memory`, `3,024 memories`."""
     many = plural or (noun[:-1] + "ies" if noun.endswith("y") and noun[-2] not in "aeou" else noun + "s")
     return f"{number:,} {noun if number == 1 else many}"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """Spell the first few names, and how many more there are."""
+    first = ", ".join(names[:most])
+    return f"{first} and {len(names) - most:,} more" if len(names) > most else first

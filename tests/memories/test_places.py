@@ -86,6 +86,19 @@ def test_a_submodule_s_own_memories_count_only_inside_it(cli, repositories, app,
     assert own.uri not in cli.shown(own.uri)
 
 
+def test_a_file_that_release_0_2_followed_in_a_submodule_is_still_followed(repositories, app):
+    geo = add_submodule(repositories, app, "geo", "vendor/geo")
+    with pytest.MonkeyPatch.context() as release_0_2:
+        release_0_2.setattr("memora_cli.repository._is_submodule", lambda inner, outer: False)
+        geo.follow("AGENTS.md", "# Geo\nLongitude comes first.\n")
+        [rule] = geo.active()
+    geo.memora.workspace.db.run("INSERT INTO meta VALUES (?, 0)", (UPGRADE_STEP,))
+    geo.memora.close()
+    geo.edit("AGENTS.md", "Longitude", "Latitude")
+    geo.sync()
+    assert [(memory.id, memory.content) for memory in geo.active()] == [(rule.id, "Latitude comes first.")]
+
+
 def test_a_repository_that_only_lies_inside_another_is_its_own_project(repositories, app):
     assert project_of(repositories.new("app/scratch/tool").root) == "tool"
 

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.usefixtures("no_embedder")
         ("a.md", "# A\n", "- a\n", 100_001, "100,000 lines"),
         ("a.md", "---\nnote: ", "word ", 200_001, "has front matter over the limit of 1 MB"),
         ("a.csv", "content\n", "word ", 3_000_000, "has a row over the limit of 1 MB"),
-        ("a.json", "[", " " * 1000, 100_001, "100 MB"),
+        ("a.json", '[{"content": "', " " * 1000, 33_000, "32 MB"),
     ],
     ids=lambda value: str(value)[:12],
 )

@@ -10,7 +10,6 @@ from helpers.repositories import Repositories
 
 import memora_cli
 from memora_cli import Example
-from memora_cli.memories import writer
 
 pytestmark = pytest.mark.usefixtures("no_embedder")
 
@@ -76,15 +75,14 @@ def test_sync_mends_garbled_rows_that_have_no_uri(app):
     ]
 
 
-def test_cues_that_enrich_did_not_get_to_write_are_missed_and_then_written(app, cli):
+def test_cues_that_enrich_did_not_get_to_write_are_missed_and_then_written(app, cli, llm):
     app.follow("CLAUDE.md", "# Rules\n\n## Packages\nInstall with npm.\n")
     app.sync(share=True)
-    rule, workspace = app.update("note://CLAUDE/packages", terms=["my own"]), app.memora.workspace
+    app.update("note://CLAUDE/packages", terms=["my own"])
+    llm.reply({"memories": [{"id": 1, "examples": ["add lodash"], "trigger": "installing"}]})
     with pytest.MonkeyPatch.context() as killed:
-        killed.setattr(workspace, "after_write", None)
-        writer.update(
-            workspace, rule, {"examples": ["add lodash"], "trigger": "installing"}, action="enriched"
-        )
+        killed.setattr("memora_cli.sync.sharing.after_write", lambda *arguments: None)
+        cli("enrich", "--yes")
     assert "lacks the cues of note://CLAUDE/packages" in cli("sync", "--check", code=1).text
     assert app.sync().written == [".memora/cues/CLAUDE/packages.md"]
     (text,) = app.team_files().values()

@@ -11,7 +11,8 @@ from memora_cli import InputError, Memory
 from memora_cli.fields import clean_fields
 from memora_cli.files import as_text, open_text
 from memora_cli.memory import FIELDS, Example
-from memora_cli.sync.formats import exporting, reading
+from memora_cli.sync import exporting
+from memora_cli.sync.formats import reading
 from memora_cli.sync.formats.memory_file import MEMORY_KEYS, changes_in, edited, form_of, parse, render
 from memora_cli.sync.formats.records import Format
 

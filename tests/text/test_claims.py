@@ -29,6 +29,8 @@ def says(text, other):
             "Make sure to test migrations on staging before each release.",
         ),
         ("提交代码之前必须先运行单元测试。", "提交代码前，务必先运行单元测试。"),
+        ("密钥不要提交到仓库。", "不要把密钥提交到仓库。"),
+        ("日志里不能打印手机号。", "禁止在日志里打印手机号。"),
         ("禁止直接推送到 main 分支。", "不要直接推送到 main 分支"),
         (
             "Amounts are stored as integer cents, never as floats.",

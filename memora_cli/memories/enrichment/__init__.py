@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cache, cached_property, partial
 from pathlib import Path
-from queue import SimpleQueue
 from typing import Unpack
 
 from memora_cli.deadline import Task
@@ -252,45 +251,36 @@ class Job:
         settings, total = self._workspace.settings.llm, self._parts_left.total()
         llm, seconds = Llm(settings, self._workspace.environ), LONG_CALL * settings.timeout_ms / 1000
         complete = partial(llm.complete, model=settings.view_model or None, timeout=seconds)
-        replies: SimpleQueue[tuple[Batch, str | BaseException]] = SimpleQueue()
-
-        def ask(batch: Batch, messages: list[dict[str, str]]) -> None:
-            try:
-                replies.put((batch, complete(messages)))
-            except BaseException as error:
-                replies.put((batch, error))
-
-        queue, running, failure = deque(self.batches), 0, None
+        queue, failure = deque(self.batches), None
+        running: deque[tuple[Batch, Task[str]]] = deque()
         while running or (queue and not failure):
             self._workspace.progress("Enriching", total - self._parts_left.total(), total)
             # The first call goes alone, so that a missing login is met once.
-            while queue and not failure and running < (settings.enrich_parallel_calls if self.calls else 1):
+            most_running = settings.enrich_parallel_calls if self.calls else 1
+            while queue and not failure and len(running) < most_running:
                 batch = queue.popleft()
-                Task(partial(ask, batch, self.messages(batch)))
-                running += 1
-            batch, reply = replies.get()
-            running, self.calls = running - 1, self.calls + 1
+                running.append((batch, Task(partial(complete, self.messages(batch)))))
+            self.calls += 1
             try:
-                queue.extendleft(reversed(self._take(batch, reply)))
+                queue.extendleft(reversed(self._take(*running.popleft())))
             except ModelError as error:
                 failure = failure or error
         if failure:
             raise failure
         self._workspace.progress("Enriching", total - self._parts_left.total(), total)
 
-    def _take(self, batch: Batch, reply: str | BaseException) -> list[Batch]:
+    def _take(self, batch: Batch, call: Task[str]) -> list[Batch]:
         """Store the memories that a reply completes, and return any batches to try in this one's place."""
         from memora_cli.models.endpoint import ContextOverflow
 
-        if isinstance(reply, ContextOverflow) and (smaller := requests.halves(batch)):
-            return smaller
-        if isinstance(reply, BaseException):
-            raise reply
-        self.tokens += self._tokens_of(batch)
         try:
-            answers = requests.answers(reply, batch, self.layout_for(batch))
-        except ProviderError:
-            answers = {}
+            reply = call.result()
+        except ContextOverflow:
+            if smaller := requests.halves(batch):
+                return smaller
+            raise
+        self.tokens += self._tokens_of(batch)
+        answers = requests.answers(reply, batch, self.layout_for(batch))
         self._bad_answers = 0 if answers else self._bad_answers + 1
         if not answers:
             if self._bad_answers >= _BAD_ANSWERS_IN_A_ROW:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from memora_cli.errors import InputError
+from memora_cli.errors import InputError, ProviderError
 from memora_cli.fields import clean_fields
 from memora_cli.memories.enrichment.cues import Cues, Need, folders_in, parts_of
 from memora_cli.memories.layout import Layout
@@ -89,9 +89,11 @@ def messages(batch: Batch, layout: Layout, written_in: Sequence[str], room: int)
 
 
 def answers(reply: str, batch: Batch, layout: Layout) -> dict[str, Cues]:
-    """Return the usable cues by memory id. Raise ProviderError if the reply is not the list asked for."""
-    found = {}
-    for entry in entries_in(reply, "memories", "id", "examples", "questions", "passages"):
+    """Return the usable cues by memory id. A reply that is not the list asked for has none."""
+    found, entries = {}, []
+    with suppress(ProviderError):
+        entries = entries_in(reply, "memories", "id", "examples", "questions", "passages")
+    for entry in entries:
         number = next(iter(numbers_in(field(entry, "id"))), 1 if len(batch) == 1 else 0)
         if 1 <= number <= len(batch) and (examples := _examples(entry, batch[number - 1])):
             found[batch[number - 1].memory.id] = Cues(
@@ -128,12 +130,8 @@ def _fits(batch: Batch, room: int) -> bool:
 
 def _described(need: Need) -> dict[str, Any]:
     memory, total = need.memory, len(parts_of(need.memory))
-    about: dict[str, Any] = {
-        "title": memory.title,
-        "trigger": memory.trigger,
-        "global": memory.project is None,
-    }
-    about["folders"] = folders_in(memory.paths)
+    about: dict[str, Any] = {"title": memory.title, "trigger": memory.trigger}
+    about |= {"global": memory.project is None, "folders": folders_in(memory.paths)}
     if total == 1 or need.has_examples:
         return _filled(about | {"has_examples": need.has_examples, "text": _cut(memory.content, _PART_CHARS)})
     opening = _cut(memory.content, _CONTEXT_CHARS) if len(need.parts) < total else None

@@ -1,23 +1,20 @@
 """Reading memories and prompts from JSON Lines, a line at a time, and memories from JSON documents."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator
-from itertools import accumulate, count
+from itertools import count
 from pathlib import Path
 from typing import IO, Any
 
 from memora_cli.errors import InputError
 from memora_cli.fields import quoted
 from memora_cli.files import as_text, read_bytes
+from memora_cli.json_stream import MAX_DEPTH, TOO_DEEP, Scanner
 from memora_cli.memory import Notify
 from memora_cli.sync.formats.records import FENCE, LONGEST_LINE, Record
 
-MAX_DEPTH = 64
 _LARGEST_PROMPT_FILE = 8_000_000
-_TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep. A memory is one flat object."
-_BETWEEN = re.compile(r"[\s,]*")
 
 
 def read_lines(text: IO[str]) -> Iterator[Record]:
@@ -36,26 +33,12 @@ def read_lines(text: IO[str]) -> Iterator[Record]:
 
 def read_document(text: IO[str]) -> Iterator[Record]:
     """Yield an array's objects, or objects that follow each other, up to the first syntax error."""
-    document = re.sub(f"(?m)^{FENCE.pattern}$", "", text.read()).rstrip()
-    if _too_deep(document):
-        yield Record(1, problem=_TOO_DEEP)
-        return
-    opening = re.match(r"\s*(\[?)\s*", document)
-    assert opening
-    position, line, counted = opening.end(), 1, 0
-    end = len(document) - 1 if opening[1] and document.endswith("]") else len(document)
-    decode = json.JSONDecoder().raw_decode
-    while position < end:
-        line, counted = line + document.count("\n", counted, position), position
-        try:
-            value, position = decode(document, position)
-        except ValueError as error:
-            yield Record(getattr(error, "lineno", line), problem=_invalid(error))
-            return
-        yield _record(line, value)
-        position = between.end() if (between := _BETWEEN.match(document, position)) else position
-    if opening[1] and not document.endswith("]"):
-        yield Record(line, problem="the array never closes, so the file was cut short. Get a whole copy.")
+    scanner = Scanner(text)
+    try:
+        for value in scanner:
+            yield _record(scanner.line, value)
+    except ValueError as error:
+        yield Record(scanner.line, problem=str(error))
 
 
 def read_prompts(path: str, notify: Notify) -> list[str]:
@@ -88,28 +71,22 @@ def _line(number: int, line: str) -> Record:
     if line.startswith(("<<<<<<<", "=======", ">>>>>>>")):
         advice = "Keep the other side's lines: your own changes are in your store, and import compares them."
         return Record(number, problem=f"git left a conflict here. {advice}")
-    if _too_deep(line):
-        return Record(number, problem=_TOO_DEEP)
     try:
         return _record(number, json.loads(line.removesuffix(",")))
     except ValueError as error:
-        return Record(number, problem=_invalid(error))
+        return Record(number, problem=f"this is not valid JSON: {str(error).replace('line 1 ', '')}.")
+    except RecursionError:
+        return Record(number, problem=TOO_DEEP)
 
 
 def _record(line: int, value: object) -> Record:
+    if _is_deeper(value, MAX_DEPTH):
+        return Record(line, problem=TOO_DEEP)
     if isinstance(value, dict):
         return Record(line, value)
     return Record(line, problem=f'a memory is an object like {{"content": "…"}}, not {quoted(value)}.')
 
 
-def _invalid(error: ValueError) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"this is not valid JSON: {error.msg.removesuffix(' at')} at column {error.colno}."
-    return "this is not valid JSON: a number is too long."
-
-
-def _too_deep(text: str) -> bool:
-    if text.count("[") + text.count("{") <= MAX_DEPTH:
-        return False
-    marks = re.finditer(r'"(?:[^"\\]++|\\.)*+"?|([\[{])|([\]}])', text)
-    return any(depth > MAX_DEPTH for depth in accumulate(bool(mark[1]) - bool(mark[2]) for mark in marks))
+def _is_deeper(value: object, levels: int) -> bool:
+    inner = list(value.values()) if isinstance(value, dict) else value
+    return isinstance(inner, list) and (not levels or any(_is_deeper(item, levels - 1) for item in inner))

@@ -17,9 +17,8 @@ from memora_cli.text.digests import digest
 
 PROSE_NAMES = (".cursorrules", ".windsurfrules", ".clinerules", ".roorules", ".goosehints", ".rules")
 
-MAX_FILE_BYTES = 1_000_000_000
-_MAX_WHOLE_BYTES = 100_000_000
-"""A JSON document and a Markdown export are held in memory, at up to four bytes a character."""
+_MAX_EXPORT_CHARS = 100_000_000
+"""A Markdown export is held in memory, at up to four bytes a character."""
 _MAX_PROSE_BYTES, _MAX_PROSE_LINES = 5_000_000, 100_000
 """The parser makes several objects of each line, and all sections are matched with each other."""
 
@@ -37,7 +36,6 @@ _OF_A_TRANSCRIPT = {"mapping", "chat_messages", "sessionId", "payload", *json_st
 
 
 class Contents(NamedTuple):
-    format: Format
     is_prose: bool
     """Whether people wrote it as text, where an export in Markdown holds records."""
     records: Iterator[Record]
@@ -49,17 +47,6 @@ def format_named(path: str | PurePath) -> Format | None:
     if path.name.lower() in PROSE_NAMES or path.suffix.lower() in markup.SUFFIXES:
         return Format.MARKDOWN
     return SUFFIXES.get(path.suffix.lower())
-
-
-def check_size(label: str, size: int, kind: Format | None) -> None:
-    """Raise `InputError` for a file that is too large for its format or, without one, for any."""
-    if size > MAX_FILE_BYTES:
-        raise InputError(f"{label} is over the limit of 1 GB a file. Split it.")
-    if size > _MAX_WHOLE_BYTES and kind in (Format.JSON, Format.MARKDOWN):
-        limit = (
-            "100 MB for JSON" if kind is Format.JSON else "5 MB for Markdown, and 100 MB for an export in it"
-        )
-        raise InputError(f"{label} is over the limit of {limit}. Split it, or save it as JSON Lines.")
 
 
 def format_of(text: IO[str], named: Format | None) -> Format:
@@ -93,17 +80,17 @@ def read(text: IO[str], kind: Format, name: str, left_out: Notify) -> Contents:
     if kind is not Format.MARKDOWN:
         readers = {Format.JSONL: json_records.read_lines, Format.JSON: json_records.read_document}
         records = _unless_a_chat(readers.get(kind, tables.read_table)(text))
-        return Contents(kind, False, other_tools.translate(records, left_out))
-    if "\0" in (whole := text.read()):
+        return Contents(False, other_tools.translate(records, left_out))
+    if "\0" in (whole := text.read(_MAX_EXPORT_CHARS + 1)):
         raise InputError("is binary data, not text. Give a text file.")
-    if _EXPORTED.match(whole.lstrip()):
-        return Contents(kind, False, _read_markdown_export(whole))
+    if _EXPORTED.match(whole.lstrip()) and len(whole) <= _MAX_EXPORT_CHARS:
+        return Contents(False, _read_markdown_export(whole))
     if len(whole.encode()) > _MAX_PROSE_BYTES or whole.count("\n") > _MAX_PROSE_LINES:
-        raise InputError("is over the limit of 5 MB or 100,000 lines for Markdown. Split it.")
+        raise InputError("is over the limit of 5 MB or 100,000 lines, or 100 MB for an export. Split it.")
     from memora_cli.sync.formats.markdown import read_markdown
 
     name = name or f"pasted_{digest(whole).hex()[:4]}"
-    return Contents(kind, True, read_markdown(markup.as_markdown(whole, name), name, left_out))
+    return Contents(True, read_markdown(markup.as_markdown(whole, name), name, left_out))
 
 
 def _read_markdown_export(text: str) -> Iterator[Record]:

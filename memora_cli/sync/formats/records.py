@@ -87,6 +87,10 @@ class Record(NamedTuple):
     fields: Mapping[str, Any] = {}
     problem: str | None = None
 
+    def known_fields(self) -> dict[str, Any]:
+        """Return those of its keys that are fields of a memory, with their lists split."""
+        return with_lists({name: value for name, value in self.fields.items() if name in FIELDS})
+
 
 @lru_cache(maxsize=256)
 def field_named(key: str) -> str | None:
