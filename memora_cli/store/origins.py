@@ -153,7 +153,8 @@ def hand_over(db: Database, old_tree: str, new_tree: str) -> None:
 
 def move_out(db: Database, source: Location, scope: str) -> None:
     """Have the files of a source hold their memories by their absolute paths, under another scope."""
-    sql = f"UPDATE OR REPLACE holdings AS h SET tree = '', path = tree || '/' || path, scope = :new WHERE {_BELOW}"
+    sql = f"""UPDATE OR REPLACE holdings AS h SET tree = '', path = tree || '/' || path, scope = :new
+        WHERE {_BELOW}"""
     db.run(sql, source._asdict() | {"new": scope})
 
 

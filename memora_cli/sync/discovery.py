@@ -3,10 +3,11 @@
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
@@ -14,7 +15,8 @@ from memora_cli.memory import Notify
 from memora_cli.repository import repository_root
 from memora_cli.sync.formats import markup
 from memora_cli.sync.formats.reading import PROSE_NAMES, format_named
-from memora_cli.sync.formats.records import Format
+from memora_cli.sync.formats.records import Format, Record
+from memora_cli.text.safe import some
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -45,10 +47,10 @@ _INDEX = r"(?i)readme.*|_?index|toc|_?(?:adr[-_]|0+[-_])?template.*"
 _DECISION_FOLDER = r"(?i)adrs?|decisions|(?:architectur(?:e|al)[-_])?decision[-_]records|决策(?:记录)?"
 _NOT_MENTIONED = {".git", ".memora"}
 _INSTALLED = {".venv", "venv", "node_modules", "site-packages"}
+_POINTER = re.compile(r"(?m)^[-*] \[[^\]\n]*\]\(([\w./-]+\.md)\).*\n?")
 _MOST_NAMED = 8
 _LEADS_OUTSIDE = "a link that leads outside"
 
-_Ignores = list[tuple[Path, "GitIgnoreSpec"]]
 _PassedOver = dict[str, list[str]]
 """The paths that were not read, by the reason."""
 
@@ -73,10 +75,7 @@ def files_at(path: str, notify: Notify = unheard) -> list[str]:
     passed: _PassedOver = {}
     found = sorted(_walk(Path(path), passed))
     for reason, paths in passed.items():
-        named = ", ".join(sorted(paths)[:_MOST_NAMED])
-        if len(paths) > _MOST_NAMED:
-            named += f" and {len(paths) - _MOST_NAMED:,} more"
-        notify(f"Passed over ({reason}): {named}. Name a path to import it.")
+        notify(f"Passed over ({reason}): {some(sorted(paths), _MOST_NAMED)}. Name a path to import it.")
     return _with_imports(list(map(str, _without_links(found))), notify)
 
 
@@ -148,26 +147,26 @@ def is_decision_record(file: Path, root: Path) -> bool:
     return is_filed and not re.fullmatch(_INDEX, file.stem)
 
 
-def nested_folder(path: Path) -> str | None:
-    """Return a glob for the folder that a rule file is confined to, or None where it isn't."""
+def placed(path: Path, given: Iterable[Record]) -> Iterator[Record]:
+    """Yield the records of a Markdown file with what its place says about them."""
     file = path.absolute().parent.resolve() / path.name
     folder = (root := repository_root(file.parent)) and folder_ruled(file, root)
-    return re.sub(r"[\[\]*?\\]|^[!#]", r"\\\g<0>", folder.as_posix()) if folder and folder.parts else None
-
-
-def anchored(path: Path, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return fields with gitignore's globs. To Claude Code and Cursor, `*.md` means the top folder."""
-    if not (fields.get("paths") and re.search(r"/\.(?:claude|cursor)/rules/", path.absolute().as_posix())):
-        return dict(fields)
-    paths = [re.sub(r"^(!?+)(?!\*\*$)(?=[^/]+$)", r"\1/", glob) for glob in fields["paths"]]
-    return {**fields, "paths": paths}
-
-
-def within(folder: str, fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Return a nested rule's fields with its paths from the root. It is not for every session's start."""
-    paths = [_from_root(folder, glob) for glob in fields.get("paths") or ["**"]]
-    kept = {name: value for name, value in fields.items() if (name, value) != ("priority", 0)}
-    return kept | {"paths": paths}
+    for record in given:
+        fields = dict(record.fields)
+        # To Claude Code and Cursor, `*.md` means the top folder.
+        if fields.get("paths") and re.search(r"/\.(?:claude|cursor)/rules/", path.absolute().as_posix()):
+            fields["paths"] = [re.sub(r"^(!?+)(?!\*\*$)(?=[^/]+$)", r"\1/", glob) for glob in fields["paths"]]
+        if folder and folder.parts:
+            escaped = re.sub(r"[\[\]*?\\]|^[!#]", r"\\\g<0>", folder.as_posix())
+            fields["paths"] = [_from_root(escaped, glob) for glob in fields.get("paths") or ["**"]]
+            if fields.get("priority") == 0:  # a nested rule is not for every session's start
+                del fields["priority"]
+        if path.name == "MEMORY.md":  # Claude Code's lines that point to its other notes would show twice
+            fields["content"] = _POINTER.sub(
+                lambda line: "" if is_text_file(path.parent / line[1]) else line[0], fields["content"]
+            ).strip()
+        if fields["content"]:
+            yield record._replace(fields=fields)
 
 
 def _from_root(folder: str, glob: str) -> str:
@@ -218,12 +217,6 @@ def _claude_name(folder: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "-", folder)
 
 
-def is_rule_file(file: Path) -> bool:
-    """Tell whether a path leads to Markdown, or to a file that agents load by its name."""
-    real = Path(os.path.realpath(file))
-    return real.is_file() and (format_named(real.name) is Format.MARKDOWN or is_rule_name(real.name))
-
-
 def is_text_file(file: Path) -> bool:
     """Tell whether a path leads to prose, and not to data, code or keys."""
     return os.path.isfile(file) and _is_prose(file.resolve())  # noqa: PTH113
@@ -238,11 +231,13 @@ def _without_links(files: list[Path]) -> list[Path]:
 def _walk(top: Path, passed: _PassedOver, *, other_repositories: bool = True) -> Iterator[Path]:
     """Yield the Markdown files below a folder that git doesn't ignore, and note the rest in `passed`."""
     real_top = top.resolve()
-    root = repository_root(real_top)
+    root, patterns = repository_root(real_top), cache(_patterns_in)
+    # A folder that was named though git ignores it inherits no pattern.
+    outermost = root if root and not _is_ignored(real_top, root, patterns) else real_top
     visited = set(real_top.parents)  # a link may lead back up
-    waiting = [(top, real_top, _ignores_above(real_top, root))]
+    waiting = [(top, real_top)]
     while waiting:
-        folder, real, ignores = waiting.pop()
+        folder, real = waiting.pop()
         if real in visited:
             continue
         visited.add(real)
@@ -251,15 +246,12 @@ def _walk(top: Path, passed: _PassedOver, *, other_repositories: bool = True) ->
         except OSError as error:
             passed.setdefault(str(error.strerror).lower(), []).append(f"{folder}/")
             continue
-        if any(entry.name == ".git" for entry in entries):
-            ignores = _ignores_in(real, ".git/info/exclude")
-        ignores = ignores + _ignores_in(real, ".gitignore")
         for entry in entries:
             is_folder = os.path.isdir(entry)  # noqa: PTH112 - it never raises, even for a link to itself
             if entry.name in _NOT_MENTIONED or not (is_folder or format_named(entry.name) is Format.MARKDOWN):
                 continue
             path, place = folder / entry.name, real / entry.name
-            if _is_ignored(place, ignores, is_folder=is_folder):
+            if _is_ignored(place, outermost, patterns):
                 reason: str | None = "ignored by git"
             elif is_folder:
                 reason = _folder_fault(place, root or real_top, other_repositories=other_repositories)
@@ -270,7 +262,7 @@ def _walk(top: Path, passed: _PassedOver, *, other_repositories: bool = True) ->
             elif not is_folder:
                 yield path
             else:  # a link comes last, so that a folder is met under its own name if it can be
-                waiting.insert(0 if entry.is_symlink() else len(waiting), (path, place.resolve(), ignores))
+                waiting.insert(0 if entry.is_symlink() else len(waiting), (path, place.resolve()))
 
 
 def _folder_fault(folder: Path, bound: Path, *, other_repositories: bool) -> str | None:
@@ -303,38 +295,26 @@ def _is_prose(file: Path) -> bool:
     return bool(format_named(file) is Format.MARKDOWN or file.suffix in (".txt", ".mdx") or is_readme)
 
 
-def _ignores_above(folder: Path, root: Path | None) -> _Ignores:
-    """Return the patterns that a folder inherits. One that was named though git ignores it has none."""
-    if root is None:
-        return []
-    ignores, above = _ignores_in(root, ".git/info/exclude"), root
-    for name in folder.relative_to(root).parts:
-        ignores += _ignores_in(above, ".gitignore")
-        if _is_ignored(above := above / name, ignores, is_folder=True):
-            return []
-    return ignores
-
-
-def _ignores_in(folder: Path, name: str) -> _Ignores:
-    if not os.path.isfile(folder / name):  # noqa: PTH113
-        return []
+def _patterns_in(folder: Path) -> "GitIgnoreSpec":
     from pathspec import GitIgnoreSpec
 
     lines = []
-    with suppress(InputError):
-        for line in read_text(folder / name, unheard).split("\n"):
-            with suppress(ValueError, re.error):  # git skips a bad pattern too
-                GitIgnoreSpec.from_lines([line])
-                lines.append(line)
-    return [(folder, GitIgnoreSpec.from_lines(lines))]
+    for file in filter(os.path.isfile, [folder / ".git/info/exclude", folder / ".gitignore"]):
+        with suppress(InputError):
+            for line in read_text(file, unheard).split("\n"):
+                with suppress(ValueError, re.error):  # git skips a bad pattern too
+                    GitIgnoreSpec.from_lines([line])
+                    lines.append(line)
+    return GitIgnoreSpec.from_lines(lines)
 
 
-def _is_ignored(path: Path, ignores: _Ignores, *, is_folder: bool) -> bool:
-    for folder, spec in reversed(ignores):
-        if path.is_relative_to(folder):
-            verdict = spec.check_file(path.relative_to(folder).as_posix() + "/" * is_folder).include
-            if verdict is not None:
-                return verdict
+def _is_ignored(path: Path, outermost: Path, patterns: Callable[[Path], "GitIgnoreSpec"]) -> bool:
+    """Tell what the nearest folder that has a pattern for a path says of it."""
+    name = path.name + "/" * os.path.isdir(path)  # noqa: PTH112 - it never raises
+    for folder in path.parents[: max(0, len(path.parts) - len(outermost.parts))]:
+        if (verdict := patterns(folder).check_file(name).include) is not None:
+            return verdict
+        name = f"{folder.name}/{name}"
     return False
 
 

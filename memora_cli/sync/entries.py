@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import IO
@@ -36,7 +35,6 @@ PIPE = Location("", "", "")
 _MADE_IF_EMPTY = ("id", "uri", "created_at", "updated_at")
 _ADDRESS = {"uri", *Scope._fields}
 _MOST_LEFT_OUT = 20
-_POINTER = re.compile(r"[-*] \[[^\]]*\]\(([\w./-]+\.md)\)")
 
 
 class Reader:
@@ -89,7 +87,7 @@ class Reader:
         try:
             is_prose, given = reading.read(text, kind, file.name, self._leave_out)
             if is_prose and file.place:
-                file.is_prose, given = True, _in_place(given, Path(file.path))
+                file.is_prose, given = True, discovery.placed(Path(file.path), given)
                 text.seek(0)
                 refuse_conflict_markers(workspace.db, text.read(), file.place if self._is_sync else None)
             for number, record in enumerate(given, 1):
@@ -185,19 +183,6 @@ def refuse_conflict_markers(db: Database, text: str, place: Location | None) -> 
                 raise InputError(f"line {number}: git has left conflict markers here. Resolve them.")
 
 
-def _in_place(given: Iterator[Record], path: Path) -> Iterator[Record]:
-    """Yield the records of a Markdown file with what its place says about them."""
-    folder = discovery.nested_folder(path)
-    for record in given:
-        fields = discovery.anchored(path, record.fields)
-        if folder:
-            fields = discovery.within(folder, fields)
-        if path.name == "MEMORY.md":
-            fields["content"] = _without_pointers(fields["content"], path.parent)
-        if fields["content"]:
-            yield record._replace(fields=fields)
-
-
 def _joined(earlier: Entry, fields: Fields) -> Fields:
     """Return two records of one memory as one. Two texts under one URI would lose one of them."""
     first = earlier.fields
@@ -224,16 +209,6 @@ def _revisions(value: object) -> list[str]:
     if not isinstance(names, list) or not all(isinstance(name, str) and name.isalnum() for name in names):
         raise InputError("revisions must stay as `memora export` wrote it. Remove it, or export again.")
     return names
-
-
-def _without_pointers(text: str, folder: Path) -> str:
-    """Drop the lines of Claude Code's MEMORY.md that point to its other notes, which would show twice."""
-    kept = []
-    for line in text.split("\n"):
-        pointer = _POINTER.match(line)
-        if not (pointer and os.path.isfile(folder / pointer[1])):  # noqa: PTH113
-            kept.append(line)
-    return "\n".join(kept).strip()
 
 
 def _is_untracked(export: Path) -> bool:

@@ -12,7 +12,7 @@ from memora_cli.repository import repository_root
 from memora_cli.store import origins, sources
 from memora_cli.store.sources import Followed, Location
 from memora_cli.sync import places, publishing, team, trees
-from memora_cli.sync.discovery import files_at, is_rule_file, is_text_file
+from memora_cli.sync.discovery import files_at, is_text_file
 from memora_cli.sync.formats.records import Options
 from memora_cli.sync.importing import Importer, TooMuch
 from memora_cli.sync.matching import wordings
@@ -194,7 +194,7 @@ class _TreeSync:
                         f"{listed[name].relative_to(root)} leads outside the repository's files. Remove it."
                     )
                     self._read[trees.team_place(self._tree)].problems.append(problem)
-            elif is_text_file(path) or is_rule_file(path) or (name in listed and os.path.isdir(path)):  # noqa: PTH112
+            elif is_text_file(path) or (name in listed and os.path.isdir(path)):  # noqa: PTH112
                 place = places.place_of(workspace, str(path), Options())
                 if place.tree == self._tree and place not in self._read and not publishing.is_personal(place):
                     self._read_source(places.new_source(workspace, place, Options()))
@@ -262,7 +262,7 @@ class _TreeSync:
 
 def _rule_files_in(folder: Path) -> list[Path]:
     with suppress(OSError):
-        return [file for file in sorted(folder.iterdir()) if is_rule_file(file) and not file.is_symlink()]
+        return [file for file in sorted(folder.iterdir()) if is_text_file(file) and not file.is_symlink()]
     return []
 
 
