@@ -16,7 +16,7 @@ from memora_cli.history.episodes import EPISODES
 from memora_cli.history.past_sessions import RecentEvent
 from memora_cli.history.updating import HistoryUpdate
 from memora_cli.learning import background
-from memora_cli.learning.conversations import Learned
+from memora_cli.learning.conversations import Learned, learn_from, sessions_here
 from memora_cli.memories.enrichment import Enriched
 from memora_cli.memory import Memory, Status
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
@@ -224,7 +224,7 @@ def bring_in(memora: Memora, done: Setup) -> undo.Contents:
 def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | None) -> None:
     """Learn by rules unless a model has, see what the store gives, and start on any older history."""
     if done.history and done.found.sessions and not done.learned:
-        done.learned = memora.conversations.learn(use_llm=False, only_stored=True)
+        done.learned = learn_from(memora.workspace, sessions_here(memora.workspace), use_llm=False)
     if done.history and done.learned:
         done.learned = done.learned._replace(messages=done.learned.messages + done.history.messages)
     learned = done.learned and (done.learned.messages or done.learned.finds or done.learned.llm_calls)

@@ -133,14 +133,7 @@ class StoredConversations:
             owner = project or self._project_of(name, origin)
             return opened(workspace, name, agent=agent, user=user, project=owner, scene=scene)
 
-        done = Import(
-            workspace,
-            choose,
-            conversation,
-            keep_tools=keep_tools,
-            encoding=encoding,
-            restores=not skip_deleted,
-        )
+        done = Import(workspace, choose, keep_tools=keep_tools, encoding=encoding, restores=not skip_deleted)
         done.read(source, chats.said(last_reply or ""))
         appenders = done.appenders
         names = [name for name, appender in appenders.items() if appender.added or appender.known]

@@ -28,6 +28,9 @@ from memora_cli.workspace import Workspace
 Choose = Callable[[Origin | None], Conversation]
 """Returns the conversation for a session's messages, or for those that name no session."""
 
+Batch = Sequence[Message | Incident | Bookmark]
+"""A bookmark follows the events that come from the bytes before it."""
+
 _MAX_FILE_BYTES, _MAX_FILE_MESSAGES = 1_000_000_000, 500_000
 _HEAD_BYTES = 1 << 16
 _CHECKED_BYTES = 4096
@@ -56,6 +59,8 @@ class Appender:
         self.known = bookmark.messages if bookmark else 0
         self.unstored: list[Message | Incident] = []
         """What a dry run would have stored."""
+        self.bookmark: Bookmark | None = None
+        """The last one that was appended, with the number of the message before it."""
         self._db, self._dry_run, self._goes_on = db, dry_run, bookmark is not None
         self._last_stored = self._last_read = self._highest_read = bookmark.number if bookmark else 0
         self._restores, self._in_deleted = restores, False
@@ -69,7 +74,7 @@ class Appender:
         self._repeats: dict[int, deque[int]] = {}
         self._taken_back: set[int] = set()
 
-    def append(self, events: Sequence[Message | Incident]) -> None:
+    def append(self, events: Batch) -> None:
         """Store the new messages, and each incident under the number of the message before it."""
         if not events:
             return
@@ -83,6 +88,9 @@ class Appender:
             new: list[Message] = []
             happened: list[Incident] = []
             for event in self._without_copy(prepared) if self._may_be_copy else prepared:
+                if isinstance(event, Bookmark):
+                    self.bookmark = event._replace(number=self._highest_read)
+                    continue
                 if isinstance(event, Incident):
                     if not self._in_deleted:
                         happened.append(event._replace(number=self._last_read))
@@ -101,6 +109,7 @@ class Appender:
         """Remove the messages that the user rewound, where an earlier import has stored them."""
         if self._dry_run:
             return
+        self.bookmark = None
         prepared = [self._prepared(message) for message in rewound]
         with self._db.write():
             self._taken_back.update(transcripts.take_back(self._db, self.conversation.id, prepared))
@@ -113,13 +122,6 @@ class Appender:
         if not (last and storable(reply).endswith(last.content)):
             self.append([Message(Role.ASSISTANT, reply)])
 
-    def mark(self, path: str, bookmark: Bookmark) -> None:
-        """Record that the file is in the conversation up to the last message that was appended."""
-        if not self._dry_run:
-            with self._db.write(durable=False):
-                bookmark = bookmark._replace(number=self._highest_read)
-                transcripts.put_bookmark(self._db, path, self.conversation.id, bookmark)
-
     def _prepared(self, message: Message) -> Message:
         if message.role is not Role.TOOL:
             # Redaction is slow. A credential that this cut parts lies in the middle, which goes below.
@@ -131,11 +133,11 @@ class Appender:
         half = MAX_TEXT_BYTES // 2 - len(_GAP)
         return message._replace(content=(data[:half] + _GAP + data[-half:]).decode(errors="ignore"))
 
-    def _without_copy(self, events: Sequence[Message | Incident]) -> Sequence[Message | Incident]:
+    def _without_copy(self, events: Batch) -> Batch:
         """Return the events after those that another conversation has. A prompt alone may be chance."""
         copied = 0
         for place, event in enumerate(events, 1):
-            if isinstance(event, Incident):
+            if not isinstance(event, Message):
                 if self._has_copied_reply:
                     copied = place
             elif transcripts.is_duplicate(self._db, self.conversation, event):
@@ -196,8 +198,6 @@ class Import:
 
     workspace: Workspace
     choose: Choose
-    named: str | None = None
-    """The conversation that takes every message, whichever session the file names."""
     keep_tools: bool = False
     encoding: str | None = None
     dry_run: bool = False
@@ -212,12 +212,10 @@ class Import:
         """By conversation id, in the file's order."""
         self._reader = TranscriptReader(keep_tools=self.keep_tools, keep_scripted=self.restores)
         self._current: Appender | None = None
-        self._batch: list[Message | Incident] = []
+        self._batch: list[Message | Incident | Bookmark] = []
         self._batch_chars = self._messages = self._unreadable = 0
         self._path = ""
-        self._file: IO[bytes] | None = None
-        self._settled: Bookmark | None = None
-        """The last place that a later import can go on from. Its `number` counts events of the batch."""
+        """The file's name for its bookmark, or empty where it can have none."""
 
     @property
     def skipped(self) -> int:
@@ -232,13 +230,14 @@ class Import:
             if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
                 raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
             for entry in self._entries(file, name):
-                self._take(self._reader.read(entry))
+                events = self._reader.read(entry)
                 if self._reader.needs_start:
                     self.uses_bookmarks = False
                     self.__post_init__()
                     self.read(source, last_reply)
                     return
-                del entry  # a large one must not be held while the next is parsed
+                self._take(events)
+                del entry, events  # a large one must not be held while the next is parsed
                 if self._messages > _MAX_FILE_MESSAGES:
                     raise InputError(
                         f"{name} is over the limit of {_MAX_FILE_MESSAGES:,} messages. Split it, and import "
@@ -275,19 +274,19 @@ class Import:
 
     def _lines(self, file: IO[bytes]) -> Iterator[Any]:
         """Yield the entries after the bookmark, and move it along."""
-        self._file, reader = file, self._reader
+        reader = self._reader
         file.seek(self._resume(file))
         for entries, has_ended in json_stream.lines(file):
             self._unreadable += has_ended and entries == [None]
             yield from entries
-            if self._path and has_ended and reader.settled:
+            if self._messages and has_ended and reader.settled:
                 session = reader.origin and reader.origin.session
-                self._settled = Bookmark(
-                    file.tell(), len(self._batch), self._messages, reader.skipped, session
-                )
-        if self._messages:
-            self._flush()
-        self._settled = None
+                self._take([Bookmark(file.tell(), 0, self._messages, reader.skipped, session)])
+        if self._path and self._messages and not self.dry_run:
+            appender = self._flush()
+            if appender.bookmark:
+                bookmark = appender.bookmark._replace(digest=_digest(file, appender.bookmark.position))
+                transcripts.put_bookmark(self.workspace.db, self._path, appender.conversation.id, bookmark)
 
     def _resume(self, file: IO[bytes]) -> int:
         """Return the position to read from: that of a bookmark, if the file has only grown since."""
@@ -301,17 +300,13 @@ class Import:
                 return bookmark.position
         return 0
 
-    def _take(self, events: Iterable[Event]) -> None:
+    def _take(self, events: Iterable[Event | Bookmark]) -> None:
         for event in events:
             if isinstance(event, Origin):
-                if self._current and not self.named:
-                    self._path, self._settled = "", None  # a bookmark is for a file of one conversation
-                    self._flush()
-                if not (self._current and self.named):
-                    self._switch(event)
-            elif isinstance(event, Rewind) and not self._reader.needs_start:
+                self._switch(event)
+            elif isinstance(event, Rewind):
                 self._rewind(event.messages)
-            elif isinstance(event, Message | Incident) and not self._reader.needs_start:
+            elif isinstance(event, Message | Incident | Bookmark):
                 self._batch.append(event)
                 if isinstance(event, Message):
                     self._messages += 1
@@ -323,11 +318,13 @@ class Import:
         identities = set(map(id, rewound))
         self._batch = list(takewhile(lambda event: id(event) not in identities, self._batch))
         self._messages -= len(rewound)
-        self._settled = None
         (self._current or self._switch(None)).take_back(rewound)
 
     def _switch(self, origin: Origin | None, bookmark: Bookmark | None = None) -> Appender:
         conversation = self.choose(origin)
+        if self._current and self._current.conversation.id != conversation.id:
+            self._path = ""  # a bookmark is for a file of one conversation
+            self._flush()
         if conversation.id not in self.appenders:
             self.appenders[conversation.id] = Appender(
                 self.workspace.db,
@@ -342,13 +339,8 @@ class Import:
 
     def _flush(self) -> Appender:
         appender = self._current or self._switch(None)
-        batch, self._batch, self._batch_chars = self._batch, [], 0
-        settled, self._settled = self._settled, None
-        if settled and self._file:
-            appender.append(batch[: settled.number])
-            appender.mark(self._path, settled._replace(digest=_digest(self._file, settled.position)))
-            del batch[: settled.number]
-        appender.append(batch)
+        appender.append(self._batch)
+        self._batch, self._batch_chars = [], 0
         return appender
 
     def _report(self, name: str) -> None:
@@ -383,9 +375,8 @@ def _seekable(source: Path | IO[bytes], name: str) -> Iterator[IO[bytes]]:
 
 def _digest(file: IO[bytes], position: int) -> bytes:
     """Return a digest of the first and last bytes before a position, to tell a rewritten file."""
-    here, size, parts = file.tell(), min(position, _CHECKED_BYTES), []
+    size, parts = min(position, _CHECKED_BYTES), []
     for start in (0, position - size):
         file.seek(start)
         parts.append(file.read(size))
-    file.seek(here)
     return digest(b"".join(parts).hex())

@@ -84,11 +84,6 @@ class Reader:
     def __init__(self, *, resumed: bool) -> None:
         self.resumed = resumed
         """Whether the file's start was left to an earlier reader."""
-        self._is_settled = True
-
-    def is_settled(self) -> bool:
-        """Tell whether a new reader could go on from here."""
-        return self._is_settled
 
     def read(self, entry: Entry) -> Iterator[Step]:
         raise NotImplementedError
@@ -107,7 +102,6 @@ class _TreeReader(Reader):
         if not isinstance(name, str) or name in self._has_prompt:
             return
         self._has_prompt[name] = False
-        self._is_settled = is_prompt  # so that the next reader meets the next prompt's parent
         if is_prompt and isinstance(parent, str):
             if self._has_prompt.get(parent, self.resumed):
                 yield Rewound(parent)
@@ -117,7 +111,7 @@ class _TreeReader(Reader):
 class ClaudeCode(_TreeReader):
     def __init__(self, *, resumed: bool) -> None:
         super().__init__(resumed=resumed)
-        self._queue: deque[Said] = deque(maxlen=_MOST_QUEUED)
+        self.queue: deque[Said] = deque(maxlen=_MOST_QUEUED)
         """What the user typed while the agent worked, and it has yet to take."""
         self._taken: deque[str] = deque(maxlen=_MOST_QUEUED)
         """What it took from the queue, and may log once more as an attachment."""
@@ -127,13 +121,6 @@ class ClaudeCode(_TreeReader):
         is_prompt = any(isinstance(step, Said) and step.key for step in steps)
         yield from self._place(entry, is_prompt=is_prompt)
         yield from steps
-
-    def is_settled(self) -> bool:
-        return super().is_settled() and not (self._queue or self._taken)
-
-    def left_in_queue(self) -> list[Said]:
-        """Return what the user typed and the transcript never showed again."""
-        return list(self._queue)
 
     def _steps(self, entry: Entry) -> Iterator[Step]:
         when = entry.get("timestamp")
@@ -156,8 +143,8 @@ class ClaudeCode(_TreeReader):
                 if text and _is_from_person(entry):
                     self._forget_queued(said(text))
                     self._taken.clear()
-                    while self._queue and not self._queue[0].text:
-                        self._queue.popleft()
+                    while self.queue and not self.queue[0].text:
+                        self.queue.popleft()
                     yield Said(Role.USER, text, when, key=entry.get("parentUuid"))
 
     def _tools(self, content: Any, entry: Entry) -> Iterator[Step]:
@@ -171,7 +158,7 @@ class ClaudeCode(_TreeReader):
 
     def _queued(self, entry: Entry) -> Iterator[Step]:
         """A message that leaves the queue by `remove` went to the agent mid-turn, and gets no user entry."""
-        queue = self._queue
+        queue = self.queue
         content = _field(entry, "attachment", "prompt") or entry.get("content")
         text = _without_command(said(text_of(content)))
         message = Said(Role.USER, text, entry.get("timestamp"), mid_turn=True)
@@ -196,9 +183,9 @@ class ClaudeCode(_TreeReader):
 
     def _forget_queued(self, text: str) -> None:
         """Blank a queued message that has shown up. Its place stays, since `remove` may not name it."""
-        for place, queued in enumerate(self._queue):
+        for place, queued in enumerate(self.queue):
             if queued.text == text:
-                self._queue[place] = queued._replace(text="")
+                self.queue[place] = queued._replace(text="")
                 return
 
 
@@ -238,8 +225,7 @@ class Codex(Reader):
                 now = datetime.fromisoformat(str(entry.get("timestamp"))).timestamp()
                 if previous is None or now - previous < _COPYING_SECONDS:
                     self._copying_at = max(now, previous or now)
-        self._is_settled = self._copying_at is None
-        return not self._is_settled
+        return self._copying_at is not None
 
 
 class Gemini(Reader):
@@ -261,12 +247,10 @@ class Gemini(Reader):
                 text = said(text_of(entry.get("displayContent") or content).partition(_REFERENCED_FILES)[0])
                 if role is Role.USER:
                     text = _without_command(text)
-                self._is_settled &= role is Role.USER
                 if name not in self._seen:
                     yield Said(role, text, entry.get("timestamp"), key=name)
                     if text:
                         self._seen.add(name)
-                        self._is_settled = role is Role.USER
                 if isinstance(calls := entry.get("toolCalls"), list):
                     yield from self._tools(calls)
 

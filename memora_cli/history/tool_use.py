@@ -58,11 +58,6 @@ class ToolTracker:
         self._failures: list[_Failure] = []
         self._commands = 0
 
-    @property
-    def busy(self) -> bool:
-        """Whether a call awaits its result, or a failure its fix."""
-        return bool(self._open or self._failures)
-
     def called(
         self, call: str, tool: str, arguments: Mapping[str, Any], folder: object = None
     ) -> Iterator[ToolUse]:

@@ -63,7 +63,7 @@ class TranscriptReader:
         """Whether a rewind may reach back before the point that this reader went on from."""
         self.unknown_roles: set[str] = set()
         self._keep_tools, self._keep_scripted = keep_tools, keep_scripted
-        self._resumed = self._is_scripted = False
+        self._resumed = self._is_scripted = self._begins_turn = False
         self._readers: dict[type[Reader], Reader] = {}
         self._tools = ToolTracker()
         self._stopped: Incident | None = None
@@ -74,9 +74,8 @@ class TranscriptReader:
 
     @property
     def settled(self) -> bool:
-        """Whether a new reader that went on from here would give the same events."""
-        is_waiting = self._stopped or self._tools.busy or self._questions or self._is_scripted
-        return not is_waiting and all(reader.is_settled() for reader in self._readers.values())
+        """Whether a new reader could go on from here: in a plain chat, or where a turn has just begun."""
+        return not self._readers or (self._begins_turn and not self._queued())
 
     def go_on(self, origin: Origin | None, skipped: int) -> None:
         """Take over from a reader that stopped at a settled point."""
@@ -84,16 +83,19 @@ class TranscriptReader:
         self._resumed = True
 
     def read(self, entry: Any) -> list[Event]:
+        self._begins_turn = False
         events = list(self._events(entry)) if isinstance(entry, dict) else []
         self.skipped += not any(isinstance(event, Message) for event in events)
         return events
 
     def left_in_queue(self) -> Iterator[Event]:
         """Yield what the user typed and the transcript never showed again."""
+        for step in self._queued():
+            yield from self._said(step)
+
+    def _queued(self) -> list[Said]:
         reader = self._readers.get(readers.ClaudeCode)
-        if isinstance(reader, readers.ClaudeCode) and not self._is_scripted:
-            for step in reader.left_in_queue():
-                yield from self._said(step)
+        return list(reader.queue) if isinstance(reader, readers.ClaudeCode) and not self._is_scripted else []
 
     def _events(self, entry: Entry) -> Iterator[Event]:
         if (origin := origin_of(entry)) and not self.origin:
@@ -131,6 +133,7 @@ class TranscriptReader:
                 self.unknown_roles.add(role)
 
     def _step(self, step: Step, entry: Entry) -> Iterator[Event]:
+        tools = self._tools
         match step:
             case Said():
                 yield from self._said(step)
@@ -144,6 +147,7 @@ class TranscriptReader:
                 self._stopped = self._stopped or self._tools.incident(IncidentKind.INTERRUPTION)
             case Rewound():
                 yield from self._rewound(step)
+        self._begins_turn = isinstance(step, Said) and self._tools is not tools  # each turn has its own
 
     def _said(self, step: Said) -> Iterator[Event]:
         text = said(step.text)

@@ -1,6 +1,6 @@
 """Bringing a project's history up to date: its sessions, its commits, and their episodes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -47,7 +47,7 @@ class HistoryUpdate:
 
 
 class _Stopped(Exception):
-    """The project ceased to be followed during an update."""
+    """The work is wanted no more."""
 
 
 def update(
@@ -62,7 +62,7 @@ def update(
     Where the project is followed, also index them and its commits, and drop what has expired.
     """
     done = HistoryUpdate(following.is_followed(workspace))
-    with suppress(_Stopped), _while_followed(workspace, done.followed):
+    with as_long_as(workspace, lambda: not done.followed or following.is_followed(workspace)):
         sessions = [] if paths else _sessions(workspace)
         if done.followed and not paths:
             done.is_partial = _exceeds(workspace, len(sessions), session_limit, commit_limit)
@@ -105,18 +105,19 @@ def drop(workspace: Workspace, conversation_ids: Iterable[str]) -> None:
 
 
 @contextmanager
-def _while_followed(workspace: Workspace, is_followed: bool) -> Iterator[None]:
-    """Raise _Stopped at the next report of progress after an undo or `project off`."""
+def as_long_as(workspace: Workspace, is_wanted: Callable[[], bool]) -> Iterator[None]:
+    """End the work inside at its next report of progress, once an undo or `project off` has stopped it."""
     report = workspace.progress
 
     def progress(task: str, done: int, total: int | None) -> None:
-        if is_followed and not following.is_followed(workspace):
+        if not is_wanted():
             raise _Stopped
         report(task, done, total)
 
     workspace.progress = progress
     try:
-        yield
+        with suppress(_Stopped):
+            yield
     finally:
         workspace.progress = report
 
@@ -160,7 +161,7 @@ def _import_sessions(
         workspace.progress("Reading sessions", number, len(changed))
         is_copy = is_followed and not conversations.find(db, session.id)
         choose = partial(_conversation_of, workspace, session)
-        reading = Import(workspace, choose, session.id, dry_run=dry_run, default_time=session.modified)
+        reading = Import(workspace, choose, dry_run=dry_run, default_time=session.modified)
         try:
             reading.read(session.source())
         except InputError as error:

@@ -4,13 +4,15 @@ import json
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from memora_cli.errors import MemoraError
-from memora_cli.learning.conversations import Conversations
+from memora_cli.errors import MemoraError, ProviderError, SettingsError
+from memora_cli.history.updating import as_long_as
+from memora_cli.learning import backlog
+from memora_cli.learning.conversations import learn_from
 from memora_cli.memories.enrichment import Job, cues
 from memora_cli.memories.enrichment.cues import Need
 from memora_cli.memory import Status, iso, utc_now
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
-from memora_cli.store import consents, memories, meta
+from memora_cli.store import consents, conversations, memories, meta
 from memora_cli.store.consents import Consent
 from memora_cli.store.filters import Filter
 from memora_cli.worker import jobs
@@ -23,10 +25,6 @@ PAUSE = timedelta(minutes=30)
 
 _TOKENS_A_SESSION = 10_000
 _SPENT = "background_tokens"
-
-
-class _Withdrawn(Exception):
-    """The user has stopped the learning since the job was started."""
 
 
 class Spending(NamedTuple):
@@ -99,34 +97,29 @@ def run(workspace: Workspace) -> None:
     consent = _consent(workspace)
     if not (consent and consent.provider == llm.provider):
         return
-
-    def stop_if_withdrawn(task: str, done: int, total: int | None) -> None:
-        if _consent(workspace) != consent:
-            raise _Withdrawn
-
-    workspace.progress = stop_if_withdrawn  # progress is reported before each request
-    for step in (_read_sessions, _enrich):
-        if not (tokens := _tokens_left(workspace)):
-            return
-        try:
-            failure = step(workspace, consent, tokens) if llm.configured else NOT_CONFIGURED
-        except _Withdrawn:
-            return
-        except MemoraError as error:
-            failure = str(error)
-        saved = json.dumps([failure, iso(utc_now() + PAUSE)]) if failure else None
-        with workspace.db.write():
-            meta.put(workspace.db, _failure_key(llm.provider), saved)
+    with as_long_as(workspace, lambda: _consent(workspace) == consent):
+        for step in (_read_sessions, _enrich):
+            if not (tokens := _tokens_left(workspace)):
+                return
+            failure = None
+            try:
+                step(workspace, consent, tokens)
+            except MemoraError as error:
+                failure = json.dumps([str(error), iso(utc_now() + PAUSE)])
+            with workspace.db.write():
+                meta.put(workspace.db, _failure_key(llm.provider), failure)
 
 
-def _read_sessions(workspace: Workspace, consent: Consent, tokens: int) -> str | None:
-    """Read what the tokens reach, and return why that failed, if it did."""
-    finished = _finished_sessions(workspace, consent)
-    learned = Conversations(workspace).learn_from(*finished, budget=tokens)
-    with workspace.db.write():
-        _spend(workspace, learned.tokens)
-        consents.add_untold(workspace.db, workspace.scope().project, len(learned.finds))
-    return learned.error
+def _read_sessions(workspace: Workspace, consent: Consent, tokens: int) -> None:
+    if not workspace.settings.llm.configured:
+        raise SettingsError(NOT_CONFIGURED)
+    db = workspace.db
+    finished = [conversations.get(db, name) for name in _finished_sessions(workspace, consent)]
+    learned = learn_from(workspace, backlog.load(db, finished), budget=tokens)
+    _spend(workspace, learned.tokens)
+    consents.add_untold(db, workspace.scope().project, len(learned.finds))
+    if learned.error:
+        raise ProviderError(learned.error)
 
 
 def _enrich(workspace: Workspace, consent: Consent, tokens: int) -> None:

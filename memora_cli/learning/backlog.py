@@ -51,15 +51,13 @@ class Item(NamedTuple):
 
 
 Batch = list[Item]
+Unstored = Mapping[str, Sequence[Message | Incident]]
+"""By conversation id, what a dry run would have imported."""
 
 
-def load(
-    db: Database, chosen: Iterable[Conversation], unstored: Mapping[str, Sequence[Message | Incident]]
-) -> list[list[Item]]:
-    """Return the items of each conversation, read or not, the oldest conversation first.
-
-    `unstored` holds, by conversation id, what a dry run would have imported.
-    """
+def load(db: Database, chosen: Iterable[Conversation], unstored: Unstored | None = None) -> list[Batch]:
+    """Return the items of each conversation, read or not, the oldest conversation first."""
+    unstored = unstored or {}
     loaded = [_items(db, conversation, unstored.get(conversation.id, ())) for conversation in chosen]
     loaded = [items for items in loaded if items]
     # Of a session and its fork, the one that has been read counts as the original.
@@ -69,16 +67,38 @@ def load(
     return sorted(loaded, key=lambda items: (said_at(items[-1:]), items[0].conversation.id))
 
 
+def unread(sessions: Iterable[Batch]) -> list[Item]:
+    """Return what no model has read. A lone reply of the agent waits for the user's next words."""
+    found = []
+    for items in sessions:
+        own = [item for item in items if item.mark is not Mark.READ]
+        if any(item.is_stretch for item in own):
+            found += own
+    return found
+
+
+def is_marked(db: Database, batch: Batch, mark: Mark) -> bool:
+    """Tell whether any of these items has been deleted since it was loaded, or has got so far."""
+    marks: dict[Place, Mark] = {}
+    for conversation in {item.conversation for item in batch}:
+        marks |= finds.marks(db, conversation.id)
+    return any(marks.get(item.place, Mark.READ) in (Mark.READ, mark) for item in batch)
+
+
+def by_scope(items: Iterable[Item]) -> list[Batch]:
+    groups: dict[Scope, Batch] = {}
+    for item in items:
+        groups.setdefault(item.conversation.scope, []).append(item)
+    return list(groups.values())
+
+
 def in_batches(items: Iterable[Item], room: int) -> list[Batch]:
     """Divide items into batches of at most `room` tokens, each within one scope.
 
     Small conversations share a batch. Only one that is too long for a batch is divided, and then by turns.
     """
-    by_scope: dict[Scope, list[Item]] = {}
-    for item in items:
-        by_scope.setdefault(item.conversation.scope, []).append(shortened(item, room))
     batches: list[Batch] = []
-    for scoped in by_scope.values():
+    for scoped in by_scope(shortened(item, room) for item in items):
         left = -1
         fitted = scoped if tokens_of(scoped) <= room else _with_brief_reports(scoped)
         for piece, size in _pieces(fitted, room):

@@ -11,13 +11,12 @@ from memora_cli.history.conversations import StoredConversations
 from memora_cli.history.importing import Appender
 from memora_cli.history.updating import HistoryUpdate
 from memora_cli.learning import backlog
-from memora_cli.learning.backlog import Item
+from memora_cli.learning.backlog import Batch, Item
 from memora_cli.learning.reading import Reader
 from memora_cli.memory import Scope, Status
 from memora_cli.models.llm import Gate
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, finds
-from memora_cli.store.conversations import Incident, Message
 from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Extraction, Find, Mark
 from memora_cli.text.safe import count
@@ -103,63 +102,29 @@ class Conversations(StoredConversations):
         """Return what `learn` would send to the LLM, without storing or sending anything."""
         budget = self._budget(budget)
         reader = Reader(self._workspace, budget=budget)
-        unread = _unread(self._sessions_in(updating.preview(self._workspace, list(map(Path, files)))))
-        batches, tokens = reader.plan(unread)
+        sessions = sessions_here(self._workspace, updating.preview(self._workspace, list(map(Path, files))))
+        batches, tokens = reader.plan(sessions)
         chosen = [item for batch in batches for item in batch]
         return LearningPlan(
             sessions=len({item.conversation for item in chosen}),
             stretches=_stretches(chosen),
-            left=_stretches(unread) - _stretches(chosen),
+            left=_stretches(backlog.unread(sessions)) - _stretches(chosen),
             calls=len(batches),
             tokens=tokens,
             budget=budget,
             recipient=reader.llm.recipient() if reader.llm.configured else None,
         )
 
-    def learn(
-        self, *files: StrPath, budget: int | None = None, use_llm: bool = True, only_stored: bool = False
-    ) -> Learned:
+    def learn(self, *files: StrPath, budget: int | None = None, use_llm: bool = True) -> Learned:
         """Import this project's past sessions, or these files and folders, and store what they teach.
 
         The LLM reads all that is unread or, beyond `budget` tokens, the latest of it. Without one, rules find
         explicit statements and repeated corrections. If an LLM call failed, the result's `error` says why.
-        `only_stored` imports nothing first.
         """
-        reader = Reader(self._workspace, budget=self._budget(budget))
-        added = 0
-        if not only_stored:
-            paths = list(map(Path, files))
-            added = updating.update(self._workspace, paths, commit_limit=updating.FIRST_COMMITS).messages
-        return self._read(reader, self._sessions_in([]), use_llm=use_llm)._replace(messages=added)
-
-    def learn_from(self, *ids: str, budget: int | None = None) -> Learned:
-        """Do what `learn` does for these stored conversations, and import nothing."""
-        db = self._workspace.db
-        sessions = backlog.load(db, [conversations.get(db, name) for name in ids], {})
-        return self._read(Reader(self._workspace, budget=self._budget(budget)), sessions, use_llm=True)
-
-    def _read(self, reader: Reader, sessions: list[list[Item]], *, use_llm: bool) -> Learned:
-        left = 0
-        if use_llm and reader.llm.configured:
-            unread = _unread(sessions)
-            reader.read_by_llm(unread)
-            left = _stretches(unread) - _stretches(reader.read)
-        else:
-            reader.read_by_rules([item for items in sessions for item in items])
-        new = {find.memory.id for find in reader.finds}
-        db = self._workspace.db
-        current = [*finds.unreviewed(db, Filter(statuses=(Status.ACTIVE,))), *finds.waiting(db)]
-        current.sort(key=lambda find: -find.sessions)
-        return Learned(
-            sessions=len(sessions),
-            messages=0,
-            stretches=_stretches(reader.read),
-            left=left,
-            llm_calls=reader.llm_calls,
-            tokens=reader.tokens,
-            finds=[find for find in current if find.memory.id in new],
-            error=reader.error,
-        )
+        workspace, budget = self._workspace, self._budget(budget)
+        update = updating.update(workspace, list(map(Path, files)), commit_limit=updating.FIRST_COMMITS)
+        learned = learn_from(workspace, sessions_here(workspace), budget=budget, use_llm=use_llm)
+        return learned._replace(messages=update.messages)
 
     def _after_adding(self, conversation: str) -> Extraction | None:
         return extract_if_due(self._workspace, conversation)
@@ -172,22 +137,39 @@ class Conversations(StoredConversations):
             )
         return budget
 
-    def _sessions_in(self, appenders: Sequence[Appender]) -> list[list[Item]]:
-        """Return the items of each of the project's conversations, with what a dry run has left unstored."""
-        db, scope = self._workspace.db, self._workspace.scope()
-        overviews = conversations.overviews(db, Scope(project=scope.project))
-        found = {overview.conversation.id: overview.conversation for overview in overviews}
-        unstored: dict[str, Sequence[Message | Incident]] = {}
-        for appender in appenders:
-            if appender.unstored:
-                found[appender.conversation.id] = appender.conversation
-                unstored[appender.conversation.id] = appender.unstored
-        ours = [
-            conversation
-            for conversation in found.values()
-            if conversation.project == scope.project and scope.sees(conversation.scope)
-        ]
-        return backlog.load(db, ours, unstored)
+
+def sessions_here(workspace: Workspace, previewed: Sequence[Appender] = ()) -> list[Batch]:
+    """Return the items of each of the project's conversations, with what a dry run has left unstored."""
+    db, scope = workspace.db, workspace.scope()
+    unstored = {appender.conversation.id: appender.unstored for appender in previewed}
+    found = {overview.conversation for overview in conversations.overviews(db, Scope(project=scope.project))}
+    found |= {appender.conversation for appender in previewed}
+    ours = [chat for chat in found if chat.project == scope.project and scope.sees(chat.scope)]
+    return backlog.load(db, ours, unstored)
+
+
+def learn_from(
+    workspace: Workspace, sessions: Sequence[Batch], *, budget: int | None = None, use_llm: bool = True
+) -> Learned:
+    """Store what these conversations teach, and import nothing."""
+    reader = Reader(workspace, budget=budget)
+    reader.run(sessions, use_llm=use_llm)
+    new = {find.memory.id for find in reader.finds}
+    current = [
+        *finds.unreviewed(workspace.db, Filter(statuses=(Status.ACTIVE,))),
+        *finds.waiting(workspace.db),
+    ]
+    current.sort(key=lambda find: -find.sessions)
+    return Learned(
+        sessions=len(sessions),
+        messages=0,
+        stretches=_stretches(reader.read),
+        left=_stretches(reader.left),
+        llm_calls=reader.llm_calls,
+        tokens=reader.tokens,
+        finds=[find for find in current if find.memory.id in new],
+        error=reader.error,
+    )
 
 
 def extract_if_due(workspace: Workspace, conversation_id: str, gate: Gate | None = None) -> Extraction | None:
@@ -218,36 +200,20 @@ def _extract(
     if again and not dry_run:
         with db.write():
             finds.mark_unread(db, conversation_id)
-    items = [item for items in backlog.load(db, [conversation], {}) for item in items]
+    sessions = backlog.load(db, [conversation])
     if again:
-        items = [item._replace(mark=Mark.UNREAD) for item in items]
+        sessions = [[item._replace(mark=Mark.UNREAD) for item in items] for items in sessions]
     reader = Reader(workspace, gate=gate, dry_run=dry_run)
-    pending = 0
-    if reader.llm.configured:
-        unread = [item for item in items if item.mark is not Mark.READ]
-        reader.read_by_llm(unread)
-        pending = _messages(unread) - _messages(reader.read)
-    else:
-        reader.read_by_rules(items)
+    reader.run(sessions)
     return Extraction(
         conversation_id,
         dry_run,
         read=_messages(reader.read),
-        pending=pending,
+        pending=_messages(reader.left),
         finds=reader.finds,
         llm_calls=reader.llm_calls,
         error=reader.error,
     )
-
-
-def _unread(sessions: Sequence[Sequence[Item]]) -> list[Item]:
-    """Return what no model has read. A lone reply of the agent waits for the user's next words."""
-    found = []
-    for items in sessions:
-        unread = [item for item in items if item.mark is not Mark.READ]
-        if _stretches(unread):
-            found += unread
-    return found
 
 
 def _stretches(items: Sequence[Item]) -> int:

@@ -1,5 +1,6 @@
 """What a find rests on, and whether that is enough for it to become active with no review."""
 
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from itertools import combinations
@@ -10,7 +11,7 @@ from memora_cli.memories.similarity import by_meaning, by_words, short_sentences
 from memora_cli.store import conversations
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.database import Database
-from memora_cli.store.finds import Find
+from memora_cli.store.finds import Find, FindAction
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
 from memora_cli.workspace import Workspace
@@ -24,6 +25,8 @@ _FEWEST_WORDS = 2
 _BEARS_ON = 0.3
 """From this similarity on, the user's words are about a lesson."""
 _SAME_ERROR = 0.3
+_LIST_MARK = r"(?:^|(?<=[\s:;：；。]))[(（]?[1-9][)）、]|(?m:^|(?<=[.:;] ))[1-9]\. "
+"""The numbers of a list's items are the model's own, and state nothing."""
 
 
 class Evidence(NamedTuple):
@@ -64,6 +67,8 @@ def evidence_of(db: Database, find: Find) -> list[Evidence]:
 
 def doubt_about(workspace: Workspace, find: Find) -> str | None:
     """Return why a model's find must wait for a person, or None if its evidence is enough."""
+    if find.action is FindAction.NOTHING:
+        return None
     memory, evidence = find.memory, evidence_of(workspace.db, find)
     if _states_nothing(workspace, memory.content):
         return "it is a question or a pleasantry, not a statement"
@@ -79,7 +84,8 @@ def doubt_about(workspace: Workspace, find: Find) -> str | None:
     support = [*typed, *stopped, *(source.content for source in evidence if source.role is not Role.USER)]
     if find.target:
         support += [find.target.content, *find.target.facts]
-    if missing := unsupported(workspace, [memory.content, *memory.facts], support):
+    stated = [re.sub(_LIST_MARK, "", text) for text in (memory.content, *memory.facts)]
+    if missing := unsupported(workspace, stated, support):
         return f'its evidence doesn\'t say "{one_line(missing, 80)}"'
     if not (is_recurring or _bears_on(workspace, memory.content, _own_words(said))):
         return ONE_FAILURE if failures else NOT_TYPED

@@ -5,13 +5,16 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import cached_property
+from itertools import chain
+
+from filelock import FileLock
 
 from memora_cli.errors import Conflict, InputError, ModelError
 from memora_cli.history import past_sessions
 from memora_cli.learning import backlog, rules, topics
 from memora_cli.learning.backlog import Batch, Item
 from memora_cli.learning.grounds import doubt_about
-from memora_cli.learning.reconcile import Reconciliation, is_by_rules, without_rejected
+from memora_cli.learning.reconcile import is_by_rules, reconciled, store_find, without_rejected
 from memora_cli.learning.request import Answer, Request, instructions
 from memora_cli.learning.retiring import retire
 from memora_cli.memories import layout
@@ -60,6 +63,8 @@ class Reader:
         self.llm = Llm(workspace.settings.llm, workspace.environ)
         self.finds: list[Find] = []
         self.read: list[Item] = []
+        self.left: list[Item] = []
+        """What the budget, or a failure, has left for a later run."""
         self.tokens = 0
         self.error: str | None = None
         self._workspace, self._budget = workspace, budget
@@ -74,15 +79,16 @@ class Reader:
     def llm_calls(self) -> int:
         return self._base_calls + self._gate.used - self._extra_calls_before
 
-    def plan(self, items: Sequence[Item]) -> tuple[list[Batch], int]:
-        """Return the batches to read, oldest first, and the most tokens that reading them sends.
+    def plan(self, sessions: Sequence[Batch]) -> tuple[list[Batch], int]:
+        """Return the batches that no model has read, oldest first, and the most tokens that they send.
 
         Where the budget doesn't reach, the latest are read.
         """
+        unread = backlog.unread(sessions)
         message_room = self._message_room
         tokens = self._extra_calls * self._cost(message_room)
         affordable: list[Batch] = []
-        for batch in reversed(backlog.in_batches(items, message_room)):
+        for batch in reversed(backlog.in_batches(unread, message_room)):
             cost = self._cost(backlog.tokens_of(batch))
             if self._budget and affordable and tokens + cost > self._budget:
                 break
@@ -90,9 +96,20 @@ class Reader:
             tokens += cost
         return affordable[::-1], tokens if affordable else 0
 
-    def read_by_llm(self, items: Sequence[Item]) -> None:
-        """Read items that no model has read. Each answer is stored at once, and a failure ends the run."""
-        batches, _ = self.plan(items)
+    def run(self, sessions: Sequence[Batch], *, use_llm: bool = True) -> None:
+        """Read what is unread in these conversations: with the LLM if there is one, and else by rules."""
+        if use_llm and self.llm.configured:
+            self._read_by_llm(sessions)
+            read = {item.place for item in self.read}
+            self.left = [item for item in backlog.unread(sessions) if item.place not in read]
+            return
+        for items in backlog.by_scope(chain(*sessions)):
+            if unread := [item for item in items if item.mark is Mark.UNREAD]:  # the others show repetitions
+                self._settle(unread, Answer(list(rules.finds_in(self._workspace, items))), Mark.SKIMMED)
+
+    def _read_by_llm(self, sessions: Sequence[Batch]) -> None:
+        """Store each answer at once. A failure ends the run."""
+        batches, _ = self.plan(sessions)
         for number, batch in enumerate(batches):
             self._workspace.progress("Reading conversations", number, len(batches))
             for part, answer in self._answers(batch):
@@ -105,15 +122,6 @@ class Reader:
             retire(self._workspace, scope, self._covered, self._unloaded_rules)
         if self._workspace.settings.extraction.persona_interpretation:
             self._interpret()
-
-    def read_by_rules(self, items: Sequence[Item]) -> None:
-        """Skim the unread items. The others only show what is repeated."""
-        by_scope: dict[Scope, list[Item]] = {}
-        for item in items:
-            by_scope.setdefault(item.conversation.scope, []).append(item)
-        for scoped in by_scope.values():
-            if unread := [item for item in scoped if item.mark is Mark.UNREAD]:
-                self._settle(unread, Answer(list(rules.finds_in(self._workspace, scoped))), Mark.SKIMMED)
 
     @cached_property
     def _extra_calls(self) -> int:
@@ -175,7 +183,7 @@ class Reader:
         if not any(item.sent for item in batch):
             yield batch, Answer([])
             return
-        waiting = self._waiting(batch)
+        waiting = self._waiting(batch[0].conversation.scope)
         proposed = [find.memory for find in waiting if not is_by_rules(find)]
         room = self._known_room(backlog.tokens_of(batch))
         requests = [
@@ -250,35 +258,43 @@ class Reader:
             found = [find for find in found if find not in surplus]
         if self._strategy == "a_b_hybrid" and topics.seems_mixed(found):
             found = topics.regrouped(workspace, found, items, self._most_memories(request))
-        found = [find._replace(doubt=find.doubt or _doubt(workspace, find)) for find in found]
+        found = [find._replace(doubt=find.doubt or doubt_about(workspace, find)) for find in found]
         if self._strategy == "b":
             found = topics.regrouped(workspace, found, items, self._most_memories(request))
         return found
 
-    def _waiting(self, batch: Batch) -> list[Find]:
-        """Return the finds of a batch's scope that are not memories yet."""
+    def _waiting(self, scope: Scope) -> list[Find]:
+        """Return the finds of a scope that are not memories yet."""
         waiting = finds.waiting(self._workspace.db)
         if self._dry_run:
             waiting += [find for find in self.finds if find.action is not FindAction.NOTHING]
-        return [find for find in waiting if find.memory.scope == batch[0].conversation.scope]
+        return [find for find in waiting if find.memory.scope == scope]
 
     def _settle(self, batch: Batch, answer: Answer, mark: Mark) -> None:
-        """Store a batch's finds and verdicts together with its read marks, so that a failure leaves none."""
-        db, keep_prompt = self._workspace.db, self._workspace.settings.log.keep_prompts
-        reconciliation = Reconciliation(self._workspace, self._waiting(batch))
-        for find in without_rejected(self._workspace, answer.finds, batch[0].conversation.scope):
-            reconciliation.add(find)
-
-        def mark_read() -> None:
-            if finds.mark(db, [item.place for item in batch], mark) < len(batch):
+        """Store a batch's finds one at a time, and its read marks last, so that a failure loses nothing."""
+        workspace, db = self._workspace, self._workspace.db
+        with FileLock(f"{workspace.paths.db}-finds.lock", mode=0o600):
+            if not self._dry_run and backlog.is_marked(db, batch, mark):
                 raise Conflict("another process has just read or deleted these messages. Try again.")
-            for judged in answer.verdicts:
-                feedback.put(db, *judged, keep_prompt=keep_prompt, by_model=True)
-
-        settled = reconciliation.settled if self._dry_run else reconciliation.store(mark_read)
-        self.finds = [find for find in self.finds if find.memory.id not in reconciliation.replaced] + settled
+            for find in without_rejected(workspace, answer.finds, batch[0].conversation.scope):
+                self._take(find)
+            if not self._dry_run:
+                with db.write():
+                    finds.mark(db, [item.place for item in batch], mark)
+                    for judged in answer.verdicts:
+                        feedback.put(
+                            db, *judged, keep_prompt=workspace.settings.log.keep_prompts, by_model=True
+                        )
         self.read += batch
         self._covered.update(answer.covered)
+
+    def _take(self, find: Find) -> None:
+        settled = reconciled(self._workspace, find, self._waiting(find.memory.scope))
+        find = settled.find if self._dry_run else store_find(self._workspace, settled, finds.EXTRACTED)
+        replaced = {earlier.memory.id for earlier in settled.replaced}
+        self.finds = [earlier for earlier in self.finds if earlier.memory.id not in replaced]
+        if not find.target or find.target.uri:  # else it only gave evidence to a find that waits
+            self.finds.append(find)
 
     def _interpret(self) -> None:
         """Store what each new shared memory means to each agent, in one call. A failure is only a notice."""
@@ -313,7 +329,3 @@ class Reader:
         if notice not in self._told:
             self._told.add(notice)
             self._workspace.notify(notice)
-
-
-def _doubt(workspace: Workspace, find: Find) -> str | None:
-    return None if find.action is FindAction.NOTHING else doubt_about(workspace, find)

@@ -1,7 +1,8 @@
-"""Setting finds against what is remembered or proposed, and storing them."""
+"""Setting a find against what is remembered or proposed, and storing it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from memora_cli.errors import Conflict, ModelError
 from memora_cli.learning.drafts import BY_RULES, EDITED, REPEATED
@@ -37,126 +38,95 @@ _SHARED_WORDS = 0.5
 _GATHERED = ("tags", "terms", "topics", "participants", "examples", "paths", "commands")
 
 
-class Reconciliation:
-    """What the finds of one batch come to, taken one at a time. Nothing is written until `store`."""
+class Settled(NamedTuple):
+    """What a find comes to. It has a doubt where a person must approve its action."""
 
-    def __init__(self, workspace: Workspace, waiting: Sequence[Find]) -> None:
-        self.settled: list[Find] = []
-        """Each with its action, and with a doubt where a person must approve that action."""
-        self._workspace = workspace
-        self._waiting = {find.memory.id: find for find in waiting}
-        self._found_again: list[tuple[str, Find]] = []
-        """The ids of waiting finds, each with the find that repeats it."""
-        self.replaced: list[str] = []
-        """The ids of the waiting finds whose place another has taken."""
+    find: Find
+    replaced: Sequence[Find] = ()
+    """The waiting finds whose place it takes."""
 
-    def add(self, find: Find) -> None:
-        if find.target and not find.target.uri:  # it names an earlier find, and no memory
-            if find.action is FindAction.NOTHING:
-                self._repeat(find.target.id, self._succeeding_rules(find))
-                return
-            if earlier := self._waiting.get(find.target.id):
-                find = self._succeeding(find, earlier)
-            else:  # that one was judged or replaced just now
-                find = find._replace(action=FindAction.ADD, target=None)
-        find = self._succeeding_rules(_against_store(self._workspace, find))
-        if find.action is FindAction.NOTHING:
-            self.settled.append(find._replace(doubt=None))
-            return
-        if earlier_id := self._repeated(find):
-            self._repeat(earlier_id, find)
-            return
-        if find.target:
-            doubts = filter(None, (find.doubt, self._objection(find, find.target)))
-            find = find._replace(doubt="; ".join(doubts) or None)
-        self.settled.append(find)
 
-    def store(self, mark_read: Callable[[], None]) -> list[Find]:
-        """Write it all in one transaction with the read marks, and return the finds as they are stored."""
-        db = self._workspace.db
+def reconciled(workspace: Workspace, find: Find, waiting: Sequence[Find]) -> Settled:
+    """Set a find against the memories, and against the finds that wait in its scope. Nothing is written."""
+    replaced = []
+    if not is_by_rules(find):  # a model's find takes the place of what the rules made of the same messages
+        replaced = [other for other in waiting if is_by_rules(other) and _share_evidence(find, other)]
+    others = {other.memory.id: other for other in waiting if other not in replaced}
+    for other in replaced:
+        find = find._replace(evidence={**other.evidence, **find.evidence})
 
-        def also() -> None:
-            mark_read()
-            for find_id, find in self._found_again:
-                finds.add_evidence(db, find_id, find.evidence)
-            for find_id in self.replaced:
-                finds.remove(db, find_id)
+    named = others.get(find.target.id) if find.target else None
+    if named and find.action is FindAction.NOTHING:
+        find, earlier = _repeating(workspace, find, named)
+    elif named:
+        find, earlier = _succeeding(workspace, find, named)
+    else:
+        find, earlier = _unless_waiting(workspace, _against_store(workspace, find), list(others.values()))
+    if earlier:
+        replaced.append(earlier)
+        find = _against_store(workspace, find)
 
-        return store_finds(self._workspace, self.settled, finds.EXTRACTED, also)
+    if find.action is FindAction.NOTHING:
+        find = find._replace(doubt=None)
+    elif find.target:
+        doubts = filter(None, (find.doubt, _objection(workspace.db, find, find.target)))
+        find = find._replace(doubt="; ".join(doubts) or None)
+    return Settled(find, replaced)
 
-    def _repeat(self, earlier_id: str, find: Find) -> None:
-        """Give an earlier find the evidence of one that repeats it. That may be all that it waited for."""
-        earlier = self._waiting.get(earlier_id)
-        if earlier and earlier.doubt in (NOT_TYPED, ONE_FAILURE) and find.doubt in (None, ONE_FAILURE):
-            # Words that were taken for pasted must not count now.
-            trusted = {place: quote for place, quote in earlier.evidence.items() if place.fix}
-            grown = earlier._replace(evidence={**trusted, **find.evidence}, doubt=None)
-            if not doubt_about(self._workspace, grown):
-                self._replace(earlier)
-                self.add(grown._replace(memory=replace(earlier.memory, id=new_id())))
-                return
-        self._found_again.append((earlier_id, find))
 
-    def _succeeding(self, find: Find, earlier: Find) -> Find:
-        """Return a find that updates or reverses a waiting one: in its place if it may, else beside it."""
-        db = self._workspace.db
-        if earlier.doubt == EDITED or _was_said_later(db, earlier.memory, find):
-            doubt = find.doubt or "it would replace a find that waits for review"
-            return find._replace(action=FindAction.ADD, target=None, doubt=doubt)
-        self._replace(earlier)
-        if find.action is FindAction.UPDATE:
-            memory = with_lists_of(find.memory, earlier.memory, names=_GATHERED)
-            find = Find(memory, {**earlier.evidence, **find.evidence}, doubt=find.doubt)
-            if earlier.doubt == ONE_FAILURE and find.doubt in (None, ONE_FAILURE):
-                find = find._replace(doubt=doubt_about(self._workspace, find))
-            else:  # it carries the earlier text, which no person has approved
-                find = find._replace(doubt=find.doubt or earlier.doubt)
-        return find._replace(action=earlier.action, target=earlier.target)
+def _repeating(workspace: Workspace, find: Find, earlier: Find) -> tuple[Find, Find | None]:
+    """Return a find as more evidence for a waiting one or, if that is all it waited for, in its place."""
+    if earlier.doubt in (NOT_TYPED, ONE_FAILURE) and find.doubt in (None, ONE_FAILURE):
+        # Words that were taken for pasted must not count now.
+        trusted = {place: quote for place, quote in earlier.evidence.items() if place.fix}
+        grown = earlier._replace(evidence={**trusted, **find.evidence}, doubt=None)
+        if not doubt_about(workspace, grown):
+            return grown._replace(memory=replace(earlier.memory, id=new_id())), earlier
+    return find._replace(action=FindAction.NOTHING, target=earlier.memory), None
 
-    def _succeeding_rules(self, find: Find) -> Find:
-        """Give a model's find the place and evidence of what the rules made of the same messages."""
-        if is_by_rules(find):
-            return find
-        for earlier in list(self._waiting.values()):
-            if is_by_rules(earlier) and _share_evidence(find, earlier):
-                self._replace(earlier)
-                find = find._replace(evidence={**earlier.evidence, **find.evidence})
-        return find
 
-    def _repeated(self, find: Find) -> str | None:
-        """Return the id of an earlier find that says the same. A surer find replaces that one instead."""
-        others = [*self.settled, *self._waiting.values()]
-        others = [other for other in others if other.action is not FindAction.NOTHING]
-        new, *olds = claims_of(self._workspace, [other.memory.content for other in (find, *others)])
-        for other, old in zip(others, olds, strict=True):
-            has_grown = find.doubt == REPEATED and _share_evidence(find, other)
-            if not has_grown and stance(new, old, 0) is not Stance.REPEATS:
-                continue
-            if other.doubt and not find.doubt:
-                if other.memory.id in self._waiting and other.doubt != EDITED:
-                    self._replace(other)
-                    self._found_again.append((_stored_id(find), other))
-                continue
-            return other.memory.id if other.doubt else _stored_id(other)
-        return None
+def _succeeding(workspace: Workspace, find: Find, earlier: Find) -> tuple[Find, Find | None]:
+    """Return a find that updates or reverses a waiting one: in its place if it may, else beside it."""
+    if earlier.doubt == EDITED or _was_said_later(workspace.db, earlier.memory, find):
+        doubt = find.doubt or "it would replace a find that waits for review"
+        return find._replace(action=FindAction.ADD, target=None, doubt=doubt), None
+    if find.action is FindAction.UPDATE:
+        memory = with_lists_of(find.memory, earlier.memory, names=_GATHERED)
+        find = Find(memory, {**earlier.evidence, **find.evidence}, doubt=find.doubt)
+        if earlier.doubt == ONE_FAILURE and find.doubt in (None, ONE_FAILURE):
+            find = find._replace(doubt=doubt_about(workspace, find))
+        else:  # it carries the earlier text, which no person has approved
+            find = find._replace(doubt=find.doubt or earlier.doubt)
+    return find._replace(action=earlier.action, target=earlier.target), earlier
 
-    def _replace(self, earlier: Find) -> None:
-        del self._waiting[earlier.memory.id]
-        self.replaced.append(earlier.memory.id)
 
-    def _objection(self, find: Find, target: Memory) -> str | None:
-        """Return why only a person may let this find replace its target, if that is so."""
-        db = self._workspace.db
-        if target.scope != find.memory.scope:
-            return f"it would replace a memory of a wider scope ({target.scope})"
-        if not finds.only_extracted(db, target.id):
-            return "it would replace a memory that a person wrote or approved"
-        if _was_said_later(db, target, find):
-            return "it would replace a memory that was said later"
-        rivals = [other.target for other in self.settled if other.action is not FindAction.NOTHING]
-        if target in rivals or memories.by_id(db, target.id) != target:
-            return "something else has just changed the memory that it would replace"
-        return None
+def _unless_waiting(workspace: Workspace, find: Find, waiting: Sequence[Find]) -> tuple[Find, Find | None]:
+    """Return a find as a repetition if a waiting one says the same. A surer find replaces that one."""
+    if find.action is FindAction.NOTHING:
+        return find, None
+    new, *olds = claims_of(workspace, [other.memory.content for other in (find, *waiting)])
+    for other, old in zip(waiting, olds, strict=True):
+        has_grown = find.doubt == REPEATED and _share_evidence(find, other)
+        if not has_grown and stance(new, old, 0) is not Stance.REPEATS:
+            continue
+        if find.doubt:
+            return _repeating(workspace, find, other)
+        if other.doubt != EDITED:
+            return find._replace(evidence={**other.evidence, **find.evidence}), other
+    return find, None
+
+
+def _objection(db: Database, find: Find, target: Memory) -> str | None:
+    """Return why only a person may let this find replace its target, if that is so."""
+    if target.scope != find.memory.scope:
+        return f"it would replace a memory of a wider scope ({target.scope})"
+    if memories.by_id(db, target.id) != target:
+        return "something else has just changed the memory that it would replace"
+    if not finds.only_extracted(db, target.id):
+        return "it would replace a memory that a person wrote or approved"
+    if _was_said_later(db, target, find):
+        return "it would replace a memory that was said later"
+    return None
 
 
 def approved(db: Database, find: Find) -> Find:
@@ -189,23 +159,6 @@ def without_rejected(workspace: Workspace, found: Sequence[Find], scope: Scope) 
     return kept
 
 
-def stances_to_sentences(
-    workspace: Workspace, text: str, others: Sequence[Memory]
-) -> list[tuple[Memory, Stance | None]]:
-    """Return what a text does to each sentence of these memories that has much the same words."""
-    holders = {sentence: other for other in others for sentence in short_sentences([other.content])}
-    shared_words = by_words(workspace, [text, *holders])
-    close = [sentence for sentence in holders if shared_words(text, sentence) >= _SHARED_WORDS]
-    if not close:
-        return []
-    alike = by_meaning(workspace, [text, *close])
-    new, *olds = claims_of(workspace, [text, *close])
-    return [
-        (holders[sentence], stance(new, old, alike(text, sentence)))
-        for sentence, old in zip(close, olds, strict=True)
-    ]
-
-
 def nearby(workspace: Workspace, texts: Sequence[str], scope: Scope) -> list[list[Similar]]:
     """Return the memories like each text, suppressed ones too, so that what was ruled out stays out."""
     try:
@@ -218,40 +171,31 @@ def nearby(workspace: Workspace, texts: Sequence[str], scope: Scope) -> list[lis
     return [similar_to_vector(workspace, vector, visible, _NEAREST) for vector in vectors]
 
 
-def store_finds(
-    workspace: Workspace, found: Sequence[Find], action: str, also: Callable[[], None]
-) -> list[Find]:
-    """Store the finds without a doubt and hold the others. Each is returned with its memory as stored.
+def store_find(workspace: Workspace, settled: Settled, action: str) -> Find:
+    """Store a find, or hold it if it has a doubt, and return it with its memory as stored.
 
-    `also` runs inside the transaction, and raises if another process has done this work meanwhile.
-    `action` is what history calls the writes.
+    `action` is what history calls the write.
     """
-    db = workspace.db
-    sure = {
-        find.memory.id: find for find in found if not find.doubt and find.action is not FindAction.NOTHING
-    }
-
-    def plan(fields: writer.Fields) -> list[Change]:
-        return _changes(db, sure[fields["id"]], action)
+    db, find = workspace.db, settled.find
+    is_written = not find.doubt and find.action is not FindAction.NOTHING
 
     def record(changes: Sequence[Change]) -> None:
-        for find in found:
-            if conversations.find(db, find.memory.conversation or "") is None:
-                raise Conflict(f"conversation {find.memory.conversation} has just been deleted.")
-            if find.doubt:
-                finds.hold(db, find)
-                continue
-            finds.add_evidence(db, _stored_id(find), find.evidence)
-            _keep_prompts_private(db, find)
-            if find.target and find.action is FindAction.SUPERSEDE:
-                graph.link(db, find.memory.id, find.target.id, "supersedes")
-        also()
+        if conversations.find(db, find.memory.conversation or "") is None:
+            raise Conflict(f"conversation {find.memory.conversation} has just been deleted.")
+        for earlier in settled.replaced:
+            finds.remove(db, earlier.memory.id)
+        if find.doubt:
+            finds.hold(db, find)
+            return
+        stays = find.action in (FindAction.UPDATE, FindAction.NOTHING)
+        finds.add_evidence(db, find.target.id if find.target and stays else find.memory.id, find.evidence)
+        _keep_prompts_private(db, find)
+        if find.target and find.action is FindAction.SUPERSEDE:
+            graph.link(db, find.memory.id, find.target.id, "supersedes")
 
-    changes = writer.write(workspace, [{"id": name} for name in sure], plan, also=record)
-    stored = {change.after.id: change.after for change in changes}
-    return [
-        find._replace(memory=stored[_stored_id(find)]) if find.memory.id in sure else find for find in found
-    ]
+    records: list[writer.Fields] = [{}] if is_written else []
+    changes = writer.write(workspace, records, lambda _: _changes(db, find, action), also=record)
+    return find._replace(memory=changes[0].after) if changes else find
 
 
 def is_by_rules(find: Find) -> bool:
@@ -285,6 +229,8 @@ def _against_store(workspace: Workspace, find: Find) -> Find:
     db, memory = workspace.db, find.memory
     if find.action is FindAction.NOTHING:
         return find
+    if find.target and not find.target.uri:  # a find that was judged or replaced just now
+        find = find._replace(action=FindAction.ADD, target=None)
     twin = memories.by_content(db, memory.content, memory.scope)
     if twin and twin.status is not Status.ARCHIVED and not twin.expired:
         return find._replace(action=FindAction.NOTHING, target=twin)
@@ -316,11 +262,23 @@ def _by_wording(workspace: Workspace, find: Find) -> Find:
         if how and other.status is Status.ACTIVE:
             doubt = find.doubt or "it seems to contradict a memory"
             return find._replace(action=FindAction.SUPERSEDE, target=other, doubt=doubt)
-    active = [other for other, _ in near if other.status is Status.ACTIVE]
-    for other, how in stances_to_sentences(workspace, memory.content, active):
-        if how in (Stance.CONTRADICTS, Stance.REPLACES):
-            return find._replace(doubt=find.doubt or f"it seems to contradict a part of {other.uri}")
+    if whole := _contradicted_in_part(workspace, memory.content, [other for other, _ in near]):
+        return find._replace(doubt=find.doubt or f"it seems to contradict a part of {whole.uri}")
     return find
+
+
+def _contradicted_in_part(workspace: Workspace, text: str, others: Sequence[Memory]) -> Memory | None:
+    """Return an active memory with a sentence that a text contradicts in much the same words."""
+    active = [other for other in others if other.status is Status.ACTIVE]
+    holders = {sentence: other for other in active for sentence in short_sentences([other.content])}
+    shared_words = by_words(workspace, [text, *holders])
+    close = [sentence for sentence in holders if shared_words(text, sentence) >= _SHARED_WORDS]
+    alike = by_meaning(workspace, [text, *close])
+    new, *olds = claims_of(workspace, [text, *close])
+    for sentence, old in zip(close, olds, strict=True):
+        if stance(new, old, alike(text, sentence)) in (Stance.CONTRADICTS, Stance.REPLACES):
+            return holders[sentence]
+    return None
 
 
 def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Similar]:
@@ -331,12 +289,6 @@ def _nearby_in_words(workspace: Workspace, text: str, scope: Scope) -> list[Simi
     alike = by_words(workspace, [text, *(memory.content for memory in found_memories)])
     near = [Similar(memory, alike(text, memory.content)) for memory in found_memories]
     return sorted(near, key=lambda similar: -similar.similarity)
-
-
-def _stored_id(find: Find) -> str:
-    """Return the id of the memory that holds a find's text once it is stored."""
-    stays = find.action in (FindAction.UPDATE, FindAction.NOTHING)
-    return find.target.id if find.target and stays else find.memory.id
 
 
 def _changes(db: Database, find: Find, action: str) -> list[Change]:

@@ -9,7 +9,7 @@ from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.learning.drafts import EDITED
 from memora_cli.learning.grounds import Evidence, evidence_of
-from memora_cli.learning.reconcile import approved, store_finds
+from memora_cli.learning.reconcile import Settled, approved, store_find
 from memora_cli.memories import writer
 from memora_cli.memories.keywords import MemoryFields
 from memora_cli.memory import Memory, Status, utc_now
@@ -113,8 +113,7 @@ class Learning:
         if not find.memory.content:
             raise InputError("a memory needs content. Reject the find to discard it.")
         with self._workspace.db.write():
-            if not finds.rewrite(self._workspace.db, find):
-                raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
+            finds.rewrite(self._workspace.db, find)
         return find
 
     def accept(
@@ -173,8 +172,7 @@ class Learning:
         if item.memory.uri:
             return self._judge_lesson(item.memory, Status.ACTIVE, "accepted")
         find = item._replace(action=FindAction.ADD, target=None) if keep_both else item
-        find = approved(self._workspace.db, find)
-        [kept] = store_finds(self._workspace, [find], "accepted", lambda: self._release(item))
+        kept = store_find(self._workspace, Settled(approved(self._workspace.db, find), [item]), "accepted")
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 
@@ -195,8 +193,7 @@ class Learning:
             return self._judge_lesson(item.memory, Status.SUPPRESSED, "rejected")
         db = self._workspace.db
         with db.write():
-            if not finds.rewrite(db, item._replace(doubt=finds.REJECTED)):
-                raise Conflict(f"{item.memory.id} has just been reviewed by someone else.")
+            finds.rewrite(db, item._replace(doubt=finds.REJECTED))
             finds.mark(db, item.evidence, Mark.READ)  # or the rules would count them again
         return ReviewOutcome(item.memory.id, "find", RelationState.REJECTED, [])
 
@@ -220,10 +217,6 @@ class Learning:
         status = Status.ACTIVE if state is RelationState.ACCEPTED else Status.SUPPRESSED
         writer.update(self._workspace, item.memory, {"status": status})
         return ReviewOutcome(item.memory.id, "projection", state, [item.memory.uri])
-
-    def _release(self, find: Find) -> None:
-        if not finds.remove(self._workspace.db, find.memory.id):
-            raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
 
 
 def _id(item: Reviewable) -> str:

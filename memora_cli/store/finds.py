@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import IntEnum, StrEnum
 from typing import Any, NamedTuple
 
+from memora_cli.errors import Conflict
 from memora_cli.memory import Memory, Scope, Status, iso
 from memora_cli.store import memories
 from memora_cli.store.conversations import KEY, SPOKEN
@@ -169,17 +170,14 @@ def marks(db: Database, conversation_id: str) -> dict[Place, Mark]:
     return {Place(conversation_id, number, fix): Mark(mark) for number, fix, mark in rows}
 
 
-def mark(db: Database, places: Iterable[Place], new: Mark) -> int:
-    """Mark places as read or skimmed, and return how many of them had not got so far yet."""
-    condition = f"conversation = {KEY} AND number = ? AND pending NOT IN (0, {new.value})"
-    changed = 0
+def mark(db: Database, places: Iterable[Place], new: Mark) -> None:
+    """Mark places as read or skimmed."""
+    condition = f"conversation = {KEY} AND number = ?"
     for place in places:
         if place.fix:
-            sql = f"UPDATE incidents SET pending = {new.value} WHERE {condition} AND fix = ?"
-            changed += min(1, db.run(sql, place))
+            db.run(f"UPDATE incidents SET pending = {new.value} WHERE {condition} AND fix = ?", place)
         else:
-            changed += db.run(f"UPDATE messages SET pending = {new.value} WHERE {condition}", place[:2])
-    return changed
+            db.run(f"UPDATE messages SET pending = {new.value} WHERE {condition}", place[:2])
 
 
 def mark_unread(db: Database, conversation_id: str) -> None:
@@ -207,15 +205,17 @@ def hold(db: Database, find: Find) -> None:
     add_evidence(db, memory.id, find.evidence)
 
 
-def rewrite(db: Database, find: Find) -> bool:
-    """Store a find's changed memory and doubt, and return whether it still waits."""
+def rewrite(db: Database, find: Find) -> None:
+    """Store a waiting find's changed memory and doubt."""
     sql = "UPDATE finds SET record = ?, doubt = ? WHERE id = ?"
-    return db.run(sql, (_record(find.memory), find.doubt, find.memory.id)) > 0
+    if not db.run(sql, (_record(find.memory), find.doubt, find.memory.id)):
+        raise Conflict(f"{find.memory.id} has just been reviewed by someone else.")
 
 
-def remove(db: Database, find_id: str) -> bool:
-    """Drop a find with its evidence, and return whether it was still waiting."""
-    return db.run("DELETE FROM finds WHERE id = ?", (find_id,)) > 0
+def remove(db: Database, find_id: str) -> None:
+    """Drop a waiting find with its evidence."""
+    if not db.run("DELETE FROM finds WHERE id = ?", (find_id,)):
+        raise Conflict(f"{find_id} has just been reviewed by someone else.")
 
 
 def waiting(db: Database, *, rejected: bool = False) -> list[Find]:

@@ -37,10 +37,9 @@ def bookmarks(db: Database, path: str) -> dict[str, Bookmark]:
 
 def put_bookmark(db: Database, path: str, conversation_id: str, bookmark: Bookmark) -> None:
     """Store a bookmark, unless the conversation has had no message yet."""
-    db.run(
-        "REPLACE INTO bookmarks SELECT ?, key, ?, ?, ?, ?, ?, ? FROM conversations WHERE id = ?",
-        (path, *bookmark, conversation_id),
-    )
+    sql = "REPLACE INTO bookmarks SELECT ?, key, ?, ?, ?, ?, ?, ? FROM conversations WHERE id = ?"
+    with db.write(durable=False):
+        db.run(sql, (path, *bookmark, conversation_id))
 
 
 def take_back(db: Database, conversation_id: str, rewound: Iterable[Message]) -> list[int]:

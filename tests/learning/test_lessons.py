@@ -95,6 +95,7 @@ def test_a_lesson_that_the_users_own_words_do_not_bear_on_waits(teach, said, fie
     ("said", "lesson"),
     [
         (f"it printed:\n```\nmerged 9 commits\n```\n{SAID}", SQUASH),
+        (f"{SAID}, and sign the commit", "Before merging: 1) squash the commits; 2) sign the commit."),
         ("怎么又把好几个提交直接合进去了？合并前先压成一个", "合并前把提交压成一个。"),
     ],
 )
