@@ -46,8 +46,5 @@ def fresh_worker() -> None:
     with Memora() as memora:
         memora.upkeep.unload_models()
         memora.upkeep.pull_model()
-        models = memora.workspace.models
-        models.load()
-        while not models.worker_runs_commands():
-            time.sleep(0.05)
+        memora.workspace.models.load()
     timed(MEMORA, "recall", "预热 warm up", "--no-log")

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 
 _VALUED_OPTIONS = ("--db", "--config", "--set")
 _STDIN_SECONDS = 0.5
-_LARGEST_STDIN = 32_000_000
+_LARGEST_STDIN = 2_000_000
+"""In bytes. A larger one would hold up the worker's other callers, and stay in its memory."""
 
 
 def main() -> int:

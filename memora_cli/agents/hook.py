@@ -31,14 +31,18 @@ class HookAnswer(NamedTuple):
     exit_code: int = 0
 
 
-def main(arguments: Sequence[str], started: float | None = None) -> int:
-    """Answer the event on standard input in this process, and return the exit code."""
+def main(arguments: Sequence[str], read_ahead: bytes = b"", waited: float = 0) -> int:
+    """Answer the event on standard input in this process, and return the exit code.
+
+    `read_ahead` was taken from standard input already, and `waited` seconds were lost on the worker.
+    """
     is_own_process = sys.stdout is sys.__stdout__  # a program that swaps the streams is only calling us
-    started = started or time.monotonic() - (time.process_time() if is_own_process else 0)
+    # The start counts by its work: twenty hooks at once would spend their deadline queueing for a core.
+    started = time.monotonic() - waited - (time.process_time() if is_own_process else 0)
     stdin = sys.stdin
 
     def read() -> bytes:
-        return b"" if stdin.isatty() else stdin.buffer.read(LARGEST_EVENT + 1)
+        return b"" if stdin.isatty() else read_ahead + stdin.buffer.read(LARGEST_EVENT + 1)
 
     result = answer(arguments, read, os.environ, Path(), started=started)
     for stream, text in ((sys.stdout, result.stdout), (sys.stderr, result.stderr)):

@@ -5,11 +5,10 @@ import gc
 import io
 import os
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from memora_cli.errors import MemoraError
 
@@ -32,17 +31,15 @@ def run_here(command: str, arguments: list[str], read_ahead: bytes, waited: floa
     if sys.getfilesystemencoding() == "ascii" and not "".join(arguments).isascii():
         # Python could not decode them, and only a new start changes how it reads arguments and paths.
         os.execv(sys.executable, [sys.executable, "-P", "-X", "utf8", "-m", "memora_cli", *arguments])
-    if read_ahead:
-        sys.stdin = io.TextIOWrapper(io.BufferedReader(_Rewound(read_ahead)), "utf-8")
     # A command makes little garbage, and searching for it slows both the imports and the exit.
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     if command == "hook":
         from memora_cli.agents import hook
 
-        # The start counts by its work: twenty hooks at once would spend their deadline queueing for a core.
-        spent = waited + (time.process_time() if sys.stdout is sys.__stdout__ else 0)
-        return hook.main(arguments, time.monotonic() - spent)
+        return hook.main(arguments, read_ahead, waited)
+    if read_ahead:
+        sys.stdin = io.TextIOWrapper(io.BytesIO(read_ahead + sys.stdin.buffer.read()), "utf-8")
     from memora_cli.cli import app
 
     return app.main(arguments)
@@ -66,16 +63,3 @@ def configured(arguments: list[str], environ: Mapping[str, str]) -> tuple["Setti
     paths = locate(config=call.config, environ=environ)
     settings = load(paths.config, call.settings, environ).settings
     return settings, Models(settings, paths.cache)
-
-
-class _Rewound(io.RawIOBase):
-    """Standard input from its start, although a part of it has been read."""
-
-    def __init__(self, read_ahead: bytes) -> None:
-        self._start = io.BytesIO(read_ahead)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        return self._start.readinto(buffer) or os.readv(0, [buffer])

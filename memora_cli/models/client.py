@@ -15,6 +15,11 @@ from memora_cli.channel import ACKNOWLEDGE_SECONDS, STUCK_SECONDS, Connection, H
 from memora_cli.deadline import Deadline
 from memora_cli.errors import ModelLate
 
+WORKER_VARIABLES = dict.fromkeys(
+    (b"OPENBLAS_NUM_THREADS", b"VECLIB_MAXIMUM_THREADS", b"ORT_DISABLE_TELEMETRY"), b"1"
+)
+"""They hold whichever command the worker runs. NumPy's own threads would spin on the embedder's cores."""
+
 
 class Client:
     """The worker of one model cache."""
@@ -43,7 +48,7 @@ class Client:
         address = channel.address(self._cache)
         if address and _recorded_pid(address) and (connection := channel.dial(address)):
             with closing(connection), suppress(Unavailable, OSError):
-                return list(_exchange(connection, self._with_build({"do": "loaded"}), address, None))
+                return list(_exchange(connection, {"do": "status"}, address, None)["models"])
         return []
 
     def status(self) -> dict[str, Any] | None:
@@ -166,6 +171,7 @@ def _start(address: str, idle_seconds: int) -> Connection | None:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             cwd="/",
+            env=WORKER_VARIABLES | dict(os.environb),
             pass_fds=handed,
             start_new_session=True,
         )

@@ -17,11 +17,8 @@ if TYPE_CHECKING:
 Job = dict[str, Any]
 """`do` names it. `model` is the manifest of what it needs loaded."""
 
-COMMANDS = "commands"
-"""What a worker lists beside its loaded models once it can run hooks and `recall`."""
-
-in_worker: list[str] = []
-"""In a runner, what the worker had loaded as it passed the command on. That spares asking it."""
+is_worker = threading.Event()
+"""Set in the worker, whose commands use its models directly."""
 
 _engines: dict[str, "Engine"] = {}
 _last_used: dict[str, float] = {}

@@ -114,23 +114,22 @@ class Models:
     def load(self, role: Role = "embedder") -> None:
         """If this instance waits, wait until a local model is loaded."""
         is_local = role == "reranker" or self._provider == "local"
-        if is_local and self._waits_for_models and self._names[role] not in local.in_worker:
+        if is_local and self._waits_for_models:
             self._ask({"do": "load", "model": self._model(role)._asdict()}, Deadline(None, f"the {role}"))
 
     def is_loaded(self) -> bool:
         """Tell whether the embedder can answer at once. If it cannot, the worker starts loading it.
 
-        An endpoint has nothing to load, and counts as loaded once the worker is warm.
+        An endpoint has nothing to load, but only the worker has its client at hand.
         """
-        if self._provider == "none":
-            return False
-        name = self._names["embedder"] if self._provider == "local" else local.COMMANDS
-        if not (self._settings.worker.enabled and self._worker):
-            return name in local.loaded()
-        if name in local.in_worker or name in self._worker.loaded():
-            return True
-        self.warm()
-        return False
+        if self._provider == "local":
+            worker = self._worker if self._uses_worker() else None
+            is_loaded = self._names["embedder"] in (worker.loaded() if worker else local.loaded())
+        else:
+            is_loaded = self._provider == "openai" and local.is_worker.is_set()
+        if not is_loaded and self._provider != "none":
+            self.warm()
+        return is_loaded
 
     def needs_download(self) -> bool:
         """Tell whether the embedder runs locally and has yet to be fetched."""
@@ -169,10 +168,6 @@ class Models:
         status = self._worker.status() if self._worker else None
         return WorkerStatus(**status) if status else None
 
-    def worker_runs_commands(self) -> bool:
-        """Tell whether the worker has started far enough to answer hooks and `recall`."""
-        return self._worker is not None and local.COMMANDS in self._worker.loaded()
-
     def unload(self) -> bool:
         """Stop the workers of every installation that uses this cache. Return whether any ran."""
         return self._worker is not None and self._worker.stop_all()
@@ -199,6 +194,10 @@ class Models:
         from memora_cli.models.client import Client
 
         return Client(self._cache, self._settings.worker.idle_seconds) if channel.SUPPORTED else None
+
+    def _uses_worker(self) -> bool:
+        is_resting = time.monotonic() < self._skip_worker_until
+        return self._settings.worker.enabled and not is_resting and not local.is_worker.is_set()
 
     def _folder(self, role: Role) -> Path:
         return prepared.folder_for(self._cache, self._names[role], role)
@@ -254,7 +253,7 @@ class Models:
 
     def _ask(self, job: local.Job, deadline: Deadline) -> Any:
         """Return a job's answer. What the worker fails to do is done here."""
-        if self._settings.worker.enabled and self._worker and time.monotonic() >= self._skip_worker_until:
+        if self._uses_worker() and self._worker:
             try:
                 return self._worker.ask(job, deadline)
             except channel.Unavailable:

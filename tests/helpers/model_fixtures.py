@@ -34,7 +34,7 @@ def eventually(condition, seconds=60):
 def warm_worker():
     """The status of a worker that has the embedder loaded and runs commands, started now if need be."""
     models_of().load()
-    eventually(models_of().worker_runs_commands)
+    subprocess.run([*MEMORA, "hook", "stop"], input=b"{}", check=True, capture_output=True)
     return models_of().worker_status()
 
 

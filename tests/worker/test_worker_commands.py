@@ -61,13 +61,6 @@ def hook(prompt=PROMPT, session="", **how):
     return run("hook", "prompt", PATIENT, stdin=json.dumps({"prompt": prompt, "session_id": session}), **how)
 
 
-def family(pid):
-    """The worker's template and runners."""
-    table = subprocess.run(["ps", "-eo", "pid=,ppid="], capture_output=True, text=True).stdout.splitlines()
-    children = [int(child) for child, parent in map(str.split, table) if int(parent) == pid]
-    return children + [each for child in children for each in family(child)]
-
-
 def has_no_reader(pipe):
     try:
         return not pipe.write(b"\n")
@@ -130,8 +123,7 @@ def test_it_notices_settings_writes_restores_and_a_removed_store(cli, home, work
     assert "twice" in hook()[1]
     cli("config", "set", "recall.display.min_display_score", "1")
     assert hook()[1] == ""
-    for pid in family(worker.pid):
-        assert not [file for file in Path(f"/proc/{pid}/fd").glob("*") if home in file.resolve().parents]
+    assert not [file for file in Path(f"/proc/{worker.pid}/fd").glob("*") if home in file.resolve().parents]
     shutil.rmtree(home)
     assert hook()[1] == ""
     cli("restore", backup, "--yes")
@@ -153,14 +145,25 @@ def test_twenty_calls_at_once_are_answered_while_another_hangs():
         hanging.wait()
 
 
+def test_callers_at_once_each_get_the_answer_of_their_own_store(cli, tmp_path):
+    for shop in range(4):
+        cli("add", f"{RULE} This holds for shop {shop}.", "--db", tmp_path / f"shop{shop}" / "memora.db")
+
+    def ask(shop):
+        return run("recall", PROMPT, "--db", "memora.db", cwd=tmp_path / f"shop{shop}", served=None)[1]
+
+    shops = [*range(4)] * 3
+    with ThreadPoolExecutor(12) as pool:
+        answers = list(pool.map(ask, shops))
+    assert [re.findall(r"shop\s+(\d)", answer) for answer in answers] == [[str(shop)] for shop in shops]
+
+
 def test_a_caller_whose_worker_is_killed_does_the_work_itself(worker):
     os.kill(worker.pid, signal.SIGSTOP)
-    children = family(worker.pid)
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(hook, served=False)
         os.kill(worker.pid, signal.SIGKILL)
     assert RULE in answer.result()[1]
-    eventually(lambda: not any(map(is_running, children)))
 
 
 def test_an_event_that_comes_slowly_is_read_whole():
@@ -175,7 +178,6 @@ def test_an_event_that_comes_slowly_is_read_whole():
 
 def test_no_worker_outlives_a_delete_with_the_erased_text(cli, worker):
     assert RULE in hook()[1]
-    holders = [worker.pid, *family(worker.pid)]
     cli("delete", "note://refunds", "--yes")
-    eventually(lambda: not any(map(is_running, holders)))
+    eventually(lambda: not is_running(worker.pid))
     assert models_of().worker_status().pid != worker.pid
