@@ -1,25 +1,20 @@
 """`memora agent`, `hook` and `mcp`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
+from memora_cli.agents import connect, launch
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import Invocation, command_group, open_memora, show
+from memora_cli.cli.shared import answer, invocation, open_memora
 from memora_cli.errors import InputError
 from memora_cli.text.safe import dump_json
 
-if TYPE_CHECKING:
-    from datetime import datetime
-
-    from memora_cli.agents.connect import AgentStatus, Connection, Wiring
-
-app = typer.Typer()
-agent = command_group(
-    app, "agent", "Give a coding agent memory as it works.", example="memora agent connect claude-code"
+app = options.Commands()
+agent = app.group(
+    "agent", "Connect or disconnect a coding agent.", example="memora agent connect claude-code"
 )
 
 _AGENT_HELP = "claude-code, codex, cursor, gemini, qwen, copilot or opencode."
@@ -27,9 +22,8 @@ Here = Annotated[bool, Option("--here", help="For the current project only, in p
 _PLANNED = {"created": "would create", "updated": "would update", "removed": "would remove"}
 
 
-@agent.command()
-def connect(
-    ctx: typer.Context,
+@agent.command("connect")
+def connect_agent(
     name: Annotated[str | None, Argument(help=_AGENT_HELP, metavar="AGENT")] = None,
     here: Here = False,
     dry_run: options.DryRun = False,
@@ -41,22 +35,19 @@ def connect(
 
     Example: memora agent connect claude-code
     """
-    from memora_cli.agents import connect, launch
-
-    with open_memora(ctx, patient=False) as memora:
-        if snippet:
-            entry = launch.server_entry(memora.paths, name or "mcp")
-            print(dump_json({"mcpServers": {connect.SERVER: entry}}, indent=2))
-        elif name:
-            wiring = connect.connect(memora.workspace, name, here=here, dry_run=dry_run)
-            show(ctx, wiring, lambda _: _print_wiring(wiring, "Connected", "is already connected"))
-        else:
-            raise InputError("name the agent, such as claude-code, or pass --print for any other client.")
+    memora = open_memora(patient=False)
+    if snippet:
+        entry = launch.server_entry(memora.paths, name or "mcp")
+        print(dump_json({"mcpServers": {connect.SERVER: entry}}, indent=2))
+    elif name:
+        wiring = connect.connect(memora.workspace, name, here=here, dry_run=dry_run)
+        _print_wiring(answer(wiring), "Connected", "is already connected")
+    else:
+        raise InputError("name the agent, such as claude-code, or pass --print for any other client.")
 
 
 @agent.command()
 def disconnect(
-    ctx: typer.Context,
     name: Annotated[str, Argument(help=_AGENT_HELP, metavar="AGENT")],
     here: Here = False,
     dry_run: options.DryRun = False,
@@ -65,33 +56,30 @@ def disconnect(
 
     Example: memora agent disconnect codex --here
     """
-    from memora_cli.agents import connect
-
-    with open_memora(ctx) as memora:
-        wiring = connect.disconnect(memora.workspace, name, here=here, dry_run=dry_run)
-    show(ctx, wiring, lambda _: _print_wiring(wiring, "Disconnected", "has nothing to remove"))
+    wiring = connect.disconnect(open_memora().workspace, name, here=here, dry_run=dry_run)
+    _print_wiring(answer(wiring), "Disconnected", "has nothing to remove")
 
 
 @agent.command()
-def status(ctx: typer.Context) -> None:
+def status() -> None:
     """Show what is connected, when each channel last recalled, and the last hook error.
 
     Example: memora agent status
     """
-    from memora_cli.agents import connect
-
-    with open_memora(ctx) as memora:
-        show(ctx, connect.status(memora.workspace), _print_overview)
+    overview = answer(connect.status(open_memora().workspace))
+    terminal.pairs(rows(overview))
+    terminal.problems(overview.problems)
 
 
 @app.command(context_settings={"ignore_unknown_options": True, "allow_extra_args": True})
 def hook(
-    ctx: typer.Context,
     event: Annotated[str, Argument(help="start, prompt, tool or stop.", show_default=False)] = "",
     channel: options.Channel = "hook",
     tools: options.Tools = False,
 ) -> None:
-    """Answer an agent's event, given as JSON on standard input. It always exits 0.
+    """Answer an agent's event. Connected agents run this for you.
+
+    The event comes as JSON on standard input. The exit code is always 0.
 
     Example: echo '{"prompt": "npm or pnpm?"}' | memora hook prompt
     """
@@ -101,26 +89,26 @@ def hook(
 
 
 @app.command()
-def mcp(ctx: typer.Context, channel: options.Channel = "mcp") -> None:
-    """Serve the memory tools to an MCP client over standard input and output.
+def mcp(channel: options.Channel = "mcp") -> None:
+    """Run the MCP server, over standard input and output.
 
     Example: memora mcp --channel cursor
     """
     from memora_cli.agents.server import serve
     from memora_cli.agents.tools import Tools
 
-    given: Invocation = ctx.obj
+    given = invocation.get()
     serve(Tools(channel, given.db, given.config, given.settings))
 
 
-def rows(overview: "AgentStatus") -> list[tuple[str, terminal.Cell | None]]:
+def rows(overview: connect.AgentStatus) -> list[tuple[str, terminal.Cell | None]]:
     """Return the agents' lines of a status."""
     error = None
     if fault := overview.last_error:
         said_below = any(fault.message in problem for problem in overview.problems)
-        error = f"{_local(fault.at)}, {fault.channel}, {fault.command}"
+        error = f"{terminal.when(fault.at)}, {fault.channel}, {fault.command}"
         error += "" if said_below else f": {fault.message}"
-    recalls = [f"{channel} at {_local(at)}" for channel, at in overview.last_recalls.items()]
+    recalls = [f"{channel} at {terminal.when(at)}" for channel, at in overview.last_recalls.items()]
     return [
         ("Agents", "\n".join(map(_describe, overview.connections)) or "none connected"),
         ("Last recall", "\n".join(recalls)),
@@ -128,7 +116,7 @@ def rows(overview: "AgentStatus") -> list[tuple[str, terminal.Cell | None]]:
     ]
 
 
-def _describe(connection: "Connection") -> str:
+def _describe(connection: connect.Connection) -> str:
     parts = []
     if connection.hooks:
         parts.append(f"hooks ({', '.join(connection.hooks)})")
@@ -137,17 +125,7 @@ def _describe(connection: "Connection") -> str:
     return f"{connection.agent} {'here' if connection.project else 'everywhere'}: {' and '.join(parts)}"
 
 
-def _local(moment: "datetime") -> str:
-    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
-
-
-def _print_overview(overview: "AgentStatus") -> None:
-    terminal.pairs(rows(overview))
-    for problem in overview.problems:
-        terminal.paragraph(("problem: ", "yellow"), problem)
-
-
-def _print_wiring(wiring: "Wiring", done: str, nothing_to_do: str) -> None:
+def _print_wiring(wiring: connect.Wiring, done: str, nothing_to_do: str) -> None:
     if all(file.outcome == "unchanged" for file in wiring.files):
         terminal.say((wiring.agent, "bold"), f" {nothing_to_do}.")
     elif wiring.dry_run:

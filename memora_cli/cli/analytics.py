@@ -1,39 +1,35 @@
 """`memora analytics`, and `use` and `feedback`, which it counts."""
 
+import csv
 import sys
 from collections.abc import Iterable, Sequence
-from datetime import datetime
-from functools import partial
-from typing import TYPE_CHECKING, Annotated, TypedDict
+from itertools import groupby
+from typing import Annotated, TypedDict
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.analytics import print_nothing_logged, print_queries, print_report, print_tallies
-from memora_cli.cli.render.terminal import figure
-from memora_cli.cli.shared import confirm, one_format, open_memora, show, wants_json
+from memora_cli.cli.shared import answer, confirm, only_one, open_memora, wants_json
+from memora_cli.diagnosis.report import ChannelFigures
 from memora_cli.errors import InputError
+from memora_cli.store.feedback import Verdict
+from memora_cli.store.usage import LoggedRecall
+from memora_cli.sync.formats.tables import guarded
 from memora_cli.text.commands import command
-from memora_cli.text.safe import count, dump_json, one_line
+from memora_cli.text.safe import count, dump_json, one_line, plain
 
-if TYPE_CHECKING:
-    from memora_cli.diagnosis.analytics import Stats
-    from memora_cli.diagnosis.cases import Case
-    from memora_cli.diagnosis.feedback import Use
-    from memora_cli.diagnosis.report import Report
-    from memora_cli.store.feedback import Verdict
-    from memora_cli.store.usage import LoggedRecall
-
-app = typer.Typer()
-analytics = typer.Typer()
+app = options.Commands()
+analytics = options.Commands()
 app.add_typer(analytics, name="analytics")
 
 Days = Annotated[int | None, Option("--days", min=1, help="Only the last N days.", metavar="N")]
 Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
 
-_DAYS = 14
+_QUERY_ID = "The recall's query id, the start of it, or last."
+_FEEDBACK_EXAMPLE = "memora feedback last --wrong URI"
+_VERDICT_STYLES = {"helped": "green", "wrong": "red", "missed": "yellow"}
 _PAGE = 20
 _OUTCOMES = {
     "counted": "Counted a use of {}",
@@ -45,118 +41,128 @@ _OUTCOMES = {
 class LogFilters(TypedDict, total=False):
     """Which logged recalls to look at."""
 
-    channel: Annotated[str, Option(help="The runtime that called.", metavar="NAME")]
+    days: Days
+    channel: Annotated[str, Option(help="Only recalls by this program, such as codex.", metavar="NAME")]
     agent: options.Agent
     project: options.ProjectOrHere
 
 
-_VERDICT_STYLES = {"helped": "green", "wrong": "red", "missed": "yellow"}
-_FEEDBACK_EXAMPLE = "memora feedback last --wrong URI"
+class Verdicts(TypedDict, total=False):
+    """What to say of a recall."""
+
+    helped: Annotated[list[str], Option(help="It was shown, and helped. Repeat for more.", metavar="URI")]
+    wrong: Annotated[list[str], Option(help="It should not have been shown. Repeat for more.", metavar="URI")]
+    missed: Annotated[list[str], Option(help="It should have been shown. Repeat for more.", metavar="URI")]
 
 
 @app.command()
 def use(
-    ctx: typer.Context,
-    query_id: Annotated[str, Argument(help="The recall: its id, the start of it, or last.")],
+    query_id: Annotated[str, Argument(help=_QUERY_ID)],
     uris: Annotated[list[str], Argument(help="The URIs or ids of the memories that helped.")],
 ) -> None:
-    """Report that memories which a recall showed were of use.
+    """Report that a recalled memory helped.
 
     Example: memora use last project://pay/refund_callback
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.analytics.use(query_id, *uris), _print_uses)
+    for uri, outcome in answer(open_memora().analytics.use(query_id, *uris)):
+        terminal.say(_OUTCOMES[outcome].format(uri))
 
 
 @analytics.callback(invoke_without_command=True)
 @options.grouped
 def overview(
-    ctx: typer.Context,
-    days: Annotated[
-        int | None, Option(min=1, help="Only the last N days.", metavar="N", show_default=str(_DAYS))
-    ] = None,
-    *,
+    ctx: Context,
     where: LogFilters,
-    compare: Annotated[bool, Option("--compare", help="Set the period before beside it.")] = False,
-    csv: Csv = False,
+    compare: Annotated[bool, Option("--compare", help="Also show the period before.")] = False,
+    as_csv: Csv = False,
 ) -> None:
-    """See what recall showed, what that cost and what helped, and what to change.
+    """See what recall showed, what it cost and what helped.
+
+    It covers the last 14 days, unless you give --days, and ends with advice on what to change.
 
     Example: memora analytics --days 7 --compare
     """
-    if ctx.invoked_subcommand:
-        if days or where or compare or csv:
-            name = ctx.invoked_subcommand
-            raise InputError(
-                f"put the options after {name}, as in: {command('analytics', name, '--days', 7)}"
-            )
+    if name := ctx.invoked_subcommand:
+        if where or compare or as_csv:
+            example = command("analytics", name, "--days", 7)
+            raise InputError(f"put the options after {name}, as in: {example}")
         return
-    one_format({"--json": wants_json(ctx), "--csv": csv})
-    with open_memora(ctx) as memora:
-        report = memora.analytics.report(days or _DAYS, compare=compare, **where)
-    as_page = partial(print_report, filtered=bool(where))
-    show(ctx, report, _channels_as_csv if csv else as_page)
+    only_one({"--json": wants_json(), "--csv": as_csv})
+    report = answer(open_memora().analytics.report(compare=compare, **where))
+    if not as_csv:
+        print_report(report, filtered=bool(where.keys() - {"days"}))
+        return
+    rows = []
+    for period in filter(None, (report, report.previous)):
+        rows += [(*channel, plain(period.since), plain(period.until)) for channel in period.channels]
+    _print_csv((*ChannelFigures._fields, "since", "until"), rows)
 
 
 @analytics.command()
-@options.grouped
 def queries(
-    ctx: typer.Context,
-    days: Days = None,
-    *,
     where: LogFilters,
     limit: Annotated[
-        int | None,
-        Option(
-            min=0, help="At most this many. 0 means all.", metavar="N", show_default=f"{_PAGE}, or all cases"
-        ),
+        int | None, Option(min=0, help=f"At most this many: {_PAGE}, or all cases. 0 means all.", metavar="N")
     ] = None,
-    page: Annotated[int, Option(min=1, help="Which page, the newest being 1.", metavar="N")] = 1,
+    page: Annotated[int, Option(min=1, help="Which page. 1 is the newest.", metavar="N")] = 1,
     actions: Annotated[bool, Option("--actions", help="Those for tool calls, not for prompts.")] = False,
     as_cases: Annotated[bool, Option("--as-cases", help="Print feedback as cases for eval.")] = False,
-    csv: Csv = False,
+    as_csv: Csv = False,
 ) -> None:
     """List past recalls, newest first.
 
     Example: memora analytics queries --channel codex --page 2
     """
-    one_format({"--json": wants_json(ctx) and not as_cases, "--csv": csv, "--as-cases": as_cases})
-    default_size = 0 if as_cases else _PAGE
-    size = default_size if limit is None else limit
-    with open_memora(ctx) as memora:
-        if as_cases:
-            cases = memora.analytics.cases(days, **where, actions=actions)
-            step = size or len(cases)
-            _print_cases(cases[(page - 1) * step : page * step])
-        else:
-            found = memora.analytics.queries(days, **where, limit=size, page=page, actions=actions)
-            as_page = partial(_print_page, size=size, page=page, filtered=bool(days or actions or where))
-            show(ctx, found, _queries_as_csv if csv else as_page)
+    only_one({"--json": wants_json() and not as_cases, "--csv": as_csv, "--as-cases": as_cases})
+    if as_cases:
+        cases = open_memora().analytics.cases(**where, actions=actions)
+        size = limit or len(cases)
+        for case in cases[(page - 1) * size : page * size]:
+            print(dump_json(case))
+        if not cases:
+            terminal.notice("There are no cases yet. `memora use` and `memora feedback` each make one.")
+        return
+    size = _PAGE if limit is None else limit
+    found = answer(open_memora().analytics.queries(**where, limit=size, page=page, actions=actions))
+    if as_csv:
+        _print_csv(LoggedRecall._fields, found)
+    elif found:
+        print_queries(found)
+        older = f"Older: --page {page + 1}. " if len(found) == size else ""
+        terminal.say((f"{older}Replay one: {command('trace', '--query-id', found[0].query_id[:8])}", "dim"))
+    elif page > 1:
+        terminal.say(f"There is no page {page}.")
+    else:
+        print_nothing_logged(filtered=bool(actions or where))
 
 
 @analytics.command()
-def stats(ctx: typer.Context, days: Days = None, agent: options.Agent = None) -> None:
+def stats(days: Days = None, agent: options.Agent = None) -> None:
     """Count memories by type and status, and see which are used most.
 
     Example: memora analytics stats --days 30
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.analytics.stats(days, agent=agent), _print_stats)
+    stats = answer(open_memora().analytics.stats(days, agent=agent))
+    since, until = stats.date_range
+    effectiveness = terminal.figure(stats.retrieval_effectiveness, ".2f")
+    terminal.pairs(
+        [
+            ("Memories", f"{stats.total:,}"),
+            ("By type", terminal.counts(stats.by_type).lower()),
+            ("By status", terminal.counts(stats.by_status)),
+            ("Date range", since and f"{since[:10]} to {until[:10]}"),
+            ("Created", stats.created),
+            ("Effectiveness", f"{effectiveness} ({stats.used:,} used of {stats.shown:,} shown)"),
+        ]
+    )
+    print_tallies("Most used", stats.most_used)
 
 
 @app.command()
 def feedback(
-    ctx: typer.Context,
-    query_id: Annotated[str | None, Argument(help="The recall: its id, the start of it, or last.")] = None,
-    helped: Annotated[
-        list[str] | None, Option(help="It showed and was of use. Repeat for more.", metavar="URI")
-    ] = None,
-    wrong: Annotated[
-        list[str] | None, Option(help="It should not have shown. Repeat for more.", metavar="URI")
-    ] = None,
-    missed: Annotated[
-        list[str] | None, Option(help="It should have shown. Repeat for more.", metavar="URI")
-    ] = None,
+    query_id: Annotated[str | None, Argument(help=_QUERY_ID)] = None,
+    *,
+    verdicts: Verdicts,
     listing: Annotated[bool, Option("--list", help="List the verdicts, newest first.")] = False,
     reset: Annotated[bool, Option("--reset", help="Remove the verdicts.")] = False,
     memory: Annotated[
@@ -165,128 +171,52 @@ def feedback(
     by_model: Annotated[bool, Option("--by-model", help="List or reset only a model's verdicts.")] = False,
     yes: options.Yes = False,
 ) -> None:
-    """Tell recall what helped, was wrong or was missed, so that like prompts fare better.
+    """Say what helped, was wrong or was missed in a recall.
+
+    Similar prompts get better results from then on.
 
     Example: memora feedback last --wrong team://office/wifi --missed project://pay/refunds
     """
     if query_id in ("list", "reset"):  # as if they were subcommands; no query id is spelled so
         listing, reset, query_id = listing or query_id == "list", reset or query_id == "reset", None
-    judges = bool(helped or wrong or missed)
-    if judges + listing + reset > 1 or (judges and (memory or by_model)):
+    if bool(verdicts) + listing + reset > 1 or (verdicts and (memory or by_model)):
         raise InputError(
             "give verdicts, --list or --reset, one at a time. --memory and --by-model go with the last two."
         )
-    if judges and query_id is None:
+    if verdicts and query_id is None:
         raise InputError(f"name the recall by its query id or as last, as in: {_FEEDBACK_EXAMPLE}")
-    if query_id is not None and not (judges or listing or reset):
+    if query_id is not None and not (verdicts or listing or reset):
         raise InputError(f"give --helped, --wrong or --missed, as in: {_FEEDBACK_EXAMPLE}")
-    uris = memory or ()
-    with open_memora(ctx) as memora:
-        if judges:
-            given = memora.feedback.give(
-                query_id or "", helped=helped or (), wrong=wrong or (), missed=missed or ()
-            )
-            show(ctx, given, _print_given)
-        elif reset:
-            if not (uris or query_id or by_model) and (every := memora.feedback.list()):
-                confirm(f"Remove all feedback ({count(len(every), 'verdict')})?", yes=yes)
-            removed = memora.feedback.reset(*uris, query_id=query_id, by_model=by_model)
-            show(ctx, removed, lambda removed: terminal.say(f"Removed {count(len(removed), 'verdict')}."))
-        else:
-            show(ctx, memora.feedback.list(*uris, query_id=query_id, by_model=by_model), _print_verdicts)
-
-
-def _print_uses(uses: Sequence["Use"]) -> None:
-    for use in uses:
-        terminal.say(_OUTCOMES[use.outcome].format(use.uri))
-
-
-def _print_page(found: Sequence["LoggedRecall"], size: int, page: int, filtered: bool) -> None:
-    if found:
-        print_queries(found)
-        older = f"Older: --page {page + 1}. " if len(found) == size else ""
-        replay = command("trace", "--query-id", found[0].query_id[:8])
-        terminal.say((f"{older}Replay one: {replay}", "dim"))
-    elif page > 1:
-        terminal.paragraph(f"There is no page {page}.")
+    stored, uris = open_memora().feedback, memory or ()
+    if verdicts:
+        for given in answer(stored.give(query_id or "", **verdicts)):
+            terminal.say((f"{given.verdict.title()}: ", _VERDICT_STYLES[given.verdict]), given.uri)
+    elif reset:
+        if not (uris or query_id or by_model) and (every := stored.list()):
+            confirm(f"Remove all feedback ({count(len(every), 'verdict')})?", yes=yes)
+        removed = answer(stored.reset(*uris, query_id=query_id, by_model=by_model))
+        terminal.say(f"Removed {count(len(removed), 'verdict')}.")
     else:
-        print_nothing_logged(filtered=filtered)
-
-
-def _print_cases(cases: Sequence["Case"]) -> None:
-    for case in cases:
-        print(dump_json(case))
-    if not cases:
-        terminal.notice("There is no case: one takes a logged prompt and `memora use` or `memora feedback`.")
-
-
-def _print_stats(stats: "Stats") -> None:
-    def counts(by_name: dict[str, int]) -> str:
-        return ", ".join(f"{name.lower()} {number:,}" for name, number in by_name.items() if number)
-
-    since, until = stats.date_range
-    effectiveness = figure(stats.retrieval_effectiveness, ".2f")
-    terminal.pairs(
-        [
-            ("Memories", figure(stats.total)),
-            ("By type", counts(stats.by_type)),
-            ("By status", counts(stats.by_status)),
-            ("Date range", since and f"{since[:10]} to {until[:10]}"),
-            ("Created", since and figure(stats.created)),
-            ("Effectiveness", f"{effectiveness} ({stats.used:,} used of {stats.shown:,} shown)"),
-        ]
-    )
-    print_tallies("Most used", stats.most_used)
-
-
-def _channels_as_csv(report: "Report") -> None:
-    from memora_cli.diagnosis.report import ChannelFigures
-    from memora_cli.memory import iso
-
-    rows = [
-        (*channel, *(end and iso(end) for end in (figures.since, figures.until)))
-        for figures in filter(None, (report, report.previous))
-        for channel in figures.channels
-    ]
-    _print_csv((*ChannelFigures._fields, "since", "until"), rows)
-
-
-def _queries_as_csv(found: Sequence["LoggedRecall"]) -> None:
-    from memora_cli.store.usage import LoggedRecall
-
-    _print_csv(LoggedRecall._fields, found)
+        _print_verdicts(answer(stored.list(*uris, query_id=query_id, by_model=by_model)))
 
 
 def _print_csv(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    import csv
-
-    from memora_cli.sync.formats.tables import guarded
-
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(header)
     writer.writerows([guarded(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
 
 
-def _print_given(verdicts: Sequence["Verdict"]) -> None:
-    for given in verdicts:
-        terminal.say((f"{given.verdict.title()}: ", _VERDICT_STYLES[given.verdict]), given.uri)
-
-
-def _print_verdicts(verdicts: Sequence["Verdict"]) -> None:
-    """The verdicts on one recall stand together, under its prompt."""
-    by_recall: dict[str, list[Verdict]] = {}
-    for given in verdicts:
-        by_recall.setdefault(given.query_id, []).append(given)
-    for query_id, (first, *others) in by_recall.items():
-        prompt = ("(not kept)", "dim") if first.prompt is None else one_line(first.prompt, 150)
-        day = f"{datetime.fromisoformat(first.at).astimezone():%Y-%m-%d}"
-        terminal.table(["", ""], [((f"{query_id[:8]}  {day}", "dim"), prompt)])
+def _print_verdicts(verdicts: Sequence[Verdict]) -> None:
+    """Print verdicts, each run of them under the prompt of its recall."""
+    for query_id, run in groupby(verdicts, lambda given: given.query_id):
+        first, *others = run
+        prompt = one_line(first.prompt or "(not kept)", 150)
+        terminal.pairs([(f"{query_id[:8]}  {terminal.when(first.at)}", prompt)])
         for given in (first, *others):
             remark = " (cited or opened)" if given.inferred else ""
             if given.by_model:
                 remark = " (by a model)"
-            terminal.say(
-                (f"  {given.verdict:<8}", _VERDICT_STYLES[given.verdict]), given.uri, (remark, "dim")
-            )
+            style = _VERDICT_STYLES[given.verdict]
+            terminal.say((f"  {given.verdict:<8}", style), given.uri, (remark, "dim"))
     if not verdicts:
         terminal.say(f"There are no verdicts. To give one: {_FEEDBACK_EXAMPLE}")

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib import import_module
 from typing import Annotated, Any
@@ -17,14 +17,14 @@ from memora_cli.errors import InputError, MemoraError
 from memora_cli.version import __version__
 
 PANELS = {
-    "Recall": "init add enrich recall trace why use feedback tier",
-    "Measure": "analytics eval lint",
-    "Memories": "get list search update archive suppress activate delete history rollback graph "
-    "review evolve",
-    "Agents": "agent hook mcp conversation context knowledge ask",
-    "Store": "import sync export backup restore reindex status project config model",
+    "Start here": "init recall add list get review analytics tier status",
+    "Improve recall": "trace why feedback use enrich lint eval",
+    "Manage memories": "search update archive suppress activate delete history rollback graph evolve",
+    "Agents and their sessions": "agent conversation hook mcp",
+    "Files and upkeep": "import export sync backup restore project config model reindex",
+    "Build your own agent": "context ask knowledge",
 }
-_PANEL_OF = {name: panel for panel, names in PANELS.items() for name in names.split()}
+_NAMES = " ".join(PANELS.values()).split()
 _SHARED_MODULES = {
     "edit": "add update archive suppress activate delete history rollback",
     "browse": "get list search graph",
@@ -41,13 +41,6 @@ _SHARED_MODULES = {
 _MODULE_OF = {name: module for module, names in _SHARED_MODULES.items() for name in names.split()}
 """Any other command is in the module of its own name."""
 
-_FIRST_STEPS = {
-    "init": "Import this repository's rules and connect your agents",
-    'add "TEXT"': "Store a decision, fact or preference",
-    'recall "PROMPT"': "See what an agent would be given",
-    'trace "PROMPT"': "See why each memory showed or didn't",
-    "status": "Check that all is well",
-}
 _OTHER_NAMES = {
     "forget remove rm erase": "`memora archive URI` retires a memory, and `memora delete URI` erases it",
     "remember save store note new": '`memora add "TEXT"` stores a memory',
@@ -63,42 +56,29 @@ _OTHER_NAMES = {
 """What people type from habit, which no spelling check would lead to the right command."""
 
 
-class _Commands(MutableMapping[str, Any]):
+class _Commands(Mapping[str, Any]):
     """Subcommands, each imported when it is asked for: building all of them takes longer than a recall."""
 
-    def __init__(self) -> None:
-        self._built: dict[str, Any] = {}
-
     def __getitem__(self, name: str) -> Any:
-        panel = _PANEL_OF[name]
-        if name not in self._built:
-            module = _MODULE_OF.get(name, name)
-            self._built |= typer.main.get_group(import_module(f"memora_cli.cli.{module}").app).commands
-        command = self._built[name]
-        command.rich_help_panel = panel
-        _add_shared_options(command)
-        return command
-
-    def __setitem__(self, name: str, command: Any) -> None:
-        self._built[name] = command
-
-    def __delitem__(self, name: str) -> None:
-        del self._built[name]
+        if name not in _NAMES:
+            raise KeyError(name)
+        return _built(f"memora_cli.cli.{_MODULE_OF.get(name, name)}").commands[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(_PANEL_OF)
+        return iter(_NAMES)
 
     def __len__(self) -> int:
-        return len(_PANEL_OF)
+        return len(_NAMES)
 
 
 class _Root(TyperGroup):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.commands = _Commands()
-
     def list_commands(self, ctx: Any) -> list[str]:
-        return list(self.commands)
+        return _NAMES
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _print_commands(list(PANELS))
+        terminal.heading("Options")
+        terminal.pairs((f"  {option.opts[0]}", getattr(option, "help", "")) for option in self.params)
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         for names, advice in _OTHER_NAMES.items():
@@ -118,21 +98,25 @@ class _Root(TyperGroup):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-def _add_shared_options(command: Any) -> None:
-    shared.add_shared_options(command)
+@cache
+def _built(module: str) -> Any:
+    return _with_shared_options(typer.main.get_group(import_module(module).app))
+
+
+def _with_shared_options(command: Any) -> Any:
+    command.params += shared.shared_options()
     for subcommand in getattr(command, "commands", {}).values():
-        _add_shared_options(subcommand)
+        _with_shared_options(subcommand)
+    return command
 
 
-def _print_first_steps() -> None:
-    terminal.say(("memora", "bold"), " is long-term memory for AI agents. Start with these:\n")
-    terminal.table(
-        ["", ""],
-        [([(f"  memora {name}", "bold cyan")], use) for name, use in _FIRST_STEPS.items()],
-    )
-    terminal.say()
-    terminal.pairs((panel, ", ".join(names.split())) for panel, names in PANELS.items())
-    terminal.say("\n`memora --help` explains each, and `memora COMMAND --help` gives an example.")
+def _print_commands(panels: Sequence[str]) -> None:
+    terminal.paragraph(root().help)
+    for panel in panels:
+        terminal.heading(panel)
+        for name in PANELS[panel].split():
+            terminal.say((f"  {name:<14}", "bold"), root().commands[name].help.partition("\n")[0])
+    terminal.say("\n`memora COMMAND --help` explains a command, and gives an example.")
 
 
 def _print_version(wanted: bool) -> None:
@@ -150,25 +134,29 @@ def memora(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
     ] = False,
 ) -> None:
-    """Long-term memory for AI agents: the few memories that help with a prompt, or none.
+    """memora is long-term memory for AI agents: what your team decided and corrected, when it is needed.
 
-    Example: memora add "We use pnpm, not npm." && memora recall "npm or pnpm?"
+    Example: cd my-repository && memora init
     """
 
 
 @cache
 def root() -> Any:
-    command = typer.main.get_command(app)
-    shared.add_shared_options(command)
+    command = _with_shared_options(typer.main.get_command(app))
+    command.commands = _Commands()
     return command
 
 
 def main(arguments: Sequence[str]) -> int:
     if not arguments and "_MEMORA_COMPLETE" not in os.environ:
-        _print_first_steps()
+        _print_commands(["Start here"])
+        terminal.say(f"`memora --help` lists all {len(_NAMES)} commands.")
         return 0
+    run = shared.Invocation()
+    shared.invocation.set(run)
     try:
-        root().main(arguments, prog_name="memora", obj=shared.Invocation(), windows_expand_args=False)
+        with run.reporter, run.opened:
+            root().main(arguments, prog_name="memora", windows_expand_args=False)
     except SystemExit as leaving:
         return int(leaving.code or 0)
     except MemoraError as error:

@@ -1,34 +1,24 @@
 """`memora context` and `ask`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.framework import framework
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.requests import print_manifest, print_manifests, print_preview, summary
-from memora_cli.cli.shared import command_group, open_memora, show, text_or_stdin, wants_json
-from memora_cli.errors import InputError
+from memora_cli.cli.render.requests import print_manifest, print_messages, summary, usage_bar
+from memora_cli.cli.shared import answer, assignments, open_memora, text_or_stdin, wants_json
 from memora_cli.text.safe import count, dump_json, printable
 
-if TYPE_CHECKING:
-    from memora_cli.context.arrange import Compiled
-    from memora_cli.context.ask import Answer
-    from memora_cli.context.history import ReferencePage
-    from memora_cli.store.personas import Persona
-
-app = typer.Typer()
-context = command_group(
-    app,
+app = options.Commands()
+context = app.group(
     "context",
-    "Compile the whole request for a turn of your own agent.",
+    "Build the whole request for a turn of your own agent.",
     example='memora context preview "when can we deploy?"',
 )
-persona = command_group(
-    context,
+persona = context.group(
     "persona",
     "Say who an agent is, and who its users are.",
     example='memora context persona set "You look after releases." --agent mia',
@@ -66,9 +56,7 @@ class CompiledTurn(Turn, total=False):
 
 
 @context.command("compile")
-@options.grouped
 def compile_request(
-    ctx: typer.Context,
     prompt: TurnPrompt = None,
     *,
     turn: CompiledTurn,
@@ -79,28 +67,37 @@ def compile_request(
 
     Example: memora context compile "when can we deploy?" --agent mia --conversation c1
     """
-    with open_memora(ctx, channel) as memora:
-        compiled = memora.context.compile(prompt and text_or_stdin(prompt), state=_state(state), **turn)
-    show(ctx, compiled, _print_request)
+    context = open_memora(channel).context
+    compiled = answer(context.compile(prompt and text_or_stdin(prompt), state=_state(state), **turn))
+    print(dump_json(compiled.request, indent=2), flush=True)
+    terminal.notice(summary(compiled.manifest))
 
 
 @context.command()
-@options.grouped
-def preview(
-    ctx: typer.Context, prompt: TurnPrompt = None, *, turn: CompiledTurn, state: State = None
-) -> None:
+def preview(prompt: TurnPrompt = None, *, turn: CompiledTurn, state: State = None) -> None:
     """Show what a model would get, and store nothing.
 
     Example: memora context preview "when can we deploy?" --conversation c1
     """
-    with open_memora(ctx) as memora:
-        previewed = memora.context.preview(prompt and text_or_stdin(prompt), state=_state(state), **turn)
-    show(ctx, previewed, print_preview)
+    context = open_memora().context
+    preview = answer(context.preview(prompt and text_or_stdin(prompt), state=_state(state), **turn))
+    print_messages(preview.messages)
+    terminal.say()
+    terminal.pairs(
+        [
+            (
+                "Memories",
+                "\n".join(f"{hit['score']:.2f}  {hit['uri']}" for hit in preview.memories) or "none",
+            ),
+            ("Episodes", "\n".join(f"{hit['score']:.2f}  {hit['uri']}" for hit in preview.episodes)),
+            ("Tokens", usage_bar(preview.estimated_tokens, preview.budget)),
+            ("Compression", "applied" if preview.compression_applied else "none"),
+        ]
+    )
 
 
 @context.command()
 def manifest(
-    ctx: typer.Context,
     id: Annotated[
         str | None, Argument(help="Its id, the start of one, or last. Without one, list the latest.")
     ] = None,
@@ -110,16 +107,29 @@ def manifest(
 
     Example: memora context manifest last
     """
-    with open_memora(ctx) as memora:
-        if id is None:
-            show(ctx, memora.context.manifests(limit), print_manifests)
-        else:
-            show(ctx, memora.context.manifest(id), print_manifest)
+    if id is not None:
+        print_manifest(answer(open_memora().context.manifest(id)))
+    elif manifests := answer(open_memora().context.manifests(limit)):
+        terminal.table(
+            ["Id", "When", "Agent", "Conversation", "Tokens", "Budget"],
+            [
+                (
+                    row.id,
+                    terminal.when(row.at),
+                    row.agent or "",
+                    row.conversation or "",
+                    row.tokens,
+                    row.budget,
+                )
+                for row in manifests
+            ],
+        )
+    else:
+        terminal.say("There are no manifests. `memora context compile PROMPT` stores one.")
 
 
 @context.command()
 def read(
-    ctx: typer.Context,
     reference: Annotated[str, Argument(help="tool-result:N as a request gives it, or history.")],
     conversation: Annotated[str, Option(help="The conversation.", metavar="ID")],
     offset: Annotated[int, Option(min=0, help="The character to start at.", metavar="N")] = 0,
@@ -129,13 +139,14 @@ def read(
 
     Example: memora context read tool-result:3 --conversation c1 --offset 2000
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.context.read(conversation, reference, offset, chars), _print_page)
+    page = answer(open_memora().context.read(conversation, reference, offset, chars))
+    print(printable(page.text), flush=True)
+    if page.next_offset:
+        terminal.notice(f"It has {page.total_chars:,} characters. Go on with --offset {page.next_offset}.")
 
 
 @persona.command("set")
 def set_persona(
-    ctx: typer.Context,
     text: Annotated[str, Argument(help="The persona, or - to read it from standard input.")],
     agent: options.Agent = None,
     user: options.User = None,
@@ -144,98 +155,62 @@ def set_persona(
 
     Example: memora context persona set "Likes short answers." --user '*'
     """
-    with open_memora(ctx) as memora:
-        stored = memora.context.personas.set(text_or_stdin(text), agent=agent, user=user)
-    show(ctx, stored, lambda new: terminal.say("Set the persona of ", (new.subject, "bold")))
+    stored = answer(open_memora().context.personas.set(text_or_stdin(text), agent=agent, user=user))
+    terminal.say("Set the persona of ", (stored.subject, "bold"))
 
 
 @persona.command("list")
-def list_personas(ctx: typer.Context) -> None:
+def list_personas() -> None:
     """List the personas.
 
     Example: memora context persona list
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.context.personas.list(), _print_personas)
+    if personas := answer(open_memora().context.personas.list()):
+        terminal.pairs((persona.subject, persona.text) for persona in personas)
+    else:
+        terminal.say("There are no personas. `memora context persona set TEXT --agent NAME` sets one.")
 
 
 @persona.command()
-def remove(ctx: typer.Context, agent: options.Agent = None, user: options.User = None) -> None:
+def remove(agent: options.Agent = None, user: options.User = None) -> None:
     """Remove a persona, and print what it was.
 
     Example: memora context persona remove --agent mia
     """
-    with open_memora(ctx) as memora:
-        removed = memora.context.personas.remove(agent=agent, user=user)
-    show(
-        ctx,
-        removed,
-        lambda old: terminal.say("Removed the persona of ", (old.subject, "bold"), f": {old.text}"),
-    )
+    removed = answer(open_memora().context.personas.remove(agent=agent, user=user))
+    terminal.say("Removed the persona of ", (removed.subject, "bold"), f": {removed.text}")
 
 
 @app.command()
-@options.grouped
 def ask(
-    ctx: typer.Context,
     prompt: options.Prompt,
-    *,
     turn: Turn,
     state: State = None,
     channel: options.Channel = "cli",
 ) -> None:
-    """Have the configured LLM answer with your memories, and store the turn.
+    """Have your LLM answer with your memories, and store the turn.
 
     Example: memora ask "when can we deploy?" --conversation c1
     """
     written: list[str] = []
 
     def write(text: str) -> None:
-        if not wants_json(ctx):
+        if not wants_json():
             written.append(text)
             print(printable(text), end="", flush=True)
 
-    with open_memora(ctx, channel) as memora:
-        try:
-            answer = memora.context.ask(text_or_stdin(prompt), state=_state(state), on_text=write, **turn)
-        finally:
-            if written and not written[-1].endswith("\n"):
-                print(flush=True)
-    show(ctx, answer, lambda answer: _mention(answer, is_new="conversation" not in turn))
-
-
-def _state(assignments: list[str] | None) -> dict[str, str]:
-    state = {}
-    for assignment in assignments or ():
-        name, equals, value = assignment.partition("=")
-        if not (equals and name.strip()):
-            raise InputError(f"--state takes NAME=VALUE, such as plan=release, not {assignment!r}.")
-        state[name.strip()] = value
-    return state
-
-
-def _print_personas(personas: list["Persona"]) -> None:
-    if personas:
-        rows = [((persona.subject, "bold"), persona.text) for persona in personas]
-        terminal.table(["Of", "Persona"], rows)
-    else:
-        terminal.say(("No personas. `memora context persona set TEXT --agent NAME` sets one.", "dim"))
-
-
-def _print_request(compiled: "Compiled") -> None:
-    print(dump_json(compiled.request, indent=2), flush=True)
-    terminal.notice(summary(compiled.manifest))
-
-
-def _print_page(page: "ReferencePage") -> None:
-    print(printable(page.text), flush=True)
-    if page.next_offset:
-        terminal.notice(f"It has {page.total_chars:,} characters. Go on with --offset {page.next_offset}.")
-
-
-def _mention(answer: "Answer", *, is_new: bool) -> None:
-    if (learned := answer.extraction) and learned.memories:
+    context = open_memora(channel).context
+    try:
+        reply = answer(context.ask(text_or_stdin(prompt), state=_state(state), on_text=write, **turn))
+    finally:
+        if written and not written[-1].endswith("\n"):
+            print(flush=True)
+    if (learned := reply.extraction) and learned.memories:
         waiting = f", {len(learned.waiting)} for `memora review`" if learned.waiting else ""
         terminal.notice(f"Found {count(len(learned.memories), 'memory')} in this conversation{waiting}.")
-    if is_new:
-        terminal.notice(f"Go on with --conversation {answer.conversation}.")
+    if "conversation" not in turn:
+        terminal.notice(f"Go on with --conversation {reply.conversation}.")
+
+
+def _state(given: list[str] | None) -> dict[str, str]:
+    return assignments(given, "--state", "NAME=VALUE, such as plan=release")

@@ -3,37 +3,33 @@
 from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Cell, Column, figure
-from memora_cli.cli.shared import open_memora, show, text_or_stdin
+from memora_cli.cli.render.terminal import Cell, figure
+from memora_cli.cli.shared import assignments, open_memora, show, text_or_stdin
+from memora_cli.diagnosis.cases import Figures, Outcome
+from memora_cli.diagnosis.evaluation import Evaluation, Sweep
+from memora_cli.diagnosis.lint import Findings
+from memora_cli.diagnosis.reasons import parts
+from memora_cli.diagnosis.why import Explanation
 from memora_cli.errors import CheckFailed, InputError
+from memora_cli.recall.result import Candidate
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
-if TYPE_CHECKING:
-    from memora_cli.diagnosis.cases import Figures, Outcome
-    from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, Sweep
-    from memora_cli.diagnosis.lint import Findings
-    from memora_cli.diagnosis.why import Explanation, Proposal
-    from memora_cli.recall.result import Candidate
-
-app = typer.Typer()
+app = options.Commands()
 
 _HEADINGS = {
-    "edit": ("Edit the memory", "--apply makes this edit"),
+    "edit": ("Edit the memory", ""),
     "scope": ("Ask in its scope", ""),
     "setting": ("Change a setting", "only if right memories keep stopping here"),
 }
 _CUES = 8
-
 _LISTED = 5
-
 _COSTS = {
     "latency_p50_ms": "latency p50, ms",
     "latency_p95_ms": "latency p95, ms",
@@ -42,26 +38,39 @@ _COSTS = {
 }
 
 
+class Question(options.Scope, total=False):
+    """Who asks why, and about what."""
+
+    apply: Annotated[bool, Option("--apply", help="Make the proposed edit to the memory.")]
+    passage: Annotated[str, Option(help="Words of the passage that should show.", metavar="WORDS")]
+    as_of: options.AsOf
+    headroom: options.Headroom
+
+
+class Measuring(options.Scope, total=False):
+    """What to measure, as whom, and where to keep the results."""
+
+    save: Annotated[Path, Option(help="Keep the results as a baseline.", metavar="FILE")]
+    baseline: Annotated[Path, Option(help="Show what was fixed and broken since this run.", metavar="FILE")]
+    junit: Annotated[Path, Option(help="Write the results as JUnit XML.", metavar="FILE")]
+    tiers: Annotated[bool, Option("--tiers", help="Compare the three tiers.")]
+    sweep: Annotated[bool, Option("--sweep", help="Try other thresholds, and recommend one.")]
+    k: Annotated[int, Option("--k", min=1, max=20, help="The k of recall@k. By default 10.", metavar="N")]
+    as_of: options.AsOf
+
+
 @app.command()
-@options.grouped
 def why(
-    ctx: typer.Context,
-    prompt: Annotated[
-        str, Argument(help="The prompt, or - to read it from standard input. An action needs none.")
-    ],
+    prompt: options.Prompt,
     uri: Annotated[str | None, Argument(help="The URI or id of a memory or an episode.")] = None,
-    apply: Annotated[bool, Option("--apply", help="Make the proposed edit to the memory.")] = False,
-    passage: Annotated[
-        str | None, Option(help="Words of the passage that should show, in a long memory.", metavar="WORDS")
-    ] = None,
     *,
     action: options.Action,
-    scope: options.Scope,
-    as_of: options.AsOf = None,
-    headroom: options.Headroom = None,
+    question: Question,
     as_agent: options.AsAgent = None,
 ) -> None:
-    """Say why a memory shows for a prompt or an action, or where it stops and what would fix it.
+    """Say why one memory is or isn't recalled, and how to fix that.
+
+    With --file, --command or --error, leave the prompt out.
 
     Example: memora why "the customer wants their money back" project://pay/refunds
     """
@@ -69,27 +78,16 @@ def why(
         if not any(action.values()):
             raise InputError("give a prompt and a URI, or a URI with --file, --command or --error.")
         prompt, uri = "", prompt
-    with open_memora(ctx) as memora:
-        explanation = memora.diagnosis.why(
-            text_or_stdin(prompt),
-            uri,
-            apply=apply,
-            passage=passage and text_or_stdin(passage),
-            **action,
-            **scope,
-            as_of=as_of,
-            headroom=headroom,
-            loaded=options.loaded_by(memora, as_agent, action),
-        )
-    show(ctx, explanation, _print_explanation)
-    if apply and not explanation.applied:
+    memora = open_memora()
+    loaded = options.loaded_by(memora, as_agent, action)
+    explanation = memora.diagnosis.why(text_or_stdin(prompt), uri, loaded=loaded, **action, **question)
+    show(explanation, _print_explanation)
+    if question.get("apply") and not explanation.applied:
         terminal.notice("There is no edit to apply, so nothing was changed.")
 
 
 @app.command()
-@options.grouped
 def lint(
-    ctx: typer.Context,
     uris: Annotated[list[str] | None, Argument(help="Only these memories, by URI or id.")] = None,
     rule: Annotated[list[str] | None, Option(help="Only this rule, in full.", metavar="NAME")] = None,
     ignore: Annotated[list[str] | None, Option(help="Leave this rule out.", metavar="NAME")] = None,
@@ -97,63 +95,39 @@ def lint(
     *,
     scope: options.ScopeOrHere,
 ) -> None:
-    """Check how memories are written, and say how to fix each finding.
+    """Find badly written memories, and say how to fix each.
 
     Example: memora lint --check --ignore no-trigger
     """
-    with open_memora(ctx) as memora:
-        result = memora.diagnosis.lint(*uris or (), rules=rule or (), ignore=ignore or (), **scope)
-    show(ctx, result, lambda result: _print_findings(result, in_full=bool(rule or uris)))
+    result = open_memora().diagnosis.lint(*uris or (), rules=rule or (), ignore=ignore or (), **scope)
+    show(result, lambda result: _print_findings(result, in_full=bool(rule or uris)))
     if check and result.findings:
         rules = ", ".join(dict.fromkeys(finding.rule for finding in result.findings))
         raise CheckFailed(f"lint has {count(len(result.findings), 'finding')}, of {rules}.")
 
 
 @app.command("eval")
-@options.grouped
 def evaluate(
-    ctx: typer.Context,
     cases: Annotated[
         str, Argument(help='A file of {"prompt": …, "expect": [URI…]} or "expect_text" lines, or -.')
     ],
     minimums: Annotated[
         list[str] | None, Option("--min", help="Exit 1 if a figure is lower.", metavar="FIGURE=SHARE")
     ] = None,
-    save: Annotated[Path | None, Option(help="Keep the results as a baseline.", metavar="FILE")] = None,
-    baseline: Annotated[
-        Path | None, Option(help="Show what was fixed and broken since this was saved.", metavar="FILE")
-    ] = None,
-    junit: Annotated[Path | None, Option(help="Write the results as JUnit XML.", metavar="FILE")] = None,
-    tiers: Annotated[bool, Option("--tiers", help="Compare the three tiers.")] = False,
-    sweep: Annotated[bool, Option("--sweep", help="Try other thresholds, and recommend one.")] = False,
-    k: Annotated[int, Option("--k", min=1, max=20, help="The k of recall@k.", metavar="N")] = 10,
     *,
-    scope: options.Scope,
-    as_of: options.AsOf = None,
+    measuring: Measuring,
 ) -> None:
-    """Run real prompts against what they should bring, and measure recall.
+    """Measure recall on prompts whose right answers you know.
 
     Example: memora eval cases.jsonl --min hit=0.9 --min quiet=0.9
     """
-    with open_memora(ctx) as memora:
-        evaluation = memora.diagnosis.evaluate(
-            cases,
-            k=k,
-            minimums=dict(map(_minimum, minimums or ())),
-            baseline=baseline,
-            save=save,
-            junit=junit,
-            tiers=tiers,
-            sweep=sweep,
-            **scope,
-            as_of=as_of,
-        )
-    show(ctx, evaluation, _print_evaluation)
+    evaluation = open_memora().diagnosis.evaluate(cases, minimums=_minimums(minimums), **measuring)
+    show(evaluation, _print_evaluation)
     if unmet := [str(check) for check in evaluation.checks if not check.passed]:
         raise CheckFailed(" ".join(unmet))
 
 
-def _print_explanation(explanation: "Explanation") -> None:
+def _print_explanation(explanation: Explanation) -> None:
     if explanation.applied:
         terminal.paragraph(("Applied: ", "bold"), explanation.applied.summary)
     shown = explanation.verdict == "shown"
@@ -169,10 +143,15 @@ def _print_explanation(explanation: "Explanation") -> None:
     if explanation.candidate:
         _print_evidence(explanation.candidate)
     for proposal in explanation.proposals:
-        _print_proposal(proposal)
+        terminal.heading(*_HEADINGS[proposal.kind])
+        cost = f", in place of {', '.join(proposal.displaces)}" if proposal.displaces else ""
+        terminal.paragraph(
+            f"{proposal.summary} It then shows at {proposal.score:.2f}, rank {proposal.rank}{cost}."
+        )
+        _print_commands(proposal.commands)
     if explanation.feedback and not explanation.applied:
         if explanation.verdict in ("shown", "passage"):
-            terminal.heading("If it is wrong here", "feedback stops it for like prompts")
+            terminal.heading("If it is wrong here", "feedback stops it for similar prompts")
         else:
             terminal.heading("If the feedback was a mistake", "this removes every verdict on the memory")
         _print_commands(explanation.feedback)
@@ -190,16 +169,14 @@ def _print_explanation(explanation: "Explanation") -> None:
         )
 
 
-def _print_evidence(candidate: "Candidate") -> None:
-    from memora_cli.diagnosis.reasons import parts
-
+def _print_evidence(candidate: Candidate) -> None:
     terminal.heading("Parts of the score")
     rows: list[list[Cell]] = [[name, f"{amount:+.2f}", reason] for name, amount, reason in parts(candidate)]
     total: list[Cell] = [("score", "bold"), f"{candidate.score:.2f}", ""]
-    terminal.table(["", Column("", right=True), ""], [*rows, total])
+    terminal.table(["", "", ""], [*rows, total])
     terminal.heading("Found by")
     terminal.table(
-        ["Stage", "View", Column("Pre", right=True), "Cues"],
+        ["Stage", "View", "Pre", "Cues"],
         [
             (stage, hit.view, f"{hit.score:.2f}", ", ".join(hit.cues[:_CUES]))
             for stage, hit in candidate.hits.items()
@@ -207,21 +184,12 @@ def _print_evidence(candidate: "Candidate") -> None:
     )
 
 
-def _print_proposal(proposal: "Proposal") -> None:
-    terminal.heading(*_HEADINGS[proposal.kind])
-    cost = f", in place of {', '.join(proposal.displaces)}" if proposal.displaces else ""
-    terminal.paragraph(
-        f"{proposal.summary} Re-scored, it shows at {proposal.score:.2f}, rank {proposal.rank}{cost}."
-    )
-    _print_commands(proposal.commands)
-
-
 def _print_commands(commands: Sequence[str]) -> None:
     for line in commands:
         terminal.say("  ", (line, "bold"))
 
 
-def _print_findings(result: "Findings", *, in_full: bool) -> None:
+def _print_findings(result: Findings, *, in_full: bool) -> None:
     listed = [finding for finding in result.findings if in_full or finding.needs == "person"]
     most = None if in_full else _LISTED
     for rule, found in groupby(listed, key=lambda finding: finding.rule):
@@ -247,65 +215,53 @@ def _print_findings(result: "Findings", *, in_full: bool) -> None:
         terminal.paragraph((f"Left out: {many} with no need to act, of {rules}. --rule lists them.", "dim"))
 
 
-def _minimum(assignment: str) -> tuple[str, float]:
-    name, _, share = assignment.partition("=")
+def _minimums(given: list[str] | None) -> dict[str, float]:
+    form = "FIGURE=SHARE, such as hit=0.9"
     try:
-        return name.strip().lower(), float(share)
+        return {name.lower(): float(share) for name, share in assignments(given, "--min", form).items()}
     except ValueError:
-        raise InputError(f"--min takes FIGURE=SHARE, such as hit=0.9, not {assignment!r}.") from None
+        raise InputError(f"--min takes {form}. The share must be a number.") from None
 
 
-def _print_evaluation(evaluation: "Evaluation") -> None:
-    outcomes = evaluation.outcomes
+def _print_evaluation(evaluation: Evaluation) -> None:
+    outcomes, baseline = evaluation.outcomes, evaluation.baseline
     failures = [outcome for outcome in outcomes if not outcome.passed]
     if failures:
         terminal.heading("Failures", "`memora why PROMPT URI` explains one", first=True)
         _print_outcomes(failures)
-    if evaluation.baseline:
-        _print_changes(evaluation.baseline, first=not failures)
+    if baseline:
+        terminal.heading("Fixed", str(len(baseline.fixed)), first=not failures)
+        _print_outcomes(baseline.fixed)
+        terminal.heading("Broken", str(len(baseline.broken)))
+        _print_outcomes(baseline.broken)
+        if baseline.new or baseline.dropped:
+            other = f"{baseline.new} new, {baseline.dropped} dropped since"
+            terminal.notice(f"The baseline has other cases ({other}), so its figures don't compare exactly.")
     passed = f"{len(outcomes) - len(failures):,} of {count(len(outcomes), 'case')} passed"
-    terminal.heading("Figures", passed, first=not (failures or evaluation.baseline))
+    terminal.heading("Figures", passed, first=not (failures or baseline))
     columns = {"now": evaluation.figures, **(evaluation.tiers or {})}
-    _print_figures({"baseline": evaluation.baseline.figures, **columns} if evaluation.baseline else columns)
+    _print_figures({"baseline": baseline.figures, **columns} if baseline else columns)
     if evaluation.sweep:
         _print_sweep(evaluation.sweep)
 
 
-def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
+def _print_outcomes(outcomes: Sequence[Outcome]) -> None:
     for outcome in outcomes:
         terminal.paragraph(one_line(outcome.case.label, 150) or '""')
         result = outcome.problem or f"shows {', '.join(outcome.shown + outcome.episodes) or 'nothing'}"
         terminal.paragraph((result, "green" if outcome.passed else "red"), indent=2)
 
 
-def _print_changes(comparison: "BaselineComparison", *, first: bool) -> None:
-    terminal.heading("Fixed", str(len(comparison.fixed)), first=first)
-    _print_outcomes(comparison.fixed)
-    terminal.heading("Broken", str(len(comparison.broken)))
-    _print_outcomes(comparison.broken)
-    if comparison.new or comparison.dropped:
-        terminal.notice(
-            f"The baseline has other cases ({comparison.new} new, {comparison.dropped} dropped since), "
-            "so its figures don't compare exactly."
-        )
+def _print_figures(columns: Mapping[str, Figures]) -> None:
+    rows: list[list[Cell]] = []
+    for name in columns["now"]:
+        values = [figures.get(name) for figures in columns.values()]
+        if any(value is not None for value in values):
+            rows.append([(_COSTS.get(name, name), "dim"), *(_spelled(name, value) for value in values)])
+    terminal.table(["", *columns] if len(columns) > 1 else ["", ""], rows)
 
 
-def _print_figures(columns: Mapping[str, "Figures"]) -> None:
-    headings = list(columns) if len(columns) > 1 else [""]
-    terminal.table(
-        ["", *(Column(heading, right=True) for heading in headings)],
-        [
-            [
-                (_COSTS.get(name, name), "dim"),
-                *(_spelled(name, figures.get(name)) for figures in columns.values()),
-            ]
-            for name in columns["now"]
-            if any(figures.get(name) is not None for figures in columns.values())
-        ],
-    )
-
-
-def _print_sweep(sweep: "Sweep") -> None:
+def _print_sweep(sweep: Sweep) -> None:
     names = [name for name in sweep.thresholds[0] if any(row[name] is not None for row in sweep.thresholds)]
     marks = {"now": sweep.current, "recommended": sweep.recommended}
     rows: list[list[Cell]] = []
@@ -313,7 +269,7 @@ def _print_sweep(sweep: "Sweep") -> None:
         mark = ", ".join(name for name, threshold in marks.items() if threshold == row["threshold"])
         rows.append([*(_spelled(name, row[name]) for name in names), (mark, "bold")])
     terminal.heading("Thresholds")
-    terminal.table([*(Column(name, right=True) for name in names), ""], rows)
+    terminal.table([*names, ""], rows)
     terminal.say()
     if sweep.recommended is None:
         terminal.paragraph("No threshold shows anything that is expected, so none can be recommended.")

@@ -1,35 +1,27 @@
 """The commands that write memories, from `memora add` to `delete`, and their history."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from difflib import unified_diff
 from itertools import islice
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict
+from typing import Annotated, Any, TypedDict
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import confirm, edited, open_memora, show, text_or_stdin
+from memora_cli.cli.shared import answer, confirm, edited, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError
 from memora_cli.memories.hiding import opening, passage_with
+from memora_cli.memories.memories import Added, Deleted
 from memora_cli.memory import Memory, Status
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
 
-if TYPE_CHECKING:
-    from memora_cli.facade import Memora
-    from memora_cli.memories.memories import Added, Deleted
-    from memora_cli.store.versions import Version
-
-app = typer.Typer()
+app = options.Commands()
 
 _OUTCOMES = {"created": "Stored ", "updated": "Known already, and updated: ", "unchanged": "Known already: "}
 
-Passage = Annotated[
-    str | None,
-    Option(help="Only the passage that has these words. The rest stays as it is.", metavar="WORDS"),
-]
+Passage = Annotated[str | None, Option(help="Only the passage that has these words.", metavar="WORDS")]
 
 _MEANINGS = {
     Status.ACTIVE: "it can be recalled",
@@ -62,16 +54,14 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 
 
 @app.command()
-@options.grouped
 def add(
-    ctx: typer.Context,
     text: Annotated[
         str | None, Argument(help="What to remember, or - to read it from standard input.")
     ] = None,
     *,
     episode: Annotated[
         str | None,
-        Option("--from", help="Keep this episode's outcome, or TEXT, with its date.", metavar="URI"),
+        Option("--from", help="Make a memory of this episode. TEXT rewords it.", metavar="URI"),
     ] = None,
     fields: options.Fields,
     scope: options.ScopeOrHere,
@@ -93,17 +83,17 @@ def add(
     """
     given: dict[str, Any] = {"supersedes": supersedes, "passage": passage, **fields, **scope}
     given |= {"shared": shared, "keep_secrets": keep_secrets}
-    with open_memora(ctx, channel) as memora:
-        if episode is not None:
-            added = memora.memories.from_episode(episode, text and text_or_stdin(text), **given)
-        elif text is not None:
-            added = memora.memories.remember(text_or_stdin(text), **given)
-        else:
-            raise InputError('give the TEXT to remember, as in: memora add "We use pnpm.", or --from URI.')
-        is_global = added.outcome == "created" and added.memory.project is None
-        could_be_here = is_global and "project" not in scope and memora.projects.here()
-        file = memora.sources.shared_file(added.memory.id) if shared else None
-    show(ctx, added.memory, lambda _: _print_added(added, passage, file))
+    memora = open_memora(channel)
+    if episode is not None:
+        added = memora.memories.from_episode(episode, text and text_or_stdin(text), **given)
+    elif text is not None:
+        added = memora.memories.remember(text_or_stdin(text), **given)
+    else:
+        raise InputError('give the TEXT to remember, as in: memora add "We use pnpm.", or --from URI.')
+    is_global = added.outcome == "created" and added.memory.project is None
+    could_be_here = is_global and "project" not in scope and memora.projects.here()
+    file = memora.sources.shared_file(added.memory.id) if shared else None
+    show(added.memory, lambda _: _print_added(added, passage, file))
     if could_be_here:
         terminal.notice(
             "It is global: every project sees it. To keep it to this one: "
@@ -118,9 +108,7 @@ def add(
 
 
 @app.command()
-@options.grouped
 def update(
-    ctx: typer.Context,
     name: Annotated[str, Argument(help="A memory's URI or id.", metavar="URI")],
     text: Annotated[str | None, Argument(help="Its new text, or - to read it from standard input.")] = None,
     content: Annotated[str | None, Option(help="The same as TEXT.", metavar="TEXT")] = None,
@@ -129,14 +117,13 @@ def update(
     scope: options.ScopeOrHere,
     edits: ListEdits,
     edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR.")] = False,
-    shared: Annotated[
-        bool,
-        Option("--shared", help="Write it to .memora/ for the team; for a rule file's memory, its cues."),
-    ] = False,
+    shared: Annotated[bool, Option("--shared", help="Write it to .memora/ for the team.")] = False,
     keep_secrets: options.KeepSecrets = False,
     channel: options.Channel = "cli",
 ) -> None:
-    """Change a memory, as a new version. A flag replaces its field, and an empty value clears it.
+    """Change a memory. The old version stays in its history.
+
+    A flag replaces its field, and an empty value clears it.
 
     Example: memora update team://ci/cache --priority 1 --add-term ccache
     """
@@ -147,60 +134,53 @@ def update(
         changes["content"] = text_or_stdin(new_text)
     if (changes and edit) or not (changes or edit or shared):
         raise InputError("say what to change: give a new text or flags such as --title, or else --edit.")
-    with open_memora(ctx, channel) as memora:
-        before = memora.get(name)
-        if edit:
-            after = _update_in_editor(memora, before, keep_secrets)
-        if shared or not edit:
-            after = memora.memories.update(before.id, shared=shared, keep_secrets=keep_secrets, **changes)
-        file = memora.sources.shared_file(after.id) if shared else None
+    memora = open_memora(channel)
+    before = memora.get(name)
+    if edit:
+        from memora_cli.sync.formats.memory_file import changes_in, form_of
 
-    def render(after: Memory) -> None:
-        if after != before or not shared:
-            _print_change("Updated", before, after)
-        if file:
-            terminal.say(f"Shared in {file}")
-
-    show(ctx, after, render)
+        with edited(form_of(before), "memory.md") as draft:
+            after = memora.memories.update(before.id, keep_secrets=keep_secrets, **changes_in(draft, before))
+    if shared or not edit:
+        after = memora.memories.update(before.id, shared=shared, keep_secrets=keep_secrets, **changes)
+    answer(after)
+    if after != before or not shared:
+        _print_change("Updated", before, after)
+    if shared and (file := memora.sources.shared_file(after.id)):
+        terminal.say(f"Shared in {file}")
 
 
 @app.command()
-def archive(
-    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
-) -> None:
+def archive(uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli") -> None:
     """Keep memories out of recall, but searchable.
 
     Example: memora archive project://pay/old_gateway
     """
-    _set_status(ctx, uris, Status.ARCHIVED, passage, channel)
+    _set_status(uris, Status.ARCHIVED, passage, channel)
 
 
 @app.command()
-def suppress(
-    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
-) -> None:
-    """Keep memories out of recall and search, even if they are imported or learned again.
+def suppress(uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli") -> None:
+    """Keep memories out of recall and search.
+
+    They stay out even if they are imported or learned again.
 
     Example: memora suppress user://wrong_guess
     """
-    _set_status(ctx, uris, Status.SUPPRESSED, passage, channel)
+    _set_status(uris, Status.SUPPRESSED, passage, channel)
 
 
 @app.command()
-def activate(
-    ctx: typer.Context, uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli"
-) -> None:
+def activate(uris: options.Uris, passage: Passage = None, channel: options.Channel = "cli") -> None:
     """Bring back archived or suppressed memories.
 
     Example: memora activate project://pay/old_gateway
     """
-    _set_status(ctx, uris, Status.ACTIVE, passage, channel)
+    _set_status(uris, Status.ACTIVE, passage, channel)
 
 
 @app.command()
-@options.grouped
 def delete(
-    ctx: typer.Context,
     uris: Annotated[list[str] | None, Argument(help="The URI or id of each memory.")] = None,
     *,
     where: options.Filters,
@@ -208,56 +188,60 @@ def delete(
     yes: options.Yes = False,
     channel: options.Channel = "cli",
 ) -> None:
-    """Erase memories for good, with their history and their traces in the log.
+    """Erase memories for good, with their history.
 
-    Name them, or choose them with the filters of `list`.
+    Name them, or choose them with the filters of `list`. Their traces in the log go too.
 
     Example: memora delete user://home_address --yes
     """
     if not uris and not where:
         raise InputError("say what to delete: give URIs, or filters such as --user NAME.")
-    with open_memora(ctx, channel) as memora:
-        doomed = {memory.id: memory.uri for memory in memora.memories.select(*uris or (), **where)}
-        if not doomed:
-            show(ctx, memora.memories.delete(), lambda _: terminal.notice("No memory passes these filters."))
-            return
+    memora = open_memora(channel)
+    doomed = {memory.id: memory.uri for memory in memora.memories.select(*uris or (), **where)}
+    if doomed:
         what = count(len(doomed), "memory") if len(doomed) > 1 else next(iter(doomed.values()))
         confirm(f"Delete {what} for good?", yes=yes)
-        done = memora.memories.delete(*doomed, backup=backup)
-    show(ctx, done, _print_deleted)
-    terminal.notice("Backups and exports made before now still hold the text.")
+    done = memora.memories.delete(*doomed, backup=backup)
+    show(done, _print_deleted)
+    still_held = "Backups and exports made before now still hold the text."
+    terminal.notice(still_held if doomed else "No memory passes these filters.")
 
 
 @app.command()
-def history(ctx: typer.Context, uri: options.Uri) -> None:
-    """Show each version of a memory as a diff, with the channel that made it.
+def history(uri: options.Uri) -> None:
+    """Show how a memory changed, version by version.
 
     Example: memora history team://ci/cache
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.memories.history(uri), _print_history)
+    versions = answer(open_memora().memories.history(uri))
+    before = Memory(content="")
+    for version in versions:
+        remark = f"{version.at:%Y-%m-%d %H:%M} UTC · {version.action} · via {version.channel}"
+        terminal.heading(f"Version {version.number}", remark, first=version is versions[0])
+        _print_diff(before, version.memory)
+        before = version.memory
 
 
 @app.command()
 def rollback(
-    ctx: typer.Context,
     uri: options.Uri,
     version: Annotated[
         int | None, Argument(help="Its number in `history`. By default the one before the last.")
     ] = None,
     channel: options.Channel = "cli",
 ) -> None:
-    """Make an earlier version of a memory the present one. The later ones stay in its history.
+    """Go back to an earlier version of a memory.
+
+    The later versions stay in its history.
 
     Example: memora rollback team://ci/cache 1
     """
-    with open_memora(ctx, channel) as memora:
-        before = memora.get(uri)
-        after = memora.memories.rollback(before.id, version)
-    show(ctx, after, lambda after: _print_change("Rolled back", before, after))
+    memora = open_memora(channel)
+    before = memora.get(uri)
+    _print_change("Rolled back", before, answer(memora.memories.rollback(before.id, version)))
 
 
-def _print_added(added: "Added", passage: str | None, file: str | None) -> None:
+def _print_added(added: Added, passage: str | None, file: str | None) -> None:
     scope = added.memory.scope
     remark = f"  {scope}" if any(scope) or added.outcome == "created" else ""
     terminal.say(_OUTCOMES[added.outcome], (added.memory.uri, "bold"), (remark, "dim"))
@@ -269,35 +253,23 @@ def _print_added(added: "Added", passage: str | None, file: str | None) -> None:
         terminal.say(f"Shared in {file}")
 
 
-def _set_status(
-    ctx: typer.Context, uris: list[str], status: Status, passage: str | None, channel: str
-) -> None:
+def _set_status(uris: list[str], status: Status, passage: str | None, channel: str) -> None:
     """Change all of them or, where a name is unknown, none. JSON is a list only for several names."""
-    with open_memora(ctx, channel) as memora:
-        chosen = memora.memories.select(*uris)
-        texts = {memory.id: passage_with(memory, passage).text for memory in chosen if passage is not None}
-        changed = [memora.memories.set_status(memory.id, status, passage=passage) for memory in chosen]
-
-    def render(_: object) -> None:
-        for memory in changed:
-            if text := texts.get(memory.id):
-                terminal.paragraph(
-                    "One passage of ", (memory.uri, "bold"), f" is {status}: {one_line(text, 100)}"
-                )
-            else:
-                terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
-
-    show(ctx, changed if len(uris) > 1 else changed[0], render)
+    memora = open_memora(channel)
+    chosen = memora.memories.select(*uris)
+    texts = {memory.id: passage_with(memory, passage).text for memory in chosen if passage is not None}
+    changed = [memora.memories.set_status(memory.id, status, passage=passage) for memory in chosen]
+    answer(changed if len(uris) > 1 else changed[0])
+    for memory in changed:
+        if text := texts.get(memory.id):
+            terminal.paragraph(
+                "One passage of ", (memory.uri, "bold"), f" is {status}: {one_line(text, 100)}"
+            )
+        else:
+            terminal.say((memory.uri, "bold"), f" is {status}: {_MEANINGS[status]}.")
 
 
-def _update_in_editor(memora: "Memora", memory: Memory, keep_secrets: bool) -> Memory:
-    from memora_cli.sync.formats.memory_file import changes_in, form_of
-
-    with edited(form_of(memory), "memory.md") as draft:
-        return memora.memories.update(memory.id, keep_secrets=keep_secrets, **changes_in(draft, memory))
-
-
-def _print_deleted(done: "Deleted") -> None:
+def _print_deleted(done: Deleted) -> None:
     for memory in done.deleted:
         terminal.say("Deleted ", (memory["uri"], "bold"))
     if done.backup:
@@ -307,15 +279,6 @@ def _print_deleted(done: "Deleted") -> None:
 def _print_change(verb: str, before: Memory, after: Memory) -> None:
     terminal.say(f"{verb} " if before != after else "Nothing to change in ", (after.uri, "bold"))
     _print_diff(before, after)
-
-
-def _print_history(versions: Sequence["Version"]) -> None:
-    before = Memory(content="")
-    for version in versions:
-        remark = f"{version.at:%Y-%m-%d %H:%M} UTC · {version.action} · via {version.channel}"
-        terminal.heading(f"Version {version.number}", remark, first=version is versions[0])
-        _print_diff(before, version.memory)
-        before = version.memory
 
 
 def _print_diff(before: Memory, after: Memory) -> None:

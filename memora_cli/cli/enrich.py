@@ -1,30 +1,25 @@
 """`memora enrich`."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import confirm, open_memora, show
+from memora_cli.cli.shared import answer, confirm, open_memora, show
 from memora_cli.errors import InputError, SettingsError
+from memora_cli.facade import Memora
+from memora_cli.memories.enrichment import Enriched, EnrichmentPlan
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count
 
-if TYPE_CHECKING:
-    from memora_cli.facade import Memora
-    from memora_cli.memories.enrichment import Enriched, EnrichmentPlan
-
-app = typer.Typer()
+app = options.Commands()
 
 _LISTED = 10
 
 
 @app.command()
-@options.grouped
 def enrich(
-    ctx: typer.Context,
     uris: Annotated[
         list[str] | None, Argument(help="Only these memories. By default, all that lack cues.")
     ] = None,
@@ -43,7 +38,9 @@ def enrich(
     channel: options.Channel = "cli",
     queued: Annotated[bool, Option("--queued", hidden=True)] = False,
 ) -> None:
-    """Have a model write when each memory is needed: examples, paths and commands.
+    """Have a model write down when each memory is needed.
+
+    It adds example prompts, paths and commands, which make recall more accurate.
 
     Example: memora enrich --llm claude-code
     """
@@ -51,32 +48,31 @@ def enrich(
         raise InputError("--undo takes none of --redo, --dry-run and --limit.")
     names = uris or []
     where: dict[str, Any] = {**scope, "tag": tag}
-    with open_memora(ctx, channel, settings={"llm.provider": llm} if llm else {}) as memora:
-        if queued:
-            memora.enrichment.run_queued()
-        elif undo:
-            confirm("Remove the cues, triggers and terms that a model wrote?", yes=yes)
-            show(ctx, memora.enrichment.undo(*names, **where), _print_undone)
-        else:
-            plan = memora.enrichment.plan(*names, redo=redo, limit=limit, **where)
-            if dry_run:
-                show(ctx, plan, _print_plan)
-                if plan.memories and not plan.recipient:
-                    terminal.notice(f"No LLM is configured. {_ways_to_an_llm(memora)}")
-                return
-            if plan.memories:
-                _get_consent(memora, plan, yes=yes)
-            show(ctx, memora.enrichment.run(*names, redo=redo, limit=limit, **where), _print_enriched)
+    memora = open_memora(channel, settings={"llm.provider": llm} if llm else {})
+    if queued:
+        memora.enrichment.run_queued()
+        return
+    if undo:
+        confirm("Remove the cues, triggers and terms that a model wrote?", yes=yes)
+        done = answer(memora.enrichment.undo(*names, **where))
+        said = f"Removed from {_counts(done)}."
+        terminal.paragraph(said if done.memories else "No memory here has cues that a model wrote.")
+        return
+    plan = memora.enrichment.plan(*names, redo=redo, limit=limit, **where)
+    if dry_run:
+        show(plan, _print_plan)
+        if plan.memories and not plan.recipient:
+            terminal.notice(f"No LLM is configured. {_ways_to_an_llm(memora)}")
+        return
+    if plan.memories:
+        if not plan.recipient:
+            raise SettingsError(f"enrich needs an LLM. {_ways_to_an_llm(memora)}")
+        terminal.notice(f"This sends {what_goes(plan)}")
+        confirm("Send them?", yes=yes)
+    _print_enriched(answer(memora.enrichment.run(*names, redo=redo, limit=limit, **where)))
 
 
-def _get_consent(memora: "Memora", plan: "EnrichmentPlan", *, yes: bool) -> None:
-    if not plan.recipient:
-        raise SettingsError(f"enrich needs an LLM. {_ways_to_an_llm(memora)}")
-    terminal.notice(f"This sends {what_goes(plan)}")
-    confirm("Send them?", yes=yes)
-
-
-def _ways_to_an_llm(memora: "Memora") -> str:
+def _ways_to_an_llm(memora: Memora) -> str:
     if memora.config.get("llm.provider") == "command":
         return "llm.provider is command, so set llm.command."
     if found := memora.enrichment.agents():
@@ -88,7 +84,7 @@ def _ways_to_an_llm(memora: "Memora") -> str:
     )
 
 
-def what_goes(plan: "EnrichmentPlan") -> str:
+def what_goes(plan: EnrichmentPlan) -> str:
     """Return the end of a sentence that says how much would be sent, and to whom."""
     what = count(plan.memories, "memory")
     if plan.passages > plan.memories:
@@ -99,7 +95,7 @@ def what_goes(plan: "EnrichmentPlan") -> str:
     return f"{what} to {plan.recipient or 'the LLM'}: {size}."
 
 
-def _print_plan(plan: "EnrichmentPlan") -> None:
+def _print_plan(plan: EnrichmentPlan) -> None:
     if not plan.memories:
         terminal.say("Nothing to send: no memory here lacks cues.")
         return
@@ -110,21 +106,16 @@ def _print_plan(plan: "EnrichmentPlan") -> None:
         terminal.say((f"  and {plan.memories - _LISTED:,} more, which --json lists", "dim"))
 
 
-def _print_enriched(done: "Enriched") -> None:
+def _print_enriched(done: Enriched) -> None:
     if not done.memories:
         terminal.say("The model found no cues to add." if done.requests else "No memory here lacks cues.")
         return
-    terminal.paragraph(f"Enriched {count(done.memories, 'memory')}{_counts(done)}.")
+    terminal.paragraph(f"Enriched {_counts(done)}.")
     hint = "`memora history URI` shows what one got, and `memora rollback URI` undoes that."
     terminal.paragraph((hint, "dim"))
 
 
-def _print_undone(done: "Enriched") -> None:
-    said = f"Removed from {count(done.memories, 'memory')}{_counts(done)}."
-    terminal.paragraph(said if done.memories else "No memory here has cues that a model wrote.")
-
-
-def _counts(done: "Enriched") -> str:
+def _counts(done: Enriched) -> str:
     kinds = ("example", "path", "command", "term", "trigger")
     counts = [count(number, kind) for kind in kinds if (number := getattr(done, f"{kind}s"))]
-    return f": {', '.join(counts)}" if counts else ""
+    return count(done.memories, "memory") + (f": {', '.join(counts)}" if counts else "")

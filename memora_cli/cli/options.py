@@ -3,53 +3,55 @@
 from collections.abc import Callable
 from functools import wraps
 from inspect import Parameter, Signature, signature
-from typing import TYPE_CHECKING, Annotated, Any, TypedDict, is_typeddict
+from typing import Annotated, Any, TypedDict, is_typeddict
 
-from typer import Argument, Context, Option
+from typer import Argument, Option, Typer
 
 from memora_cli.cli.shared import open_memora
 from memora_cli.errors import InputError
+from memora_cli.facade import Memora
 from memora_cli.memory import iso, utc_now
-
-if TYPE_CHECKING:
-    from memora_cli.facade import Memora
+from memora_cli.text.dates import parse_expiry
 
 Uri = Annotated[str, Argument(help="A memory's URI or id.")]
 Uris = Annotated[list[str], Argument(help="The URI or id of each memory.")]
 Prompt = Annotated[str, Argument(help="The prompt, or - to read it from standard input.")]
 
-Agent = Annotated[str | None, Option("--agent", help="The agent.", metavar="NAME")]
-User = Annotated[str | None, Option("--user", help="The user.", metavar="NAME")]
-Project = Annotated[str | None, Option("--project", help="The project.", metavar="NAME")]
+Agent = Annotated[str | None, Option("--agent", help="The name of an agent.", metavar="NAME")]
+User = Annotated[str | None, Option("--user", help="The name of a user.", metavar="NAME")]
+Project = Annotated[str | None, Option("--project", help="The name of a project.", metavar="NAME")]
 ProjectOrHere = Annotated[Project, "In a group, --here comes with it."]
-Here = Annotated[bool, Option("--here", help="The project is the current git repository.")]
+Here = Annotated[bool, Option("--here", help="Use this git repository's project.")]
 Tag = Annotated[str | None, Option("--tag", help="Only memories with this tag.", metavar="TAG")]
-AsOf = Annotated[str | None, Option("--as-of", help="Set the clock to this time.", metavar="DATE")]
+AsOf = Annotated[str | None, Option("--as-of", help="Act as if it were this time.", metavar="DATE")]
 Tools = Annotated[bool, Option("--tools", help="The caller's model has the memory tool.")]
-AsAgent = Annotated[
-    str | None,
-    Option(
-        "--as-agent", help="Withhold what this coding agent has loaded, such as claude-code.", metavar="NAME"
-    ),
-]
+AsAgent = Annotated[str | None, Option(help="Leave out what this coding agent has loaded.", metavar="NAME")]
 Scene = Annotated[str | None, Option("--scene", help="direct or group.", metavar="SCENE")]
-Headroom = Annotated[
-    int | None,
-    Option("--headroom", min=0, help="Characters that the caller's context has room for.", metavar="N"),
+Headroom = Annotated[int | None, Option(min=0, help="Free characters in the caller's context.", metavar="N")]
+_TYPES = "fact, decision, preference, task_progress or reference."
+Types = Annotated[list[str], Option("--type", help=f"Only this type: {_TYPES}", metavar="TYPE")]
+Encoding = Annotated[str | None, Option(help="The files' encoding, if the guess is wrong.", metavar="NAME")]
+Channel = Annotated[
+    str, Option("--channel", help="The program that is calling, for analytics.", metavar="NAME")
 ]
-Types = Annotated[
-    list[str],
-    Option(
-        "--type",
-        help="Only this type: fact, decision, preference, task_progress or reference.",
-        metavar="TYPE",
-    ),
-]
-Channel = Annotated[str, Option("--channel", help="The runtime that is calling.", metavar="NAME")]
 KeepSecrets = Annotated[bool, Option("--keep-secrets", help="Store credentials as they are.")]
 Limit = Annotated[int, Option("--limit", min=0, help="At most this many. 0 means all.", metavar="N")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would change, and change nothing.")]
 Yes = Annotated[bool, Option("--yes", "-y", help="Don't ask.")]
+
+
+class Commands(Typer):
+    """Commands that may take flags in groups."""
+
+    def command(self, name: str | None = None, **settings: Any) -> Callable[[Any], Any]:
+        register = super().command(name, **settings)
+        return lambda function: register(grouped(function))
+
+    def group(self, name: str, help: str, *, example: str) -> "Commands":
+        """Add a group of subcommands, and return it."""
+        group = Commands(no_args_is_help=True, help=f"{help}\n\nExample: {example}")
+        self.add_typer(group, name=name)
+        return group
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
@@ -58,8 +60,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     The command gets back a dict of the flags that were given, ready to pass on as keywords:
 
         @app.command()
-        @options.grouped
-        def count(ctx: typer.Context, *, where: options.Filters) -> None:
+        def count(where: options.Filters) -> None:
             ... memora.memories.count(**where)
     """
     groups: dict[str, dict[str, Any]] = {}
@@ -77,7 +78,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     @wraps(command)
     def run(**values: Any) -> None:
         if values.pop("here", False):
-            values["project"] = _project_here(values["ctx"], values["project"])
+            values["project"] = _project_here(values["project"])
         for name, fields in groups.items():
             group = {field: values.pop(field) for field in fields}
             values[name] = {field: value for field, value in group.items() if value is not None}
@@ -87,7 +88,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def loaded_by(memora: "Memora", agent: str | None, action: "Action") -> dict[str, str]:
+def loaded_by(memora: Memora, agent: str | None, action: "Action") -> dict[str, str]:
     """Return the texts that --as-agent stands for: those of a session that has done only this action."""
     if agent is None:
         return {}
@@ -98,11 +99,10 @@ def loaded_by(memora: "Memora", agent: str | None, action: "Action") -> dict[str
     return loaded.without_session(memora.workspace, host, ToolCall.of(**action))
 
 
-def _project_here(ctx: Context, named: str | None) -> str:
+def _project_here(named: str | None) -> str:
     if named:
         raise InputError("--here and --project both name the project. Give one of them.")
-    with open_memora(ctx) as memora:
-        project = memora.projects.here()
+    project = open_memora().projects.here()
     if project is None:
         raise InputError("--here needs a git repository, and this folder is in none. Use --project NAME.")
     return project
@@ -112,8 +112,6 @@ def _expiry(value: str | None) -> str | None:
     """Return the date that --expires means. `never` is the empty value, which clears the field."""
     if not value:
         return value
-    from memora_cli.text.dates import parse_expiry
-
     expiry = parse_expiry(value, utc_now())
     return iso(expiry) if expiry else ""
 
@@ -161,9 +159,7 @@ class Fields(TypedDict, total=False):
 
     uri: Annotated[str, Option("--uri", help="Its address, as domain://path.", metavar="URI")]
     title: Annotated[str, Option(help="A short title.", metavar="TEXT")]
-    type: Annotated[
-        str, Option("--type", help="fact, decision, preference, task_progress or reference.", metavar="TYPE")
-    ]
+    type: Annotated[str, Option("--type", help=_TYPES, metavar="TYPE")]
     trigger: Annotated[str, Option(help="The situation that calls for it.", metavar="TEXT")]
     terms: Annotated[
         list[str], Option("--term", help="A word that people type for it. Repeat for more.", metavar="WORD")
@@ -181,12 +177,12 @@ class Fields(TypedDict, total=False):
             "--command", help="The start of a command that calls for it. Repeat for more.", metavar="TEXT"
         ),
     ]
-    guard: Annotated[bool, Option(help="Turn back the first matching action of a session.")]
+    guard: Annotated[bool, Option(help="Block an agent's first matching tool call in a session.")]
     tags: Annotated[list[str], Option("--tag", help="A tag. Repeat for more.", metavar="TAG")]
     priority: Annotated[int, Option(help="0 matters most, and 2 is ordinary.", metavar="N")]
     facts: Annotated[list[str], Option("--fact", help="A key fact. Repeat for more.", metavar="TEXT")]
     topics: Annotated[list[str], Option("--topic", help="A topic. Repeat for more.", metavar="NAME")]
-    conversation: Annotated[str, Option(help="The conversation of origin.", metavar="ID")]
+    conversation: Annotated[str, Option(help="The conversation that it came from.", metavar="ID")]
     participants: Annotated[
         list[str], Option("--participant", help="Someone who took part. Repeat for more.", metavar="NAME")
     ]

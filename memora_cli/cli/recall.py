@@ -1,30 +1,30 @@
 """`memora recall` and `trace`."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import notify, open_memora, show, text_or_stdin, wants_json
+from memora_cli.cli.shared import answer, open_memora, text_or_stdin, wants_json
+from memora_cli.diagnosis.reasons import out_of_order, why_nothing
 from memora_cli.errors import CheckFailed, InputError, ModelError
+from memora_cli.facade import Memora
 from memora_cli.memory import Collection
+from memora_cli.recall.block import pointer
+from memora_cli.recall.result import Candidate, Recall
+from memora_cli.settings.schema import Settings
 from memora_cli.text.safe import dump_json, one_line
 
-if TYPE_CHECKING:
-    from memora_cli.recall.result import Candidate, Recall
-    from memora_cli.settings.schema import Settings
-
-app = typer.Typer()
+app = options.Commands()
 
 _STALE_SOURCES = (
     "A source has changed or gone since it was read. `memora sync` brings its memories up to date."
 )
 
 
-RequireModel = Annotated[bool, Option("--require-model", help="Exit 3 rather than recall from words alone.")]
+RequireModel = Annotated[bool, Option("--require-model", help="Exit 3 if the embedding model fails.")]
 
 
 class Caller(options.Scope, total=False):
@@ -45,19 +45,12 @@ Stage = Literal[
 
 
 @app.command()
-@options.grouped
 def recall(
-    ctx: typer.Context,
     prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
     format: Annotated[
         OutputFormat | None, Option(help="A table (the default), the text for a model, or only pointers.")
     ] = None,
-    batch: Annotated[
-        str | None,
-        Option(
-            help='Answer each {"prompt": …} line, as a JSON line unless --format is given.', metavar="FILE"
-        ),
-    ] = None,
+    batch: Annotated[str | None, Option(help='Answer each {"prompt": …} line.', metavar="FILE")] = None,
     *,
     action: options.Action,
     caller: Caller,
@@ -69,7 +62,9 @@ def recall(
     fail_empty: Annotated[bool, Option("--fail-empty", help="Exit 1 if nothing shows.")] = False,
     require_model: RequireModel = False,
 ) -> None:
-    """Show the few memories that help with a prompt or an action, or nothing.
+    """Show what an agent would be given for a prompt.
+
+    That is a few memories and episodes, or nothing. For a tool call, use --file, --command or --error.
 
     Example: memora recall "how do we retry refund callbacks?"
     """
@@ -85,44 +80,40 @@ def recall(
     else:
         prompts = [text_or_stdin(prompt or "")]
     failures = []
-    with open_memora(ctx, channel) as memora:
-        settings = memora.workspace.settings
-        if memora.sources.may_be_behind():
-            terminal.notice(_STALE_SOURCES)
-        for text in prompts:
-            result = memora.recall(text, **action, **caller, log=not no_log)
-            if require_model or expect or fail_empty:
-                _require_whole(result)
-            notify(ctx, result.notices)
-            if wants_json(ctx) or (batch is not None and format is None):
-                print(dump_json(result), flush=True)
-            else:
-                _print_answer(result, format or "table", settings, in_batch=batch is not None)
-            failures += _failures(result, expect or (), fail_empty)
+    memora = open_memora(channel)
+    settings = memora.workspace.settings
+    if memora.sources.may_be_behind():
+        terminal.notice(_STALE_SOURCES)
+    for text in prompts:
+        result = memora.recall(text, **action, **caller, log=not no_log)
+        _check(memora, result, must_be_whole=bool(require_model or expect or fail_empty))
+        if wants_json() or (batch is not None and format is None):
+            print(dump_json(result), flush=True)
+        else:
+            _print_answer(result, format or "table", settings, in_batch=batch is not None)
+        failures += _failures(result, expect or (), fail_empty)
     if failures:
         raise CheckFailed("\n".join(failures))
 
 
 @app.command()
-@options.grouped
 def trace(
-    ctx: typer.Context,
     prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
-    k: Annotated[int | None, Argument(min=1, max=100, help="Candidates that go to selection.")] = None,
+    k: Annotated[int | None, Argument(min=1, max=100, help="How many candidates to choose from.")] = None,
     stage: Annotated[Stage | None, Option(case_sensitive=False, help="Only this stage, in full.")] = None,
     query_id: Annotated[
         str | None, Option(help="Replay a logged recall: its id, the start of it, or last.", metavar="ID")
     ] = None,
     *,
     action: options.Action,
-    verbose: Annotated[
-        bool, Option("--verbose", "-v", help="Cut nothing short, and add the scoring model's raw figures.")
-    ] = False,
+    verbose: Annotated[bool, Option("--verbose", "-v", help="Add the raw figures.")] = False,
     caller: Caller,
     as_agent: options.AsAgent = None,
     require_model: RequireModel = False,
 ) -> None:
-    """See what a prompt or an action brings and why, stage by stage. It is not logged.
+    """See how a recall got its result, stage by stage.
+
+    It is not logged.
 
     Example: memora trace "退款回调怎么重试" 8
     """
@@ -133,30 +124,26 @@ def trace(
             "give either a prompt, an action (--file, --command or --error) or --query-id ID, "
             "as in: memora trace --query-id last"
         )
-    with open_memora(ctx) as memora:
-        if query_id is not None:
-            result = memora.replay(query_id)
-        else:
-            loaded = options.loaded_by(memora, as_agent, action)
-            result = memora.trace(text_or_stdin(prompt or ""), top_k=k, loaded=loaded, **action, **caller)
-        settings = memora.workspace.settings
-    if require_model:
-        _require_whole(result)
-    notify(ctx, result.notices)
-    show(ctx, result, lambda result: print_trace(result, settings, stage, k, verbose=verbose))
+    memora = open_memora()
+    if query_id is not None:
+        result = memora.replay(query_id)
+    else:
+        loaded = options.loaded_by(memora, as_agent, action)
+        result = memora.trace(text_or_stdin(prompt or ""), top_k=k, loaded=loaded, **action, **caller)
+    _check(memora, result, must_be_whole=require_model)
+    print_trace(answer(result), memora.workspace.settings, stage, k, verbose=verbose)
 
 
-def _require_whole(result: "Recall") -> None:
-    """Raise unless every stage ran, since a check must not judge a partial recall."""
-    if result.outcome != "complete":
+def _check(memora: Memora, result: Recall, *, must_be_whole: bool) -> None:
+    """Print a recall's notices or, for a check that must not judge a partial recall, raise with them."""
+    if must_be_whole and result.outcome != "complete":
         raise ModelError(f"this needs the whole pipeline, and it did not run. {' '.join(result.notices)}")
+    for notice in result.notices:
+        memora.workspace.notify(notice)
 
 
-def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", *, in_batch: bool) -> None:
+def _print_answer(result: Recall, format: OutputFormat, settings: Settings, *, in_batch: bool) -> None:
     """Print one answer. In a batch each ends with an empty line, so that silent ones can be counted."""
-    from memora_cli.diagnosis.reasons import out_of_order, why_nothing
-    from memora_cli.recall.block import pointer
-
     if in_batch and format == "table":
         terminal.say((one_line(result.prompt, 76), "bold cyan"))
     if format == "block":
@@ -175,7 +162,7 @@ def _print_answer(result: "Recall", format: OutputFormat, settings: "Settings", 
         print(flush=True)
 
 
-def _print_given(heading: str, candidates: Sequence["Candidate"]) -> None:
+def _print_given(heading: str, candidates: Sequence[Candidate]) -> None:
     if candidates:
         terminal.say((f"Score  {heading}", "bold"))
     for candidate in candidates:
@@ -186,7 +173,7 @@ def _print_given(heading: str, candidates: Sequence["Candidate"]) -> None:
         terminal.paragraph(candidate.text, indent=7)
 
 
-def _failures(result: "Recall", expect: Sequence[str], fail_empty: bool) -> list[str]:
+def _failures(result: Recall, expect: Sequence[str], fail_empty: bool) -> list[str]:
     query = one_line(result.prompt or str(result.action or ""), 60)
     asked = f'"{query}"'
     failures = [f"nothing shows for {asked}."] if fail_empty and not result.block else []

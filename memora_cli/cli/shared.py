@@ -4,114 +4,123 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from shutil import rmtree
+from tempfile import mkdtemp
+from typing import Annotated, Any, TypeVar
 
 import typer
 
 from memora_cli.cli.render import terminal
 from memora_cli.errors import InputError, MemoraError
+from memora_cli.facade import Memora
+from memora_cli.files import as_text
 from memora_cli.memory import MAX_TEXT_BYTES
+from memora_cli.store.database import UNREADABLE
 from memora_cli.text.safe import dump_json, one_line, printable
-
-if TYPE_CHECKING:
-    from memora_cli.facade import Memora
 
 T = TypeVar("T")
 
 
 @dataclass
 class Invocation:
-    """One run of a command: the shared options, wherever they stood, and where its notices go."""
+    """One run of a command: the shared options, wherever they stood, and what it has opened."""
 
     json: bool = False
     db: Path | None = None
     config: Path | None = None
     settings: dict[str, str] = field(default_factory=dict)
     reporter: terminal.Reporter = field(default_factory=terminal.Reporter)
+    opened: ExitStack = field(default_factory=ExitStack)
 
 
-def command_group(parent: typer.Typer, name: str, help: str, *, example: str) -> typer.Typer:
-    """Add a group of subcommands to `parent`, and return it."""
-    group = typer.Typer(no_args_is_help=True, help=f"{help}\n\nExample: {example}")
-    parent.add_typer(group, name=name)
-    return group
+invocation: ContextVar[Invocation] = ContextVar("invocation")
 
 
-def add_shared_options(command: Any) -> None:
-    """Let a command take --json, --db, --config and --set."""
-    command.params += [option for option in _shared_options() if option not in command.params]
+def open_memora(channel: str = "cli", *, settings: Mapping[str, object] = {}, **options: Any) -> Memora:
+    """Open the store that the shared options name, until the command ends. `settings` override --set."""
+    given = invocation.get()
+    if given.db and not given.db.expanduser().exists():
+        given.reporter.notify(f"There is no store at {given.db} yet, so it starts empty.")
+    if given.config and not given.config.expanduser().exists():
+        given.reporter.notify(f"There are no settings at {given.config} yet, so the defaults apply.")
+    memora = Memora(
+        db=given.db,
+        config=given.config,
+        settings={**given.settings, **settings},
+        channel=one_line(channel) or "cli",
+        notify=given.reporter.notify,
+        progress=given.reporter.progress,
+        **options,
+    )
+    return given.opened.enter_context(_closing(memora))
 
 
 @contextmanager
-def open_memora(
-    ctx: typer.Context, channel: str = "cli", *, settings: Mapping[str, object] = {}, **options: Any
-) -> Iterator["Memora"]:
-    """Open the store that the shared options name. `settings` come before those of --set."""
-    from memora_cli.facade import Memora
-    from memora_cli.store.database import UNREADABLE
+def _closing(memora: Memora) -> Iterator[Memora]:
+    """Close memora. Look for the cause of an unexpected error in the store, whose rows any part decodes."""
+    with memora:
+        try:
+            yield memora
+        except UNREADABLE:
+            from memora_cli.store.check import faults
 
-    given: Invocation = ctx.obj
-    with given.reporter as reporter:
-        if given.db and not given.db.expanduser().exists():
-            reporter.notify(f"There is no store at {given.db} yet, so it starts empty.")
-        if given.config and not given.config.expanduser().exists():
-            reporter.notify(f"There are no settings at {given.config} yet, so they start from the defaults.")
-        with Memora(
-            db=given.db,
-            config=given.config,
-            settings={**given.settings, **settings},
-            channel=one_line(channel) or "cli",
-            notify=reporter.notify,
-            progress=reporter.progress,
-            **options,
-        ) as memora:
-            try:
-                yield memora
-            except UNREADABLE:
-                _raise_if_damaged(memora)
-                raise
+            if memora.paths.db.exists():
+                faults(memora.workspace.db)
+            raise
 
 
-def notify(ctx: typer.Context, notices: Iterable[str]) -> None:
-    """Print those notices that this command has not printed yet."""
-    for notice in notices:
-        ctx.obj.reporter.notify(notice)
+def wants_json() -> bool:
+    return invocation.get().json
 
 
-def wants_json(ctx: typer.Context) -> bool:
-    return bool(ctx.obj.json)
+def answer(result: T) -> T:
+    """Under --json, print the result and end the command. Otherwise return it, to be printed for a person."""
+    if wants_json():
+        print(dump_json(result), flush=True)
+        raise typer.Exit
+    return result
 
 
-def one_format(given: Mapping[str, bool]) -> None:
-    """Refuse more than one of these flags."""
-    flags = [flag for flag, is_given in given.items() if is_given]
-    if len(flags) > 1:
-        raise InputError(f"{' and '.join(flags)} each choose what is printed. Give one of them.")
-
-
-def show(ctx: typer.Context, value: T, render: Callable[[T], object]) -> None:
-    """Print a result: as one line of JSON under --json, else for a person."""
-    if wants_json(ctx):
-        print(dump_json(value))
+def show(result: T, render: Callable[[T], object]) -> None:
+    """Print a result as JSON or for a person, where the command has a check or a note still to come."""
+    if wants_json():
+        print(dump_json(result))
     else:
-        render(value)
+        render(result)
+
+
+def only_one(given: Mapping[str, object]) -> None:
+    """Refuse more than one of these flags."""
+    flags = [flag for flag, value in given.items() if value not in (None, False)]
+    if len(flags) > 1:
+        raise InputError(f"{' and '.join(flags)} do different things. Give one of them.")
 
 
 def text_or_stdin(argument: str) -> str:
     """Return the argument as it was typed, or standard input where it is `-`."""
     if argument != "-":
         return argument
-    from memora_cli.files import as_text
-
     data = sys.stdin.buffer.read(4 * MAX_TEXT_BYTES + 1)
     if len(data) > 4 * MAX_TEXT_BYTES:
         raise InputError("standard input is over the limit of 1 MB. Give a part of it.")
     return as_text(data, "standard input", terminal.notice).strip()
+
+
+def assignments(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
+    """Return the names and values of a repeated flag that takes NAME=VALUE."""
+    values = {}
+    for assignment in given or ():
+        name, equals, value = assignment.partition("=")
+        if not (equals and name.strip()):
+            raise InputError(f"{flag} takes {form}, not {assignment!r}.")
+        values[name.strip()] = value
+    return values
 
 
 def has_terminal() -> bool:
@@ -138,30 +147,18 @@ def ask(question: str, *, default: bool = False) -> bool:
         raise KeyboardInterrupt from None
 
 
-def _raise_if_damaged(memora: "Memora") -> None:
-    """Look for the cause of an unexpected error in the store, whose rows any part of memora may decode."""
-    from memora_cli.store.check import faults
-
-    if memora.paths.db.exists():
-        faults(memora.workspace.db)
-
-
-def _keep(ctx: typer.Context, param: typer.CallbackParam, value: Any) -> None:
+def _keep(param: typer.CallbackParam, value: Any) -> None:
     """Note a shared option's value in the `Invocation`."""
-    if not value or ctx.obj is None:
-        return
-    if param.name != "settings":
-        setattr(ctx.obj, str(param.name), value)
-        return
-    for assignment in value:
-        key, equals, text = assignment.partition("=")
-        if not equals:
-            raise InputError(f"--set takes KEY=VALUE, such as recall_engine.top_k=8, not {assignment!r}.")
-        ctx.obj.settings[key.strip()] = text
+    if param.name == "settings":
+        invocation.get().settings |= assignments(value, "--set", "KEY=VALUE, such as recall_engine.top_k=8")
+    elif value:
+        setattr(invocation.get(), str(param.name), value)
 
 
 @cache
-def _shared_options() -> list[Any]:
+def shared_options() -> list[Any]:
+    """Return --json, --db, --config and --set, which work before and after any command."""
+
     def option(flag: str, help: str, **more: Any) -> Any:
         return typer.Option(
             flag, help=help, callback=_keep, expose_value=False, rich_help_panel="Anywhere", **more
@@ -186,9 +183,6 @@ def _shared_options() -> list[Any]:
 @contextmanager
 def edited(text: str, name: str) -> Iterator[Path]:
     """Let the user edit text, and yield the file. If the edit cannot be used, the error says where it is."""
-    from shutil import rmtree
-    from tempfile import mkdtemp
-
     draft = Path(mkdtemp(prefix="memora-"), name)
     draft.write_bytes(text.encode())
     try:

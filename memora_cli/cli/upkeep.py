@@ -1,46 +1,37 @@
 """`memora status`, `reindex`, `model`, `backup` and `restore`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.agents import connect
-from memora_cli.agents.connect import AgentStatus
 from memora_cli.cli import options
 from memora_cli.cli.agent import rows
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Column
-from memora_cli.cli.shared import command_group, confirm, open_memora, show
+from memora_cli.cli.shared import answer, confirm, open_memora, show
 from memora_cli.cli.sync import source_rows
+from memora_cli.diagnosis.upkeep import Health
 from memora_cli.errors import CheckFailed, InputError, StoreError
+from memora_cli.models.service import ModelInfo
 from memora_cli.text.safe import count, plain
 
-if TYPE_CHECKING:
-    from memora_cli.diagnosis.upkeep import Health
-    from memora_cli.memories.backups import Restored, Saved
-    from memora_cli.models.service import ModelInfo
-    from memora_cli.store.snapshots import Backup
-
-app = typer.Typer()
-model = command_group(app, "model", "Fetch, list and unload models.", example="memora model pull")
+app = options.Commands()
+model = app.group("model", "Download, list and unload the local models.", example="memora model pull")
 
 
 @app.command()
 def status(
-    ctx: typer.Context,
-    check: Annotated[bool, typer.Option("--check", help="Verify the file and its indexes.")] = False,
+    check: Annotated[bool, Option("--check", help="Verify the file and its indexes.")] = False,
 ) -> None:
-    """Show paths, counts and models, and what to do about anything wrong.
+    """Check the setup, and say how to fix anything wrong.
 
     Example: memora status --check
     """
-    with open_memora(ctx) as memora:
-        health = memora.upkeep.status(check=check)
-        agents = connect.status(memora.workspace)
+    memora = open_memora()
+    health = memora.upkeep.status(check=check)
+    agents = connect.status(memora.workspace)
     health.problems += agents.problems
-    show(ctx, plain(health) | {"agents": agents}, lambda _: _print_status(health, agents))
+    show(plain(health) | {"agents": agents}, lambda _: _print_status(health, agents))
     if health.store_error:
         raise StoreError(health.store_error)
     if health.faults:
@@ -51,66 +42,56 @@ def status(
 
 @app.command()
 def reindex(
-    ctx: typer.Context,
-    missing: Annotated[
-        bool, typer.Option("--missing", help="Only fill in the vectors that are missing.")
-    ] = False,
+    missing: Annotated[bool, Option("--missing", help="Only fill in the vectors that are missing.")] = False,
 ) -> None:
-    """Rebuild views, vectors, words and graph. Run again, it resumes.
+    """Rebuild the search indexes. If stopped, it resumes next time.
 
     Example: memora reindex
     """
-    with open_memora(ctx) as memora:
-        done = {"views": memora.upkeep.fill_vectors()} if missing else {"memories": memora.upkeep.reindex()}
-    [number] = done.values()
-    said = f"Embedded {count(number, 'view')}." if missing else f"Reindexed {count(number, 'memory')}."
-    show(ctx, done, lambda _: terminal.say(said))
+    if missing:
+        done = answer({"views": open_memora().upkeep.fill_vectors()})
+        terminal.say(f"Embedded {count(done['views'], 'view')}.")
+    else:
+        done = answer({"memories": open_memora().upkeep.reindex()})
+        terminal.say(f"Reindexed {count(done['memories'], 'memory')}.")
 
 
 @model.command()
 def pull(
-    ctx: typer.Context,
-    reranker: Annotated[
-        bool, typer.Option("--reranker", help="The cross-encoder, not the embedder.")
-    ] = False,
+    reranker: Annotated[bool, Option("--reranker", help="The reranker, not the embedding model.")] = False,
 ) -> None:
     """Download and prepare the configured model, or verify and repair it.
 
     Example: memora model pull --reranker
     """
-    with open_memora(ctx) as memora:
-        pulled = memora.upkeep.pull_model(reranker=reranker)
-    show(ctx, pulled, lambda info: terminal.say((info.name, "bold"), f" is {_model_state(info)}."))
+    pulled = answer(open_memora().upkeep.pull_model(reranker=reranker))
+    terminal.say((pulled.name, "bold"), f" is {_model_state(pulled)}.")
 
 
 @model.command("list")
-def list_models(ctx: typer.Context) -> None:
+def list_models() -> None:
     """List the configured models and the others in the cache.
 
     Example: memora model list
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.upkeep.list_models(), _print_models)
+    for info in answer(open_memora().upkeep.list_models()):
+        terminal.say(
+            (info.name, "bold" if info.configured else "dim"), f"  {info.role}, {_model_state(info)}"
+        )
 
 
 @model.command()
-def unload(ctx: typer.Context) -> None:
+def unload() -> None:
     """Stop the worker that keeps models loaded. The next recall starts it again.
 
     Example: memora model unload
     """
-    with open_memora(ctx) as memora:
-        stopped = memora.upkeep.unload_models()
-    show(
-        ctx,
-        {"stopped": stopped},
-        lambda _: terminal.say("Stopped the worker." if stopped else "No worker is running."),
-    )
+    done = answer({"stopped": open_memora().upkeep.unload_models()})
+    terminal.say("Stopped the worker." if done["stopped"] else "No worker is running.")
 
 
 @app.command()
 def backup(
-    ctx: typer.Context,
     path: Annotated[
         str | None, Argument(help="A file, or a folder for a dated file. By default `backups` in the home.")
     ] = None,
@@ -120,39 +101,54 @@ def backup(
     listing: Annotated[bool, Option("--list", help="List the dated backups instead.")] = False,
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
-    """Take a verified snapshot of the store and its settings. Others may write meanwhile.
+    """Back up the store and its settings.
+
+    The copy is verified, and agents can go on working while it is made.
 
     Example: memora backup --keep 7
     """
     if listing and (keep or force):
         raise InputError("--list makes no backup, so it takes neither --keep nor --force.")
-    with open_memora(ctx) as memora:
-        if listing:
-            show(ctx, memora.backups.list(path), _print_backups)
-        else:
-            show(ctx, memora.backups.create(path, keep=keep, force=force), _print_saved)
+    if not listing:
+        saved = answer(open_memora().backups.create(path, keep=keep, force=force))
+        what = f"{count(saved.memories, 'memory')} ({terminal.size(saved.size_bytes)})"
+        terminal.say(f"Backed up {what} to ", (str(saved.path), "bold"))
+        if saved.removed:
+            terminal.say(f"Removed {count(len(saved.removed), 'older backup')}.")
+    elif backups := answer(open_memora().backups.list(path)):
+        terminal.say((str(backups[0].path.parent), "bold"))
+        listed = [
+            (made.path.name, terminal.when(made.at), terminal.size(made.size_bytes)) for made in backups
+        ]
+        terminal.table(["Name", "Made", "Size"], listed)
+    else:
+        terminal.say("There are no dated backups. `memora backup` makes one.")
 
 
 @app.command()
 def restore(
-    ctx: typer.Context,
     path: Annotated[str, Argument(help="A backup's path, or its name in `backup --list`.")],
     keep_settings: Annotated[bool, Option("--keep-settings", help="Leave the settings as they are.")] = False,
     yes: options.Yes = False,
 ) -> None:
-    """Replace the store and its settings with a backup's, keeping a copy of what was there.
+    """Replace the store and its settings with a backup.
+
+    A copy of what was there is kept.
 
     Example: memora restore ~/memora.backup --yes
     """
-    with open_memora(ctx) as memora:
 
-        def ask(memories: int) -> None:
-            confirm(f"Replace the store with this backup of {count(memories, 'memory')}?", yes=yes)
+    def ask(memories: int) -> None:
+        confirm(f"Replace the store with this backup of {count(memories, 'memory')}?", yes=yes)
 
-        show(ctx, memora.backups.restore(path, keep_settings=keep_settings, approve=ask), _print_restored)
+    done = answer(open_memora().backups.restore(path, keep_settings=keep_settings, approve=ask))
+    settings = " and the settings" if done.settings_changed else ""
+    terminal.say(f"Restored {count(done.memories, 'memory')}{settings} from {done.path}")
+    if done.safety_copy:
+        terminal.say(f"What was there before is in {done.safety_copy}")
 
 
-def _history_state(health: "Health") -> str:
+def _history_state(health: Health) -> str:
     if not health.history_enabled:
         return "stopped by history.enabled"
     if not health.history_followed:
@@ -162,8 +158,7 @@ def _history_state(health: "Health") -> str:
     return "stopped by `memora project off`" if health.project_off else "new sessions and commits come in"
 
 
-def _print_status(health: "Health", agents: AgentStatus) -> None:
-    by_status = ", ".join(f"{number:,} {status}" for status, number in health.by_status.items() if number)
+def _print_status(health: Health, agents: connect.AgentStatus) -> None:
     index = f"{count(health.views, 'view')}, {health.views - health.pending_vectors:,} with a vector"
     if health.pending_passages:
         waiting = count(health.pending_passages, "memory")
@@ -180,7 +175,10 @@ def _print_status(health: "Health", agents: AgentStatus) -> None:
             ("Cache", str(health.cache)),
             ("Project", project),
             ("History", _history_state(health) if health.project else None),
-            ("Memories", "cannot be read" if health.store_error else by_status or "none yet"),
+            (
+                "Memories",
+                "cannot be read" if health.store_error else terminal.counts(health.by_status) or "none yet",
+            ),
             ("Index", None if health.store_error else index),
             ("Tier", health.tier),
             *((model.role.title(), f"{model.name} ({_model_state(model)})") for model in health.models),
@@ -192,50 +190,12 @@ def _print_status(health: "Health", agents: AgentStatus) -> None:
         ]
     )
     terminal.say()
-    for problem in health.problems:
-        terminal.paragraph(("problem: ", "yellow"), problem)
+    terminal.problems(health.problems)
     if not health.problems:
         terminal.say(("Nothing is wrong.", "green"))
 
 
-def _model_state(info: "ModelInfo") -> str:
+def _model_state(info: ModelInfo) -> str:
     if info.path is None:
         return "at an endpoint"
     return f"ready, {terminal.size(info.size_bytes)}" if info.ready else "not downloaded"
-
-
-def _print_models(models: list["ModelInfo"]) -> None:
-    rows = [
-        ((info.name, "bold" if info.configured else "dim"), info.role, _model_state(info)) for info in models
-    ]
-    terminal.table(["Model", "Role", "State"], rows)
-
-
-def _print_saved(saved: "Saved") -> None:
-    terminal.say(
-        f"Backed up {count(saved.memories, 'memory')} ({terminal.size(saved.size_bytes)}) to ",
-        (str(saved.path), "bold"),
-    )
-    if saved.removed:
-        terminal.say(f"Removed {count(len(saved.removed), 'older backup')}.")
-
-
-def _print_backups(backups: Sequence["Backup"]) -> None:
-    if not backups:
-        terminal.say("There are no dated backups. `memora backup` makes one.")
-        return
-    terminal.say((str(backups[0].path.parent), "bold"))
-    terminal.table(
-        ["Name", "Made (UTC)", Column("Size", right=True)],
-        [
-            (backup.path.name, f"{backup.at:%Y-%m-%d %H:%M}", terminal.size(backup.size_bytes))
-            for backup in backups
-        ],
-    )
-
-
-def _print_restored(done: "Restored") -> None:
-    settings = " and the settings" if done.settings_changed else ""
-    terminal.say(f"Restored {count(done.memories, 'memory')}{settings} from {done.path}")
-    if done.safety_copy:
-        terminal.say(f"What was there before is in {done.safety_copy}")

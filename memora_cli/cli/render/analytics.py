@@ -2,37 +2,25 @@
 
 import math
 from collections.abc import Callable, Sequence
-from datetime import date, datetime
-from typing import TYPE_CHECKING
+from datetime import date
 
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import MISSING, Cell, Column, bar, figure, sparkline
+from memora_cli.cli.render.terminal import MISSING, Cell, figure
+from memora_cli.diagnosis.report import PeriodFigures, Report
+from memora_cli.store.usage import LoggedRecall, MemoryUsage
 from memora_cli.text.safe import count, one_line
-
-if TYPE_CHECKING:
-    from memora_cli.diagnosis.report import ChannelFigures, PeriodFigures, Report
-    from memora_cli.store.usage import LoggedRecall, MemoryUsage
 
 _HOW_TO_FILL = (
     "Every `memora recall` is logged, and so is each prompt of an agent after `memora agent connect`. "
     "When a shown memory helps, `memora use QUERY_ID URI` counts it."
 )
-
-_CHANNEL_COLUMNS = [
-    "Shown",
-    "Used",
-    "Created",
-    "Updated",
-    "Deleted",
-    "Used\np25",
-    "Unused\np75",
-    "Separation",
-]
+_LEVELS = "·▁▂▃▄▅▆▇█"
+"""Of a sparkline. Only a zero is drawn as a dot."""
 _SPARKLINE_CELLS = 45
 _BAR_CELLS = 24
 
 
-def print_report(report: "Report", *, filtered: bool) -> None:
+def print_report(report: Report, *, filtered: bool) -> None:
     periods = [report, report.previous] if report.previous else [report]
     if not any(period.queries or period.cost.tokens or period.actions for period in periods):
         print_nothing_logged(f" from {_span(report)}", filtered=filtered)
@@ -44,14 +32,19 @@ def print_report(report: "Report", *, filtered: bool) -> None:
     if report.learning:
         terminal.paragraph(f"Apart from that, learning in the background: {report.learning}.")
     print_tallies("Costliest memories", report.costliest)
-    _channels(report)
+    _channels(periods)
     if report.queries:
         _days(report)
         _histogram(report)
-        _memories(report)
+        print_tallies("Noisiest memories", report.noisiest)
+        if report.never_shown:
+            terminal.heading(
+                "Never shown", f"{count(report.never_shown_total, 'memory')}, most important first"
+            )
+            terminal.say("\n".join(memory.uri for memory in report.never_shown))
         terminal.heading("Recent queries", "more: memora analytics queries")
         print_queries(report.recent)
-    _actions(report)
+    _actions(periods)
     if report.queries or report.actions:
         _advice(report)
 
@@ -64,40 +57,30 @@ def print_nothing_logged(when: str = "", *, filtered: bool) -> None:
     )
 
 
-def print_queries(queries: Sequence["LoggedRecall"]) -> None:
-    numbers = [Column(name, right=True) for name in ("ms", "Shown", "Used")]
-    terminal.table(
-        ["Query", "When", "Channel", *numbers, "Prompt"],
-        [
-            [
-                (query.query_id[:8], "dim"),
-                f"{datetime.fromisoformat(query.at).astimezone():%m-%d %H:%M}",
-                query.channel,
-                f"{query.elapsed_ms:.0f}",
-                ("skip", "yellow") if query.outcome == "skipped" else str(query.shown),
-                str(query.used),
-                ("(not kept)", "dim") if query.prompt is None else one_line(query.prompt, 48),
-            ]
-            for query in queries
-        ],
-        gap=1,
-    )
+def print_queries(queries: Sequence[LoggedRecall]) -> None:
+    rows: list[list[Cell]] = []
+    for query in queries:
+        asked = (query.query_id[:8], terminal.when(query.at)[5:], query.channel)
+        shown: Cell = ("skip", "yellow") if query.outcome == "skipped" else query.shown
+        rows.append(
+            [*asked, round(query.elapsed_ms), shown, query.used, one_line(query.prompt or "(not kept)", 48)]
+        )
+    terminal.table(["Query", "When", "Channel", "ms", "Shown", "Used", "Prompt"], rows, gap=1)
 
 
-def print_tallies(heading: str, tallies: Sequence["MemoryUsage"]) -> None:
+def print_tallies(heading: str, tallies: Sequence[MemoryUsage]) -> None:
     if tallies:
         terminal.heading(heading)
-        names = "tokens", "shown", "used", "helped", "wrong"
-        rows = [[*(figure(getattr(tally, name)) for name in names), tally.uri] for tally in tallies]
-        terminal.table([*(Column(name.title(), right=True) for name in names), "Memory"], rows, gap=1)
+        rows = [(row.tokens, row.shown, row.used, row.helped, row.wrong, row.uri) for row in tallies]
+        terminal.table(["Tokens", "Shown", "Used", "Helped", "Wrong", "Memory"], rows, gap=1)
 
 
-def _span(figures: "PeriodFigures") -> str:
+def _span(figures: PeriodFigures) -> str:
     return " to ".join(f"{end.astimezone():%Y-%m-%d}" for end in (figures.since, figures.until) if end)
 
 
 def _side_by_side(
-    periods: Sequence["PeriodFigures"], column_of: Callable[["PeriodFigures"], dict[str, str]]
+    periods: Sequence[PeriodFigures], column_of: Callable[[PeriodFigures], dict[str, str]]
 ) -> None:
     """Print a column of figures for each period. A row that is empty for all is left out."""
     columns = [column_of(figures) for figures in periods]
@@ -109,7 +92,7 @@ def _side_by_side(
     terminal.table(["", *headings], rows)
 
 
-def _totals(figures: "PeriodFigures") -> dict[str, str]:
+def _totals(figures: PeriodFigures) -> dict[str, str]:
     shown, used = figure(figures.shown), figure(figures.used)
     latency = (
         f"p50 {figure(figures.latency_p50_ms, '.0f')} ms, p95 {figure(figures.latency_p95_ms, '.0f')} ms"
@@ -122,7 +105,7 @@ def _totals(figures: "PeriodFigures") -> dict[str, str]:
         "Latency": latency if figures.queries else MISSING,
         "Skipped": figure(figures.skipped),
         "Degraded": figure(figures.degraded),
-        "Presets": ", ".join(f"{name} {number:,}" for name, number in figures.presets.items()) or MISSING,
+        "Presets": terminal.counts(figures.presets) or MISSING,
         "LLM calls": figure(figures.llm_calls),
         "Feedback": _counts(figures.feedback),
         "By a model": _counts(figures.model_feedback) if any(figures.model_feedback.values()) else "",
@@ -130,7 +113,7 @@ def _totals(figures: "PeriodFigures") -> dict[str, str]:
     }
 
 
-def _cost(figures: "PeriodFigures") -> dict[str, str]:
+def _cost(figures: PeriodFigures) -> dict[str, str]:
     cost = figures.cost
     kinds = ", ".join(f"{kind} {tokens:,}" for kind, tokens in cost.by_kind.items() if tokens)
     return {
@@ -145,31 +128,23 @@ def _counts(by_name: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in by_name.items())
 
 
-def _channels(report: "Report") -> None:
-    before = {row.channel: row for row in report.previous.channels} if report.previous else {}
+def _channels(periods: Sequence[PeriodFigures]) -> None:
     rows: list[list[Cell]] = []
-    for channel in report.channels:
-        rows.append([channel.channel, *_channel_cells(channel)])
-        if earlier := before.pop(channel.channel, None):
-            rows.append([(cell, "dim") for cell in ("  before", *_channel_cells(earlier))])
-    rows += [
-        [(cell, "dim") for cell in (f"{name} before", *_channel_cells(row))] for name, row in before.items()
-    ]
-    if not rows:
-        return
-    terminal.heading("Channels")
-    terminal.table(["Channel", *(Column(name, right=True) for name in _CHANNEL_COLUMNS)], rows, gap=1)
+    for period, suffix in zip(periods, ("", " before"), strict=False):
+        for row in period.channels:
+            counts = row.shown, row.used, row.created, row.updated, row.deleted
+            quartiles = figure(row.used_p25, ".2f"), figure(row.unused_p75, ".2f")
+            separation = figure(row.separation, "+.2f")
+            if row.status != "measured" and row.queries:
+                separation = row.status.replace("_", " ")
+            rows.append([row.channel + suffix, *counts, *quartiles, separation])
+    if rows:
+        terminal.heading("Channels")
+        counted = ["Shown", "Used", "Created", "Updated", "Deleted"]
+        terminal.table(["Channel", *counted, "Used\np25", "Unused\np75", "Separation"], rows, gap=1)
 
 
-def _channel_cells(channel: "ChannelFigures") -> list[str]:
-    counts = channel.shown, channel.used, channel.created, channel.updated, channel.deleted
-    verdict = figure(channel.separation, "+.2f")
-    if channel.status != "measured" and channel.queries:
-        verdict = channel.status.replace("_", " ")
-    return [*map(figure, counts), figure(channel.used_p25, ".2f"), figure(channel.unused_p75, ".2f"), verdict]
-
-
-def _days(report: "Report") -> None:
+def _days(report: Report) -> None:
     assert report.since and report.until
     first = report.since.astimezone().date()
     days = (report.until.astimezone().date() - first).days + 1
@@ -186,53 +161,42 @@ def _days(report: "Report") -> None:
         cells = [0] * math.ceil(days / step)
         for day, number in by_day.items():
             cells[(date.fromisoformat(day) - first).days // step] += number
-        rows.append((name, [(sparkline(cells), "cyan"), (f"  up to {max(cells):,}", "dim")]))
+        line = "".join(_LEVELS[_scaled(cell, max(cells), len(_LEVELS) - 1)] for cell in cells)
+        rows.append((name, [(line, "cyan"), (f"  up to {max(cells):,}", "dim")]))
     terminal.pairs(rows)
 
 
-def _histogram(report: "Report") -> None:
+def _histogram(report: Report) -> None:
     bands = report.histogram
     if not bands:
         return
     most = max(max(band.used, band.ignored) for band in bands)
-    rows: list[list[Cell]] = [
-        [
-            f"{band.score:.2f}+",
-            figure(band.used),
-            (bar(band.used, most, _BAR_CELLS), "green"),
-            figure(band.ignored),
-            (bar(band.ignored, most, _BAR_CELLS, "░"), "yellow"),
-        ]
-        for band in reversed(bands)
-    ]
+    rows: list[list[Cell]] = []
+    for score, used, ignored in reversed(bands):
+        bars = "█" * _scaled(used, most, _BAR_CELLS), "░" * _scaled(ignored, most, _BAR_CELLS)
+        rows.append([f"{score:.2f}+", used, (bars[0], "green"), ignored, (bars[1], "yellow")])
     above = sum(band.reaches(report.threshold) for band in bands)
     rows.insert(above, [(f"{report.threshold:.2f} ", "bold"), "", ("── threshold ──", "bold"), "", ""])
     terminal.heading("Scores", "on channels that report use")
-    terminal.table(["Score", Column("Used", right=True), "", Column("Ignored", right=True), ""], rows, gap=1)
+    terminal.table(["Score", "Used", "", "Ignored", ""], rows, gap=1)
 
 
-def _memories(report: "Report") -> None:
-    print_tallies("Noisiest memories", report.noisiest)
-    if report.never_shown:
-        terminal.heading("Never shown", f"{count(report.never_shown_total, 'memory')}, most important first")
-        for memory in report.never_shown:
-            terminal.say(memory.uri)
+def _scaled(value: int, most: int, steps: int) -> int:
+    """Return a value's size in a chart. Anything above zero gets at least one step."""
+    return math.ceil(value / (most or 1) * steps)
 
 
-def _actions(report: "Report") -> None:
-    before = report.previous.actions if report.previous else []
-    rows: list[list[Cell]] = [
-        [(cell, style) for cell in (f"{channel}{suffix}", kind, *map(figure, counts), f"{latency:.0f}")]
-        for actions, suffix, style in ((report.actions, "", ""), (before, " before", "dim"))
-        for channel, kind, *counts, latency in actions
-    ]
+def _actions(periods: Sequence[PeriodFigures]) -> None:
+    rows: list[list[Cell]] = []
+    for period, suffix in zip(periods, ("", " before"), strict=False):
+        for channel, kind, queries, shown, used, latency in period.actions:
+            rows.append([channel + suffix, kind, queries, shown, used, round(latency)])
     if rows:
         terminal.heading("Recall for actions", "more: memora analytics queries --actions")
-        numbers = [Column(name, right=True) for name in ("Logged", "Shown", "Used", "p50 ms")]
-        terminal.table(["Channel", "Action", *numbers], rows)
+        terminal.table(["Channel", "Action", "Logged", "Shown", "Used", "p50 ms"], rows)
 
 
-def _advice(report: "Report") -> None:
+def _advice(report: Report) -> None:
     terminal.heading("Advice", "change one thing, then look again with --compare" if report.advice else "")
     for number, advice in enumerate(report.advice, 1):
         terminal.table(["", ""], [(f"{number}.", advice.text)], gap=1)

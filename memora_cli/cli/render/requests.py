@@ -1,15 +1,14 @@
-"""Printing a compiled request, its preview and its manifest."""
+"""Printing a compiled request and its manifest."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Cell, Column, Part
+from memora_cli.cli.render.terminal import Cell, Part
+from memora_cli.context.arrange import Manifest, ManifestEntry
+from memora_cli.memory import Scope
 from memora_cli.text.safe import count, one_line
-
-if TYPE_CHECKING:
-    from memora_cli.context.arrange import Manifest, ManifestEntry, Preview
 
 _BAR_CELLS = 30
 _VERDICT_STYLES = {"selected": "green", "empty": "dim", "budget_exceeded": "red"}
@@ -25,7 +24,7 @@ def version_name(version: int | None) -> str:
     return "the draft" if version is None else f"version {version}" if version else "the built-in default"
 
 
-def summary(manifest: "Manifest") -> str:
+def summary(manifest: Manifest) -> str:
     """Say in one line how full a request is, and what it lacks."""
     dropped = []
     for entry in manifest.regions:
@@ -50,71 +49,32 @@ def print_messages(messages: Sequence[Mapping[str, Any]]) -> None:
         terminal.paragraph("\n".join(filter(None, lines)), indent=2)
 
 
-def print_preview(preview: "Preview") -> None:
-    print_messages(preview.messages)
-    terminal.say()
-    memories = "\n".join(f"{memory['score']:.2f}  {memory['uri']}" for memory in preview.memories)
-    terminal.pairs(
-        [
-            ("Memories", memories or "none"),
-            ("Episodes", "\n".join(f"{found['score']:.2f}  {found['uri']}" for found in preview.episodes)),
-            ("Tokens", _bar(preview.estimated_tokens, preview.budget)),
-            ("Compression", "applied" if preview.compression_applied else "none"),
-        ]
-    )
-
-
-def print_manifest(manifest: "Manifest") -> None:
+def print_manifest(manifest: Manifest) -> None:
     delivery = manifest.delivery
-    owner = {"agent": manifest.agent, "user": manifest.user, "project": manifest.project}
-    hits = [f"{name} {number}" for name, number in manifest.hits._asdict().items() if number]
     downgrade = f", not {delivery.configured}: {delivery.reason}" if delivery.reason else ""
     terminal.heading(f"Manifest {manifest.id}", terminal.when(manifest.at), first=True)
     terminal.pairs(
         [
-            ("For", ", ".join(f"{part} {name}" for part, name in owner.items() if name)),
+            ("For", str(Scope(manifest.agent, manifest.user, manifest.project))),
             ("Conversation", f"{manifest.conversation or 'none'} ({manifest.scene})"),
             ("Model", manifest.model),
             ("Framework", version_name(manifest.framework_version)),
             ("Request", f"{count(manifest.messages, 'message')}, {count(manifest.tools, 'tool')}"),
             ("Recall", manifest.query_id and f"{manifest.preset}, query {manifest.query_id}"),
-            ("Hits", ", ".join(hits) or "none"),
+            ("Hits", terminal.counts(manifest.hits._asdict()) or "none"),
             ("Delivery", delivery.resolved + downgrade),
             ("Compression", "applied" if manifest.compression_applied else None),
-            (
-                "Budget",
-                [
-                    *_bar(manifest.tokens, manifest.budget),
-                    (f"\n{_BUDGET_SOURCES[manifest.budget_source]}", "dim"),
-                ],
-            ),
+            ("Budget", usage_bar(manifest.tokens, manifest.budget)),
+            ("", (_BUDGET_SOURCES[manifest.budget_source], "dim")),
         ]
     )
     terminal.say()
-    columns: list[Column | str] = ["Region", Column("Priority", right=True), Column("Tokens", right=True)]
-    terminal.table([*columns, "Verdict", "Source"], map(_row, _folded(manifest.regions)))
-
-
-def print_manifests(manifests: Sequence["Manifest"]) -> None:
-    if not manifests:
-        terminal.say(("No manifests. `memora context compile PROMPT` stores one.", "dim"))
-        return
     terminal.table(
-        ["Id", "When", "Agent", "Conversation", Column("Tokens", right=True)],
-        [
-            (
-                (manifest.id, "bold"),
-                terminal.when(manifest.at),
-                manifest.agent or "",
-                manifest.conversation or "",
-                f"{manifest.tokens:,} of {manifest.budget:,}",
-            )
-            for manifest in manifests
-        ],
+        ["Region", "Priority", "Tokens", "Verdict", "Source"], map(_row, _folded(manifest.regions))
     )
 
 
-def _bar(tokens: int, budget: int) -> list[Part]:
+def usage_bar(tokens: int, budget: int) -> list[Part]:
     share = tokens / budget
     filled = max(1, round(share * _BAR_CELLS))
     return [
@@ -124,7 +84,7 @@ def _bar(tokens: int, budget: int) -> list[Part]:
     ]
 
 
-def _folded(entries: Sequence["ManifestEntry"]) -> list["ManifestEntry"]:
+def _folded(entries: Sequence[ManifestEntry]) -> list[ManifestEntry]:
     """Merge each run of turns with one verdict into one row."""
     rows: list[ManifestEntry] = []
     for (name, *_), group in groupby(entries, lambda entry: (entry.name, entry.priority, entry.verdict)):
@@ -143,7 +103,7 @@ def _in_words(verdict: str) -> str:
     return "over budget" if verdict == "budget_exceeded" else verdict
 
 
-def _row(entry: "ManifestEntry") -> list[Cell]:
+def _row(entry: ManifestEntry) -> list[Cell]:
     if entry.verdict == "empty":
         source: Cell = (entry.detail or "", "dim")
     else:
@@ -151,7 +111,7 @@ def _row(entry: "ManifestEntry") -> list[Cell]:
     return [
         entry.name,
         "required" if entry.required else str(entry.priority),
-        f"{entry.tokens:,}" if entry.tokens else "",
+        entry.tokens or "",
         (_in_words(entry.verdict), _VERDICT_STYLES.get(entry.verdict, "yellow")),
         source,
     ]

@@ -1,12 +1,11 @@
 """Printing for people. Text is never markup and never an escape, and Rich is imported only when it prints."""
 
-import math
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from memora_cli.text.safe import printable
 
@@ -17,7 +16,7 @@ if TYPE_CHECKING:
 
 Part = str | tuple[str, str]
 """Text, or text and its style."""
-Cell = Part | list[Part]
+Cell = Part | list[Part] | int
 
 _SECONDS_BETWEEN_LINES = 5.0
 _BREAK = "\x1f"
@@ -27,20 +26,10 @@ _GLUE = "\ufdd0"
 _BETWEEN_HAN = r"(?<=[\u2e80-\u9fff\uff00-\uffef])(?<![（「『《“])(?=[^\s，。、；：！？）」』》”’…])"
 _PASTED = re.compile(r"(`memora [^`\n]*`|://[^\s，。、；：！？（）]+)")
 """Suggested commands and the paths of URIs, which stay on one line so that they can be copied."""
-_NARROWEST_COLUMN = 9
-_LEVELS = "·▁▂▃▄▅▆▇█"
+_FIGURE = re.compile(r"[-+–]?[\d,.]*%?")
 MISSING = "–"
 
 _bars: list["Progress"] = []
-
-
-class Column(NamedTuple):
-    """A column of a table. A plain name stands for one that is aligned left and wraps."""
-
-    name: str
-    right: bool = False
-    whole: bool = False
-    """For a first column of names to copy: where one would not fit, each row is printed as a list."""
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -59,6 +48,8 @@ def text(cell: Cell, *, wraps: bool = False) -> "Text":
 
     assembled = Text()
     for part in cell if isinstance(cell, list) else [cell]:
+        if isinstance(part, int):
+            part = figure(part)
         words, style = (part, "") if isinstance(part, str) else part
         assembled.append(_with_breaks(printable(words)) if wraps else printable(words), style)
     return assembled
@@ -118,29 +109,16 @@ def heading(title: str, remark: str = "", *, first: bool = False) -> None:
     say("" if first else "\n", (title, "bold cyan"), (f"  {remark}" if remark else "", "dim"))
 
 
-def table(columns: Sequence[Column | str], rows: Iterable[Sequence[Cell]], *, gap: int = 2) -> None:
-    """Print a table. Nothing is cut off: where it doesn't fit, its widest columns wrap."""
+def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, gap: int = 2) -> None:
+    """Print a table, with figures aligned right. Where it doesn't fit, its widest columns wrap."""
     from rich.table import Table
 
-    specs = [Column(column) if isinstance(column, str) else column for column in columns]
-    rows = list(rows)
-    room = console().width - _NARROWEST_COLUMN * (len(specs) - 1)
-    if specs[0].whole and any(text(row[0]).cell_len > room for row in rows):
-        for name, *values in rows:
-            say(*(name if isinstance(name, list) else [name]))
-            pairs((f"  {spec.name}", value) for spec, value in zip(specs[1:], values, strict=True))
-        return
     cells = [[text(cell, wraps=True) for cell in row] for row in rows]
-    grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False)
-    grid.show_header = any(spec.name for spec in specs)
-    for at, spec in enumerate(specs):
-        grid.add_column(
-            text(spec.name),
-            justify="right" if spec.right else "left",
-            overflow="fold",
-            no_wrap=spec.whole,
-            min_width=_widest_pasted(row[at] for row in cells),
-        )
+    grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, show_header=any(headings))
+    for at, name in enumerate(headings):
+        column = [row[at] for row in cells]
+        justify: Any = "right" if all(_FIGURE.fullmatch(cell.plain) for cell in column) else "left"
+        grid.add_column(text(name), justify=justify, overflow="fold", min_width=_widest_pasted(column))
     for row in cells:
         grid.add_row(*row)
     draw(grid)
@@ -155,8 +133,13 @@ def _widest_pasted(cells: Iterable["Text"]) -> int:
 
 
 def pairs(rows: Iterable[tuple[str, Cell | None]]) -> None:
-    """Print labels and their values. A row without a value is left out."""
+    """Print labels and their values. A row without a value, or with a count of 0, is left out."""
     table(["", ""], [((label, "dim"), value) for label, value in rows if value])
+
+
+def problems(found: Iterable[str]) -> None:
+    for problem in found:
+        paragraph(("problem: ", "yellow"), problem)
 
 
 def shortened(line: str, cells: int) -> str:
@@ -167,9 +150,9 @@ def shortened(line: str, cells: int) -> str:
     return line if cell_len(line) <= cells else set_cell_size(line, max(1, cells - 1)).rstrip() + "…"
 
 
-def when(moment: datetime) -> str:
+def when(moment: datetime | str) -> str:
     """Spell a moment in local time, to the minute."""
-    return f"{moment.astimezone():%Y-%m-%d %H:%M}"
+    return f"{datetime.fromisoformat(str(moment)).astimezone():%Y-%m-%d %H:%M}"
 
 
 def size(number: float) -> str:
@@ -230,13 +213,12 @@ class Reporter:
 
 
 def _start_progress(task: str) -> None:
-    from rich import progress
+    from rich.markup import escape
+    from rich.progress import Progress
 
     _end_progress()
-    columns: list[Any] = [progress.TextColumn("{task.description}", markup=False), progress.BarColumn()]
-    columns += [progress.TaskProgressColumn(), progress.TimeRemainingColumn()]
-    bar = progress.Progress(*columns, console=console(stderr=True), transient=True, redirect_stdout=False)
-    bar.add_task(printable(task), total=None)
+    bar = Progress(console=console(stderr=True), transient=True, redirect_stdout=False)
+    bar.add_task(escape(printable(task)), total=None)
     bar.start()
     _bars.append(bar)
 
@@ -250,12 +232,6 @@ def figure(value: float | None, spelling: str = ",") -> str:
     return MISSING if value is None else format(value, spelling)
 
 
-def sparkline(values: Sequence[int]) -> str:
-    """Draw values in one line. Only a zero is drawn as a dot."""
-    most = max(values, default=0) or 1
-    return "".join(_LEVELS[math.ceil(value / most * (len(_LEVELS) - 1))] for value in values)
-
-
-def bar(value: int, most: int, width: int, block: str = "█") -> str:
-    """Draw a value as a bar. Anything above zero gets at least one block."""
-    return block * math.ceil(value / (most or 1) * width)
+def counts(by_name: Mapping[str, int]) -> str:
+    """Spell those counts that are not zero, as `3 active, 1 archived`."""
+    return ", ".join(f"{number:,} {name}" for name, number in by_name.items() if number)
