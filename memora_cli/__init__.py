@@ -16,12 +16,13 @@ else:
         from importlib import import_module
 
         if name == "__all__":
-            return [*import_module(f"{__name__}.exports").__all__, "__version__"]
+            exports = vars(import_module(f"{__name__}.exports"))
+            return ["__version__", *(key for key in exports if key[0].isupper())]
         for home in ("errors", "memory", "facade", "exports") if name[:1].isupper() else ():
             module = import_module(f"{__name__}.{home}")
-            is_defined_there = getattr(getattr(module, name, None), "__module__", None) == module.__name__
-            if is_defined_there or name in getattr(module, "__all__", ()):
-                return getattr(module, name)
+            found = getattr(module, name, None)
+            if found and (home == "exports" or getattr(found, "__module__", None) == module.__name__):
+                return found
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __dir__() -> list[str]:

@@ -1,5 +1,8 @@
 """Everything that `memora_cli` exports: `Memora`, each type that it takes or returns, and the errors."""
 
+# mypy: implicit-reexport
+# ruff: noqa: F401
+
 from memora_cli.config import Config, Setting, SettingChange, TierChange, TierReport
 from memora_cli.context.arrange import Compiled, Manifest, ManifestEntry, ManifestHits, Preview
 from memora_cli.context.ask import Answer
@@ -8,21 +11,13 @@ from memora_cli.context.frameworks import Frameworks, ListedFramework
 from memora_cli.context.history import ReferencePage
 from memora_cli.context.knowledge import Document, DocumentAdded, Fact, Knowledge
 from memora_cli.context.provider import Delivery
-from memora_cli.diagnosis.analytics import Analytics, DateRange, Stats
+from memora_cli.diagnosis.analytics import Analytics, CallerOptions, DateRange, Stats
 from memora_cli.diagnosis.cases import Case, Outcome
 from memora_cli.diagnosis.diagnosis import Diagnosis
 from memora_cli.diagnosis.evaluation import BaselineComparison, Evaluation, MinimumCheck, Sweep
 from memora_cli.diagnosis.feedback import Feedback, Use
 from memora_cli.diagnosis.lint import Finding, Findings
-from memora_cli.diagnosis.report import (
-    Advice,
-    ChannelFigures,
-    Cost,
-    PeriodFigures,
-    Report,
-    ScoreBand,
-    UnshownMemory,
-)
+from memora_cli.diagnosis.report import Advice, Cost, PeriodFigures, Report
 from memora_cli.diagnosis.upkeep import Health, Upkeep
 from memora_cli.diagnosis.why import Explanation, Proposal
 from memora_cli.errors import (
@@ -71,158 +66,16 @@ from memora_cli.store.message_search import MessageMatch
 from memora_cli.store.personas import Persona
 from memora_cli.store.projects import Project
 from memora_cli.store.snapshots import Backup
-from memora_cli.store.usage import ActionCounts, DailyCounts, LoggedRecall, MemoryUsage
+from memora_cli.store.usage import (
+    ActionCounts,
+    ChannelFigures,
+    DailyCounts,
+    LoggedRecall,
+    MemoryUsage,
+    ScoreBand,
+    UnshownMemory,
+)
 from memora_cli.store.versions import Version
 from memora_cli.sync.files import Files
 from memora_cli.sync.report import ImportConflict, Imported, ImportedMemory, SourceState, Synced
 from memora_cli.sync.sources import Sources
-
-__all__ = [
-    "Action",
-    "ActionCounts",
-    "AddOptions",
-    "Added",
-    "Advice",
-    "Analytics",
-    "Answer",
-    "Backup",
-    "Backups",
-    "BaselineComparison",
-    "Branch",
-    "Candidate",
-    "Case",
-    "ChannelFigures",
-    "CheckFailed",
-    "Collection",
-    "CompileOptions",
-    "Compiled",
-    "Config",
-    "Conflict",
-    "Context",
-    "Conversation",
-    "ConversationDeleted",
-    "ConversationRecord",
-    "ConversationSummary",
-    "Conversations",
-    "Cost",
-    "DailyCounts",
-    "DateRange",
-    "Deleted",
-    "Delivery",
-    "Diagnosis",
-    "Difference",
-    "Document",
-    "DocumentAdded",
-    "Enriched",
-    "Enrichment",
-    "EnrichmentPlan",
-    "Evaluation",
-    "Evidence",
-    "Evolved",
-    "Example",
-    "Explanation",
-    "Extraction",
-    "Fact",
-    "Feedback",
-    "Files",
-    "Find",
-    "FindAction",
-    "Finding",
-    "Findings",
-    "FrameworkTarget",
-    "FrameworkVersion",
-    "Frameworks",
-    "Graph",
-    "Health",
-    "HiddenPassage",
-    "HistoryUpdate",
-    "Hit",
-    "ImportConflict",
-    "Imported",
-    "ImportedMemory",
-    "InputError",
-    "Knowledge",
-    "Learned",
-    "Learning",
-    "LearningPlan",
-    "Link",
-    "ListedFramework",
-    "LoggedRecall",
-    "Manifest",
-    "ManifestEntry",
-    "ManifestHits",
-    "Match",
-    "Memora",
-    "MemoraError",
-    "Memories",
-    "Memory",
-    "MemoryFields",
-    "MemoryType",
-    "MemoryUsage",
-    "Message",
-    "MessageMatch",
-    "MessagesAdded",
-    "MinimumCheck",
-    "ModelError",
-    "ModelInfo",
-    "ModelLate",
-    "NotFound",
-    "Outcome",
-    "PastSession",
-    "Paths",
-    "PendingFind",
-    "PeriodFigures",
-    "Persona",
-    "Personas",
-    "Place",
-    "Preview",
-    "Project",
-    "ProjectMerge",
-    "Projection",
-    "Projects",
-    "Proposal",
-    "ProviderError",
-    "QueryKey",
-    "Reading",
-    "Recall",
-    "RecallOptions",
-    "RecentEvent",
-    "ReferencePage",
-    "Relation",
-    "RelationKind",
-    "RelationState",
-    "Report",
-    "Restored",
-    "Retired",
-    "Review",
-    "ReviewOutcome",
-    "Role",
-    "Routing",
-    "Saved",
-    "Scene",
-    "Scope",
-    "ScopeOptions",
-    "ScoreBand",
-    "Setting",
-    "SettingChange",
-    "SettingsError",
-    "SourceState",
-    "Sources",
-    "Spending",
-    "Stats",
-    "Status",
-    "StoreDamaged",
-    "StoreError",
-    "Sweep",
-    "Synced",
-    "TierChange",
-    "TierReport",
-    "TurnOptions",
-    "UnshownMemory",
-    "Upkeep",
-    "Use",
-    "Verdict",
-    "Version",
-    "Where",
-    "WorkerStatus",
-]

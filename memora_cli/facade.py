@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
-from datetime import datetime
 from functools import cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from memora_cli.memories.keywords import AddOptions, RecallOptions, ScopeOptions
@@ -34,6 +34,11 @@ if TYPE_CHECKING:
     from memora_cli.sync.sources import Sources
 
 
+def _part(place: str) -> Any:
+    """Return an attribute of `Memora` that imports and opens a feature on first use."""
+    return cached_property(lambda memora: resolve_name(f"memora_cli.{place}")(memora.workspace))
+
+
 class Memora:
     """One store with its settings and models. Use it from one thread at a time.
 
@@ -46,6 +51,21 @@ class Memora:
     A caller that is not `patient` never waits for a download, and keeps recall's deadline strictly.
     `environ` stands in for the process's environment variables.
     """
+
+    files: "Files" = _part("sync.files:Files")
+    sources: "Sources" = _part("sync.sources:Sources")
+    projects: "Projects" = _part("memories.projects:Projects")
+    backups: "Backups" = _part("memories.backups:Backups")
+    graph: "Graph" = _part("memories.graph:Graph")
+    analytics: "Analytics" = _part("diagnosis.analytics:Analytics")
+    feedback: "Feedback" = _part("diagnosis.feedback:Feedback")
+    diagnosis: "Diagnosis" = _part("diagnosis.diagnosis:Diagnosis")
+    conversations: "Conversations" = _part("learning.conversations:Conversations")
+    learning: "Learning" = _part("learning.review:Learning")
+    context: "Context" = _part("context.context:Context")
+    knowledge: "Knowledge" = _part("context.knowledge:Knowledge")
+    config: "Config" = _part("config:Config")
+    upkeep: "Upkeep" = _part("diagnosis.upkeep:Upkeep")
 
     def __init__(
         self,
@@ -102,28 +122,7 @@ class Memora:
         """Return the memory or episode that an id or URI means. Short for `memories.get`."""
         return self.memories.get(name, query_id=query_id, **options)
 
-    def recall(
-        self,
-        prompt: str = "",
-        *,
-        file: StrPath | None = None,
-        command: str | None = None,
-        error: str | None = None,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
-        from_conversation: str | None = None,
-        types: Sequence[str] = (),
-        as_of: datetime | str | None = None,
-        session: str | None = None,
-        tools: bool = False,
-        headroom: int | None = None,
-        top_k: int | None = None,
-        known: Sequence[str] = (),
-        loaded: Mapping[str, str] | None = None,
-        asked: bool = False,
-        log: bool = True,
-    ) -> "Recall":
+    def recall(self, prompt: str = "", *, log: bool = True, **options: Unpack[RecallOptions]) -> "Recall":
         """Return the few memories that help with a prompt or an action, and the reason for every verdict.
 
         An action is a `file` that is being edited, a `command` that is run, or the `error` that it printed.
@@ -139,27 +138,24 @@ class Memora:
         from memora_cli.store import vectors
         from memora_cli.text.dates import clock_of
 
+        given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
+        scope = self.workspace.scope(*(given.pop(part, None) for part in ("agent", "user", "project")))
         request = Request(
             prompt,
-            self.workspace.scope(agent, user, project),
-            clock_of(as_of),
-            session=session,
-            conversation=from_conversation,
-            types=choices("type", types),
-            tools=tools,
-            headroom=headroom,
-            top_k=top_k,
-            known=frozenset(known),
-            loaded=loaded or {},
-            asked=asked,
-            action=Action.of(file, command, error),
+            scope,
+            clock_of(given.pop("as_of", None)),
+            action=Action.of(*(given.pop(part, None) for part in ("file", "command", "error"))),
+            conversation=given.pop("from_conversation", None),
+            types=choices("type", given.pop("types", ())),
+            known=frozenset(given.pop("known", ())),
+            **given,
         )
         if self.workspace.waits_for_models and vectors.count_pending(self.workspace.db):
             from memora_cli.memories.indexing import catch_up
 
             catch_up(self.workspace)
         result = pipeline.run(self.workspace, request)
-        return record(self.workspace, result, session) if log else result
+        return record(self.workspace, result, request.session) if log else result
 
     def trace(self, prompt: str = "", **options: Unpack[RecallOptions]) -> "Recall":
         """Return what `recall` would, and leave it out of the log and so out of analytics."""
@@ -178,95 +174,11 @@ class Memora:
         return Memories(self.workspace, _load_sharing)
 
     @cached_property
-    def files(self) -> "Files":
-        from memora_cli.sync.files import Files
-
-        return Files(self.workspace)
-
-    @cached_property
-    def sources(self) -> "Sources":
-        from memora_cli.sync.sources import Sources
-
-        return Sources(self.workspace)
-
-    @cached_property
-    def projects(self) -> "Projects":
-        from memora_cli.memories.projects import Projects
-
-        return Projects(self.workspace)
-
-    @cached_property
-    def backups(self) -> "Backups":
-        from memora_cli.memories.backups import Backups
-
-        return Backups(self.workspace)
-
-    @cached_property
-    def graph(self) -> "Graph":
-        from memora_cli.memories.graph import Graph
-
-        return Graph(self.workspace)
-
-    @cached_property
-    def analytics(self) -> "Analytics":
-        from memora_cli.diagnosis.analytics import Analytics
-
-        return Analytics(self.workspace)
-
-    @cached_property
     def enrichment(self) -> "Enrichment":
         """Cues that a model writes for memories."""
         from memora_cli.memories.enrichment import Enrichment
 
         return Enrichment(self.workspace, _load_sharing)
-
-    @cached_property
-    def feedback(self) -> "Feedback":
-        from memora_cli.diagnosis.feedback import Feedback
-
-        return Feedback(self.workspace)
-
-    @cached_property
-    def diagnosis(self) -> "Diagnosis":
-        from memora_cli.diagnosis.diagnosis import Diagnosis
-
-        return Diagnosis(self.workspace)
-
-    @cached_property
-    def conversations(self) -> "Conversations":
-        from memora_cli.learning.conversations import Conversations
-
-        return Conversations(self.workspace)
-
-    @cached_property
-    def learning(self) -> "Learning":
-        from memora_cli.learning.review import Learning
-
-        return Learning(self.workspace)
-
-    @cached_property
-    def context(self) -> "Context":
-        from memora_cli.context.context import Context
-
-        return Context(self.workspace)
-
-    @cached_property
-    def knowledge(self) -> "Knowledge":
-        from memora_cli.context.knowledge import Knowledge
-
-        return Knowledge(self.workspace)
-
-    @cached_property
-    def config(self) -> "Config":
-        from memora_cli.config import Config
-
-        return Config(self.workspace)
-
-    @cached_property
-    def upkeep(self) -> "Upkeep":
-        from memora_cli.diagnosis.upkeep import Upkeep
-
-        return Upkeep(self.workspace)
 
 
 def _after_write(workspace: Workspace, changes: Sequence[Any]) -> None:

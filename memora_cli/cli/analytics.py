@@ -12,10 +12,9 @@ from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.analytics import print_nothing_logged, print_queries, print_report, print_tallies
 from memora_cli.cli.shared import answer, confirm, only_one, open_memora, wants_json
-from memora_cli.diagnosis.report import ChannelFigures
 from memora_cli.errors import InputError
 from memora_cli.store.feedback import Verdict
-from memora_cli.store.usage import LoggedRecall
+from memora_cli.store.usage import ChannelFigures, LoggedRecall
 from memora_cli.sync.formats.tables import guarded
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, dump_json, one_line, plain

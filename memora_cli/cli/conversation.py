@@ -4,13 +4,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.review import print_find
-from memora_cli.cli.shared import command_group, confirm, open_memora, show, text_or_stdin
+from memora_cli.cli.shared import confirm, invocation, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, ProviderError, SettingsError
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
@@ -23,9 +22,11 @@ if TYPE_CHECKING:
     from memora_cli.store.finds import Extraction, Find
     from memora_cli.store.message_search import MessageMatch
 
-app = typer.Typer()
-conversation = command_group(
-    app, "conversation", "Store conversations, and learn from them.", example="memora conversation learn"
+app = options.Commands()
+conversation = app.group(
+    "conversation",
+    "Search past sessions, add others, and learn from them.",
+    example="memora conversation learn",
 )
 
 Id = Annotated[str, Argument(help="The conversation's id.", metavar="ID")]
@@ -36,9 +37,7 @@ _LISTED_FINDS = 10
 
 
 @conversation.command()
-@options.grouped
 def add(
-    ctx: typer.Context,
     name: Id,
     text: Annotated[str | None, Argument(help="The message, or - to read it from standard input.")] = None,
     role: Annotated[str, Option("--role", help="Who says it: user or assistant.", metavar="ROLE")] = "user",
@@ -55,24 +54,22 @@ def add(
 
     Example: memora conversation add standup "We decided to ship on Tuesdays."
     """
-    with open_memora(ctx) as memora:
-        added = memora.conversations.add(
-            name,
-            text and text_or_stdin(text),
-            role=role,
-            speaker=speaker,
-            at=at,
-            **scope,
-            scene=scene,
-            token_limit=token_limit,
-        )
-    show(ctx, added, _print_added)
+    memora = open_memora()
+    added = memora.conversations.add(
+        name,
+        text and text_or_stdin(text),
+        role=role,
+        speaker=speaker,
+        at=at,
+        **scope,
+        scene=scene,
+        token_limit=token_limit,
+    )
+    show(added, _print_added)
 
 
 @conversation.command("import")
-@options.grouped
 def import_(
-    ctx: typer.Context,
     file: Annotated[str, Argument(help="The file, or - for standard input.")],
     name: Annotated[str | None, Option("--conversation", help="The conversation.", metavar="ID")] = None,
     last_reply: Annotated[
@@ -96,48 +93,43 @@ def import_(
     """
     if file == last_reply == "-":
         raise InputError("standard input can give the messages or the last reply, not both.")
-    with open_memora(ctx) as memora:
-        added = memora.conversations.import_(
-            sys.stdin.buffer if file == "-" else file,
-            name,
-            last_reply=last_reply and text_or_stdin(last_reply),
-            keep_tools=keep_tools,
-            skip_deleted=skip_deleted,
-            encoding=encoding,
-            **scope,
-            scene=scene,
-        )
-    show(ctx, added, _print_added)
+    memora = open_memora()
+    added = memora.conversations.import_(
+        sys.stdin.buffer if file == "-" else file,
+        name,
+        last_reply=last_reply and text_or_stdin(last_reply),
+        keep_tools=keep_tools,
+        skip_deleted=skip_deleted,
+        encoding=encoding,
+        **scope,
+        scene=scene,
+    )
+    show(added, _print_added)
 
 
 @conversation.command("list")
-@options.grouped
-def list_(
-    ctx: typer.Context, *, scope: options.ScopeOrHere, scene: Scene = None, limit: options.Limit = 20
-) -> None:
+def list_(*, scope: options.ScopeOrHere, scene: Scene = None, limit: options.Limit = 20) -> None:
     """List conversations, the latest first.
 
     Example: memora conversation list --scene group
     """
-    with open_memora(ctx) as memora:
-        found = memora.conversations.list(**scope, scene=scene, limit=limit)
-    show(ctx, found, _print_list)
+    memora = open_memora()
+    found = memora.conversations.list(**scope, scene=scene, limit=limit)
+    show(found, _print_list)
 
 
 @conversation.command("show")
-def show_(ctx: typer.Context, name: Id, limit: options.Limit = 0) -> None:
+def show_(name: Id, limit: options.Limit = 0) -> None:
     """Print a conversation's latest messages, and the memories that rest on each.
 
     Example: memora conversation show standup --limit 10
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.conversations.show(name, limit=limit), _print_record)
+    memora = open_memora()
+    show(memora.conversations.show(name, limit=limit), _print_record)
 
 
 @conversation.command()
-@options.grouped
 def search(
-    ctx: typer.Context,
     query: Annotated[str, Argument(help="Some words of the message.")],
     *,
     scope: options.Scope,
@@ -147,26 +139,25 @@ def search(
 
     Example: memora conversation search "index.lock during rebase"
     """
-    with open_memora(ctx) as memora:
-        found = memora.conversations.search(text_or_stdin(query), **scope, limit=limit)
-    show(ctx, found, _print_matches)
+    memora = open_memora()
+    found = memora.conversations.search(text_or_stdin(query), **scope, limit=limit)
+    show(found, _print_matches)
 
 
 @conversation.command()
-def delete(ctx: typer.Context, name: Id, yes: options.Yes = False) -> None:
+def delete(name: Id, yes: options.Yes = False) -> None:
     """Delete a conversation for good. The memories that came from it stay.
 
     Example: memora conversation delete standup --yes
     """
-    with open_memora(ctx) as memora:
-        messages = sum(last.number for last in memora.conversations.show(name, limit=1).messages)
-        confirm(f"Delete {name} with its {count(messages, 'message')}?", yes=yes)
-        show(ctx, memora.conversations.delete(name), _print_deleted)
+    memora = open_memora()
+    messages = sum(last.number for last in memora.conversations.show(name, limit=1).messages)
+    confirm(f"Delete {name} with its {count(messages, 'message')}?", yes=yes)
+    show(memora.conversations.delete(name), _print_deleted)
 
 
 @conversation.command()
 def extract(
-    ctx: typer.Context,
     name: Id,
     dry_run: options.DryRun = False,
     again: Annotated[bool, Option("--again", help="Also the messages that were read before.")] = False,
@@ -175,9 +166,9 @@ def extract(
 
     Example: memora conversation extract standup --dry-run
     """
-    with open_memora(ctx) as memora:
-        done = memora.conversations.extract(name, dry_run=dry_run, again=again)
-    show(ctx, done, _print_extraction)
+    memora = open_memora()
+    done = memora.conversations.extract(name, dry_run=dry_run, again=again)
+    show(done, _print_extraction)
     if done.error:
         raise ProviderError(
             f"{done.error} Still pending: {count(done.pending, 'message')}. Extract again later."
@@ -185,22 +176,21 @@ def extract(
 
 
 @conversation.command()
-def update(ctx: typer.Context) -> None:
+def update() -> None:
     """Read this project's new sessions and commits. After `init`, hooks do so in the background.
 
     Example: memora conversation update
     """
     from memora_cli.learning import background
 
-    with open_memora(ctx) as memora:
-        done = memora.conversations.update()
-        background.start_if_due(memora.workspace)
-    show(ctx, done, _print_update)
+    memora = open_memora()
+    done = memora.conversations.update()
+    background.start_if_due(memora.workspace)
+    show(done, _print_update)
 
 
 @conversation.command()
 def learn(
-    ctx: typer.Context,
     files: Annotated[
         list[Path] | None,
         Argument(
@@ -226,24 +216,24 @@ def learn(
     from memora_cli.models.llm import NOT_CONFIGURED
 
     if llm and llm != "none":
-        ctx.obj.settings["llm.provider"] = llm
+        invocation.get().settings["llm.provider"] = llm
     paths = files or []
-    with open_memora(ctx) as memora:
-        if in_background:
-            background.run(memora.workspace)
-            return
-        use_llm = llm != "none" and memora.workspace.settings.llm.configured
-        if llm not in (None, "none") and not use_llm:
-            raise SettingsError(NOT_CONFIGURED)
-        if dry_run:
-            plan = memora.conversations.plan_learning(*paths, budget=budget)
-            show(ctx, plan if use_llm else plan._replace(recipient=None), _print_plan)
-            return
-        if use_llm and (plan := memora.conversations.plan_learning(*paths, budget=budget)).stretches:
-            terminal.notice(f"This sends {plan}")
-            confirm("Send them?", yes=yes)
-        done = memora.conversations.learn(*paths, budget=budget, use_llm=use_llm)
-    show(ctx, done, lambda _: _print_learned(done, use_llm))
+    memora = open_memora()
+    if in_background:
+        background.run(memora.workspace)
+        return
+    use_llm = llm != "none" and memora.workspace.settings.llm.configured
+    if llm not in (None, "none") and not use_llm:
+        raise SettingsError(NOT_CONFIGURED)
+    if dry_run:
+        plan = memora.conversations.plan_learning(*paths, budget=budget)
+        show(plan if use_llm else plan._replace(recipient=None), _print_plan)
+        return
+    if use_llm and (plan := memora.conversations.plan_learning(*paths, budget=budget)).stretches:
+        terminal.notice(f"This sends {plan}")
+        confirm("Send them?", yes=yes)
+    done = memora.conversations.learn(*paths, budget=budget, use_llm=use_llm)
+    show(done, lambda _: _print_learned(done, use_llm))
     if done.error:
         raise ProviderError(f"{done.error} What was found so far is kept. Run this again to go on.")
 

@@ -43,7 +43,6 @@ _LABELS = {"prompt": "You said", "file": "An edit of", "command": "The command"}
 
 @app.command()
 def init(
-    ctx: typer.Context,
     llm: Annotated[
         str | None,
         Option(
@@ -64,7 +63,9 @@ def init(
         Option("--undo", help="Take back what one run stored: the one so named, or `last`.", metavar="RUN"),
     ] = None,
 ) -> None:
-    """Set up this repository: import its rules, connect your agents, and show what that gives.
+    """Set up this repository, and connect your agents.
+
+    It reads the rule files, past sessions and commit messages, and shows what an agent would be told.
 
     Example: memora init
     """
@@ -73,29 +74,29 @@ def init(
     if run is not None:
         if llm or here or dry_run or keep_learning is not None:
             raise InputError("--undo takes none of --llm, --keep-learning, --here and --dry-run.")
-        with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
-            show(ctx, undo.undo(memora, run), _print_undone)
+        with open_memora(undo.CHANNEL, settings=_NO_LLM) as memora:
+            show(undo.undo(memora, run), _print_undone)
         return
-    with open_memora(ctx, settings=_with(llm)) as memora:
+    with open_memora(settings=_with(llm)) as memora:
         provider = setup.llm_to_offer(memora, llm)
-    with open_memora(ctx, undo.CHANNEL, settings=_NO_LLM) as memora:
+    with open_memora(undo.CHANNEL, settings=_NO_LLM) as memora:
         found = setup.survey(memora, here=here, connects=connect)
         if keep_learning:
             setup.check_learning(found, provider)
         done = setup.Setup(found, dry_run=dry_run)
-        if not wants_json(ctx):
+        if not wants_json():
             _print_survey(found)
         if dry_run:
-            show(ctx, done, lambda _: terminal.say("\nA dry run. Nothing was changed."))
+            show(done, lambda _: terminal.say("\nA dry run. Nothing was changed."))
             return
         confirm("Set this up?", yes=yes, default=True)
         before = setup.bring_in(memora, done)
-        with open_memora(ctx, undo.CHANNEL, settings=_with(provider)) as with_llm:
+        with open_memora(undo.CHANNEL, settings=_with(provider)) as with_llm:
             if provider and (llm or not yes):
                 _use_model(with_llm, done, yes=yes)
             _settle_learning(with_llm, done, keep_learning, may_ask=bool(provider) and not yes)
         setup.finish(memora, done, before, provider)
-    show(ctx, done, _print_result)
+    show(done, _print_result)
     if done.llm_error:
         raise ModelError(f"{done.llm_error} All else is set up, and `memora init` goes on from here.")
 

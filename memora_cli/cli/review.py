@@ -53,32 +53,31 @@ _OUTCOMES = {
 
 @review.callback(invoke_without_command=True)
 def bare(ctx: typer.Context) -> None:
-    """Go through what memora is unsure of and what it learned lately, one at a time.
+    """Accept or reject what memora learned from your sessions.
 
     Example: memora review
     """
     if ctx.invoked_subcommand is not None:
         return
-    if wants_json(ctx) or not (sys.stdin.isatty() and sys.stdout.isatty()):
-        list_(ctx)
+    if wants_json() or not (sys.stdin.isatty() and sys.stdout.isatty()):
+        list_()
         return
-    with open_memora(ctx) as memora:
-        _go_through(memora)
+    memora = open_memora()
+    _go_through(memora)
 
 
 @review.command("list")
-def list_(ctx: typer.Context) -> None:
+def list_() -> None:
     """List the finds and relations that wait, and the lessons learned or retired lately.
 
     Example: memora review list --json
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.learning.review(), _print_review)
+    memora = open_memora()
+    show(memora.learning.review(), _print_review)
 
 
 @review.command()
 def accept(
-    ctx: typer.Context,
     ids: Ids = None,
     everything: Waiting = False,
     keep_both: Annotated[
@@ -90,35 +89,34 @@ def accept(
 
     Example: memora review accept 3fa9c1
     """
-    with open_memora(ctx) as memora:
-        done = memora.learning.accept(
-            *_named(ids, everything), everything=everything, keep_both=keep_both, shared=shared
-        )
-    show(ctx, done, _print_outcomes)
+    memora = open_memora()
+    done = memora.learning.accept(
+        *_named(ids, everything), everything=everything, keep_both=keep_both, shared=shared
+    )
+    show(done, _print_outcomes)
 
 
 @review.command()
-def reject(ctx: typer.Context, ids: Ids = None, everything: Waiting = False) -> None:
+def reject(ids: Ids = None, everything: Waiting = False) -> None:
     """Rule out finds and lessons for good, or withdraw relations and summaries.
 
     Example: memora review reject 3fa9c1 77b0e2
     """
-    with open_memora(ctx) as memora:
-        done = memora.learning.reject(*_named(ids, everything), everything=everything)
-    show(ctx, done, _print_outcomes)
+    memora = open_memora()
+    done = memora.learning.reject(*_named(ids, everything), everything=everything)
+    show(done, _print_outcomes)
 
 
 @app.command()
 def evolve(
-    ctx: typer.Context,
     everything: Annotated[bool, Option("--all", help="Print all that stand, not only the new ones.")] = False,
 ) -> None:
-    """Derive relations between memories, and summaries that cite them.
+    """Find relations between memories, and write summaries.
 
     Example: memora evolve --set memory_evolution.enabled=true --set memory_evolution.mode=readonly
     """
-    with open_memora(ctx) as memora:
-        show(ctx, memora.learning.evolve(everything=everything), _print_evolved)
+    memora = open_memora()
+    show(memora.learning.evolve(everything=everything), _print_evolved)
 
 
 def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> None:

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from memora_cli.diagnosis.report import MIN_SHOWN, MIN_USED, Advice, Report, ScoreBand
+from memora_cli.diagnosis.report import Advice, Report
 from memora_cli.memory import Status, utc_now
 from memora_cli.recall.log import replay
 from memora_cli.recall.result import Recall
 from memora_cli.store import memories, usage
 from memora_cli.store.database import Database
 from memora_cli.store.memories import name_of
-from memora_cli.store.usage import LogFilter
+from memora_cli.store.usage import MIN_SHOWN, MIN_USED, LogFilter, ScoreBand
 from memora_cli.text.commands import command, prompt_command, scope_flags
 from memora_cli.text.safe import count
 from memora_cli.text.tokens import has_han

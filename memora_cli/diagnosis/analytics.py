@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from datetime import timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict, Unpack
 
 from memora_cli.diagnosis.advice import advise
 from memora_cli.diagnosis.cases import Case, from_log
@@ -17,6 +17,14 @@ from memora_cli.workspace import Workspace
 
 _MOST_DAYS = 36_500
 _MOST_USED = 10
+
+
+class CallerOptions(TypedDict, total=False):
+    """Whose recalls to look at."""
+
+    channel: str | None
+    agent: str | None
+    project: str | None
 
 
 class DateRange(NamedTuple):
@@ -55,17 +63,9 @@ class Analytics:
         """
         return record_uses(self._workspace, query_id, uris)
 
-    def report(
-        self,
-        days: int = 14,
-        *,
-        channel: str | None = None,
-        agent: str | None = None,
-        project: str | None = None,
-        compare: bool = False,
-    ) -> Report:
+    def report(self, days: int = 14, *, compare: bool = False, **caller: Unpack[CallerOptions]) -> Report:
         """Return a period's figures and the advice that follows. `compare` adds the period before."""
-        period = self._period(days, channel, agent, project)
+        period = self._period(days, caller)
         previous = None
         if compare and period.since:
             previous = period._replace(since=period.since - timedelta(days=days), until=period.since)
@@ -81,46 +81,38 @@ class Analytics:
         self,
         days: int | None = None,
         *,
-        channel: str | None = None,
-        agent: str | None = None,
-        project: str | None = None,
         limit: int = 20,
         page: int = 1,
         actions: bool = False,
+        **caller: Unpack[CallerOptions],
     ) -> list[LoggedRecall]:
         """Return a page of the recalls for prompts or for `actions`, newest first. A limit of 0 is all."""
         if limit < 0 or page < 1 or limit * page >= 2**63:
             raise InputError(f"there is no page {page} of {limit} recalls each. Pages count from 1.")
         if not limit and page > 1:
             return []
-        period = self._period(days, channel, agent, project, actions=actions)
+        period = self._period(days, caller, actions=actions)
         return usage.recalls(self._workspace.db, period, limit, (page - 1) * limit)
 
     def cases(
-        self,
-        days: int | None = None,
-        *,
-        channel: str | None = None,
-        agent: str | None = None,
-        project: str | None = None,
-        actions: bool = False,
+        self, days: int | None = None, *, actions: bool = False, **caller: Unpack[CallerOptions]
     ) -> list[Case]:
         """Return the uses and verdicts on prompts, or on `actions`, as cases for `diagnosis.evaluate`."""
-        return from_log(self._workspace.db, self._period(days, channel, agent, project, actions=actions))
+        return from_log(self._workspace.db, self._period(days, caller, actions=actions))
 
     def stats(self, days: int | None = None, *, agent: str | None = None) -> Stats:
         """Count memories and their use. An agent's figures are of its own memories and recalls."""
         db = self._workspace.db
-        period = self._period(days, channel=None, agent=agent, project=None)
+        period = self._period(days, {"agent": agent})
         own = Filter(owner=Scope(agent=period.agent))
         with db.read():
             types, statuses = memories.count_by(db, "type", own), memories.count_by(db, "status", own)
             created = memories.count(db, own._replace(created_since=period.since))
-            scores = usage.scores(db, period).values()
+            channels = usage.channels(db, period)
             tallies = usage.tallies(db, period._replace(actions=None), usage.channels_with_use(db))
             firsts = filter(None, [memories.earliest(db, own), usage.earliest(db, period)])
         since = iso(period.since) if period.since else min(firsts, default=None)
-        shown, used = sum(channel.shown for channel in scores), sum(channel.used for channel in scores)
+        shown, used = sum(channel.shown for channel in channels), sum(channel.used for channel in channels)
         tallies.sort(key=lambda tally: (-tally.used, tally.shown, tally.uri))
         return Stats(
             total=sum(types.values()),
@@ -134,18 +126,10 @@ class Analytics:
             date_range=DateRange(since, iso(period.until or utc_now())),
         )
 
-    def _period(
-        self,
-        days: int | None,
-        channel: str | None,
-        agent: str | None,
-        project: str | None,
-        *,
-        actions: bool = False,
-    ) -> LogFilter:
+    def _period(self, days: int | None, caller: CallerOptions, *, actions: bool = False) -> LogFilter:
         if days is not None and not 1 <= days <= _MOST_DAYS:
             raise InputError(f"a period is from 1 to {_MOST_DAYS:,} days, not {days}.")
         now = utc_now()
         since = now - timedelta(days=days) if days else None
-        project = self._workspace.project_named(project)
-        return LogFilter(since, now, channel or None, agent or None, project, actions)
+        named = LogFilter(since, now, actions=actions, **caller)
+        return named._replace(project=self._workspace.project_named(named.project))

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
 from functools import cache
 from statistics import fmean, quantiles
 from typing import Any
@@ -13,13 +12,12 @@ from typing import Any
 from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.memories.selection import resolve_recalled
 from memora_cli.memory import Collection, Scope
-from memora_cli.recall.action import Action
 from memora_cli.recall.log import replay
-from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import feedback, usage
 from memora_cli.store.database import Database
+from memora_cli.store.feedback import Verdict
 from memora_cli.store.usage import LogFilter
 from memora_cli.sync.formats.json_records import read_prompt_records
 from memora_cli.text.safe import count, encodable, one_line
@@ -100,11 +98,6 @@ class Outcome:
     """Those that were quoted. `shown`, `unexpected` and `ranks` are about memories alone."""
 
 
-def request_of(case: Case, scope: Scope, now: datetime) -> Request:
-    """Return what recall is asked for a case."""
-    return Request(case.prompt, scope, now, action=Action.of(case.file, case.command, case.error))
-
-
 def comparable(text: str) -> str:
     """Return text as `expect_text` is compared: without white space, backticks and asterisks."""
     return _IGNORED.sub("", unicodedata.normalize("NFC", text))
@@ -162,46 +155,35 @@ def case_of(record: Mapping[str, Any], where: str) -> Case:
             f'{where}: a case needs "expect": a list of URIs, or [] if nothing should show. '
             'Or give "expect_text": the words that the block should hold.'
         )
-    for part in Scope._fields:
-        if not isinstance(record.get(part), str | None):
-            raise InputError(f'{where}: "{part}" must be a name in quotes.')
     expect, allow, reject = (
         _list(record, name, where, 'URIs, such as ["project://pay/refunds"]')
         for name in ("expect", "allow", "reject")
     )
     expect_text = _list(record, "expect_text", where, 'texts, such as ["retried three times"]')
-    scope = Scope(*(record.get(part) for part in Scope._fields))
+    scope = Scope(*(_text(record, part, where, "a name") for part in Scope._fields))
     action: dict[str, Any] = {part: texts[part] for part in _ACTION}
     return Case(texts["prompt"] or "", expect, allow, scope, expect_text, reject, **action)
 
 
 def from_log(db: Database, period: LogFilter) -> list[Case]:
-    """Build a case from each prompt that led to a use or a verdict, newest first.
+    """Build a case from each prompt that has a verdict, newest first. A use is the verdict `helped`.
 
     It expects what helped or was missed, and rejects what was wrong. Where it expects nothing, it allows
     whatever else showed, since nobody judged that.
     """
-    judged = [
-        (row.at, row.query_id, row.prompt, Scope(row.agent, row.user, row.project), row.uri, row.verdict)
-        for row in feedback.listed(db, period)
-        if row.prompt
-    ]
-    used = [(*use, "helped") for use in usage.uses(db, period)]
-    verdicts: dict[tuple[str, Scope], dict[str, str]] = {}
-    newest: dict[tuple[str, Scope], str] = {}
-    for _, query_id, prompt, scope, uri, _ in sorted([*used, *judged], key=lambda row: row[0], reverse=True):
-        verdicts.setdefault((prompt, scope), {})[uri] = "helped"
-        newest.setdefault((prompt, scope), query_id)
-    for _, _, prompt, scope, uri, verdict in reversed(judged):
-        verdicts[prompt, scope][uri] = verdict
+    by_prompt: dict[tuple[str, Scope], list[Verdict]] = {}
+    for given in feedback.listed(db, period):
+        if given.prompt:
+            by_prompt.setdefault((given.prompt, Scope(given.agent, given.user, given.project)), []).append(
+                given
+            )
     cases = []
-    for (prompt, scope), by_uri in verdicts.items():
-        expect = tuple(uri for uri, verdict in by_uri.items() if verdict != "wrong")
-        reject = tuple(uri for uri in by_uri if uri not in expect)
-        shown = [] if expect else usage.shown_uris(db, newest[prompt, scope])
-        allow = tuple(uri for uri in shown if uri not in reject)
-        case = Case(prompt, expect, allow, scope, reject=reject)
-        cases.append(_for_action(db, newest[prompt, scope], case) if period.actions else case)
+    for (prompt, scope), verdicts in by_prompt.items():
+        expect = tuple(given.uri for given in verdicts if given.verdict != "wrong")
+        reject = tuple(given.uri for given in verdicts if given.verdict == "wrong")
+        shown = [] if expect else usage.shown_uris(db, verdicts[0].query_id)
+        case = Case(prompt, expect, tuple(uri for uri in shown if uri not in reject), scope, reject=reject)
+        cases.append(_for_action(db, verdicts[0].query_id, case) if period.actions else case)
     return [case for case in cases if case]
 
 
@@ -218,9 +200,9 @@ def _for_action(db: Database, query_id: str, case: Case) -> Case | None:
     return replace(case, prompt="" if case.prompt == str(action) else case.prompt, **given)
 
 
-def _text(record: Mapping[str, Any], key: str, where: str) -> str | None:
+def _text(record: Mapping[str, Any], key: str, where: str, kind: str = "text") -> str | None:
     if not isinstance(value := record.get(key), str | None):
-        raise InputError(f'{where}: "{key}" must be text in quotes.')
+        raise InputError(f'{where}: "{key}" must be {kind} in quotes.')
     return value and encodable(value)
 
 

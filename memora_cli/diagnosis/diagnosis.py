@@ -3,9 +3,13 @@
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Unpack, cast
+from typing import Unpack, cast
 
-from memora_cli.diagnosis.cases import Cases, figures, load, request_of
+from memora_cli.diagnosis import evaluation
+from memora_cli.diagnosis.cases import Cases, figures, load
+from memora_cli.diagnosis.evaluation import Evaluation
+from memora_cli.diagnosis.lint import Findings, lint
+from memora_cli.diagnosis.why import Explanation, explain, fix
 from memora_cli.memories.indexing import catch_up, fill_vectors
 from memora_cli.memories.keywords import ScopeOptions
 from memora_cli.memories.selection import Where, filter_of, resolve_all, resolve_recalled
@@ -16,11 +20,6 @@ from memora_cli.settings.paths import StrPath
 from memora_cli.store import memories, vectors
 from memora_cli.text.dates import clock_of
 from memora_cli.workspace import Workspace
-
-if TYPE_CHECKING:
-    from memora_cli.diagnosis.evaluation import Evaluation
-    from memora_cli.diagnosis.lint import Findings
-    from memora_cli.diagnosis.why import Explanation
 
 
 class Diagnosis:
@@ -43,22 +42,19 @@ class Diagnosis:
         headroom: int | None = None,
         loaded: Mapping[str, str] | None = None,
         **asker: Unpack[ScopeOptions],
-    ) -> "Explanation":
+    ) -> Explanation:
         """Explain why a memory or an episode shows, or where it stops and what would fix that.
 
         `apply` makes the proposed edit. `passage` holds words of the part of the memory that should show.
         With `file`, `command` or `error`, the prompt may be empty. `loaded` is as for `Memora.recall`.
         """
-        from memora_cli.diagnosis.why import explain, fix
-
         workspace = self._workspace
         scope, action = workspace.scope(**asker), Action.of(file, command, error)
         request = Request(
             prompt, scope, clock_of(as_of), headroom=headroom, loaded=loaded or {}, action=action
         )
         memory = resolve_recalled(workspace, uri, asker=scope)
-        if vectors.count_pending(workspace.db):
-            catch_up(workspace)
+        catch_up(workspace)
         return (fix if apply else explain)(workspace, request, memory, passage)
 
     def evaluate(
@@ -74,29 +70,29 @@ class Diagnosis:
         sweep: bool = False,
         as_of: datetime | str | None = None,
         **scope: Unpack[ScopeOptions],
-    ) -> "Evaluation":
+    ) -> Evaluation:
         """Measure recall on a file of cases, or on the cases themselves, and return the figures.
 
         An unmet minimum is reported in `checks`. A case's own scope comes before the one given here.
         """
-        from memora_cli.diagnosis import evaluation
-
         workspace = self._workspace
         wanted = evaluation.checked_minimums(minimums or {}, k)
         earlier = evaluation.read_baseline(Path(baseline)) if baseline else None
         evaluation.check_places(save, junit)
         now, asker = clock_of(as_of), workspace.scope(**scope)
-        asked = [
-            (case, request_of(case, workspace.scope(*case.asked_by(asker)), now))
-            for case in load(workspace, cases, asker)
-        ]
+        asked = []
+        for case in load(workspace, cases, asker):
+            action = Action.of(case.file, case.command, case.error)
+            asked.append(
+                (case, Request(case.prompt, workspace.scope(*case.asked_by(asker)), now, action=action))
+            )
         if vectors.count_pending(workspace.db):
             fill_vectors(workspace)  # all of it, or the figures would change from run to run
         outcomes, swept = evaluation.measure(workspace, asked, k, sweep=sweep)
         measured = figures(outcomes, k)
-        result = evaluation.Evaluation(
+        result = Evaluation(
             figures=measured,
-            checks=evaluation.checks(measured, wanted),
+            checks=[evaluation.check(name, minimum, measured[name]) for name, minimum in wanted.items()],
             baseline=evaluation.compare(earlier, outcomes) if earlier else None,
             tiers=evaluation.by_tier(workspace, asked, measured, k) if tiers else None,
             sweep=swept,
@@ -107,10 +103,8 @@ class Diagnosis:
 
     def lint(
         self, *uris: str, rules: Sequence[str] = (), ignore: Sequence[str] = (), **scope: Unpack[ScopeOptions]
-    ) -> "Findings":
+    ) -> Findings:
         """Return the flaws in how the named memories are written, or else the active ones of a scope."""
-        from memora_cli.diagnosis.lint import lint
-
         workspace = self._workspace
         if uris:
             chosen = resolve_all(workspace, uris, asker=workspace.scope(**scope))

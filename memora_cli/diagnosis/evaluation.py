@@ -41,11 +41,6 @@ class Sweep(NamedTuple):
     thresholds: list[Figures]
 
 
-class Baseline(NamedTuple):
-    figures: Figures
-    passed: dict[Case, bool]
-
-
 class BaselineComparison(NamedTuple):
     """What has been fixed and broken since a baseline was saved."""
 
@@ -86,6 +81,8 @@ class Evaluation:
 
 
 Asked = Sequence[tuple[Case, Request]]
+Baseline = tuple[Figures, dict[Case, bool]]
+"""The figures of an earlier run, and whether each of its cases passed."""
 
 
 def measure(workspace: Workspace, asked: Asked, k: int, *, sweep: bool) -> tuple[list[Outcome], Sweep | None]:
@@ -114,20 +111,6 @@ def _recall_each(workspace: Workspace, asked: Asked, task: str) -> Iterator[tupl
         yield case, request, recall
     for downgrade in dict.fromkeys(downgrades):
         workspace.notify(f"{task}: {downgrade}")
-
-
-def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> BaselineComparison:
-    changed = [
-        outcome for outcome in outcomes if baseline.passed.get(outcome.case, outcome.passed) != outcome.passed
-    ]
-    cases = {outcome.case for outcome in outcomes}
-    return BaselineComparison(
-        baseline.figures,
-        fixed=[outcome for outcome in changed if outcome.passed],
-        broken=[outcome for outcome in changed if not outcome.passed],
-        new=len(cases - baseline.passed.keys()),
-        dropped=len(baseline.passed.keys() - cases),
-    )
 
 
 def by_tier(workspace: Workspace, asked: Asked, current: Figures, k: int) -> dict[str, Figures]:
@@ -170,20 +153,12 @@ def checked_minimums(minimums: Mapping[str, float], k: int) -> dict[str, float]:
     return named
 
 
-def checks(measured: Figures, minimums: Mapping[str, float]) -> list[MinimumCheck]:
-    """Return whether each figure reaches its minimum."""
-    found = []
-    for name, minimum in minimums.items():
-        value = measured[name]
-        passed = value is not None and round(value, 9) >= minimum
-        found.append(MinimumCheck(name, minimum, value, passed))
-    return found
+def check(figure: str, minimum: float, value: float | None) -> MinimumCheck:
+    return MinimumCheck(figure, minimum, value, passed=value is not None and round(value, 9) >= minimum)
 
 
 def read_baseline(path: Path) -> Baseline:
     """Read what `eval --save` or `eval --json` wrote."""
-    if not path.exists():
-        raise InputError(f"cannot read {path}: there is no such file. `memora eval --save` writes one.")
     try:
         saved = json.loads(read_bytes(path, _LARGEST_BASELINE))
         figures = {name: None if value is None else float(value) for name, value in saved["figures"].items()}
@@ -192,7 +167,19 @@ def read_baseline(path: Path) -> Baseline:
         }
     except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
         raise InputError(f"{path} is not a saved evaluation. `memora eval --save` writes one.") from None
-    return Baseline(figures, passed)
+    return figures, passed
+
+
+def compare(baseline: Baseline, outcomes: Sequence[Outcome]) -> BaselineComparison:
+    earlier_figures, passed = baseline
+    cases = {outcome.case for outcome in outcomes}
+    return BaselineComparison(
+        earlier_figures,
+        fixed=[outcome for outcome in outcomes if outcome.passed and passed.get(outcome.case) is False],
+        broken=[outcome for outcome in outcomes if not outcome.passed and passed.get(outcome.case)],
+        new=len(cases - passed.keys()),
+        dropped=len(passed.keys() - cases),
+    )
 
 
 def check_places(save: StrPath | None, junit: StrPath | None) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memora_cli.errors import InputError, NotFound
+from memora_cli.memories.indexing import index_feedback
 from memora_cli.memories.selection import resolve_recalled
 from memora_cli.memory import Scope, Status
 from memora_cli.store import feedback, log, memories
@@ -23,7 +24,7 @@ class Use(NamedTuple):
 
 
 class Feedback:
-    """Verdicts on recalls. Each changes its memory's score for like prompts at once, and for no others."""
+    """Verdicts on recalls. Each changes its memory's score for similar prompts at once, and for no others."""
 
     def __init__(self, workspace: Workspace) -> None:
         self._workspace = workspace
@@ -63,7 +64,7 @@ class Feedback:
             for memory_id, verdict in given.items():
                 _record(workspace, recall, memory_id, verdict)
             stored = {verdict.id: verdict for verdict in feedback.listed(db, query_id=recall.query_id)}
-        _embed_prompt(workspace, recall)
+        index_feedback(workspace)  # a recall without an embedder left no vector to copy
         self._warn_if_in_vain(recall, [memory_id for memory_id in given if given[memory_id] == "missed"])
         return [stored[memory_id] for memory_id in given]
 
@@ -99,7 +100,7 @@ class Feedback:
         if not feedback.is_recognisable(db, recall.query_id):
             notify(
                 "The log has neither the words nor a vector of that prompt, so this is counted, "
-                "but like prompts cannot be recognised."
+                "but similar prompts cannot be recognised."
             )
         for memory in memories.by_ids(db, missed_ids).values():
             if memory.status is not Status.ACTIVE:
@@ -124,7 +125,7 @@ def record_uses(workspace: Workspace, query_id: str, names: Sequence[str]) -> li
                 uses.append(Use(uri, "counted"))
             else:
                 uses.append(Use(uri, "already_counted"))
-    _embed_prompt(workspace, recall)
+    index_feedback(workspace)
     return uses
 
 
@@ -148,11 +149,3 @@ def _shown_as(db: Database, recall: log.Logged, name: str) -> log.Shown | None:
 
 def _scope(recall: log.Logged) -> Scope:
     return Scope(recall.agent, recall.user, recall.project)
-
-
-def _embed_prompt(workspace: Workspace, recall: log.Logged) -> None:
-    """Embed the judged prompt if its recall left no vector to copy, as one without an embedder does."""
-    if feedback.lacks_vector(workspace.db, recall.query_id):
-        from memora_cli.memories.indexing import index_feedback
-
-        index_feedback(workspace)

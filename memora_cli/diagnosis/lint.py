@@ -221,7 +221,7 @@ def _missing_file(subject: Subject) -> Iterator[Flaw]:
     workspace = subject.workspace
     if (root := repository_root(workspace.folder)) is None:
         return
-    project, repository = workspace.scope().project, WorkingTree(root, workspace.environ)
+    project, repository = workspace.scope().project, WorkingTree(root)
     here = [memory for memory in subject.checked if memory.project in (None, project)]
     hidden_keys = hidden.passage_keys(workspace.db, [memory.id for memory in here])
     for memory in here:

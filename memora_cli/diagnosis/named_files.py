@@ -2,13 +2,13 @@
 
 import os
 import re
-import subprocess
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from memora_cli.memories import layout
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matching_paths
+from memora_cli.repository import git
 from memora_cli.text.file_names import PLAIN_NAME, paths_in
 from memora_cli.text.passages import split
 
@@ -18,8 +18,8 @@ _COMMITS_READ = 5000
 class WorkingTree:
     """The files that a working tree has, and those that git knows it once had."""
 
-    def __init__(self, root: Path, environ: Mapping[str, str]) -> None:
-        self._root, self._environ = root, environ
+    def __init__(self, root: Path) -> None:
+        self._root = root
         deleted = self._git("ls-files", "-z", "--deleted")
         self.files = sorted(set(layout.of(root).files) - set(deleted))
         self._present = _endings(self.files)
@@ -46,18 +46,8 @@ class WorkingTree:
 
     def _git(self, *arguments: str, stdin: Iterable[str] = ()) -> list[str]:
         """Return the names that git prints, or none where it isn't installed."""
-        try:
-            done = subprocess.run(
-                ["git", "-c", "core.fsmonitor=false", *arguments],
-                cwd=self._root,
-                env=self._environ,
-                input="\0".join(stdin).encode(),
-                capture_output=True,
-                check=False,
-            )
-        except OSError:
-            return []
-        return [os.fsdecode(name) for name in done.stdout.split(b"\0") if name]
+        printed = git(self._root, *arguments, stdin="\0".join(stdin)) or ""
+        return [name for name in printed.split("\0") if name]
 
 
 def missing_files(

@@ -6,14 +6,16 @@ Both weigh words first, and meaning where there is an embedder.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
 from itertools import chain, combinations
-from typing import NamedTuple
 
 from memora_cli.errors import ModelError
+from memora_cli.memories.similarity import Similarity, by_meaning
 from memora_cli.memory import Memory
-from memora_cli.recall.calibration import cosine, similarity
+from memora_cli.recall.calibration import similarity
 from memora_cli.store import vectors
 from memora_cli.text.sentences import sentences
+from memora_cli.text.tokens import analyse
 from memora_cli.workspace import Workspace
 
 _SENTENCES_READ = 12
@@ -36,21 +38,24 @@ _ROWS_AT_ONCE = 256
 _NEAREST = 10
 
 
-class _Sentence(NamedTuple):
-    text: str
-    words: frozenset[str]
-
-
 def unrelated_sentences(workspace: Workspace, checked: Sequence[Memory]) -> Iterator[tuple[Memory, str, str]]:
-    """Yield each memory whose sentences fall into groups that nothing ties, with a sentence from two."""
-    has_embedder = bool(checked) and _has_embedder(workspace)
+    """Yield each memory with its first sentence and another, where no chain of sentences ties the two."""
+    has_embedder = True
+    try:
+        workspace.embedder()
+    except ModelError as error:
+        workspace.notify(f"Topics and duplicates are judged by words alone: {error}")
+        has_embedder = False
     for done, memory in enumerate(checked):
         workspace.progress("Reading memories", done, len(checked))
-        groups = _by_words(workspace, memory.content)
-        if len(groups) > 1:
-            groups = _by_meaning(workspace, groups) if has_embedder else _by_asides(groups)
-        if len(groups) > 1:
-            yield memory, groups[0][0].text, groups[1][0].text
+        texts = _statements(memory.content)
+        apart = _apart(texts, lambda first, second: bool(_words(first) & _words(second)))
+        if apart and has_embedder:
+            apart = _apart(texts, partial(_are_related, by_meaning(workspace, texts)))
+        elif apart:  # only a sentence that announces a change of subject counts as one
+            apart = list(filter(_ASIDE.match, apart))
+        if apart:
+            yield memory, texts[0], apart[0]
 
 
 def near_duplicates(
@@ -62,65 +67,39 @@ def near_duplicates(
         older, newer = sorted((first, second), key=lambda memory: (memory.updated_at, memory.uri, memory.id))
         if older.id in reported or not (first.scope.sees(second.scope) or second.scope.sees(first.scope)):
             continue
-        if alike >= _SAME or _shared_words(workspace, first, second) >= _SHARED_WORDS:
+        mine, theirs = _words(first.content), _words(second.content)
+        if alike >= _SAME or len(mine & theirs) > _SHARED_WORDS * len(mine | theirs):
             reported.add(older.id)
             yield older, newer
 
 
-def _has_embedder(workspace: Workspace) -> bool:
-    try:
-        workspace.embedder()
-    except ModelError as error:
-        workspace.notify(f"Topics and duplicates are judged by words alone: {error}")
-        return False
-    return True
-
-
-def _by_words(workspace: Workspace, content: str) -> list[list[_Sentence]]:
+def _statements(content: str) -> list[str]:
+    """Return a text's sentences that say something, each with those that only continue it."""
     texts: list[str] = []
     for sentence in sentences(content)[:_SENTENCES_READ]:
         if texts and (_CONTINUES.match(sentence) or texts[-1].rstrip().endswith((":", "：", "；"))):
             texts[-1] += sentence
         else:
             texts.append(sentence)
-    if len(texts) < 2:
-        return []
-    analysed = zip(texts, workspace.models.analyse(texts), strict=True)
-    read = [_Sentence(text.strip(), frozenset(analysis.words)) for text, analysis in analysed]
-    groups = [[sentence] for sentence in read if len(sentence.words) >= _FEWEST_WORDS]
-    return _joined(groups, lambda first, second: bool(first.words & second.words))
+    return [text.strip() for text in texts if len(_words(text)) >= _FEWEST_WORDS]
 
 
-def _by_meaning(workspace: Workspace, groups: list[list[_Sentence]]) -> list[list[_Sentence]]:
-    texts = [sentence.text for group in groups for sentence in group]
-    embedded = dict(zip(texts, workspace.models.embed(texts), strict=True))
-
-    def related(first: _Sentence, second: _Sentence) -> bool:
-        aside = _ASIDE.match(first.text) or _ASIDE.match(second.text)
-        alike = similarity(workspace, cosine(embedded[first.text], embedded[second.text]))
-        return alike >= (_RELATED_AFTER_ASIDE if aside else _RELATED)
-
-    return _joined(groups, related)
+def _apart(texts: Sequence[str], are_tied: Callable[[str, str], bool]) -> list[str]:
+    """Return the texts that cannot be reached from the first, going from each to those tied to it."""
+    reached = list(texts[:1])
+    for known in reached:
+        reached += [text for text in texts if text not in reached and are_tied(known, text)]
+    return [text for text in texts if text not in reached]
 
 
-def _by_asides(groups: list[list[_Sentence]]) -> list[list[_Sentence]]:
-    """Without an embedder, only a sentence that announces a change of subject counts as one."""
-    return [groups[0], *(group for group in groups[1:] if _ASIDE.match(group[0].text))]
+def _are_related(alike: Similarity, first: str, second: str) -> bool:
+    enough = _RELATED_AFTER_ASIDE if _ASIDE.match(first) or _ASIDE.match(second) else _RELATED
+    return bool(_words(first) & _words(second)) or alike(first, second) >= enough
 
 
-def _joined(
-    groups: Sequence[list[_Sentence]], tied: Callable[[_Sentence, _Sentence], bool]
-) -> list[list[_Sentence]]:
-    """Merge every two groups that have a tied pair of sentences, keeping their order."""
-    joined: list[list[_Sentence]] = []
-    for group in groups:
-        near = [known for known in joined if any(tied(first, second) for first in known for second in group)]
-        if near:
-            near[0] += [sentence for known in (*near[1:], group) for sentence in known]
-            joined = [known for known in joined if known not in near[1:]]
-        else:
-            joined.append(list(group))
-    return joined
+@lru_cache(maxsize=_SENTENCES_READ)
+def _words(text: str) -> frozenset[str]:
+    return frozenset(analyse(text).words)
 
 
 def _same_words(checked: set[str], active: Sequence[Memory]) -> Iterator[tuple[Memory, Memory, float]]:
@@ -158,8 +137,3 @@ def _close_in_meaning(
             yield from (
                 (embedded[at], embedded[other], float(row[other])) for other in nearest if other != at
             )
-
-
-def _shared_words(workspace: Workspace, first: Memory, second: Memory) -> float:
-    mine, theirs = (set(found.words) for found in workspace.models.analyse([first.content, second.content]))
-    return len(mine & theirs) / (len(mine | theirs) or 1)

@@ -10,47 +10,13 @@ from memora_cli.memory import utc_now
 from memora_cli.store import usage
 from memora_cli.store.database import Database
 from memora_cli.store.feedback import VERDICTS
-from memora_cli.store.usage import ActionCounts, DailyCounts, LogFilter, LoggedRecall, MemoryUsage, Scores
+from memora_cli.store.usage import LogFilter
 from memora_cli.workspace import Workspace
 
-MIN_USED = 3
-MIN_SHOWN = 5
-"""Quartiles of fewer scores mislead."""
-BANDS = 20
 LISTED = 5
 _NOISY_FROM = 3
 _NOISY_SHARE = 0.75
 _BRIEFING_KINDS = {"opening": "opening", "guard": "guards"}
-
-
-class ChannelFigures(NamedTuple):
-    """What one runtime was shown for its prompts, used and changed."""
-
-    channel: str
-    queries: int
-    shown: int
-    used: int
-    created: int
-    updated: int
-    deleted: int
-    used_p25: float | None
-    unused_p75: float | None
-    separation: float | None
-    """How far the weaker used memories score above the stronger ignored ones."""
-    status: str
-    """`measured`, `too_few`, or `unmeasured` where the channel has never reported a use."""
-
-
-class ScoreBand(NamedTuple):
-    """The shown memories that scored from `score` up to the next band."""
-
-    score: float
-    used: int
-    ignored: int
-
-    def reaches(self, threshold: float) -> bool:
-        """Whether a score in this band can show."""
-        return round(self.score + 1 / BANDS, 6) > threshold
 
 
 class Cost(NamedTuple):
@@ -66,13 +32,6 @@ class Cost(NamedTuple):
     """Over the days on which anything was logged."""
     spared_tokens: int
     """What was left out because the agent had loaded it, once for each session."""
-
-
-class UnshownMemory(NamedTuple):
-    """A memory that no recall of the period showed."""
-
-    id: str
-    uri: str
 
 
 class Advice(NamedTuple):
@@ -93,14 +52,14 @@ class PeriodFigures:
     merged: int
     shown: int
     used: int
-    channels: list[ChannelFigures]
+    channels: list[usage.ChannelFigures]
     latency_p50_ms: float | None
     latency_p95_ms: float | None
     skipped: int
     degraded: int
     llm_calls: int
     presets: dict[str, int]
-    actions: list[ActionCounts]
+    actions: list[usage.ActionCounts]
     feedback: dict[str, int]
     """The number of verdicts: `helped`, `wrong` and `missed`."""
     model_feedback: dict[str, int]
@@ -115,14 +74,14 @@ class Report(PeriodFigures):
     """A period's totals with their details, and the advice that follows."""
 
     threshold: float
-    daily: list[DailyCounts]
-    histogram: list[ScoreBand]
+    daily: list[usage.DailyCounts]
+    histogram: list[usage.ScoreBand]
     """Of the channels that report use and that no model judges, as `noisiest` is."""
-    noisiest: list[MemoryUsage]
-    costliest: list[MemoryUsage]
-    never_shown: list[UnshownMemory]
+    noisiest: list[usage.MemoryUsage]
+    costliest: list[usage.MemoryUsage]
+    never_shown: list[usage.UnshownMemory]
     never_shown_total: int
-    recent: list[LoggedRecall]
+    recent: list[usage.LoggedRecall]
     learning: background.Spending | None
     """What learning in the background has sent today. None unless the current project does that."""
     previous: PeriodFigures | None = None
@@ -132,8 +91,7 @@ class Report(PeriodFigures):
 def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None = None) -> Report:
     """Return the figures of a period, beside those of an earlier one if given."""
     db = workspace.db
-    measured = usage.channels_with_use(db)
-    current = _figures(db, period, measured)
+    current = _figures(db, period)
     unshown = usage.never_shown(db, period, utc_now()) if current.queries else []
     reporting = usage.channels_to_judge_by_use(db)
     costs = usage.tallies(db, period._replace(actions=None))
@@ -141,38 +99,29 @@ def report(workspace: Workspace, period: LogFilter, previous: LogFilter | None =
         **vars(current),
         threshold=workspace.settings.recall.display.min_display_score,
         daily=usage.days(db, period),
-        histogram=_histogram(usage.score_bands(db, period, reporting, BANDS)),
+        histogram=usage.score_bands(db, period, reporting),
         noisiest=_noisiest(usage.tallies(db, period, reporting)),
         costliest=[memory for memory in costs[:LISTED] if memory.tokens],
-        never_shown=[UnshownMemory(*memory) for memory in unshown[:LISTED]],
+        never_shown=unshown[:LISTED],
         never_shown_total=len(unshown),
         recent=usage.recalls(db, period, LISTED),
         learning=background.spending(workspace),
-        previous=_figures(db, previous, measured) if previous else None,
+        previous=_figures(db, previous) if previous else None,
     )
 
 
-def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigures:
-    scores, changes = usage.scores(db, period), usage.changes(db, period)
+def _figures(db: Database, period: LogFilter) -> PeriodFigures:
+    channels = usage.channels(db, period)
     episodes = usage.tallies(db, period._replace(actions=None), of_episodes=True)
-    queries: Counter[str] = Counter()
-    presets: Counter[str] = Counter()
-    for channel, preset, number in usage.queries(db, period):
-        queries[channel] += number
-        presets[preset] += number
-    names = sorted({*queries, *(name for name, _ in changes)}, key=lambda name: (-queries[name], name))
-    channels = [
-        _channel(name, queries[name], scores.get(name, Scores()), changes, name in measured) for name in names
-    ]
     no_verdicts: dict[str, int] = dict.fromkeys(VERDICTS, 0)
     return PeriodFigures(
-        **usage.totals(db, period)._asdict(),
+        **usage.totals(db, period),
         since=period.since,
         until=period.until,
         shown=sum(channel.shown for channel in channels),
         used=sum(channel.used for channel in channels),
         channels=channels,
-        presets=dict(presets.most_common()),
+        presets=usage.presets(db, period),
         actions=usage.actions(db, period),
         feedback=no_verdicts | usage.verdicts(db, period, by_model=False),
         model_feedback=no_verdicts | usage.verdicts(db, period, by_model=True),
@@ -181,16 +130,17 @@ def _figures(db: Database, period: LogFilter, measured: list[str]) -> PeriodFigu
             "helped": sum(episode.helped for episode in episodes),
             "wrong": sum(episode.wrong for episode in episodes),
         },
-        cost=_cost(db, period, episode_tokens=sum(episode.tokens for episode in episodes)),
+        cost=_cost(db, period),
     )
 
 
-def _cost(db: Database, period: LogFilter, episode_tokens: int) -> Cost:
-    by_kind = {"opening": 0, "guards": 0, "memories": -episode_tokens, "episodes": episode_tokens}
+def _cost(db: Database, period: LogFilter) -> Cost:
+    by_kind = dict.fromkeys(("opening", "guards", "memories", "episodes"), 0)
     by_day: Counter[str] = Counter()
     by_session: Counter[str] = Counter()
-    for day, session, action, tokens in usage.tokens(db, period):
-        by_kind[_BRIEFING_KINDS.get(action or "", "memories")] += tokens
+    for day, session, action, tokens, of_episodes in usage.tokens(db, period):
+        by_kind[_BRIEFING_KINDS.get(action or "", "memories")] += tokens - of_episodes
+        by_kind["episodes"] += of_episodes
         by_day[day] += tokens
         if session:
             by_session[session] += tokens
@@ -205,37 +155,7 @@ def _cost(db: Database, period: LogFilter, episode_tokens: int) -> Cost:
     )
 
 
-def _channel(
-    name: str, queries: int, scores: Scores, changes: dict[tuple[str, str], int], measured: bool
-) -> ChannelFigures:
-    enough = scores.used >= MIN_USED and scores.shown >= MIN_SHOWN
-    if enough:
-        low, high, status = scores.used_p25, scores.unused_p75, "measured"
-    else:
-        low, high, status = None, None, "too_few" if measured else "unmeasured"
-    return ChannelFigures(
-        name,
-        queries,
-        scores.shown,
-        scores.used,
-        created=changes.get((name, "created"), 0),
-        updated=changes.get((name, "updated"), 0),
-        deleted=changes.get((name, "deleted"), 0),
-        used_p25=low and round(low, 4),
-        unused_p75=high and round(high, 4),
-        separation=None if low is None or high is None else round(low - high, 4),
-        status=status,
-    )
-
-
-def _histogram(spread: dict[int, tuple[int, int]]) -> list[ScoreBand]:
-    if not spread:
-        return []
-    filled = range(min(spread), max(spread) + 1)
-    return [ScoreBand(band / BANDS, *spread.get(band, (0, 0))) for band in filled]
-
-
-def _noisiest(tallies: list[MemoryUsage]) -> list[MemoryUsage]:
+def _noisiest(tallies: list[usage.MemoryUsage]) -> list[usage.MemoryUsage]:
     """Return the memories that were ignored most often, of those that are ignored as a rule."""
     noisy = [
         tally for tally in tallies if tally.shown - tally.used >= max(_NOISY_FROM, _NOISY_SHARE * tally.shown)

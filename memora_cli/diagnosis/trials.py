@@ -18,7 +18,7 @@ from memora_cli.recall.result import Recall
 from memora_cli.store import memories
 from memora_cli.workspace import Workspace
 
-_SLOW = ("embed", "rerank", "analyse", "load")
+_SLOW = ("embed", "rerank", "load")
 
 
 class _Undo(Exception):

@@ -15,9 +15,8 @@ from memora_cli.recall import pipeline
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
-from memora_cli.repository import repository_root
 from memora_cli.settings.tiers import Tier
-from memora_cli.store import hidden, memories, usage
+from memora_cli.store import hidden, usage
 from memora_cli.store.filters import Filter
 from memora_cli.store.memories import name_of
 from memora_cli.text import passages
@@ -28,7 +27,6 @@ from memora_cli.workspace import Workspace
 _PASSAGE_CHARS = 80
 """The start of a passage that names it in an example."""
 _EXAMPLE_CHARS = 300
-_TRIGGER_CHARS = 120
 _JUST_BELOW = 0.1
 """A threshold lowered by more than this for one memory would let noise in for all."""
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
@@ -81,6 +79,8 @@ class Question(NamedTuple):
 
     request: Request
     memory: Memory
+    name: str
+    """What a command calls the memory: its URI, or its id where several have that."""
     recall: Recall
     passage: str | None
     """Words of the passage that is wanted, if not just any."""
@@ -93,17 +93,16 @@ class Question(NamedTuple):
     def is_episode(self) -> bool:
         return self.memory.collection is Collection.EPISODES
 
-    def asked_again(self, name: str, *rest: str, scope: Scope, flags: tuple[str, ...] = ()) -> str:
+    def asked_again(self, name: str, *rest: str, flags: tuple[str, ...] = ()) -> str:
         """Return a command that puts the same query, without any credential that it held."""
-        flags = (*scope_flags(scope), *flags)
-        if not (action := self.recall.action):
-            return prompt_command(name, self.recall.prompt, *rest, flags=flags)
-        given = {"--file": "".join(self.request.action.files[:1]) if self.request.action else ""}
-        given |= {"--command": action.command, "--error": action.error}
-        flags = (*(word for flag, value in given.items() if value for word in (flag, value)), *flags)
-        if self.request.prompt:
-            return prompt_command(name, self.recall.prompt, *rest, flags=flags)
-        return command(name, *rest, *flags)
+        flags = (*scope_flags(self.request.scope), *flags)
+        if action := self.recall.action:
+            given = {"--file": "".join(self.request.action.files[:1]) if self.request.action else ""}
+            given |= {"--command": action.command, "--error": action.error}
+            flags = (*(word for flag, value in given.items() if value for word in (flag, value)), *flags)
+        if action and not self.request.prompt:
+            return command(name, *rest, *flags)
+        return prompt_command(name, self.recall.prompt, *rest, flags=flags)
 
 
 Trials = Iterator[tuple[Proposal, Recall]]
@@ -119,7 +118,7 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
         workspace.notify(notice)
     if not workspace.settings.recall_engine.top_k:
         workspace.notify("recall_engine.top_k is 0, so nothing shows for any prompt.")
-    question = Question(request, memory, recall, wanted)
+    question = Question(request, memory, name_of(workspace.db, memory.id, memory.uri), recall, wanted)
     candidate = question.candidate
     verdict, detail = _excluded(workspace, request, memory) or _judged(question)
     offered = [] if verdict in ("shown", "loaded") else _proposals(workspace, question)
@@ -141,7 +140,7 @@ def explain(workspace: Workspace, request: Request, memory: Memory, passage: str
         proposals=offered,
         because=because,
         passage=reasons.matched_passage(candidate) if candidate else None,
-        feedback=_feedback_commands(workspace, question),
+        feedback=_feedback_commands(question),
         is_episode=question.is_episode,
     )
 
@@ -208,17 +207,14 @@ def _judged(question: Question) -> tuple[str, str]:
     return "shown", f"{place}, and the threshold is {recall.threshold:.2f}"
 
 
-def _feedback_commands(workspace: Workspace, question: Question) -> tuple[str, ...]:
-    """Feedback is on a logged recall, so one comes first where the log has none for this query."""
-    db, memory, candidate = workspace.db, question.memory, question.candidate
-    name = memories.name_of(db, memory.id, memory.uri)
-    if candidate is None or candidate.status == "withheld":
-        held_down = candidate and reasons.is_held_down_by_feedback(candidate)
-        return (command("feedback", "--reset", "--memory", name),) if held_down else ()
-    scope = question.request.scope
-    if query_id := usage.last_with_prompt(db, question.recall.prompt, scope):
-        return (command("feedback", query_id, "--wrong", name),)
-    return question.asked_again("recall", scope=scope), command("feedback", "last", "--wrong", name)
+def _feedback_commands(question: Question) -> tuple[str, ...]:
+    """Return the commands that stop a shown memory, or that undo the feedback which stops it."""
+    candidate = question.candidate
+    if candidate and candidate.status != "withheld":  # feedback is on a logged recall, so one comes first
+        return question.asked_again("recall"), command("feedback", "last", "--wrong", question.name)
+    if candidate and reasons.is_held_down_by_feedback(candidate):
+        return (command("feedback", "--reset", "--memory", question.name),)
+    return ()
 
 
 def _proposals(workspace: Workspace, question: Question) -> list[Proposal]:
@@ -250,23 +246,36 @@ def _other_scope(workspace: Workspace, question: Question) -> Trials:
     """Widening the memory's scope is never proposed: it would hand one user's memory to all."""
     request, memory = question.request, question.memory
     scope = Scope(*(theirs or mine for mine, theirs in zip(request.scope, memory.scope, strict=True)))
-    again = question.asked_again("why", name_of(workspace.db, memory.id, memory.uri), scope=scope)
+    request = request._replace(scope=scope)
+    again = question._replace(request=request).asked_again("why", question.name)
     changes = {part: value for part, value in memory.scope._asdict().items() if value}
     proposal = Proposal("scope", f"Ask as {memory.scope}.", [again], changes)
-    yield proposal, trials.recall_locally(workspace, request._replace(scope=scope))
+    yield proposal, trials.recall_locally(workspace, request)
 
 
 def _edits(workspace: Workspace, question: Question) -> Trials:
     if question.is_episode:
         return
-    for changes in _changes(question, _may_be_shared(workspace, question.memory)):
+    flags = ("--passage", question.passage, "--apply") if question.passage else ("--apply",)
+    apply = question.asked_again("why", question.name, flags=flags)
+    for changes in _changes(question):
+        steps = " and ".join(_step(field, value) for field, value in changes.items())
         edited = replace(question.memory, **changes, updated_at=utc_now())
-        yield _edit(workspace, question, changes), trials.recall_edited(workspace, question.request, edited)
+        proposal = Proposal("edit", f"{steps[0].upper()}{steps[1:]}.", [apply], changes)
+        yield proposal, trials.recall_edited(workspace, question.request, edited)
 
 
-def _changes(question: Question, may_be_shared: bool) -> Iterator[dict[str, Any]]:
+def _step(field: str, value: Any) -> str:
+    if field in ("paths", "commands"):
+        return f'add "{value[-1]}" to its {field}'
+    return {"status": "activate it", "expires_at": "remove its expiry", "examples": "add this as an example"}[
+        field
+    ]
+
+
+def _changes(question: Question) -> Iterator[dict[str, Any]]:
     """Yield edits, the smallest first. What someone wrote is only ever added to."""
-    request, memory, recall, passage = question
+    request, memory, _, recall, passage = question
     needed: dict[str, Any] = {}
     if memory.status is not Status.ACTIVE:
         needed["status"] = Status.ACTIVE
@@ -278,12 +287,10 @@ def _changes(question: Question, may_be_shared: bool) -> Iterator[dict[str, Any]
     if action and not action.error and not matches(memory, action):
         yield from (needed | cue for cue in _cues(memory, action))
     asked = action.error if action and action.error and not request.prompt else recall.prompt
-    example = Example(_shortened(asked), passage)
+    # The request stands at the ends of a long prompt, around whatever was pasted.
+    example = Example(ends_of(one_line(asked), _EXAMPLE_CHARS, " … "), passage)
     if example.text and example not in memory.examples:
-        taught = needed | {"examples": (*memory.examples, example)}
-        yield taught
-        if request.prompt and not (memory.trigger or passage or may_be_shared):
-            yield taught | {"trigger": one_line(example.text, _TRIGGER_CHARS)}
+        yield needed | {"examples": (*memory.examples, example)}
 
 
 def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
@@ -296,45 +303,6 @@ def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
     for program, *arguments in reversed(action.commands):
         start = " ".join([program, *filter(_SUBCOMMAND.fullmatch, arguments[:1])])
         yield {"commands": (*memory.commands, start)}
-
-
-def _shortened(prompt: str) -> str:
-    """Keep both ends of a long prompt, where the request stands around whatever was pasted."""
-    return ends_of(one_line(prompt), _EXAMPLE_CHARS, " … ")
-
-
-def _edit(workspace: Workspace, question: Question, changes: dict[str, Any]) -> Proposal:
-    name = name_of(workspace.db, question.memory.id, question.memory.uri)
-    steps, flags, commands = [], [], []
-    if "status" in changes:
-        steps.append("activate it")
-        commands.append(command("activate", name))
-    if "expires_at" in changes:
-        steps.append("remove its expiry")
-        flags += ["--expires", "never"]
-    for field, noun in (("paths", "path"), ("commands", "command")):
-        if field in changes:
-            steps.append(f'add the {noun} "{changes[field][-1]}"')
-            flags += [f"--add-{noun}", changes[field][-1]]
-    if "examples" in changes:
-        steps.append(f"add the {'prompt' if question.request.prompt else 'action'} as an example")
-        flags += ["--add-example", changes["examples"][-1].text]
-    if "trigger" in changes:
-        steps.append("make it the trigger")
-        flags += ["--trigger", changes["trigger"]]
-    if flags:
-        commands.append(command("update", name, *flags))
-    if "examples" in changes and (question.passage or _may_be_shared(workspace, question.memory)):
-        # `update` can neither tie an example to a passage nor keep it out of the team's folder.
-        more = ("--passage", question.passage, "--apply") if question.passage else ("--apply",)
-        commands = [question.asked_again("why", name, scope=question.request.scope, flags=more)]
-    summary = " and ".join(steps)
-    return Proposal("edit", f"{summary[0].upper()}{summary[1:]}.", commands, changes)
-
-
-def _may_be_shared(workspace: Workspace, memory: Memory) -> bool:
-    root = repository_root(workspace.folder)
-    return bool(memory.project and root and (root / ".memora").is_dir())
 
 
 def _settings(workspace: Workspace, question: Question) -> Trials:

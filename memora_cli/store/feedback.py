@@ -231,12 +231,6 @@ def is_recognisable(db: Database, query_id: str) -> bool:
     return bool(db.value(sql, (query_id,)))
 
 
-def lacks_vector(db: Database, query_id: str) -> bool:
-    """Return whether a verdict on this recall has its prompt, but no vector of it."""
-    sql = "SELECT 1 FROM feedback WHERE query_id = ? AND vector IS NULL AND prompt IS NOT NULL"
-    return bool(db.value(sql, (query_id,)))
-
-
 def prompts_without_key(db: Database, embedder: str | None) -> list[str]:
     """Return the judged prompts that lack their words, or a vector by the embedder if one is given."""
     sql = """SELECT DISTINCT prompt FROM feedback WHERE prompt IS NOT NULL

@@ -4,10 +4,15 @@ from collections.abc import Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
 
-from memora_cli.memory import Scope, iso
+from memora_cli.memory import iso
 from memora_cli.store.database import Database, Row, json_list
 from memora_cli.store.filters import Filter
 from memora_cli.store.log import BRIEFINGS
+
+MIN_USED = 3
+MIN_SHOWN = 5
+"""Quartiles of fewer scores mislead."""
+BANDS = 20
 
 
 class LogFilter(NamedTuple):
@@ -31,7 +36,7 @@ class LogFilter(NamedTuple):
             conditions.append("r.at <= :until")
             values["until"] = iso(self.until)
         for name in ("channel", "agent", "project"):
-            if getattr(self, name) is not None:
+            if getattr(self, name):
                 conditions.append(f"r.{name} = :{name}")
                 values[name] = getattr(self, name)
         if self.actions is not None:
@@ -39,25 +44,41 @@ class LogFilter(NamedTuple):
         return " AND ".join(conditions), values
 
 
-class Totals(NamedTuple):
-    """The recalls of a period, and what they cost."""
+class ChannelFigures(NamedTuple):
+    """What one runtime was shown for its prompts, used and changed."""
 
+    channel: str
     queries: int
-    merged: int
-    skipped: int
-    degraded: int
-    llm_calls: int
-    latency_p50_ms: float | None
-    latency_p95_ms: float | None
+    shown: int
+    used: int
+    created: int
+    updated: int
+    deleted: int
+    used_p25: float | None
+    unused_p75: float | None
+    separation: float | None
+    """How far the weaker used memories score above the stronger ignored ones."""
+    status: str
+    """`measured`, `too_few`, or `unmeasured` where the channel has never reported a use."""
 
 
-class Scores(NamedTuple):
-    """What one channel was shown."""
+class ScoreBand(NamedTuple):
+    """The shown memories that scored from `score` up to the next band."""
 
-    shown: int = 0
-    used: int = 0
-    used_p25: float | None = None
-    unused_p75: float | None = None
+    score: float
+    used: int
+    ignored: int
+
+    def reaches(self, threshold: float) -> bool:
+        """Whether a score in this band can show."""
+        return round(self.score + 1 / BANDS, 6) > threshold
+
+
+class UnshownMemory(NamedTuple):
+    """A memory that no recall of the period showed."""
+
+    id: str
+    uri: str
 
 
 class DailyCounts(NamedTuple):
@@ -123,17 +144,20 @@ _NOT_LOADED = """m.key NOT IN (SELECT memory FROM holdings WHERE (tree, path) IN
 _IN_CHANNELS = "r.channel IN (SELECT value FROM json_each(:channels))"
 
 
-def totals(db: Database, period: LogFilter) -> Totals:
+def totals(db: Database, period: LogFilter) -> dict[str, Any]:
+    """Return the number of recalls and what they took, by the names that a report gives them."""
+    names = "queries", "merged", "skipped", "degraded", "llm_calls", "latency_p50_ms", "latency_p95_ms"
     sql = """SELECT count(*), ifnull(sum(merged), 0), count(*) FILTER (WHERE outcome = 'skipped'),
         count(*) FILTER (WHERE outcome = 'degraded'), ifnull(sum(llm_calls), 0),
         round(percentile(elapsed_ms, 50), 1), round(percentile(elapsed_ms, 95), 1)
         FROM recalls AS r WHERE {}"""
-    return Totals(*_rows(db, sql, period)[0])
+    return dict(zip(names, _rows(db, sql, period)[0], strict=True))
 
 
-def queries(db: Database, period: LogFilter) -> list[tuple[str, str, int]]:
-    """Count the recalls for each channel and preset."""
-    return _rows(db, "SELECT channel, preset, count(*) FROM recalls AS r WHERE {} GROUP BY 1, 2", period)
+def presets(db: Database, period: LogFilter) -> dict[str, int]:
+    """Count the recalls under each preset, the most frequent first."""
+    sql = "SELECT preset, count(*) FROM recalls AS r WHERE {} GROUP BY 1 ORDER BY 2 DESC"
+    return dict(_rows(db, sql, period))
 
 
 def actions(db: Database, period: LogFilter) -> list[ActionCounts]:
@@ -150,10 +174,15 @@ def verdicts(db: Database, period: LogFilter, *, by_model: bool) -> dict[str, in
     return dict(_rows(db, sql, period._replace(actions=None), by_model=by_model))
 
 
-def tokens(db: Database, period: LogFilter) -> list[tuple[str, str | None, str | None, int]]:
-    """Sum the tokens of all blocks by local day, session and action. A subagent's count for its session."""
+def tokens(db: Database, period: LogFilter) -> list[tuple[str, str | None, str | None, int, int]]:
+    """Sum the tokens of all blocks by local day, session and action, with the part that episodes took.
+
+    A subagent's count for its session. Memories and episodes share their block's tags by their sizes.
+    """
     sql = """SELECT date(at, 'localtime'), substr(session, 1, instr(session || '/', '/') - 1), action,
-        sum(tokens) FROM recalls AS r WHERE {} AND tokens IS NOT NULL GROUP BY 1, 2, 3"""
+        sum(tokens), ifnull(sum((
+            SELECT r.tokens * sum(s.tokens * s.is_episode) / sum(s.tokens) FROM shown AS s WHERE recall = r.key
+        )), 0) FROM recalls AS r WHERE {} AND tokens IS NOT NULL GROUP BY 1, 2, 3"""
     return _rows(db, sql, period._replace(actions=None))
 
 
@@ -163,21 +192,26 @@ def spared(db: Database, period: LogFilter) -> int:
     return int(_rows(db, sql, period._replace(actions=None))[0][0])
 
 
-def changes(db: Database, period: LogFilter) -> dict[tuple[str, str], int]:
-    """Count changes to memories by channel and kind: created, updated or deleted."""
-    sql = "SELECT channel, kind, count(*) FROM changes AS r WHERE {} GROUP BY 1, 2"
-    return {
-        (channel, kind): number for channel, kind, number in _rows(db, sql, period._replace(actions=None))
-    }
-
-
-def scores(db: Database, period: LogFilter) -> dict[str, Scores]:
-    """Return what each channel was shown and used. SQLite's `percentile` interpolates linearly."""
-    sql = f"""SELECT r.channel, count(*), count(s.used_at),
-        percentile(s.score, 25) FILTER (WHERE s.used_at IS NOT NULL),
-        percentile(s.score, 75) FILTER (WHERE s.used_at IS NULL)
-        FROM {_SHOWN} WHERE {{}} GROUP BY r.channel"""
-    return {channel: Scores(*figures) for channel, *figures in _rows(db, sql, period)}
+def channels(db: Database, period: LogFilter) -> list[ChannelFigures]:
+    """Return the figures of each channel, the busiest first. SQLite's `percentile` interpolates linearly."""
+    sql = """SELECT r.channel, count(DISTINCT r.key), count(s.recall), count(s.used_at),
+        round(percentile(s.score, 25) FILTER (WHERE s.used_at IS NOT NULL), 4),
+        round(percentile(s.score, 75) FILTER (WHERE s.used_at IS NULL), 4)
+        FROM recalls AS r LEFT JOIN shown AS s ON s.recall = r.key AND NOT s.is_episode WHERE {} GROUP BY 1"""
+    recalled = {name: figures for name, *figures in _rows(db, sql, period)}
+    sql = """SELECT channel, sum(kind = 'created'), sum(kind = 'updated'), sum(kind = 'deleted')
+        FROM changes AS r WHERE {} GROUP BY 1"""
+    changed = {name: counts for name, *counts in _rows(db, sql, period._replace(actions=None))}
+    reporting, found = channels_with_use(db), []
+    for name in recalled | changed:
+        queries, shown, used, low, high = recalled.get(name, (0, 0, 0, None, None))
+        status = "measured"
+        if used < MIN_USED or shown < MIN_SHOWN:
+            low, high, status = None, None, "too_few" if name in reporting else "unmeasured"
+        separation = None if high is None else round(low - high, 4)
+        counts = (queries, shown, used, *changed.get(name, (0, 0, 0)))
+        found.append(ChannelFigures._make((name, *counts, low, high, separation, status)))
+    return sorted(found, key=lambda channel: (-channel.queries, channel.channel))
 
 
 def channels_with_use(db: Database) -> list[str]:
@@ -204,14 +238,13 @@ def days(db: Database, period: LogFilter) -> list[DailyCounts]:
     return [DailyCounts(*row) for row in _rows(db, sql, period)]
 
 
-def score_bands(
-    db: Database, period: LogFilter, channels: Iterable[str], steps: int
-) -> dict[int, tuple[int, int]]:
-    """Count the used and the ignored in each of `steps` equal bands of score, by the band's number."""
-    sql = f"""SELECT min(CAST(s.score * :steps + 1e-9 AS INTEGER), :steps - 1),
+def score_bands(db: Database, period: LogFilter, channels: Iterable[str]) -> list[ScoreBand]:
+    """Count the used and the ignored in equal bands of score, from the lowest that has any to the highest."""
+    sql = f"""SELECT min(CAST(s.score * {BANDS} + 1e-9 AS INTEGER), {BANDS - 1}),
         count(s.used_at), sum(s.used_at IS NULL) FROM {_SHOWN} WHERE {{}} AND {_IN_CHANNELS} GROUP BY 1"""
-    rows = _rows(db, sql, period, steps=steps, channels=json_list(channels))
-    return {band: (used, ignored) for band, used, ignored in rows}
+    counts = {band: rest for band, *rest in _rows(db, sql, period, channels=json_list(channels))}
+    bands = range(min(counts, default=BANDS), max(counts, default=0) + 1)
+    return [ScoreBand(band / BANDS, *counts.get(band, (0, 0))) for band in bands]
 
 
 def tallies(
@@ -240,13 +273,14 @@ def ignored_since_edited(db: Database, channels: Iterable[str]) -> dict[str, int
     return dict(db.rows(sql, {"channels": json_list(channels)}))
 
 
-def never_shown(db: Database, period: LogFilter, now: datetime) -> list[tuple[str, str]]:
-    """Return the id and URI of each memory that could have shown and didn't, the most important first."""
+def never_shown(db: Database, period: LogFilter, now: datetime) -> list[UnshownMemory]:
+    """Return each memory that could have shown and didn't, the most important first."""
     sql = f"""SELECT m.id, m.uri FROM memories AS m WHERE {_RECALLABLE} AND {_NOT_LOADED}
         AND m.id NOT IN (SELECT s.memory_id FROM {_SHOWN} WHERE {{}})
         ORDER BY m.priority, m.created_at, m.key"""
     either = period._replace(actions=None)
-    return _rows(db, sql, either, now=iso(now), asker=period.agent, place=period.project)
+    rows = _rows(db, sql, either, now=iso(now), asker=period.agent, place=period.project)
+    return [UnshownMemory(*row) for row in rows]
 
 
 def without_examples(db: Database, period: LogFilter, now: datetime) -> int:
@@ -276,30 +310,12 @@ def last_shown(db: Database, period: LogFilter) -> Row:
     return _rows(db, sql, period)[0]
 
 
-def last_with_prompt(db: Database, prompt: str, scope: Scope) -> str | None:
-    """Return the query id of the newest recall for this very prompt in this scope."""
-    sql = """SELECT query_id FROM recalls WHERE prompt = ? AND agent IS ? AND user IS ? AND project IS ?
-        ORDER BY key DESC LIMIT 1"""
-    query_id: str | None = db.value(sql, (prompt, *scope))
-    return query_id
-
-
 def recalls(db: Database, period: LogFilter, limit: int, offset: int = 0) -> list[LoggedRecall]:
     """Return logged recalls, newest first. A limit of 0 means all."""
     columns = ", ".join(_USED if name == "used" else f"r.{name}" for name in LoggedRecall._fields)
     sql = f"""SELECT {columns} FROM recalls AS r WHERE {{}}
         ORDER BY r.at DESC, r.key DESC LIMIT :limit OFFSET :offset"""
     return [LoggedRecall(*row) for row in _rows(db, sql, period, limit=limit or -1, offset=offset)]
-
-
-def uses(db: Database, period: LogFilter) -> list[tuple[str, str, str, Scope, str]]:
-    """Return the time, query id, prompt and scope of each use, newest first, with the memory's URI today."""
-    sql = f"""SELECT r.at, r.query_id, r.prompt, r.agent, r.user, r.project, m.uri
-        FROM {_GIVEN} CROSS JOIN memories AS m ON m.id = s.memory_id
-        WHERE {{}} AND s.used_at IS NOT NULL AND r.prompt IS NOT NULL
-        ORDER BY r.at DESC, r.key DESC, s.score DESC"""
-    rows = _rows(db, sql, period)
-    return [(at, query_id, prompt, Scope(*scope), uri) for at, query_id, prompt, *scope, uri in rows]
 
 
 def shown_uris(db: Database, query_id: str) -> list[str]:

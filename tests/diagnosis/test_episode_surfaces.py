@@ -66,7 +66,7 @@ def test_a_quoted_episode_is_logged_without_its_text_and_counted_apart(cli, memo
     report = cli.json("analytics")
     assert [report[name] for name in ("queries", "merged", "shown", "used", "costliest")] == [1, 0, 0, 0, []]
     assert report["episodes"] == {"shown": 1, "helped": 1, "wrong": 0}
-    assert report["cost"]["by_kind"]["episodes"] > report["cost"]["by_kind"]["memories"]
+    assert report["cost"]["by_kind"]["episodes"] == report["cost"]["tokens"] > 0
     case = json.loads(cli("analytics", "queries", "--as-cases").out)
     assert (case["prompt"], case["expect"]) == (PROMPT, [episode])
 

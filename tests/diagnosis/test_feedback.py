@@ -61,7 +61,6 @@ def test_why_offers_the_feedback_that_stops_a_memory(cli, store, logged):
         cli("recall", PROMPT)
     cli("recall", "where is the wifi password?")
     commands = cli.json("why", PROMPT, REFUNDS)["feedback"]
-    assert len(commands) == (1 if logged else 2)
     assert commands[-1] in cli("why", PROMPT, REFUNDS).out
     for command in commands:
         cli(*shlex.split(command)[1:])

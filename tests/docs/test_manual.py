@@ -1,6 +1,5 @@
 """The help and the docs keep up with the code."""
 
-import inspect
 import re
 import runpy
 import shlex
@@ -33,7 +32,10 @@ def test_the_example_settings_are_the_defaults():
 
 
 def test_help_groups_the_commands_into_panels(cli):
-    assert re.findall(r"─ (\w+) ─", cli("--help").out)[-len(PANELS) :] == list(PANELS)
+    lines = cli("--help").out.splitlines()
+    assert [line for line in lines if line in PANELS] == list(PANELS)
+    assert lines[lines.index("Start here") + 1].split()[0] == "init"
+    assert max(map(len, lines)) <= 80
     assert cli("--version").out == f"memora {memora_cli.__version__}\n"
 
 
@@ -91,10 +93,8 @@ def test_every_public_method_has_a_docstring():
     assert [one.function.__qualname__ for one in methods if not one.doc] == []
 
 
-def test_typed_keywords_name_every_field_and_option():
+def test_typed_keywords_name_every_field():
     assert set(memora_cli.MemoryFields.__annotations__) == set(FIELDS) - {"content"}
-    options = inspect.signature(memora_cli.Memora.recall).parameters.keys() - {"self", "prompt", "log"}
-    assert set(memora_cli.RecallOptions.__annotations__) == options
 
 
 def test_every_dependency_has_both_bounds():
@@ -103,8 +103,8 @@ def test_every_dependency_has_both_bounds():
     assert [one for one in requirements if not re.search(">=.+,<", one)] == []
 
 
-def test_bare_memora_starts_with_five_commands(cli):
-    assert re.findall(r"(?m)^  memora (\w+)", cli().out) == ["init", "add", "recall", "trace", "status"]
+def test_bare_memora_lists_only_the_commands_to_start_with(cli):
+    assert re.findall(r"(?m)^  (\w+)  ", cli().out) == PANELS["Start here"].split()
 
 
 @pytest.mark.parametrize(

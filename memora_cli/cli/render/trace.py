@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from rich.cells import cell_len, set_cell_size
+from rich.cells import set_cell_size
 
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import shortened
@@ -49,18 +49,18 @@ def print_trace(
 
 
 def _print_answer(recall: Recall, settings: Settings, *, verbose: bool) -> None:
-    shown = recall.shown
+    shown, room = recall.shown, terminal.console().width - _INDENT
     withheld = [candidate for candidate in recall.candidates if candidate.status == "withheld"]
     headline = f"Showed {count(len(shown), 'memory')}." if shown else reasons.why_nothing(recall)
     terminal.paragraph((headline, "bold"))
     for candidate in shown[:_EXPLAINED]:
-        terminal.paragraph((f"{candidate.score:.2f}  ", "green"), (candidate.uri, "bold"))
+        terminal.paragraph((f"{candidate.score:.2f}  ", "green"), (_end(candidate.uri, room), "bold"))
         _explain(candidate, whole=verbose)
     if len(shown) > _EXPLAINED:
         terminal.say((f"--stage shown explains the other {len(shown) - _EXPLAINED}.", "dim"))
     if withheld and shown:
         miss = withheld[0]
-        terminal.paragraph((f"Next: {miss.uri} at {miss.score:.2f} ({miss.detail}).", "dim"))
+        terminal.paragraph((f"Next: {_end(miss.uri, room)} at {miss.score:.2f} ({miss.detail}).", "dim"))
     elif withheld:
         _explain(withheld.pop(0), whole=verbose)
     if remark := reasons.out_of_order(recall, settings) if shown else reasons.raised_bar(recall):
@@ -145,15 +145,16 @@ def _print_header() -> None:
 
 
 def _print_row(uri: str, columns: Sequence[str], cues: str) -> None:
-    """Print one line. A long URI keeps its end, since that is what tells it from its neighbours."""
     room = max(15, terminal.console().width - _COLUMNS_WIDTH)
-    uri, width = printable(uri), room * 3 // 4
-    if cell_len(uri) > width:
-        uri = "…" + set_cell_size(uri[::-1], width - 1).rstrip()[::-1]
-    line = (
-        f"{set_cell_size(uri, width)} {_COLUMNS.format(*columns)} {shortened(one_line(cues), room - width)}"
-    )
+    width = room * 3 // 4
+    entry = set_cell_size(_end(uri, width), width)
+    line = f"{entry} {_COLUMNS.format(*columns)} {shortened(one_line(cues), room - width)}"
     terminal.say((line.rstrip(), _STYLES.get(columns[-1], "bold")))
+
+
+def _end(uri: str, cells: int) -> str:
+    """Return as much of a URI's end as fits, since that is what tells it from its neighbours."""
+    return shortened(printable(uri)[::-1], cells)[::-1]
 
 
 def _print_figures(candidate: Candidate) -> None:
