@@ -155,6 +155,7 @@ class Tally:
             self._sessions[labelled, number].append((at, recall.block, shown))
             return
         case, values = labelled.cases[number], self.values[labelled.name]
+        values["characters"].append(len(recall.block))
         expected = set(case.get("expect", ()))
         fine = expected | set(case.get("allow", ()))
         if texts := case.get("expect_text"):

@@ -233,8 +233,8 @@ class Problem:
         return np.append(surplus[chosen], 0), np.vstack([slopes, np.zeros(len(values))])
 
 
-def minimise(problems: Sequence[Problem], weights: Sequence[Weight]) -> np.ndarray:
-    """Return the values with the least loss, by damped Newton steps from a fixed start.
+def minimise(problems: Sequence[Problem], weights: Sequence[Weight], held: Mapping[Weight, float]) -> np.ndarray:
+    """Return the values with the least loss, by damped Newton steps from a fixed start. Some are held.
 
     No weight of evidence goes below zero, so that no similarity counts against a memory.
     """
@@ -246,6 +246,9 @@ def minimise(problems: Sequence[Problem], weights: Sequence[Weight]) -> np.ndarr
     # A bar's constant goes nearly free, and a share of evidence is on a far smaller scale than the rest.
     ridge = RIDGE * np.select([is_base, is_share], [0.01, 30], default=1)
     values = np.select([is_evidence, is_base], [3.0, 8.0])
+    for at, weight in enumerate(weights):
+        if weight in held:
+            values[at] = lowest[at] = highest[at] = held[weight]
     damping, best = 0.1, None
     for _ in range(STEPS):
         terms = [(ridge @ values**2 / 2, ridge * values, np.diag(ridge))]

@@ -1,6 +1,7 @@
 """The last ordering of the best candidates. Whatever a strategy lacks, MMR stands in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
 
 from memora_cli.errors import ModelError
 from memora_cli.models.llm import Purpose
@@ -10,10 +11,11 @@ from memora_cli.recall.merge import adjusted
 from memora_cli.recall.query import Query
 from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate
-from memora_cli.recall.scoring.model import surplus
+from memora_cli.recall.scoring import model
 from memora_cli.store import vectors
 
 Step = Callable[[RecallState, Query, list[Candidate]], list[Candidate]]
+"""Returns the candidates in their new order, or none if it has nothing to say."""
 
 _MMR_BALANCE = 0.7
 _MMR_PICKS = 20
@@ -21,11 +23,13 @@ _DISTINCT = 0.85
 """Texts on one subject reach this similarity and still differ. Beyond it they repeat each other."""
 _COSINE_SHARE = 0.7
 _NARROWED_PER_TOP_K = 4
-_LOGIT_WORTH = 0.8
-_LEAST_LOGIT = -4.5
-"""Below this the cross-encoder sees no answer at all, and its order is noise."""
-_UNREAD = {"neighbours": 1, "period": 2, "heading": 2}
-"""Evidence that a passage alone doesn't show counts again, or the logits would drown it."""
+_WITHIN_REACH, _MOST_READ = 8, 6
+"""The cross-encoder reads at most so many, among the best so many."""
+_NEAR_THE_BAR = 4.5
+"""Further from the bar than this much evidence, its word would change nothing."""
+_LEAST_LOGIT = -4
+"""Below this it sees no answer at all, and its order is noise."""
+_QUERY_CHARS = 300
 _CROSS_ENCODER_CHARS = 400
 _LLM_CANDIDATES = 20
 _LLM_CHARS = 400
@@ -40,17 +44,15 @@ def rerank(
 ) -> tuple[list[Candidate], str | None]:
     """Return the candidates in their new order, and the steps that made it."""
     settings = state.settings.reranker
-    best, rest = candidates[: settings.candidates], candidates[settings.candidates :]
-    if not settings.enabled or len(best) < 2:
+    if not settings.enabled or not candidates:
         return candidates, None
-    if settings.strategy == "hybrid":
-        best, far = _narrowed(state, best)
-        rest = far + rest
+    best, rest = candidates[: settings.candidates], candidates[settings.candidates :]
     done = []
     for name in _STRATEGIES[settings.strategy]:
         try:
-            best = _STEPS[name](state, query, best)
-            done.append(name)
+            if reordered := _STEPS[name](state, query, best):
+                best = reordered
+                done.append(name)
         except ModelError as error:
             state.downgrades.append(f"{name} rerank left out: {error}")
     if not done:
@@ -85,42 +87,56 @@ def _mmr(state: RecallState, query: Query, candidates: list[Candidate]) -> list[
     return [next(reordered) if candidate.id in merit else candidate for candidate in candidates]
 
 
-def _narrowed(state: RecallState, candidates: list[Candidate]) -> tuple[list[Candidate], list[Candidate]]:
-    """Split the candidates into those whose vectors make them worth the slow steps, and the others."""
-    room = _NARROWED_PER_TOP_K * max(state.request.top_k or state.settings.recall_engine.top_k, 2)
-    near = {candidate.id for candidate in sorted(candidates, key=_by_vector, reverse=True)[:room]}
-    return [candidate for candidate in candidates if candidate.id in near], [
-        candidate for candidate in candidates if candidate.id not in near
-    ]
-
-
 def _by_vector(candidate: Candidate) -> float:
     return _COSINE_SHARE * (candidate.cosine or 0) + (1 - _COSINE_SHARE) * candidate.score
 
 
 def _by_cosine(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
+    """Order by the vectors and deal the scores out again, since only the merge's scale is calibrated.
+
+    A candidate that a rule has settled keeps its score.
+    """
     if not query.vectors:
         raise ModelError("the prompt has no vector.")
-    return _reordered(state, candidates, list(map(_by_vector, candidates)))
+    settled = [candidate for candidate in candidates if candidate.is_settled]
+    movable = [candidate for candidate in candidates if not candidate.is_settled]
+    scores = sorted((candidate.score for candidate in movable), reverse=True)
+    movable.sort(key=_by_vector, reverse=True)
+    moved = [_moved(state, candidate, score) for candidate, score in zip(movable, scores, strict=True)]
+    return _by_score(settled + moved)
 
 
 def _by_cross_encoder(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
-    """Add the cross-encoder's logit to the evidence. Alone, it ranks worse than the stages do."""
-    texts = [_passage(candidate, _CROSS_ENCODER_CHARS) for candidate in candidates]
+    """Have the cross-encoder read the few candidates near the bar, and add its word to their evidence."""
+    near = [candidate for candidate in candidates[:_WITHIN_REACH] if _is_near_the_bar(candidate)][:_MOST_READ]
+    if query.action or not near:  # it was trained on questions, and a tool call asks none
+        return []
+    texts = [_passage(candidate, _CROSS_ENCODER_CHARS) for candidate in near]
     timeout = state.own_budget(state.settings.reranker.timeout_ms)
-    logits = state.workspace.models.rerank(_asked(query), texts, timeout=timeout)
-    merits = [
-        surplus(candidate.relevance)
-        + sum(times * candidate.evidence.get(signal, 0) for signal, times in _UNREAD.items())
-        + _LOGIT_WORTH * max(logit, _LEAST_LOGIT)
-        for candidate, logit in zip(candidates, logits, strict=True)
-    ]
-    return _reordered(state, candidates, merits)
+    logits = state.workspace.models.rerank(_asked(query)[:_QUERY_CHARS], texts, timeout=timeout)
+    read = {}
+    for candidate, logit in zip(near, logits, strict=True):
+        features = {"answers": max(0, logit - _LEAST_LOGIT), "doubtful": -1}
+        evidence = model.weigh(features, model.WEIGHTS["prompt"].evidence)
+        relevance = model.relevance(model.surplus(candidate.relevance) + sum(evidence.values()))
+        read[candidate.id] = replace(
+            adjusted(state, candidate, "rerank", relevance),
+            features={**candidate.features, **features},
+            evidence={**candidate.evidence, **evidence},
+        )
+    return _by_score([read.get(candidate.id, candidate) for candidate in candidates])
+
+
+def _is_near_the_bar(candidate: Candidate) -> bool:
+    return not candidate.is_settled and abs(model.surplus(candidate.relevance)) < _NEAR_THE_BAR
 
 
 def _by_llm(state: RecallState, query: Query, candidates: list[Candidate]) -> list[Candidate]:
-    """Move each score halfway to the LLM's rating. No other step can change how many show."""
-    rated, rest = candidates[:_LLM_CANDIDATES], candidates[_LLM_CANDIDATES:]
+    """Move each score halfway to the LLM's rating. Under `hybrid` the vectors choose which it rates."""
+    rated = candidates[:_LLM_CANDIDATES]
+    if state.settings.reranker.strategy == "hybrid":
+        room = _NARROWED_PER_TOP_K * max(state.request.top_k or state.settings.recall_engine.top_k, 2)
+        rated = _by_score(sorted(candidates, key=_by_vector, reverse=True)[: min(room, _LLM_CANDIDATES)])
     data = {"prompt": _asked(query), "notes": [_passage(candidate, _LLM_CHARS) for candidate in rated]}
     reply = state.ask_llm(Purpose.RERANK, _LLM_INSTRUCTIONS, data)
     ratings = reply.get("ratings") if isinstance(reply, dict) else reply
@@ -130,22 +146,11 @@ def _by_llm(state: RecallState, query: Query, candidates: list[Candidate]) -> li
         _moved(state, candidate, (candidate.score + rating / 10) / 2)
         for candidate, rating in zip(rated, ratings, strict=True)
     ]
-    return sorted(moved, key=lambda candidate: -candidate.score) + rest
+    return _by_score(moved) + [candidate for candidate in candidates if candidate not in rated]
 
 
-def _reordered(
-    state: RecallState, candidates: Sequence[Candidate], merits: Sequence[float]
-) -> list[Candidate]:
-    """Order by merit and deal the scores out again, since only the merge's scale is calibrated.
-
-    A candidate that a rule has settled keeps its score.
-    """
-    settled = [candidate for candidate in candidates if candidate.is_settled]
-    by_merit = sorted(zip(merits, candidates, strict=True), key=lambda pair: -pair[0])
-    movable = [candidate for _, candidate in by_merit if not candidate.is_settled]
-    scores = sorted((candidate.score for candidate in movable), reverse=True)
-    moved = [_moved(state, candidate, score) for candidate, score in zip(movable, scores, strict=True)]
-    return sorted(settled + moved, key=lambda candidate: -candidate.score)
+def _by_score(candidates: list[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: -candidate.score)
 
 
 def _moved(state: RecallState, candidate: Candidate, score: float) -> Candidate:
@@ -158,7 +163,8 @@ def _asked(query: Query) -> str:
 
 def _passage(candidate: Candidate, limit: int) -> str:
     memory = candidate.source
-    return "\n".join(filter(None, [memory.title, memory.trigger, excerpt(memory.content, limit, candidate)]))
+    text = memory.content if len(memory.content) <= limit else candidate.passage or memory.content
+    return "\n".join(filter(None, [memory.title, memory.trigger, excerpt(text, limit, candidate)]))
 
 
 def _is_rating(value: object) -> bool:

@@ -24,7 +24,7 @@ class Feature(NamedTuple, Generic[T]):
     """The part of the score that it counts towards."""
     help: str
     measure: Callable[[T], float] | None = None
-    """None for one that the merge works out from other candidates."""
+    """None for one that the merge or the reranker works out."""
 
 
 def _synonym(memory: MemoryComparison) -> float:
@@ -88,6 +88,8 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
     ),
     Feature("commit", "context", "it is a commit message, written to be read later", _is_commit),
     Feature("neighbours", "expanded", "a message beside it in its conversation matches"),
+    Feature("answers", "rerank", "the reranker finds that it answers the prompt"),
+    Feature("doubtful", "rerank", "the reranker finds little in it"),
 )
 
 OF_PASSAGE: tuple[Feature[PassageComparison], ...] = (
