@@ -91,7 +91,8 @@ def index_conversations(workspace: Workspace, conversation_ids: Iterable[str]) -
     A conversation that belongs to no project has none.
     """
     db = workspace.db
-    changed, outdated = [], []
+    changed: list[Memory] = []
+    outdated: list[Memory] = []
     for conversation_id in conversation_ids:
         conversation = conversations.find(db, conversation_id)
         if not (conversation and conversation.project):

@@ -52,7 +52,7 @@ def question(workspace: Workspace, request: Request, query: Query) -> Query | No
 
 
 def _as_one_window(query: Query) -> Query:
-    """Return a query that asks for what its windows share. One alone may be boilerplate, which the past has too."""
+    """Return a query for what its windows share. One alone may be boilerplate, which the past has too."""
     text = " ".join(window.text for window in query.windows)
     analysis = Analysis(list(query.words), query.grams, "", query.words)
     vector = mean_direction(query.vectors) if query.vectors else None

@@ -181,7 +181,8 @@ def tokens(db: Database, period: LogFilter) -> list[tuple[str, str | None, str |
     """
     sql = """SELECT date(at, 'localtime'), substr(session, 1, instr(session || '/', '/') - 1), action,
         sum(tokens), ifnull(sum((
-            SELECT r.tokens * sum(s.tokens * s.is_episode) / sum(s.tokens) FROM shown AS s WHERE recall = r.key
+            SELECT r.tokens * sum(s.tokens * s.is_episode) / sum(s.tokens) FROM shown AS s
+            WHERE recall = r.key
         )), 0) FROM recalls AS r WHERE {} AND tokens IS NOT NULL GROUP BY 1, 2, 3"""
     return _rows(db, sql, period._replace(actions=None))
 

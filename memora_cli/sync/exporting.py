@@ -47,7 +47,7 @@ def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str], notify: 
     with db.read():
         write(records(), kind, out)
     if personal := users.total() - users[None]:
-        named = some(sorted(filter(None, users)))
+        named = some(sorted(user for user in users if user))
         notify(f"The export holds {count(personal, 'personal memory')} (user {named}). Share it with care.")
     if lost:
         raise StoreDamaged(
