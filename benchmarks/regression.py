@@ -233,7 +233,9 @@ class Problem:
         return np.append(surplus[chosen], 0), np.vstack([slopes, np.zeros(len(values))])
 
 
-def minimise(problems: Sequence[Problem], weights: Sequence[Weight], held: Mapping[Weight, float]) -> np.ndarray:
+def minimise(
+    problems: Sequence[Problem], weights: Sequence[Weight], held: Mapping[Weight, float]
+) -> np.ndarray:
     """Return the values with the least loss, by damped Newton steps from a fixed start. Some are held.
 
     No weight of evidence goes below zero, so that no similarity counts against a memory.

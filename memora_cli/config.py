@@ -2,13 +2,16 @@
 
 import builtins
 from collections.abc import Mapping
+from pathlib import Path
 from typing import NamedTuple
 
+from memora_cli.models.service import Models
 from memora_cli.settings import tiers
 from memora_cli.settings.fields import Value
 from memora_cli.settings.load import load
+from memora_cli.settings.recall import DEFAULT_RERANKER
 from memora_cli.settings.schema import KEYS, Settings, known, parse
-from memora_cli.settings.tiers import Difference, Tier
+from memora_cli.settings.tiers import HOW_TO_ADD_ENDPOINT, Difference, Tier
 from memora_cli.workspace import Workspace
 
 
@@ -102,7 +105,8 @@ class Config:
         """Write all the settings of a tier to the file, and return what changed."""
         tier = Tier.named(name, auto=auto, lean=lean)
         before = tiers.label(self._settings)
-        advice = self._advice(self._settings.changed(tier.values()))
+        after = self._settings.changed(tier.values())
+        advice = _quality_advice(after, self._workspace.paths.cache) if tier.name == "quality" else []
         changes = self._write(tier.values(), dry_run=dry_run)
         return TierChange(before, str(tier), changes, dry_run, advice)
 
@@ -132,19 +136,23 @@ class Config:
             workspace.loaded = load(workspace.paths.config, overrides, workspace.environ)
         return changes
 
-    def _advice(self, settings: Settings) -> builtins.list[str]:
-        if settings.reranker.strategy != "hybrid":
-            return []
-        from memora_cli.models.service import Models
 
-        advice = []
-        models = Models(settings, self._workspace.paths.cache).installed()
-        if not any(model.role == "reranker" and model.configured and model.ready for model in models):
-            advice.append(
-                "`memora model pull --reranker` fetches the local reranker that this tier blends in."
-            )
-        if not settings.llm.has_endpoint:
-            advice.append(
-                f"Recall makes no LLM call: {settings.llm.why_no_endpoint}. {tiers.HOW_TO_ADD_ENDPOINT}"
-            )
-        return advice
+def lacks_reranker(settings: Settings, cache: Path) -> bool:
+    """Tell whether the settings call for the local reranker, and it has yet to be fetched."""
+    models = Models(settings, cache).installed()
+    is_ready = any(model.role == "reranker" and model.configured and model.ready for model in models)
+    return settings.reranker.strategy == "hybrid" and not is_ready
+
+
+def _quality_advice(settings: Settings, cache: Path) -> list[str]:
+    """Say what the quality tier gains and costs, and what it still needs."""
+    advice = [
+        "A cross-encoder rereads the few candidates near the threshold, so more of the right memories show. "
+        "In return, blocks are larger and a recall takes a few times as long."
+    ]
+    if lacks_reranker(settings, cache):
+        size = " of about 490 MB" if settings.reranker.model == DEFAULT_RERANKER else ""
+        advice.append(f"That needs the reranker, one download{size}: `memora model pull --reranker`.")
+    if not settings.llm.has_endpoint:
+        advice.append(f"Recall makes no LLM call: {settings.llm.why_no_endpoint}. {HOW_TO_ADD_ENDPOINT}")
+    return advice

@@ -23,7 +23,6 @@ app = options.Commands()
 analytics = options.Commands()
 app.add_typer(analytics, name="analytics")
 
-Days = Annotated[int | None, Option("--days", min=1, help="Only the last N days.", metavar="N")]
 Csv = Annotated[bool, Option("--csv", help="Print the table as CSV.")]
 
 _QUERY_ID = "The recall's query id, the start of it, or last."
@@ -37,12 +36,17 @@ _OUTCOMES = {
 }
 
 
-class LogFilters(TypedDict, total=False):
+class StatsFilters(TypedDict, total=False):
+    """Which period and whose memories to count."""
+
+    days: Annotated[int, Option(min=1, help="Only the last N days.", metavar="N")]
+    agent: options.Agent
+
+
+class LogFilters(StatsFilters, total=False):
     """Which logged recalls to look at."""
 
-    days: Days
     channel: Annotated[str, Option(help="Only recalls by this program, such as codex.", metavar="NAME")]
-    agent: options.Agent
     project: options.ProjectOrHere
 
 
@@ -136,12 +140,12 @@ def queries(
 
 
 @analytics.command()
-def stats(days: Days = None, agent: options.Agent = None) -> None:
+def stats(where: StatsFilters) -> None:
     """Count memories by type and status, and see which are used most.
 
     Example: memora analytics stats --days 30
     """
-    stats = answer(open_memora().analytics.stats(days, agent=agent))
+    stats = answer(open_memora().analytics.stats(**where))
     since, until = stats.date_range
     effectiveness = terminal.figure(stats.retrieval_effectiveness, ".2f")
     terminal.pairs(

@@ -78,7 +78,9 @@ class _Root(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _print_commands(list(PANELS))
         terminal.heading("Options")
-        terminal.pairs((f"  {option.opts[0]}", getattr(option, "help", "")) for option in self.params)
+        for option in self.get_params(ctx):
+            usage = f"{', '.join(option.opts)} {option.metavar or ''}"
+            terminal.pairs([(f"  {usage:<20}", getattr(option, "help", ""))])
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         for names, advice in _OTHER_NAMES.items():

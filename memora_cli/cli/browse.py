@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.render.terminal import Part
+from memora_cli.cli.render.terminal import Part, utc
 from memora_cli.cli.shared import answer, open_memora, show, text_or_stdin, wants_json
 from memora_cli.memories.graph import Branch
 from memora_cli.memory import Collection, Memory, Status
@@ -18,7 +18,6 @@ from memora_cli.text.safe import one_line
 app = options.Commands()
 
 _TREE_DEPTH = 8
-_PRINTED_APART = ("uri", "title", "content", "status")
 graph = app.group(
     "graph", "See and make links between memories.", example="memora graph show team://ci/cache"
 )
@@ -50,13 +49,31 @@ def get(
         terminal.say((memory.title, "bold"))
     terminal.say("\n", memory.content, "\n")
     left_out = "\n".join(f"{passage.status}: {one_line(passage.text, 70)}" for passage in hidden)
-    rows = [("Status", _state(memory)), ("Left out", left_out)]
-    for name, value in record.items():
-        if isinstance(value, list):
-            value = "\n".join(map(str, getattr(memory, name)))
-        if name not in _PRINTED_APART and value is not None and value is not False:
-            rows.append((name.replace("_", " ").capitalize(), str(value)))
-    terminal.pairs(rows)
+    terminal.pairs(
+        [
+            ("Type", memory.type),
+            ("Status", _state(memory)),
+            ("Left out", left_out),
+            ("Priority", str(memory.priority)),
+            ("Scope", str(memory.scope)),
+            ("Trigger", memory.trigger),
+            ("Terms", ", ".join(memory.terms)),
+            ("Examples", "\n".join(map(str, memory.examples))),
+            ("Paths", "\n".join(memory.paths)),
+            ("Commands", "\n".join(memory.commands)),
+            ("Guard", "turns back the first matching action of a session" if memory.guard else None),
+            ("Tags", ", ".join(memory.tags)),
+            ("Topics", ", ".join(memory.topics)),
+            ("Facts", "\n".join(memory.facts)),
+            ("Conversation", memory.conversation),
+            ("Participants", ", ".join(memory.participants)),
+            ("Happened", utc(memory.event_at)),
+            ("Expires", utc(memory.expires_at)),
+            ("Created", utc(memory.created_at)),
+            ("Updated", utc(memory.updated_at) if memory.updated_at != memory.created_at else None),
+            ("Id", memory.id),
+        ]
+    )
 
 
 @app.command("list")
@@ -140,7 +157,7 @@ def _print_episode(episode: Memory) -> None:
     terminal.say("\n", episode.content, "\n")
     terminal.pairs(
         [
-            ("Said", episode.event_at and terminal.when(episode.event_at)),
+            ("Said", utc(episode.event_at)),
             ("Scope", str(episode.scope)),
             ("Files", "\n".join(episode.tags)),
             ("Session", episode.conversation and command("conversation", "show", episode.conversation)),

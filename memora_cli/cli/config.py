@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import answer, edit_file, open_memora, show
-from memora_cli.config import Config, SettingChange
+from memora_cli.cli.shared import answer, ask, edit_file, has_terminal, open_memora, show
+from memora_cli.config import Config, SettingChange, TierChange, lacks_reranker
 from memora_cli.errors import SettingsError
 from memora_cli.files import write_text
 from memora_cli.recall.routing import PRESETS
@@ -116,18 +116,19 @@ def set_tier(
     auto: Annotated[bool, Option("--auto", help="Choose the preset per prompt, around this tier.")] = False,
     lean: Annotated[bool, Option("--lean", help="Also save local work: no rewriting, no chains.")] = False,
     dry_run: options.DryRun = False,
+    yes: Annotated[bool, Option("--yes", "-y", help="Download the reranker if the tier needs it.")] = False,
 ) -> None:
     """Write every setting of a tier at once.
 
     Example: memora tier set quality --auto
     """
-    change = answer(open_memora().config.set_tier(name, auto=auto, lean=lean, dry_run=dry_run))
-    terminal.say((change.before, "dim"), " → ", (change.tier, "bold"), " (dry run)" if dry_run else "")
-    changed = [setting for setting in change.settings if setting.before != setting.after]
-    _print_differences(["Setting", "Before", "After"], changed)
-    terminal.say((f"{len(changed)} of its {len(change.settings)} settings differed.", "dim"))
-    for advice in change.advice:
-        terminal.paragraph(advice)
+    memora = open_memora()
+    show(memora.config.set_tier(name, auto=auto, lean=lean, dry_run=dry_run), _print_tier_change)
+    if dry_run or not lacks_reranker(memora.workspace.loaded.settings, memora.paths.cache):
+        return
+    if yes or (has_terminal() and ask("Download the reranker now?", default=True)):
+        pulled = memora.upkeep.pull_model(reranker=True)
+        terminal.notice(f"The reranker {pulled.name} is ready.")
 
 
 @tier.command("show")
@@ -172,6 +173,15 @@ def _print_change(change: SettingChange) -> None:
     terminal.say(f"{change.key}: ", (before, "dim"), " → ", (after, "bold"))
     if change.key in ("embedding.provider", "embedding.model") and before != after != "none":
         terminal.notice("`memora reindex` makes the vectors for this model.")
+
+
+def _print_tier_change(change: TierChange) -> None:
+    terminal.say((change.before, "dim"), " → ", (change.tier, "bold"), " (dry run)" if change.dry_run else "")
+    changed = [setting for setting in change.settings if setting.before != setting.after]
+    _print_differences(["Setting", "Before", "After"], changed)
+    terminal.say((f"{len(changed)} of its {len(change.settings)} settings differed.", "dim"))
+    for advice in change.advice:
+        terminal.paragraph(advice)
 
 
 def _print_differences(headings: list[str], rows: Sequence[tuple[str, Value, Value]]) -> None:

@@ -126,7 +126,7 @@ def list_facts(scope: options.ScopeOrHere) -> None:
     facts = answer(open_memora().knowledge.facts(**scope))
     for fact in facts:
         dates = {"from": fact.valid_from, "expires": fact.expires_at}
-        validity = [f"{word} {terminal.when(moment)}" for word, moment in dates.items() if moment]
+        validity = [f"{word} {terminal.utc(moment)}" for word, moment in dates.items() if moment]
         terminal.say((fact.uri, "bold"), ("  " + " · ".join([fact.state, *validity, str(fact.scope)]), "dim"))
         terminal.paragraph(fact.content, indent=2)
     if not facts:

@@ -65,6 +65,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     """
     groups: dict[str, dict[str, Any]] = {}
     flags: list[Parameter] = []
+    adds_here = False
     for name, parameter in signature(command).parameters.items():
         if not is_typeddict(parameter.annotation):
             flags.append(parameter.replace(kind=Parameter.KEYWORD_ONLY))
@@ -74,10 +75,11 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
             flags.append(Parameter(field, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
             if annotation is ProjectOrHere:
                 flags.append(Parameter("here", Parameter.KEYWORD_ONLY, default=False, annotation=Here))
+                adds_here = True
 
     @wraps(command)
     def run(**values: Any) -> None:
-        if values.pop("here", False):
+        if adds_here and values.pop("here"):
             values["project"] = _project_here(values["project"])
         for name, fields in groups.items():
             group = {field: values.pop(field) for field in fields}

@@ -1,6 +1,7 @@
 """Tiers, presets and routing."""
 
 import pytest
+from helpers.model_hub import bert_files
 
 from memora_cli.settings.tiers import TIERS
 
@@ -55,8 +56,41 @@ def test_setting_a_tier_prints_before_and_after_and_keeps_the_rest(cli, home):
 
 def test_quality_says_how_to_get_the_reranker_and_downloads_nothing(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("MEMORA_CACHE", str(tmp_path / "cache"))
-    assert "memora model pull --reranker" in cli("tier", "set", "quality").text
+    said = cli("tier", "set", "quality").text
+    for expected in ("more of the right memories", "times as long", "490 MB", "memora model pull --reranker"):
+        assert expected in said
     assert not (tmp_path / "cache").exists()
+
+
+@pytest.fixture
+def judge(hub, monkeypatch):
+    """A hub with the reranker that memora is set to use."""
+    hub.models["team/judge"] = bert_files(scores=True)
+    monkeypatch.setenv("MEMORA_RERANKER__MODEL", "team/judge")
+    return hub
+
+
+def test_quality_with_yes_fetches_the_reranker_once(cli, judge):
+    cli("tier", "set", "quality", "--yes", "--dry-run")
+    cli("tier", "set", "low_cost", "--yes")
+    assert judge.requests == []
+    assert cli.json("tier", "set", "quality", "--yes")["tier"] == "quality"
+    assert "model pull" not in cli("tier", "set", "quality", "--yes").text
+    assert judge.downloads("model.safetensors") == 1
+
+
+@pytest.mark.parametrize(("reply", "downloads"), [("y", 1), ("n", 0)])
+def test_quality_asks_at_a_terminal_before_it_fetches(cli, judge, monkeypatch, reply, downloads):
+    monkeypatch.setattr("memora_cli.cli.config.has_terminal", lambda: True)
+    assert "Download the reranker now?" in cli("tier", "set", "quality", stdin=f"{reply}\n").err
+    assert judge.downloads("model.safetensors") == downloads
+    assert cli.json("tier", "show")["tier"] == "quality"
+
+
+def test_quality_stays_set_when_the_download_fails(cli, judge):
+    judge.models.clear()
+    assert "could not download team/judge" in cli("tier", "set", "quality", "--yes", code=3).err
+    assert cli.json("tier", "show")["tier"] == "quality"
 
 
 def test_show_names_the_nearest_tier_and_the_traps(cli):

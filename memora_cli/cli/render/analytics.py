@@ -137,7 +137,7 @@ def _channels(periods: Sequence[PeriodFigures]) -> None:
             separation = figure(row.separation, "+.2f")
             if row.status != "measured" and row.queries:
                 separation = row.status.replace("_", " ")
-            rows.append([row.channel + suffix, *counts, *quartiles, separation])
+            rows.append([row.channel + suffix, *counts, *quartiles, separation.rjust(len("Separation"))])
     if rows:
         terminal.heading("Channels")
         counted = ["Shown", "Used", "Created", "Updated", "Deleted"]

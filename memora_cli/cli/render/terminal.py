@@ -155,6 +155,11 @@ def when(moment: datetime | str) -> str:
     return f"{datetime.fromisoformat(str(moment)).astimezone():%Y-%m-%d %H:%M}"
 
 
+def utc(moment: datetime | None) -> str | None:
+    """Spell a stored time, and a date that was given without one as that date."""
+    return f"{moment:%Y-%m-%d %H:%M} UTC".removesuffix(" 00:00 UTC") if moment else None
+
+
 def size(number: float) -> str:
     """Spell bytes, as `195 MB`."""
     for unit in ("bytes", "kB", "MB"):

@@ -34,8 +34,10 @@ def print_trace(
     else:
         _print_answer(recall, settings, verbose=verbose)
         if recall.episode_candidates:
+            terminal.say()
             _print_episodes(recall, in_full=verbose)
         _print_query(recall, whole=verbose)
+        terminal.say()
         _print_header()
         # The longer the answer, the fewer rows each stage gets, so that the page keeps to about 50 lines.
         rows = k or max(1, 3 - len(recall.shown) // 2)
@@ -81,7 +83,7 @@ def _print_episodes(recall: Recall, *, in_full: bool) -> None:
     """Print the episodes that were quoted and the nearest miss, or all with what speaks for each."""
     withheld = [episode for episode in recall.episode_candidates if episode.status == "withheld"]
     found = f"{len(recall.episodes)} quoted of {len(recall.episode_candidates)}"
-    terminal.heading("Episodes", _timed(found, recall.timings.get("episodes")), first=in_full)
+    terminal.heading("Episodes", _timed(found, recall.timings.get("episodes")), first=True)
     for episode in (*recall.episodes, *(withheld if in_full else withheld[:1])):
         verdict = (f"  {episode.detail or episode.status}", _STYLES[episode.status])
         terminal.paragraph(f"{episode.score:.2f}  {episode.uri}", verdict)
@@ -146,7 +148,7 @@ def _print_header() -> None:
 
 def _print_row(uri: str, columns: Sequence[str], cues: str) -> None:
     room = max(15, terminal.console().width - _COLUMNS_WIDTH)
-    width = room * 3 // 4
+    width = room * 5 // 6
     entry = set_cell_size(_end(uri, width), width)
     line = f"{entry} {_COLUMNS.format(*columns)} {shortened(one_line(cues), room - width)}"
     terminal.say((line.rstrip(), _STYLES.get(columns[-1], "bold")))
