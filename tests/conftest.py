@@ -3,6 +3,7 @@ import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -104,3 +105,11 @@ def no_embedder(home, monkeypatch):
 def example(memora):
     """The small bilingual store of `examples/`."""
     memora.files.import_file(Path(__file__).parents[1] / "examples" / "memories.jsonl")
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The waits between tries, which are noted and not sat out."""
+    noted = []
+    monkeypatch.setattr("httpx_retries.retry.time", SimpleNamespace(sleep=noted.append))
+    return noted

@@ -25,7 +25,7 @@ _HEAD_BYTES = 16_000_000
 """Enough for the longest first record."""
 
 
-def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str], notify: Notify) -> int:
+def to_stream(db: Database, wanted: Filter, kind: Format, out: IO[str], notify: Notify) -> int:
     """Write the memories that the filter lets through, and return their number.
 
     A damaged store raises `StoreDamaged` once every row that can be read is written.
@@ -34,13 +34,13 @@ def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str], notify: 
     lost: list[int] = []
 
     def records() -> Iterator[dict[str, Any]]:
-        for memory in memories.readable(db, filter, lost):
+        for memory in memories.readable(db, wanted, lost):
             users[memory.user] += 1
             record: dict[str, Any] = memory.to_json() | {REVISIONS: []}
             with suppress(StoreDamaged):
                 record[REVISIONS] = versions.revisions(db, memory.id)
                 # A URI can quote its text, so a memory that the filter leaves out is not named either.
-                if links := graph.links_from(db, memory.id, filter):
+                if links := graph.links_from(db, memory.id, wanted):
                     record[LINKS] = [f"{kind} {uri}" for kind, uri in links]
             yield record
 
@@ -57,19 +57,19 @@ def to_stream(db: Database, filter: Filter, kind: Format, out: IO[str], notify: 
     return users.total()
 
 
-def to_file(db: Database, filter: Filter, kind: Format, path: Path, notify: Notify, *, force: bool) -> int:
+def to_file(db: Database, wanted: Filter, kind: Format, path: Path, notify: Notify, *, force: bool) -> int:
     """Write a file, and return the number of memories. An earlier export goes once the new one is whole."""
     if path.is_dir() or is_part_of(db.path, path):
         raise InputError(f"{path} is a folder or the store itself. Name a file, such as memories.jsonl.")
     if path.exists() and not path.is_file():  # a pipe or a device, which must stay one
         with path.open("w", encoding="utf-8", newline="") as out:
-            return to_stream(db, filter, kind, out, notify)
+            return to_stream(db, wanted, kind, out, notify)
     if path.exists() and not force:
         _refuse_to_lose(db, path)
     # Excel reads a table as UTF-8 only if it starts with a byte-order mark.
     with writing(path, "utf-8-sig" if kind in (Format.CSV, Format.TSV) else "utf-8") as out:
         try:
-            return to_stream(db, filter, kind, out, notify)
+            return to_stream(db, wanted, kind, out, notify)
         except StoreDamaged as error:
             damage = error  # raised once the rows that could be read are in place
             if path.exists() and not force:
@@ -140,10 +140,12 @@ def _is_seen(db: Database, record: Record) -> bool:
         fields = clean_fields(record.known_fields())
     except InputError:
         return False
+    if not fields.get("uri"):
+        fields.pop("uri", None)
     if fields.get("project"):
         fields["project"] = projects.canonical(db, fields["project"])
     for ours in filter(None, [memories.by_id(db, fields.get("id", "")), merging.target(db, fields)]):
-        theirs = replace(ours, **fields | {"uri": fields.get("uri") or ours.uri})
+        theirs = replace(ours, **fields)
         # Import takes no guard from a repository's file.
         states = (theirs, replace(theirs, guard=ours.guard, project=ours.project))
         if set(map(versions.revision, states)) & set(versions.revisions(db, ours.id)):

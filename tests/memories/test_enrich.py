@@ -183,6 +183,7 @@ def test_other_projects_wait_for_a_run_of_their_own(cli, memora):
     ("script", "message"),
     [(Fault(429, retry_after=9999), "rate limit"), (Fault(401), "llm.api_key_env"), ("Sorry!", "JSON")],
 )
+@pytest.mark.usefixtures("pauses")
 def test_a_failure_keeps_finished_work_and_the_next_run_does_the_rest(cli, llm, memora, script, message):
     for number in range(12):
         memora.add(f"Service {number} listens on its own port.")

@@ -2,6 +2,7 @@
 
 import json
 from copy import deepcopy
+from itertools import count
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -34,6 +35,7 @@ class Lifecycle(RuleBasedStateMachine):
         self.memories = self.memora.memories
         self.model = {}  # URI → each (content, status) that it has had
         self.saved = None
+        self.numbers = count()
 
     def teardown(self):
         try:
@@ -62,7 +64,7 @@ class Lifecycle(RuleBasedStateMachine):
 
     @rule(uri=URIS, text=TEXTS)
     def import_line(self, uri, text):
-        file = Path(self.folder.name, "line.jsonl")
+        file = Path(self.folder.name, f"{next(self.numbers)}.jsonl")  # a file that is new is simply obeyed
         file.write_text(json.dumps({"uri": uri, "content": text}))
         self.memora.files.import_file(file)
         now = {key: history[-1] for key, history in self.model.items()}
@@ -126,3 +128,11 @@ class Lifecycle(RuleBasedStateMachine):
 
 def test_the_store_follows_the_model(no_embedder):
     run_state_machine_as_test(Lifecycle, settings=settings(max_examples=12, stateful_step_count=25))
+
+
+def test_an_edit_outlasts_another_import_of_the_same_line(no_embedder, memora):
+    Path("line.jsonl").write_text(json.dumps({"uri": "n://3", "content": "apple"}))
+    memora.files.import_file("line.jsonl")
+    memora.memories.update("n://3", content="basalt")
+    assert memora.files.import_file("line.jsonl").differing == ["n://3"]
+    assert [version.memory.content for version in memora.memories.history("n://3")] == ["apple", "basalt"]

@@ -39,11 +39,10 @@ def is_guarded(cli):
     return edit
 
 
-def guard(folder, path):
+def guard(folder, path, text=None):
     with Memora(folder=folder) as memora:
-        return memora.add(
-            f"Ask before changing {path}.", project=project_of(folder), paths=[path], guard=True
-        )
+        text = text or f"Ask before changing {path}."
+        return memora.add(text, project=project_of(folder), paths=[path], guard=True)
 
 
 def project_of(folder):
@@ -75,7 +74,7 @@ def test_a_submodule_is_a_part_of_the_project_however_deep_and_in_any_worktree(r
 def test_a_submodule_s_own_memories_count_only_inside_it(cli, repositories, app, is_guarded, monkeypatch):
     geo = add_submodule(repositories, app, "geo", "vendor/geo")
     geo.git("clone", app.root.with_name("geo"), app.root.with_name("geo-clone"))
-    own = guard(app.root.with_name("geo-clone"), "src/**")
+    own = guard(app.root.with_name("geo-clone"), "src/**", "Longitude comes first.")
     guard(app.root, "api/**")
     assert is_guarded(geo.root, geo.root / "src/map.c")
     assert not is_guarded(geo.root, app.root / "src/map.c")

@@ -1,7 +1,6 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import pytest
 from helpers.llm_server import OVERFLOW, Call, Fault, HangUp, Raw, Slow
@@ -28,14 +27,6 @@ def gate(**settings):
 def events(*deltas, end="data: [DONE]\n\n"):
     lines = [f"data: {json.dumps({'choices': [{'delta': delta}]})}\r\n\r\n" for delta in deltas]
     return Raw("".join(lines) + end, "text/event-stream")
-
-
-@pytest.fixture
-def pauses(monkeypatch):
-    """The waits between tries, which are noted and not sat out."""
-    noted = []
-    monkeypatch.setattr("httpx_retries.retry.time", SimpleNamespace(sleep=noted.append))
-    return noted
 
 
 def test_a_request_names_the_model_carries_the_key_and_holds_no_secret(llm, monkeypatch):
