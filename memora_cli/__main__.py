@@ -30,7 +30,8 @@ def main() -> int:
             started = time.monotonic()
             if answer := _ask_worker(*worker, command, arguments, stdin):
                 return _deliver(command, *answer)
-            waited = time.monotonic() - started
+            # However long the worker took to decline, a guard must have time left.
+            waited = min(time.monotonic() - started, channel.ACKNOWLEDGE_SECONDS)
         return _fallback().run_here(command, arguments, bytes(stdin), waited)  # type: ignore[no-any-return]
     except KeyboardInterrupt:
         return 130

@@ -178,6 +178,8 @@ class Hook:
             from memora_cli.agents.guards import guards_against
 
             guards = guards_against(event, event.action, unmet, self._workspace.scope())
+            if time.monotonic() > self._deadline:  # nobody would hear the reason, so the guards stay unmet
+                raise ModelLate
             if guards and (reason := session.meet_guards(guards, _TURNED_BACK, self._deadline)):
                 self._print(event.host.refusal(event.payload, reason.text))
                 session.note_given(reason)

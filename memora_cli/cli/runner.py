@@ -45,6 +45,8 @@ def run(job: dict[str, Any], caller: socket.socket) -> tuple[tuple[int, Output],
 
     Raise `Unavailable` if the caller must run it itself.
     """
+    # A hook's deadline doesn't run while it queues, or a crowd of other calls would let a guard pass.
+    started = time.monotonic() - job["elapsed"]
     arguments, (folder, device, inode) = job["arguments"], job["folder"]
     os.chdir(folder)
     status = Path().stat()
@@ -64,7 +66,7 @@ def run(job: dict[str, Any], caller: socket.socket) -> tuple[tuple[int, Output],
                 channel.send(caller, {"provisional": (0, _encoded(text))})
 
         stdout, stderr, code = hook.answer(
-            arguments, job["stdin"], environ, Path(folder), started=job["started"], on_output=hand_over
+            arguments, job["stdin"], environ, Path(folder), started=started, on_output=hand_over
         )
         output = _encoded(stdout, stderr)
     elif models.needs_download():

@@ -23,8 +23,10 @@ from memora_cli.deadline import Check, Task
 from memora_cli.errors import ModelError
 from memora_cli.models import client, local
 
-_SLOW_SECONDS = 0.5
+_SLOW_SECONDS = 0.3
 """Once a command has run for so long, those behind it are left to their callers."""
+_LONGEST_QUEUE_SECONDS = 2.0
+"""So is a command that has waited for this long behind quick ones."""
 _SWITCH_SECONDS = 0.0005
 """How long a thread that tokenises may keep the others waiting. Python's default is 5 ms."""
 
@@ -138,11 +140,11 @@ class Worker:
 
     def _run_in_turn(self, job: local.Job, caller: socket.socket, check: Check) -> Any:
         """Run a command when no other is running, since each takes over the folder, variables and streams."""
-        job["started"] = time.monotonic() - job["elapsed"]
         runner = self._runner.result()
+        give_up = time.monotonic() + _LONGEST_QUEUE_SECONDS
         while not self._turn.acquire(timeout=0.02):
-            if time.monotonic() - self._turn_started > _SLOW_SECONDS:
-                raise channel.Unavailable("it is busy with a slow command")
+            if time.monotonic() > min(give_up, self._turn_started + _SLOW_SECONDS):
+                raise channel.Unavailable("it is busy with other commands")
         try:
             self._turn_started = time.monotonic()
             check()

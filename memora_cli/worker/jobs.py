@@ -113,4 +113,6 @@ def _run_in_turn(db: Path, config: str, channel: str, command: Sequence[str]) ->
 if __name__ == "__main__":
     if sys.platform != "win32":
         os.nice(_NICENESS)
+        with suppress(OSError):  # Linux shares the cores among sessions first, and this one is the job's own
+            Path("/proc/self/autogroup").write_text(str(_NICENESS), encoding="ascii")
     _run_in_turn(Path(sys.argv[1]), sys.argv[2], sys.argv[3], sys.argv[4:])

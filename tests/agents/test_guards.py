@@ -1,10 +1,12 @@
 """Guards hold for the usual ways of doing what they name, and agents get the answers that they need."""
 
 import json
+import threading
 
 import pytest
 
 from memora_cli.agents import event as events
+from memora_cli.agents import guards
 
 SECRETS = "Never change .env by hand."
 MIGRATIONS = "Never edit an applied migration."
@@ -140,6 +142,18 @@ def test_a_guard_holds_for_a_huge_call_and_an_event_over_the_limit_names_it(cli,
     assert SECRETS in before({"content": "A=1\n" * 8_000_000, "file_path": ".env"}, "Write")
     monkeypatch.setattr(events, "LARGEST_EVENT", 1_000_000)
     assert "over the limit of 1 MB" in cli("hook", "prompt", stdin=json.dumps({"prompt": "x" * 10**6})).err
+
+
+def test_a_guard_that_came_too_late_to_be_heard_holds_for_the_next_call(cli, project, monkeypatch):
+    event = {"session_id": "s1", "cwd": str(project), "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+    stdin = json.dumps(event | {"tool_input": {"command": "git push -f"}})
+    released, match, threads = threading.Event(), guards.guards_against, set(threading.enumerate())
+    monkeypatch.setattr(guards, "guards_against", lambda *given: released.wait() and match(*given))
+    assert cli("hook", "tool", "--set=recall.safety.timeout_ms=300", stdin=stdin).out == ""
+    released.set()
+    for late in set(threading.enumerate()) - threads:
+        late.join()
+    assert PUSH in cli("hook", "tool", stdin=stdin).out
 
 
 @pytest.mark.parametrize("channel", ["cursor", "claude-code"])

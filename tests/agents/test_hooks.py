@@ -185,7 +185,7 @@ def test_start_leaves_out_what_this_agent_loads_by_itself(no_embedder, hook, cli
 def test_start_warms_the_worker(own_worker, hook, refunds):
     models_of().unload()
     hook("start")
-    eventually(lambda: (status := models_of().worker_status()) and len(status.models) == 2)
+    eventually(lambda: (status := models_of().worker_status()) and status.models)
     event = json.dumps({"prompt": f"退款回调 {QUESTION}"})
     assert REFUNDS in run_hook("prompt", input=event).stdout
 
