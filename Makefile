@@ -14,8 +14,8 @@ test: .venv/installed-dev
 	$(BIN)/pytest -q -n auto
 
 bench: .venv/installed
-	$(BIN)/python benchmarks/hook.py $(SESSIONS)
-	$(BIN)/python benchmarks/speed.py $(ARGS)
+	$(BIN)/python benchmarks/hook.py $(CLONE) $(SESSIONS) $(if $(KEEP),--keep $(KEEP))
+	$(BIN)/python benchmarks/speed.py $(ARGS) $(if $(KEEP),--keep $(KEEP))
 	$(BIN)/python benchmarks/analytics.py
 
 docs: .venv/installed

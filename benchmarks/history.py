@@ -1,10 +1,11 @@
 """What a project's history costs: `init`, the background job and the prompt hook, at two sizes.
 
-    python benchmarks/history.py [CLONE SESSIONS] [--times 10] [--keep DIR]
+    python benchmarks/history.py [CLONE [SESSIONS]] [--times 10] [--keep DIR]
 
-SESSIONS is a folder of Claude Code transcripts. Without the two, rules, sessions and commits are made up from
-the school set. The larger history repeats the smaller with other ids, dates and wording, so that none of it
-counts as a copy. `init` and the job run without the worker, so all their memory counts.
+CLONE is a git repository, which is only read. SESSIONS is a folder of Claude Code transcripts; without it
+they come from the clone's branch entire/checkpoints/v1. Without a clone, rules, sessions and commits are made
+up from the school set. The larger history repeats the smaller with other ids, dates and wording, so that none
+of it counts as a copy. `init` and the job run without the worker, so all their memory counts.
 """
 
 import argparse
@@ -33,22 +34,65 @@ from memora_cli.worker import jobs
 ARTICLES = ("the", "that", "this", "our", "your", "their", "each", "every", "some", "one", "any", "its")
 TEXTS = corpus.column(corpus.SCHOOL / "memories.jsonl", "content")
 MADE_UP_SESSIONS, MADE_UP_COMMITS = 300, 2000
+CHECKPOINTS = "entire/checkpoints/v1"
+SET_ASIDE, SET_ASIDE_ONE_IN = "set-aside", 12
+"""The folder of the sessions that stay out of the store, for hook.py to replay, and how many do."""
 
 
-def made_up_sessions(folder: Path) -> Path:
-    folder.mkdir()
+def made_up_sessions() -> Iterator[str]:
+    """Yield transcripts in which each of the school's prompts is followed by a tool call and a reply."""
     chance, start = random.Random(0), datetime.now(UTC) - timedelta(days=30)
     replies = list(corpus.spliced(TEXTS, 400))
     for number in range(MADE_UP_SESSIONS):
+        messages = []
+        for turn in range(7):
+            area = chance.choice(("billing", "courses", "video", "exams", "accounts", "homework", "search"))
+            calls = {
+                "Read": {"file_path": f"/repo/school/{area}/models.py"},
+                "Edit": {
+                    "file_path": f"/repo/school/{area}/views.py",
+                    "new_string": f"load_{area}({number})",
+                },
+                "Bash": {"command": f"pytest -q school/{area} -k case_{number}"},
+            }
+            tool, call_id = chance.choice(list(calls)), f"call-{number}-{turn}"
+            messages += [
+                ("user", chance.choice(corpus.PROMPTS)),
+                ("assistant", [{"type": "tool_use", "id": call_id, "name": tool, "input": calls[tool]}]),
+                ("user", [{"type": "tool_result", "tool_use_id": call_id, "content": "Done."}]),
+                ("assistant", "\n".join(chance.sample(replies, 4))),
+            ]
         lines = []
-        for turn in range(14):
-            role = ("user", "assistant")[turn % 2]
-            text = chance.choice(corpus.PROMPTS) if role == "user" else "\n".join(chance.sample(replies, 4))
-            at = (start + timedelta(minutes=number, seconds=turn)).isoformat()
+        for place, (role, content) in enumerate(messages):
+            at = (start + timedelta(minutes=number, seconds=place)).isoformat()
             entry = {"sessionId": "", "cwd": "/repo", "type": role, "timestamp": at}
-            lines.append(json.dumps(entry | {"message": {"role": role, "content": text}}) + "\n")
-        (folder / f"{number}.jsonl").write_text("".join(lines))
-    return folder
+            lines.append(json.dumps(entry | {"message": {"role": role, "content": content}}))
+        yield "\n".join(lines)
+
+
+def checkpointed_sessions(clone: Path) -> list[str]:
+    """Return the longest copy of each Claude Code transcript on the clone's branch of checkpoints."""
+    branches = git(clone, "for-each-ref", "--format=%(refname)", f"refs/**/{CHECKPOINTS}").split()
+    if not branches:
+        sys.exit(f"{clone} has no branch {CHECKPOINTS}. Name a folder of transcripts too.")
+    longest = defaultdict(str)
+    for row in git(clone, "ls-tree", "-r", "-l", branches[0]).splitlines():
+        _, _, blob, size, path = row.split(maxsplit=4)
+        if path.endswith("full.jsonl") and size.isdigit():  # a partial clone lacks some
+            text = git(clone, "cat-file", "blob", blob)
+            if '"cwd":' in text and (session := re.search(r'"sessionId":"([0-9a-f-]{36})"', text)):
+                longest[session[1]] = max(longest[session[1]], text, key=len)
+    return [longest[session] for session in sorted(longest)]
+
+
+def transcripts_of(clone: Path | None, sessions: Path | None) -> list[str]:
+    if sessions:
+        return [file.read_bytes().decode(errors="replace") for file in sorted(sessions.glob("*.jsonl"))]
+    return checkpointed_sessions(clone) if clone else list(made_up_sessions())
+
+
+def git(repository: Path, *arguments: str) -> str:
+    return subprocess.check_output(["git", "-C", repository, *arguments]).decode(errors="replace")
 
 
 def made_up_clone(folder: Path) -> Path:
@@ -58,8 +102,7 @@ def made_up_clone(folder: Path) -> Path:
 
 
 def commit_messages(repository: Path) -> list[str]:
-    log = subprocess.check_output(["git", "-C", repository, "log", "-z", "--reverse", "--format=%B"])
-    return log.decode(errors="replace").split("\0")[:-1]
+    return git(repository, "log", "-z", "--reverse", "--format=%B").split("\0")[:-1]
 
 
 def add_commits(repository: Path, messages: list[str], parent: bytes = b"") -> None:
@@ -85,10 +128,9 @@ def lay_repository(repository: Path, clone: Path, times: int) -> None:
         (repository / "CLAUDE.md").write_text("".join(f"- {text}\n" for text in TEXTS), encoding="utf-8")
 
 
-def moved_entries(file: Path, repository: Path, session: str, copy: int) -> Iterator[str]:
+def moved_entries(text: str, repository: Path, session: str, copy: int) -> Iterator[str]:
     """Yield a transcript's lines as those of another session, which lately took place in the repository."""
     start = f"{datetime.now(UTC) - timedelta(days=1 + copy):%Y-%m-%d}"
-    text = file.read_text(encoding="utf-8", errors="replace")
     if root := re.search(r'"cwd": ?"([^"]+)"', text):
         text = text.replace(root[1], str(repository))
     for line in text.split("\n"):
@@ -96,13 +138,13 @@ def moved_entries(file: Path, repository: Path, session: str, copy: int) -> Iter
         yield reworded(re.sub(r'("timestamp": ?")[\d-]{10}', rf"\g<1>{start}", line), copy) + "\n"
 
 
-def lay_sessions(folder: Path, repository: Path, files: list[Path], times: int) -> None:
+def lay_sessions(folder: Path, repository: Path, texts: list[str], times: int) -> None:
     folder.mkdir(parents=True)
     for copy in range(times):
-        for file in files:
-            session = str(uuid.uuid4())
+        for number, text in enumerate(texts):
+            session = str(uuid.uuid5(uuid.NAMESPACE_OID, f"{folder.name} {copy} {number}"))
             with (folder / f"{session}.jsonl").open("w", encoding="utf-8") as transcript:
-                transcript.writelines(moved_entries(file, repository, session, copy))
+                transcript.writelines(moved_entries(text, repository, session, copy))
 
 
 def measured(label: str, repository: Path, *arguments: str) -> None:
@@ -129,13 +171,16 @@ def enter(folder: Path) -> Path:
 
 def build(folder: Path, clone: Path | None, sessions: Path | None, times: int) -> None:
     """Lay out a project with its history, and measure how that comes into the store."""
+    timed(MEMORA, "model", "pull")
     repository, db = enter(folder), folder / "memora" / "memora.db"
     db.parent.mkdir(parents=True)
-    files = sorted((sessions or made_up_sessions(folder / "sessions")).glob("*.jsonl"))
+    texts = transcripts_of(clone, sessions)
+    lay_sessions(folder / SET_ASIDE, repository, texts[::SET_ASIDE_ONE_IN], times=1)
+    del texts[::SET_ASIDE_ONE_IN]
     lay_repository(repository, clone or made_up_clone(folder / "clone"), times)
     transcripts = folder / "claude" / "projects" / re.sub("[^A-Za-z0-9]", "-", str(repository))
-    lay_sessions(transcripts, repository, files, times)
-    print(f"\n{len(files) * times:,} sessions and {len(commit_messages(repository)):,} commits")
+    lay_sessions(transcripts, repository, texts, times)
+    print(f"\n{len(texts) * times:,} sessions and {len(commit_messages(repository)):,} commits")
     turn = FileLock(jobs.lock_file(db, JOB))
     with turn:  # the job that `init` starts waits, so that its work can be measured here
         measured("init", repository, "init", "--yes", "--no-connect")

@@ -1,123 +1,159 @@
-"""How long hooks take, beside a Python that does nothing.
+"""How long hooks take in a project with a history, beside a Python that does nothing.
 
-    python benchmarks/hook.py [FOLDER] [--cues]
+    python benchmarks/hook.py [CLONE [SESSIONS]] [--keep DIR] [--prompts 100]
 
-The folder holds memories.jsonl, sessions.jsonl and, for --cues, cues.jsonl. A session is a line such as
-{"events": [{"prompt": "…"}, {"tool_name": "Read", "tool_input": {…}, "error": "…"}]}, where /repo stands for
-the repository. Without a folder, sessions are made up from the school set. A fault in any hook ends the run.
+The store holds the project's rule files, commits and sessions, as history.py lays them out. The sessions that
+it has set aside are replayed through the installed hooks. A hook with a fault ends the run, and so does a
+recall that falls back to words.
 """
 
 import argparse
 import json
 import os
-import random
 import shlex
+import shutil
 import subprocess
+import sys
 import tempfile
+import uuid
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import corpus
-from timing import BASELINE, MEMORA, fresh_worker, report, timed
+import history
+from timing import BASELINE, MEMORA, fresh_worker, report, report_worker, timed
 
-HOOKS = {"UserPromptSubmit": "prompt", "PostToolUse": "tool", "PostToolUseFailure": "tool"}
-WITHOUT_WORKER = 20
-"""One in so many events is also timed with the worker off."""
+from memora_cli.agents.hosts import AGENTS
+from memora_cli.history.following import JOB
 
-
-def made_up_sessions() -> list[list[dict]]:
-    """Return sessions in which each of the school's prompts is followed by a few tool calls."""
-    chance = random.Random(0)
-    areas = ("billing", "courses", "video", "exams", "accounts", "homework", "reports", "search")
-    parts = ("models", "views", "tasks", "forms", "service", "client", "test_api", "test_models")
-
-    def call() -> dict:
-        area, part = chance.choice(areas), chance.choice(parts)
-        file = f"/repo/school/{area}/{part}.py"
-        name, given = chance.choice(
-            [
-                ("Read", {"file_path": file}),
-                (
-                    "Edit",
-                    {"file_path": file, "new_string": f"def load_{area}(user):\n    return {part}(user)"},
-                ),
-                ("Bash", {"command": f"pytest -q school/{area} -k {part}", "description": "Run the tests"}),
-                ("Bash", {"command": f"git commit -am 'Mend the {area} {part}'", "description": "Commit"}),
-            ]
-        )
-        return {"tool_name": name, "tool_input": given}
-
-    turns = [[{"prompt": prompt}, *(call() for _ in range(4))] for prompt in corpus.PROMPTS]
-    return [[event for turn in turns[start::10] for event in turn] for start in range(10)]
+TOOLS = AGENTS["claude-code"].tools.split("|")
+NOT_TYPED = ("<", "[Request interrupted", "Caveat:", "This session is being continued", "Base directory")
+CALLS_PER_PROMPT = 8
+"""The rest of a turn is left out, so that a few long turns don't make up the whole sample."""
+ROWS = {
+    "UserPromptSubmit": "prompt hook",
+    "PostToolUse": "tool hook",
+    "PostToolUseFailure": "tool hook",
+    "PreToolUse": "tool hook, before the call",
+}
 
 
-def installed_commands(scratch: Path) -> dict[str, list[str]]:
-    """Connect a Claude Code that lives in the scratch folder, and return the command for each event."""
-    agent = scratch / "claude"
-    timed(MEMORA, "agent", "connect", "claude-code", env=os.environ | {"CLAUDE_CONFIG_DIR": str(agent)})
-    hooks = json.loads((agent / "settings.json").read_bytes())["hooks"]
+def events_of(transcript: Path) -> Iterator[dict]:
+    """Yield the events that Claude Code sent for a session's prompts and tool calls."""
+    calls, calls_left = {}, 0
+    for entry in corpus.records(transcript):
+        if entry.get("type") not in ("user", "assistant") or entry.get("isSidechain") or entry.get("isMeta"):
+            continue
+        content = entry["message"].get("content") or []
+        for block in [{"text": content}] if isinstance(content, str) else content:
+            text = block.get("text", "").strip()
+            if text and entry["type"] == "user" and not text.startswith(NOT_TYPED):
+                calls_left = CALLS_PER_PROMPT
+                yield {"hook_event_name": "UserPromptSubmit", "prompt": text}
+            elif block.get("type") == "tool_use" and block["name"] in TOOLS and calls_left:
+                calls_left -= 1
+                calls[block["id"]] = {"tool_name": block["name"], "tool_input": block["input"]}
+                yield calls[block["id"]] | {"hook_event_name": "PreToolUse"}
+            elif (call := calls.get(block.get("tool_use_id"))) and block.get("is_error"):
+                yield call | {"hook_event_name": "PostToolUseFailure", "error": str(block.get("content"))}
+            elif call:
+                yield call | {"hook_event_name": "PostToolUse", "tool_response": {"output": block["content"]}}
+
+
+def first_turns(transcripts: list[Path], prompts: int) -> Iterator[list[dict]]:
+    """Yield the sessions' events, until so many prompts have been given."""
+    for transcript in transcripts:
+        events = []
+        for event in events_of(transcript):
+            prompts -= "prompt" in event
+            if prompts < 0:
+                break
+            events.append(event)
+        if events:
+            yield events
+
+
+def installed_commands(folder: Path) -> dict[str, list[str]]:
+    """Connect the Claude Code that lives in the folder, and return the command for each event."""
+    timed(MEMORA, "agent", "connect", "claude-code")
+    hooks = json.loads((folder / "claude/settings.json").read_bytes())["hooks"]
     return {event: shlex.split(groups[0]["hooks"][0]["command"]) for event, groups in hooks.items()}
 
 
-def payload(event: dict, session: str, repository: Path) -> tuple[str, str]:
-    """Return the name of a recorded event, and the JSON that Claude Code sends for it."""
-    name = "UserPromptSubmit" if "prompt" in event else "PostToolUse" + "Failure" * ("error" in event)
-    fields = event | {"hook_event_name": name, "session_id": session, "cwd": "/repo"}
-    return name, json.dumps(fields).replace("/repo", str(repository))
-
-
-def replay(sessions: list[list[dict]], commands: dict[str, list[str]], repository: Path, label: str) -> None:
+def replay(sessions: list[list[dict]], commands: dict[str, list[str]], title: str) -> None:
     """Time each event's hook and the baseline in turns, so that both meet the same load."""
-    fresh_worker()
     times, baseline, given = defaultdict(list), [], 0
-    for number, events in enumerate(sessions):
-        for event in (event for event in events if "prompt" in event or "tool_name" in event):
-            name, stdin = payload(event, f"{label}-{number}", repository)
-            took, printed = timed(*commands[name], stdin=stdin, cwd=repository)
-            times[f"{HOOKS[name]} hook, {label}"].append(took)
+    for events in sessions:
+        session = {"session_id": str(uuid.uuid4()), "cwd": str(Path.cwd())}
+        timed(*commands["SessionStart"], stdin=json.dumps(session | {"source": "startup"}))
+        for event in events:
+            name = event["hook_event_name"]
+            took, printed = timed(*commands[name], stdin=json.dumps(event | session))
+            times[ROWS[name]].append(took)
             given += bool(printed)
             baseline.append(timed(*BASELINE)[0])
-            if label == "as installed" and HOOKS[name] == "tool" and len(baseline) % WITHOUT_WORKER == 0:
-                stdin = payload(event, f"alone-{number}", repository)[1]
-                took = timed(*commands[name], "--set=worker.enabled=false", stdin=stdin, cwd=repository)[0]
-                times["tool hook, no worker"].append(took)
-    for name, taken in sorted(times.items(), reverse=True):
-        report(name, taken, baseline, "python -c pass")
-    print(f"  {given} of {len(baseline)} events were given a block")
+    print(f"\n{title}: {given} of {len(baseline)} events got a block, and no recall fell back to words")
+    for row, taken in sorted(times.items()):
+        report(row, taken, baseline, "python -c pass")
 
 
-def recall(prompts: list[str], repository: Path) -> None:
-    fresh_worker()
-    times, baseline = [], []
-    for prompt in prompts:
-        times.append(timed(MEMORA, "recall", "--", prompt, cwd=repository)[0])
-        baseline.append(timed(*BASELINE)[0])
-    report("memora recall", times, baseline, "python -c pass")
+def tiers(sessions: list[list[dict]], command: list[str], folder: Path) -> None:
+    """Time the prompt hook of each tier in turns."""
+    configs = {tier: folder / f"{tier}.toml" for tier in ("low_cost", "balanced", "quality")}
+    timed(MEMORA, "model", "pull", "--reranker")
+    for tier, config in configs.items():
+        timed(MEMORA, "tier", "set", tier, "--config", config)
+    timed(MEMORA, "recall", "How are the tests run?", "--no-log", "--config", configs["quality"])
+    times = defaultdict(list)
+    for events in sessions:
+        session = uuid.uuid4()
+        for event in events:
+            for number, (tier, config) in enumerate(configs.items()):
+                # The number keeps the worker from answering with the vector that it made for the tier before.
+                own = {"prompt": f"{event['prompt']} {number}", "session_id": f"{session}-{tier}"}
+                times[tier].append(timed(*command, "--config", config, stdin=json.dumps(event | own))[0])
+    print("\nprompt hook, by tier")
+    for tier, taken in times.items():
+        report(tier, taken, times["balanced"], "balanced")
+
+
+@contextmanager
+def busy_cores() -> Iterator[None]:
+    """Keep every core busy, as a build does."""
+    spinners = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(os.cpu_count())]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("folder", nargs="?", type=Path)
-    parser.add_argument("--cues", action="store_true", help="give each memory its cues")
+    history.add_arguments(parser)
+    parser.add_argument("--prompts", type=int, default=100, help="how many to replay, with their tool calls")
     arguments = parser.parse_args()
-    folder = arguments.folder
-    memories = corpus.records((folder or corpus.SCHOOL) / "memories.jsonl")
-    if folder and arguments.cues:
-        cues = {row["uri"]: row for row in corpus.records(folder / "cues.jsonl")}
-        memories = [cues.get(memory["uri"], {}) | memory for memory in memories]
-    sessions = corpus.column(folder / "sessions.jsonl", "events") if folder else made_up_sessions()
     with tempfile.TemporaryDirectory() as scratch:
-        repository = Path(scratch).resolve() / "project"
-        subprocess.run(["git", "init", "-q", repository], check=True)
-        os.environ.update(MEMORA_HOME=f"{scratch}/home", MEMORA_WORKER__ENABLED="true")
-        timed(MEMORA, "import", "-", stdin="\n".join(map(json.dumps, memories)), cwd=repository)
-        print(f"\nhooks, {len(memories)} memories")
-        replay(sessions, installed_commands(Path(scratch)), repository, "as installed")
-        released = {
-            event: [MEMORA, "hook", hook, "--channel", "claude-code"] for event, hook in HOOKS.items()
-        }
-        replay(sessions, released, repository, "memora hook")
-        recall([event["prompt"] for events in sessions for event in events if "prompt" in event], repository)
+        folder = history.built(arguments, scratch, times=1)
+        os.chdir(history.enter(folder))
+        # The replay's log would otherwise grow a kept store from run to run.
+        os.environ["MEMORA_HOME"] = str(shutil.copytree(folder / "memora", Path(scratch, "memora")))
+        timed(MEMORA, *JOB)  # or the first hook would start it
+        commands = installed_commands(folder)
+        sessions = list(first_turns(sorted((folder / history.SET_ASIDE).iterdir()), arguments.prompts))
+        prompts = [[event for event in events if "prompt" in event] for events in sessions]
+
+        fresh_worker()
+        replay(sessions, commands, "hooks")
+        report_worker()
+        tiers(prompts, commands["UserPromptSubmit"], Path(scratch))
+        report_worker()
+        fresh_worker()
+        with busy_cores():
+            replay(prompts, commands, "while every core is busy")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Recall beside another tool and as the store grows: whole processes, timed in turns.
 
-    python benchmarks/speed.py [--memories FILE] [--keep DIR] [--no-peer] [--million]
+    python benchmarks/speed.py [--memories FILE] [--keep DIR] [--no-peer] [--sizes N ...] [--million]
 
 It installs MemPalace beside memora to compare with. The first run takes about a quarter of an hour.
 """
@@ -17,7 +17,7 @@ from statistics import mean, median
 
 import corpus
 import peer
-from timing import MEMORA, fresh_worker, report, timed
+from timing import MEMORA, fresh_worker, report, report_worker, timed
 
 from memora_cli import Memora
 from memora_cli.recall.calibration import calibration
@@ -49,18 +49,29 @@ def importing(folder: Path, texts: list[str]) -> Path:
 
 def beside_peer(folder: Path, db: Path) -> None:
     search, environment = peer.search_command(folder / "peer", folder / "memories.jsonl")
+    fresh_worker()
     for language, prompts in PROMPTS.items():
-        warm, alone, theirs = [], [], []
+        ours, theirs = [], []
         for prompt in prompts:
-            warm.append(timed(MEMORA, "recall", prompt, "--db", db)[0])
-            alone.append(timed(MEMORA, "recall", prompt, "--db", db, "--set", "worker.enabled=false")[0])
+            ours.append(timed(MEMORA, "recall", prompt, "--db", db)[0])
             theirs.append(timed(*search, prompt, env=environment)[0])
-        print(f"\n{language} prompts: {median(theirs) / median(warm):.1f} times as fast as MemPalace")
-        report("memora recall", warm, theirs, "mempalace search")
-        report("memora recall, no worker", alone, theirs, "mempalace search")
+        print(f"\n{language} prompts: {median(theirs) / median(ours):.1f} times as fast as MemPalace")
+        report("memora recall", ours, theirs, "mempalace search")
+
+
+def without_worker(db: Path) -> None:
+    timed(MEMORA, "model", "unload")
+    alone, times = os.environ | {"MEMORA_WORKER__ENABLED": "false"}, defaultdict(list)
+    for prompts in zip(*PROMPTS.values(), strict=False):
+        for language, prompt in zip(PROMPTS, prompts, strict=True):
+            times[language].append(timed(MEMORA, "recall", prompt, "--db", db, env=alone)[0])
+    print("\nmemora recall, no worker")
+    for language, taken in times.items():
+        report(language, taken, times["English"], "English")
 
 
 def scaling(homes: dict[int, Path]) -> None:
+    fresh_worker()
     times, stages = defaultdict(list), defaultdict(lambda: defaultdict(list))
     for prompt in corpus.PROMPTS:
         for number, (size, home) in enumerate(homes.items()):
@@ -75,9 +86,7 @@ def scaling(homes: dict[int, Path]) -> None:
     print("\nmemora recall, by size")
     for size in homes:
         report(f"{size:,} memories", times[size], times[min(homes)], f"at {min(homes):,}")
-    with Memora() as memora:
-        megabytes = memora.workspace.models.worker_status().memory_bytes / 1e6
-    print(f"  the worker with its runners: {megabytes:.0f} MB")
+    report_worker()
     print(f"\n{'by stage, ms':<26}" + "".join(f"{size:>11,}" for size in homes))
     for stage, spent in stages.items():
         print(f"  {stage:<24}" + "".join(f"{median(spent[size] or [0]):>11.1f}" for size in homes))
@@ -103,6 +112,7 @@ def main() -> None:
     parser.add_argument("--memories", type=Path, help="real memories, in place of spliced model-written ones")
     parser.add_argument("--keep", type=Path, help="keep the large stores and the peer here for the next run")
     parser.add_argument("--no-peer", action="store_true", help="leave MemPalace out")
+    parser.add_argument("--sizes", type=int, nargs="+", default=SIZES, help="of the stores to compare")
     parser.add_argument("--million", action="store_true", help="add a store of 1,000,000 memories")
     arguments = parser.parse_args()
     if arguments.memories:
@@ -114,7 +124,7 @@ def main() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         os.environ.update(MEMORA_HOME=scratch, MEMORA_WORKER__ENABLED="true")
         fresh_worker()
-        homes = {size: folder / f"grown-{size}" for size in SIZES}
+        homes = {size: folder / f"grown-{size}" for size in arguments.sizes}
         for size, home in homes.items():
             if not home.exists():
                 corpus.grow(home, texts, size)
@@ -125,6 +135,7 @@ def main() -> None:
         db = importing(folder, texts)
         if not arguments.no_peer:
             beside_peer(folder, db)
+        without_worker(db)
         scaling(homes)
         print("\nten nearest as by the exact scan")
         for home in (db.parent, *homes.values()):

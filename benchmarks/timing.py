@@ -41,6 +41,15 @@ def report(name: str, times: Sequence[float], beside: Sequence[float], other: st
     )
 
 
+def report_worker() -> None:
+    with Memora() as memora:
+        worker = memora.workspace.models.worker_status()
+    print(
+        f"  the worker holds {worker.memory_bytes / 1e6:.0f} MB, with {' and '.join(worker.models)}",
+        flush=True,
+    )
+
+
 def fresh_worker() -> None:
     """Start a worker that has seen no query, and wait until it has everything loaded."""
     with Memora() as memora:
