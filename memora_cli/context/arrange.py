@@ -2,18 +2,19 @@
 
 import json
 import os
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 from memora_cli.context import history, provider
-from memora_cli.context.framework_format import Framework
+from memora_cli.context.framework_format import FrameworkBlock
 from memora_cli.context.gather import Gathered
 from memora_cli.context.provider import Delivery
-from memora_cli.context.regions import OVER, Json, JudgedRegion, Priority, Region, judge, material, selected
+from memora_cli.context.regions import OVER, Json, Priority, Region, judge, material, selected
 from memora_cli.errors import StoreError
-from memora_cli.memory import utc_now
+from memora_cli.memory import Collection, utc_now
+from memora_cli.recall.result import Recall
 from memora_cli.store import requests
 from memora_cli.text.safe import dump_json
 from memora_cli.workspace import Workspace
@@ -118,7 +119,7 @@ class Preview(NamedTuple):
     episodes: list[dict[str, Any]]
 
 
-def arrange(gathered: Gathered) -> Compiled:
+def arrange(gathered: Gathered, recall: Recall | None = None) -> Compiled:
     """Build the request. This reads and writes nothing, so it can run again under a smaller budget."""
     settings, now = gathered.settings, gathered.inputs.now
     judged = judge(gathered.regions, gathered.budget, now)
@@ -128,25 +129,23 @@ def arrange(gathered: Gathered) -> Compiled:
         )
         judged = judge([gathered.place(notice, "input"), *gathered.regions], gathered.budget, now)
     chosen = selected(judged)
-    messages, input_at = _lay_out(gathered.framework, chosen)
+    messages, input_at = _lay_out(gathered.blocks, chosen)
     if recalled := "\n".join(region.text for region in chosen if not region.block and region.text):
         messages = provider.deliver(messages, input_at, recalled, provider.delivery_of(settings))
     messages += _in_order([region for region in chosen if not region.block])
     messages = provider.with_reasoning_fields(messages, provider.provider_of(settings))
     offered = [tool for region in chosen for tool in region.tools]
-    return Compiled(messages, offered, _manifest(gathered, judged, len(messages), len(offered)))
+    return Compiled(messages, offered, _manifest(gathered, recall, judged, len(messages), len(offered)))
 
 
-def _lay_out(framework: Framework, chosen: Sequence[Region]) -> tuple[list[Json], int]:
+def _lay_out(blocks: Sequence[FrameworkBlock], chosen: Sequence[Region]) -> tuple[list[Json], int]:
     """Return the framework's messages, and the position of the one that holds the input."""
     messages: list[Json] = []
     input_at, open_role = 0, None
-    by_block = defaultdict(list)
     # The prompt comes after its attachments, and is what the model reads last.
-    for region in sorted(chosen, key=lambda region: region.name == "input"):
-        by_block[id(region.block)].append(region)
-    for block in framework.blocks:
-        own = by_block[id(block)]
+    ordered = sorted(chosen, key=lambda region: region.name == "input")
+    for block in blocks:
+        own = [region for region in ordered if region.block is block]
         if not own:
             continue
         if block.region == "history":
@@ -173,15 +172,19 @@ def _in_order(regions: Sequence[Region]) -> list[Json]:
     return [message for region in ordered for message in region.messages]
 
 
-def _history_is_cut(gathered: Gathered, judged: Sequence[JudgedRegion]) -> bool:
-    return gathered.window.is_cut or any(region.number and verdict == OVER for region, verdict, _ in judged)
+def _history_is_cut(gathered: Gathered, judged: Sequence[Region]) -> bool:
+    return gathered.window.is_cut or any(region.number and region.verdict == OVER for region in judged)
 
 
-def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int, offered: int) -> Manifest:
-    conversation, recall, chosen = gathered.inputs.conversation, gathered.recall, selected(judged)
-    hits = {name: len(found.hits) for name, found in gathered.found.items() if found.region in chosen}
-    if recall and "memories" in hits:  # their region holds the episodes too
-        hits["episodes"] = len(recall.episodes)
+def _manifest(
+    gathered: Gathered, recall: Recall | None, judged: Sequence[Region], messages: int, offered: int
+) -> Manifest:
+    conversation, chosen = gathered.inputs.conversation, selected(judged)
+    hits: Counter[str] = Counter()
+    for region in chosen:
+        hits.update(
+            "episodes" if hit.collection is Collection.EPISODES else region.name for hit in region.hits
+        )
     return Manifest(
         os.urandom(6).hex(),
         utc_now(),
@@ -189,7 +192,7 @@ def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int,
         conversation=conversation.id or None,
         scene=str(conversation.scene),
         model=gathered.settings.llm.model or None,
-        framework_version=gathered.framework.version,
+        framework_version=gathered.framework_version,
         budget=gathered.budget.tokens,
         budget_source=gathered.budget.source,
         tokens=sum(region.tokens for region in chosen),
@@ -204,8 +207,6 @@ def _manifest(gathered: Gathered, judged: Sequence[JudgedRegion], messages: int,
     )
 
 
-def _entry(judged: JudgedRegion) -> ManifestEntry:
-    region, verdict, detail = judged
-    return ManifestEntry(
-        region.name, region.source, int(region.priority), region.required, region.tokens, verdict, detail
-    )
+def _entry(region: Region) -> ManifestEntry:
+    size = int(region.priority), region.required, region.tokens
+    return ManifestEntry(region.name, region.source, *size, region.verdict, region.detail)

@@ -5,14 +5,15 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from memora_cli.context import history, provider, recalled
+from memora_cli.context import history, provider
 from memora_cli.context.arrange import Compiled, Manifest, arrange, store_manifest
 from memora_cli.context.gather import TurnInputs, gather
+from memora_cli.context.recalled import Recaller
 from memora_cli.context.regions import Budget, Priority, Region, TooLarge
 from memora_cli.errors import InputError, MemoraError, ProviderError
 from memora_cli.learning.conversations import extract_if_due
 from memora_cli.models.endpoint import ContextOverflow
-from memora_cli.models.llm import Gate, Llm, Reply, ToolCall, parse_json
+from memora_cli.models.llm import Llm, Reply, ToolCall, parse_json
 from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
@@ -51,20 +52,19 @@ class Turn:
 
     def __init__(self, workspace: Workspace, inputs: TurnInputs, on_text: Callable[[str], None]) -> None:
         self._workspace = workspace
-        self._gate = Gate(workspace.settings.cost_control)
-        self._gathered = gathered = gather(workspace, inputs, self._gate)
+        self._gathered, self._recaller = gather(workspace, inputs)
+        self._gate = self._recaller.gate
         self._llm = Llm(workspace.settings.llm, workspace.environ)
         self._on_text = on_text
         self._recalls: list[Recall] = []
-        asked = gathered.window.asked
-        if names := ", ".join(region.source for region in gathered.inputs.attachments):
+        asked = self._gathered.window.asked
+        if names := ", ".join(region.source for region in inputs.attachments):
             asked = asked._replace(content=f"{asked.content}\n\n(attached: {names})")
         self._messages = [] if asked.number else [asked]
         """What the conversation gains."""
         self._reasoning: dict[int, str] = {}
         """By the place in `_messages` of the one that it led to."""
-        if recall := gathered.recall:
-            self._log(recall, gathered.inputs.conversation.id)
+        self._log(self._recaller)
 
     def run(self) -> Answer:
         """Get the answer, store the turn, and learn from the conversation if that is due."""
@@ -113,7 +113,7 @@ class Turn:
     def _send(self, *, with_tools: bool) -> tuple[Reply, Compiled]:
         """Send the request, and again under a smaller budget if the provider finds it too long."""
         gathered = self._gathered
-        compiled = arrange(gathered)
+        compiled = arrange(gathered, self._recaller.recall)
         while True:
             try:
                 reply = self._llm.stream(
@@ -126,7 +126,7 @@ class Turn:
                 advice = "Check context.window_tokens and context.output_tokens."
                 gathered.budget = Budget(int(compiled.manifest.tokens * _SHARE_AFTER_OVERFLOW), "overflow")
                 try:
-                    compiled = arrange(gathered)
+                    compiled = arrange(gathered, self._recaller.recall)
                 except TooLarge:
                     raise ProviderError(f"{overflow} Nothing more can be left out. {advice}") from None
                 self._workspace.notify(f"The provider found the request too long, so less is sent. {advice}")
@@ -189,31 +189,27 @@ class Turn:
     def _recall(self, query: object, room: int) -> ToolResult:
         if not isinstance(query, str) or not query.strip():
             raise InputError("query must be the words to look for.")
-        workspace, inputs = self._workspace, self._gathered.inputs
-        request = Request(
-            query, inputs.conversation.scope, inputs.now, headroom=recalled.headroom(query, room), asked=True
+        inputs = self._gathered.inputs
+        request = Request(query, inputs.conversation.scope, inputs.now, asked=True)
+        recaller = Recaller(self._workspace, request, self._gate)
+        found = recaller.memories(Region("memories", "recall", Priority.MEMORIES), room)
+        self._log(recaller)
+        if not found.hits:
+            return ToolResult(f"No memory: {found.detail}.", f"No memory: {found.detail}.")
+        return ToolResult(
+            found.text, f"Recalled {found.source}. Their text is not kept here; recall again for it."
         )
-        blank = Region("memories", "recall", Priority.MEMORIES)
-        found = recalled.memory_regions(
-            workspace, recalled.search(workspace, request, self._gate), request, blank, room
-        )
-        assert found.recall is not None
-        self._log(found.recall, None)
-        if found.region.omission:
-            nothing = f"No memory: {found.region.omission[1]}."
-            return ToolResult(nothing, nothing)
-        stored = f"Recalled {found.region.source}. Their text is not kept here; recall again for it."
-        return ToolResult(found.region.text, stored)
 
     def _read(self, arguments: dict[str, Any], room: int) -> ToolResult:
         offset, limit = arguments.get("offset") or 0, arguments.get("limit") or history.PAGE_CHARS
         if not (isinstance(offset, int) and isinstance(limit, int)):
             raise InputError("offset and limit must be whole numbers.")
         conversation, reference = self._gathered.inputs.conversation, str(arguments.get("reference"))
-        page = history.read_reference(self._workspace.db, conversation.id, reference, offset, limit).within(
-            room
-        )
-        return ToolResult(page.for_model(), page.for_model())
+        page = history.read_reference(self._workspace.db, conversation.id, reference, offset, limit)
+        text = page.within(room).for_model()
+        return ToolResult(text, text)
 
-    def _log(self, recall: Recall, session: str | None) -> None:
-        self._recalls.append(recalled.log(self._workspace, recall, session))
+    def _log(self, recaller: Recaller) -> None:
+        recaller.log()
+        if recaller.recall:
+            self._recalls.append(recaller.recall)

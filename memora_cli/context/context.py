@@ -2,17 +2,15 @@
 
 import base64
 import builtins
-import json
+import io
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
-from functools import cached_property
 from hashlib import blake2b
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Unpack
 
-from memora_cli.context import recalled
 from memora_cli.context.arrange import (
     Compiled,
     Manifest,
@@ -21,16 +19,17 @@ from memora_cli.context.arrange import (
     manifest_from_json,
     store_manifest,
 )
-from memora_cli.context.gather import Gathered, TurnInputs, gather
+from memora_cli.context.frameworks import Frameworks
+from memora_cli.context.gather import TurnInputs, gather
 from memora_cli.context.history import PAGE_CHARS, ReferencePage, read_reference
 from memora_cli.context.regions import Json, Priority, Region, content_key, material
 from memora_cli.errors import InputError, NotFound, SettingsError
 from memora_cli.fields import clean_fields, quoted
 from memora_cli.files import as_text, read_bytes, read_text
 from memora_cli.history.conversations import opened
+from memora_cli.json_stream import Scanner
 from memora_cli.memories.keywords import ScopeOptions
 from memora_cli.memory import Notify
-from memora_cli.models.llm import Gate
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, personas, requests
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
@@ -42,7 +41,6 @@ from memora_cli.workspace import Workspace
 
 if TYPE_CHECKING:
     from memora_cli.context.ask import Answer
-    from memora_cli.context.frameworks import Frameworks
 
 _MAX_ATTACHED_BYTES = 20_000_000
 _IMAGES = {"png": rb"\x89PNG", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF....WEBP"}
@@ -92,18 +90,17 @@ class Context:
 
     def compile(self, prompt: str | None = None, **options: Unpack[CompileOptions]) -> Compiled:
         """Return the messages and tools for a turn, and store a manifest. No prompt resumes the last."""
-        gathered = self._gather(prompt, options)
-        compiled = arrange(gathered)
-        if recall := gathered.recall:
-            recalled.log(self._workspace, recall, compiled.manifest.conversation)
+        gathered, recaller = gather(self._workspace, self._inputs(prompt, **options))
+        compiled = arrange(gathered, recaller.recall)
+        recaller.log()
         store_manifest(self._workspace, compiled.manifest)
         return compiled
 
     def preview(self, prompt: str | None = None, **options: Unpack[CompileOptions]) -> Preview:
         """Return what `compile` would, without storing a manifest or logging a recall."""
-        gathered = self._gather(prompt, options)
+        gathered, recaller = gather(self._workspace, self._inputs(prompt, **options))
         messages, _, manifest = arrange(gathered)
-        given = gathered.recall.to_json() if gathered.recall else {"shown": [], "episodes": []}
+        given = recaller.recall.to_json() if recaller.recall else {"shown": [], "episodes": []}
         size = manifest.tokens, manifest.budget, manifest.compression_applied
         return Preview(messages, given["shown"], *size, episodes=given["episodes"])
 
@@ -116,7 +113,7 @@ class Context:
         **options: Unpack[TurnOptions],
     ) -> "Answer":
         """Answer with the LLM and store the turn, in a new conversation unless one is named."""
-        from memora_cli.context.ask import Turn
+        from memora_cli.context.ask import Turn  # it needs an HTTP client, which `compile` does not
 
         llm = self._workspace.settings.llm
         if not llm.has_endpoint:
@@ -146,21 +143,15 @@ class Context:
         db = self._workspace.db
         return read_reference(db, conversations.get(db, conversation).id, reference, offset, limit)
 
-    @cached_property
-    def frameworks(self) -> "Frameworks":
+    @property
+    def frameworks(self) -> Frameworks:
         """The rules and the order of a request's parts."""
-        from memora_cli.context.frameworks import Frameworks
-
         return Frameworks(self._workspace)
 
-    @cached_property
+    @property
     def personas(self) -> "Personas":
         """Who each agent is, and what it should know of a user."""
         return Personas(self._workspace)
-
-    def _gather(self, prompt: str | None, options: Mapping[str, Any]) -> Gathered:
-        gate = Gate(self._workspace.settings.cost_control)
-        return gather(self._workspace, self._inputs(prompt, **options), gate)
 
     def _inputs(
         self,
@@ -310,15 +301,10 @@ def _tool_definitions(given: Given, notify: Notify) -> list[Json]:
 
 def _records(path: Path, notify: Notify) -> list[Mapping[str, Any]]:
     """Parse one JSON object, an array of them, or one after another."""
-    text = read_text(path, notify)
-    records: list[Any] = []
-    decoder, filled, end = json.JSONDecoder(), re.compile(r"\S"), 0
-    while start := filled.search(text, end):
-        try:
-            value, end = decoder.raw_decode(text, start.start())
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{path} is not valid JSON: {error}.") from None
-        records += value if isinstance(value, list) else [value]
+    try:
+        records = list(Scanner(io.StringIO(read_text(path, notify))))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
     if not all(isinstance(record, dict) for record in records):
         raise InputError(f"{path} must hold a JSON object, or several.")
     return records

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from memora_cli.errors import ModelError
+from memora_cli.models.llm import Llm
+from memora_cli.models.replies import chat
 from memora_cli.sync.formats import front_matter
 from memora_cli.sync.formats.sections import TOPIC_CHARS, sections, topics
 from memora_cli.text.safe import one_line
@@ -58,9 +60,6 @@ def opening_summary(passages: Sequence[DocumentPart]) -> str:
 
 def llm_summary(workspace: Workspace, text: str) -> str:
     """Ask the LLM for a summary of the text's opening."""
-    from memora_cli.models.llm import Llm
-    from memora_cli.models.replies import chat
-
     opening = text[: min(_LLM_READS_CHARS, workspace.settings.window_tokens // 2)]
     messages = chat(_INSTRUCTIONS, {"document": opening})
     reply = Llm(workspace.settings.llm, workspace.environ).complete(messages)

@@ -39,14 +39,6 @@ class FrameworkBlock(NamedTuple):
     enabled: bool = True
 
 
-class Framework(NamedTuple):
-    """The blocks that apply to one turn."""
-
-    version: int | None
-    blocks: tuple[FrameworkBlock, ...]
-    by_region: Mapping[str, FrameworkBlock]
-
-
 def built_in() -> FrameworkVersion:
     source = Path(__file__).with_name("default_framework.toml").read_text("utf-8")
     return FrameworkVersion(version=0, agent=None, scene=None, at=None, source=source)
@@ -56,15 +48,12 @@ def in_force(db: Database, target: FrameworkTarget) -> FrameworkVersion:
     return frameworks.in_force(db, target) or built_in()
 
 
-def for_scene(edition: FrameworkVersion, scene: str, variables: Mapping[str, str]) -> Framework:
+def for_scene(edition: FrameworkVersion, scene: str, variables: Mapping[str, str]) -> list[FrameworkBlock]:
     """Return the blocks that apply, with their variables filled in once."""
-    blocks = [
+    return [
         block._replace(text=re.sub(_VARIABLE, lambda match: variables[match[1]], block.text).strip())
         for block in _applying(parse(edition.source), scene)
     ]
-    return Framework(
-        edition.version, tuple(blocks), {block.region: block for block in blocks if block.region}
-    )
 
 
 def parse(source: str) -> list[FrameworkBlock]:

@@ -1,14 +1,13 @@
 """Collecting every region that a request might hold. This is the only step that reads the store."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from functools import partial
 from typing import NamedTuple
 
-from memora_cli.context import framework_format, history, provider, recalled
-from memora_cli.context.framework_format import Framework, FrameworkBlock
-from memora_cli.context.recalled import RecalledRegion
+from memora_cli.context import framework_format, history, provider
+from memora_cli.context.framework_format import FrameworkBlock
+from memora_cli.context.recalled import Recaller
 from memora_cli.context.regions import (
     EMPTY,
     Budget,
@@ -17,19 +16,17 @@ from memora_cli.context.regions import (
     Region,
     budget_of,
     content_key,
+    judge,
     material,
-    room_for,
+    selected,
 )
 from memora_cli.errors import MemoraError
-from memora_cli.memories.indexing import catch_up
-from memora_cli.memory import Collection
 from memora_cli.models.llm import Gate
 from memora_cli.recall.block import without_blocks
 from memora_cli.recall.request import Request
-from memora_cli.recall.result import Recall
 from memora_cli.settings.schema import Settings
-from memora_cli.store import conversations, personas, vectors
-from memora_cli.store.conversations import Conversation, Message, Scene
+from memora_cli.store import conversations, personas
+from memora_cli.store.conversations import Conversation, Message
 from memora_cli.store.frameworks import FrameworkTarget, FrameworkVersion
 from memora_cli.workspace import Workspace
 
@@ -55,45 +52,44 @@ class Gathered:
 
     settings: Settings
     inputs: TurnInputs
-    framework: Framework
+    framework_version: int | None
+    blocks: Sequence[FrameworkBlock]
     budget: Budget
     window: history.HistoryWindow
     regions: list[Region] = field(default_factory=list)
-    found: dict[str, RecalledRegion] = field(default_factory=dict)
-    """What each kind of recall brought, by its region's name."""
-
-    def block(self, region: str) -> FrameworkBlock | None:
-        """Return the framework's block for a region, if it has one."""
-        return self.framework.by_region.get(region)
 
     def place(self, region: Region, slot: str | None = None) -> Region:
         """Return the region at its place in the framework, or marked as left out where it has none."""
-        if block := self.block(slot or region.name):
-            return replace(region, block=block)
-        return replace(region, omission=(EMPTY, "the framework has no block for it"))
+        for block in self.blocks:
+            if block.region == (slot or region.name):
+                return replace(region, block=block)
+        return region.left_out(EMPTY, "the framework has no block for it")
 
-    @property
-    def recall(self) -> Recall | None:
-        """The recall of memories, if there was one."""
-        return self.found["memories"].recall if self.found else None
+    def room_for(self, priority: int) -> int:
+        """Return the tokens that would be left for a further region of this priority."""
+        ahead = [region for region in self.regions if region.required or region.priority >= priority]
+        chosen = selected(judge(ahead, self.budget, self.inputs.now))
+        return self.budget.tokens - sum(region.tokens for region in chosen)
 
     def offers(self, name: str) -> bool:
         return any(provider.tool_name(tool) == name for region in self.regions for tool in region.tools)
 
 
-def gather(workspace: Workspace, inputs: TurnInputs, gate: Gate) -> Gathered:
-    """Return every region that the turn's request might hold."""
+def gather(workspace: Workspace, inputs: TurnInputs) -> tuple[Gathered, Recaller]:
+    """Return every region that the turn's request might hold, and what recalled some of them."""
     db, settings, conversation = workspace.db, workspace.settings, inputs.conversation
     edition = framework_format.in_force(db, FrameworkTarget(conversation.agent, conversation.scene))
-    scene = settings.context.group if conversation.scene is Scene.GROUP else settings.context.direct
-    window = history.window_of(db, conversation, inputs.asked, scene.recent_turns)
-    window = history.with_reasoning(db, window, conversation, settings)
+    window = history.window_of(db, conversation, inputs.asked, settings)
+    scene = settings.context.of_scene(conversation.scene)
     since = inputs.now - timedelta(hours=settings.context.other_scene_hours)
     elsewhere = conversations.elsewhere(db, conversation, scene.other_scene_messages, since)
     applying = personas.applying(db, conversation.scope)
     gathered = gather_given(settings, inputs, edition, window, applying, elsewhere)
-    _recall(workspace, gathered, gate)
-    return gathered
+    prompt, has_tool = without_blocks(window.asked.content), gathered.offers(provider.RECALL)
+    request = Request(prompt, conversation.scope, inputs.now, conversation.id or None, tools=has_tool)
+    recaller = Recaller(workspace, request, Gate(settings.cost_control))
+    _add_recalled(gathered, recaller)
+    return gathered, recaller
 
 
 def gather_given(
@@ -105,7 +101,7 @@ def gather_given(
     elsewhere: Sequence[Message],
 ) -> Gathered:
     """Gather all the regions that need no recall."""
-    conversation, can_call = inputs.conversation, settings.context.supports_tools
+    conversation = inputs.conversation
     variables = {
         "agent": conversation.agent or "an assistant",
         "user": conversation.user or "the user",
@@ -113,10 +109,8 @@ def gather_given(
         "conversation": conversation.id,
         "date": f"{inputs.now:%Y-%m-%d}",
     }
-    budget = budget_of(settings, conversation)
-    window = history.with_references(window, settings.context, budget.tokens)
-    pinned = framework_format.for_scene(edition, conversation.scene, variables)
-    gathered = Gathered(settings, inputs, pinned, budget, window)
+    blocks = framework_format.for_scene(edition, conversation.scene, variables)
+    gathered = Gathered(settings, inputs, edition.version, blocks, budget_of(settings, conversation), window)
     asked = history.spoken(window.asked, conversation)
     state = "\n".join(f"{name}: {value}" for name, value in inputs.state.items())
     clock = f"{inputs.now:%A} {inputs.now.isoformat(' ', 'minutes')}"
@@ -130,19 +124,17 @@ def gather_given(
         Region("other_scene", "conversations", Priority.OTHER_SCENE, other),
         *inputs.extras,
     ]
-    block = gathered.block("history")
-    turns = history.turn_regions(window, conversation, block, tools=can_call) if block else []
     regions = gathered.regions
-    for rules in pinned.blocks:
-        if not rules.region:
+    for block in blocks:
+        if not block.region:
             regions.append(
-                Region(rules.name, "framework", Priority.RULES, rules.text, block=rules, required=True)
+                Region(block.name, "framework", Priority.RULES, block.text, block=block, required=True)
             )
     regions += [gathered.place(attachment, "input") for attachment in inputs.attachments]
     regions += map(gathered.place, placed)
     regions += _tools(gathered)
-    regions += turns or [gathered.place(Region("history", "conversation", Priority.LATEST_TURNS))]
-    regions += history.exchange_regions(window, conversation, tools=can_call)
+    turns = gathered.place(Region("history", "conversation", Priority.LATEST_TURNS))
+    regions += history.regions_of(window, conversation, turns, tools=settings.context.supports_tools)
     return gathered
 
 
@@ -157,73 +149,39 @@ def _tools(gathered: Gathered) -> list[Region]:
     inputs, window, engine = gathered.inputs, gathered.window, gathered.settings.recall_engine
     offered = list(inputs.own_tools)
     tool_first = engine.injection_routing_mode == "manual" and engine.injection_manual_preset == "tool_first"
-    if tool_first and not inputs.memory_tools:  # whoever chose that preset means to serve its tool
+    if inputs.memory_tools or tool_first:  # whoever chose that preset means to serve its tool
         offered.append(provider.RECALL_TOOL)
-    if inputs.memory_tools:
-        offered.append(provider.RECALL_TOOL)
-        if window.turns or window.since or window.is_cut:
-            offered.append(provider.READ_TOOL)
+    if inputs.memory_tools and (window.turns or window.since or window.is_cut):
+        offered.append(provider.READ_TOOL)
     regions = []
     for tool in offered:
         name = provider.tool_name(tool)
         region = Region("tool", name, Priority.TOOLS, tools=(tool,), keys=(f"tool {name}",))
         if not gathered.settings.context.supports_tools:
-            region = replace(region, tools=(), omission=(EMPTY, "context.supports_tools is off"))
+            region = replace(region, tools=()).left_out(EMPTY, "context.supports_tools is off")
         regions.append(region)
     return regions
 
 
-def _recall(workspace: Workspace, gathered: Gathered, gate: Gate) -> None:
-    """Add the recalled regions by priority, so that each knows its room and memories use the gate first."""
-    db, settings, inputs = workspace.db, gathered.settings, gathered.inputs
-    conversation, prompt = inputs.conversation, without_blocks(gathered.window.asked.content)
-    request = Request(prompt, conversation.scope, inputs.now, session=conversation.id or None)
-
-    def memories(blank: Region, room: int) -> RecalledRegion:
-        if workspace.waits_for_models and vectors.count_pending(db):
-            catch_up(workspace)
-        asked = request._replace(
-            tools=gathered.offers(provider.RECALL), headroom=recalled.headroom(prompt, room)
-        )
-        return recalled.memory_regions(workspace, recalled.search(workspace, asked, gate), asked, blank, room)
-
-    def knowledge(blank: Region, room: int) -> RecalledRegion:
-        asked = request._replace(
-            collections=(Collection(blank.name),), headroom=recalled.headroom(prompt, room)
-        )
-        return recalled.knowledge(db, recalled.search(workspace, asked, gate), blank, room)
-
-    add = partial(_add, workspace, gathered)
-    overhead = provider.overhead(provider.delivery_of(settings))
-    switch = f"context.{conversation.scene}.auto_recall"
-    add(Region("memories", "recall", Priority.MEMORIES, overhead=overhead), switch, memories)
-    _, hits, recall = gathered.found["memories"]
-    mode = settings.context.timeline
-    injects = recall and recall.routing.max_items
-    if injects and (mode == "always" or (mode == "with_hits" and any(hit.event_at for hit in hits))):
-        blank = Region("timeline", "events", Priority.TIMELINE, overhead=overhead)
-        add(blank, switch, partial(recalled.events, db, hits, request))
-    for name, priority in (("facts", Priority.FACTS), ("documents", Priority.DOCUMENTS)):
-        add(gathered.place(Region(name, "knowledge", priority)), f"knowledge.{name}.auto_recall", knowledge)
-
-
-def _add(
-    workspace: Workspace,
-    gathered: Gathered,
-    blank: Region,
-    switch: str,
-    find: Callable[[Region, int], RecalledRegion],
-) -> None:
-    """Add one recalled region. If its recall fails, the request goes on without it."""
-    found = RecalledRegion(blank)
-    if not gathered.settings[switch]:
-        found = RecalledRegion(replace(blank, omission=(EMPTY, f"{switch} is off")))
-    elif not blank.omission:
-        room = room_for(blank.priority, gathered.regions, gathered.budget, gathered.inputs.now)
-        try:
-            found = find(blank, room)
-        except MemoraError as error:
-            workspace.notify(f"The request has no {blank.name}, since recall failed: {error}")
-            found = RecalledRegion(replace(blank, omission=(EMPTY, "recall failed")))
-    gathered.found[blank.name] = found
-    gathered.regions.append(found.region)
+def _add_recalled(gathered: Gathered, recaller: Recaller) -> None:
+    """Add the recalled regions by priority, so that each knows its room. A failure costs only one."""
+    overhead = provider.overhead(provider.delivery_of(gathered.settings))
+    of_scene = f"context.{gathered.inputs.conversation.scene}.auto_recall"
+    facts = gathered.place(Region("facts", "knowledge", Priority.FACTS))
+    documents = gathered.place(Region("documents", "knowledge", Priority.DOCUMENTS))
+    for region, switch, fill in (
+        (Region("memories", "recall", Priority.MEMORIES, overhead=overhead), of_scene, recaller.memories),
+        (Region("timeline", "events", Priority.TIMELINE, overhead=overhead), of_scene, recaller.timeline),
+        (facts, "knowledge.facts.auto_recall", recaller.knowledge),
+        (documents, "knowledge.documents.auto_recall", recaller.knowledge),
+    ):
+        if not gathered.settings[switch]:
+            region = region.left_out(EMPTY, f"{switch} is off")
+        elif region.verdict != EMPTY:
+            room = gathered.room_for(region.priority)
+            try:
+                region = fill(region, room)
+            except MemoraError as error:
+                recaller.workspace.notify(f"The request has no {region.name}, since recall failed: {error}")
+                region = region.left_out(EMPTY, "recall failed")
+        gathered.regions.append(region)

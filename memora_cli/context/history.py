@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
-from memora_cli.context.framework_format import FrameworkBlock
 from memora_cli.context.provider import provider_of
-from memora_cli.context.regions import Json, Priority, Region, material
+from memora_cli.context.regions import Json, Priority, Region, budget_of, material
 from memora_cli.errors import InputError, NotFound
 from memora_cli.recall.block import without_blocks
 from memora_cli.settings.context import ContextSettings
@@ -75,9 +75,10 @@ class HistoryWindow(NamedTuple):
 
 
 def window_of(
-    db: Database, conversation: Conversation, asked: Message | None, recent_turns: int
+    db: Database, conversation: Conversation, asked: Message | None, settings: Settings
 ) -> HistoryWindow:
     """Read the recent turns. With no prompt, or one that is stored but unanswered, the last turn goes on."""
+    recent_turns = settings.context.of_scene(conversation.scene).recent_turns
     stored = conversations.last_turns(db, conversation.id, recent_turns + 2)
     turns = _grouped(stored, lambda message: message.role is Role.USER)
     last = turns[-1] if turns and turns[-1][0].role is Role.USER else []
@@ -86,38 +87,30 @@ def window_of(
         asked, *since = turns.pop()
     if asked is None:
         raise InputError("there is no prompt, and no stored turn to go on with. Give a prompt.")
-    kept = turns[max(0, len(turns) - recent_turns) :]
-    return HistoryWindow(kept, asked, since, len(kept) < len(turns))
+    whole = [*turns[max(0, len(turns) - recent_turns) :], since]
+    budget = budget_of(settings, conversation).tokens
+    short = [_with_references(turn, settings.context, budget) for turn in whole]
+    reasoning = _reasoning(db, conversation.id, whole, settings)
+    return HistoryWindow(short[:-1], asked, short[-1], len(turns) > recent_turns, short != whole, reasoning)
 
 
-def with_reasoning(
-    db: Database, window: HistoryWindow, conversation: Conversation, settings: Settings
-) -> HistoryWindow:
-    """Add the reasoning that the configured model gave in turns with a tool call, as it wants that back.
+def _reasoning(
+    db: Database, conversation_id: str, turns: Sequence[Sequence[Message]], settings: Settings
+) -> dict[int, str]:
+    """Return the reasoning that the configured model gave in turns with a tool call, as it wants that back.
 
     DeepSeek wants that of every turn, once a request has tools.
     """
-    turns = [
-        turn
-        for turn in (*window.turns, window.since)
-        if provider_of(settings) == "deepseek" or any(message.tool_calls for message in turn)
-    ]
-    numbers = {message.number for turn in turns for message in turn}
-    if not (numbers and settings.context.supports_tools):
-        return window
-    stored = requests.reasoning(db, conversation.id, settings.llm.model, min(numbers))
-    return window._replace(reasoning={number: text for number, text in stored.items() if number in numbers})
-
-
-def with_references(window: HistoryWindow, settings: ContextSettings, budget: int) -> HistoryWindow:
-    """Replace large tool results by references. Results of calls made together share their room."""
-    turns = [_with_references(turn, settings, budget) for turn in window.turns]
-    since = _with_references(window.since, settings, budget)
-    referenced = (turns, since) != (window.turns, window.since)
-    return window._replace(turns=turns, since=since, referenced=referenced)
+    if not settings.context.supports_tools:
+        return {}
+    if provider_of(settings) != "deepseek":
+        turns = [turn for turn in turns if any(message.tool_calls for message in turn)]
+    numbers = [message.number for turn in turns for message in turn]
+    return requests.reasoning(db, conversation_id, settings.llm.model, numbers)
 
 
 def _with_references(messages: Sequence[Message], settings: ContextSettings, budget: int) -> list[Message]:
+    """Replace large tool results by references. Results of calls made together share their room."""
     shortened = []
     for exchange in _exchanges(messages):
         tokens = budget // max(4, 2 * (len(exchange) - 1))
@@ -132,37 +125,27 @@ def _with_references(messages: Sequence[Message], settings: ContextSettings, bud
     return shortened
 
 
-def turn_regions(
-    window: HistoryWindow, conversation: Conversation, block: FrameworkBlock, *, tools: bool
+def regions_of(
+    window: HistoryWindow, conversation: Conversation, history: Region, *, tools: bool
 ) -> list[Region]:
-    """Return a region for each earlier turn, so that a tool call is left out together with its result."""
-    return [
-        Region(
-            "history",
-            _numbers(turn),
-            Priority.LATEST_TURNS if at >= len(window.turns) - _LATEST_TURNS else Priority.OLDER_TURNS,
-            messages=_sendable(turn, conversation, window.reasoning, tools=tools),
-            block=block,
-            number=turn[0].number,
-        )
-        for at, turn in enumerate(window.turns)
-    ]
+    """Return a region for each earlier turn, and for each tool call since, so that none loses its results.
 
+    `history` is the empty region that the turns take the place of. The last tool call is required.
+    """
 
-def exchange_regions(window: HistoryWindow, conversation: Conversation, *, tools: bool) -> list[Region]:
-    """Return a region for each tool call of this turn with its results. The last one is required."""
-    exchanges = _exchanges(window.since)
-    return [
-        Region(
-            "this_turn",
-            _numbers(exchange),
-            Priority.THIS_TURN,
-            messages=_sendable(exchange, conversation, window.reasoning, tools=tools),
-            required=exchange is exchanges[-1],
-            number=exchange[0].number,
-        )
-        for exchange in exchanges
-    ]
+    def filled(blank: Region, messages: Sequence[Message], **fields: Any) -> Region:
+        first, last = messages[0].number, messages[-1].number
+        source = f"message {first}" if first == last else f"messages {first}–{last}"
+        sendable = _sendable(messages, conversation, window.reasoning, tools=tools)
+        return replace(blank, source=source, messages=sendable, number=first, **fields)
+
+    regions = [history]
+    if history.block and window.turns:
+        older, latest = window.turns[:-_LATEST_TURNS], window.turns[-_LATEST_TURNS:]
+        regions = [filled(history, turn, priority=Priority.OLDER_TURNS) for turn in older]
+        regions += [filled(history, turn) for turn in latest]
+    exchanges, blank = _exchanges(window.since), Region("this_turn", "", Priority.THIS_TURN)
+    return regions + [filled(blank, exchange, required=exchange is exchanges[-1]) for exchange in exchanges]
 
 
 def read_reference(
@@ -229,11 +212,6 @@ def _grouped(messages: Sequence[Message], begins: Callable[[Message], bool]) -> 
 
 def _exchanges(messages: Sequence[Message]) -> list[list[Message]]:
     return _grouped(messages, lambda message: message.role is not Role.TOOL)
-
-
-def _numbers(messages: Sequence[Message]) -> str:
-    first, last = messages[0].number, messages[-1].number
-    return f"message {first}" if first == last else f"messages {first}–{last}"
 
 
 def _sendable(

@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack, cast
 
+from memora_cli.context import documents
 from memora_cli.errors import InputError, NotFound
 from memora_cli.files import read_text
 from memora_cli.memories import writer
-from memora_cli.memories.keywords import MemoryFields
+from memora_cli.memories.keywords import MemoryFields, ScopeOptions
 from memora_cli.memories.selection import Where, erase, filter_of, resolve
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Collection, Memory, MemoryType, Scope, iso, union, utc_now
@@ -74,13 +75,9 @@ class Knowledge:
         summary: str | None = None,
         summarize: bool = False,
         encoding: str | None = None,
-        agent: str | None = None,
-        user: str | None = None,
-        project: str | None = None,
+        **scope: Unpack[ScopeOptions],
     ) -> DocumentAdded:
         """Store a text or Markdown file. Adding it again replaces it. `summarize` asks the LLM."""
-        from memora_cli.context import documents
-
         workspace, path = self._workspace, Path(path)
         # Redact before cutting, since a private key may span two passages.
         text, secrets = redact(read_text(path, workspace.notify, encoding))
@@ -99,17 +96,12 @@ class Knowledge:
         for number, (headings, content) in enumerate(passages, 1):
             place = " > ".join(union([title], headings))
             rows.append({"uri": f"{uri}{PASSAGE_MARK}{number}", "title": place, "content": content})
-        common = {"type": MemoryType.REFERENCE, "agent": agent, "user": user, "project": project}
-        return self._replace_document([row | common for row in rows])
+        return self._replace_document([{**row, "type": MemoryType.REFERENCE, **scope} for row in rows])
 
-    def documents(
-        self, *, agent: str | None = None, user: str | None = None, project: str | None = None
-    ) -> list[Document]:
+    def documents(self, **scope: Unpack[ScopeOptions]) -> list[Document]:
         """Return the documents in the order of their URIs, narrowed by each part of a scope that is given."""
-        where: Where = {"agent": agent, "user": user, "project": project}
-        heads = memories.documents(
-            self._workspace.db, filter_of(self._workspace, where, Collection.DOCUMENTS)
-        )
+        chosen = filter_of(self._workspace, cast(Where, scope), Collection.DOCUMENTS)
+        heads = memories.documents(self._workspace.db, chosen)
         return [self._document(head) for head in heads]
 
     def document(self, name: str) -> Document:
@@ -154,13 +146,10 @@ class Knowledge:
         [change] = writer.write(self._workspace, [{"content": content, **record}], plan)
         return _fact(change.after)
 
-    def facts(
-        self, *, agent: str | None = None, user: str | None = None, project: str | None = None
-    ) -> list[Fact]:
+    def facts(self, **scope: Unpack[ScopeOptions]) -> list[Fact]:
         """Return the facts, newest first, whether or not they hold now."""
-        where: Where = {"agent": agent, "user": user, "project": project}
-        rows = memories.matching(self._workspace.db, filter_of(self._workspace, where, Collection.FACTS))
-        return [_fact(row) for row in rows]
+        chosen = filter_of(self._workspace, cast(Where, scope), Collection.FACTS)
+        return [_fact(row) for row in memories.matching(self._workspace.db, chosen)]
 
     def fact(self, name: str) -> Fact:
         """Return the fact that an id or URI means."""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import IntEnum
 from functools import cached_property
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from memora_cli.context.framework_format import FrameworkBlock
 from memora_cli.errors import InputError, SettingsError
-from memora_cli.memory import iso
+from memora_cli.memory import Memory, iso
 from memora_cli.recall.block import escaped
 from memora_cli.settings.schema import Settings
 from memora_cli.store.conversations import Conversation
@@ -74,8 +74,14 @@ class Region:
     """For a part of the conversation, the number of its first message."""
     overhead: int = 0
     """Tokens that delivering it adds."""
-    omission: tuple[str, str] | None = None
-    """The verdict and its reason, where it was settled before the budget had a say."""
+    hits: tuple[Memory, ...] = ()
+    """What recall found for it."""
+    verdict: str = SELECTED
+    """Until something speaks against it."""
+    detail: str | None = None
+
+    def left_out(self, verdict: str, detail: str | None = None) -> "Region":
+        return replace(self, verdict=verdict, detail=detail)
 
     @cached_property
     def tokens(self) -> int:
@@ -97,12 +103,6 @@ class Budget(NamedTuple):
     """`window`, `conversation`, or `overflow` after the provider refused a larger request."""
 
 
-class JudgedRegion(NamedTuple):
-    region: Region
-    verdict: str
-    detail: str | None = None
-
-
 def budget_of(settings: Settings, conversation: Conversation) -> Budget:
     """Return what the window leaves for a request, or the conversation's limit if that is less."""
     window = settings.window_tokens - settings.output_tokens
@@ -116,23 +116,28 @@ def budget_of(settings: Settings, conversation: Conversation) -> Budget:
     return Budget(window, "window")
 
 
-def judge(regions: Sequence[Region], budget: Budget, now: datetime) -> list[JudgedRegion]:
+def judge(regions: Sequence[Region], budget: Budget, now: datetime) -> list[Region]:
     """Return every region with its verdict, required ones first. A small one may follow one too large."""
-    judged: list[JudgedRegion] = []
+    judged: list[Region] = []
     holders: dict[str, Region] = {}
     room, history_is_cut = budget.tokens, False
     for region in sorted(regions, key=lambda region: (not region.required, -region.priority, -region.number)):
-        objection = _objection(region, holders, now)
-        if not objection and not region.required:
-            if region.number and history_is_cut:  # a gap in the conversation would mislead
-                objection = OVER, "later messages did not fit"
-            elif region.tokens > room:
-                objection = OVER, f"{max(room, 0):,} tokens were left"
-                history_is_cut |= bool(region.number)
-        if objection:
-            judged.append(JudgedRegion(region, *objection))
+        twins = [holders[key] for key in region.keys if key in holders]
+        if region.verdict != SELECTED:
+            judged.append(region)
+        elif not region.tokens:
+            judged.append(region.left_out(EMPTY))
+        elif region.expires_at and region.expires_at <= now:
+            judged.append(region.left_out(EXPIRED, f"at {iso(region.expires_at)}"))
+        elif twins:
+            judged.append(region.left_out(DUPLICATE, f"of {twins[0].name} ({twins[0].source})"))
+        elif region.number and history_is_cut:  # a gap in the conversation would mislead
+            judged.append(region.left_out(OVER, "later messages did not fit"))
+        elif region.tokens > room and not region.required:
+            judged.append(region.left_out(OVER, f"{max(room, 0):,} tokens were left"))
+            history_is_cut |= bool(region.number)
         else:
-            judged.append(JudgedRegion(region, SELECTED))
+            judged.append(region)
             room -= region.tokens
             holders |= dict.fromkeys(region.keys, region)
     if room < 0:
@@ -140,26 +145,8 @@ def judge(regions: Sequence[Region], budget: Budget, now: datetime) -> list[Judg
     return judged
 
 
-def selected(judged: Sequence[JudgedRegion]) -> list[Region]:
-    return [region for region, verdict, _ in judged if verdict == SELECTED]
-
-
-def room_for(priority: int, regions: Sequence[Region], budget: Budget, now: datetime) -> int:
-    """Return the tokens that would be left for a further region of this priority."""
-    ahead = [region for region in regions if region.required or region.priority >= priority]
-    return budget.tokens - sum(region.tokens for region in selected(judge(ahead, budget, now)))
-
-
-def _objection(region: Region, holders: dict[str, Region], now: datetime) -> tuple[str, str | None] | None:
-    if region.omission:
-        return region.omission
-    if not region.tokens:
-        return EMPTY, None
-    if region.expires_at and region.expires_at <= now:
-        return EXPIRED, f"at {iso(region.expires_at)}"
-    if holder := next((holders[key] for key in region.keys if key in holders), None):
-        return DUPLICATE, f"of {holder.name} ({holder.source})"
-    return None
+def selected(judged: Sequence[Region]) -> list[Region]:
+    return [region for region in judged if region.verdict == SELECTED]
 
 
 def _too_large(required: Sequence[Region], budget: Budget) -> TooLarge:

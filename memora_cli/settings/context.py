@@ -57,6 +57,9 @@ class ContextSettings(Section):
     direct = Table(DirectSettings)
     group = Table(GroupSettings)
 
+    def of_scene(self, scene: str) -> DirectSettings | GroupSettings:
+        return self.group if scene == "group" else self.direct
+
 
 class Documents(Section):
     """The knowledge base's documents."""

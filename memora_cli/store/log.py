@@ -68,10 +68,12 @@ def append(
         db.run("INSERT INTO traces VALUES (?, ?)", (key, packed(trace)))
         db.run_many("INSERT INTO shown VALUES (?, ?, ?, ?, ?, ?, ?)", [(key, *row) for row in shown])
         for table in ("recalls", "changes", "spared"):
-            db.run(
-                f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < ? LIMIT ?)",
-                (iso(keep_since), _PRUNED_AT_ONCE),
-            )
+            prune(db, table, keep_since)
+
+
+def prune(db: Database, table: str, keep_since: datetime) -> None:
+    sql = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE at < ? LIMIT ?)"
+    db.run(sql, (iso(keep_since), _PRUNED_AT_ONCE))
 
 
 def note_spared(db: Database, recall: Logged, memory_id: str, digest: bytes, tokens: int) -> None:

@@ -1,25 +1,19 @@
 """What is kept of requests to a model: their manifests as JSON, and the reasoning that came back."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from memora_cli.errors import Conflict, NotFound
 from memora_cli.memory import iso
-from memora_cli.store.database import Database
-
-_PRUNED_AT_ONCE = 200
-_WAIT_MS = 400
-"""A request would rather go unrecorded than wait longer for another writer."""
+from memora_cli.store.database import Database, json_list
+from memora_cli.store.log import WAIT_MS, prune
 
 
 def append(db: Database, manifest_id: str, at: datetime, manifest: str, keep_since: datetime) -> None:
     """Store a manifest, and drop a few of those that have outlived the retention."""
-    with db.write(wait_ms=_WAIT_MS):
+    with db.write(wait_ms=WAIT_MS):
         db.run("INSERT INTO manifests VALUES (NULL, ?, ?, ?)", (manifest_id, iso(at), manifest))
-        db.run(
-            "DELETE FROM manifests WHERE key IN (SELECT key FROM manifests WHERE at < ? LIMIT ?)",
-            (iso(keep_since), _PRUNED_AT_ONCE),
-        )
+        prune(db, "manifests", keep_since)
 
 
 def latest(db: Database, limit: int) -> list[str]:
@@ -51,8 +45,9 @@ def put_reasoning(db: Database, conversation_id: str, model: str, texts: Mapping
     )
 
 
-def reasoning(db: Database, conversation_id: str, model: str, first: int) -> dict[int, str]:
-    """Return one model's reasoning by message number, from the number `first` on."""
+def reasoning(db: Database, conversation_id: str, model: str, numbers: Iterable[int]) -> dict[int, str]:
+    """Return one model's reasoning for the messages with these numbers, by number."""
     sql = """SELECT m.number, r.text FROM reasoning AS r JOIN messages AS m ON m.key = r.message
-        JOIN conversations AS c ON c.key = m.conversation WHERE c.id = ? AND m.number >= ? AND r.model = ?"""
-    return dict(db.rows(sql, (conversation_id, first, model)))
+        JOIN conversations AS c ON c.key = m.conversation WHERE c.id = ? AND r.model = ?
+        AND m.number IN (SELECT value FROM json_each(?))"""
+    return dict(db.rows(sql, (conversation_id, model, json_list(numbers))))

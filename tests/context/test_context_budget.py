@@ -92,7 +92,7 @@ def test_the_selection_keeps_to_the_budget_and_wastes_no_room(shapes, tokens):
     judged = judge(regions, Budget(tokens, "window"), utc_now())
     left = tokens - sum(one.tokens for one in selected(judged))
     assert left >= 0 and len(judged) == len(regions)
-    assert all(one.region.tokens > left for one in judged if one.verdict == "budget_exceeded")
+    assert all(one.tokens > left for one in judged if one.verdict == "budget_exceeded")
 
 
 def test_the_budget_fits_ollamas_default_window_unless_a_window_is_set(cli):
