@@ -53,9 +53,9 @@ class LogFilters(StatsFilters, total=False):
 class Verdicts(TypedDict, total=False):
     """What to say of a recall."""
 
-    helped: Annotated[list[str], Option(help="It was shown, and helped. Repeat for more.", metavar="URI")]
-    wrong: Annotated[list[str], Option(help="It should not have been shown. Repeat for more.", metavar="URI")]
-    missed: Annotated[list[str], Option(help="It should have been shown. Repeat for more.", metavar="URI")]
+    helped: Annotated[list[str], options.repeated("--helped", "URI", "It was shown, and helped.")]
+    wrong: Annotated[list[str], options.repeated("--wrong", "URI", "It should not have been shown.")]
+    missed: Annotated[list[str], options.repeated("--missed", "URI", "It should have been shown.")]
 
 
 @app.command()

@@ -78,9 +78,8 @@ class _Root(TyperGroup):
     def format_help(self, ctx: Any, formatter: Any) -> None:
         _print_commands(list(PANELS))
         terminal.heading("Options")
-        for option in self.get_params(ctx):
-            usage = f"{', '.join(option.opts)} {option.metavar or ''}"
-            terminal.pairs([(f"  {usage:<20}", getattr(option, "help", ""))])
+        flags = {f"  {', '.join(flag.opts)} {flag.metavar or ''}": flag for flag in self.get_params(ctx)}
+        terminal.pairs((usage, getattr(flag, "help", "")) for usage, flag in flags.items())
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         for names, advice in _OTHER_NAMES.items():
@@ -106,7 +105,7 @@ def _built(module: str) -> Any:
 
 
 def _with_shared_options(command: Any) -> Any:
-    command.params += shared.shared_options()
+    command.params += shared.OPTIONS
     for subcommand in getattr(command, "commands", {}).values():
         _with_shared_options(subcommand)
     return command

@@ -1,6 +1,5 @@
 """`memora config` and `tier`."""
 
-from collections.abc import Sequence
 from typing import Annotated
 
 from typer import Argument, Option
@@ -13,7 +12,7 @@ from memora_cli.errors import SettingsError
 from memora_cli.files import write_text
 from memora_cli.recall.routing import PRESETS
 from memora_cli.settings.example import example
-from memora_cli.settings.fields import Value, spelled
+from memora_cli.settings.fields import spelled
 from memora_cli.settings.tiers import Tier
 
 app = options.Commands()
@@ -140,7 +139,7 @@ def show_tier() -> None:
     report = answer(_with_problems_told(open_memora().config).tier())
     name = str(Tier(report.tier, report.auto, report.lean))
     terminal.say("" if report.exact else "Custom, nearest to ", (name, "bold"))
-    _print_differences(["Setting", "Now", "Tier"], report.differences)
+    terminal.table(["Setting", "Now", "Tier"], [list(map(spelled, row)) for row in report.differences])
     for warning in report.warnings:
         terminal.paragraph(("warning: ", "yellow"), warning)
 
@@ -178,12 +177,7 @@ def _print_change(change: SettingChange) -> None:
 def _print_tier_change(change: TierChange) -> None:
     terminal.say((change.before, "dim"), " → ", (change.tier, "bold"), " (dry run)" if change.dry_run else "")
     changed = [setting for setting in change.settings if setting.before != setting.after]
-    _print_differences(["Setting", "Before", "After"], changed)
+    terminal.table(["Setting", "Before", "After"], [list(map(spelled, setting)) for setting in changed])
     terminal.say((f"{len(changed)} of its {len(change.settings)} settings differed.", "dim"))
     for advice in change.advice:
         terminal.paragraph(advice)
-
-
-def _print_differences(headings: list[str], rows: Sequence[tuple[str, Value, Value]]) -> None:
-    if rows:
-        terminal.table(headings, [list(map(spelled, row)) for row in rows])

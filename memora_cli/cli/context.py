@@ -25,19 +25,21 @@ persona = context.group(
 )
 context.add_typer(framework, name="framework")
 
+_HIT = "{score:.2f}  {uri}"
+
 TurnPrompt = Annotated[
     str | None,
     Argument(help="The prompt, or - for standard input. Without one, the conversation's last turn goes on."),
 ]
 State = Annotated[
-    list[str] | None, Option("--state", help="Something true now, such as the plan.", metavar="NAME=VALUE")
+    list[str] | None, Option(help="Something true now, such as the plan.", metavar="NAME=VALUE")
 ]
 
 
 class Turn(options.Scope, total=False):
     """Who speaks in which conversation, and what comes with the prompt."""
 
-    conversation: Annotated[str, Option(help="The conversation.", metavar="ID")]
+    conversation: options.Conversation
     scene: options.Scene
     speaker: Annotated[str, Option(help="Who is talking, in a group.", metavar="NAME")]
     attach: Annotated[list[Path], Option(help="A file that comes with it.", metavar="FILE")]
@@ -57,11 +59,7 @@ class CompiledTurn(Turn, total=False):
 
 @context.command("compile")
 def compile_request(
-    prompt: TurnPrompt = None,
-    *,
-    turn: CompiledTurn,
-    state: State = None,
-    channel: options.Channel = "cli",
+    turn: CompiledTurn, prompt: TurnPrompt = None, state: State = None, channel: options.Channel = "cli"
 ) -> None:
     """Print OpenAI-style messages and tools, ready to send, and store their manifest.
 
@@ -74,7 +72,7 @@ def compile_request(
 
 
 @context.command()
-def preview(prompt: TurnPrompt = None, *, turn: CompiledTurn, state: State = None) -> None:
+def preview(turn: CompiledTurn, prompt: TurnPrompt = None, state: State = None) -> None:
     """Show what a model would get, and store nothing.
 
     Example: memora context preview "when can we deploy?" --conversation c1
@@ -85,11 +83,8 @@ def preview(prompt: TurnPrompt = None, *, turn: CompiledTurn, state: State = Non
     terminal.say()
     terminal.pairs(
         [
-            (
-                "Memories",
-                "\n".join(f"{hit['score']:.2f}  {hit['uri']}" for hit in preview.memories) or "none",
-            ),
-            ("Episodes", "\n".join(f"{hit['score']:.2f}  {hit['uri']}" for hit in preview.episodes)),
+            ("Memories", "\n".join(map(_HIT.format_map, preview.memories)) or "none"),
+            ("Episodes", "\n".join(map(_HIT.format_map, preview.episodes))),
             ("Tokens", usage_bar(preview.estimated_tokens, preview.budget)),
             ("Compression", "applied" if preview.compression_applied else "none"),
         ]
@@ -110,20 +105,11 @@ def manifest(
     if id is not None:
         print_manifest(answer(open_memora().context.manifest(id)))
     elif manifests := answer(open_memora().context.manifests(limit)):
-        terminal.table(
-            ["Id", "When", "Agent", "Conversation", "Tokens", "Budget"],
-            [
-                (
-                    row.id,
-                    terminal.when(row.at),
-                    row.agent or "",
-                    row.conversation or "",
-                    row.tokens,
-                    row.budget,
-                )
-                for row in manifests
-            ],
-        )
+        rows = [
+            (row.id, terminal.when(row.at), row.agent or "", row.conversation or "", row.tokens, row.budget)
+            for row in manifests
+        ]
+        terminal.table(["Id", "When", "Agent", "Conversation", "Tokens", "Budget"], rows)
     else:
         terminal.say("There are no manifests. `memora context compile PROMPT` stores one.")
 
@@ -131,7 +117,7 @@ def manifest(
 @context.command()
 def read(
     reference: Annotated[str, Argument(help="tool-result:N as a request gives it, or history.")],
-    conversation: Annotated[str, Option(help="The conversation.", metavar="ID")],
+    conversation: options.Conversation,
     offset: Annotated[int, Option(min=0, help="The character to start at.", metavar="N")] = 0,
     chars: Annotated[int, Option(min=1, help="At most this many characters.", metavar="N")] = 16_000,
 ) -> None:
@@ -182,12 +168,7 @@ def remove(agent: options.Agent = None, user: options.User = None) -> None:
 
 
 @app.command()
-def ask(
-    prompt: options.Prompt,
-    turn: Turn,
-    state: State = None,
-    channel: options.Channel = "cli",
-) -> None:
+def ask(prompt: options.Prompt, turn: Turn, state: State = None, channel: options.Channel = "cli") -> None:
     """Have your LLM answer with your memories, and store the turn.
 
     Example: memora ask "when can we deploy?" --conversation c1

@@ -2,25 +2,22 @@
 
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.review import print_find
-from memora_cli.cli.shared import confirm, invocation, open_memora, show, text_or_stdin
+from memora_cli.cli.shared import answer, confirm, open_memora, show, text_or_stdin
 from memora_cli.errors import InputError, ProviderError, SettingsError
+from memora_cli.history.conversations import MessagesAdded
+from memora_cli.learning import background
+from memora_cli.learning.conversations import Learned
+from memora_cli.models.llm import NOT_CONFIGURED
+from memora_cli.store.finds import Extraction
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count, one_line
-
-if TYPE_CHECKING:
-    from memora_cli.history.conversations import ConversationDeleted, ConversationRecord, MessagesAdded
-    from memora_cli.history.updating import HistoryUpdate
-    from memora_cli.learning.conversations import Learned, LearningPlan
-    from memora_cli.store.conversations import ConversationSummary, Message
-    from memora_cli.store.finds import Extraction, Find
-    from memora_cli.store.message_search import MessageMatch
 
 app = options.Commands()
 conversation = app.group(
@@ -30,92 +27,70 @@ conversation = app.group(
 )
 
 Id = Annotated[str, Argument(help="The conversation's id.", metavar="ID")]
-Scene = Annotated[str | None, Option("--scene", help="The scene: direct or group.", metavar="SCENE")]
+Text = Annotated[str | None, Argument(help="The message, or - to read it from standard input.")]
 
 _TOOL_CHARS = 160
 _LISTED_FINDS = 10
 
 
+class NewMessage(options.Scope, total=False):
+    """Who says a message, and the settings of its conversation."""
+
+    role: Annotated[str, Option("--role", help="user, the default, or assistant.", metavar="ROLE")]
+    speaker: Annotated[str, Option(help="The speaker's name, in a group.", metavar="NAME")]
+    at: Annotated[str, Option(help="When it was said, if not now.", metavar="DATE")]
+    scene: options.Scene
+    token_limit: Annotated[int, Option(help="The most tokens for its compiled context.", metavar="N")]
+
+
+class Reading(options.Scope, total=False):
+    """How to read a file of messages, and into which conversation."""
+
+    conversation: options.Conversation
+    last_reply: Annotated[str, Option(help="The last reply, if the file may lack it, or -.", metavar="TEXT")]
+    keep_tools: Annotated[bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")]
+    skip_deleted: Annotated[bool, Option("--skip-deleted", help="Don't restore a deleted conversation.")]
+    encoding: options.Encoding
+    scene: options.Scene
+
+
 @conversation.command()
-def add(
-    name: Id,
-    text: Annotated[str | None, Argument(help="The message, or - to read it from standard input.")] = None,
-    role: Annotated[str, Option("--role", help="Who says it: user or assistant.", metavar="ROLE")] = "user",
-    speaker: Annotated[str | None, Option(help="The speaker's name, in a group.", metavar="NAME")] = None,
-    at: Annotated[str | None, Option(help="When it was said, if not now.", metavar="DATE")] = None,
-    *,
-    scope: options.Scope,
-    scene: Scene = None,
-    token_limit: Annotated[
-        int | None, Option(help="The most tokens for its compiled context.", metavar="N")
-    ] = None,
-) -> None:
+def add(name: Id, message: NewMessage, text: Text = None) -> None:
     """Add a message to a conversation, which is created if it is new.
 
     Example: memora conversation add standup "We decided to ship on Tuesdays."
     """
-    memora = open_memora()
-    added = memora.conversations.add(
-        name,
-        text and text_or_stdin(text),
-        role=role,
-        speaker=speaker,
-        at=at,
-        **scope,
-        scene=scene,
-        token_limit=token_limit,
-    )
-    show(added, _print_added)
+    _print_added(answer(open_memora().conversations.add(name, text and text_or_stdin(text), **message)))
 
 
 @conversation.command("import")
-def import_(
-    file: Annotated[str, Argument(help="The file, or - for standard input.")],
-    name: Annotated[str | None, Option("--conversation", help="The conversation.", metavar="ID")] = None,
-    last_reply: Annotated[
-        str | None,
-        Option(help="The assistant's last message, if the file may lack it; - reads it.", metavar="TEXT"),
-    ] = None,
-    keep_tools: Annotated[
-        bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")
-    ] = False,
-    skip_deleted: Annotated[
-        bool, Option("--skip-deleted", help="Don't restore a conversation that was deleted.")
-    ] = False,
-    encoding: Annotated[str | None, Option(help="The file's encoding, if not UTF-8.", metavar="NAME")] = None,
-    *,
-    scope: options.Scope,
-    scene: Scene = None,
-) -> None:
+def import_(file: Annotated[str, Argument(help="The file, or - for standard input.")], how: Reading) -> None:
     """Add what is new in a file of messages, an agent's transcript or a chat export.
 
     Example: memora conversation import session.jsonl --conversation refunds
     """
-    if file == last_reply == "-":
-        raise InputError("standard input can give the messages or the last reply, not both.")
-    memora = open_memora()
-    added = memora.conversations.import_(
-        sys.stdin.buffer if file == "-" else file,
-        name,
-        last_reply=last_reply and text_or_stdin(last_reply),
-        keep_tools=keep_tools,
-        skip_deleted=skip_deleted,
-        encoding=encoding,
-        **scope,
-        scene=scene,
+    if how.get("last_reply") == "-":
+        if file == "-":
+            raise InputError("standard input can give the messages or the last reply, not both.")
+        how["last_reply"] = text_or_stdin("-")
+    _print_added(
+        answer(open_memora().conversations.import_(sys.stdin.buffer if file == "-" else file, **how))
     )
-    show(added, _print_added)
 
 
 @conversation.command("list")
-def list_(*, scope: options.ScopeOrHere, scene: Scene = None, limit: options.Limit = 20) -> None:
+def list_(scope: options.ScopeOrHere, scene: options.Scene = None, limit: options.Limit = 20) -> None:
     """List conversations, the latest first.
 
     Example: memora conversation list --scene group
     """
-    memora = open_memora()
-    found = memora.conversations.list(**scope, scene=scene, limit=limit)
-    show(found, _print_list)
+    found = answer(open_memora().conversations.list(**scope, scene=scene, limit=limit))
+    for listed, messages, pending, at in found:
+        terminal.say((listed.id, "bold"), (f"  {terminal.when(at)}", "dim"))
+        size = f"{count(messages, 'message')}, {pending:,} pending"
+        terminal.paragraph(size, (f"  {listed.scene}, {listed.scope}", "dim"), indent=2)
+    if not found:
+        terminal.say("No conversations. `memora conversation import FILE` reads one.")
 
 
 @conversation.command("show")
@@ -124,14 +99,22 @@ def show_(name: Id, limit: options.Limit = 0) -> None:
 
     Example: memora conversation show standup --limit 10
     """
-    memora = open_memora()
-    show(memora.conversations.show(name, limit=limit), _print_record)
+    shown, messages, memories = answer(open_memora().conversations.show(name, limit=limit))
+    most = f", at most {shown.token_limit:,} tokens" if shown.token_limit else ""
+    terminal.heading(shown.id, f"{shown.scene}, {shown.scope}{most}", first=True)
+    for message in messages:
+        who, when = message.speaker or message.role, terminal.when(message.at)
+        terminal.say((f"\n{message.number} ", "dim"), (who, "bold"), (f"  {when}", "dim"))
+        text = one_line(message.content, _TOOL_CHARS) if message.tool_call_id else message.content
+        calls = [f"calls {call.get('function', {}).get('name', 'a tool')}" for call in message.tool_calls]
+        terminal.paragraph("\n".join(filter(None, [text, *calls])), indent=2)
+        for uri in memories.get(message.number, ()):
+            terminal.say((f"  → {uri}", "green"))
 
 
 @conversation.command()
 def search(
     query: Annotated[str, Argument(help="Some words of the message.")],
-    *,
     scope: options.Scope,
     limit: options.Limit = 10,
 ) -> None:
@@ -139,9 +122,15 @@ def search(
 
     Example: memora conversation search "index.lock during rebase"
     """
-    memora = open_memora()
-    found = memora.conversations.search(text_or_stdin(query), **scope, limit=limit)
-    show(found, _print_matches)
+    found = answer(open_memora().conversations.search(text_or_stdin(query), **scope, limit=limit))
+    for match in found:
+        said = f"{match.speaker or match.role}  {terminal.when(match.at)}"
+        terminal.heading(f"{match.conversation} #{match.number}", said, first=match is found[0])
+        terminal.paragraph(match.excerpt, indent=2)
+        if match.outcome:
+            terminal.paragraph((f"→ {match.outcome}", "dim"), indent=2)
+    if not found:
+        terminal.say("No message in this scope has these words.")
 
 
 @conversation.command()
@@ -150,10 +139,14 @@ def delete(name: Id, yes: options.Yes = False) -> None:
 
     Example: memora conversation delete standup --yes
     """
-    memora = open_memora()
-    messages = sum(last.number for last in memora.conversations.show(name, limit=1).messages)
+    stored = open_memora().conversations
+    messages = sum(last.number for last in stored.show(name, limit=1).messages)
     confirm(f"Delete {name} with its {count(messages, 'message')}?", yes=yes)
-    show(memora.conversations.delete(name), _print_deleted)
+    deleted = answer(stored.delete(name))
+    terminal.say(f"Deleted {deleted.conversation} with {count(deleted.messages, 'message')}.")
+    if deleted.memories_kept:
+        listing = command("list", "--from-conversation", deleted.conversation)
+        terminal.say(f"Kept {count(deleted.memories_kept, 'memory')}: {listing}")
 
 
 @conversation.command()
@@ -166,13 +159,11 @@ def extract(
 
     Example: memora conversation extract standup --dry-run
     """
-    memora = open_memora()
-    done = memora.conversations.extract(name, dry_run=dry_run, again=again)
+    done = open_memora().conversations.extract(name, dry_run=dry_run, again=again)
     show(done, _print_extraction)
     if done.error:
-        raise ProviderError(
-            f"{done.error} Still pending: {count(done.pending, 'message')}. Extract again later."
-        )
+        pending = count(done.pending, "message")
+        raise ProviderError(f"{done.error} Still pending: {pending}. Extract again later.")
 
 
 @conversation.command()
@@ -181,28 +172,27 @@ def update() -> None:
 
     Example: memora conversation update
     """
-    from memora_cli.learning import background
-
     memora = open_memora()
     done = memora.conversations.update()
     background.start_if_due(memora.workspace)
-    show(done, _print_update)
+    if not answer(done).followed:
+        terminal.paragraph(
+            "No history is followed here. `memora init` starts that; `memora status` has more."
+        )
+        return
+    read = f"{count(done.messages, 'new message')} in {count(done.sessions, 'session')}"
+    indexed = f"{count(done.session_episodes, 'episode')} of sessions and {done.commit_episodes:,} of commits"
+    expired = f" {count(done.expired, 'old episode')} expired." if done.expired else ""
+    terminal.paragraph(f"Read {read}, and indexed {indexed}.{expired}")
 
 
 @conversation.command()
 def learn(
     files: Annotated[
         list[Path] | None,
-        Argument(
-            help="Transcripts, or folders of them. By default, this project's sessions.", metavar="PATH..."
-        ),
+        Argument(help="Transcripts, or folders of them. By default, this project's.", metavar="PATH..."),
     ] = None,
-    llm: Annotated[
-        str | None,
-        Option(
-            "--llm", help="claude-code, codex, gemini, openai, command or none, for this run.", metavar="NAME"
-        ),
-    ] = None,
+    llm: options.Llm = None,
     budget: Annotated[int | None, Option(help="The most tokens to send to the LLM.", metavar="N")] = None,
     dry_run: options.DryRun = False,
     yes: options.Yes = False,
@@ -210,15 +200,11 @@ def learn(
 ) -> None:
     """Learn from this project's past sessions with coding agents.
 
+    With --llm none, rules do the reading, even if an LLM is configured.
+
     Example: memora conversation learn --llm claude-code
     """
-    from memora_cli.learning import background
-    from memora_cli.models.llm import NOT_CONFIGURED
-
-    if llm and llm != "none":
-        invocation.get().settings["llm.provider"] = llm
-    paths = files or []
-    memora = open_memora()
+    paths, memora = files or [], open_memora(llm=None if llm == "none" else llm)
     if in_background:
         background.run(memora.workspace)
         return
@@ -227,7 +213,10 @@ def learn(
         raise SettingsError(NOT_CONFIGURED)
     if dry_run:
         plan = memora.conversations.plan_learning(*paths, budget=budget)
-        show(plan if use_llm else plan._replace(recipient=None), _print_plan)
+        plan = answer(plan if use_llm else plan._replace(recipient=None))
+        would = "Would" if use_llm else "Without an LLM nothing is sent. With --llm NAME this would"
+        nothing = "Nothing to send: no session here has an unread message."
+        terminal.paragraph(f"{would} send {plan}" if plan.stretches or plan.left else nothing)
         return
     if use_llm and (plan := memora.conversations.plan_learning(*paths, budget=budget)).stretches:
         terminal.notice(f"This sends {plan}")
@@ -238,44 +227,19 @@ def learn(
         raise ProviderError(f"{done.error} What was found so far is kept. Run this again to go on.")
 
 
-def _print_update(done: "HistoryUpdate") -> None:
-    if not done.followed:
-        terminal.paragraph(
-            "No history is followed here. `memora init` starts that, and `memora status` tells more."
-        )
-        return
-    read = f"{count(done.messages, 'new message')} in {count(done.sessions, 'session')}"
-    indexed = f"{count(done.session_episodes, 'episode')} of sessions and {done.commit_episodes:,} of commits"
-    expired = f" {count(done.expired, 'old episode')} expired." if done.expired else ""
-    terminal.paragraph(f"Read {read}, and indexed {indexed}.{expired}")
-
-
-def _print_plan(plan: "LearningPlan") -> None:
-    if not (plan.stretches or plan.left):
-        terminal.say("Nothing to send: no session here has an unread message.")
-    elif plan.recipient:
-        terminal.paragraph(f"Would send {plan}")
-    else:
-        terminal.paragraph(f"Without an LLM nothing is sent. With --llm NAME this would send {plan}")
-
-
-def _print_learned(done: "Learned", used_llm: bool) -> None:
+def _print_learned(done: Learned, used_llm: bool) -> None:
     if not done.sessions:
         terminal.paragraph("Found no past session of this project.")
         return
     terminal.paragraph(str(done))
     if done.finds:
-        terminal.say("")
-        rows = [
-            (
-                (find.memory.id, "bold"),
-                "waits" if find.doubt else "active",
-                one_line(find.memory.content, 120),
-            )
-            for find in done.finds
-        ]
-        terminal.table(["", "", ""], rows[:_LISTED_FINDS])
-        rest = f"{len(rows) - _LISTED_FINDS:,} more. " if len(rows) > _LISTED_FINDS else ""
+        terminal.say()
+        rows = []
+        for find in done.finds[:_LISTED_FINDS]:
+            state = "waits" if find.doubt else "active"
+            rows.append(((find.memory.id, "bold"), state, one_line(find.memory.content, 120)))
+        terminal.table(["", "", ""], rows)
+        rest = f"{len(done.finds) - len(rows):,} more. " if len(done.finds) > len(rows) else ""
         terminal.say(f"\n{rest}To keep, edit or reject them: memora review")
     if done.left and not done.error:
         terminal.paragraph(f"The budget left {count(done.left, 'older message')}. Run this again to go on.")
@@ -283,105 +247,30 @@ def _print_learned(done: "Learned", used_llm: bool) -> None:
         terminal.paragraph(("A model finds far more: add --llm claude-code, codex or gemini.", "dim"))
 
 
-def _print_added(added: "MessagesAdded") -> None:
-    where = (
-        count(len(added.conversations), "conversation")
-        if len(added.conversations) > 1
-        else added.conversation
-    )
-    others = []
-    if added.known:
-        others.append(f"{added.known:,} already there")
-    if added.skipped:
-        others.append(f"{count(added.skipped, 'other entry')} skipped")
-    terminal.say(
-        f"Added {count(added.added, 'message')} to {where}",
-        f" ({', '.join(others)})." if others else ".",
-    )
+def _print_added(added: MessagesAdded) -> None:
+    many = len(added.conversations)
+    where = count(many, "conversation") if many > 1 else added.conversation
+    skipped = "other entry skipped" if added.skipped == 1 else "other entries skipped"
+    others = terminal.counts({"already there": added.known, skipped: added.skipped})
+    terminal.say(f"Added {count(added.added, 'message')} to {where}", f" ({others})." if others else ".")
     if added.extraction:
         _print_extraction(added.extraction)
 
 
-def _print_list(found: list["ConversationSummary"]) -> None:
-    if not found:
-        terminal.say("No conversations. `memora conversation import FILE` reads one.")
-        return
-    for listed, messages, pending, at in found:
-        terminal.say((listed.id, "bold"), (f"  {at.astimezone():%Y-%m-%d %H:%M}" if at else "", "dim"))
-        terminal.paragraph(
-            f"{count(messages, 'message')}, {pending:,} pending",
-            (f"  {listed.scene}, {listed.scope}", "dim"),
-            indent=2,
-        )
-
-
-def _print_record(record: "ConversationRecord") -> None:
-    shown = record.conversation
-    limit = f", at most {shown.token_limit:,} tokens" if shown.token_limit else ""
-    terminal.heading(shown.id, f"{shown.scene}, {shown.scope}{limit}", first=True)
-    for message in record.messages:
-        when = f"  {message.at.astimezone():%Y-%m-%d %H:%M}" if message.at else ""
-        terminal.say(
-            "\n", (f"{message.number} ", "dim"), (message.speaker or message.role, "bold"), (when, "dim")
-        )
-        terminal.paragraph(_body(message), indent=2)
-        for uri in record.memories.get(message.number, ()):
-            terminal.say((f"  → {uri}", "green"))
-
-
-def _print_matches(found: list["MessageMatch"]) -> None:
-    if not found:
-        terminal.say("No message in this scope has these words.")
-    for place, match in enumerate(found):
-        terminal.say(
-            "\n" if place else "",
-            (f"{match.conversation} #{match.number}", "bold"),
-            (f"  {match.speaker or match.role}", "cyan"),
-            (f"  {match.at.astimezone():%Y-%m-%d %H:%M}", "dim"),
-        )
-        terminal.paragraph(match.excerpt, indent=2)
-        if match.outcome:
-            terminal.paragraph((f"→ {match.outcome}", "dim"), indent=2)
-
-
-def _body(message: "Message") -> str:
-    if message.tool_call_id:
-        return one_line(message.content, _TOOL_CHARS)
-    calls = [f"calls {call.get('function', {}).get('name', 'a tool')}" for call in message.tool_calls]
-    return "\n".join(filter(None, [message.content, *calls]))
-
-
-def _print_deleted(deleted: "ConversationDeleted") -> None:
-    terminal.say(f"Deleted {deleted.conversation} with {count(deleted.messages, 'message')}.")
-    if deleted.memories_kept:
-        listing = command("list", "--from-conversation", deleted.conversation)
-        terminal.say(f"Kept {count(deleted.memories_kept, 'memory')}: {listing}")
-
-
-def _print_extraction(done: "Extraction") -> None:
-    if not done.read:
-        if not done.error:
-            terminal.say(
-                f"Found 0 memories: {done.conversation} has no unread message. --again reads them all."
-            )
-        return
-    how = f"in {count(done.llm_calls, 'LLM call')}" if done.llm_calls else "by rules"
-    terminal.say(f"Found {count(len(done.memories), 'memory')} in {count(done.read, 'message')} {how}.")
-    if done.stored:
-        terminal.heading(f"{len(done.stored):,} {'would be stored' if done.dry_run else 'stored'}")
-        _print_finds(done.stored, done.dry_run)
-    if done.waiting:
-        advice = "" if done.dry_run else "not recalled until: memora review accept ID, or --all"
-        terminal.heading(
-            f"{len(done.waiting):,} {'would be for review' if done.dry_run else 'for review'}", advice
-        )
-        _print_finds(done.waiting, done.dry_run)
+def _print_extraction(done: Extraction) -> None:
+    if done.read:
+        how = f"in {count(done.llm_calls, 'LLM call')}" if done.llm_calls else "by rules"
+        terminal.say(f"Found {count(len(done.memories), 'memory')} in {count(done.read, 'message')} {how}.")
+    elif not done.error:
+        terminal.say(f"Found 0 memories: {done.conversation} has no unread message. --again reads them all.")
+    would_be = "would be " if done.dry_run else ""
+    waits = "" if done.dry_run else "not recalled until: memora review accept ID, or --all"
+    for finds, fate, remark in ((done.stored, "stored", ""), (done.waiting, "for review", waits)):
+        if finds:
+            terminal.heading(f"{len(finds):,} {would_be}{fate}", remark)
+        for find in finds:
+            terminal.say()
+            print_find(find, "" if done.dry_run else find.memory.uri or find.memory.id)
     if known := dict.fromkeys(find.target.uri for find in done.known if find.target):
-        terminal.say("")
+        terminal.say()
         terminal.pairs([("Already known", "\n".join(known))])
-
-
-def _print_finds(found: list["Find"], dry_run: bool) -> None:
-    for find in found:
-        terminal.say("")
-        print_find(find, "" if dry_run else find.memory.uri or find.memory.id)

@@ -1,6 +1,6 @@
 """`memora why`, `lint` and `eval`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Annotated
@@ -62,10 +62,9 @@ class Measuring(options.Scope, total=False):
 @app.command()
 def why(
     prompt: options.Prompt,
-    uri: Annotated[str | None, Argument(help="The URI or id of a memory or an episode.")] = None,
-    *,
     action: options.Action,
     question: Question,
+    uri: Annotated[str | None, Argument(help="The URI or id of a memory or an episode.")] = None,
     as_agent: options.AsAgent = None,
 ) -> None:
     """Say why one memory is or isn't recalled, and how to fix that.
@@ -239,8 +238,8 @@ def _print_evaluation(evaluation: Evaluation) -> None:
             terminal.notice(f"The baseline has other cases ({other}), so its figures don't compare exactly.")
     passed = f"{len(outcomes) - len(failures):,} of {count(len(outcomes), 'case')} passed"
     terminal.heading("Figures", passed, first=not (failures or baseline))
-    columns = {"now": evaluation.figures, **(evaluation.tiers or {})}
-    _print_figures({"baseline": baseline.figures, **columns} if baseline else columns)
+    runs = {"baseline": baseline and baseline.figures, "now": evaluation.figures, **(evaluation.tiers or {})}
+    terminal.side_by_side({name: _labelled(figures) for name, figures in runs.items() if figures})
     if evaluation.sweep:
         _print_sweep(evaluation.sweep)
 
@@ -250,15 +249,6 @@ def _print_outcomes(outcomes: Sequence[Outcome]) -> None:
         terminal.paragraph(one_line(outcome.case.label, 150) or '""')
         result = outcome.problem or f"shows {', '.join(outcome.shown + outcome.episodes) or 'nothing'}"
         terminal.paragraph((result, "green" if outcome.passed else "red"), indent=2)
-
-
-def _print_figures(columns: Mapping[str, Figures]) -> None:
-    rows: list[list[Cell]] = []
-    for name in columns["now"]:
-        values = [figures.get(name) for figures in columns.values()]
-        if any(value is not None for value in values):
-            rows.append([(_COSTS.get(name, name), "dim"), *(_spelled(name, value) for value in values)])
-    terminal.table(["", *columns] if len(columns) > 1 else ["", ""], rows)
 
 
 def _print_sweep(sweep: Sweep) -> None:
@@ -279,6 +269,13 @@ def _print_sweep(sweep: Sweep) -> None:
         terminal.paragraph(f"{sweep.recommended:.2f} balances these figures best on these cases:")
         change = command("config", "set", "recall.display.min_display_score", sweep.recommended)
         terminal.say("  ", (change, "bold"))
+
+
+def _labelled(figures: Figures) -> dict[str, str]:
+    return {
+        _COSTS.get(name, name): "" if value is None else _spelled(name, value)
+        for name, value in figures.items()
+    }
 
 
 def _spelled(name: str, value: float | None) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from difflib import unified_diff
 from itertools import islice
-from typing import Annotated, Any, TypedDict
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -30,8 +30,19 @@ _MEANINGS = {
 }
 
 
-class ListEdits(TypedDict, total=False):
-    """Single items to add to a memory's lists, or to take out."""
+class NewMemory(options.Fields, options.ScopeOrHere, total=False):
+    """A new memory's fields, what it replaces, and where it goes."""
+
+    supersedes: Annotated[str, Option(help="Archive this older memory, and link the two.", metavar="URI")]
+    passage: Annotated[str, Option(help="Supersede only its passage that has these words.", metavar="WORDS")]
+    shared: Annotated[bool, Option("--shared", help="Keep it to this project, in .memora/ for the team.")]
+    keep_secrets: options.KeepSecrets
+
+
+class Changes(options.Fields, options.ScopeOrHere, total=False):
+    """The fields to replace, and single items to add to a memory's lists or to take out."""
+
+    content: Annotated[str, Option(help="The same as TEXT.", metavar="TEXT")]
 
     add_terms: Annotated[list[str], Option("--add-term", help="One more term.", metavar="WORD")]
     remove_terms: Annotated[list[str], Option("--remove-term", help="One term fewer.", metavar="WORD")]
@@ -55,34 +66,17 @@ _DIFF_STYLES = {"+": "green", "-": "red"}
 
 @app.command()
 def add(
-    text: Annotated[
-        str | None, Argument(help="What to remember, or - to read it from standard input.")
-    ] = None,
-    *,
+    given: NewMemory,
+    text: Annotated[str | None, Argument(help="What to remember, or - for standard input.")] = None,
     episode: Annotated[
-        str | None,
-        Option("--from", help="Make a memory of this episode. TEXT rewords it.", metavar="URI"),
+        str | None, Option("--from", help="Make a memory of this episode. TEXT rewords it.", metavar="URI")
     ] = None,
-    fields: options.Fields,
-    scope: options.ScopeOrHere,
-    supersedes: Annotated[
-        str | None, Option(help="Archive this older memory, and link the two.", metavar="URI")
-    ] = None,
-    passage: Annotated[
-        str | None, Option(help="Supersede only its passage that has these words.", metavar="WORDS")
-    ] = None,
-    shared: Annotated[
-        bool, Option("--shared", help="Keep it to this project, and write it to .memora/ for the team.")
-    ] = False,
-    keep_secrets: options.KeepSecrets = False,
     channel: options.Channel = "cli",
 ) -> None:
     """Store a decision, fact or preference.
 
     Example: memora add "We use pnpm, not npm." --type decision --term pnpm
     """
-    given: dict[str, Any] = {"supersedes": supersedes, "passage": passage, **fields, **scope}
-    given |= {"shared": shared, "keep_secrets": keep_secrets}
     memora = open_memora(channel)
     if episode is not None:
         added = memora.memories.from_episode(episode, text and text_or_stdin(text), **given)
@@ -90,15 +84,12 @@ def add(
         added = memora.memories.remember(text_or_stdin(text), **given)
     else:
         raise InputError('give the TEXT to remember, as in: memora add "We use pnpm.", or --from URI.')
+    file = memora.sources.shared_file(added.memory.id) if given.get("shared") else None
+    show(added.memory, lambda _: _print_added(added, given.get("passage"), file))
     is_global = added.outcome == "created" and added.memory.project is None
-    could_be_here = is_global and "project" not in scope and memora.projects.here()
-    file = memora.sources.shared_file(added.memory.id) if shared else None
-    show(added.memory, lambda _: _print_added(added, passage, file))
-    if could_be_here:
-        terminal.notice(
-            "It is global: every project sees it. To keep it to this one: "
-            + command("update", added.memory.id, "--here")
-        )
+    if is_global and "project" not in given and memora.projects.here():
+        keep_here = command("update", added.memory.id, "--here")
+        terminal.notice(f"It is global: every project sees it. To keep it to this one: {keep_here}")
     if similar := added.similar:
         words = ("--passage", opening(added.passage)) if added.passage else ()
         terminal.notice(
@@ -110,12 +101,8 @@ def add(
 @app.command()
 def update(
     name: Annotated[str, Argument(help="A memory's URI or id.", metavar="URI")],
+    changes: Changes,
     text: Annotated[str | None, Argument(help="Its new text, or - to read it from standard input.")] = None,
-    content: Annotated[str | None, Option(help="The same as TEXT.", metavar="TEXT")] = None,
-    *,
-    fields: options.Fields,
-    scope: options.ScopeOrHere,
-    edits: ListEdits,
     edit: Annotated[bool, Option("--edit", help="Change it in $EDITOR.")] = False,
     shared: Annotated[bool, Option("--shared", help="Write it to .memora/ for the team.")] = False,
     keep_secrets: options.KeepSecrets = False,
@@ -127,11 +114,10 @@ def update(
 
     Example: memora update team://ci/cache --priority 1 --add-term ccache
     """
-    changes: dict[str, Any] = {**fields, **scope, **edits}
-    if text is not None and content is not None:
+    if text is not None and "content" in changes:
         raise InputError("the new text is given twice. Give TEXT or --content.")
-    if (new_text := content if text is None else text) is not None:
-        changes["content"] = text_or_stdin(new_text)
+    if (content := changes.get("content", text)) is not None:
+        changes["content"] = text_or_stdin(content)
     if (changes and edit) or not (changes or edit or shared):
         raise InputError("say what to change: give a new text or flags such as --title, or else --edit.")
     memora = open_memora(channel)
@@ -181,9 +167,8 @@ def activate(uris: options.Uris, passage: Passage = None, channel: options.Chann
 
 @app.command()
 def delete(
-    uris: Annotated[list[str] | None, Argument(help="The URI or id of each memory.")] = None,
-    *,
     where: options.Filters,
+    uris: Annotated[list[str] | None, Argument(help="The URI or id of each memory.")] = None,
     backup: Annotated[bool, Option(help="Back up first, when there are several.")] = True,
     yes: options.Yes = False,
     channel: options.Channel = "cli",
@@ -216,7 +201,7 @@ def history(uri: options.Uri) -> None:
     versions = answer(open_memora().memories.history(uri))
     before = Memory(content="")
     for version in versions:
-        remark = f"{version.at:%Y-%m-%d %H:%M} UTC · {version.action} · via {version.channel}"
+        remark = f"{terminal.utc(version.at)} · {version.action} · via {version.channel}"
         terminal.heading(f"Version {version.number}", remark, first=version is versions[0])
         _print_diff(before, version.memory)
         before = version.memory

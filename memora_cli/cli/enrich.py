@@ -1,6 +1,6 @@
 """`memora enrich`."""
 
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -18,18 +18,17 @@ app = options.Commands()
 _LISTED = 10
 
 
+class Chosen(options.Scope, total=False):
+    """Whose memories to enrich."""
+
+    tag: options.Tag
+
+
 @app.command()
 def enrich(
-    uris: Annotated[
-        list[str] | None, Argument(help="Only these memories. By default, all that lack cues.")
-    ] = None,
-    llm: Annotated[
-        str | None,
-        Option("--llm", help="claude-code, codex, gemini, openai or command, for this run.", metavar="NAME"),
-    ] = None,
-    *,
-    scope: options.Scope,
-    tag: options.Tag = None,
+    where: Chosen,
+    uris: Annotated[list[str] | None, Argument(help="Only these. By default, all that lack cues.")] = None,
+    llm: options.Llm = None,
     limit: options.Limit = 0,
     redo: Annotated[bool, Option("--redo", help="Replace what a model wrote earlier.")] = False,
     undo: Annotated[bool, Option("--undo", help="Remove all that a model wrote.")] = False,
@@ -47,8 +46,7 @@ def enrich(
     if undo and (redo or dry_run or limit):
         raise InputError("--undo takes none of --redo, --dry-run and --limit.")
     names = uris or []
-    where: dict[str, Any] = {**scope, "tag": tag}
-    memora = open_memora(channel, settings={"llm.provider": llm} if llm else {})
+    memora = open_memora(channel, llm=llm)
     if queued:
         memora.enrichment.run_queued()
         return

@@ -33,11 +33,10 @@ class Target(TypedDict, total=False):
 
 @framework.command()
 def edit(
-    file: Annotated[
-        str | None, Option(help="Take the draft from here, or - for standard input.", metavar="FILE")
-    ] = None,
-    *,
     target: Target,
+    file: Annotated[
+        str | None, Option(help="The draft's file, or - for standard input.", metavar="FILE")
+    ] = None,
 ) -> None:
     """Change the draft in your editor. It has no effect until it is published.
 
@@ -55,7 +54,7 @@ def edit(
 
 
 @framework.command("show")
-def show_source(version: Version = None, *, target: Target) -> None:
+def show_source(target: Target, version: Version = None) -> None:
     """Print a framework's TOML.
 
     Example: memora context framework show 0 > framework.toml
@@ -64,7 +63,7 @@ def show_source(version: Version = None, *, target: Target) -> None:
 
 
 @framework.command()
-def preview(version: Version = None, *, target: Target) -> None:
+def preview(target: Target, version: Version = None) -> None:
     """Show the messages that a framework makes of sample data.
 
     Example: memora context framework preview --scene group
@@ -93,7 +92,7 @@ def list_frameworks() -> None:
     """
     rows = []
     for edition, state in answer(open_memora().context.frameworks.list()):
-        saved = terminal.when(edition.at) if edition.at else "built in"
+        saved = terminal.when(edition.at) or "built in"
         rows.append((terminal.figure(edition.version), state, str(edition.target), saved))
     terminal.table(["Version", "State", "For", "Saved"], rows)
 

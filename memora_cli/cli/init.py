@@ -3,24 +3,24 @@
 import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-import typer
 from typer import Option
 
+from memora_cli.agents import setup, undo
+from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
 from memora_cli.cli import options
+from memora_cli.cli.enrich import what_goes
 from memora_cli.cli.render import terminal
-from memora_cli.cli.shared import ask, confirm, open_memora, show, wants_json
+from memora_cli.cli.shared import answer, ask, confirm, open_memora, show, wants_json
 from memora_cli.errors import InputError, ModelError
+from memora_cli.facade import Memora
+from memora_cli.learning import background
+from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.commands import command
-from memora_cli.text.safe import count, one_line
+from memora_cli.text.safe import count, one_line, some
 
-if TYPE_CHECKING:
-    from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
-    from memora_cli.agents.undo import Undone
-    from memora_cli.facade import Memora
-
-app = typer.Typer()
+app = options.Commands()
 
 _NO_LLM = {
     "llm.provider": "openai",
@@ -30,7 +30,6 @@ _NO_LLM = {
 }
 """Whatever the user's settings say, no model is called before they agree to that."""
 
-_NAMED = 3
 _SAMPLE_CHARS = 220
 _PLANNED = {
     "connected": "to connect",
@@ -43,14 +42,7 @@ _LABELS = {"prompt": "You said", "file": "An edit of", "command": "The command"}
 
 @app.command()
 def init(
-    llm: Annotated[
-        str | None,
-        Option(
-            "--llm",
-            help="For this run, write cues and learn through claude-code, codex, gemini, openai or command.",
-            metavar="NAME",
-        ),
-    ] = None,
+    llm: options.Llm = None,
     keep_learning: Annotated[
         bool | None, Option(help="Let the model read each finished session here, in the background.")
     ] = None,
@@ -66,48 +58,40 @@ def init(
     """Set up this repository, and connect your agents.
 
     It reads the rule files, past sessions and commit messages, and shows what an agent would be told.
+    With --llm, a model writes cues for the rules and learns from the sessions.
 
     Example: memora init
     """
-    from memora_cli.agents import setup, undo
-
     if run is not None:
         if llm or here or dry_run or keep_learning is not None:
             raise InputError("--undo takes none of --llm, --keep-learning, --here and --dry-run.")
-        with open_memora(undo.CHANNEL, settings=_NO_LLM) as memora:
-            show(undo.undo(memora, run), _print_undone)
+        _print_undone(answer(undo.undo(open_memora(undo.CHANNEL, settings=_NO_LLM), run)))
         return
-    with open_memora(settings=_with(llm)) as memora:
-        provider = setup.llm_to_offer(memora, llm)
-    with open_memora(undo.CHANNEL, settings=_NO_LLM) as memora:
-        found = setup.survey(memora, here=here, connects=connect)
-        if keep_learning:
-            setup.check_learning(found, provider)
-        done = setup.Setup(found, dry_run=dry_run)
-        if not wants_json():
-            _print_survey(found)
-        if dry_run:
-            show(done, lambda _: terminal.say("\nA dry run. Nothing was changed."))
-            return
-        confirm("Set this up?", yes=yes, default=True)
-        before = setup.bring_in(memora, done)
-        with open_memora(undo.CHANNEL, settings=_with(provider)) as with_llm:
-            if provider and (llm or not yes):
-                _use_model(with_llm, done, yes=yes)
-            _settle_learning(with_llm, done, keep_learning, may_ask=bool(provider) and not yes)
-        setup.finish(memora, done, before, provider)
+    provider = setup.llm_to_offer(open_memora(llm=llm), llm)
+    memora = open_memora(undo.CHANNEL, settings=_NO_LLM)
+    found = setup.survey(memora, here=here, connects=connect)
+    if keep_learning:
+        setup.check_learning(found, provider)
+    done = Setup(found, dry_run=dry_run)
+    if not wants_json():
+        _print_survey(found)
+    if dry_run:
+        show(done, lambda _: terminal.say("\nA dry run. Nothing was changed."))
+        return
+    confirm("Set this up?", yes=yes, default=True)
+    before = setup.bring_in(memora, done)
+    with_llm = open_memora(undo.CHANNEL, llm=provider)
+    if provider and (llm or not yes):
+        _use_model(with_llm, done, yes=yes)
+    _settle_learning(with_llm, done, keep_learning, may_ask=bool(provider) and not yes)
+    setup.finish(memora, done, before, provider)
     show(done, _print_result)
     if done.llm_error:
         raise ModelError(f"{done.llm_error} All else is set up, and `memora init` goes on from here.")
 
 
-def _with(provider: str | None) -> dict[str, Any]:
-    return {"llm.provider": provider} if provider else {}
-
-
-def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
+def _use_model(memora: Memora, done: Setup, *, yes: bool) -> None:
     """Offer each use of the model with what it would send. A failure leaves the finished work in place."""
-    from memora_cli.cli.enrich import what_goes
 
     def agrees(offer: str, sent: str) -> bool:
         terminal.aside(f"{offer}\nThat sends {sent}")
@@ -127,10 +111,8 @@ def _use_model(memora: "Memora", done: "Setup", *, yes: bool) -> None:
         done.llm_error = str(error)
 
 
-def _settle_learning(memora: "Memora", done: "Setup", agreed: bool | None, *, may_ask: bool) -> None:
+def _settle_learning(memora: Memora, done: Setup, agreed: bool | None, *, may_ask: bool) -> None:
     """Keep whether to go on learning: as the flag says, or as the user answers, who is asked only once."""
-    from memora_cli.learning import background
-
     workspace, project = memora.workspace, done.found.project
     if not project or (agreed is None and (not may_ask or background.has_answer(workspace))):
         return
@@ -143,10 +125,8 @@ def _settle_learning(memora: "Memora", done: "Setup", agreed: bool | None, *, ma
     background.save_answer(workspace, project, agreed=agreed, includes_past=has_sent_past)
 
 
-def _print_survey(found: "Survey") -> None:
+def _print_survey(found: Survey) -> None:
     """Print what there is, and what will be done with it."""
-    from memora_cli.sync.trees import TEAM_FOLDER
-
     root = found.root
     terminal.heading("Found", f"in {_short(root, None)}" if root else "", first=True)
     team = f"{count(found.team_files, 'file')} to read" if found.team_files else "no shared memories yet"
@@ -175,7 +155,7 @@ def _print_survey(found: "Survey") -> None:
     )
 
 
-def _print_result(done: "Setup") -> None:
+def _print_result(done: Setup) -> None:
     """Print what was done, the proof, and what to do next."""
     terminal.heading("Done" if done.changed else "Nothing to change")
     for line in _deeds(done):
@@ -190,7 +170,7 @@ def _print_result(done: "Setup") -> None:
     _print_steps("To undo it", list(_undo_steps(done)))
 
 
-def _deeds(done: "Setup") -> Iterator[str]:
+def _deeds(done: Setup) -> Iterator[str]:
     words = {"created": "new", "updated": "updated", "archived": "archived"}
     counts = [f"{done.imported[name]:,} {word}" for name, word in words.items() if done.imported.get(name)]
     if counts:
@@ -212,7 +192,7 @@ def _deeds(done: "Setup") -> Iterator[str]:
         yield f"Learning goes on in the background: {done.learning}."
 
 
-def _print_added(done: "Setup") -> None:
+def _print_added(done: Setup) -> None:
     terminal.heading("What memora adds", "to what an agent loads by itself")
     if done.episodes:
         terminal.paragraph(f"{count(done.episodes, 'episode')} of past sessions and commits.", indent=2)
@@ -230,7 +210,7 @@ def _print_added(done: "Setup") -> None:
         terminal.paragraph((f"{agent}: ", "bold"), said, indent=2)
 
 
-def _print_proof(proof: "Proof") -> None:
+def _print_proof(proof: Proof) -> None:
     what = "prompts and actions" if proof.source == "sessions" else "commit subjects and files"
     terminal.heading("What it would have said", f"to {proof.answered} of your last {proof.tried} {what}")
     for sample in proof.samples:
@@ -242,13 +222,13 @@ def _print_proof(proof: "Proof") -> None:
         terminal.paragraph("None of them called for a memory, and then memora says nothing.", indent=2)
 
 
-def _print_loaded(loaded: Sequence["LoadedFile"], root: Path | None) -> None:
+def _print_loaded(loaded: Sequence[LoadedFile], root: Path | None) -> None:
     terminal.heading("Already loaded whole", "so memora doesn't repeat them")
     for file in loaded:
         size = f" by {', '.join(file.agents)}: about {file.tokens:,} tokens a session."
         terminal.paragraph((_short(file.path, root), "bold"), size, indent=2)
         if file.movable:
-            titles = _some([one_line(title, 40) for title in file.movable])
+            titles = some([one_line(title, 40) for title in file.movable])
             terminal.paragraph(f"About {sum(file.movable.values()):,} could move out: {titles}.", indent=4)
     if any(file.movable for file in loaded):
         advice = (
@@ -258,7 +238,7 @@ def _print_loaded(loaded: Sequence["LoadedFile"], root: Path | None) -> None:
         terminal.paragraph(advice, indent=2)
 
 
-def _import_steps(found: "Survey") -> Iterator[tuple[str, str]]:
+def _import_steps(found: Survey) -> Iterator[tuple[str, str]]:
     """Yield the command for each link and document that was passed over, as it would be typed here."""
     for link in found.outside_links:
         yield command("import", os.path.relpath(link)), "a link that leads outside the repository"
@@ -266,7 +246,7 @@ def _import_steps(found: "Survey") -> Iterator[tuple[str, str]]:
         yield command("import", os.path.relpath(file)), "may hold rules or lessons"
 
 
-def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
+def _next_steps(done: Setup) -> Iterator[tuple[str, str]]:
     llm = ("--llm", done.provider) if done.provider else ()
     if not done.memories:
         yield 'memora add "TEXT"' + (" --here" if done.found.root else ""), "store a first rule"
@@ -283,17 +263,17 @@ def _next_steps(done: "Setup") -> Iterator[tuple[str, str]]:
     yield 'memora trace "PROMPT"', "see what shows, and why"
 
 
-def _print_undone(undone: "Undone") -> None:
+def _print_undone(undone: undo.Undone) -> None:
     erased = f"{count(undone.memories, 'memory')} and {count(undone.conversations, 'conversation')}"
     terminal.paragraph(f"Erased {erased}, and stopped following {count(undone.sources, 'source')}.")
     if undone.stopped_history:
         terminal.paragraph("Erased the episodes too. No new session or commit is read here.")
     if undone.kept:
-        terminal.paragraph(f"Kept what has been changed since: {_some(undone.kept)}")
+        terminal.paragraph(f"Kept what has been changed since: {some(undone.kept)}")
     terminal.say(f"The store was backed up first, to {undone.backup}")
 
 
-def _undo_steps(done: "Setup") -> Iterator[tuple[str, str]]:
+def _undo_steps(done: Setup) -> Iterator[tuple[str, str]]:
     for agent in done.agents:
         if agent.outcome == "connected":
             yield command("agent", "disconnect", agent.name) + (" --here" if agent.here else ""), ""
@@ -316,7 +296,7 @@ def _print_steps(title: str, steps: Sequence[tuple[str, str]]) -> None:
         terminal.say(f"  {line}", (f"{gap}# {remark}" if remark else "", "dim"))
 
 
-def _agent(agent: "FoundAgent", root: Path | None) -> str:
+def _agent(agent: FoundAgent, root: Path | None) -> str:
     level = "for this repository" if agent.here else "for every project"
     detail = f" {level}, in {_files(agent.files, root)}" if agent.files else ""
     return f"{agent.title}: {_PLANNED[agent.outcome]}{detail}"
@@ -329,12 +309,7 @@ def _records(files: Sequence[Path], root: Path | None, noun: str = "record") -> 
 
 
 def _files(files: Sequence[Path], root: Path | None) -> str:
-    return _some([_short(file, root) for file in files])
-
-
-def _some(names: Sequence[str]) -> str:
-    rest = len(names) - _NAMED
-    return ", ".join(names) if rest < 2 else f"{', '.join(names[:_NAMED])} and {rest:,} more"
+    return some([_short(file, root) for file in files])
 
 
 def _short(path: Path, root: Path | None) -> str:

@@ -27,8 +27,12 @@ AsOf = Annotated[str | None, Option("--as-of", help="Act as if it were this time
 Tools = Annotated[bool, Option("--tools", help="The caller's model has the memory tool.")]
 AsAgent = Annotated[str | None, Option(help="Leave out what this coding agent has loaded.", metavar="NAME")]
 Scene = Annotated[str | None, Option("--scene", help="direct or group.", metavar="SCENE")]
+Conversation = Annotated[str, Option(help="The conversation.", metavar="ID")]
+_LLMS = "claude-code, codex, gemini, openai or command"
+Llm = Annotated[str | None, Option("--llm", help=f"The LLM for this run: {_LLMS}.", metavar="NAME")]
 Headroom = Annotated[int | None, Option(min=0, help="Free characters in the caller's context.", metavar="N")]
 _TYPES = "fact, decision, preference, task_progress or reference."
+_EXPIRES = "When recall drops it: a date, a span like 30d, or never."
 Types = Annotated[list[str], Option("--type", help=f"Only this type: {_TYPES}", metavar="TYPE")]
 Encoding = Annotated[str | None, Option(help="The files' encoding, if the guess is wrong.", metavar="NAME")]
 Channel = Annotated[
@@ -90,6 +94,11 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
+def repeated(flag: str, metavar: str, help: str) -> Any:
+    """Return an option that may be given several times, and says so."""
+    return Option(flag, help=f"{help} Repeat for more.", metavar=metavar)
+
+
 def loaded_by(memora: Memora, agent: str | None, action: "Action") -> dict[str, str]:
     """Return the texts that --as-agent stands for: those of a session that has done only this action."""
     if agent is None:
@@ -138,18 +147,10 @@ class Filters(ScopeOrHere, total=False):
     """Which memories to list, search, export or delete."""
 
     types: Types
-    statuses: Annotated[
-        list[str],
-        Option("--status", help="Only this status: active, archived or suppressed.", metavar="STATUS"),
-    ]
+    statuses: Annotated[list[str], repeated("--status", "STATUS", "Only active, archived or suppressed.")]
     conversation: Annotated[
         str,
-        Option(
-            "--conversation",
-            "--from-conversation",
-            help="Only memories from this conversation.",
-            metavar="ID",
-        ),
+        Option("--conversation", "--from-conversation", help="Only from this conversation.", metavar="ID"),
     ]
     domain: Annotated[str, Option(help="Only URIs of this domain.", metavar="NAME")]
     tag: Tag
@@ -163,41 +164,19 @@ class Fields(TypedDict, total=False):
     title: Annotated[str, Option(help="A short title.", metavar="TEXT")]
     type: Annotated[str, Option("--type", help=_TYPES, metavar="TYPE")]
     trigger: Annotated[str, Option(help="The situation that calls for it.", metavar="TEXT")]
-    terms: Annotated[
-        list[str], Option("--term", help="A word that people type for it. Repeat for more.", metavar="WORD")
-    ]
-    examples: Annotated[
-        list[str], Option("--example", help="A prompt that should bring it. Repeat for more.", metavar="TEXT")
-    ]
-    paths: Annotated[
-        list[str],
-        Option("--path", help="Files that call for it, as in .gitignore. Repeat for more.", metavar="GLOB"),
-    ]
-    commands: Annotated[
-        list[str],
-        Option(
-            "--command", help="The start of a command that calls for it. Repeat for more.", metavar="TEXT"
-        ),
-    ]
+    terms: Annotated[list[str], repeated("--term", "WORD", "A word that people type for it.")]
+    examples: Annotated[list[str], repeated("--example", "TEXT", "A prompt that should bring it.")]
+    paths: Annotated[list[str], repeated("--path", "GLOB", "Files that call for it, as in .gitignore.")]
+    commands: Annotated[list[str], repeated("--command", "TEXT", "The start of a command that calls for it.")]
     guard: Annotated[bool, Option(help="Block an agent's first matching tool call in a session.")]
-    tags: Annotated[list[str], Option("--tag", help="A tag. Repeat for more.", metavar="TAG")]
+    tags: Annotated[list[str], repeated("--tag", "TAG", "A tag.")]
     priority: Annotated[int, Option(help="0 matters most, and 2 is ordinary.", metavar="N")]
-    facts: Annotated[list[str], Option("--fact", help="A key fact. Repeat for more.", metavar="TEXT")]
-    topics: Annotated[list[str], Option("--topic", help="A topic. Repeat for more.", metavar="NAME")]
+    facts: Annotated[list[str], repeated("--fact", "TEXT", "A key fact.")]
+    topics: Annotated[list[str], repeated("--topic", "NAME", "A topic.")]
     conversation: Annotated[str, Option(help="The conversation that it came from.", metavar="ID")]
-    participants: Annotated[
-        list[str], Option("--participant", help="Someone who took part. Repeat for more.", metavar="NAME")
-    ]
+    participants: Annotated[list[str], repeated("--participant", "NAME", "Someone who took part.")]
     event_at: Annotated[str, Option(help="When it happened.", metavar="DATE")]
-    expires_at: Annotated[
-        str,
-        Option(
-            "--expires",
-            help="When recall drops it: a date, a span like 30d, or never.",
-            metavar="WHEN",
-            callback=_expiry,
-        ),
-    ]
+    expires_at: Annotated[str, Option("--expires", help=_EXPIRES, metavar="WHEN", callback=_expiry)]
 
 
 class Action(TypedDict, total=False):

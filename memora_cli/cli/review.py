@@ -3,28 +3,24 @@
 import os
 import sys
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+from memora_cli.cli import options
 from memora_cli.cli.render import terminal
 from memora_cli.cli.render.terminal import Cell
-from memora_cli.cli.shared import edited, open_memora, show, wants_json
+from memora_cli.cli.shared import answer, edited, open_memora, wants_json
 from memora_cli.errors import InputError
+from memora_cli.learning.grounds import Evidence
+from memora_cli.learning.review import Learning, PendingFind, Review, ReviewOutcome
+from memora_cli.memory import Memory
+from memora_cli.store.evolution import Relation
+from memora_cli.store.finds import HABIT, Find
 from memora_cli.text.safe import count, one_line
 
-if TYPE_CHECKING:
-    from memora_cli.facade import Memora
-    from memora_cli.learning.evolution import Evolved
-    from memora_cli.learning.grounds import Evidence
-    from memora_cli.learning.review import PendingFind, Review, ReviewOutcome
-    from memora_cli.memory import Memory
-    from memora_cli.store.evolution import Relation
-    from memora_cli.store.finds import Find
-
-app = typer.Typer()
-review = typer.Typer()
+app = options.Commands()
+review = options.Commands()
 app.add_typer(review, name="review")
 
 Ids = Annotated[list[str] | None, Argument(help="Ids, or the start of each.", metavar="ID...")]
@@ -52,7 +48,7 @@ _OUTCOMES = {
 
 
 @review.callback(invoke_without_command=True)
-def bare(ctx: typer.Context) -> None:
+def bare(ctx: Context) -> None:
     """Accept or reject what memora learned from your sessions.
 
     Example: memora review
@@ -61,9 +57,8 @@ def bare(ctx: typer.Context) -> None:
         return
     if wants_json() or not (sys.stdin.isatty() and sys.stdout.isatty()):
         list_()
-        return
-    memora = open_memora()
-    _go_through(memora)
+    else:
+        _go_through(open_memora().learning)
 
 
 @review.command("list")
@@ -72,28 +67,24 @@ def list_() -> None:
 
     Example: memora review list --json
     """
-    memora = open_memora()
-    show(memora.learning.review(), _print_review)
+    _print_review(answer(open_memora().learning.review()))
 
 
 @review.command()
 def accept(
     ids: Ids = None,
     everything: Waiting = False,
-    keep_both: Annotated[
-        bool, Option("--keep-both", help="Add a find beside the memory it would replace.")
-    ] = False,
+    keep_both: Annotated[bool, Option("--keep-both", help="Add a find beside what it replaces.")] = False,
     shared: Annotated[bool, Option("--shared", help="Also share the memories through .memora/.")] = False,
 ) -> None:
     """Store finds, keep lessons or bring them back, and let relations take part in recall.
 
     Example: memora review accept 3fa9c1
     """
-    memora = open_memora()
-    done = memora.learning.accept(
-        *_named(ids, everything), everything=everything, keep_both=keep_both, shared=shared
+    names, learning = _named(ids, everything), open_memora().learning
+    _print_outcomes(
+        answer(learning.accept(*names, everything=everything, keep_both=keep_both, shared=shared))
     )
-    show(done, _print_outcomes)
 
 
 @review.command()
@@ -102,9 +93,7 @@ def reject(ids: Ids = None, everything: Waiting = False) -> None:
 
     Example: memora review reject 3fa9c1 77b0e2
     """
-    memora = open_memora()
-    done = memora.learning.reject(*_named(ids, everything), everything=everything)
-    show(done, _print_outcomes)
+    _print_outcomes(answer(open_memora().learning.reject(*_named(ids, everything), everything=everything)))
 
 
 @app.command()
@@ -115,13 +104,25 @@ def evolve(
 
     Example: memora evolve --set memory_evolution.enabled=true --set memory_evolution.mode=readonly
     """
-    memora = open_memora()
-    show(memora.learning.evolve(everything=everything), _print_evolved)
+    evolved = answer(open_memora().learning.evolve(everything=everything))
+    if evolved.mode == "disabled":
+        terminal.say("Evolution is off, so nothing was derived. To try it:")
+        terminal.say("  memora config set memory_evolution.enabled true")
+        terminal.say("  memora config set memory_evolution.mode readonly")
+    else:
+        made = f"{count(len(evolved.relations), 'relation')}, {count(len(evolved.projections), 'summary')}"
+        terminal.say(f"Examined {count(evolved.examined, 'memory')}: {made} ({evolved.mode}).")
+    for relation in evolved.relations:
+        terminal.say()
+        _print_relation(relation)
+    for memory, _ in evolved.projections:
+        terminal.heading(memory.id, memory.uri)
+        terminal.paragraph(memory.content, indent=2)
+    if waiting := sum(relation.state == "waiting" for relation in evolved.relations):
+        terminal.say(f"\n{waiting:,} waiting. ", ("memora review", "dim"))
 
 
-def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> None:
-    from memora_cli.store.finds import HABIT
-
+def print_find(find: Find, name: str, evidence: Sequence[Evidence] = ()) -> None:
     memory, sessions = find.memory, find.sessions
     kind = HABIT if HABIT in memory.tags else memory.type.lower()
     where = f"{memory.conversation} #{', '.join(map(str, find.messages))}" if find.messages else ""
@@ -149,11 +150,10 @@ def print_find(find: "Find", name: str, evidence: Sequence["Evidence"] = ()) -> 
         ("  paths", ", ".join(memory.paths)),
         ("  doubt", find.doubt and (find.doubt, "yellow")),
     ]
-    if any(value for _, value in rows):
-        terminal.pairs(rows)
+    terminal.pairs(rows)
 
 
-def _evidence(evidence: "Evidence") -> Cell:
+def _evidence(evidence: Evidence) -> Cell:
     if evidence.role == "tool":
         failed, *error, worked = evidence.content.split("\n")
         return "\n".join(one_line(part, 68) for part in (failed, " ".join(error), worked))
@@ -161,27 +161,25 @@ def _evidence(evidence: "Evidence") -> Cell:
     return [one_line(evidence.quote or evidence.content, _QUOTE_CHARS), (action, "dim")]
 
 
-def _go_through(memora: "Memora") -> None:
+def _go_through(learning: Learning) -> None:
     """Ask about each find, relation and new lesson. Each answer is stored at once, so quitting is safe."""
-    waiting = memora.learning.review()
+    waiting = learning.review()
     items: list[PendingFind | Relation] = [*waiting.finds, *waiting.relations, *waiting.lessons]
     if not items:
         _print_review(waiting)
         return
     for number, item in enumerate(items, 1):
         terminal.heading(f"{number:,} of {len(items):,}", first=number == 1)
-        if not _judge(memora, item):
+        if not _judge(learning, item):
             break
-    waiting = memora.learning.review()
+    waiting = learning.review()
     _print_retired(waiting)
     left = len(waiting.finds) + len(waiting.relations)
     terminal.say(f"\n{left:,} still waiting." if left else "\nNothing more waits for review.")
 
 
-def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
+def _judge(learning: Learning, item: PendingFind | Relation) -> bool:
     """Show one item and do what the user says. Return False if they want to stop."""
-    from memora_cli.learning.review import PendingFind
-
     while True:
         if isinstance(item, PendingFind):
             print_find(item.find, name := item.find.memory.id, item.evidence)
@@ -192,12 +190,12 @@ def _judge(memora: "Memora", item: "PendingFind | Relation") -> bool:
             choice = _choice(_FOR_RELATION)
         try:
             if choice == "edit" and isinstance(item, PendingFind):
-                item = item._replace(find=_edited(memora, item.find))
+                item = item._replace(find=_edited(learning, item.find))
                 continue
             if choice in ("accept", "keep", "share"):
-                _print_outcomes(memora.learning.accept(name, shared=choice == "share"))
+                _print_outcomes(learning.accept(name, shared=choice == "share"))
             elif choice == "reject":
-                _print_outcomes(memora.learning.reject(name))
+                _print_outcomes(learning.reject(name))
         except InputError as error:
             terminal.complain("error", str(error))
             if choice == "edit":
@@ -209,28 +207,28 @@ def _choice(choices: Sequence[str]) -> str:
     """Ask until the answer is a choice or its key. An empty answer skips, and the end of input quits."""
     question = ", ".join(choice.replace(_KEYS[choice], f"[{_KEYS[choice]}]", 1) for choice in choices)
     while True:
-        answer = _answer(f"{question}? ", "quit").lower() or "skip"
+        typed = _typed(f"{question}? ", "quit").lower() or "skip"
         for choice in choices:
-            if answer in (choice, _KEYS[choice]):
+            if typed in (choice, _KEYS[choice]):
                 return choice
 
 
-def _answer(question: str, at_end: str) -> str:
+def _typed(question: str, at_end: str) -> str:
     print(question, end="", file=sys.stderr, flush=True)
     line = sys.stdin.readline()
     return line.strip() if line else at_end
 
 
-def _edited(memora: "Memora", find: "Find") -> "Find":
+def _edited(learning: Learning, find: Find) -> Find:
     """Let the user change a find in their editor or, where none is set, type its text again."""
     from memora_cli.sync.formats.memory_file import changes_in, form_of
 
     memory = find.memory
     if not (os.environ.get("VISUAL") or os.environ.get("EDITOR")):
-        text = _answer("New text (empty keeps it): ", "")
-        return memora.learning.edit(memory.id, content=text, title=None) if text else find
+        text = _typed("New text (empty keeps it): ", "")
+        return learning.edit(memory.id, content=text, title=None) if text else find
     with edited(form_of(memory), "find.md") as draft:
-        return memora.learning.edit(memory.id, **changes_in(draft, memory))
+        return learning.edit(memory.id, **changes_in(draft, memory))
 
 
 def _named(ids: list[str] | None, everything: bool) -> list[str]:
@@ -239,17 +237,17 @@ def _named(ids: list[str] | None, everything: bool) -> list[str]:
     return ids or []
 
 
-def _quoted(memory: "Memory") -> Cell:
+def _quoted(memory: Memory) -> Cell:
     return [one_line(memory.content, _QUOTE_CHARS), (f"\n{memory.uri}", "dim")]
 
 
-def _print_review(review: "Review") -> None:
+def _print_review(review: Review) -> None:
     for find, evidence in (*review.lessons, *review.finds):
         print_find(find, find.memory.id, evidence)
-        terminal.say("")
+        terminal.say()
     for relation in review.relations:
         _print_relation(relation)
-        terminal.say("")
+        terminal.say()
     if review.lessons:
         terminal.say(f"{count(len(review.lessons), 'lesson')} became active lately.")
     waiting = len(review.finds) + len(review.relations)
@@ -259,7 +257,7 @@ def _print_review(review: "Review") -> None:
     _print_retired(review)
 
 
-def _print_retired(review: "Review") -> None:
+def _print_retired(review: Review) -> None:
     if review.retired:
         terminal.heading("Retired lately", "to bring one back: memora review accept ID")
     for memory, reason in review.retired:
@@ -267,32 +265,14 @@ def _print_retired(review: "Review") -> None:
         terminal.paragraph(one_line(memory.content, _QUOTE_CHARS), indent=2)
 
 
-def _print_relation(relation: "Relation") -> None:
+def _print_relation(relation: Relation) -> None:
     state = (f"  {relation.state}", "yellow" if relation.state == "waiting" else "dim")
     terminal.say((relation.id, "bold"), (f"  {relation.kind}", "cyan"), f"  {relation.confidence:.2f}", state)
     terminal.pairs([("  newer", _quoted(relation.source)), ("  older", _quoted(relation.target))])
 
 
-def _print_outcomes(outcomes: list["ReviewOutcome"]) -> None:
+def _print_outcomes(outcomes: list[ReviewOutcome]) -> None:
     if not outcomes:
         terminal.say("Nothing waits for review.")
     for done in outcomes:
         terminal.say(_OUTCOMES[done.kind, done.outcome].format(*done.uris, id=done.id))
-
-
-def _print_evolved(evolved: "Evolved") -> None:
-    if evolved.mode == "disabled":
-        terminal.say("Evolution is off, so nothing was derived. To try it:")
-        terminal.say("  memora config set memory_evolution.enabled true")
-        terminal.say("  memora config set memory_evolution.mode readonly")
-    else:
-        made = f"{count(len(evolved.relations), 'relation')}, {count(len(evolved.projections), 'summary')}"
-        terminal.say(f"Examined {count(evolved.examined, 'memory')}: {made} ({evolved.mode}).")
-    for relation in evolved.relations:
-        terminal.say("")
-        _print_relation(relation)
-    for memory, _ in evolved.projections:
-        terminal.say("\n", (memory.id, "bold"), (f"  {memory.uri}", "cyan"))
-        terminal.paragraph(memory.content, indent=2)
-    if waiting := sum(relation.state == "waiting" for relation in evolved.relations):
-        terminal.say(f"\n{waiting:,} waiting. ", ("memora review", "dim"))

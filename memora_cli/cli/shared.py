@@ -4,17 +4,18 @@ import os
 import shlex
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache
+from functools import partial
 from pathlib import Path
 from shutil import rmtree
 from tempfile import mkdtemp
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 import typer
+from typer.core import TyperOption
 
 from memora_cli.cli.render import terminal
 from memora_cli.errors import InputError, MemoraError
@@ -42,8 +43,12 @@ class Invocation:
 invocation: ContextVar[Invocation] = ContextVar("invocation")
 
 
-def open_memora(channel: str = "cli", *, settings: Mapping[str, object] = {}, **options: Any) -> Memora:
+def open_memora(
+    channel: str = "cli", *, llm: str | None = None, settings: Mapping[str, object] = {}, patient: bool = True
+) -> Memora:
     """Open the store that the shared options name, until the command ends. `settings` override --set."""
+    if llm:
+        settings = {**settings, "llm.provider": llm}
     given = invocation.get()
     if given.db and not given.db.expanduser().exists():
         given.reporter.notify(f"There is no store at {given.db} yet, so it starts empty.")
@@ -56,7 +61,7 @@ def open_memora(channel: str = "cli", *, settings: Mapping[str, object] = {}, **
         channel=one_line(channel) or "cli",
         notify=given.reporter.notify,
         progress=given.reporter.progress,
-        **options,
+        patient=patient,
     )
     return given.opened.enter_context(_closing(memora))
 
@@ -112,7 +117,7 @@ def text_or_stdin(argument: str) -> str:
     return as_text(data, "standard input", terminal.notice).strip()
 
 
-def assignments(given: list[str] | None, flag: str, form: str) -> dict[str, str]:
+def assignments(given: Sequence[str] | None, flag: str, form: str) -> dict[str, str]:
     """Return the names and values of a repeated flag that takes NAME=VALUE."""
     values = {}
     for assignment in given or ():
@@ -147,37 +152,22 @@ def ask(question: str, *, default: bool = False) -> bool:
         raise KeyboardInterrupt from None
 
 
-def _keep(param: typer.CallbackParam, value: Any) -> None:
+def _keep(ctx: Any, option: Any, value: Any) -> None:
     """Note a shared option's value in the `Invocation`."""
-    if param.name == "settings":
+    if option.name == "set":
         invocation.get().settings |= assignments(value, "--set", "KEY=VALUE, such as recall_engine.top_k=8")
     elif value:
-        setattr(invocation.get(), str(param.name), value)
+        setattr(invocation.get(), option.name, value)
 
 
-@cache
-def shared_options() -> list[Any]:
-    """Return --json, --db, --config and --set, which work before and after any command."""
-
-    def option(flag: str, help: str, **more: Any) -> Any:
-        return typer.Option(
-            flag, help=help, callback=_keep, expose_value=False, rich_help_panel="Anywhere", **more
-        )
-
-    holder = typer.Typer(add_completion=False)
-
-    @holder.command()
-    def options(
-        json: Annotated[bool, option("--json", "Print JSON.")] = False,
-        db: Annotated[Path | None, option("--db", "Use this store.", metavar="FILE")] = None,
-        config: Annotated[Path | None, option("--config", "Use these settings.", metavar="FILE")] = None,
-        settings: Annotated[
-            list[str] | None, option("--set", "Override a setting.", metavar="KEY=VALUE")
-        ] = None,
-    ) -> None:
-        """Never run: Typer makes options only from a function."""
-
-    return list(typer.main.get_command(holder).params)
+_option = partial(TyperOption, callback=_keep, expose_value=False, rich_help_panel="Anywhere")
+OPTIONS = [
+    _option(param_decls=["--json"], help="Print JSON.", is_flag=True),
+    _option(param_decls=["--db"], help="Use this store.", type=Path, metavar="FILE"),
+    _option(param_decls=["--config"], help="Use these settings.", type=Path, metavar="FILE"),
+    _option(param_decls=["--set"], help="Override a setting.", multiple=True, metavar="KEY=VALUE"),
+]
+"""These work before and after any command."""
 
 
 @contextmanager

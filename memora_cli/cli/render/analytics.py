@@ -1,7 +1,7 @@
 """The page that `memora analytics` prints."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from datetime import date
 
 from memora_cli.cli.render import terminal
@@ -21,18 +21,20 @@ _BAR_CELLS = 24
 
 
 def print_report(report: Report, *, filtered: bool) -> None:
-    periods = [report, report.previous] if report.previous else [report]
-    if not any(period.queries or period.cost.tokens or period.actions for period in periods):
+    periods: dict[str, PeriodFigures] = {"This period": report}
+    if report.previous:
+        periods[f"Before: {_span(report.previous)}"] = report.previous
+    if not any(period.queries or period.cost.tokens or period.actions for period in periods.values()):
         print_nothing_logged(f" from {_span(report)}", filtered=filtered)
         return
     terminal.heading("Recall for prompts", _span(report), first=True)
-    _side_by_side(periods, _totals)
+    terminal.side_by_side({name: _totals(figures) for name, figures in periods.items()})
     terminal.heading("Cost", "estimated tokens that memora added to contexts")
-    _side_by_side(periods, _cost)
+    terminal.side_by_side({name: _cost(figures) for name, figures in periods.items()})
     if report.learning:
         terminal.paragraph(f"Apart from that, learning in the background: {report.learning}.")
     print_tallies("Costliest memories", report.costliest)
-    _channels(periods)
+    _channels(periods.values())
     if report.queries:
         _days(report)
         _histogram(report)
@@ -44,7 +46,7 @@ def print_report(report: Report, *, filtered: bool) -> None:
             terminal.say("\n".join(memory.uri for memory in report.never_shown))
         terminal.heading("Recent queries", "more: memora analytics queries")
         print_queries(report.recent)
-    _actions(periods)
+    _actions(periods.values())
     if report.queries or report.actions:
         _advice(report)
 
@@ -77,19 +79,6 @@ def print_tallies(heading: str, tallies: Sequence[MemoryUsage]) -> None:
 
 def _span(figures: PeriodFigures) -> str:
     return " to ".join(f"{end.astimezone():%Y-%m-%d}" for end in (figures.since, figures.until) if end)
-
-
-def _side_by_side(
-    periods: Sequence[PeriodFigures], column_of: Callable[[PeriodFigures], dict[str, str]]
-) -> None:
-    """Print a column of figures for each period. A row that is empty for all is left out."""
-    columns = [column_of(figures) for figures in periods]
-    rows: list[list[Cell]] = []
-    for label in columns[0]:
-        if any(column[label] for column in columns):
-            rows.append([(label, "dim"), *(column[label] or MISSING for column in columns)])
-    headings = ["This period", f"Before: {_span(periods[1])}"] if len(periods) > 1 else [""]
-    terminal.table(["", *headings], rows)
 
 
 def _totals(figures: PeriodFigures) -> dict[str, str]:
@@ -128,7 +117,7 @@ def _counts(by_name: dict[str, int]) -> str:
     return ", ".join(f"{number:,} {name}" for name, number in by_name.items())
 
 
-def _channels(periods: Sequence[PeriodFigures]) -> None:
+def _channels(periods: Iterable[PeriodFigures]) -> None:
     rows: list[list[Cell]] = []
     for period, suffix in zip(periods, ("", " before"), strict=False):
         for row in period.channels:
@@ -186,7 +175,7 @@ def _scaled(value: int, most: int, steps: int) -> int:
     return math.ceil(value / (most or 1) * steps)
 
 
-def _actions(periods: Sequence[PeriodFigures]) -> None:
+def _actions(periods: Iterable[PeriodFigures]) -> None:
     rows: list[list[Cell]] = []
     for period, suffix in zip(periods, ("", " before"), strict=False):
         for channel, kind, queries, shown, used, latency in period.actions:

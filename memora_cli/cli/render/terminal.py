@@ -114,6 +114,8 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Cell]], *, gap: int =
     from rich.table import Table
 
     cells = [[text(cell, wraps=True) for cell in row] for row in rows]
+    if not cells:
+        return
     grid = Table(box=None, padding=(0, gap, 0, 0), pad_edge=False, show_header=any(headings))
     for at, name in enumerate(headings):
         column = [row[at] for row in cells]
@@ -137,6 +139,15 @@ def pairs(rows: Iterable[tuple[str, Cell | None]]) -> None:
     table(["", ""], [((label, "dim"), value) for label, value in rows if value])
 
 
+def side_by_side(columns: Mapping[str, Mapping[str, str]]) -> None:
+    """Print columns of labelled values, under their names if there are several. Empty rows are left out."""
+    rows: list[list[Cell]] = []
+    for label in dict.fromkeys(label for column in columns.values() for label in column):
+        if any(values := [column.get(label) for column in columns.values()]):
+            rows.append([(label, "dim"), *(value or MISSING for value in values)])
+    table(["", *columns] if len(columns) > 1 else ["", ""], rows)
+
+
 def problems(found: Iterable[str]) -> None:
     for problem in found:
         paragraph(("problem: ", "yellow"), problem)
@@ -150,9 +161,9 @@ def shortened(line: str, cells: int) -> str:
     return line if cell_len(line) <= cells else set_cell_size(line, max(1, cells - 1)).rstrip() + "…"
 
 
-def when(moment: datetime | str) -> str:
+def when(moment: datetime | str | None) -> str:
     """Spell a moment in local time, to the minute."""
-    return f"{datetime.fromisoformat(str(moment)).astimezone():%Y-%m-%d %H:%M}"
+    return f"{datetime.fromisoformat(str(moment)).astimezone():%Y-%m-%d %H:%M}" if moment else ""
 
 
 def utc(moment: datetime | None) -> str | None:
