@@ -5,6 +5,7 @@ import json
 import re
 import runpy
 from collections.abc import Iterator
+from functools import reduce
 from itertools import groupby
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from memora_cli.diagnosis import lint
 from memora_cli.recall.scoring import features, rules
 from memora_cli.settings import tiers
 from memora_cli.settings.example import example, table_of
-from memora_cli.settings.fields import Section, Table
+from memora_cli.settings.fields import Section
 from memora_cli.settings.schema import KEYS, Settings
 
 ROOT = Path(__file__).parents[1]
@@ -98,12 +99,8 @@ def settings() -> str:
     return "\n".join(lines)
 
 
-def _section(table: str) -> type[Section]:
-    section = Settings
-    for name in table.split("."):
-        member: Table = vars(section)[name]
-        section = member.section
-    return section
+def _section(table: str) -> Section:
+    return reduce(getattr, table.split("."), Settings())
 
 
 def reference() -> str:

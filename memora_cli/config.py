@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from memora_cli.errors import InputError
 from memora_cli.models.service import Models
 from memora_cli.settings import tiers
 from memora_cli.settings.fields import Value
@@ -103,7 +104,9 @@ class Config:
         self, name: str, *, auto: bool = False, lean: bool = False, dry_run: bool = False
     ) -> TierChange:
         """Write all the settings of a tier to the file, and return what changed."""
-        tier = Tier.named(name, auto=auto, lean=lean)
+        tier = Tier(name.strip().lower().replace("-", "_"), auto, lean)
+        if tier.name not in tiers.TIERS:
+            raise InputError(f"there is no tier {name!r}. Choose one of {', '.join(tiers.TIERS)}.")
         before = tiers.label(self._settings)
         after = self._settings.changed(tier.values())
         advice = _quality_advice(after, self._workspace.paths.cache) if tier.name == "quality" else []

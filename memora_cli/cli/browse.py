@@ -26,11 +26,10 @@ graph = app.group(
 @app.command()
 def get(
     uri: options.Uri,
+    scope: options.Scope,
     query_id: Annotated[
         str | None, Option(help="The recall that showed it, to count this as a use.", metavar="ID")
     ] = None,
-    *,
-    scope: options.Scope,
 ) -> None:
     """Print one memory or episode in full.
 
@@ -100,7 +99,6 @@ def list_memories(
 @app.command()
 def search(
     query: Annotated[str, Argument(help="What to look for, or - to read it from standard input.")],
-    *,
     where: options.Filters,
     limit: options.Limit = 10,
 ) -> None:

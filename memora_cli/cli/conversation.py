@@ -47,7 +47,9 @@ class Reading(options.Scope, total=False):
     """How to read a file of messages, and into which conversation."""
 
     conversation: options.Conversation
-    last_reply: Annotated[str, Option(help="The last reply, if the file may lack it, or -.", metavar="TEXT")]
+    last_reply: Annotated[
+        str, Option(help="The assistant's last message, if the file may lack it; - reads it.", metavar="TEXT")
+    ]
     keep_tools: Annotated[bool, Option("--keep-tools", help="Keep OpenAI-style tool calls and results.")]
     skip_deleted: Annotated[bool, Option("--skip-deleted", help="Don't restore a deleted conversation.")]
     encoding: options.Encoding
@@ -190,7 +192,7 @@ def update() -> None:
 def learn(
     files: Annotated[
         list[Path] | None,
-        Argument(help="Transcripts, or folders of them. By default, this project's.", metavar="PATH..."),
+        Argument(help="Transcripts or their folders. By default, this project's.", metavar="PATH..."),
     ] = None,
     llm: options.Llm = None,
     budget: Annotated[int | None, Option(help="The most tokens to send to the LLM.", metavar="N")] = None,

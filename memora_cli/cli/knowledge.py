@@ -20,11 +20,7 @@ knowledge = app.group(
     "Keep documents and facts, apart from memories.",
     example="memora knowledge doc add handbook.md",
 )
-doc = knowledge.group(
-    "doc",
-    "Store text and Markdown files.",
-    example="memora knowledge doc list",
-)
+doc = knowledge.group("doc", "Store text and Markdown files.", example="memora knowledge doc list")
 fact = knowledge.group("fact", "Store facts that hold for a time.", example="memora knowledge fact list")
 
 Name = Annotated[str, Argument(help="Its URI or id.")]
@@ -39,6 +35,17 @@ class NewDocument(options.ScopeOrHere, total=False):
     summary: Annotated[str, Option(help="What it covers. The default is its opening.")]
     summarize: Annotated[bool, Option("--summarize", help="Have the LLM write the summary.")]
     encoding: options.Encoding
+
+
+class NewFact(options.ScopeOrHere, total=False):
+    """When a fact holds, and for whom."""
+
+    valid_from: Annotated[str, Option(help="When it starts to hold.", metavar="DATE")]
+    expires: Annotated[
+        str, Option("--expires", "--valid-until", help="A date, a span like 30d, or never.", metavar="WHEN")
+    ]
+    uri: NewUri
+    terms: Annotated[list[str], options.repeated("--term", "WORD", "A word that people type for it.")]
 
 
 @doc.command("add")
@@ -94,25 +101,14 @@ def remove_document(
 
 @fact.command("add")
 def add_fact(
-    text: Annotated[str, Argument(help="The fact, or - to read it from standard input.")],
-    valid_from: Annotated[str | None, Option(help="When it starts to hold.", metavar="DATE")] = None,
-    expires: Annotated[
-        str | None,
-        Option("--expires", "--valid-until", help="A date, a span like 30d, or never.", metavar="WHEN"),
-    ] = None,
-    uri: NewUri = None,
-    term: Annotated[list[str] | None, Option(help="A word that people type for it.")] = None,
-    *,
-    scope: options.ScopeOrHere,
+    text: Annotated[str, Argument(help="The fact, or - to read it from standard input.")], given: NewFact
 ) -> None:
     """Store a fact. Adding its text or URI again changes it.
 
     Example: memora knowledge fact add "Shipping is free over 50 euros." --expires 90d
     """
     memora = open_memora()
-    added = memora.knowledge.add_fact(
-        text_or_stdin(text), valid_from=valid_from, expires=expires, uri=uri, terms=term, **scope
-    )
+    added = memora.knowledge.add_fact(text_or_stdin(text), **given)
     show(added, lambda stored: terminal.say("Stored ", (stored.uri, "bold"), f" ({stored.state})"))
     _mention_if_off(memora, "facts")
 

@@ -23,7 +23,7 @@ _STALE_SOURCES = (
     "A source has changed or gone since it was read. `memora sync` brings its memories up to date."
 )
 
-
+Prompt = Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")]
 RequireModel = Annotated[bool, Option("--require-model", help="Exit 3 if the embedding model fails.")]
 
 
@@ -46,14 +46,13 @@ Stage = Literal[
 
 @app.command()
 def recall(
-    prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
+    action: options.Action,
+    caller: Caller,
+    prompt: Prompt = None,
     format: Annotated[
         OutputFormat | None, Option(help="A table (the default), the text for a model, or only pointers.")
     ] = None,
     batch: Annotated[str | None, Option(help='Answer each {"prompt": …} line.', metavar="FILE")] = None,
-    *,
-    action: options.Action,
-    caller: Caller,
     channel: options.Channel = "cli",
     no_log: Annotated[bool, Option("--no-log", help="Leave it out of the log and analytics.")] = False,
     expect: Annotated[
@@ -68,11 +67,7 @@ def recall(
 
     Example: memora recall "how do we retry refund callbacks?"
     """
-    if (prompt is None and not any(action.values())) == (batch is None):
-        raise InputError(
-            "give either a prompt, an action (--file, --command or --error) or --batch FILE, "
-            'as in: memora recall "how do we deploy?"'
-        )
+    _require_one_query(prompt, action, batch, '--batch FILE, as in: memora recall "how do we deploy?"')
     if batch is not None:
         from memora_cli.sync.formats.json_records import read_prompts
 
@@ -98,16 +93,15 @@ def recall(
 
 @app.command()
 def trace(
-    prompt: Annotated[str | None, Argument(help="The prompt, or - to read it from standard input.")] = None,
+    action: options.Action,
+    caller: Caller,
+    prompt: Prompt = None,
     k: Annotated[int | None, Argument(min=1, max=100, help="How many candidates to choose from.")] = None,
     stage: Annotated[Stage | None, Option(case_sensitive=False, help="Only this stage, in full.")] = None,
     query_id: Annotated[
         str | None, Option(help="Replay a logged recall: its id, the start of it, or last.", metavar="ID")
     ] = None,
-    *,
-    action: options.Action,
     verbose: Annotated[bool, Option("--verbose", "-v", help="Add the raw figures.")] = False,
-    caller: Caller,
     as_agent: options.AsAgent = None,
     require_model: RequireModel = False,
 ) -> None:
@@ -119,11 +113,7 @@ def trace(
     """
     from memora_cli.cli.render.trace import print_trace
 
-    if (prompt is None and not any(action.values())) == (query_id is None):
-        raise InputError(
-            "give either a prompt, an action (--file, --command or --error) or --query-id ID, "
-            "as in: memora trace --query-id last"
-        )
+    _require_one_query(prompt, action, query_id, "--query-id ID, as in: memora trace --query-id last")
     memora = open_memora()
     if query_id is not None:
         result = memora.replay(query_id)
@@ -132,6 +122,11 @@ def trace(
         result = memora.trace(text_or_stdin(prompt or ""), top_k=k, loaded=loaded, **action, **caller)
     _check(memora, result, must_be_whole=require_model)
     print_trace(answer(result), memora.workspace.settings, stage, k, verbose=verbose)
+
+
+def _require_one_query(prompt: str | None, action: options.Action, other: str | None, usage: str) -> None:
+    if (prompt is None and not any(action.values())) == (other is None):
+        raise InputError(f"give either a prompt, an action (--file, --command or --error) or {usage}")
 
 
 def _check(memora: Memora, result: Recall, *, must_be_whole: bool) -> None:
@@ -167,8 +162,7 @@ def _print_given(heading: str, candidates: Sequence[Candidate]) -> None:
         terminal.say((f"Score  {heading}", "bold"))
     for candidate in candidates:
         source = candidate.source
-        said_at = source.event_at if source.collection is Collection.EPISODES else None
-        date = f"  {terminal.when(said_at)}" if said_at else ""
+        date = f"  {terminal.when(source.event_at)}" if source.collection is Collection.EPISODES else ""
         terminal.say((f"{candidate.score:5.2f}", "green"), "  ", (candidate.uri, "bold"), (date, "dim"))
         terminal.paragraph(candidate.text, indent=7)
 

@@ -174,9 +174,8 @@ def from_log(db: Database, period: LogFilter) -> list[Case]:
     by_prompt: dict[tuple[str, Scope], list[Verdict]] = {}
     for given in feedback.listed(db, period):
         if given.prompt:
-            by_prompt.setdefault((given.prompt, Scope(given.agent, given.user, given.project)), []).append(
-                given
-            )
+            asker = Scope(given.agent, given.user, given.project)
+            by_prompt.setdefault((given.prompt, asker), []).append(given)
     cases = []
     for (prompt, scope), verdicts in by_prompt.items():
         expect = tuple(given.uri for given in verdicts if given.verdict != "wrong")

@@ -7,7 +7,7 @@ from typing import Unpack, cast
 
 from memora_cli.diagnosis import evaluation
 from memora_cli.diagnosis.cases import Cases, figures, load
-from memora_cli.diagnosis.evaluation import Evaluation
+from memora_cli.diagnosis.evaluation import Evaluation, MinimumCheck
 from memora_cli.diagnosis.lint import Findings, lint
 from memora_cli.diagnosis.why import Explanation, explain, fix
 from memora_cli.memories.indexing import catch_up, fill_vectors
@@ -19,6 +19,7 @@ from memora_cli.recall.request import Request
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import memories, vectors
 from memora_cli.text.dates import clock_of
+from memora_cli.text.safe import dump_json
 from memora_cli.workspace import Workspace
 
 
@@ -83,22 +84,30 @@ class Diagnosis:
         asked = []
         for case in load(workspace, cases, asker):
             action = Action.of(case.file, case.command, case.error)
-            asked.append(
-                (case, Request(case.prompt, workspace.scope(*case.asked_by(asker)), now, action=action))
-            )
+            request = Request(case.prompt, workspace.scope(*case.asked_by(asker)), now, action=action)
+            asked.append((case, request))
         if vectors.count_pending(workspace.db):
             fill_vectors(workspace)  # all of it, or the figures would change from run to run
         outcomes, swept = evaluation.measure(workspace, asked, k, sweep=sweep)
         measured = figures(outcomes, k)
+        checks = []
+        for name, minimum in wanted.items():
+            value = measured[name]
+            checks.append(
+                MinimumCheck(name, minimum, value, value is not None and round(value, 9) >= minimum)
+            )
         result = Evaluation(
             figures=measured,
-            checks=[evaluation.check(name, minimum, measured[name]) for name, minimum in wanted.items()],
+            checks=checks,
             baseline=evaluation.compare(earlier, outcomes) if earlier else None,
             tiers=evaluation.by_tier(workspace, asked, measured, k) if tiers else None,
             sweep=swept,
             outcomes=outcomes,
         )
-        evaluation.write_reports(result, save, junit)
+        if save:
+            Path(save).write_text(dump_json(result, indent=1) + "\n", encoding="utf-8")
+        if junit:
+            Path(junit).write_text(evaluation.junit_xml(result), encoding="utf-8")
         return result
 
     def lint(

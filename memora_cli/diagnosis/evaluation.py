@@ -18,7 +18,7 @@ from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall
 from memora_cli.settings import tiers
 from memora_cli.settings.paths import StrPath
-from memora_cli.text.safe import dump_json, one_line, printable
+from memora_cli.text.safe import one_line, printable
 from memora_cli.workspace import Workspace
 
 _THRESHOLD = "recall.display.min_display_score"
@@ -153,10 +153,6 @@ def checked_minimums(minimums: Mapping[str, float], k: int) -> dict[str, float]:
     return named
 
 
-def check(figure: str, minimum: float, value: float | None) -> MinimumCheck:
-    return MinimumCheck(figure, minimum, value, passed=value is not None and round(value, 9) >= minimum)
-
-
 def read_baseline(path: Path) -> Baseline:
     """Read what `eval --save` or `eval --json` wrote."""
     try:
@@ -198,14 +194,7 @@ def check_places(save: StrPath | None, junit: StrPath | None) -> None:
                     raise InputError(f"{path} holds something other than such a report. Name another file.")
 
 
-def write_reports(evaluation: Evaluation, save: StrPath | None, junit: StrPath | None) -> None:
-    if save:
-        Path(save).write_text(dump_json(evaluation, indent=1) + "\n", encoding="utf-8")
-    if junit:
-        Path(junit).write_text(_junit(evaluation), encoding="utf-8")
-
-
-def _junit(evaluation: Evaluation) -> str:
+def junit_xml(evaluation: Evaluation) -> str:
     """Return XML with one test for each case, and one for each minimum."""
     tests = [
         ("cases", one_line(outcome.case.label, 200), outcome.elapsed_ms / 1000, outcome.problem)

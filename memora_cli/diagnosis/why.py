@@ -10,7 +10,7 @@ from memora_cli.diagnosis import reasons, trials
 from memora_cli.diagnosis.cases import comparable
 from memora_cli.errors import InputError, ModelError
 from memora_cli.memories import writer
-from memora_cli.memory import Collection, Example, Memory, Scope, Status, utc_now
+from memora_cli.memory import Collection, Example, Memory, Status, utc_now
 from memora_cli.recall import pipeline
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import Request
@@ -29,6 +29,7 @@ _PASSAGE_CHARS = 80
 _EXAMPLE_CHARS = 300
 _JUST_BELOW = 0.1
 """A threshold lowered by more than this for one memory would let noise in for all."""
+_STEPS = {"status": "activate it", "expires_at": "remove its expiry", "examples": "add this as an example"}
 _SUBCOMMAND = re.compile(r"[a-z][\w:-]*")
 
 
@@ -103,9 +104,6 @@ class Question(NamedTuple):
         if action and not self.request.prompt:
             return command(name, *rest, *flags)
         return prompt_command(name, self.recall.prompt, *rest, flags=flags)
-
-
-Trials = Iterator[tuple[Proposal, Recall]]
 
 
 def explain(workspace: Workspace, request: Request, memory: Memory, passage: str | None) -> Explanation:
@@ -219,19 +217,34 @@ def _feedback_commands(question: Question) -> tuple[str, ...]:
 
 def _proposals(workspace: Workspace, question: Question) -> list[Proposal]:
     """Return the smallest edit that works, and then a change of settings that does, each tried."""
-    kinds = [_edits, _settings] if question.request.scope.sees(question.memory.scope) else [_other_scope]
+    kinds = [_edits(question), _settings(workspace, question)]
+    if not question.request.scope.sees(question.memory.scope):
+        kinds = [_other_scope(question)]
     offered = []
-    for try_each in kinds:
-        for proposal, trial in try_each(workspace, question):
-            tried = question._replace(recall=_among_its_kind(question.memory, trial))
-            if shown := _shown_in(tried):
-                kept = {other.id for other in tried.recall.shown}
+    for proposals in kinds:
+        for proposal in proposals:
+            trial = _among_its_kind(question.memory, _trial(workspace, question, proposal))
+            if shown := _shown_in(question._replace(recall=trial)):
+                kept = {other.id for other in trial.shown}
                 lost = tuple(other.uri for other in question.recall.shown if other.id not in kept)
                 offered.append(
                     proposal._replace(score=round(shown.score, 4), rank=shown.rank, displaces=lost)
                 )
                 break
     return offered
+
+
+def _trial(workspace: Workspace, question: Question, proposal: Proposal) -> Recall:
+    """Recall as if the proposal had been followed."""
+    request, changes = question.request, proposal.changes
+    if proposal.kind == "edit":
+        return trials.recall_edited(
+            workspace, request, replace(question.memory, **changes, updated_at=utc_now())
+        )
+    if proposal.kind == "scope":
+        return trials.recall_locally(workspace, request._replace(scope=request.scope._replace(**changes)))
+    with trials.with_settings(workspace, changes) as changed:
+        return trials.recall_locally(changed, request)
 
 
 def _shown_in(question: Question) -> Candidate | None:
@@ -242,55 +255,44 @@ def _shown_in(question: Question) -> Candidate | None:
     return candidate if comparable(question.passage or "") in comparable(candidate.text) else None
 
 
-def _other_scope(workspace: Workspace, question: Question) -> Trials:
+def _other_scope(question: Question) -> Iterator[Proposal]:
     """Widening the memory's scope is never proposed: it would hand one user's memory to all."""
-    request, memory = question.request, question.memory
-    scope = Scope(*(theirs or mine for mine, theirs in zip(request.scope, memory.scope, strict=True)))
-    request = request._replace(scope=scope)
+    changes = {part: value for part, value in question.memory.scope._asdict().items() if value}
+    request = question.request._replace(scope=question.request.scope._replace(**changes))
     again = question._replace(request=request).asked_again("why", question.name)
-    changes = {part: value for part, value in memory.scope._asdict().items() if value}
-    proposal = Proposal("scope", f"Ask as {memory.scope}.", [again], changes)
-    yield proposal, trials.recall_locally(workspace, request)
+    yield Proposal("scope", f"Ask as {question.memory.scope}.", [again], changes)
 
 
-def _edits(workspace: Workspace, question: Question) -> Trials:
+def _edits(question: Question) -> Iterator[Proposal]:
+    """Yield edits, the smallest first. What someone wrote is only ever added to."""
+    request, memory, name, recall, passage = question
     if question.is_episode:
         return
-    flags = ("--passage", question.passage, "--apply") if question.passage else ("--apply",)
-    apply = question.asked_again("why", question.name, flags=flags)
-    for changes in _changes(question):
-        steps = " and ".join(_step(field, value) for field, value in changes.items())
-        edited = replace(question.memory, **changes, updated_at=utc_now())
-        proposal = Proposal("edit", f"{steps[0].upper()}{steps[1:]}.", [apply], changes)
-        yield proposal, trials.recall_edited(workspace, question.request, edited)
+    apply = question.asked_again(
+        "why", name, flags=("--passage", passage, "--apply") if passage else ("--apply",)
+    )
 
+    def edit(changes: dict[str, Any]) -> Proposal:
+        steps = " and ".join(
+            _STEPS.get(field) or f'add "{new[-1]}" to its {field}' for field, new in changes.items()
+        )
+        return Proposal("edit", f"{steps[0].upper()}{steps[1:]}.", [apply], changes)
 
-def _step(field: str, value: Any) -> str:
-    if field in ("paths", "commands"):
-        return f'add "{value[-1]}" to its {field}'
-    return {"status": "activate it", "expires_at": "remove its expiry", "examples": "add this as an example"}[
-        field
-    ]
-
-
-def _changes(question: Question) -> Iterator[dict[str, Any]]:
-    """Yield edits, the smallest first. What someone wrote is only ever added to."""
-    request, memory, _, recall, passage = question
     needed: dict[str, Any] = {}
     if memory.status is not Status.ACTIVE:
         needed["status"] = Status.ACTIVE
     if memory.expires_at and memory.expires_at <= request.now:
         needed["expires_at"] = None
     if needed:
-        yield needed
+        yield edit(needed)
     action = recall.action
     if action and not action.error and not matches(memory, action):
-        yield from (needed | cue for cue in _cues(memory, action))
+        yield from (edit(needed | cue) for cue in _cues(memory, action))
     asked = action.error if action and action.error and not request.prompt else recall.prompt
     # The request stands at the ends of a long prompt, around whatever was pasted.
     example = Example(ends_of(one_line(asked), _EXAMPLE_CHARS, " … "), passage)
     if example.text and example not in memory.examples:
-        yield needed | {"examples": (*memory.examples, example)}
+        yield edit(needed | {"examples": (*memory.examples, example)})
 
 
 def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
@@ -305,14 +307,7 @@ def _cues(memory: Memory, action: Action) -> Iterator[dict[str, Any]]:
         yield {"commands": (*memory.commands, start)}
 
 
-def _settings(workspace: Workspace, question: Question) -> Trials:
-    for proposal in _loosenings(workspace, question):
-        with trials.with_settings(workspace, proposal.changes) as changed:
-            trial = trials.recall_locally(changed, question.request)
-        yield proposal, trial
-
-
-def _loosenings(workspace: Workspace, question: Question) -> Iterator[Proposal]:
+def _settings(workspace: Workspace, question: Question) -> Iterator[Proposal]:
     def setting(key: str, value: float) -> Proposal:
         summary = f"Change {key} from {workspace.settings[key]} to {value}, for every prompt."
         return Proposal("setting", summary, [command("config", "set", key, str(value))], {key: value})

@@ -1,6 +1,6 @@
 """Settings for compiling a model request."""
 
-from memora_cli.settings.fields import Key, Section, Table
+from memora_cli.settings.fields import Key, Section
 
 _TURNS = "The latest turns of the conversation that a request may hold."
 _RECALL = "Recall memories for each prompt."
@@ -54,8 +54,8 @@ class ContextSettings(Section):
         between=(1000, 100_000_000),
     )
     max_tool_rounds = Key(8, "The rounds of tool calls that `ask` serves in one turn.", between=(1, 100))
-    direct = Table(DirectSettings)
-    group = Table(GroupSettings)
+    direct = DirectSettings()
+    group = GroupSettings()
 
     def of_scene(self, scene: str) -> DirectSettings | GroupSettings:
         return self.group if scene == "group" else self.direct
@@ -74,5 +74,5 @@ class Facts(Section):
 
 
 class KnowledgeSettings(Section):
-    documents = Table(Documents)
-    facts = Table(Facts)
+    documents = Documents()
+    facts = Facts()

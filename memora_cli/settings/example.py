@@ -15,20 +15,16 @@ _HEAD = """\
 def example() -> str:
     """Return the text of the file."""
     lines = [_HEAD]
-    by_table = sorted(KEYS, key=lambda key: _TABLES.index(table_of(key)))
-    for table, keys in groupby(by_table, table_of):
+    for table, keys in groupby(KEYS, table_of):
         lines.append(f"[{table}]")
         for dotted in keys:
             key = KEYS[dotted]
             allowed = f" Takes {key.allowed}." if key.choices or key.between else ""
             lines += wrap(key.help + allowed, 96, initial_indent="## ", subsequent_indent="## ")
-            lines.append(f"# {key.name} = {json.dumps(key.default, ensure_ascii=False)}")
+            lines.append(f"# {dotted.rpartition('.')[2]} = {json.dumps(key.default, ensure_ascii=False)}")
         lines.append("")
     return "\n".join(lines)
 
 
 def table_of(key: str) -> str:
     return key.rpartition(".")[0]
-
-
-_TABLES = list(dict.fromkeys(map(table_of, KEYS)))

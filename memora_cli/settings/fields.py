@@ -6,24 +6,33 @@ a tenth to the time of every recall.
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from memora_cli.errors import SettingsError
 
 Value = bool | int | float | str
 T = TypeVar("T", bool, int, float, str)
-S = TypeVar("S", bound="Section")
 
 _SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 _KINDS = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-class Section:
-    """A group of settings, read from a flat mapping of dotted keys."""
+class _Named:
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+
+class Section(_Named):
+    """A group of settings, read from a flat mapping of dotted keys. It may stand inside another."""
 
     def __init__(self, values: Mapping[str, Value] | None = None, prefix: str = "") -> None:
         self._values = values or {}
         self._prefix = prefix
+
+    def __get__(self, parent: Any, owner: Any) -> Self:
+        section = type(self)(parent._values, f"{parent._prefix}{self._name}.")
+        vars(parent)[self._name] = section  # found there next time, as with `cached_property`
+        return section
 
     @classmethod
     def walk(cls, prefix: str = "") -> Iterator[tuple[str, "Key[Any]"]]:
@@ -31,25 +40,8 @@ class Section:
         for name, member in vars(cls).items():
             if isinstance(member, Key):
                 yield prefix + name, member
-            elif isinstance(member, Table):
-                yield from member.section.walk(f"{prefix}{name}.")
-
-
-class _Named:
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-
-class Table(_Named, Generic[S]):
-    """A section inside another."""
-
-    def __init__(self, section: type[S]) -> None:
-        self.section = section
-
-    def __get__(self, parent: Section, owner: type) -> S:
-        section = self.section(parent._values, f"{parent._prefix}{self.name}.")
-        vars(parent)[self.name] = section  # found there next time, as with `cached_property`
-        return section
+            elif isinstance(member, Section):
+                yield from member.walk(f"{prefix}{name}.")
 
 
 class Key(_Named, Generic[T]):
@@ -69,7 +61,7 @@ class Key(_Named, Generic[T]):
         self.choices = choices
 
     def __get__(self, section: Section, owner: type) -> T:
-        value: Any = section._values.get(section._prefix + self.name, self.default)
+        value: Any = section._values.get(section._prefix + self._name, self.default)
         return value  # type: ignore[no-any-return]
 
     @property
@@ -82,10 +74,9 @@ class Key(_Named, Generic[T]):
     def parse(self, dotted: str, raw: object) -> Value:
         """Check a value from a file, a variable or a flag."""
         try:
-            value = self._convert(raw)
+            return self._convert(raw)
         except (KeyError, ValueError, OverflowError):
             raise SettingsError(f"{dotted} must be {self.allowed}, not {raw!r}.") from None
-        return value
 
     def _convert(self, raw: object) -> Value:
         if isinstance(self.default, bool):

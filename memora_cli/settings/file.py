@@ -22,9 +22,9 @@ def write_values(path: Path, values: Mapping[str, Value | None]) -> None:
         with FileLock(path.with_name(f".{path.name}.lock")):
             text, expected = read_text(path), read_values(path)
             for key, value in values.items():
-                expected = {
-                    name: kept for name, kept in (expected | {key: value}).items() if kept is not None
-                }
+                expected[key] = value
+                if value is None:
+                    del expected[key]
                 text = _first_that_says(expected, _spellings(text, key, value), key)
             write_text(path, text)
     except StoreError as error:

@@ -37,7 +37,9 @@ def load(
         in_file = {}
         problems.append(str(error))
     given = [("file", key, raw) for key, raw in in_file.items()]
-    given += _from_environment(environ)
+    for name, raw in environ.items():
+        if name.startswith(ENV_PREFIX) and "__" in name:
+            given.append((name, name.removeprefix(ENV_PREFIX).lower().replace("__", "."), raw))
     given += [("--set", known(key), raw) for key, raw in (overrides or {}).items()]
     for source, key, raw in given:
         try:
@@ -93,9 +95,3 @@ def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield from _flatten(value, f"{prefix}{name}.")
         else:
             yield prefix + name, value
-
-
-def _from_environment(environ: Mapping[str, str]) -> Iterator[tuple[str, str, str]]:
-    for name, raw in environ.items():
-        if name.startswith(ENV_PREFIX) and "__" in name:
-            yield name, name.removeprefix(ENV_PREFIX).lower().replace("__", "."), raw

@@ -27,9 +27,8 @@ def locate(
     """Return the paths: arguments first, then MEMORA_HOME and MEMORA_CACHE, then the platform's folders."""
     folder = _absolute(home or environ.get("MEMORA_HOME") or _platform_folder("data"))
     cache = _absolute(environ.get("MEMORA_CACHE") or _platform_folder("cache"))
-    return Paths(
-        folder, _absolute(db or folder / "memora.db"), _absolute(config or folder / "config.toml"), cache
-    )
+    db, config = db or folder / "memora.db", config or folder / "config.toml"
+    return Paths(folder, _absolute(db), _absolute(config), cache)
 
 
 def _absolute(path: StrPath) -> Path:

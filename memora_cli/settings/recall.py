@@ -1,6 +1,6 @@
 """Settings for recall: scoring, display, presets, reranking and the graph."""
 
-from memora_cli.settings.fields import Key, Section, Table
+from memora_cli.settings.fields import Key, Section
 
 DEFAULT_RERANKER = "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1"
 PRESETS = ("tool_first", "low_cost", "balanced", "quality")
@@ -69,13 +69,13 @@ class Similarity(Section):
 
 
 class RecallSettings(Section):
-    display = Table(Display)
-    safety = Table(Safety)
-    weights = Table(Weights)
-    bonus = Table(Bonus)
-    recency = Table(Recency)
-    fusion = Table(Fusion)
-    similarity = Table(Similarity)
+    display = Display()
+    safety = Safety()
+    weights = Weights()
+    bonus = Bonus()
+    recency = Recency()
+    fusion = Fusion()
+    similarity = Similarity()
 
 
 class EngineSettings(Section):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from memora_cli.errors import SettingsError
 from memora_cli.settings.context import ContextSettings, KnowledgeSettings
-from memora_cli.settings.fields import Section, Table, Value
+from memora_cli.settings.fields import Section, Value
 from memora_cli.settings.learning import Evolution, ExtractionSettings, HistorySettings, TopicSegmentation
 from memora_cli.settings.models import CostControl, Embedding, LlmSettings, WorkerSettings
 from memora_cli.settings.recall import (
@@ -22,22 +22,22 @@ from memora_cli.text.commands import command
 class Settings(Section):
     """The settings in force: `settings.recall.display.style`, or `settings["recall.display.style"]`."""
 
-    scope = Table(ScopeSettings)
-    recall = Table(RecallSettings)
-    recall_engine = Table(EngineSettings)
-    reranker = Table(Reranker)
-    graph_memory = Table(GraphSettings)
-    log = Table(Log)
-    embedding = Table(Embedding)
-    worker = Table(WorkerSettings)
-    llm = Table(LlmSettings)
-    cost_control = Table(CostControl)
-    history = Table(HistorySettings)
-    extraction = Table(ExtractionSettings)
-    topic_segmentation = Table(TopicSegmentation)
-    memory_evolution = Table(Evolution)
-    context = Table(ContextSettings)
-    knowledge = Table(KnowledgeSettings)
+    scope = ScopeSettings()
+    recall = RecallSettings()
+    recall_engine = EngineSettings()
+    reranker = Reranker()
+    graph_memory = GraphSettings()
+    log = Log()
+    embedding = Embedding()
+    worker = WorkerSettings()
+    llm = LlmSettings()
+    cost_control = CostControl()
+    history = HistorySettings()
+    extraction = ExtractionSettings()
+    topic_segmentation = TopicSegmentation()
+    memory_evolution = Evolution()
+    context = ContextSettings()
+    knowledge = KnowledgeSettings()
 
     @property
     def window_tokens(self) -> int:
@@ -58,7 +58,14 @@ class Settings(Section):
     def changed(self, values: Mapping[str, object]) -> "Settings":
         """Return a copy with some values replaced, each of them checked."""
         settings = Settings({**self._values, **{key: parse(key, raw) for key, raw in values.items()}})
-        _check_hybrid_range(settings.recall_engine)
+        engine = settings.recall_engine
+        low, high = engine.injection_hybrid_min_preset, engine.injection_hybrid_max_preset
+        base = engine.injection_hybrid_base_preset
+        if not PRESETS.index(low) <= PRESETS.index(base) <= PRESETS.index(high):
+            raise SettingsError(
+                "recall_engine.injection_hybrid_min_preset, _base_preset and _max_preset must keep "
+                f"min ≤ base ≤ max, not {low}, {base}, {high}. `memora tier set TIER --auto` sets all three."
+            )
         return settings
 
 
@@ -93,16 +100,3 @@ def _is_ollama(llm: LlmSettings) -> bool:
     if llm.provider == "command":
         return "ollama" in llm.command
     return llm.has_endpoint and (":11434" in llm.base_url or "//ollama/" in llm.base_url)
-
-
-def _check_hybrid_range(engine: EngineSettings) -> None:
-    low, base, high = presets = (
-        engine.injection_hybrid_min_preset,
-        engine.injection_hybrid_base_preset,
-        engine.injection_hybrid_max_preset,
-    )
-    if list(presets) != sorted(presets, key=PRESETS.index):
-        raise SettingsError(
-            "recall_engine.injection_hybrid_min_preset, _base_preset and _max_preset must keep "
-            f"min ≤ base ≤ max, not {low}, {base}, {high}. `memora tier set TIER --auto` sets all three."
-        )

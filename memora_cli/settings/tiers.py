@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from memora_cli.errors import InputError
 from memora_cli.settings.fields import Value
 from memora_cli.settings.schema import KEYS, Settings
 from memora_cli.text.commands import command
@@ -58,13 +57,6 @@ class Tier(NamedTuple):
     name: str
     auto: bool = False
     lean: bool = False
-
-    @classmethod
-    def named(cls, name: str, *, auto: bool = False, lean: bool = False) -> "Tier":
-        spelling = name.strip().lower().replace("-", "_")
-        if spelling not in TIERS:
-            raise InputError(f"there is no tier {name!r}. Choose one of {', '.join(TIERS)}.")
-        return cls(spelling, auto, lean)
 
     def values(self) -> dict[str, Value]:
         values = {key: KEYS[key].default for key in TIER_KEYS} | _DEPARTURES[self.name]

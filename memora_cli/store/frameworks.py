@@ -10,6 +10,7 @@ KEPT_VERSIONS = 30
 
 _VERSIONS = "SELECT version, agent, scene, at, source FROM frameworks"
 _DRAFTS = "SELECT NULL, agent, scene, at, source FROM framework_drafts"
+_VALUES = "ifnull(?, ''), ifnull(?, ''), ?, ?"
 _OF_TARGET = "agent = ifnull(?1, '') AND scene = ifnull(?2, '')"
 
 
@@ -60,21 +61,14 @@ def in_force(db: Database, target: FrameworkTarget) -> FrameworkVersion | None:
 
 
 def put_draft(db: Database, target: FrameworkTarget, source: str) -> FrameworkVersion:
-    now = utc_now()
-    db.run(
-        "REPLACE INTO framework_drafts VALUES (ifnull(?, ''), ifnull(?, ''), ?, ?)",
-        (*target, iso(now), source),
-    )
-    return FrameworkVersion(None, *target, now, source)
+    sql = f"REPLACE INTO framework_drafts VALUES ({_VALUES}) RETURNING NULL, agent, scene, at, source"
+    return _edition(db.rows(sql, (*target, iso(utc_now()), source))[0])
 
 
 def publish(db: Database, target: FrameworkTarget, source: str) -> FrameworkVersion:
     """Add a version in the draft's place. Call it inside a transaction."""
-    now = utc_now()
-    version = db.value(
-        "INSERT INTO frameworks VALUES (NULL, ifnull(?, ''), ifnull(?, ''), ?, ?) RETURNING version",
-        (*target, iso(now), source),
-    )
+    sql = f"INSERT INTO frameworks VALUES (NULL, {_VALUES}) RETURNING *"
+    [row] = db.rows(sql, (*target, iso(utc_now()), source))
     db.run(f"DELETE FROM framework_drafts WHERE {_OF_TARGET}", target)
     db.run(
         f"""DELETE FROM frameworks WHERE version IN (
@@ -82,7 +76,7 @@ def publish(db: Database, target: FrameworkTarget, source: str) -> FrameworkVers
         )""",
         (*target, KEPT_VERSIONS),
     )
-    return FrameworkVersion(version, *target, now, source)
+    return _edition(row)
 
 
 def remove(db: Database, target: FrameworkTarget) -> int:

@@ -171,13 +171,11 @@ def utc(moment: datetime | None) -> str | None:
     return f"{moment:%Y-%m-%d %H:%M} UTC".removesuffix(" 00:00 UTC") if moment else None
 
 
-def size(number: float) -> str:
+def size(number: int) -> str:
     """Spell bytes, as `195 MB`."""
-    for unit in ("bytes", "kB", "MB"):
-        if number < 999.5:
-            return f"{number:.0f} {unit}"
-        number /= 1000
-    return f"{number:.1f} GB"
+    from rich.filesize import decimal
+
+    return decimal(number, precision=0 if number < 10**9 else 1)
 
 
 def notice(message: str) -> None:
