@@ -44,7 +44,7 @@ def because(candidate: Candidate) -> str:
     if against:
         sentence += f", but {_listed(against)}"
     elif clauses and candidate.reason == "threshold":
-        sentence = f"there are only weak signs that {sentence}"
+        sentence = f"only weak signs speak for it: {sentence}"
     return f"{sentence[0].upper()}{sentence[1:]}."
 
 
