@@ -122,7 +122,8 @@ def open_text(file: IO[bytes], name: str, notify: Notify, encoding: str | None =
                 text.seek(0)
             yield text
         except UnicodeDecodeError:
-            raise _undecodable(name, encoding) from None
+            advice = "Save it as UTF-8, or name its encoding with --encoding."
+            raise InputError(f"{name} is not {encoding.upper()} text. {advice}") from None
 
 
 def _encoding_of(file: IO[bytes]) -> str:
@@ -135,12 +136,6 @@ def _encoding_of(file: IO[bytes]) -> str:
     data = file.read()
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) or 1, compat_names=False)
     return (found["encoding"] or "utf-8").replace("ascii", "utf-8")
-
-
-def _undecodable(name: str, encoding: str) -> InputError:
-    return InputError(
-        f"{name} is not {encoding.upper()} text. Save it as UTF-8, or name its encoding with --encoding."
-    )
 
 
 def read_bytes(path: Path, limit: int = MAX_TEXT_BYTES) -> bytes:

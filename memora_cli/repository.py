@@ -79,7 +79,7 @@ def checkout_at(top: Path) -> Checkout | None:
         upstream=upstream and normalise_remote(upstream, main),
         name=storable(main.name.removesuffix(".git") if is_linked else top.name),
         tree=storable(top),
-        short_origin=origin and _short_remote(origin),
+        short_origin=origin and _address(origin, with_port=False),
     )
 
 
@@ -115,9 +115,7 @@ def normalise_remote(url: str, folder: Path = Path(os.sep)) -> str:
     if ":" not in url.partition("/")[0]:  # as git tells a local path from an address
         path = os.path.normpath(folder / os.path.expanduser(url))  # noqa: PTH111
         return storable(Path(path).as_posix()).removesuffix(".git").strip("/")
-    host, port, path = _url_parts(url)
-    server = host if port in _USUAL_PORTS else f"{host}:{port}"
-    return f"{server}/{path}".strip("/").lower()
+    return _address(url, with_port=True)
 
 
 def git(root: Path, *arguments: str, stdin: str = "") -> str | None:
@@ -203,15 +201,13 @@ def _remote_url(config: str, name: str) -> str | None:
     return storable(found[1]) if found else None
 
 
-def _short_remote(url: str) -> str:
-    host, _, path = _url_parts(url)
-    return f"{host}/{path}".strip("/").lower()
-
-
-def _url_parts(url: str) -> tuple[str, str | None, str]:
-    """Return a remote's host, port and path."""
-    parts = re.match(_URL_PARTS, url)
-    return (parts[1], parts[2], parts[3]) if parts else (url, None, "")
+def _address(url: str, *, with_port: bool) -> str:
+    """Return a remote's host and path in lower case."""
+    if (parts := re.match(_URL_PARTS, url)) is None:
+        return url.lower()
+    host, port, path = parts.groups()
+    server = f"{host}:{port}" if with_port and port not in _USUAL_PORTS else host
+    return f"{server}/{path}".strip("/").lower()
 
 
 def _read(path: Path) -> str:

@@ -137,8 +137,9 @@ def _follow_submodules_files(workspace: Workspace) -> None:
             with workspace.db.write():
                 origins.move_out(workspace.db, source.place, place.scope)
                 sources.remove(workspace.db, source.place)
-                is_data = source.options.get("is_data")
-                sources.put(workspace.db, places.new_source(workspace, place, options, is_data=is_data))
+                sources.put(
+                    workspace.db, places.new_source(workspace, place, options, is_data=source.is_data)
+                )
 
 
 def _follow_imported_files(workspace: Workspace) -> None:

@@ -25,7 +25,6 @@ from memora_cli.repository import git, repository_root
 from memora_cli.store import memories, origins, sources, transcripts
 from memora_cli.sync import discovery, team
 from memora_cli.sync.report import Imported
-from memora_cli.sync.stamps import path_of
 from memora_cli.sync.trees import TEAM_FOLDER
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.passages import split
@@ -177,7 +176,7 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
     documents = discovery.documents(root) if root else discovery.Documents([], [], [], [], [])
     followed = [root / name for name in team.listed(root)] if root else []
     if workspace.paths.db.exists():
-        followed += map(path_of, sources.everything(workspace.db))
+        followed += (source.place.file for source in sources.everything(workspace.db))
     is_off = workspace.paths.db.exists() and workspace.is_off()
     return Survey(
         workspace.scope().project if root else None,
@@ -334,7 +333,7 @@ def _added(memora: Memora, host: Host, found: Survey) -> Added:
         for memory in memora.memories.list(visible=True, statuses=[Status.ACTIVE])
         if {passage.key for passage in split(memory.content)} - loaded_passages(db, texts, memory).keys()
     ]
-    tops = [path_of(source) for source in sources.in_trees(db, memora.workspace.tree() or "", "")]
+    tops = [source.place.file for source in sources.in_trees(db, memora.workspace.tree() or "", "")]
     files = (Path(found.root or "", path) for path in origins.files_of(db, new).values())
     counts = Counter(next(filter(file.is_relative_to, tops), file) for file in files)
     return Added(host.title, len(new), [path for path, _ in counts.most_common()])

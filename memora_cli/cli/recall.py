@@ -69,9 +69,9 @@ def recall(
     """
     _require_one_query(prompt, action, batch, '--batch FILE, as in: memora recall "how do we deploy?"')
     if batch is not None:
-        from memora_cli.sync.formats.json_records import read_prompts
+        from memora_cli.sync.formats.json_records import read_prompt_records
 
-        prompts = read_prompts(batch, terminal.notice)
+        prompts = [record["prompt"] for _, record in read_prompt_records(batch, terminal.notice)]
     else:
         prompts = [text_or_stdin(prompt or "")]
     failures = []

@@ -12,7 +12,7 @@ from memora_cli.memories.enrichment import Job, cues
 from memora_cli.memories.enrichment.cues import Need
 from memora_cli.memory import Status, iso, utc_now
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
-from memora_cli.store import consents, conversations, memories, meta
+from memora_cli.store import consents, conversations, enrichments, memories, meta
 from memora_cli.store.consents import Consent
 from memora_cli.store.filters import Filter
 from memora_cli.worker import jobs
@@ -166,7 +166,7 @@ def _lacking_cues(workspace: Workspace, consent: Consent) -> list[Need]:
         tree=workspace.tree(),
     )
     needs = cues.needs(workspace.db, list(memories.matching(workspace.db, new, order="priority")))
-    enriched = cues.records(workspace.db, (need.memory.id for need in needs))
+    enriched = enrichments.written(workspace.db, (need.memory.id for need in needs))
     undone = {need.memory.id for need in needs if need.memory.id in enriched and not need.memory.examples}
     return [need for need in needs if not need.has_examples and need.memory.id not in undone]
 

@@ -1,6 +1,5 @@
 """Backing up the store and its settings, and restoring them."""
 
-import builtins
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -23,7 +22,7 @@ class Saved(NamedTuple):
     path: Path
     memories: int
     size_bytes: int
-    removed: builtins.list[Path]
+    removed: list[Path]
     """The older backups that rotation took away."""
 
 
@@ -60,7 +59,10 @@ class Backups:
         if target.exists() and not force:
             raise Conflict(f"{target} exists. Choose another path, or pass --force to replace it.")
         contents = snapshots.take(self._store, target, self._read_settings())
-        removed = self._rotate(place, target, keep) if keep else []
+        older = [backup.path for backup in self.list(place) if not backup.before and backup.path != target]
+        removed = older[keep - 1 :] if keep else []
+        for old in removed:
+            old.unlink(missing_ok=True)
         return Saved(target, contents.memories, target.stat().st_size, removed)
 
     def before(self, action: str) -> Path:
@@ -69,7 +71,7 @@ class Backups:
         snapshots.take(self._store, target, self._read_settings())
         return target
 
-    def list(self, folder: StrPath | None = None) -> builtins.list[Backup]:
+    def list(self, folder: StrPath | None = None) -> list[Backup]:
         """Return the dated backups, newest first."""
         return snapshots.listed(self._store, self._absolute(folder))
 
@@ -99,14 +101,6 @@ class Backups:
                 write_text(config.with_name(f"{config.name}.before-restore"), ours or "")
             write_text(config, theirs or "")
         return Restored(source, memories, changed, safety)
-
-    def _rotate(self, folder: Path, newest: Path, keep: int) -> builtins.list[Path]:
-        """Delete the backups that the user made, but for the newest few, and return their paths."""
-        older = [backup.path for backup in self.list(folder) if not backup.before and backup.path != newest]
-        removed = older[keep - 1 :]
-        for path in removed:
-            path.unlink(missing_ok=True)
-        return removed
 
     def _absolute(self, path: StrPath | None) -> Path:
         """Return a path in full. None is the folder of the dated backups."""

@@ -46,8 +46,6 @@ def set_status(
 def hidden_in(db: Database, memory: Memory) -> list[HiddenPassage]:
     """Return the passages of a memory's present text that recall leaves out, in their order."""
     keys = hidden.passage_keys(db, [memory.id]).get(memory.id, ())
-    if not keys:
-        return []
     rows = {row.key: row for row in hidden.passages_of(db, memory.id)}
     return [rows[passage.key] for passage in passages.split(memory.content) if passage.key in keys]
 

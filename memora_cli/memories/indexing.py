@@ -1,7 +1,7 @@
 """What a memory is indexed by, and building its entry and vectors outside any transaction."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from memora_cli.store.feedback import QueryKey
 from memora_cli.store.index import IndexEntry, Node, View
 from memora_cli.text.passages import Passage, find, split
 from memora_cli.text.sentences import chunks
-from memora_cli.text.tokens import Analysis, analyse, han_share
+from memora_cli.text.tokens import analyse, han_share
 from memora_cli.text.uris import slug
 from memora_cli.workspace import Workspace
 
@@ -55,9 +55,7 @@ def prepare(workspace: Workspace, batch: Sequence[Memory]) -> IndexBatch:
     """Build the entries of some memories. Without an embedder they lack vectors, and a notice says so."""
     if not batch:
         return IndexBatch({}, {}, None)
-    texts = list({text: None for memory in batch for text in _texts_to_analyse(memory)})
-    analysed = {text: analyse(text) for text in texts}
-    entries = {memory.id: _entry_of(memory, analysed) for memory in batch}
+    entries = {memory.id: _entry_of(memory) for memory in batch}
     try:
         embedder = workspace.embedder()
         calibration(workspace)  # now, since a hook has no time for it
@@ -131,23 +129,19 @@ def index_feedback(workspace: Workspace) -> None:
 
 def index_again(workspace: Workspace, ids: Sequence[str], *, needs_vectors: bool) -> None:
     """Index memories in batches. If the embedder fails, stop, or else leave their vectors for later."""
+    db = workspace.db
     for start in range(0, len(ids), BATCH):
         workspace.progress("Indexing", start, len(ids))
-        _index_batch(workspace, ids[start : start + BATCH], needs_vectors=needs_vectors)
-
-
-def _index_batch(workspace: Workspace, ids: Sequence[str], *, needs_vectors: bool) -> None:
-    db = workspace.db
-    if needs_vectors:
-        workspace.embedder()
-    batch = memories.by_ids(db, ids)
-    prepared = prepare(workspace, list(batch.values()))
-    if needs_vectors and not prepared.embedder:
-        raise ModelError("reindexing stopped without an embedder. Run `memora reindex` again to resume.")
-    with db.write():
-        # Whoever changed a memory in the meantime has indexed it too.
-        now = memories.by_ids(db, batch)
-        prepared.store(db, [memory_id for memory_id in now if now[memory_id] == batch[memory_id]])
+        if needs_vectors:
+            workspace.embedder()
+        batch = memories.by_ids(db, ids[start : start + BATCH])
+        prepared = prepare(workspace, list(batch.values()))
+        if needs_vectors and not prepared.embedder:
+            raise ModelError("reindexing stopped without an embedder. Run `memora reindex` again to resume.")
+        with db.write():
+            # Whoever changed a memory in the meantime has indexed it too.
+            now = memories.by_ids(db, batch)
+            prepared.store(db, [memory_id for memory_id in now if now[memory_id] == batch[memory_id]])
 
 
 def _fill_batch(workspace: Workspace, wait_ms: int | None = None) -> None:
@@ -206,23 +200,18 @@ def _episode_views(episode: Memory) -> list[View]:
     return [View("gist", start_of(" ".join(outcome.points(outcome.last_word(episode))))), *views]
 
 
-def _texts_to_analyse(memory: Memory) -> list[str]:
-    own = [view.text for view in views_of(memory) if view.kind in ("passage", "example")]
-    return [_searchable(memory), _heading(memory), *memory.terms, *memory.topics, *memory.participants, *own]
-
-
-def _entry_of(memory: Memory, analysed: Mapping[str, Analysis]) -> IndexEntry:
-    """Build a memory's index entry. `analysed` holds the analysis of each of `_texts_to_analyse`."""
-    whole = analysed[_searchable(memory)]
+def _entry_of(memory: Memory) -> IndexEntry:
+    whole, heading = analyse(_searchable(memory)), analyse(_heading(memory))
     labels = {"term": memory.terms, "topic": memory.topics, "participant": memory.participants}
-    nodes = [Node(kind, analysed[label].phrase, label) for kind in labels for label in labels[kind]]
+    nodes = [Node(kind, analyse(label).phrase, label) for kind in labels for label in labels[kind]]
     views = []
     for view in views_of(memory):
         if view.kind in ("passage", "example"):
-            view = view.worded(analysed[view.text].words, analysed[view.text].grams)
+            analysed = analyse(view.text)
+            view = view.worded(analysed.words, analysed.grams)
         views.append(view)
-    heading, named = analysed[_heading(memory)].words, [node for node in nodes if node.name]
-    return IndexEntry(views, whole.words, whole.grams, heading, named, anchors_of(memory))
+    named = [node for node in nodes if node.name]
+    return IndexEntry(views, whole.words, whole.grams, heading.words, named, anchors_of(memory))
 
 
 def _named(passages: Sequence[Passage], words: str) -> Passage | None:

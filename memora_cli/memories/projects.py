@@ -24,7 +24,7 @@ class ProjectMerge(NamedTuple):
 
     project: Project
     moved: int
-    doubles: builtins.list[str]
+    doubles: list[str]
     """The URIs under which both had the same text. One of each pair is archived."""
     renamed: dict[str, str]
     """The URIs under which they had different texts, each with the URI that the moved one got."""
@@ -169,20 +169,14 @@ class Projects:
             uri = f"{ours.uri}~{number}"
             if not any(memories.by_uri(db, uri, side.scope, side.collection) for side in (ours, theirs)):
                 break
-        is_double = ours.content == theirs.content
-        if is_double:
-            changes = [
-                writer.Change(ours, replace(ours, uri=uri, status=Status.ARCHIVED), "merged"),
-                writer.Change(theirs, _with_tuning(theirs, ours), "merged"),
-            ]
-        else:
-            changes = [writer.Change(ours, replace(ours, uri=uri), "merged")]
-        writer.write(
-            workspace,
-            [{}],
-            lambda _: changes,
-            also=(lambda _: projects.hand_over(db, ours, theirs)) if is_double else None,
-        )
+        if ours.content != theirs.content:
+            writer.revise(workspace, [ours.id], lambda memory: replace(memory, uri=uri), "merged")
+            return uri
+        changes = [
+            writer.Change(ours, replace(ours, uri=uri, status=Status.ARCHIVED), "merged"),
+            writer.Change(theirs, _with_tuning(theirs, ours), "merged"),
+        ]
+        writer.write(workspace, [{}], lambda _: changes, also=lambda _: projects.hand_over(db, ours, theirs))
         return uri
 
 

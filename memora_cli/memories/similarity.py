@@ -63,26 +63,25 @@ def by_words(workspace: Workspace, texts: Iterable[str]) -> Similarity:
 def unsupported(workspace: Workspace, texts: Sequence[str], evidence: Sequence[str]) -> str | None:
     """Return the first number or sentence that the evidence lacks. Dates are worked out, so they pass."""
     given = set(numbers(" ".join(evidence)))
-    invented = (number for number in numbers(re.sub(_DATE, " ", " ".join(texts))) if number not in given)
-    return next(invented, None) or _first_unlike(workspace, short_sentences(texts), short_sentences(evidence))
-
-
-def short_sentences(texts: Iterable[str]) -> list[str]:
-    """Split texts into sentences, cutting those that are too long to compare."""
-    return [part.strip() for text in texts for part in sentences(text, _SENTENCE_CHARS) if part.strip()]
-
-
-def _first_unlike(workspace: Workspace, statements: Sequence[str], evidence: Sequence[str]) -> str | None:
-    shared_words = by_words(workspace, [*statements, *evidence])
+    for number in numbers(re.sub(_DATE, " ", " ".join(texts))):
+        if number not in given:
+            return number
+    statements, grounds = short_sentences(texts), short_sentences(evidence)
+    shared_words = by_words(workspace, [*statements, *grounds])
     closest = {}
     for statement in statements:
-        near = sorted(evidence, key=partial(shared_words, statement), reverse=True)[:_MOST_SENTENCES]
+        near = sorted(grounds, key=partial(shared_words, statement), reverse=True)[:_MOST_SENTENCES]
         closest[statement] = [*near, " ".join(near)]
     alike = by_meaning(workspace, chain(closest, *closest.values()))
     for statement, near in closest.items():
         if all(alike(statement, text) < SUPPORTED for text in near):
             return statement
     return None
+
+
+def short_sentences(texts: Iterable[str]) -> list[str]:
+    """Split texts into sentences, cutting those that are too long to compare."""
+    return [part.strip() for text in texts for part in sentences(text, _SENTENCE_CHARS) if part.strip()]
 
 
 class Stance(Enum):
@@ -101,18 +100,12 @@ class Claim(NamedTuple):
 
 
 def claims_of(workspace: Workspace, texts: Sequence[str]) -> list[Claim]:
-    halves = [half for text in texts for half in affirmed_and_denied(text)]
-    words = [analyse(half).words for half in halves]
-    return [
-        Claim(
-            affirmed + denied,
-            set(affirmed),
-            set(denied),
-            qualifiers(text),
-            bool(re.search(_CHANGE, text.lower())),
-        )
-        for text, affirmed, denied in zip(texts, words[::2], words[1::2], strict=True)
-    ]
+    claims = []
+    for text in texts:
+        affirmed, denied = (analyse(half).words for half in affirmed_and_denied(text))
+        tells_of_change = bool(re.search(_CHANGE, text.lower()))
+        claims.append(Claim(affirmed + denied, set(affirmed), set(denied), qualifiers(text), tells_of_change))
+    return claims
 
 
 def stance(new: Claim, old: Claim, similarity: float) -> Stance | None:

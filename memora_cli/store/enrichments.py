@@ -1,13 +1,35 @@
 """What a model wrote for each memory, and the memories that wait for one."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
 from memora_cli.store import meta
 from memora_cli.store.database import Database, json_list
 
+LISTS = ("paths", "commands", "terms")
+
 _FAILURE = "enrichment_failure"
+
+
+@dataclass
+class Cues:
+    """What a model wrote for one memory."""
+
+    examples: dict[str, list[str]] = field(default_factory=dict)
+    """By the key of their part. A part that needs none has an empty list."""
+    paths: list[str] = field(default_factory=list)
+    commands: list[str] = field(default_factory=list)
+    terms: list[str] = field(default_factory=list)
+    trigger: str | None = None
+
+    def add(self, other: "Cues") -> None:
+        """Take in the answer for further parts of the same memory."""
+        self.examples |= other.examples
+        self.trigger = self.trigger or other.trigger
+        for name in LISTS:
+            getattr(self, name).extend(getattr(other, name))
 
 
 class Queued(NamedTuple):
@@ -16,15 +38,15 @@ class Queued(NamedTuple):
     folder: str
 
 
-def written(db: Database, memory_ids: Iterable[str]) -> dict[str, dict[str, Any]]:
-    """Return the record of each of these memories that has one."""
+def written(db: Database, memory_ids: Iterable[str]) -> dict[str, Cues]:
+    """Return what a model has written for each of these memories, where it has."""
     sql = """SELECT m.id, e.written FROM enrichments AS e JOIN memories AS m ON m.key = e.memory
         WHERE m.id IN (SELECT value FROM json_each(?))"""
-    return {memory_id: json.loads(record) for memory_id, record in db.rows(sql, (json_list(memory_ids),))}
+    return {key: Cues(**json.loads(record)) for key, record in db.rows(sql, (json_list(memory_ids),))}
 
 
-def put(db: Database, memory_id: str, record: Mapping[str, Any]) -> None:
-    text = json.dumps(record, ensure_ascii=False)
+def put(db: Database, memory_id: str, record: Cues) -> None:
+    text = json.dumps(asdict(record), ensure_ascii=False)
     db.run("REPLACE INTO enrichments SELECT key, ? FROM memories WHERE id = ?", (text, memory_id))
 
 

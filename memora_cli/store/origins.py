@@ -21,6 +21,7 @@ _BELOW = """h.tree = :tree AND h.scope = :scope
 """A place and all below it. The range lets the primary key find them."""
 _HOLDINGS = """SELECT h.tree, h.path, h.scope, m.id, h.name, h.cue_file
     FROM holdings AS h JOIN memories AS m ON m.key = h.memory"""
+_PROSE = f"{_HOLDINGS} JOIN bases AS b ON b.memory = m.key WHERE b.kind != 'record'"
 _BASES = """SELECT m.id, b.kind, b.fields, o.id, b.departed, b.pruned, b.conflicts, b.corrections
     FROM bases AS b JOIN memories AS m ON m.key = b.memory LEFT JOIN memories AS o ON o.key = b.original"""
 
@@ -64,7 +65,7 @@ class Held(NamedTuple):
 def hold(db: Database, holding: Holding) -> None:
     db.run(
         "INSERT OR REPLACE INTO holdings SELECT ?1, ?2, ?3, key, ?5, ?6 FROM memories WHERE id = ?4",
-        (*holding.place, *holding[1:]),
+        (*holding.place, holding.memory_id, holding.name, holding.cue_file),
     )
 
 
@@ -81,9 +82,7 @@ def holdings_of(db: Database, memory_id: str) -> list[Holding]:
 
 def prose_in(db: Database, tree: str) -> list[Holding]:
     """Return what a working tree's rule files and team folder hold, oldest memory first."""
-    sql = f"""{_HOLDINGS} JOIN bases AS b ON b.memory = m.key
-        WHERE h.tree = ? AND b.kind != 'record' ORDER BY m.key"""
-    return list(map(_holding, db.rows(sql, (tree,))))
+    return list(map(_holding, db.rows(f"{_PROSE} AND h.tree = ? ORDER BY m.key", (tree,))))
 
 
 def held_in(db: Database, tree: str) -> list[Held]:
@@ -96,9 +95,7 @@ def held_in(db: Database, tree: str) -> list[Held]:
 
 def prose_at(db: Database, file: Location) -> list[Holding]:
     """Return what one Markdown file holds."""
-    sql = f"""{_HOLDINGS} JOIN bases AS b ON b.memory = m.key
-        WHERE h.tree = ? AND h.path = ? AND h.scope = ? AND b.kind != 'record'"""
-    return list(map(_holding, db.rows(sql, file)))
+    return list(map(_holding, db.rows(f"{_PROSE} AND h.tree = ? AND h.path = ? AND h.scope = ?", file)))
 
 
 def rule_files(db: Database) -> list[Location]:
@@ -192,9 +189,10 @@ def bases_of(db: Database, memory_ids: Iterable[str]) -> dict[str, Base]:
     return _bases(db, "m.id IN (SELECT value FROM json_each(?))", json_list(memory_ids))
 
 
-def departed(db: Database, project: str | None) -> dict[str, Base]:
-    """Return the bases of a project's memories that have left their Markdown files, by id."""
-    return _bases(db, "b.departed AND b.kind != 'record' AND m.project IS ?", project)
+def departed(db: Database, projects: Iterable[str | None]) -> list[str]:
+    """Return the ids of some projects' memories that have left their Markdown files."""
+    condition = "b.departed AND b.kind != 'record' AND m.project IS ?"
+    return [memory_id for project in projects for memory_id in _bases(db, condition, project)]
 
 
 def in_conflict(db: Database) -> dict[str, Base]:
@@ -214,7 +212,8 @@ def copies_of(db: Database, memory_id: str) -> list[str]:
 
 
 def put_base(db: Database, memory_id: str, base: Base) -> None:
-    texts = (json.dumps(plain(dict(part)), ensure_ascii=False) for part in (*base[5:], base.fields))
+    parts = (base.conflicts, base.corrections, base.fields)
+    texts = (json.dumps(plain(dict(part)), ensure_ascii=False) for part in parts)
     db.run(
         f"""INSERT OR REPLACE INTO bases
         SELECT key, ?2, {_KEY.format("?3")}, ?4, ?5, ?6, ?7, ?8 FROM memories WHERE id = ?1""",

@@ -18,14 +18,8 @@ from memora_cli.store.database import Database
 
 _WAIT_MS = 200
 _KEY = "(SELECT key FROM memories WHERE id = ?)"
-_REFERENCES = (
-    *(
-        (table, "memory")
-        for table in ("holdings", "origins", "former_uris", "hidden_passages", "evidence", "feedback")
-    ),
-    ("links", "source"),
-    ("links", "target"),
-)
+_REFERRING = ("holdings", "origins", "former_uris", "hidden_passages", "evidence", "feedback")
+_REFERENCES = (*((table, "memory") for table in _REFERRING), ("links", "source"), ("links", "target"))
 
 
 class Project(NamedTuple):
@@ -69,16 +63,9 @@ def attach(db: Database, checkout: Checkout, project: str) -> None:
     recorded = _recorded(db, checkout)
     for earlier in _moved_from(db, checkout):
         db.run("DELETE FROM checkouts WHERE folder = ?", (earlier.folder,))
-    db.run(
-        "INSERT OR REPLACE INTO checkouts VALUES (?, ?, ?, ?, ?)",
-        (
-            recorded.folder if recorded else checkout.folder,
-            checkout.created_ns,
-            checkout.origin,
-            checkout.upstream,
-            project,
-        ),
-    )
+    folder = recorded.folder if recorded else checkout.folder
+    row = (folder, checkout.created_ns, checkout.origin, checkout.upstream, project)
+    db.run("INSERT OR REPLACE INTO checkouts VALUES (?, ?, ?, ?, ?)", row)
     if checkout.origin not in (None, project) and not is_in_use(db, canonical(db, checkout.origin)):
         add_alias(db, checkout.origin, project)
 
@@ -255,16 +242,13 @@ def _decide(db: Database, checkout: Checkout) -> str:
     earlier = _earlier_project(db, checkout)
     origin = checkout.origin and canonical(db, checkout.origin)
     upstream = checkout.upstream and canonical(db, checkout.upstream)
-    for project in (earlier, origin, _unclaimed_short_name(db, checkout), upstream):
+    # An older store or export has a shorter name for this origin, unless a repository has taken that.
+    short = checkout.short_origin and canonical(db, checkout.short_origin)
+    unclaimed = short if short and _has_no_repository(db, short) else None
+    for project in (earlier, origin, unclaimed, upstream):
         if project and is_in_use(db, project):
             return project
     return origin or earlier or _name_by_folder(db, checkout)
-
-
-def _unclaimed_short_name(db: Database, checkout: Checkout) -> str | None:
-    """Return the name that an older store or export has for this origin, unless a repository has taken it."""
-    project = checkout.short_origin and canonical(db, checkout.short_origin)
-    return project if project and _has_no_repository(db, project) else None
 
 
 def _earlier_project(db: Database, checkout: Checkout) -> str | None:

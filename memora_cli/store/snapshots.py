@@ -120,7 +120,10 @@ def _overwrite(path: Path, store: Path, save_copy: Callable[[], None]) -> None:
 def _swap(path: Path, store: Path, safety: Path | None) -> None:
     """Restore by replacing the file, for a store too damaged for SQLite to write to."""
     if safety:
-        _copy_bytes(store, safety)
+        for source, copy in ((store, safety), (beside(store, "wal"), beside(safety, "wal"))):
+            if source.exists():
+                with draft_of(copy) as draft:
+                    shutil.copyfile(source, draft)
     with draft_of(store) as draft:
         _overwrite(path, draft, lambda: None)
         for kind in ("wal", "shm", "journal"):
@@ -135,13 +138,6 @@ def _save_copy(store: Path, safety: Path, settings: str | None) -> None:
         if not isinstance(error.__cause__, (*DAMAGE, apsw.ConstraintError, apsw.SQLError)):
             raise
         raise apsw.CorruptError from error
-
-
-def _copy_bytes(store: Path, target: Path) -> None:
-    for source, copy in ((store, target), (beside(store, "wal"), beside(target, "wal"))):
-        if source.exists():
-            with draft_of(copy) as draft:
-                shutil.copyfile(source, draft)
 
 
 def _verified(connection: apsw.Connection) -> BackupContents:

@@ -42,6 +42,11 @@ class Followed(NamedTuple):
     """What `stat` said of its files when they were read. Empty while it waits to be read."""
     problems: list[str]
 
+    @property
+    def is_data(self) -> bool:
+        """Whether it is a file of rows, and not of prose."""
+        return bool(self.options.get("is_data"))
+
 
 def everything(db: Database) -> list[Followed]:
     """Return all that is followed, oldest first."""
@@ -75,7 +80,7 @@ def put(db: Database, source: Followed) -> None:
     db.run(
         """INSERT INTO sources VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
         ON CONFLICT DO UPDATE SET project = ?4, options = ?5, stamps = ?6, problems = ?7""",
-        (*source.place, source.project, *map(json.dumps, source[2:])),
+        (*source.place, source.project, *map(json.dumps, (source.options, source.stamps, source.problems))),
     )
 
 

@@ -65,24 +65,22 @@ def preview(db: Database, steps: Sequence[Step]) -> Outcomes:
 
 def apply(workspace: Workspace, batch: Sequence[Step], *, is_sync: bool) -> Outcomes:
     """Write a batch in one transaction, and return what each step did."""
-    planned: Outcomes = []
+    outcomes: Outcomes = []
 
     def plan(_: Fields) -> list[Change]:
-        planned[:] = preview(workspace.db, batch)
-        return [merge.change for _, merge in planned]
-
-    def completed(changes: Sequence[Change]) -> Outcomes:
-        pairs = zip(planned, changes, strict=True)
-        return [(step, merge._replace(change=change)) for (step, merge), change in pairs]
+        outcomes[:] = preview(workspace.db, batch)
+        return [merge.change for _, merge in outcomes]
 
     def record(changes: Sequence[Change]) -> None:
-        for step, merge in completed(changes):
+        for (step, merge), change in zip(outcomes, changes, strict=True):
+            merge.change = change  # now with its id, URI and dates
             if step.entry and step.is_row:
                 _record_row(workspace, step.entry, merge, is_sync=is_sync)
             else:
                 _record(workspace, step, merge)
 
-    return completed(writer.write(workspace, [{}], plan, keep_secrets=True, also=record))
+    writer.write(workspace, [{}], plan, keep_secrets=True, also=record)
+    return outcomes
 
 
 def is_idle(step: Step, merge: Merge) -> bool:
@@ -222,7 +220,7 @@ def _record_export(workspace: Workspace, merge: Merge, exported: Memory, revisio
     versions.learn(db, after.id, [*revisions, versions.revision(exported)])
     if before is None or not action or after != memories.by_id(db, after.id):
         return
-    if merge.conflicts and all(getattr(before, name) == won for name, won in merge.conflicts.items()):
+    if merge.is_won_by_store:
         lost: Fields = {name: getattr(exported, name) for name in merge.conflicts}
         versions.append(db, replace(after, **lost), channel=channel, action="imported, in conflict")
         versions.append(db, after, channel=channel, action="kept over a conflict")

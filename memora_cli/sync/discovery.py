@@ -86,7 +86,7 @@ def documents(root: Path) -> Documents:
     passed: _PassedOver = {}
     files = list(_walk(root, passed, other_repositories=False))
     # People often keep those at the top out of git, and agents read them all the same.
-    named = (entry for entry in root.iterdir() if is_rule_name(entry.name))
+    named = (entry for entry in root.iterdir() if entry.name.lower() in _OF_A_FOLDER)
     for place in (*named, *(root / place for place in (*PLACES, *NOTES))):
         if place.is_dir() and place.resolve().is_relative_to(root.resolve()):
             files += _walk(place, passed)
@@ -105,9 +105,9 @@ def documents(root: Path) -> Documents:
             found.notes.append(file)
         elif is_near_top and (re.fullmatch(_LIKELY, file.stem) or re.search(LOG_NAME, file.stem)):
             found.likely.append(file)
-    links = sorted(set(map(Path, passed.get(_LEADS_OUTSIDE, []))))
-    found = Documents(*map(_without_links, found))
-    return found._replace(links=[link for link in links if is_read_whole(link, root)])
+    links = set(map(Path, passed.get(_LEADS_OUTSIDE, [])))
+    found.links.extend(link for link in links if is_read_whole(link, root))
+    return Documents(*map(_without_links, found))
 
 
 def is_read_whole(folder: Path, root: Path) -> bool:
@@ -127,18 +127,13 @@ def folder_ruled(file: Path, root: Path) -> Path | None:
         before, found, _ = f"/{path.as_posix()}/".partition(f"/{place}/")
         if found:
             return Path(before.lstrip("/"))
-    if not is_rule_name(path.name):
+    if path.name.lower() not in _OF_A_FOLDER:
         return None
     # A skill's rules are about the work that it is used for, and not about its own files.
     if skills := re.match(r"((?:.*/)?)\.[\w-]+/skills/", path.as_posix()):
         return Path(skills[1])
     is_of_skill = any((root / folder / "SKILL.md").is_file() for folder in path.parents)
     return Path() if is_of_skill else path.parent
-
-
-def is_rule_name(name: str) -> bool:
-    """Tell whether agents load a file of this name by themselves."""
-    return name.lower() in _OF_A_FOLDER
 
 
 def is_decision_record(file: Path, root: Path) -> bool:

@@ -123,13 +123,14 @@ def _refuse_to_lose(db: Database, path: Path) -> None:
             with open_text(file, str(path), unheard) as text, db.read():
                 # By its text, since --format may have overruled the file's name.
                 records = reading.read(text, reading.format_of(text, None), "", unheard).records
-                unseen = [_named(record) for record in records if not _is_seen(db, record)]
+                unseen = [(row.line, row.fields.get("uri")) for row in records if not _is_seen(db, row)]
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}. Pass --force to replace it.") from None
     if unseen:
+        names = [one_line(str(uri or f"line {line}"), 80) for line, uri in unseen]
         raise Conflict(
             f"{path} holds {count(len(unseen), 'row')} that this store has never seen or has deleted: "
-            f"{some(unseen)}. Run `{command('import', path)}` first, or pass --force to drop "
+            f"{some(names)}. Run `{command('import', path)}` first, or pass --force to drop "
             f"{'it' if len(unseen) == 1 else 'them'}. The file is unchanged."
         )
 
@@ -151,7 +152,3 @@ def _is_seen(db: Database, record: Record) -> bool:
         if set(map(versions.revision, states)) & set(versions.revisions(db, ours.id)):
             return True
     return False
-
-
-def _named(record: Record) -> str:
-    return one_line(str(record.fields.get("uri") or f"line {record.line}"), 80)

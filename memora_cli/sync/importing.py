@@ -6,7 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 from memora_cli.errors import Conflict, NotFound
-from memora_cli.memory import Status
+from memora_cli.memory import Scope, Status
 from memora_cli.store import graph, memories, origins
 from memora_cli.store.origins import Base, Holding
 from memora_cli.store.sources import Location
@@ -19,11 +19,13 @@ from memora_cli.sync.matching import Entry, Known
 from memora_cli.sync.merging import Merge
 from memora_cli.sync.places import InputFile
 from memora_cli.sync.planning import FileEntries, Step
-from memora_cli.sync.report import Imported
+from memora_cli.sync.report import ImportConflict, Imported, ImportedMemory
 from memora_cli.sync.team import TeamFolder
 from memora_cli.text.safe import count
+from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
 
+_CHANGES_NAMED = 200
 _HOOK_CHANGES = 40
 """A hook changes no more memories than this. The rest is for a process of its own."""
 
@@ -85,7 +87,7 @@ class Importer:
         self._run(applying.row_batches(workspace, self._rows_that_left(asked, may_prune)), None)
         with nullcontext() if dry_run else trees.one_at_a_time(workspace):
             for group in self._prose(asked, is_known, folder):
-                self._follow(group, may_prune, folder or self._team_folder(group))
+                self._follow(group, may_prune, folder)
         if not dry_run:
             self._link()
 
@@ -107,9 +109,19 @@ class Importer:
             done += len(batch)
 
     def _count(self, step: Step, merge: Merge) -> None:
-        self.report.add(merge.change, merge.outcome, merge.conflicts)
+        report, (before, after, _) = self.report, merge.change
+        if merge.outcome in ("conflict", "displaced"):
+            kept = "store" if merge.is_won_by_store else "file"
+            report.conflicts.append(ImportConflict(after.id, after.uri, kept))
+        elif merge.outcome == "differing":
+            report.outdated += 1
+            report.differing.append(after.uri)
+        elif merge.outcome:
+            setattr(report, merge.outcome, getattr(report, merge.outcome) + 1)
+            if after != before and len(report.changes) < _CHANGES_NAMED:
+                report.changes.append(ImportedMemory(after.uri or made_uri(after), merge.outcome))
         if step.is_row:
-            self._met.put(merge.change.after.id, True)
+            self._met.put(after.id, True)
         if step.place and (merge.change.outcome != "unchanged" or merge.conflicts):
             self.changed |= {step.place, *step.other_files()}
 
@@ -145,21 +157,15 @@ class Importer:
         for (tree, scope), found in entries.items():
             yield FileEntries(tree, scope, "rule", found, is_known, taken_over[tree, scope])
         if folder:
-            yield FileEntries(
-                folder.tree, trees.team_place(folder.tree).scope, "shared", folder.entries, is_known
-            )
+            yield FileEntries(folder.tree, str(Scope()), "shared", folder.entries, is_known)
 
-    def _team_folder(self, group: FileEntries) -> TeamFolder:
-        """Return the folder with the rule files' cues, which is empty until its user has asked for it."""
-        if group.entries and trees.reads_team(self._workspace.db, group.tree):
-            return team.read(self._workspace, group.tree)
-        return TeamFolder(group.tree)
-
-    def _follow(self, group: FileEntries, may_prune: PlaceTest, folder: TeamFolder) -> None:
+    def _follow(self, group: FileEntries, may_prune: PlaceTest, folder: TeamFolder | None) -> None:
         """Pair a group's entries with memories, and run the steps that have anything to write."""
         workspace, db, tree = self._workspace, self._workspace.db, group.tree
         ranked = trees.ranked(db, workspace.project_of(Path(tree)), tree) if tree else []
-        steps = planning.steps_for(db, group, ranked, folder.add_cues if group.kind == "rule" else None)
+        if folder is None and group.entries and trees.reads_team(db, tree):
+            folder = team.read(workspace, tree)  # for the cues of the rules
+        steps = planning.steps_for(db, group, ranked, folder.add_cues if folder else None)
         for step in steps:
             if step.known and step.place and not step.entry and not may_prune(step.place):
                 if step.known.memory.status is Status.ACTIVE:
@@ -177,10 +183,9 @@ class Importer:
             if not self.report.dry_run:
                 applying.warn_of_guard(workspace, step)
         self._run(applying.prose_batches(busy), len(busy))
-        if len(ranked) > 1:
-            for step in steps:
-                if step.known and step.changes_base():
-                    self.outdated_trees |= trees.holders_of(db, step.known.memory.id) - {tree}
+        for step in steps:
+            if len(ranked) > 1 and step.known and step.changes_base():
+                self.outdated_trees |= trees.holders_of(db, step.known.memory.id) - {tree}
 
     def _link(self) -> None:
         """Add the records' links. This comes last, since one may lead to a memory further down the file."""

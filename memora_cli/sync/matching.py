@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import count, pairwise
@@ -273,11 +273,8 @@ def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs:
     stems = Counter(stem(entry.uri) for entry in entries)
     was_whole = sum(stem(old.uri) == stem(retired.uri) for old in known) == 1
     is_whole = len(found) == 1 and was_whole and stems[stem(home.uri)] == 1
-    if (
-        is_whole
-        and not wordings(home.text) & in_use
-        and (home.uri == retired.uri or _is_most(found[home], home))
-    ):
+    is_most = 2 * sum(passage.end - passage.start for passage in found[home]) >= len(home.text)
+    if is_whole and not wordings(home.text) & in_use and (home.uri == retired.uri or is_most):
         pairs[home] = retired  # a section that was retired by its name takes in what is added to it
         return
     text = "".join(_lines_of(entry.text, found[entry]) for entry in found).strip()
@@ -293,7 +290,9 @@ def _gather(retired: Known, entries: list[Entry], known: Sequence[Known], pairs:
         gathered.fields["uri"] = retired.uri
     for twin in [entry for entry in entries if entry.uri == gathered.uri and entry is not gathered]:
         renumbered = twin if gathered.uri == retired.uri else gathered
-        renumbered.fields = renumbered.fields | {"uri": next(_free_parts(stem(twin.uri), entries))}
+        uris = {entry.uri for entry in entries}
+        parts = (f"{stem(twin.uri)}#{number}" for number in count(2))
+        renumbered.fields = renumbered.fields | {"uri": next(uri for uri in parts if uri not in uris)}
 
 
 def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dict[Entry, list[Passage]]:
@@ -319,10 +318,6 @@ def _rules_of(retired: Known, entries: Sequence[Entry], in_use: set[str]) -> dic
     return {entry: own for entry, own in found.items() if own}
 
 
-def _is_most(chosen: Sequence[Passage], entry: Entry) -> bool:
-    return 2 * sum(passage.end - passage.start for passage in chosen) >= len(entry.text)
-
-
 def _lines_of(text: str, chosen: Sequence[Passage]) -> str:
     """Return the text with only these passages, and the lead-ins and headers that stand before them."""
     rest = [
@@ -340,8 +335,3 @@ def _without(text: str, chosen: Sequence[Passage]) -> str:
             before = re.sub(r"(?m)^#+ .*\s*\Z", "", before)
         text = before + after
     return text.strip()
-
-
-def _free_parts(section: str, entries: Iterable[Entry]) -> Iterator[str]:
-    taken = {entry.uri for entry in entries}
-    return (uri for number in count(2) if (uri := f"{section}#{number}") not in taken)

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
-from typing import NamedTuple
+from dataclasses import dataclass, field, replace
 
 from memora_cli.fields import DEFAULTS
 from memora_cli.memories import writer
@@ -19,19 +18,28 @@ from memora_cli.text.digests import digest
 
 PRUNED = "pruned"
 """What history calls the archiving of a memory that left its file."""
-OVER_A_CONFLICT = "imported over a conflict"
+_OVER_A_CONFLICT = "imported over a conflict"
 
 
-class Merge(NamedTuple):
+@dataclass
+class Merge:
     change: Change
     outcome: str
     """`created`, `updated`, `unchanged`, `differing`, `outdated`, `suppressed`, `archived` or `conflict`."""
     base: Base | None = None
     """What the next merge starts from."""
-    conflicts: Fields = {}  # noqa: RUF012
+    conflicts: Fields = field(default_factory=dict)
     """The fields that both sides had changed, with the values that won."""
     exported: Memory | None = None
     """The state that an export gave."""
+
+    @property
+    def is_won_by_store(self) -> bool:
+        """Whether there was a conflict, and the file lost all of it."""
+        ours = self.change.before
+        return bool(self.conflicts) and all(
+            getattr(ours, name) == won for name, won in self.conflicts.items()
+        )
 
 
 def three_way(base: Fields, ours: Fields, theirs: Fields) -> tuple[Fields, list[str]]:
@@ -137,7 +145,7 @@ def follow(ours: Memory, base: Base, now: Fields) -> tuple[Memory, Base, Fields]
 
 def outcome_of(before: Memory | None, after: Memory, base: Base, conflicts: Fields) -> Merge:
     """Return a change with the name that the report gives it."""
-    change = Change(before, after, OVER_A_CONFLICT if conflicts else "imported")
+    change = Change(before, after, _OVER_A_CONFLICT if conflicts else "imported")
     outcome = change.outcome
     if conflicts:
         outcome = "conflict"
@@ -200,7 +208,6 @@ def _merge_export(db: Database, ours: Memory, theirs: Memory, their_past: set[st
         return Merge(Change(ours, ours), "unchanged", exported=theirs)
     we_saw, they_saw = revision(theirs) in versions.revisions(db, ours.id), revision(ours) in their_past
     is_ours_later = bool(ours.updated_at and theirs.updated_at and ours.updated_at > theirs.updated_at)
-    conflicts: Fields = {}
     if we_saw and (is_ours_later or not they_saw):
         after = replace(ours, **_mended_fields(fields_of(ours), fields_of(theirs)))
     elif they_saw:
@@ -209,8 +216,9 @@ def _merge_export(db: Database, ours: Memory, theirs: Memory, their_past: set[st
         earlier, later = (theirs, ours) if is_ours_later else (ours, theirs)
         merged, names = three_way(_last_in_common(db, ours, their_past), fields_of(earlier), fields_of(later))
         after, conflicts = replace(later, **merged), {name: merged[name] for name in names}
-    if conflicts:
-        return Merge(Change(ours, after, OVER_A_CONFLICT), "conflict", conflicts=conflicts, exported=theirs)
+        if conflicts:
+            change = Change(ours, after, _OVER_A_CONFLICT)
+            return Merge(change, "conflict", conflicts=conflicts, exported=theirs)
     return Merge(Change(ours, after, "imported"), "outdated" if after == ours else "updated", exported=theirs)
 
 

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from memora_cli.fields import DEFAULTS
-from memora_cli.memories.writer import Fields
 from memora_cli.memory import LIST_FIELDS, Memory, MemoryType, Scope, Status
 from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
@@ -67,9 +66,7 @@ class Step:
         return self.entry is not None and self.entry.kind == "record"
 
     def changes_base(self) -> bool:
-        return not (
-            self.entry and self.known and _agree(self.known.base.fields, merging.said(self.entry.fields))
-        )
+        return not (self.entry and self.known and _agree(self.known, self.entry))
 
     def other_files(self) -> set[Location]:
         """Return the file that the memory leaves, and those of its cues if they have changed."""
@@ -90,7 +87,7 @@ def steps_for(
     """Return what to do. `trees` are the project's working trees, in their order of precedence."""
     entries, known = group.entries, _candidates(db, group, trees)
     pairs = (matching.pair_shared if group.kind == "shared" else matching.pair_rules)(entries, known)
-    if add_cues:
+    if add_cues and group.kind == "rule":
         add_cues(entries, pairs)
     for entry in entries:
         if entry not in pairs and (unfiled := _unfiled_memory(db, entry)):
@@ -162,9 +159,7 @@ def _candidates(db: Database, group: FileEntries, trees: Sequence[str]) -> list[
         if group.is_known(holding.place._replace(tree=group.tree))
     ]
     scopes = {merging.scope_of(entry.fields) for entry in group.entries}
-    departed: list[str] = []
-    for project in {scope.project for scope in scopes}:
-        departed += origins.departed(db, project)
+    departed = origins.departed(db, {scope.project for scope in scopes})
     bases = origins.bases_of(db, [*holdings, *elsewhere, *departed])
     found = memories.by_ids(db, bases)
     taken = {holding.memory_id for holding in own} | {bases[key].original for key in holdings}
@@ -248,7 +243,7 @@ def _step(
     is_taken = ahead and any(
         holding.place.tree in ahead for holding in origins.holdings_of(db, original.memory.id)
     )
-    if is_taken and not _agree(original.base.fields, merging.said(entry.fields)):
+    if is_taken and not _agree(original, entry):
         return Step(None if known is original else known, entry, released=released, original=original)
     absorbed = known.doubles if known is original else [known]
     arrivals = [Move(copy, matching.wordings(copy.text)) for copy in absorbed]
@@ -260,10 +255,9 @@ def _known(db: Database, memory_id: str) -> Known | None:
     return Known(memory, base) if memory and base else None
 
 
-def _agree(fields: Fields, other: Fields) -> bool:
-    return all(
-        fields.get(name, DEFAULTS[name]) == other.get(name, DEFAULTS[name]) for name in {*fields, *other}
-    )
+def _agree(known: Known, entry: Entry) -> bool:
+    """Tell whether an entry says just what the memory's file last did."""
+    return DEFAULTS | known.base.fields == DEFAULTS | merging.said(entry.fields)
 
 
 def _with_uris(db: Database, steps: list[Step], later_trees: set[str]) -> list[Step]:

@@ -1,20 +1,17 @@
 """What an import or a sync reports."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from memora_cli.memories.writer import Change
 from memora_cli.store import memories, origins
 from memora_cli.store.sources import Followed
 from memora_cli.sync import trees
 from memora_cli.text.commands import command
 from memora_cli.text.safe import count
-from memora_cli.text.uris import made_uri
 from memora_cli.workspace import Workspace
 
-_CHANGES_NAMED = 200
 _RUN_SYNC = f"Run `{command('sync')}`."
 
 
@@ -53,20 +50,6 @@ class Imported:
     differing: list[str] = field(default_factory=list)
     """The URIs of the memories that were corrected in the store, and so differ from their files."""
 
-    def add(self, change: Change, outcome: str, conflicts: Mapping[str, object] = {}) -> None:
-        """Count one memory's outcome. `conflicts` has the values that won where both sides had changed."""
-        before, after, _ = change
-        if outcome in ("conflict", "displaced"):
-            is_ours = conflicts and all(getattr(before, name) == won for name, won in conflicts.items())
-            self.conflicts.append(ImportConflict(after.id, after.uri, "store" if is_ours else "file"))
-        elif outcome == "differing":
-            self.outdated += 1
-            self.differing.append(after.uri)
-        elif outcome:
-            setattr(self, outcome, getattr(self, outcome) + 1)
-            if after != before and len(self.changes) < _CHANGES_NAMED:
-                self.changes.append(ImportedMemory(after.uri or made_uri(after), outcome))
-
 
 class SourceState(NamedTuple):
     """A file or folder that memories follow."""
@@ -97,7 +80,7 @@ def describe(workspace: Workspace, report: Synced, found: Sequence[tuple[Followe
     db, covered = workspace.db, {source.place.tree for source, _ in found}
     held = {tree: Counter(holding.place for holding in origins.prose_in(db, tree)) for tree in covered}
     for source, has_news in found:
-        if source.options.get("is_data"):
+        if source.is_data:
             total = origins.count_at(db, source.place)
         else:
             total = sum(

@@ -13,7 +13,7 @@ from memora_cli.memories import enrichment, writer
 from memora_cli.memories.enrichment import cues
 from memora_cli.memories.writer import Change, Fields
 from memora_cli.memory import Memory
-from memora_cli.store import hidden, origins, projects, sources
+from memora_cli.store import enrichments, hidden, origins, projects, sources
 from memora_cli.store.origins import Base, Held, Holding
 from memora_cli.store.sources import Followed, Location
 from memora_cli.sync import places, publishing, syncing, team, trees, tuning
@@ -103,7 +103,7 @@ def list_sources(workspace: Workspace, tree: str, followed: Sequence[Followed]) 
     for source in sorted(followed, key=lambda source: source.place):
         place, path, options = source.place, source.place.file, places.options_of(source)
         is_for_all = place.tree == tree and not (options.scope.agent or options.scope.user)
-        is_text = not (trees.is_team(source) or source.options.get("is_data")) and path.exists()
+        is_text = not (trees.is_team(source) or source.is_data) and path.exists()
         is_listed = any(map(path.is_relative_to, listed))
         if is_for_all and is_text and not is_listed and not publishing.is_personal(place):
             written.append(f"{team.SOURCES}/{slug(place.path, 60)}-{digest(place.path).hex()[:4]}.txt")
@@ -222,9 +222,9 @@ def _unwritten_cues(workspace: Workspace, tree: str) -> Iterator[tuple[Held, Fie
     """Yield the rules with cues from a model that the folder lacks, each with its fields without those."""
     for held in _with_unshared_cues(workspace, tree):
         memory, base, _ = held
-        record = cues.records(workspace.db, [memory.id]).get(memory.id, cues.Cues())
+        record = enrichments.written(workspace.db, [memory.id]).get(memory.id, enrichments.Cues())
         by_people, since = cues.without(memory, record), fields_of(memory)
-        for name in ("examples", *cues.LISTS):
+        for name in ("examples", *enrichments.LISTS):
             kept = {*getattr(by_people, name), *base.fields.get(name, ())}
             since[name] = tuple(item for item in since[name] if item in kept)
         if by_people.trigger != memory.trigger:

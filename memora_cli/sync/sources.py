@@ -62,9 +62,7 @@ class Sources:
 
         workspace, here, synced = self._workspace, self._here(), report.Synced(dry_run=True)
         wanted = self._wanted(here, tidy=False, is_asked=False)
-        touched = {tree: followed for tree, followed in wanted.items() if any(map(has_changed, followed))}
-        untouched = [(source, False) for tree in wanted.keys() - touched.keys() for source in wanted[tree]]
-        found = syncing.sync_trees(workspace, synced, touched, only_touched=True) + sorted(untouched)
+        found = syncing.sync_trees(workspace, synced, wanted, only_touched=True)
         report.describe(workspace, synced, found)
         if here and team.files_in(Path(here)) and not any(map(trees.is_team, wanted.get(here, ()))):
             folder, project = trees.TEAM_FOLDER, workspace.project_of(Path(here))
@@ -86,10 +84,8 @@ class Sources:
 
         try:
             wanted = self._wanted(self._here() or "", tidy=True, is_asked=False)
-            changed = {tree: wanted[tree] for tree in wanted if any(map(has_changed, wanted[tree]))}
-            syncing.sync_trees(
-                self._workspace, report.Synced(dry_run=False), changed, only_touched=True, hurried=hurried
-            )
+            synced = report.Synced(dry_run=False)
+            syncing.sync_trees(self._workspace, synced, wanted, only_touched=True, hurried=hurried)
         except (importing.TooMuch, MemoraError):
             if not hurried:
                 raise

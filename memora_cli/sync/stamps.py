@@ -13,10 +13,6 @@ Stamps = dict[str, list[int] | None]
 _MOST_SUBFOLDERS = 30
 
 
-def path_of(source: Followed) -> Path:
-    return Path(source.place.tree, source.place.path)
-
-
 def has_changed(source: Followed) -> bool:
     """Tell whether a source waits to be read, or any of its files or folders was touched since it was."""
     return not source.stamps or any(_stamp(path) != was for path, was in source.stamps.items())

@@ -49,6 +49,9 @@ def sync_trees(
     found: Found = []
     outdated: set[str] = set()
     for tree, followed in wanted.items():
+        if only_touched and not any(map(has_changed, followed)):
+            found += [(source, False) for source in followed]
+            continue
         importer = Importer(workspace, report, is_sync=True, hurried=hurried)
         found += _TreeSync(workspace, importer, tree, only_touched=only_touched).run(followed)
         if tree and not report.dry_run:
@@ -81,15 +84,15 @@ class _TreeSync:
     def run(self, followed: Sequence[Followed]) -> Found:
         workspace, importer = self._workspace, self._importer
         folder = next((self._read_team(source) for source in followed if trees.is_team(source)), None)
-        for source in followed:
-            if not trees.is_team(source):
-                self._read_source(source)
-        self._read_moved([source for source in followed if has_changed(source) and not trees.is_team(source)])
+        imported = [source for source in followed if not trees.is_team(source)]
+        for source in imported:
+            self._read_source(source)
+        self._read_moved(list(filter(has_changed, imported)))
         if folder:
             self._read_named(folder)
         else:
             self._unread.append(trees.team_place(self._tree))
-        prose = [place for place, source in self._read.items() if not source.options.get("is_data")]
+        prose = [place for place, source in self._read.items() if not source.is_data]
         importer.write(prose, self._is_known, self._may_prune, folder)
         if not importer.report.dry_run:
             if folder:
@@ -116,7 +119,7 @@ class _TreeSync:
 
     def _read_source(self, source: Followed) -> None:
         path, place = source.place.file, source.place
-        if source.options.get("is_data") and not has_changed(source):
+        if source.is_data and not has_changed(source):
             self._read[place] = source
             return
         files = files_at(str(path)) if path.is_file() or path.is_dir() else []
@@ -153,7 +156,7 @@ class _TreeSync:
             return []
         self._spend(_OPENING_BYTES + (stamp[0] if stamp else 0))
         read = self._importer.read(file, options)
-        was_data = source.options.get("is_data") or any(origins.records_at(self._workspace.db, place))
+        was_data = source.is_data or any(origins.records_at(self._workspace.db, place))
         if self._tree and not (read.problems or was_data or read.is_prose):
             read.is_skipped = True
             read.problems.append(f"{file} holds records, not rules. `{command('import', file)}` reads those.")

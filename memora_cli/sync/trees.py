@@ -67,7 +67,7 @@ def inheritable(workspace: Workspace, tree: str, *, from_clones: bool = False) -
         was_here = checkout and checkout.created_ns and checkout.created_ns == source.options["repository"]
         is_sibling = checkout and other and checkout.folder == other.folder
         is_same = is_sibling if is_there(source.place.tree) else was_here
-        if place not in own and (is_same or from_clones) and not source.options.get("is_data"):
+        if place not in own and (is_same or from_clones) and not source.is_data:
             options = source.options | {"repository": checkout and checkout.created_ns}
             found[place] = Followed(place, source.project, options, {}, [])
     return list(found.values())
@@ -138,7 +138,7 @@ def unfollow(workspace: Workspace, dropped: Sequence[Followed]) -> None:
     db = workspace.db
     others = [source for source in sources.everything(db) if source not in dropped]
     for source in dropped:
-        files = {source.place} if source.options.get("is_data") else set()
+        files = {source.place} if source.is_data else set()
         for memory, base, holding in origins.held_in(db, source.place.tree):
             if reads(source, holding.place) and not any(reads(other, holding.place) for other in others):
                 files.add(holding.place)
@@ -164,7 +164,7 @@ def update_visibility(workspace: Workspace, any_tree: str) -> None:
     trees = ranked(db, project)
     followed = sources.of_project(db, project)
     read = {source.place for source in followed if source.stamps}
-    prose = [source.place for source in followed if not source.options.get("is_data")]
+    prose = [source.place for source in followed if not source.is_data]
 
     def has_looked(tree: str, file: Location) -> bool:
         """Tell whether a tree has read all the sources through which another one came to a file."""

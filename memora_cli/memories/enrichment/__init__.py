@@ -2,8 +2,8 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache, cached_property, partial
+from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Unpack
 
@@ -11,7 +11,7 @@ from memora_cli.deadline import Task
 from memora_cli.errors import MemoraError, ModelError, ProviderError, SettingsError
 from memora_cli.memories import layout, writer
 from memora_cli.memories.enrichment import cues, requests
-from memora_cli.memories.enrichment.cues import Cues, Need
+from memora_cli.memories.enrichment.cues import Need
 from memora_cli.memories.enrichment.requests import Batch
 from memora_cli.memories.memories import Sharing
 from memora_cli.memories.selection import Where, filter_of, resolve_all
@@ -20,6 +20,7 @@ from memora_cli.memory import Collection, Memory, Status, utc_now
 from memora_cli.models.llm import LONG_CALL, NOT_CONFIGURED, Llm
 from memora_cli.repository import storable
 from memora_cli.store import enrichments, memories
+from memora_cli.store.enrichments import Cues
 from memora_cli.text.estimate import estimate_tokens
 from memora_cli.text.safe import count
 from memora_cli.worker import jobs
@@ -107,7 +108,7 @@ class Enrichment:
     def undo(self, *names: str, **where: Unpack[Where]) -> Enriched:
         """Remove every cue, trigger and term that `run` wrote, and return what went."""
         chosen, _ = self._chosen(names, where)
-        records = cues.records(self._workspace.db, (memory.id for memory in chosen))
+        records = enrichments.written(self._workspace.db, (memory.id for memory in chosen))
         changes = writer.revise(
             self._workspace, records, lambda memory: cues.without(memory, records[memory.id]), "unenriched"
         )
@@ -200,7 +201,7 @@ class Job:
         self.tokens = 0
         """Those of the requests that the LLM has answered."""
         self._workspace = workspace
-        self._folder = folder
+        self._layout = cache(partial(layout.of, folder))
         configured = workspace.settings.scope.project
         self._project_here = workspace.project_named(configured) or workspace.project_of(folder)
         self._languages = cache(partial(requests.languages, workspace.db, project_here=self._project_here))
@@ -210,7 +211,7 @@ class Job:
 
     def layout_for(self, batch: Batch) -> layout.Layout:
         """Return the folder's layout, or an empty one for the memories of another project."""
-        return self._layout if batch[0].memory.project in (None, self._project_here) else layout.Layout()
+        return self._layout() if batch[0].memory.project in (None, self._project_here) else layout.Layout()
 
     def messages(self, batch: Batch) -> list[dict[str, str]]:
         languages = self._languages(batch[0].memory.project)
@@ -238,10 +239,6 @@ class Job:
         finally:
             self._store(self._answered)
         enrichments.set_failure(self._workspace.db, None)
-
-    @cached_property
-    def _layout(self) -> layout.Layout:
-        return layout.of(self._folder)
 
     def _tokens_of(self, batch: Batch) -> int:
         return sum(estimate_tokens(message["content"]) for message in self.messages(batch))
@@ -299,13 +296,13 @@ class Job:
         records: dict[str, Cues] = {}
 
         def with_answer(memory: Memory) -> Memory:
-            record = cues.records(db, [memory.id]).get(memory.id, Cues())
+            record = enrichments.written(db, [memory.id]).get(memory.id, Cues())
             after, records[memory.id] = cues.merged(memory, record, answers[memory.id])
             return after
 
         def keep_records(changes: Sequence[Change]) -> None:
             for change in changes:
-                enrichments.put(db, change.after.id, asdict(records[change.after.id]))
+                enrichments.put(db, change.after.id, records[change.after.id])
 
         if answers:
             self.changes += writer.revise(self._workspace, answers, with_answer, ACTION, also=keep_records)

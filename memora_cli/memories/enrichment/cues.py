@@ -4,40 +4,20 @@ A part is a passage, or the whole of a short memory. It is named by a digest of 
 makes a new part. What a model wrote is kept on record, and nothing else is ever replaced.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from memora_cli.memory import Example, Memory, union
 from memora_cli.store import enrichments, versions
 from memora_cli.store.database import Database
+from memora_cli.store.enrichments import LISTS, Cues
 from memora_cli.text import passages
 from memora_cli.text.passages import Passage
-
-LISTS = ("paths", "commands", "terms")
 
 _ENOUGH_EXAMPLES = 3
 _MOST_ITEMS = 8
 _NAMING_CHARS = 40
-
-
-@dataclass
-class Cues:
-    """What a model wrote for one memory."""
-
-    examples: dict[str, list[str]] = field(default_factory=dict)
-    """By the key of their part. A part that needs none has an empty list."""
-    paths: list[str] = field(default_factory=list)
-    commands: list[str] = field(default_factory=list)
-    terms: list[str] = field(default_factory=list)
-    trigger: str | None = None
-
-    def add(self, other: "Cues") -> None:
-        """Take in the answer for further parts of the same memory."""
-        self.examples |= other.examples
-        self.trigger = self.trigger or other.trigger
-        for name in LISTS:
-            getattr(self, name).extend(getattr(other, name))
 
 
 class Need(NamedTuple):
@@ -52,14 +32,9 @@ def parts_of(memory: Memory) -> dict[str, Passage]:
     return {passage.key: passage for passage in passages.split(memory.content)}
 
 
-def records(db: Database, memory_ids: Iterable[str]) -> dict[str, Cues]:
-    """Return what a model has written for each of these memories, where it has."""
-    return {memory_id: Cues(**record) for memory_id, record in enrichments.written(db, memory_ids).items()}
-
-
 def needs(db: Database, memories: Sequence[Memory], *, redo: bool = False) -> list[Need]:
     """Return what there is to do for each memory, leaving out those that are up to date."""
-    written, found = records(db, (memory.id for memory in memories)), []
+    written, found = enrichments.written(db, (memory.id for memory in memories)), []
     for memory in memories:
         parts, record = parts_of(memory), written.get(memory.id, Cues())
         done = set() if redo else _done(db, memory, parts, record)

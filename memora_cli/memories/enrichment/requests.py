@@ -2,18 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from memora_cli.errors import InputError, ProviderError
 from memora_cli.fields import clean_fields
-from memora_cli.memories.enrichment.cues import Cues, Need, folders_in, parts_of
+from memora_cli.memories.enrichment.cues import Need, folders_in, parts_of
 from memora_cli.memories.layout import Layout
 from memora_cli.memory import Scope
 from memora_cli.models.replies import Entry, chat, entries_in, field, numbers_in
 from memora_cli.store import enrichments, memories
 from memora_cli.store.database import Database
+from memora_cli.store.enrichments import Cues
 from memora_cli.store.filters import Filter
 from memora_cli.text.passages import Passage
 from memora_cli.text.safe import encodable, one_line
@@ -85,7 +85,8 @@ def messages(batch: Batch, layout: Layout, written_in: Sequence[str], room: int)
     mentioned = layout.mentioned("\n".join(part.text for need in batch for part in need.parts))
     project = {"languages": written_in, **layout.describe(room // 5), "files_mentioned": mentioned}
     described = [{"id": number} | _described(need) for number, need in enumerate(batch, 1)]
-    return chat(_instructions(), {"project": _filled(project), "memories": described})
+    instructions = Path(__file__).with_name("instructions.md").read_text("utf-8").strip()
+    return chat(instructions, {"project": _filled(project), "memories": described})
 
 
 def answers(reply: str, batch: Batch, layout: Layout) -> dict[str, Cues]:
@@ -104,11 +105,6 @@ def answers(reply: str, batch: Batch, layout: Layout) -> dict[str, Cues]:
                 next(iter(_valid("terms", field(entry, "trigger"))), None),
             )
     return found
-
-
-@cache
-def _instructions() -> str:
-    return Path(__file__).with_name("instructions.md").read_text("utf-8").strip()
 
 
 def _pieces(need: Need, room: int) -> Iterator[Need]:

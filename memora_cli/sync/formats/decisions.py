@@ -45,7 +45,7 @@ def is_record(found: Sequence[MarkdownSection], name: str, stated: object) -> bo
     folder, _, file = name.rpartition("/")
     is_numbered = bool(re.match(_NUMBERED, file) or re.match(_NUMBERED, title))
     is_filed = bool(re.search(_RECORD_NAME, folder))
-    has_state = any(_state(line) is not None for line in [str(stated), *_status_lines(found)])
+    has_state = any(_state(line) is not None for line in [str(stated), *status_lines(found)])
     has_context = any(re.fullmatch(_AROUND_DECISION, heading) for heading in headings)
     if decisions != 1:
         return not decisions and has_state and is_filed and is_numbered
@@ -56,13 +56,8 @@ def is_record(found: Sequence[MarkdownSection], name: str, stated: object) -> bo
     return has_state or has_context
 
 
-def is_retired(found: Sequence[MarkdownSection]) -> bool:
-    """Tell whether a record's status lines say that it no longer holds."""
-    return says_retired(_status_lines(found))
-
-
 def is_retired_entry(section: MarkdownSection, name: str) -> bool:
-    """Tell the same of one section in a file that logs many decisions."""
+    """Tell whether one section of a file that logs many decisions says that it no longer holds."""
     return bool(re.search(_RECORD_NAME, name)) and says_retired(_labelled(_STATUS, section.text))
 
 
@@ -117,7 +112,8 @@ def _preamble(found: Sequence[MarkdownSection]) -> str:
     return "\n".join(section.text for section in found[:2])
 
 
-def _status_lines(found: Sequence[MarkdownSection]) -> Iterator[str]:
+def status_lines(found: Sequence[MarkdownSection]) -> Iterator[str]:
+    """Yield the lines in which a record may state its status."""
     yield from _labelled(_STATUS, _preamble(found))
     for section in found:
         heading = _heading(section)

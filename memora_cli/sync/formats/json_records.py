@@ -1,5 +1,6 @@
 """Reading memories and prompts from JSON Lines, a line at a time, and memories from JSON documents."""
 
+import io
 import json
 import sys
 from collections.abc import Iterator
@@ -41,11 +42,6 @@ def read_document(text: IO[str]) -> Iterator[Record]:
         yield Record(scanner.line, problem=str(error))
 
 
-def read_prompts(path: str, notify: Notify) -> list[str]:
-    """Return the prompts of a JSON Lines file that holds one on each line."""
-    return [record["prompt"] for _, record in read_prompt_records(path, notify)]
-
-
 def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield the place and object of each line with a prompt or an action. `-` is standard input."""
     name = "standard input" if path == "-" else path
@@ -53,16 +49,11 @@ def read_prompt_records(path: str, notify: Notify) -> Iterator[tuple[str, dict[s
     data = sys.stdin.buffer.read(limit + 1) if path == "-" else read_bytes(Path(path), limit)
     if len(data) > limit:
         raise InputError(f"{name} is over the limit of {limit // 1_000_000} MB. Give a part of it.")
-    for number, line in enumerate(as_text(data, name, notify).split("\n"), 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-        except (ValueError, RecursionError):
-            record = None
-        if isinstance(record, dict) and record.keys() & {"file", "command", "error"}:
+    for number, given, _ in read_lines(io.StringIO(as_text(data, name, notify))):
+        record = dict(given)
+        if record.keys() & {"file", "command", "error"}:
             record.setdefault("prompt", "")
-        if not isinstance(record, dict) or not isinstance(record.get("prompt"), str):
+        if not isinstance(record.get("prompt"), str):
             raise InputError(f'{name} line {number}: each line must be JSON like {{"prompt": "…"}}.')
         yield f"{name} line {number}", record
 

@@ -54,7 +54,7 @@ def read_markdown(text: str, name: str, left_out: Notify) -> Iterator[Record]:
         decision: dict[str, Any] = {"type": MemoryType.DECISION}
         if date := decisions.date_of(found):
             decision["event_at"] = date
-        if decisions.is_retired(found):
+        if decisions.says_retired(decisions.status_lines(found)):
             decision["status"] = Status.ARCHIVED
         yield Record(1, _whole(body, found, f"decision://{name}") | decision | given)
     elif "uri" in given:
