@@ -151,10 +151,11 @@ def storable(path: Path | str) -> str:
 
 def _trees_around(path: Path) -> Iterator[Path]:
     """Yield the tops of the working trees that hold a path, the innermost first."""
-    path = path.absolute()
-    for folder in (path, *path.parents):
-        if os.path.exists(folder / ".git"):  # noqa: PTH110 (Path.exists raises for a name that is too long)
-            yield folder
+    parts = path.absolute().parts  # a hook asks twenty times, and a Path for each parent is slow to make
+    for length in range(len(parts), 0, -1):
+        # Path.exists would also raise for a name that is too long.
+        if os.path.exists(os.path.join(*parts[:length], ".git")):  # noqa: PTH110, PTH118
+            yield Path(*parts[:length])
 
 
 def _is_submodule(inner: Path, outer: Path) -> bool:

@@ -120,6 +120,6 @@ class Workspace:
         return configured
 
     def close(self) -> None:
-        for name in ("db", "models"):
-            if part := vars(self).pop(name, None):
-                part.close()
+        vars(self).pop("models", None)  # the loaded ones are shared, and stay
+        if db := vars(self).pop("db", None):
+            db.close()

@@ -1,7 +1,6 @@
 """Putting memora's hooks and MCP server into an agent's settings, taking them out, and checking them."""
 
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import datetime, timedelta
@@ -14,6 +13,7 @@ from memora_cli.agents.settings_file import HookFile, Leftovers, SettingsFile, i
 from memora_cli.errors import InputError, MemoraError
 from memora_cli.files import write_text
 from memora_cli.memory import utc_now
+from memora_cli.repository import git
 from memora_cli.store import sessions
 from memora_cli.text.commands import command
 from memora_cli.worker import faults
@@ -127,7 +127,7 @@ def connect(workspace: Workspace, agent: str, *, here: bool = False, dry_run: bo
     files.save(texts, connected=True)
     for path, disconnected in AgentFiles(host).without_memora().items():
         if originals[path] == files.documents[path].saved:  # else the first connection has left the note
-            _leftovers(workspace).note(path, originals[path], disconnected)
+            Leftovers(workspace.paths.home).note(path, originals[path], disconnected)
     return wiring
 
 
@@ -137,7 +137,7 @@ def disconnect(workspace: Workspace, agent: str, *, here: bool = False, dry_run:
     texts = files.without_memora()
     for path, text in texts.items():
         if text != files.documents[path].saved:
-            texts[path] = _leftovers(workspace).restored(path, text)
+            texts[path] = Leftovers(workspace.paths.home).restored(path, text)
     to_do = []
     if _is_connected_at_other_level(files.host):
         flags, where = ([], "everywhere") if here else (["--here"], "in this project")
@@ -204,10 +204,6 @@ def _examine(host: hosts.Host, result: AgentStatus) -> None:
         result.problems.append(f"{host.name} has no hook for {names}. Run `{again}` to upgrade it.")
 
 
-def _leftovers(workspace: Workspace) -> Leftovers:
-    return Leftovers(workspace.paths.home / "leftovers")
-
-
 def _add_server(document: SettingsFile, keys: Sequence[str], entry: dict[str, Any]) -> None:
     """Write the server's settings. What the user has added to an earlier entry stays."""
     earlier = document.find(keys)
@@ -225,7 +221,7 @@ def _add_server(document: SettingsFile, keys: Sequence[str], entry: dict[str, An
 
 def _refuse_shared_files(host: Host) -> None:
     for file in host.files_in_project:
-        if _is_tracked(host.root, file):
+        if git(host.root, "ls-files", "--", str(file)):
             raise InputError(
                 f"{file} is in git, and the path of your memora would not work for others. "
                 "Connect without --here. Nothing was changed."
@@ -247,15 +243,11 @@ def _left_to_do(workspace: Workspace, files: AgentFiles) -> Iterator[str]:
         yield "Run `memora model pull`, or the first session recalls from words alone while it downloads."
 
 
-def _is_tracked(root: Path, file: Path) -> bool:
-    return bool(_git(root, "ls-files", "--", str(file)))
-
-
 def _exclude(root: Path, files: Sequence[Path], *, undo: bool) -> None:
     """Have this clone ignore the files, or drop the lines that we wrote for that."""
-    if not (place := _git(root, "rev-parse", "--git-path", "info/exclude")):
+    if not (place := git(root, "rev-parse", "--git-path", "info/exclude")):
         return
-    path = root / place
+    path = root / place.strip()
     try:
         before = text = path.read_text(encoding="utf-8") if path.exists() else ""
     except UnicodeDecodeError:
@@ -264,16 +256,7 @@ def _exclude(root: Path, files: Sequence[Path], *, undo: bool) -> None:
         lines = f"{_MARK}\n/{file.relative_to(root).as_posix()}\n"
         if undo:
             text = text.replace(lines, "")
-        elif not _git(root, "check-ignore", "--", str(file)):
+        elif not git(root, "check-ignore", "--", str(file)):
             text += lines if text.endswith("\n") or not text else f"\n{lines}"
     if text != before:
         write_text(path, text, private=False)
-
-
-def _git(root: Path, *arguments: str) -> str:
-    """Return what git prints, or nothing where there is no git or no repository."""
-    try:
-        done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, check=False)
-    except OSError:
-        return ""
-    return done.stdout.decode(errors="surrogateescape").strip()

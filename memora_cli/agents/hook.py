@@ -28,7 +28,6 @@ _WORKING_SHARE = 0.95
 class HookAnswer(NamedTuple):
     stdout: str = ""
     stderr: str = ""
-    exit_code: int = 0
 
 
 def main(arguments: Sequence[str], read_ahead: bytes = b"", waited: float = 0) -> int:
@@ -49,8 +48,8 @@ def main(arguments: Sequence[str], read_ahead: bytes = b"", waited: float = 0) -
         with suppress(OSError):
             print(text, end="", file=stream, flush=True)
     if is_own_process:
-        os._exit(result.exit_code)  # an orderly exit would wait for work that is late
-    return result.exit_code
+        os._exit(0)  # an orderly exit would wait for work that is late
+    return 0
 
 
 def answer(

@@ -5,6 +5,7 @@ import os
 import zlib
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from memora_cli.agents.actions import as_read
@@ -118,8 +119,13 @@ def _noted(kind: sessions.FileKind, texts: Mapping[Path, str]) -> list[LoadedFil
 
 
 def _as_loaded(file: LoadedFile) -> str:
-    checksums = {file.lines[at : at + 4] for at in range(0, len(file.lines), 4)}
-    return "\n".join(line for line in read(Path(file.path)).split("\n") if _checksum(line) in checksums)
+    return _only_lines(read(Path(file.path)), file.lines)
+
+
+@lru_cache(maxsize=64)  # in the worker, every event of a session asks the same
+def _only_lines(text: str, checksums: bytes) -> str:
+    wanted = {checksums[at : at + 4] for at in range(0, len(checksums), 4)}
+    return "\n".join(line for line in text.split("\n") if _checksum(line) in wanted)
 
 
 def _checksum(line: str) -> bytes:

@@ -12,7 +12,7 @@ from memora_cli.agents.launch import Call
 from memora_cli.errors import ModelLate, StoreError
 from memora_cli.facade import Memora
 from memora_cli.history import following
-from memora_cli.memory import new_id
+from memora_cli.memory import Scope, new_id
 from memora_cli.recall.action import Action
 from memora_cli.recall.log import record
 from memora_cli.recall.request import Request
@@ -97,6 +97,10 @@ class Hook:
             following.start(workspace)
 
     @cached_property
+    def _scope(self) -> Scope:
+        return self._workspace.scope()
+
+    @cached_property
     def _loaded(self) -> dict[str, str]:
         return loaded.in_session(self._workspace, self._event)
 
@@ -137,9 +141,8 @@ class Hook:
         if not self._event.subagent:
             return ()
         opening = self._opening(self._session.known(), with_guide=False)
-        task = self._main_session.take(f"task {self._event.subagent_type}") or self._main_session.take(
-            "task "
-        )
+        parent = self._main_session
+        task = parent.take(f"task {self._event.subagent_type}") or parent.take("task ")
         if task:
             return self._recall(self._request(action=Action(text=task, kind="task")), opening)
         self._inject(opening.text)
@@ -177,7 +180,7 @@ class Hook:
         elif unmet := session.unmet_guards(self._request()):
             from memora_cli.agents.guards import guards_against
 
-            guards = guards_against(event, event.action, unmet, self._workspace.scope())
+            guards = guards_against(event, event.action, unmet, self._scope)
             if time.monotonic() > self._deadline:  # nobody would hear the reason, so the guards stay unmet
                 raise ModelLate
             if guards and (reason := session.meet_guards(guards, _TURNED_BACK, self._deadline)):
@@ -193,14 +196,8 @@ class Hook:
         if not event.session:
             return
         if self._workspace.settings.extraction.capture_turns and event.transcript and not event.continued:
-            command = [
-                "conversation",
-                "import",
-                event.transcript,
-                "--conversation",
-                event.session,
-                "--skip-deleted",
-            ]
+            command = ["conversation", "import", event.transcript, "--skip-deleted"]
+            command += ["--conversation", event.session]
             if event.reply:
                 command += ["--last-reply", "-"]
             jobs.start(self._workspace, command, stdin=event.reply)
@@ -217,7 +214,7 @@ class Hook:
         now = time.monotonic()
         return Request(
             prompt,
-            self._workspace.scope(),
+            self._scope,
             clock_of(None),
             session=self._session.name or None,
             tools=self._call.tools and not self._is_borrowed,
@@ -282,7 +279,7 @@ class Hook:
         event = self._event
         if event.name in ("SessionStart", "UserPromptSubmit") and event.host.shows_messages(event.payload):
             with suppress(StoreError):  # a later event will tell
-                return consents.take_untold(self._workspace.db, self._workspace.scope().project)
+                return consents.take_untold(self._workspace.db, self._scope.project)
         return 0
 
     def _print(self, output: Payload) -> None:

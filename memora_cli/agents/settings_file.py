@@ -127,8 +127,8 @@ class Leftovers:
     completes, so a file that has changed meanwhile has none. It holds only the pieces that differ.
     """
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, home: Path) -> None:
+        self._folder = home / "leftovers"
 
     def note(self, path: Path, original: str | None, disconnected: str | None) -> None:
         from difflib import SequenceMatcher

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -89,20 +90,20 @@ class Tools:
         nothing rather than a poor match."""
         if not (query.strip() or file or command or error):
             raise InputError("there is nothing to recall for. Give a query, a file, a command or an error.")
-
-        def recall(memora: Memora) -> str:
+        with self._open(folder) as memora:
             host = hosts.AGENTS.get(self.channel, hosts.Host)(os.environ, memora.workspace.folder)
             texts = loaded.without_session(memora.workspace, host)
             result = memora.recall(query, file=file, command=command, error=error, loaded=texts, asked=True)
             memora.notices += result.notices
             withheld = [candidate for candidate in result.candidates if candidate.reason == "loaded"]
-            if withheld and not result.block:
-                return f"Nothing new. The best match is {withheld[0].uri}: {withheld[0].detail}."
-            if not result.block and not memora.workspace.scope().project:
+            if result.block:
+                return _answer(memora, result.block)
+            if withheld:
+                best = withheld[0]
+                return _answer(memora, f"Nothing new. The best match is {best.uri}: {best.detail}.")
+            if not memora.workspace.scope().project:
                 memora.notices.append(f"{_NO_PROJECT}, so only global memories were tried. {_NAME_ONE}")
-            return result.block or "No saved note is a good match. `search` also lists weaker ones."
-
-        return self._answer(recall, folder)
+            return _answer(memora, "No saved note is a good match. `search` also lists weaker ones.")
 
     def search(
         self,
@@ -116,14 +117,13 @@ class Tools:
         """List the memories nearest to a query, best first, weak matches and archived ones included.
         Use it to find a memory's URI, or to check for one before remembering. `get` gives the whole text.
         With `conversations` it answers "how did we do this before?" from what was said in past sessions."""
-
-        def search(memora: Memora) -> list[dict[str, Any]]:
+        with self._open(folder) as memora:
             if conversations:
-                return [_given(**plain(match)) for match in memora.conversations.search(query, limit=limit)]
+                matches = memora.conversations.search(query, limit=limit)
+                return _answer(memora, [_given(**plain(match)) for match in matches])
             found = memora.memories.search(query, limit=limit)
-            return [_brief(memory) | {"content": _snippet(memora, memory)} for memory in found]
-
-        return self._answer(search, folder)
+            briefs = [_brief(memory) | {"content": _snippet(memora, memory)} for memory in found]
+            return _answer(memora, briefs)
 
     def get(
         self,
@@ -139,17 +139,14 @@ class Tools:
     ) -> str:
         """Open one memory, with its whole text and its fields. A session:// or commit:// URI opens the whole
         exchange or commit message that a recall quoted: what was said then, and not a rule."""
-
-        def get(memora: Memora) -> dict[str, Any]:
+        with self._open(folder) as memora:
             memory, end = memora.get(uri, query_id=query_id), offset + _PAGE_CHARS
             page = replace(memory, content=memory.content[offset:end], examples=()).to_json()
             if memory.collection is Collection.EPISODES:
                 page = {name: page[name] for name in ("id", "uri", "content", "event_at", "conversation")}
             page["retired_passages"] = _retired(memora, memory)
             page["next_offset"] = end if end < len(memory.content) else None
-            return {name: value for name, value in page.items() if value not in (None, [])}
-
-        return self._answer(get, folder)
+            return _answer(memora, {name: value for name, value in page.items() if value not in (None, [])})
 
     def remember(
         self,
@@ -188,8 +185,7 @@ class Tools:
         governs some: they bring it back at the right moment. To change what a memory says, use `update`."""
         fields = _given(type=type, title=title, trigger=trigger, terms=terms, priority=priority, uri=uri)
         fields |= _given(examples=examples, paths=paths, commands=commands)
-
-        def remember(memora: Memora) -> dict[str, Any]:
+        with self._open(folder) as memora:
             project = memora.workspace.scope().project if scope == "project" else None
             if shared and not project:
                 raise InputError(f"only a project's memory can be shared, so nothing was done. {_NAME_ONE}")
@@ -209,9 +205,7 @@ class Tools:
                 what = "this `passage` of it" if added.passage else "it"
                 memora.notices.append(f"{added.similar.uri} is similar. If outdated, archive {what}: {text}")
             file = memora.sources.shared_file(added.memory.id)
-            return _brief(added.memory) | _given(outcome=added.outcome, file=file)
-
-        return self._answer(remember, folder)
+            return _answer(memora, _brief(added.memory) | _given(outcome=added.outcome, file=file))
 
     def update(
         self,
@@ -233,12 +227,9 @@ class Tools:
         fields |= _given(priority=priority, add_examples=examples, paths=paths, commands=commands)
         if not fields:
             raise InputError("nothing to change. Give content or another field.")
-
-        def update(memora: Memora) -> dict[str, Any]:
+        with self._open(folder) as memora:
             _keep_guard(resolve(memora.workspace, uri), paths, commands)
-            return _brief(memora.memories.update(uri, **fields))
-
-        return self._answer(update, folder)
+            return _answer(memora, _brief(memora.memories.update(uri, **fields)))
 
     def archive(
         self,
@@ -250,15 +241,12 @@ class Tools:
     ) -> str:
         """Retire a memory that is no longer true or needed. It is not recalled again, but `search` finds it
         and the user can bring it back. Nothing is deleted."""
-
-        def archive(memora: Memora) -> dict[str, Any]:
+        with self._open(folder) as memora:
             memory = resolve(memora.workspace, uri)
             _keep_guard(memory, moves_status=True)
             if memory.status is Status.ACTIVE:  # to archive a suppressed one would bring it back to light
                 memory = memora.memories.set_status(memory.id, Status.ARCHIVED, passage=passage or None)
-            return _brief(memory) | _given(retired_passages=_retired(memora, memory) or None)
-
-        return self._answer(archive, folder)
+            return _answer(memora, _brief(memory) | _given(retired_passages=_retired(memora, memory) or None))
 
     def feedback(
         self,
@@ -270,31 +258,26 @@ class Tools:
     ) -> str:
         """Say what a recall got right or wrong, so that like requests get better notes from now on.
         For a note that is untrue rather than out of place, use `update` or `archive`."""
-
-        def feedback(memora: Memora) -> list[dict[str, str]]:
+        with self._open(folder) as memora:
             asker = memora.workspace.scope()
             given = memora.feedback.give(query_id, helped=helped, wrong=wrong, missed=missed, asker=asker)
-            return [{"uri": judged.uri, "verdict": judged.verdict} for judged in given]
-
-        return self._answer(feedback, folder)
+            return _answer(memora, [{"uri": judged.uri, "verdict": judged.verdict} for judged in given])
 
     def status(self, folder: Folder = None) -> str:
         """Show the current project, how many memories it sees, and anything that is wrong."""
-
-        def status(memora: Memora) -> dict[str, Any]:
+        with self._open(folder, syncs=False) as memora:
             health = memora.upkeep.status()
+            counts = {}
             if health.by_status and not memora.workspace.loaded.problems:
-                health.by_status = {name.value: memora.memories.count(statuses=[name]) for name in Status}
-            else:
-                health.by_status = {}
+                counts = {name.value: memora.memories.count(statuses=[name]) for name in Status}
             if not health.project:
                 memora.notices.append(f"{_NO_PROJECT}. {_NAME_ONE}")
-            return {name: getattr(health, name) for name in ("project", "by_status", "tier", "problems")}
+            state = {"project": health.project, "by_status": counts, "tier": health.tier}
+            return _answer(memora, state | {"problems": health.problems})
 
-        return self._answer(status, folder, syncs=False)
-
-    def _answer(self, work: Callable[[Memora], object], folder: str | None, *, syncs: bool = True) -> str:
-        """Return the result, then any notices. Each call opens memora anew, and so sees changed settings."""
+    @contextmanager
+    def _open(self, folder: str | None, *, syncs: bool = True) -> Iterator[Memora]:
+        """Open memora anew for each call, which so sees changed settings."""
         places: dict[str, Any] = {"db": self.db, "config": self.config, "folder": _own_folder()}
         opened = partial(Memora, **places, settings=self.settings, channel=self.channel)
         with opened(patient=False) as memora:
@@ -307,9 +290,13 @@ class Tools:
                 _enter(memora, folder)
             if syncs and not memora.workspace.is_off():
                 repairs.follow_sources(memora)
-            result = work(memora)
-        notes = [f"note: {notice}" for notice in dict.fromkeys(memora.notices)]
-        return "\n".join([result if isinstance(result, str) else dump_json(result), *notes])
+            yield memora
+
+
+def _answer(memora: Memora, result: object) -> str:
+    """Return a tool's result as text, and then any notices."""
+    notes = [f"note: {notice}" for notice in dict.fromkeys(memora.notices)]
+    return "\n".join([result if isinstance(result, str) else dump_json(result), *notes])
 
 
 def _own_folder() -> Path:

@@ -65,10 +65,10 @@ def run(job: dict[str, Any], caller: socket.socket) -> tuple[tuple[int, Output],
             with suppress(OSError):
                 channel.send(caller, {"provisional": (0, _encoded(text))})
 
-        stdout, stderr, code = hook.answer(
+        stdout, stderr = hook.answer(
             arguments, job["stdin"], environ, Path(folder), started=started, on_output=hand_over
         )
-        output = _encoded(stdout, stderr)
+        code, output = 0, _encoded(stdout, stderr)
     elif models.needs_download():
         raise channel.Unavailable("only the caller can show the progress of a download")
     else:

@@ -13,7 +13,8 @@ from memora_cli.context.regions import Budget, Priority, Region, TooLarge
 from memora_cli.errors import InputError, MemoraError, ProviderError
 from memora_cli.learning.conversations import extract_if_due
 from memora_cli.models.endpoint import ContextOverflow
-from memora_cli.models.llm import Llm, Reply, ToolCall, parse_json
+from memora_cli.models.llm import Llm
+from memora_cli.models.replies import Reply, ToolCall, parse_json
 from memora_cli.recall.block import cited
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Recall

@@ -9,8 +9,8 @@ from memora_cli.learning import relations
 from memora_cli.memories import indexing, writer
 from memora_cli.memories.similarity import unsupported
 from memora_cli.memory import Collection, Memory, MemoryType, Status, new_id
-from memora_cli.models.llm import Llm, parse_json
-from memora_cli.models.replies import chat
+from memora_cli.models.llm import Llm
+from memora_cli.models.replies import chat, parse_json
 from memora_cli.recall.calibration import calibration
 from memora_cli.store import evolution, memories, vectors
 from memora_cli.store.conversations import storable

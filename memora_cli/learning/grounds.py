@@ -14,6 +14,7 @@ from memora_cli.store.database import Database
 from memora_cli.store.finds import Find, FindAction
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
+from memora_cli.text.tokens import analyse
 from memora_cli.workspace import Workspace
 
 NOT_TYPED = "it rests on nothing that a user said in their own words"
@@ -70,7 +71,7 @@ def doubt_about(workspace: Workspace, find: Find) -> str | None:
     if find.action is FindAction.NOTHING:
         return None
     memory, evidence = find.memory, evidence_of(workspace.db, find)
-    if _states_nothing(workspace, memory.content):
+    if _states_nothing(memory.content):
         return "it is a question or a pleasantry, not a statement"
     said = [source for source in evidence if source.role is Role.USER]
     failures = [source for source in evidence if source.role is Role.TOOL]
@@ -129,7 +130,7 @@ def _recurs(workspace: Workspace, failures: Sequence[Evidence]) -> bool:
     )
 
 
-def _states_nothing(workspace: Workspace, text: str) -> bool:
+def _states_nothing(text: str) -> bool:
     """Detect a copied greeting or question, which its message would bear out perfectly."""
     stated = " ".join(sentence for sentence in sentences(text) if not sentence.rstrip().endswith(("?", "？")))
-    return len(workspace.models.analyse([stated])[0].words) < _FEWEST_WORDS
+    return len(analyse(stated).words) < _FEWEST_WORDS

@@ -46,10 +46,8 @@ class Client:
     def loaded(self) -> list[str]:
         """Return the names of the worker's loaded models, without starting it or waiting for its start."""
         address = channel.address(self._cache)
-        if address and _recorded_pid(address) and (connection := channel.dial(address)):
-            with closing(connection), suppress(Unavailable, OSError):
-                return list(_exchange(connection, {"do": "status"}, address, None)["models"])
-        return []
+        status = self.status() if address and _recorded_pid(address) else None
+        return list(status.get("models", ())) if status else []
 
     def status(self) -> dict[str, Any] | None:
         """Return what the worker says of itself, only its pid if it is silent, or None if none runs."""
@@ -81,7 +79,11 @@ class Client:
         address = self._address()
         try:
             with closing(self._connect(address, deadline)) as connection:
-                return _exchange(connection, self._with_build(job), address, deadline.left())
+                try:
+                    return channel.exchange(connection, address, self._with_build(job), deadline.left())
+                except TimeoutError:
+                    _evict_if_stuck(address, connection)
+                    raise
         except OSError as error:
             deadline.left()
             raise Unavailable(str(error)) from error
@@ -106,8 +108,7 @@ class Client:
                 self.has_started_worker = True
                 return started
             if time.monotonic() > give_up:
-                if _is_stuck(address):
-                    _evict(address, None)
+                _evict_if_stuck(address, None)
                 raise Unavailable("another holds its lock but does not listen")
             time.sleep(min(0.005, deadline.left() or 1))
         return connection
@@ -133,16 +134,6 @@ def installed_build(*, rescan: bool = False) -> int:
 def _source_files() -> list[str]:
     tree = (entry for entry in os.walk(channel.PACKAGE) if not entry[0].endswith("__pycache__"))
     return [f"{folder}/{name}" for folder, _, names in tree for name in names if not name.startswith(".")]
-
-
-def _exchange(connection: Connection, job: dict[str, Any], address: str, timeout: float | None) -> Any:
-    """Return a job's answer. A worker that is late, and has long given no sign of life, is ended."""
-    try:
-        return channel.exchange(connection, address, job, timeout)
-    except TimeoutError:
-        if _is_stuck(address):
-            _evict(address, connection)
-        raise
 
 
 def _start(address: str, idle_seconds: int) -> Connection | None:
@@ -202,11 +193,12 @@ def _recorded_pid(address: str) -> int:
         return 0
 
 
-def _is_stuck(address: str) -> bool:
-    try:
-        return time.time() - _lock_of(address).stat().st_mtime >= STUCK_SECONDS
-    except OSError:
-        return True
+def _evict_if_stuck(address: str, connection: Connection | None) -> None:
+    """End a worker that has long given no sign of life."""
+    with suppress(OSError):
+        if time.time() - _lock_of(address).stat().st_mtime < STUCK_SECONDS:
+            return
+    _evict(address, connection)
 
 
 def _evict(address: str, connection: Connection | None) -> None:

@@ -11,32 +11,12 @@ from typing import TYPE_CHECKING, Any
 
 from memora_cli.deadline import Deadline
 from memora_cli.errors import ModelError, ProviderError
-from memora_cli.models.replies import (
-    Reply,
-    ReplyStream,
-    ToolCall,
-    first_choice,
-    parse_json,
-    strip_reasoning,
-    text_of,
-)
+from memora_cli.models.replies import Reply, ReplyStream, first_choice, strip_reasoning, text_of
 from memora_cli.settings.models import AGENT_PROVIDERS, CostControl, LlmSettings, public_address
 from memora_cli.text.secrets import redact, redact_values
 
 if TYPE_CHECKING:
     from memora_cli.models.endpoint import Endpoint
-
-__all__ = [
-    "LONG_CALL",
-    "NOT_CONFIGURED",
-    "Denied",
-    "Gate",
-    "Llm",
-    "Purpose",
-    "Reply",
-    "ToolCall",
-    "parse_json",
-]
 
 Message = Mapping[str, Any]
 
@@ -191,12 +171,8 @@ class Gate:
         self._allowance = cost_control.max_extra_llm_calls_per_turn
         self._lock = threading.Lock()
         self._taken = 0
-        self._used = 0
-
-    @property
-    def used(self) -> int:
+        self.used = 0
         """The calls that a provider has answered."""
-        return self._used
 
     @property
     def remaining(self) -> int:
@@ -232,4 +208,4 @@ class Gate:
                 self._taken -= 1
             raise
         with self._lock:
-            self._used += 1
+            self.used += 1

@@ -6,8 +6,7 @@ One process at a time works in a draft folder, which takes the model's place onl
 import hashlib
 import json
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +30,13 @@ def prepare(cache: Path, name: str, role: Role, progress: Progress) -> Prepared:
     folder = folder_for(cache, name, role)
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with _locked(folder, progress):
+        lock = FileLock(f"{folder}.lock")
+        try:
+            held = lock.acquire(timeout=0)
+        except Timeout:
+            progress("Waiting for another memora to fetch the model", 0, None)
+            held = lock.acquire()
+        with held:
             return find(folder, verify=True) or _install(folder, name, role, progress)
     except DownloadFailed as error:
         raise ModelError(
@@ -42,20 +47,6 @@ def prepare(cache: Path, name: str, role: Role, progress: Progress) -> Prepared:
         raise ModelError(
             f"could not prepare {name} in {cache}: {error}. MEMORA_CACHE chooses another folder."
         ) from error
-
-
-@contextmanager
-def _locked(folder: Path, progress: Progress) -> Iterator[None]:
-    lock = FileLock(f"{folder}.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        progress("Waiting for another memora to fetch the model", 0, None)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def _install(folder: Path, name: str, role: Role, progress: Progress) -> Prepared:

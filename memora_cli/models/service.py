@@ -16,7 +16,7 @@ from memora_cli.models import local, prepared
 from memora_cli.models.prepared import Prepared, Role
 from memora_cli.settings.schema import Settings
 from memora_cli.text.safe import encodable
-from memora_cli.text.tokens import Analysis, analyse, normalised
+from memora_cli.text.tokens import normalised
 
 if TYPE_CHECKING:
     from memora_cli.models.client import Client
@@ -108,9 +108,6 @@ class Models:
         """Return the cross-encoder's logit for each text. It is never downloaded unasked."""
         return self._run("reranker", {"do": "rerank", "query": _composed(query)}, texts, timeout)
 
-    def analyse(self, texts: Sequence[str]) -> list[Analysis]:
-        return list(map(analyse, texts))
-
     def load(self, role: Role = "embedder") -> None:
         """If this instance waits, wait until a local model is loaded."""
         is_local = role == "reranker" or self._provider == "local"
@@ -176,12 +173,6 @@ class Models:
         """Replace the worker if one runs, so that no text that has passed through it stays in its memory."""
         if self._worker and self._worker.stop():
             self.warm()
-
-    def close(self) -> None:
-        """Forget what failed and what was found. Loaded models are shared, and stay."""
-        self._failures.clear()
-        self._found.clear()
-        self._skip_worker_until = 0.0
 
     @cached_property
     def _remote(self) -> "RemoteEmbedder":

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from memora_cli.errors import ModelError
-from memora_cli.memory import Progress
+from memora_cli.memory import Progress, no_progress
 from memora_cli.settings.models import DEFAULT_EMBEDDER
 from memora_cli.settings.recall import DEFAULT_RERANKER
 
@@ -102,6 +102,7 @@ class Repository(Folder):
     def _fetch(self, name: str) -> None:
         from huggingface_hub import hf_hub_download
 
+        is_large = name == "tokenizer.json" or not name.endswith(".json")
         try:
             hf_hub_download(
                 self._name,
@@ -109,14 +110,12 @@ class Repository(Folder):
                 revision=self._revision,
                 local_dir=self.path,
                 endpoint=self._endpoint,
-                tqdm_class=_bar(self._progress, f"Downloading {Path(name).name}", shown=_is_large(name)),
+                tqdm_class=_bar(
+                    self._progress if is_large else no_progress, f"Downloading {Path(name).name}"
+                ),
             )
         except Exception as error:
             raise _failure(error) from error
-
-
-def _is_large(name: str) -> bool:
-    return name == "tokenizer.json" or not name.endswith(".json")
 
 
 def _failure(error: Exception) -> DownloadFailed:
@@ -131,7 +130,7 @@ def _failure(error: Exception) -> DownloadFailed:
     return DownloadFailed(first_line[:160] or type(error).__name__)
 
 
-def _bar(progress: Progress, task: str, *, shown: bool) -> Any:
+def _bar(progress: Progress, task: str) -> Any:
     """Return a tqdm class for the hub's client, which draws nothing and reports to `progress`."""
     from huggingface_hub import utils
 
@@ -144,8 +143,7 @@ def _bar(progress: Progress, task: str, *, shown: bool) -> Any:
 
         def update(self, n: float | None = 1) -> None:
             self.done += int(n or 0)
-            if shown:
-                progress(task, self.done, self.total)
+            progress(task, self.done, self.total)
 
     return Bar
 

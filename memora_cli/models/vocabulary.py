@@ -10,7 +10,6 @@ import json
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -84,13 +83,14 @@ class Tokenizer:
         """Return the tokens of each text, alone or as the second of a pair."""
         texts = [text[: self._max_chars] for text in texts]
         first = [] if after is None else [after[: self._max_chars]]
-        if self._lines:
-            with self._own_library() as library:
-                true_ids = self._narrow(library, [*first, *texts])
-                encodings = [library.encode(*first, text) for text in texts]
-        else:
-            true_ids = None
-            encodings = [self._idle[0].encode(*first, text) for text in texts]
+        # No other thread narrows this one meanwhile, so a query never waits for an import.
+        try:
+            library = self._idle.pop()
+        except IndexError:
+            library = self._new_library()
+        true_ids = self._narrow(library, [*first, *texts]) if self._lines else None
+        encodings = [library.encode(*first, text) for text in texts]
+        self._idle.append(library)
         if true_ids is None:
             return [Tokens(encoding.ids, encoding.type_ids) for encoding in encodings]
         return [Tokens(_renumbered(encoding, true_ids), encoding.type_ids) for encoding in encodings]
@@ -101,16 +101,6 @@ class Tokenizer:
         library.enable_truncation(self._max_tokens)
         library.encode_special_tokens = True
         return library
-
-    @contextmanager
-    def _own_library(self) -> Iterator[Any]:
-        """Lend a tokenizer that no other thread is narrowing, so that a query never waits for an import."""
-        try:
-            library = self._idle.pop()
-        except IndexError:
-            library = self._new_library()
-        yield library
-        self._idle.append(library)
 
     def _narrow(self, library: Any, texts: Sequence[str]) -> list[int] | None:
         """Give the library the entries that these texts need. Return their true ids if it renumbers them."""

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 from memora_cli.errors import ModelError
 from memora_cli.memory import Collection, MemoryType, Scope, Status
-from memora_cli.models.llm import Gate, Llm, Purpose, parse_json
+from memora_cli.models.llm import Gate, Llm, Purpose
+from memora_cli.models.replies import parse_json
 from memora_cli.recall.action import Action
 from memora_cli.recall.scoring import model
 from memora_cli.store.filters import Filter

@@ -1,12 +1,11 @@
 """The last error of a hook or a job. Nobody watches those, and the store may be what failed."""
 
 import json
-import os
-import threading
 from datetime import datetime
 from pathlib import Path
 from typing import NamedTuple
 
+from memora_cli.files import write_text
 from memora_cli.memory import iso, utc_now
 
 _FILE = "last-error.json"
@@ -36,10 +35,8 @@ def record(db: Path, channel: str, command: str, message: str) -> None:
     from memora_cli.text.safe import one_line
     from memora_cli.text.secrets import redact
 
-    fault = [iso(utc_now()), channel, command, one_line(redact(message).text, _MESSAGE_CHARS)]
-    draft = make_folder(db) / f"{_FILE}.{os.getpid()}.{threading.get_ident()}"
-    draft.write_text(json.dumps(dict(zip(Fault._fields, fault, strict=True))), encoding="ascii")
-    draft.replace(draft.with_name(_FILE))
+    fault = Fault(utc_now(), channel, command, one_line(redact(message).text, _MESSAGE_CHARS))
+    write_text(make_folder(db) / _FILE, json.dumps(fault._asdict() | {"at": iso(fault.at)}))
 
 
 def last(db: Path) -> Fault | None:

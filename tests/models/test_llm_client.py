@@ -9,7 +9,8 @@ from memora_cli import Memora
 from memora_cli.errors import ModelLate, ProviderError
 from memora_cli.models import endpoint
 from memora_cli.models.endpoint import ContextOverflow
-from memora_cli.models.llm import Denied, Gate, Llm, Purpose, parse_json
+from memora_cli.models.llm import Denied, Gate, Llm, Purpose
+from memora_cli.models.replies import parse_json
 
 HELLO = [{"role": "user", "content": "Hello"}]
 TOKEN = "ghp_" + "a1B2" * 9

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from memora_cli.agents.hosts.base import Host, Payload
 from memora_cli.agents.hosts.claude_code import ClaudeCode
@@ -12,11 +11,9 @@ from memora_cli.agents.hosts.cursor import NO_OPINION, Cursor
 from memora_cli.agents.hosts.gemini import Gemini
 from memora_cli.agents.hosts.opencode import OpenCode
 from memora_cli.agents.hosts.qwen import Qwen
+from memora_cli.agents.launch import Call
 from memora_cli.errors import InputError
-
-if TYPE_CHECKING:
-    from memora_cli.agents.launch import Call
-    from memora_cli.workspace import Workspace
+from memora_cli.workspace import Workspace
 
 __all__ = ["AGENTS", "Host", "Payload", "host", "installed", "sender", "silence_of_unread_event"]
 
@@ -25,7 +22,7 @@ AGENTS: dict[str, type[Host]] = {
 }
 
 
-def host(workspace: "Workspace", name: str, *, here: bool = False) -> Host:
+def host(workspace: Workspace, name: str, *, here: bool = False) -> Host:
     """Return an agent by its name, with its settings for every project or, with `here`, for this one."""
     if name not in AGENTS:
         raise InputError(
@@ -35,7 +32,7 @@ def host(workspace: "Workspace", name: str, *, here: bool = False) -> Host:
     return AGENTS[name](workspace.environ, workspace.folder, here=here)
 
 
-def installed(workspace: "Workspace") -> list[Host]:
+def installed(workspace: Workspace) -> list[Host]:
     """Return the agents whose program is on the PATH or whose settings folder exists."""
     return [agent for agent in (host(workspace, name) for name in AGENTS) if agent.is_installed()]
 
@@ -46,7 +43,7 @@ def sender(channel: str, payload: Payload, environ: Mapping[str, str], folder: P
     return next((kind for kind in kinds if kind.may_have_sent(payload)), Host)(environ, folder)
 
 
-def silence_of_unread_event(call: "Call", environ: Mapping[str, str]) -> str:
+def silence_of_unread_event(call: Call, environ: Mapping[str, str]) -> str:
     """Return what a hook prints if it fails before it knows its event. That may be Cursor's preToolUse."""
     may_be_cursor = call.channel == Cursor.name or "CURSOR_VERSION" in environ
     return NO_OPINION if call.hook == "tool" and may_be_cursor else ""

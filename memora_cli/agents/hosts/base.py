@@ -7,13 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 from memora_cli.agents import launch
 from memora_cli.repository import repository_root
-
-if TYPE_CHECKING:
-    from memora_cli.settings.schema import Settings
+from memora_cli.settings.schema import Settings
 
 Payload = Mapping[str, Any]
 """An event's fields."""
@@ -60,6 +58,9 @@ class Host:
     name: ClassVar[str] = ""
     title: ClassVar[str] = ""
     programs: ClassVar[tuple[str, ...]] = ()
+    folder_variable: ClassVar[str] = ""
+    """The environment variable that moves its settings for every project."""
+    hooks_name: ClassVar[str] = "settings.json"
     events: ClassVar[Mapping[str, str]] = {}
     """The agent's name for each event that `connect` installs, and Claude Code's name for it."""
     tools: ClassVar[str] = ""
@@ -108,7 +109,7 @@ class Host:
     @property
     def user_folder(self) -> Path:
         """Where the agent keeps its settings for every project."""
-        return self.home / f".{self.name}"
+        return Path(self.environ.get(self.folder_variable) or self.home / f".{self.name}")
 
     @property
     def settings_folder(self) -> Path:
@@ -116,7 +117,7 @@ class Host:
 
     @property
     def hooks_file(self) -> Path:
-        return self.settings_folder / "settings.json"
+        return self.settings_folder / self.hooks_name
 
     @property
     def servers(self) -> list[Servers]:
@@ -146,7 +147,7 @@ class Host:
     def matcher(self, event: str) -> str | None:
         return self.tools if HOOK_OF[self.events[event]] == "tool" else None
 
-    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+    def server(self, entry: dict[str, Any], table: Servers, settings: Settings) -> dict[str, Any]:
         """Return the MCP server's settings, given its `command`, `args` and perhaps `env`."""
         return entry
 
@@ -256,6 +257,15 @@ def last_reply(transcript: object, reply_in: Callable[[Any], object]) -> object:
                 if reply := reply_in(json.loads(line)):
                     return reply
     return None
+
+
+def notes_in(folder: Path, pattern: str, roots: set[Path]) -> list[Path]:
+    """Return an agent's notes on a project, unless they may be those of a folder with a like name."""
+    from memora_cli.sync.discovery import folders_remembered
+
+    if not folder.is_dir() or folders_remembered(folder) - roots:
+        return []
+    return [file for file in existing(sorted(folder.glob(pattern))) if file.name != "MEMORY.md"]
 
 
 def has_key(file: Path, pattern: str) -> bool:

@@ -3,7 +3,7 @@
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memora_cli.agents import launch
 from memora_cli.agents.hosts.base import (
@@ -12,14 +12,13 @@ from memora_cli.agents.hosts.base import (
     Servers,
     existing,
     first_bytes,
+    notes_in,
     read,
     same_names,
     unconditional_rules,
 )
 from memora_cli.repository import checkout_of
-
-if TYPE_CHECKING:
-    from memora_cli.settings.schema import Settings
+from memora_cli.settings.schema import Settings
 
 _NOTES_LINES, _NOTES_BYTES = 200, 25_000
 
@@ -67,20 +66,14 @@ class ClaudeCode(Host):
             return handler | {"shell": "powershell"}
         return handler | {"command": launch.posix_line(words)}
 
-    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+    def server(self, entry: dict[str, Any], table: Servers, settings: Settings) -> dict[str, Any]:
         return {"type": "stdio"} | entry
 
     def personal_files(self) -> list[Path]:
         return super().personal_files() + unconditional_rules(self.user_folder / "rules")
 
     def memory_files(self) -> list[Path]:
-        """Return its notes on this project, unless they may be those of a folder with a like name."""
-        from memora_cli.sync.discovery import folders_remembered
-
-        folder = self._notes_folder()
-        if folders_remembered(folder) - {self.root, self._main_worktree()}:
-            return []
-        return [file for file in existing(sorted(folder.glob("*.md"))) if file.name != "MEMORY.md"]
+        return notes_in(self._notes_folder(), "*.md", {self.root, self._main_worktree()})
 
     def project_files(self) -> list[Path]:
         files = self._own_files() or existing(folder / "AGENTS.md" for folder in self.folders())
@@ -90,8 +83,8 @@ class ClaudeCode(Host):
 
     def nested_files(self, folder: Path) -> list[Path]:
         files = super().nested_files(folder)
-        if not files and not self._own_files():
-            files = existing([folder / "AGENTS.md"])
+        if not files and existing([folder / "AGENTS.md"]) and not self._own_files():
+            files = [folder / "AGENTS.md"]
         return files + unconditional_rules(folder / self.path_rules)
 
     def loaded_notes(self) -> dict[Path, str]:

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, first_bytes, read, same_names
-
-if TYPE_CHECKING:
-    from memora_cli.settings.schema import Settings
+from memora_cli.settings.schema import Settings
 
 _PROJECT_BYTES = 32 * 1024
 _PROJECT_BYTES_SETTING = re.compile(r"(?m)^project_doc_max_bytes *= *(\d+(?:_\d+)*)")
@@ -17,6 +15,7 @@ _FALLBACK_SETTING = re.compile(r"(?m)^project_doc_fallback_filenames *= *\[([^]]
 
 class Codex(Host):
     name, title, programs = "codex", "Codex", ("codex",)
+    folder_variable, hooks_name = "CODEX_HOME", "hooks.json"
     events = same_names(
         "SessionStart", "SubagentStart", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop", "SessionEnd"
     )
@@ -25,18 +24,10 @@ class Codex(Host):
     rule_names = ("AGENTS.override.md", "AGENTS.md")
 
     @property
-    def user_folder(self) -> Path:
-        return Path(self.environ.get("CODEX_HOME") or self.home / ".codex")
-
-    @property
-    def hooks_file(self) -> Path:
-        return self.settings_folder / "hooks.json"
-
-    @property
     def servers(self) -> list[Servers]:
         return [Servers(self.settings_folder / "config.toml", ("mcp_servers",))]
 
-    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+    def server(self, entry: dict[str, Any], table: Servers, settings: Settings) -> dict[str, Any]:
         """Name the variables that the server needs. Codex passes on no others."""
         mirror = "HF_ENDPOINT" if "HF_ENDPOINT" in self.environ else ""
         variables = sorted({settings.embedding.api_key_env, settings.llm.api_key_env, mirror} - {""})

@@ -5,13 +5,11 @@ import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memora_cli.agents import launch
 from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, last_reply
-
-if TYPE_CHECKING:
-    from memora_cli.settings.schema import Settings
+from memora_cli.settings.schema import Settings
 
 _EVENTS = {
     "sessionStart": "SessionStart",
@@ -29,6 +27,7 @@ _EVENTS = {
 
 class Copilot(Host):
     name, title, programs = "copilot", "GitHub Copilot", ("copilot",)
+    folder_variable = "COPILOT_HOME"
     events = _EVENTS
     tools = (
         "bash|powershell|write_bash|write_powershell|"
@@ -38,10 +37,6 @@ class Copilot(Host):
     rule_names = (".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md")
     nested_names = ("AGENTS.md",)
     path_rules = ".github/instructions"
-
-    @property
-    def user_folder(self) -> Path:
-        return Path(self.environ.get("COPILOT_HOME") or self.home / ".copilot")
 
     @property
     def hooks_file(self) -> Path:
@@ -67,7 +62,7 @@ class Copilot(Host):
             "timeoutSec": seconds,
         }
 
-    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+    def server(self, entry: dict[str, Any], table: Servers, settings: Settings) -> dict[str, Any]:
         return {"type": "stdio"} | entry | ({} if table.keys == ("servers",) else {"tools": ["*"]})
 
     def steps(self, hooks: Payload, servers: Payload) -> Iterator[str]:

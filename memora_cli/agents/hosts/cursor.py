@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, has_key, last_reply
-
-if TYPE_CHECKING:
-    from memora_cli.settings.schema import Settings
+from memora_cli.settings.schema import Settings
 
 _EVENTS = {
     "sessionStart": "SessionStart",
@@ -27,6 +25,7 @@ NO_OPINION = "{}\n"
 
 class Cursor(Host):
     name, title, programs = "cursor", "Cursor", ("cursor", "cursor-agent")
+    hooks_name = "hooks.json"
     events = _EVENTS
     tools = "Shell|Read|Write|Delete|Grep|Task"
     groups_hooks = has_known_transcript = False
@@ -35,14 +34,10 @@ class Cursor(Host):
     path_rules = ".cursor/rules"
 
     @property
-    def hooks_file(self) -> Path:
-        return self.settings_folder / "hooks.json"
-
-    @property
     def servers(self) -> list[Servers]:
         return [Servers(self.settings_folder / "mcp.json")]
 
-    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+    def server(self, entry: dict[str, Any], table: Servers, settings: Settings) -> dict[str, Any]:
         """Name the project by a placeholder, since Cursor doesn't start a server there."""
         env = entry.get("env", {}) | {"CURSOR_PROJECT_DIR": "${workspaceFolder}"}
         return {"type": "stdio"} | entry | {"env": env}

@@ -2,16 +2,15 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from memora_cli.agents.hosts.base import Host, Payload, Servers, existing, same_names
-
-if TYPE_CHECKING:
-    from memora_cli.settings.schema import Settings
+from memora_cli.settings.schema import Settings
 
 
 class OpenCode(Host):
     name, title, programs = "opencode", "OpenCode", ("opencode",)
+    hooks_name = "plugins/memora.js"
     events = same_names("SessionStart", "PreCompact", "UserPromptSubmit", "PreToolUse", "PostToolUse", "Stop")
     tools = "^(bash|read|write|edit|multiedit|patch|apply_patch|grep|task)$"
     groups_hooks = has_known_transcript = False
@@ -21,10 +20,6 @@ class OpenCode(Host):
         return Path(self.environ.get("XDG_CONFIG_HOME") or self.home / ".config") / "opencode"
 
     @property
-    def hooks_file(self) -> Path:
-        return self.settings_folder / "plugins/memora.js"
-
-    @property
     def servers(self) -> list[Servers]:
         """The file that OpenCode merges with an opencode.jsonc beside it."""
         return [Servers(self.settings_folder / "opencode.json", ("mcp",))]
@@ -32,7 +27,7 @@ class OpenCode(Host):
     def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
         return {"command": words, "timeout": seconds}
 
-    def server(self, entry: dict[str, Any], table: Servers, settings: "Settings") -> dict[str, Any]:
+    def server(self, entry: dict[str, Any], table: Servers, settings: Settings) -> dict[str, Any]:
         variables = {"environment": entry["env"]} if "env" in entry else {}
         return {"type": "local", "command": [entry["command"], *entry["args"]]} | variables
 

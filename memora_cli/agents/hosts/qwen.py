@@ -5,12 +5,13 @@ import re
 from pathlib import Path
 from typing import Any
 
-from memora_cli.agents.hosts.base import Host, Payload, existing, same_names, unconditional_rules
+from memora_cli.agents.hosts.base import Host, Payload, notes_in, same_names, unconditional_rules
 from memora_cli.agents.hosts.gemini import without_angle_brackets
 
 
 class Qwen(Host):
     name, title, programs = "qwen", "Qwen Code", ("qwen",)
+    folder_variable = "QWEN_HOME"
     # What SubagentStart gives reaches only a subagent whose prompt asks for ${hook_context}.
     events = same_names(
         "SessionStart",
@@ -26,10 +27,6 @@ class Qwen(Host):
     has_known_transcript = False
     rule_names = ("QWEN.md", "AGENTS.md")
     path_rules = ".qwen/rules"
-
-    @property
-    def user_folder(self) -> Path:
-        return Path(self.environ.get("QWEN_HOME") or self.home / ".qwen")
 
     def handler(self, words: list[str], seconds: int) -> dict[str, Any]:
         """Return a hook. Every version reads a timeout of 1000 or more as milliseconds."""
@@ -47,13 +44,8 @@ class Qwen(Host):
         return super().context(payload, event, without_angle_brackets(text))
 
     def memory_files(self) -> list[Path]:
-        """Return its notes on this project, unless they may be those of a folder with a like name."""
-        from memora_cli.sync.discovery import folders_remembered
-
         folder = self.user_folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(self.root)) / "memory"
-        if not folder.is_dir() or folders_remembered(folder) - {self.root}:
-            return []
-        return [file for file in existing(sorted(folder.rglob("*.md"))) if file.name != "MEMORY.md"]
+        return notes_in(folder, "**/*.md", {self.root})
 
     def project_files(self) -> list[Path]:
         return super().project_files() + unconditional_rules(self.root / self.path_rules)
