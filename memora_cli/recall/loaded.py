@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePath
 
 from memora_cli.memory import Memory
 from memora_cli.recall.action import Action, matches
 from memora_cli.recall.request import RecallState
 from memora_cli.recall.result import Candidate
-from memora_cli.store import origins, versions
+from memora_cli.store import memories, origins, versions
 from memora_cli.store.database import Database
 from memora_cli.text.claims import document
 from memora_cli.text.passages import Passage, split
@@ -33,6 +34,23 @@ def mark_loaded(state: RecallState, candidates: Sequence[Candidate]) -> list[Can
                 candidate = replace(candidate, loaded=shown)
         marked.append(candidate)
     return marked
+
+
+def has_every_memory(state: RecallState) -> bool:
+    """Tell whether the loaded texts hold all the memories in scope word for word, so that none could show."""
+    texts = tuple(state.request.loaded.values())
+    if state.settings.recall.display.remind_of_loaded or not texts:
+        return False
+    for memory in memories.matching(state.workspace.db, state.request.filter, order="stored"):
+        # A path or command that a person set fires though its memory is loaded.
+        if memory.paths or memory.commands or not _is_quoted(memory.content, texts):
+            return False
+    return True
+
+
+@lru_cache(maxsize=1024)  # in the worker, every event of a session asks the same
+def _is_quoted(content: str, texts: tuple[str, ...]) -> bool:
+    return all(any(document(text).quotes(passage) for text in texts) for passage in split(content))
 
 
 def loaded_passages(db: Database, texts: Mapping[str, str], memory: Memory) -> dict[str, str]:

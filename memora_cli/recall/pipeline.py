@@ -15,7 +15,7 @@ from memora_cli.models.llm import Gate
 from memora_cli.recall import episodes, stages
 from memora_cli.recall.calibration import calibration
 from memora_cli.recall.expand import expand, lend
-from memora_cli.recall.loaded import mark_loaded
+from memora_cli.recall.loaded import has_every_memory, mark_loaded
 from memora_cli.recall.merge import in_order, merge
 from memora_cli.recall.query import Query, Window, classify, windows
 from memora_cli.recall.request import RecallState, Request
@@ -201,13 +201,20 @@ def _is_hurried(state: RecallState) -> bool:
     return bool(state.request.action) and not state.workspace.waits_for_models
 
 
+def _has_nothing_new(state: RecallState) -> bool:
+    """Tell whether neither the past nor a memory that the agent lacks could answer an action."""
+    action = state.request.action
+    is_plain_work = action and action.kind in ("edit", "command") and not action.error
+    return bool(is_plain_work or not sketches.has_episodes(state.workspace.db)) and has_every_memory(state)
+
+
 def _load_models(state: RecallState) -> bool:
     """Return whether to search by meaning, which takes an embedder whose vectors compare with the store's."""
     workspace = state.workspace
     action = state.request.action
     if action and action.only_looks and state.request.prompt == str(action):
         return False  # a fifth of all actions, and next to no need arises at them
-    if _is_hurried(state) and not workspace.models.is_loaded():
+    if _is_hurried(state) and (_has_nothing_new(state) or not workspace.models.is_loaded()):
         return False
     with state.clock.step("load", counts=not workspace.waits_for_models):
         try:

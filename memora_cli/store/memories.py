@@ -37,6 +37,7 @@ _NOT_FOUND = {
     Collection.DOCUMENTS: ("document", "`memora knowledge doc list` shows them."),
 }
 _ORDERS = {
+    "stored": "m.key",  # needs no sorting, so the first come at once
     "newest": "m.created_at DESC, m.key DESC",
     "uri": "m.uri, m.project, m.agent, m.user",
     "priority": "m.priority, m.updated_at DESC, m.uri",

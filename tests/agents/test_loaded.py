@@ -10,6 +10,7 @@ import pytest
 from memora_cli.agents.hosts.base import HOOK_OF
 from memora_cli.agents.tools import Tools
 from memora_cli.memories import writer
+from memora_cli.models.service import Models
 
 REFUNDS = "A failed refund callback is retried five times with exponential backoff."
 ASK = "failed refund callback retried backoff"
@@ -299,3 +300,16 @@ def test_a_command_that_a_person_set_still_fires_once_it_is_shared(rule, send, c
     [memory] = memora.memories.list()
     cli("update", memory.id, "--add-command", "make migrate", "--shared")
     assert SCHEMA in send("PostToolUse", tool_name="Bash", tool_input={"command": "make migrate"})
+
+
+def test_an_action_that_only_loaded_rules_could_answer_is_not_embedded(cli, rule, send, monkeypatch):
+    monkeypatch.setenv("MEMORA_EMBEDDING__PROVIDER", "local")
+    rule("CLAUDE.md", REFUNDS)
+    embedded, embed = [], Models.embed
+    monkeypatch.setattr(Models, "embed", lambda *given, **how: embedded.append(how) or embed(*given, **how))
+    edit = {"tool_name": "Edit", "tool_input": {"file_path": "refunds.py", "new_string": "retries = 3"}}
+    send("PostToolUse", **edit)
+    assert embedded == []
+    cli("add", SCHEMA)
+    send("PostToolUse", **edit)
+    assert embedded[-1]["query"]
