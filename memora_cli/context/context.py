@@ -29,7 +29,7 @@ from memora_cli.files import as_text, read_bytes, read_text
 from memora_cli.history.conversations import opened
 from memora_cli.json_stream import Scanner
 from memora_cli.memories.keywords import ScopeOptions
-from memora_cli.memory import Notify
+from memora_cli.memory import Notify, Scope
 from memora_cli.settings.paths import StrPath
 from memora_cli.store import conversations, personas, requests
 from memora_cli.store.conversations import Conversation, Message, Role, Scene
@@ -186,12 +186,13 @@ class Context:
             memory_tools=tools,
         )
 
-    def _opened(self, name: str, *, agent: str | None = None, **owner: Any) -> Conversation:
+    def _opened(self, name: str, *, agent: str | None = None, **given: Any) -> Conversation:
         """Return the conversation. Any agent may take a turn in a group, or in one that names no agent."""
-        stored = opened(self._workspace, name, **owner)
+        owner = Scope(agent, given.pop("user", None), given.pop("project", None))
+        stored = opened(self._workspace, name, owner._replace(agent=None), **given)
         if agent and (stored.scene is Scene.GROUP or not stored.agent):
             return stored._replace(agent=clean_fields({"agent": agent})["agent"])
-        return opened(self._workspace, name, agent=agent, **owner)
+        return opened(self._workspace, name, owner, **given)
 
 
 class Personas:

@@ -36,9 +36,10 @@ _WRAPPER = re.compile(
     r"(?:[^<]++|<(?!/?\1[ >]))*+</\1>"  # each opening is read only up to the next, so the time stays linear
     r"(?:\n(?:Read the output file to retrieve the result|Full transcript available at):[^\n]*)?"
 )
-_CITATION = re.compile("\ue200[^\ue200\ue201]*+\ue201")
-"""ChatGPT marks its sources with private characters."""
-_CLAUDE_PLACEHOLDER = "```\nThis block is not supported on your current device yet.\n```"
+_EXPORT_MARK = re.compile(
+    "\ue200[^\ue200\ue201]*+\ue201|```\nThis block is not supported on your current device yet\\.\n```"
+)
+"""ChatGPT marks its sources with private characters, and Claude.ai leaves a note where a tool was used."""
 
 
 def role_named(name: object) -> Role | None:
@@ -134,11 +135,11 @@ def exported(entry: Mapping[str, Any]) -> tuple[str | None, list[Message | None]
         case {"mapping": dict(nodes)}:
             found = [_chatgpt_message(node) for node in _branch(nodes, entry.get("current_node"))]
         case {"chat_messages": list(items)}:
-            found = list(map(_claude_message, items))
+            found = list(map(_exported_message, items))
         case _ if "role" not in entry and (
             lists := [entry[key] for key in LISTS if isinstance(entry.get(key), list)]
         ):
-            found = [message(item) if isinstance(item, dict) else None for item in lists[0]]
+            found = list(map(_exported_message, lists[0]))
         case _:
             return None
     name = entry.get("conversation_id") or entry.get("uuid") or entry.get("id")
@@ -160,14 +161,14 @@ def _chatgpt_message(entry: Any) -> Message | None:
     match entry:
         case {"metadata": {"is_visually_hidden_from_conversation": True}}:
             return None
-        case dict() if entry.get("recipient") in (None, "all") and (found := message(entry)):
-            return found._replace(content=_CITATION.sub("", found.content).strip())
+        case dict() if entry.get("recipient") in (None, "all"):
+            return _exported_message(entry)
     return None
 
 
-def _claude_message(entry: Any) -> Message | None:
+def _exported_message(entry: Any) -> Message | None:
     found = message(entry) if isinstance(entry, dict) else None
-    text = found.content.replace(_CLAUDE_PLACEHOLDER, "").strip() if found else ""
+    text = _EXPORT_MARK.sub("", found.content).strip() if found else ""
     return found._replace(content=text) if found and text else None
 
 

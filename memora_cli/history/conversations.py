@@ -87,15 +87,7 @@ class StoredConversations:
         token_limit: int | None = None,
     ) -> MessagesAdded:
         """Append a message of at most 1 MB. Without a text, create the conversation or set its limit."""
-        meant = opened(
-            self._workspace,
-            conversation,
-            agent=agent,
-            user=user,
-            project=project,
-            scene=scene,
-            token_limit=token_limit,
-        )
+        meant = opened(self._workspace, conversation, Scope(agent, user, project), scene, token_limit)
         new = [] if text is None else [_message(role, text, speaker, at)]
         stored = conversations.append(self._workspace.db, meant, new)
         if new and stored[0].content != new[0].content:
@@ -131,7 +123,7 @@ class StoredConversations:
             if not (name := conversation or (origin.session if origin else default)):
                 raise InputError("these messages name no conversation. Give its id with --conversation.")
             owner = project or self._project_of(name, origin)
-            return opened(workspace, name, agent=agent, user=user, project=owner, scene=scene)
+            return opened(workspace, name, Scope(agent, user, owner), scene)
 
         done = Import(workspace, choose, keep_tools=keep_tools, encoding=encoding, restores=not skip_deleted)
         done.read(source, chats.said(last_reply or ""))
@@ -147,7 +139,7 @@ class StoredConversations:
             names[0],
             added=sum(appender.added for appender in appenders.values()),
             known=sum(appender.known for appender in appenders.values()),
-            skipped=done.skipped,
+            skipped=done.reader.skipped,
             extraction=self._after_adding(names[0]) if len(names) == 1 else None,
             conversations=tuple(names),
         )
@@ -162,12 +154,8 @@ class StoredConversations:
         limit: int = 0,
     ) -> builtins.list[ConversationSummary]:
         """Return the conversations, the latest first, in every scope unless one is given."""
-        return conversations.overviews(
-            self._workspace.db,
-            Scope(agent, user, self._workspace.project_named(project)),
-            _scene_named(scene),
-            limit,
-        )
+        owner = Scope(agent, user, self._workspace.project_named(project))
+        return conversations.overviews(self._workspace.db, owner, _scene_named(scene), limit)
 
     def show(self, conversation: str, *, limit: int = 0) -> ConversationRecord:
         """Return a conversation with its latest `limit` messages, or with all of them."""
@@ -239,15 +227,12 @@ class StoredConversations:
 def opened(
     workspace: Workspace,
     conversation_id: str,
-    *,
-    agent: str | None = None,
-    user: str | None = None,
-    project: str | None = None,
+    owner: Scope,
     scene: str | None = None,
     token_limit: int | None = None,
 ) -> Conversation:
     """Return the stored conversation, or else a new one in the caller's scope, which is not stored yet."""
-    given = clean_fields({"conversation": conversation_id, "agent": agent, "user": user, "project": project})
+    given = clean_fields({"conversation": conversation_id, **owner._asdict()})
     if not (name := given.pop("conversation")):
         raise InputError("a conversation needs an id. Give any name, such as standup.")
     scene = _scene_named(scene)

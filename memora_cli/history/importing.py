@@ -1,11 +1,7 @@
 """Importing a file of messages, a batch at a time and from where the last import stopped."""
 
 import codecs
-import os
-import tempfile
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import takewhile
@@ -19,7 +15,6 @@ from memora_cli.history.transcripts import AGENT_MARK, Event, Origin, Rewind, Tr
 from memora_cli.memory import MAX_TEXT_BYTES, utc_now
 from memora_cli.store import conversations, transcripts
 from memora_cli.store.conversations import Conversation, Incident, Message, Role, storable
-from memora_cli.store.database import Database
 from memora_cli.store.transcripts import Bookmark
 from memora_cli.text.digests import digest
 from memora_cli.text.safe import count, encodable, ends_of
@@ -31,7 +26,7 @@ Choose = Callable[[Origin | None], Conversation]
 Batch = Sequence[Message | Incident | Bookmark]
 """A bookmark follows the events that come from the bytes before it."""
 
-_MAX_FILE_BYTES, _MAX_FILE_MESSAGES = 1_000_000_000, 500_000
+_MAX_FILE_MESSAGES = 500_000
 _HEAD_BYTES = 1 << 16
 _CHECKED_BYTES = 4096
 _BATCH_EVENTS, _BATCH_CHARS = 2000, 2_000_000
@@ -44,16 +39,7 @@ class Appender:
     It holds a number and a hash for each stored message after the bookmark, and none of their text.
     """
 
-    def __init__(
-        self,
-        db: Database,
-        conversation: Conversation,
-        bookmark: Bookmark | None,
-        *,
-        dry_run: bool,
-        restores: bool,
-        default_time: datetime | None,
-    ) -> None:
+    def __init__(self, reading: "Import", conversation: Conversation, bookmark: Bookmark | None) -> None:
         self.conversation = conversation
         self.added = self.shortened = 0
         self.known = bookmark.messages if bookmark else 0
@@ -61,18 +47,16 @@ class Appender:
         """What a dry run would have stored."""
         self.bookmark: Bookmark | None = None
         """The last one that was appended, with the number of the message before it."""
-        self._db, self._dry_run, self._goes_on = db, dry_run, bookmark is not None
+        self._db, self._dry_run, self._goes_on = reading.workspace.db, reading.dry_run, bookmark is not None
         self._last_stored = self._last_read = self._highest_read = bookmark.number if bookmark else 0
-        self._restores, self._in_deleted = restores, False
-        self._may_be_copy = not (restores or bookmark)
+        self._restores, self._in_deleted = reading.restores, False
+        self._may_be_copy = not (reading.restores or bookmark)
         """Whether this may still be the history that a forked or resumed session begins with."""
         self._has_copied_reply = False
-        self._default_time = default_time
+        self._default_time = reading.default_time
         self._latest: datetime | None = None
-        self._unmatched: dict[int, int] = {}
-        """By identity, the first stored message that no message of the file has been matched with."""
-        self._repeats: dict[int, deque[int]] = {}
-        self._taken_back: set[int] = set()
+        self._unmatched: dict[int, list[int]] = {}
+        """By identity, the numbers of the stored messages that none of the file has been matched with."""
 
     def append(self, events: Batch) -> None:
         """Store the new messages, and each incident under the number of the message before it."""
@@ -112,8 +96,10 @@ class Appender:
         self.bookmark = None
         prepared = [self._prepared(message) for message in rewound]
         with self._db.write():
-            self._taken_back.update(transcripts.take_back(self._db, self.conversation.id, prepared))
+            removed = transcripts.take_back(self._db, self.conversation.id, prepared)
             last = conversations.last_number(self._db, self.conversation.id)
+        for identity in self._unmatched.keys() & map(_identity, prepared):
+            self._unmatched[identity] = [kept for kept in self._unmatched[identity] if kept not in removed]
         self._last_stored, self._highest_read = min(self._last_stored, last), min(self._highest_read, last)
 
     def end_with(self, reply: str) -> None:
@@ -157,24 +143,17 @@ class Appender:
     def _catch_up(self) -> None:
         """Note the messages that were stored before, or that another process has stored meanwhile."""
         for message in conversations.stream(self._db, self.conversation.id, self._last_stored):
-            if (identity := _identity(message)) in self._unmatched:
-                self._repeats.setdefault(identity, deque()).append(message.number)
-            else:
-                self._unmatched[identity] = message.number
+            self._unmatched.setdefault(_identity(message), []).append(message.number)
             self._last_stored = message.number
             self._latest = max(filter(None, (self._latest, message.at)))
 
     def _match(self, message: Message) -> int | None:
         """Return the number of the stored message that this is. The same words at a later time are new."""
         is_later = not self._goes_on and message.at and self._latest and message.at > self._latest
-        if is_later or (number := self._unmatched.pop(identity := _identity(message), None)) is None:
+        if is_later or not (numbers := self._unmatched.get(_identity(message))):
             return None
-        if repeats := self._repeats.get(identity):
-            self._unmatched[identity] = repeats.popleft()
-        if number in self._taken_back:
-            return self._match(message)
         self.known += 1
-        return number
+        return numbers.pop(0)
 
     def _store(self, new: Sequence[Message], happened: Sequence[Incident]) -> None:
         if self._dry_run:
@@ -210,28 +189,22 @@ class Import:
     def __post_init__(self) -> None:
         self.appenders: dict[str, Appender] = {}
         """By conversation id, in the file's order."""
-        self._reader = TranscriptReader(keep_tools=self.keep_tools, keep_scripted=self.restores)
+        self.reader = TranscriptReader(keep_tools=self.keep_tools, keep_scripted=self.restores)
         self._current: Appender | None = None
         self._batch: list[Message | Incident | Bookmark] = []
         self._batch_chars = self._messages = self._unreadable = 0
         self._path = ""
         """The file's name for its bookmark, or empty where it can have none."""
 
-    @property
-    def skipped(self) -> int:
-        return self._reader.skipped
-
     def read(self, source: Path | IO[bytes], last_reply: str = "") -> None:
         """Store the messages that are new. Raise InputError if the file holds no conversation."""
         name = str(source) if isinstance(source, Path) else "standard input"
         if isinstance(source, Path) and source.is_file() and not self.keep_tools:
             self._path = encodable(str(source.resolve()))
-        with _seekable(source, name) as file:
-            if os.fstat(file.fileno()).st_size > _MAX_FILE_BYTES:
-                raise InputError(f"{name} is over the limit of 1 GB. Split it, and import the parts.")
+        with json_stream.open_seekable(source, name) as file:
             for entry in self._entries(file, name):
-                events = self._reader.read(entry)
-                if self._reader.needs_start:
+                events = self.reader.read(entry)
+                if self.reader.needs_start:
                     self.uses_bookmarks = False
                     self.__post_init__()
                     self.read(source, last_reply)
@@ -243,12 +216,12 @@ class Import:
                         f"{name} is over the limit of {_MAX_FILE_MESSAGES:,} messages. Split it, and import "
                         "the rest."
                     )
-        if self.skipped and not (self._reader.recognised or self._messages):
+        if self.reader.skipped and not (self.reader.recognised or self._messages):
             raise InputError(
                 f'{name} holds no conversation. Give JSON messages like {{"role": "user", "content": "…"}}, '
                 "an agent's transcript or a chat export. `memora import` is for memories."
             )
-        self._take(self._reader.left_in_queue())
+        self._take(self.reader.left_in_queue())
         appender = self._flush()
         if last_reply:
             appender.end_with(last_reply)
@@ -274,7 +247,7 @@ class Import:
 
     def _lines(self, file: IO[bytes]) -> Iterator[Any]:
         """Yield the entries after the bookmark, and move it along."""
-        reader = self._reader
+        reader = self.reader
         file.seek(self._resume(file))
         for entries, has_ended in json_stream.lines(file):
             self._unreadable += has_ended and entries == [None]
@@ -295,7 +268,7 @@ class Import:
             is_same_file = self.uses_bookmarks and bookmark.digest == _digest(file, bookmark.position)
             if is_same_file and self.choose(origin).id == name:
                 self._switch(origin, bookmark)
-                self._reader.go_on(origin, bookmark.skipped)
+                self.reader.go_on(origin, bookmark.skipped)
                 self._messages = bookmark.messages
                 return bookmark.position
         return 0
@@ -326,14 +299,7 @@ class Import:
             self._path = ""  # a bookmark is for a file of one conversation
             self._flush()
         if conversation.id not in self.appenders:
-            self.appenders[conversation.id] = Appender(
-                self.workspace.db,
-                conversation,
-                bookmark,
-                dry_run=self.dry_run,
-                restores=self.restores,
-                default_time=self.default_time,
-            )
+            self.appenders[conversation.id] = Appender(self, conversation, bookmark)
         self._current = self.appenders[conversation.id]
         return self._current
 
@@ -348,29 +314,12 @@ class Import:
         if self._unreadable:
             lines = count(self._unreadable, "line")
             notify(f"{name} has {lines} that could not be read: not JSON, or over the limit of 8 MB.")
-        if roles := self._reader.unknown_roles:
+        if roles := self.reader.unknown_roles:
             notify(f"{name} has roles that are neither user nor assistant: {', '.join(sorted(roles))}.")
         if shortened := sum(appender.shortened for appender in appenders):
             notify(
                 f"{name} has {count(shortened, 'message')} over the limit of 1 MB, kept without the middle."
             )
-
-
-@contextmanager
-def _seekable(source: Path | IO[bytes], name: str) -> Iterator[IO[bytes]]:
-    """Open a file, or copy what can be read only once, such as a pipe, to a temporary one."""
-    try:
-        with json_stream.open_file(source) if isinstance(source, Path) else nullcontext(source) as file:
-            if isinstance(source, Path) and file.seekable():
-                yield file
-                return
-            with tempfile.TemporaryFile() as copy:
-                while copy.tell() <= _MAX_FILE_BYTES and (block := file.read(_HEAD_BYTES)):
-                    copy.write(block)
-                copy.seek(0)
-                yield copy
-    except OSError as error:
-        raise InputError(f"cannot read {name}: {error.strerror}. Check the path.") from None
 
 
 def _digest(file: IO[bytes], position: int) -> bytes:

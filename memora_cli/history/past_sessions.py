@@ -5,7 +5,6 @@ import io
 import json
 import os
 import re
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -184,7 +183,7 @@ def recent(sessions: Iterable[PastSession], limit: int) -> list[RecentEvent]:
     events: dict[RecentEvent, None] = {}
     for session in islice(sessions, _RECENT_SESSIONS):
         with suppress(OSError, InputError):
-            events |= dict.fromkeys(reversed(deque(_last_events(session))))
+            events |= dict.fromkeys(reversed(list(_last_events(session))))
         if sum(bool(event.prompt) for event in events) >= limit:
             break
     prompts = [event for event in events if event.prompt]

@@ -39,23 +39,14 @@ class ToolUse(NamedTuple):
     file: str = ""
 
 
-class _Failure(NamedTuple):
-    incident: Incident
-    number: int
-    """Its place among the commands of the turn."""
-
-    def after_editing(self, file: str) -> "_Failure":
-        """Return the failure with the first file that was edited after it."""
-        return self._replace(incident=self.incident._replace(file=self.incident.file or file or "a file"))
-
-
 class ToolTracker:
     """Follows the tool calls of one turn."""
 
     def __init__(self) -> None:
         self._open: dict[str, ToolUse] = {}
         self._last = ToolUse()
-        self._failures: list[_Failure] = []
+        self._failures: dict[int, Incident] = {}
+        """By their place among the commands of the turn."""
         self._commands = 0
 
     def called(
@@ -67,7 +58,11 @@ class ToolTracker:
             tool, command, arguments = "apply_patch", "", {"input": command}
         self._last = ToolUse(command) if command else ToolUse(file=_file(arguments, folder))
         if tool in _EDITORS:
-            self._failures = [failure.after_editing(self._last.file) for failure in self._failures]
+            for (
+                place,
+                failure,
+            ) in self._failures.items():  # each keeps the first file that was edited after it
+                self._failures[place] = failure._replace(file=failure.file or self._last.file or "a file")
         if any(self._last) and call not in self._open:
             self._open[call] = self._last
             yield self._last
@@ -79,21 +74,21 @@ class ToolTracker:
         if not (command := self._open.pop(call, ToolUse()).command):
             return
         self._commands += 1
-        recent = [failure for failure in self._failures if self._commands - failure.number <= _LATER_COMMANDS]
+        self._failures.pop(self._commands - _LATER_COMMANDS - 1, None)
         if error is not None:
             ran = not _NOT_RUN.search(error)
             error = redact_ends(_PREAMBLE.sub("", said(error)).strip(), _ERROR_CHARS, " […] ")
-            failed = Incident(IncidentKind.FIX, command, error=error, at=time_of(when))
-            self._failures = [*recent, _Failure(failed, self._commands)] if ran and error else recent
+            if ran and error:
+                self._failures[self._commands] = Incident(
+                    IncidentKind.FIX, command, error=error, at=time_of(when)
+                )
             return
-        retried = [failure for failure in recent if _is_retry(failure.incident, command)]
-        self._failures = [failure for failure in recent if failure not in retried]
-        if not retried:
+        places = [place for place, failure in self._failures.items() if _is_retry(failure, command)]
+        if not (retried := [self._failures.pop(place) for place in places]):
             return
-        first = retried[0].incident
         # The same command that works with nothing changed had only a passing fault.
-        if first.file or all(_words(failure.incident.command) != _words(command) for failure in retried):
-            yield first._replace(fix=command)
+        if retried[0].file or all(_words(failure.command) != _words(command) for failure in retried):
+            yield retried[0]._replace(fix=command)
 
     def incident(self, kind: IncidentKind, call: str | None = None) -> Incident:
         """Return an incident at this call, or else at the latest one."""

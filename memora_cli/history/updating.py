@@ -14,7 +14,7 @@ from memora_cli.history.importing import Appender, Import
 from memora_cli.history.past_sessions import PastSession
 from memora_cli.history.transcripts import Origin
 from memora_cli.memories import selection
-from memora_cli.memory import utc_now
+from memora_cli.memory import Scope, utc_now
 from memora_cli.repository import git
 from memora_cli.store import conversations, transcripts
 from memora_cli.store.conversations import Conversation
@@ -65,7 +65,9 @@ def update(
     with as_long_as(workspace, lambda: not done.followed or following.is_followed(workspace)):
         sessions = [] if paths else _sessions(workspace)
         if done.followed and not paths:
-            done.is_partial = _exceeds(workspace, len(sessions), session_limit, commit_limit)
+            done.is_partial = len(sessions[:session_limit]) < len(sessions)
+            if commit_limit and git(workspace.folder, "rev-list", f"--skip={commit_limit}", "-1", "HEAD"):
+                done.is_partial = True
             if not done.is_partial:
                 following.watch(workspace, _watched(workspace, sessions))
         appenders = _import_files(workspace, paths) + _import_sessions(workspace, sessions[:session_limit])
@@ -136,14 +138,6 @@ def _oldest_kept(workspace: Workspace) -> datetime:
     return max(utc_now() - timedelta(days=days), _EVER) if days else _EVER
 
 
-def _exceeds(
-    workspace: Workspace, sessions: int, session_limit: int | None, commit_limit: int | None
-) -> bool:
-    if session_limit and sessions > session_limit:
-        return True
-    return bool(commit_limit and git(workspace.folder, "rev-list", f"--skip={commit_limit}", "-1", "HEAD"))
-
-
 def _watched(workspace: Workspace, sessions: Sequence[PastSession]) -> list[Path]:
     heads = git(workspace.folder, "rev-parse", "--git-path", "HEAD", "--git-path", "logs/HEAD") or ""
     paths = [(workspace.folder / head).resolve() for head in heads.splitlines()]
@@ -176,7 +170,7 @@ def _import_sessions(
 
 
 def _conversation_of(workspace: Workspace, session: PastSession, origin: Origin | None) -> Conversation:
-    return opened(workspace, session.id)
+    return opened(workspace, session.id, Scope())
 
 
 def _import_files(workspace: Workspace, paths: Sequence[Path], *, dry_run: bool = False) -> list[Appender]:
@@ -186,7 +180,7 @@ def _import_files(workspace: Workspace, paths: Sequence[Path], *, dry_run: bool 
         # Two projects can have the same folder of transcripts, such as acme/api and acme-api.
         if origin and file not in paths and past_sessions.is_elsewhere(workspace.folder, origin.folder):
             raise InputError(f"{file} is a session of another project, in {origin.folder}.")
-        return opened(workspace, origin.session if origin else file.stem)
+        return opened(workspace, origin.session if origin else file.stem, Scope())
 
     files = [file for path in paths for file in _files_in(path)]
     appenders: list[Appender] = []

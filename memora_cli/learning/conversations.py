@@ -196,13 +196,12 @@ def _extract(
     again: bool = False,
 ) -> Extraction:
     db = workspace.db
-    conversation = conversations.get(db, conversation_id)
-    if again and not dry_run:
-        with db.write():
-            finds.mark_unread(db, conversation_id)
-    sessions = backlog.load(db, [conversation])
+    sessions = backlog.load(db, [conversations.get(db, conversation_id)])
     if again:
         sessions = [[item._replace(mark=Mark.UNREAD) for item in items] for items in sessions]
+    if again and not dry_run:
+        with db.write():
+            finds.mark(db, [item.place for items in sessions for item in items], Mark.UNREAD)
     reader = Reader(workspace, gate=gate, dry_run=dry_run)
     reader.run(sessions)
     return Extraction(

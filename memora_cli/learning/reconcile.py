@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from memora_cli.errors import Conflict, ModelError
 from memora_cli.learning.drafts import BY_RULES, EDITED, REPEATED
@@ -38,16 +37,11 @@ _SHARED_WORDS = 0.5
 _GATHERED = ("tags", "terms", "topics", "participants", "examples", "paths", "commands")
 
 
-class Settled(NamedTuple):
-    """What a find comes to. It has a doubt where a person must approve its action."""
+def reconciled(workspace: Workspace, find: Find, waiting: Sequence[Find]) -> tuple[Find, list[str]]:
+    """Set a find against the memories, and against the finds that wait in its scope. Nothing is written.
 
-    find: Find
-    replaced: Sequence[Find] = ()
-    """The waiting finds whose place it takes."""
-
-
-def reconciled(workspace: Workspace, find: Find, waiting: Sequence[Find]) -> Settled:
-    """Set a find against the memories, and against the finds that wait in its scope. Nothing is written."""
+    Return it, with a doubt where a person must approve it, and the ids of the waiting finds that it replaces.
+    """
     replaced = []
     if not is_by_rules(find):  # a model's find takes the place of what the rules made of the same messages
         replaced = [other for other in waiting if is_by_rules(other) and _share_evidence(find, other)]
@@ -71,7 +65,7 @@ def reconciled(workspace: Workspace, find: Find, waiting: Sequence[Find]) -> Set
     elif find.target:
         doubts = filter(None, (find.doubt, _objection(workspace.db, find, find.target)))
         find = find._replace(doubt="; ".join(doubts) or None)
-    return Settled(find, replaced)
+    return find, [other.memory.id for other in replaced]
 
 
 def _repeating(workspace: Workspace, find: Find, earlier: Find) -> tuple[Find, Find | None]:
@@ -171,19 +165,19 @@ def nearby(workspace: Workspace, texts: Sequence[str], scope: Scope) -> list[lis
     return [similar_to_vector(workspace, vector, visible, _NEAREST) for vector in vectors]
 
 
-def store_find(workspace: Workspace, settled: Settled, action: str) -> Find:
+def store_find(workspace: Workspace, find: Find, replaced: Sequence[str], action: str) -> Find:
     """Store a find, or hold it if it has a doubt, and return it with its memory as stored.
 
-    `action` is what history calls the write.
+    It takes the place of the waiting finds with the ids `replaced`. `action` is what history calls the write.
     """
-    db, find = workspace.db, settled.find
+    db = workspace.db
     is_written = not find.doubt and find.action is not FindAction.NOTHING
 
     def record(changes: Sequence[Change]) -> None:
         if conversations.find(db, find.memory.conversation or "") is None:
             raise Conflict(f"conversation {find.memory.conversation} has just been deleted.")
-        for earlier in settled.replaced:
-            finds.remove(db, earlier.memory.id)
+        for find_id in replaced:
+            finds.remove(db, find_id)
         if find.doubt:
             finds.hold(db, find)
             return
@@ -297,17 +291,9 @@ def _changes(db: Database, find: Find, action: str) -> list[Change]:
     if memories.by_id(db, target.id) != target:
         raise Conflict(f"{target.uri} was changed meanwhile. Nothing was written; try again.")
     if find.action is FindAction.UPDATE:
-        return [Change(target, _updated(target, find.memory), action)]
+        new, both = find.memory, with_lists_of(target, find.memory, names=_GATHERED)
+        title, trigger = target.title or new.title, target.trigger or new.trigger
+        updated = replace(both, content=new.content, facts=new.facts, title=title, trigger=trigger)
+        return [Change(target, updated, action)]
     retired = replace(target, status=Status.ARCHIVED) if target.status is Status.ACTIVE else target
     return [Change(None, find.memory, action), Change(target, retired, finds.SUPERSEDED)]
-
-
-def _updated(old: Memory, new: Memory) -> Memory:
-    """Return the old memory with the new text and facts, and with the labels and cues of both."""
-    return replace(
-        with_lists_of(old, new, names=_GATHERED),
-        content=new.content,
-        facts=new.facts,
-        title=old.title or new.title,
-        trigger=old.trigger or new.trigger,
-    )

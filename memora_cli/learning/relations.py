@@ -129,11 +129,10 @@ def by_rules(workspace: Workspace, pairs: Sequence[Pair]) -> list[Relation]:
 
 
 def by_llm(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
-    return [
-        relation
-        for start in range(0, len(pairs), _PAIRS_A_CALL)
-        for relation in _judged(llm, pairs[start : start + _PAIRS_A_CALL])
-    ]
+    found = []
+    for start in range(0, len(pairs), _PAIRS_A_CALL):
+        found += _judged(llm, pairs[start : start + _PAIRS_A_CALL])
+    return found
 
 
 def _pairs_of(workspace: Workspace, memory: Memory, near: Mapping[str, float]) -> list[Pair]:
@@ -176,9 +175,8 @@ def _judged(llm: Llm, pairs: Sequence[Pair]) -> list[Relation]:
         for number, pair in enumerate(pairs, 1)
     ]
     relations = {}
-    for place, entry in enumerate(
-        entries_in(llm.complete(chat(_INSTRUCTIONS, question)), "relations", *_KIND), 1
-    ):
+    reply = llm.complete(chat(_INSTRUCTIONS, question))
+    for place, entry in enumerate(entries_in(reply, "relations", *_KIND), 1):
         number = [*numbers_in(field(entry, "pair", "id")), place][0]
         kind, sure = str(field(entry, *_KIND)).lower().replace(" ", "_"), _confidence(entry)
         if 0 < number <= len(pairs) and kind in tuple(RelationKind) and _WORTH_REVIEW <= sure <= 1:

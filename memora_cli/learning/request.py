@@ -1,7 +1,7 @@
 """One request to the LLM: what it is told, and what is in its answer."""
 
 import re
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -30,6 +30,7 @@ from memora_cli.workspace import Workspace
 _BY_TOPIC = "Write one memory for each topic, once, and at most {most}. Never mix two topics in one."
 _BY_STATEMENT = "Write one entry for each single statement, and at most {most}. They are grouped afterwards."
 
+_STATEMENTS_A_TOPIC = 3
 _EARLIER_MESSAGES, _EARLIER_TOKENS = 2, 300
 _QUERY_CHARS = 600
 _WORTH_KNOWING = 0.25
@@ -99,10 +100,11 @@ class Request:
     def __init__(
         self, workspace: Workspace, batch: Batch, proposed: Sequence[Memory], unloaded: Set[str], room: int
     ) -> None:
+        settings = workspace.settings
         self.batch = batch
         self._workspace = workspace
         self._earlier = _earlier(workspace, batch, room // 3)
-        self._items = backlog.numbered([*self._earlier, *batch])
+        self.items = backlog.numbered([*self._earlier, *batch])
         self._turns = logged_turns(workspace.db, batch)
         self._rejected = finds.rejected(workspace.db, batch[0].conversation.scope)
         shown = [memory_id for turn in self._turns.values() for memory_id in turn.shown]
@@ -110,29 +112,27 @@ class Request:
         known = _known(
             workspace, batch, [*proposed, *self._rejected], set(shown), unloaded - set(shown), room
         )
-        self._known: dict[str, Memory] = {}
-        self._known_entries = []
-        for number, (memory, text) in enumerate(known, 1):
-            self._known[f"k{number}"] = memory
+        self._known = {f"k{number}": memory for number, memory in enumerate(known, 1)}
+        self.most_memories = settings.extraction.max_memories * len({item.conversation for item in batch})
+        by_topic = settings.topic_segmentation.strategy != "b"
+        self.most_entries = self.most_memories * (1 if by_topic else _STATEMENTS_A_TOPIC)
+        task = instructions(self.most_entries, by_topic=by_topic, judges=bool(self._turns))
+        self.messages = chat(task, self._data(known))
+
+    def _data(self, texts: Mapping[Memory, str]) -> dict[str, Any]:
+        """Return what is known and what was said, as the LLM gets them."""
+        known = []
+        for name, memory in self._known.items():
             dated = {"date": f"{memory.event_at.astimezone():%Y-%m-%d}"} if memory.event_at else {}
             kind = "lesson" if memory.conversation else "rule"
-            self._known_entries.append(
-                {"id": f"k{number}", **dated, "rejected" if memory in self._rejected else kind: text}
+            known.append(
+                {"id": name, **dated, "rejected" if memory in self._rejected else kind: texts[memory]}
             )
-
-    @property
-    def items(self) -> list[Item]:
-        """All that is sent of the conversations, the earlier messages included."""
-        return list(self._items.values())
-
-    def messages(self, most: int, *, by_topic: bool) -> list[dict[str, str]]:
-        """Return the chat messages to send, which ask for at most so many entries."""
-        entries, start = backlog.described(self._items), len(self._earlier)
-        for entry, item in zip(entries, self._items.values(), strict=True):
+        entries, start = backlog.described(self.items), len(self._earlier)
+        for entry, item in zip(entries, self.items.values(), strict=True):
             if turn := self._turns.get(item.place):
                 entry["shown"] = [name for name, memory in self._known.items() if memory.id in turn.shown]
-        data = {"known": self._known_entries, "earlier": entries[:start], "messages": entries[start:]}
-        return chat(instructions(most, by_topic=by_topic, judges=bool(self._turns)), data)
+        return {"known": known, "earlier": entries[:start], "messages": entries[start:]}
 
     def answer_in(self, reply: str, layout: Layout) -> Answer:
         """Read the LLM's reply. Raise ProviderError unless it has a list of memories."""
@@ -153,7 +153,7 @@ class Request:
             turn_of |= {item.place: self._turns.get(turn[0].place) for item in turn}
         for entry in entries:
             [number, *_] = numbers_in(field(entry, "message", "messages", "number")) or [0]
-            logged = turn_of.get(self._items[number].place) if number in self._items else None
+            logged = turn_of.get(self.items[number].place) if number in self.items else None
             memory, verdict = self._known.get(str(field(entry, "known", "id"))), field(entry, "verdict")
             if not (logged and memory and verdict in VERDICTS):
                 continue
@@ -176,14 +176,14 @@ class Request:
                 raise ProviderError("a memory in the LLM's answer had no text.")
             quotes = self._quotes(entry)
             numbers = {*numbers_in(field(entry, *_CITATIONS)), *quotes}
-            numbers = numbers & self._items.keys() or self._closest(
+            numbers = numbers & self.items.keys() or self._closest(
                 [fields["content"], *fields.get("facts", ())]
             )
-            cited = [self._items[number] for number in sorted(numbers)]
+            cited = [self.items[number] for number in sorted(numbers)]
             if cited and all(item in self._earlier for item in cited):
                 continue  # the call that read those messages has dealt with it
             find = draft_find(fields, cited, (cited or self.batch)[0].conversation)
-            quoted = {self._items[number].place: words for number, words in quotes.items()}
+            quoted = {self.items[number].place: words for number, words in quotes.items()}
             is_misquoted = field(entry, "quotes", "quote") and not quotes
             doubt = NOT_TYPED if is_misquoted or field(entry, "pasted") is True else None
             find = find._replace(evidence={**find.evidence, **quoted}, doubt=doubt)
@@ -205,7 +205,7 @@ class Request:
         """Return an entry's quotes by the number of each item that holds one. Invented words are dropped."""
         given = field(entry, "quotes", "quote")
         cited = set(numbers_in(field(entry, *_CITATIONS)))
-        texts = {number: letters(item.message.content) for number, item in self._items.items()}
+        texts = {number: letters(item.message.content) for number, item in self.items.items()}
         found: dict[int, list[str]] = {}
         for quote in given if isinstance(given, list) else [given]:
             if not isinstance(quote, str) or not (wanted := letters(quote)):
@@ -218,7 +218,7 @@ class Request:
     def _closest(self, texts: Sequence[str]) -> set[int]:
         """Return the numbers of the stretches that are closest to these texts, for a find that cites none."""
         said_in: dict[str, int] = {}
-        for number, item in self._items.items():
+        for number, item in self.items.items():
             if item.is_stretch and item not in self._earlier:
                 said_in |= dict.fromkeys(short_sentences([item.message.content]), number)
         statements = short_sentences(texts)
@@ -258,7 +258,7 @@ def _known(
     shown: Set[str],
     left_out: Set[str],
     room: int,
-) -> list[tuple[Memory, str]]:
+) -> dict[Memory, str]:
     """Return the memories and finds that a batch may repeat, change or judge, each with the text to send."""
     scope = batch[0].conversation.scope
     queries = list(dict.fromkeys(item.message.content[:_QUERY_CHARS] for item in batch if item.is_stretch))
@@ -301,7 +301,7 @@ def _known(
     for position in sorted(chosen):
         memory, text = pieces[position]
         texts.setdefault(memory, []).append(text)
-    return [(memory, " … ".join(parts)) for memory, parts in texts.items()]
+    return {memory: " … ".join(parts) for memory, parts in texts.items()}
 
 
 def _of_project(workspace: Workspace, scope: Scope) -> list[Memory]:

@@ -31,7 +31,7 @@ def retire(workspace: Workspace, scope: Scope, covered: Mapping[str, str], unloa
     if not lessons:
         return
     rules = _loaded_rules(db, visible, unloaded)
-    habits = {habit.memory.id for habit in finds.habits(db, visible)}
+    habits = {habit.id for habit in finds.habits(db, visible)}
     since = utc_now() - timedelta(days=days)
     has_had_chances = days and finds.sessions_read(db, scope, since) >= _FEWEST_SESSIONS
     for lesson in lessons:

@@ -9,12 +9,12 @@ from memora_cli.errors import Conflict, InputError, NotFound
 from memora_cli.fields import clean_fields
 from memora_cli.learning.drafts import EDITED
 from memora_cli.learning.grounds import Evidence, evidence_of
-from memora_cli.learning.reconcile import Settled, approved, store_find
+from memora_cli.learning.reconcile import approved, store_find
 from memora_cli.memories import writer
 from memora_cli.memories.keywords import MemoryFields
-from memora_cli.memory import Memory, Status, utc_now
+from memora_cli.memory import Collection, Memory, Status, utc_now
 from memora_cli.store import evolution, finds, versions
-from memora_cli.store.evolution import Projection, Relation, RelationState
+from memora_cli.store.evolution import Relation, RelationState
 from memora_cli.store.filters import Filter
 from memora_cli.store.finds import Find, FindAction, Mark
 from memora_cli.workspace import Workspace
@@ -22,7 +22,8 @@ from memora_cli.workspace import Workspace
 if TYPE_CHECKING:
     from memora_cli.learning.evolution import Evolved
 
-Reviewable = Find | Relation | Projection
+Reviewable = Find | Relation | Memory
+"""The memory is a lesson or a summary."""
 
 _FIXED = {"id", "uri", "agent", "user", "project", "conversation"}
 _LATELY = timedelta(days=30)
@@ -100,16 +101,17 @@ class Learning:
 
     def edit(self, find_id: str, /, *, content: str | None = None, **fields: Unpack[MemoryFields]) -> Find:
         """Change a lesson, or what a waiting find would store, and return it. A find goes on waiting."""
-        [find] = self._chosen([find_id], everything=False)
-        if not isinstance(find, Find):
+        [item] = self._chosen([find_id], everything=False)
+        if isinstance(item, Relation) or _is_summary(item):
             raise InputError(f"{find_id} is not a find, so it can only be accepted or rejected.")
         if fixed := sorted(fields.keys() & _FIXED):
             raise InputError(f"a find's {fixed[0]} can be changed only once it is accepted.")
         changed = {**fields} if content is None else {**fields, "content": content}
-        if find.memory.uri:
-            return find._replace(memory=writer.update(self._workspace, find.memory, changed).after)
+        if isinstance(item, Memory):
+            lesson = writer.update(self._workspace, item, changed).after
+            return Find(lesson, finds.evidence_of(self._workspace.db, lesson.id))
         [cleaned] = writer.redacted(self._workspace, [clean_fields(changed)])
-        find = find._replace(memory=replace(find.memory, **cleaned), doubt=EDITED)
+        find = item._replace(memory=replace(item.memory, **cleaned), doubt=EDITED)
         if not find.memory.content:
             raise InputError("a memory needs content. Reject the find to discard it.")
         with self._workspace.db.write():
@@ -128,7 +130,7 @@ class Learning:
         outcomes = []
         for item in self._chosen(ids, everything):
             outcomes.append(self._accept(item, keep_both))
-            if shared and isinstance(item, Find):
+            if shared and outcomes[-1].kind in ("find", "lesson"):
                 self._share(outcomes[-1].uris[0])
         return outcomes
 
@@ -153,8 +155,8 @@ class Learning:
         db = self._workspace.db
         if everything:
             return [*finds.waiting(db), *evolution.relations(db, RelationState.WAITING)]
-        lessons = [Find(memory, finds.evidence_of(db, memory.id)) for memory in finds.lessons(db)]
-        items: list[Reviewable] = [*finds.waiting(db), *lessons, *evolution.projections(db)]
+        summaries = [summary.memory for summary in evolution.projections(db)]
+        items: list[Reviewable] = [*finds.waiting(db), *finds.lessons(db), *summaries]
         chosen = {}
         for name in ids:
             related = evolution.relations_starting(db, name)
@@ -169,10 +171,8 @@ class Learning:
     def _accept(self, item: Reviewable, keep_both: bool) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.ACCEPTED)
-        if item.memory.uri:
-            return self._judge_lesson(item.memory, Status.ACTIVE, "accepted")
         find = item._replace(action=FindAction.ADD, target=None) if keep_both else item
-        kept = store_find(self._workspace, Settled(approved(self._workspace.db, find), [item]), "accepted")
+        kept = store_find(self._workspace, approved(self._workspace.db, find), [item.memory.id], "accepted")
         uris = [memory.uri for memory in (kept.memory, kept.target) if memory and memory.uri]
         return ReviewOutcome(item.memory.id, "find", kept.action, list(dict.fromkeys(uris)))
 
@@ -189,35 +189,33 @@ class Learning:
     def _reject(self, item: Reviewable) -> ReviewOutcome:
         if not isinstance(item, Find):
             return self._settle(item, RelationState.REJECTED)
-        if item.memory.uri:
-            return self._judge_lesson(item.memory, Status.SUPPRESSED, "rejected")
         db = self._workspace.db
         with db.write():
             finds.rewrite(db, item._replace(doubt=finds.REJECTED))
             finds.mark(db, item.evidence, Mark.READ)  # or the rules would count them again
         return ReviewOutcome(item.memory.id, "find", RelationState.REJECTED, [])
 
-    def _judge_lesson(self, lesson: Memory, status: Status, outcome: str) -> ReviewOutcome:
-        """Give a lesson a status, and a version by which it is a person's from now on."""
+    def _settle(self, item: Relation | Memory, state: RelationState) -> ReviewOutcome:
+        """Accept or reject what is stored. A lesson gets a version by which it is a person's from now on."""
         workspace, db = self._workspace, self._workspace.db
-        if writer.update(workspace, lesson, {"status": status}, action=outcome).outcome == "unchanged":
-            with db.write():
-                versions.append(db, lesson, channel=workspace.channel, action=outcome)
-        if status is Status.SUPPRESSED and lesson.status is Status.ACTIVE:
-            for older in finds.superseded_by(db, lesson.id):
-                writer.update(workspace, older, {"status": Status.ACTIVE}, action="brought back")
-                workspace.notify(f"{older.uri}, which it had replaced, is active again.")
-        return ReviewOutcome(lesson.id, "lesson", outcome, [lesson.uri])
-
-    def _settle(self, item: Relation | Projection, state: RelationState) -> ReviewOutcome:
         if isinstance(item, Relation):
-            with self._workspace.db.write():
-                evolution.settle(self._workspace.db, item, state)
+            with db.write():
+                evolution.settle(db, item, state)
             return ReviewOutcome(item.id, "relation", state, [item.source.uri, item.target.uri])
         status = Status.ACTIVE if state is RelationState.ACCEPTED else Status.SUPPRESSED
-        writer.update(self._workspace, item.memory, {"status": status})
-        return ReviewOutcome(item.memory.id, "projection", state, [item.memory.uri])
+        if writer.update(workspace, item, {"status": status}, action=state.value).outcome == "unchanged":
+            with db.write():
+                versions.append(db, item, channel=workspace.channel, action=state.value)
+        if status is Status.SUPPRESSED and item.status is Status.ACTIVE:
+            for older in finds.superseded_by(db, item.id):
+                writer.update(workspace, older, {"status": Status.ACTIVE}, action="brought back")
+                workspace.notify(f"{older.uri}, which it had replaced, is active again.")
+        return ReviewOutcome(item.id, "projection" if _is_summary(item) else "lesson", state, [item.uri])
+
+
+def _is_summary(item: Reviewable) -> bool:
+    return isinstance(item, Memory) and item.collection is Collection.PROJECTIONS
 
 
 def _id(item: Reviewable) -> str:
-    return item.id if isinstance(item, Relation) else item.memory.id
+    return item.memory.id if isinstance(item, Find) else item.id

@@ -189,7 +189,7 @@ class Session:
 
     def _habits(self, request: Request) -> list[Memory]:
         """Return the habits that fit on a line, the most repeated first. A guard comes in time by itself."""
-        habits = [habit.memory for habit in finds.habits(self._db, request.filter)]
+        habits = finds.habits(self._db, request.filter)
         return [habit for habit in habits if len(habit.content) <= _LONGEST_HABIT and not habit.guard]
 
     def _candidates(self, wanted: Sequence[Memory], left_out: Set[str] = frozenset()) -> list[Candidate]:

@@ -1,6 +1,6 @@
 """What evolution derives from memories: relations, and the sources of projections."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -102,7 +102,9 @@ def relate(db: Database, relation: Relation) -> bool:
 def settle(db: Database, relation: Relation, state: RelationState) -> None:
     """Record a person's verdict. The projections that it may make wrong go, to be derived again."""
     db.run("UPDATE relations SET state = ? WHERE id = ?", (state.value, relation.id))
-    forget_projections_of(db, [relation.source.id, relation.target.id])
+    citing = f"SELECT projection FROM citations WHERE source IN {_KEYS.format('?')}"
+    ends = json_list([relation.source.id, relation.target.id])
+    db.run(f"DELETE FROM memories WHERE status = 'active' AND key IN ({citing})", (ends,))
 
 
 def relations(db: Database, *states: RelationState) -> list[Relation]:
@@ -155,14 +157,6 @@ def projections(db: Database, ids: Iterable[str] | None = None) -> list[Projecti
 
 def has_projections(db: Database) -> bool:
     return bool(db.value("SELECT 1 FROM citations LIMIT 1"))
-
-
-def forget_projections_of(db: Database, source_ids: Sequence[str]) -> None:
-    db.run(
-        f"""DELETE FROM memories WHERE status = 'active'
-        AND key IN (SELECT projection FROM citations WHERE source IN {_KEYS.format("?")})""",
-        (json_list(source_ids),),
-    )
 
 
 def _relations(db: Database, condition: str, parameters: Parameters) -> list[Relation]:

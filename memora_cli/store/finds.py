@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from memora_cli.errors import Conflict
 from memora_cli.memory import Memory, Scope, Status, iso
 from memora_cli.store import memories
-from memora_cli.store.conversations import KEY, SPOKEN
+from memora_cli.store.conversations import KEY
 from memora_cli.store.database import Database
 from memora_cli.store.filters import Filter
 
@@ -125,12 +125,6 @@ class Extraction(NamedTuple):
         return {name: value for name, value in self._asdict().items() if name != "finds"} | lists
 
 
-class Habit(NamedTuple):
-    memory: Memory
-    sessions: int
-    """The number of conversations that it rests on."""
-
-
 class SessionRecall(NamedTuple):
     query_id: str
     at: datetime
@@ -140,24 +134,22 @@ class SessionRecall(NamedTuple):
     shown: list[str]
 
 
-def habits(db: Database, filter: Filter) -> list[Habit]:
+def habits(db: Database, filter: Filter) -> list[Memory]:
     """Return the active habits that a filter lets through: the most repeated first, and else the latest.
 
     A short lesson that keeps coming up, and that no file calls for, is one even without the tag.
     """
     condition, parameters = filter._replace(statuses=(Status.ACTIVE,)).sql()
     tagged = f"'{HABIT}' COLLATE NOCASE IN (SELECT value FROM json_each(m.tags))"
-    repeated = f"sessions >= {_HABIT_SESSIONS} AND length(m.content) <= {HABIT_CHARS} AND m.paths = '[]'"
-    rows = db.rows(
-        f"""SELECT m.id, count(DISTINCT e.conversation) AS sessions
-        FROM memories AS m LEFT JOIN evidence AS e ON e.memory = m.key
-        WHERE {condition} AND (m.conversation IS NOT NULL OR m.tags LIKE '%{HABIT}%')
-        GROUP BY m.key HAVING {tagged} OR (m.conversation IS NOT NULL AND {repeated})
-        ORDER BY sessions DESC, m.event_at DESC, m.key""",
+    sessions = "(SELECT count(DISTINCT conversation) FROM evidence WHERE memory = m.key)"
+    repeated = f"length(m.content) <= {HABIT_CHARS} AND m.paths = '[]' AND {sessions} >= {_HABIT_SESSIONS}"
+    return memories.where(
+        db,
+        f"""{condition} AND (m.conversation IS NOT NULL OR m.tags LIKE '%{HABIT}%')
+        AND ({tagged} OR (m.conversation IS NOT NULL AND {repeated}))
+        ORDER BY {sessions} DESC, m.event_at DESC, m.key""",
         parameters,
     )
-    by_id = memories.by_ids(db, [memory_id for memory_id, _ in rows])
-    return [Habit(by_id[memory_id], sessions) for memory_id, sessions in rows if memory_id in by_id]
 
 
 def marks(db: Database, conversation_id: str) -> dict[Place, Mark]:
@@ -171,20 +163,13 @@ def marks(db: Database, conversation_id: str) -> dict[Place, Mark]:
 
 
 def mark(db: Database, places: Iterable[Place], new: Mark) -> None:
-    """Mark places as read or skimmed."""
+    """Record how far these places have been read."""
     condition = f"conversation = {KEY} AND number = ?"
     for place in places:
         if place.fix:
             db.run(f"UPDATE incidents SET pending = {new.value} WHERE {condition} AND fix = ?", place)
         else:
             db.run(f"UPDATE messages SET pending = {new.value} WHERE {condition}", place[:2])
-
-
-def mark_unread(db: Database, conversation_id: str) -> None:
-    db.run(
-        f"UPDATE messages AS m SET pending = 1 WHERE conversation = {KEY} AND {SPOKEN}", (conversation_id,)
-    )
-    db.run(f"UPDATE incidents SET pending = 1 WHERE conversation = {KEY} AND fix != ''", (conversation_id,))
 
 
 def unread_turns(db: Database, conversation_id: str) -> int:

@@ -36,6 +36,7 @@ _NOT_FOUND = {
     Collection.FACTS: ("fact", "`memora knowledge fact list` shows them."),
     Collection.DOCUMENTS: ("document", "`memora knowledge doc list` shows them."),
 }
+_LATEST_EVENT = "AND m.event_at IS NOT NULL ORDER BY m.event_at DESC, m.key DESC"
 _ORDERS = {
     "stored": "m.key",  # needs no sorting, so the first come at once
     "newest": "m.created_at DESC, m.key DESC",
@@ -270,21 +271,14 @@ def name_of(db: Database, memory_id: str, uri: str) -> str:
     return uri if holders == 1 else memory_id
 
 
-_NEWEST = "ORDER BY m.event_at DESC, m.key DESC LIMIT 1"
-
-
 def last_event(db: Database, filter: Filter, now: datetime) -> Memory | None:
     """Return the latest event that has happened by now."""
-    return _newest(db, filter, "m.event_at <= :now", now=iso(now))
+    condition, parameters = filter.sql()
+    return _first(db, f"m.event_at <= :now AND {condition} {_LATEST_EVENT}", parameters | {"now": iso(now)})
 
 
 def event_before(db: Database, filter: Filter, event: Memory) -> Memory | None:
     """Return the event before another. Of those at the same time, the one stored first happened first."""
-    earlier = "(m.event_at, m.key) < (SELECT event_at, key FROM memories WHERE id = :id)"
-    return _newest(db, filter, earlier, id=event.id)
-
-
-def _newest(db: Database, filter: Filter, bound: str, **values: str) -> Memory | None:
     condition, parameters = filter.sql()
-    found = where(db, f"m.event_at IS NOT NULL AND {bound} AND {condition} {_NEWEST}", parameters | values)
-    return found[0] if found else None
+    earlier = "(m.event_at, m.key) < (SELECT event_at, key FROM memories WHERE id = :id)"
+    return _first(db, f"{earlier} AND {condition} {_LATEST_EVENT}", parameters | {"id": event.id})

@@ -8,11 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from memora_cli.store import log
-from memora_cli.store.database import Database, Row
+from memora_cli.store.database import Database
 from memora_cli.text.secrets import redact, redact_values
-
-_BATCH_ROWS = 200
-"""Few enough that a hook never waits long for the write lock."""
 
 _TEXT_COLUMNS = {
     "messages": ("content", "speaker"),
@@ -58,21 +55,12 @@ def _rewrite(db: Database, table: str, column: str, change: Callable[[Any], Any]
     key, key_marks = ", ".join(keys), ", ".join("?" for _ in keys)
     # With OR REPLACE, two rows that differed only in a secret become one.
     update = f"UPDATE OR REPLACE {table} SET {column} = ? WHERE {column} = ? AND ({key}) = ({key_marks})"
-    has_copies = table in _COPIES and _columns(db, "query_keys")
-    last: Row = ()
-    while True:
-        after = f"WHERE ({key}) > ({key_marks})" if last else ""
-        rows = db.rows(
-            f"SELECT {column}, {key} FROM {table} {after} ORDER BY {key} LIMIT {_BATCH_ROWS}", last
-        )
-        if not rows:
-            return
-        changed = [(new, *row) for row in rows if row[0] and (new := change(row[0])) != row[0]]
-        last = rows[-1][1:]
-        with db.write(durable=False):
-            db.run_many(update, changed)
-            if has_copies:
-                db.run_many(_COPIES[table], [row[2:] for row in changed])
+    rows = db.stream(f"SELECT {column}, {key} FROM {table}")  # no writer waits for this
+    changed = [(new, *row) for row in rows if row[0] and (new := change(row[0])) != row[0]]
+    with db.write(durable=False):
+        db.run_many(update, changed)
+        if table in _COPIES and _columns(db, "query_keys"):
+            db.run_many(_COPIES[table], [row[2:] for row in changed])
 
 
 def _columns(db: Database, table: str) -> dict[str, int]:

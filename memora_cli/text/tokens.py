@@ -62,7 +62,7 @@ def normalised(text: str, form: Literal["NFC", "NFKC"] = "NFC") -> str:
 
 
 def is_filler(token: str) -> bool:
-    return token in _filler_tokens()
+    return token in _FILLER_TOKENS
 
 
 def is_identifier(token: str) -> bool:
@@ -122,11 +122,6 @@ def _latin_tokens(run: str) -> Iterator[tuple[str, str]]:
         for word in [part, *humps] if len(humps) > 1 else humps:
             if (folded := word.casefold()) not in STOPWORDS:
                 yield _stem(folded), word
-
-
-@cache
-def _filler_tokens() -> frozenset[str]:
-    return frozenset(map(_stem, FILLERS))
 
 
 @cache
@@ -200,5 +195,5 @@ nice nope perfect proceed right sorry sounds sure thx try wait wow yep
 稍等 来 先
 """
 
-FILLERS = _FILLERS.split()
+_FILLER_TOKENS = frozenset(map(_stem, _FILLERS.split()))
 """Words that can matter inside a sentence, but ask for nothing when they are all there is."""

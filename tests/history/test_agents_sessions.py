@@ -265,13 +265,15 @@ def test_a_call_that_a_guard_turned_back_is_no_failure(cli, memora, tmp_path):
     assert conversations.incidents(memora.workspace.db, "s1") == []
 
 
-def test_a_task_record_that_is_already_stored_is_not_the_users(cli, llm):
+def test_a_task_record_that_is_already_stored_is_not_the_users(cli, llm, memora):
     llm.default = {"memories": []}
     for message in (ASKED, TASK):
         cli("conversation", "add", "old", message)
     cli("conversation", "extract", "old")
     sent = llm.requests[0].messages[1]["content"]
     assert (ASKED in sent, "task_id" in sent) == (True, False)
+    cli("conversation", "extract", "old", "--again")
+    assert memora.conversations.list()[0].pending == 0
 
 
 def chain(make, *rows):

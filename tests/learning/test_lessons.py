@@ -139,10 +139,7 @@ def test_habits_are_listed_by_their_sessions_and_a_long_text_is_none(teach, memo
     teach("keep the log tidy", "Keep the log tidy. " * 12, habit=True)
     teach("one commit, please", about=SQUASH, action="nothing")
     habits = finds.habits(memora.workspace.db, Filter())
-    assert [(habit.memory.content, habit.sessions) for habit in habits] == [
-        (SQUASH, 2),
-        ("Answer in short sentences.", 1),
-    ]
+    assert [habit.content for habit in habits] == [SQUASH, "Answer in short sentences."]
 
 
 @pytest.mark.usefixtures("no_embedder")

@@ -106,7 +106,6 @@ def test_an_interrupted_redaction_is_finished_by_the_next_command(old_store, mon
             raise KeyboardInterrupt
         return redact(text)
 
-    monkeypatch.setattr(redacting, "_BATCH_ROWS", 2)
     monkeypatch.setattr(redacting, "redact", redact_until_the_fifth)
     with pytest.raises(KeyboardInterrupt), Memora() as memora:
         memora.memories.list()
