@@ -24,6 +24,7 @@ from memora_cli.memory import Scope, utc_now
 from memora_cli.recall import pipeline
 from memora_cli.recall.request import Request
 from memora_cli.recall.scoring.model import WEIGHTS
+from memora_cli.store import sketches
 
 FIGURES = ("recall@10", "hit", "delivered", "early", "quiet", "precision", "characters")
 
@@ -96,15 +97,18 @@ class Labelled:
 
     def _episode_recalls(self, memora: Memora) -> Iterator[tuple[int, int, Recall]]:
         """Yield each case's recall, with its episodes and their bar in the place of the memories'."""
-        past = []
-        for row in read_lines(self.folder / "episodes.jsonl"):
-            episode = episodes.new_episode(row["uri"], row["content"], Scope(project="set"), utc_now(), "Set")
-            past.append(
-                replace(episode, conversation=row.get("conversation"), tags=tuple(row.get("tags", ())))
-            )
-        episodes.store(memora.workspace, past, "Indexing")
+        scope = Scope(project="set")
+        if not sketches.has_episodes(memora.workspace.db):
+            past = []
+            for row in read_lines(self.folder / "episodes.jsonl"):
+                episode = episodes.new_episode(row["uri"], row["content"], scope, utc_now(), row["content"])
+                if "conversation" in row:
+                    memora.conversations.add(row["conversation"], project=scope.project)
+                tags = tuple(row.get("tags", ()))
+                past.append(replace(episode, conversation=row.get("conversation"), tags=tags))
+            episodes.store(memora.workspace, past, "Indexing")
         for number, case in enumerate(self.cases):
-            recall = pipeline.run(memora.workspace, Request(case["prompt"], past[0].scope, utc_now()))
+            recall = pipeline.run(memora.workspace, Request(case["prompt"], scope, utc_now()))
             features = {
                 name: worth / WEIGHTS["episode"].bar[name] for name, worth in recall.episode_bar.items()
             }

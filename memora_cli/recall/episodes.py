@@ -28,8 +28,8 @@ _CONSIDERED, _TRACED = 15, 10
 _MOST_VERSIONS = 2
 _ALREADY_SAID = 0.6
 """A memory with this share of an outcome's words says the same."""
-_SAME_ERROR = 0.7
-"""The share of an error's words that an episode must hold."""
+_SAME_ERROR, _SAME_OUTPUT = 0.7, 0.6
+"""The share of words that two failures have in common: in the lines that say what went wrong, and in all."""
 _SAME_DECISION, _LEAST_SHARED_WORDS = 0.35, 3
 """Two outcomes are about one decision if the longer has this share of the shorter's words."""
 _CHANGES = re.compile(
@@ -123,7 +123,7 @@ class _Quoting:
 
     def _is_version_of(self, candidate: Candidate, other: Candidate) -> bool:
         """Tell whether another episode is about the same decision, and either changes it or would show."""
-        if other is candidate or other.id in self.judged:
+        if other is candidate or other.id in self.judged or _mismatch(self._recall, other.source):
             return False
         later = max(candidate, other, key=_time_of)
         if other.score < self._recall.threshold and not _CHANGES.search(later.source.content):
@@ -178,11 +178,14 @@ class _Quoting:
 def _mismatch(recall: Recall, episode: Memory) -> str | None:
     """Say how an episode fails to be about the error or the file at hand, however like the rest it is."""
     action = recall.action
-    if action and action.error:
-        return None if _holds_error(episode.content, action.error) else "it is about another error"
+    if action and action.error and not _holds_error(episode.content, action.error):
+        return "it is about another error"
     if episode.type is MemoryType.FACT:  # a fixed failure, whose first and last lines are commands
         error = "\n".join(episode.content.split("\n")[1:-1])
-        return None if _holds_error(recall.prompt, error) else "it is about an error that is not at hand"
+        # A test runner or a linter ends on the same verdict whatever is wrong, so the rest must agree too.
+        share = outcome.share_in(outcome.subject_words(error), outcome.subject_words(recall.prompt))
+        is_at_hand = _holds_error(recall.prompt, error) and share >= _SAME_OUTPUT
+        return None if is_at_hand else "it is about an error that is not at hand"
     if action and action.kind == "read":
         name = Path(action.files[0]).name
         if not any(name in text for text in (episode.content, *episode.tags)):
