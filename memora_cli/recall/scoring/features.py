@@ -1,13 +1,16 @@
 """Every feature that a score can rest on. `weights.json` says what each is worth."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from memora_cli.memory import Collection, MemoryType
 from memora_cli.recall.query import Query, carries_on
 from memora_cli.recall.scoring.comparing import MemoryComparison, PassageComparison
 from memora_cli.text.passages import is_directive
+from memora_cli.text.safe import ends_of
 from memora_cli.text.tokens import han_share
 
 T = TypeVar("T")
@@ -16,6 +19,12 @@ _EXAMPLES_BY_CHANCE = 0.9
 """Examples on the same subject as a query come about this close to it, without asking for the same."""
 _PREFERENCE_SCALE = 0.3
 """Keeps its weight modest under the fit's ridge, as the set that rewards it never asks for silence."""
+_REASON = re.compile(
+    r"(?i)\b(?:because|so that|otherwise|instead|rather than|never|always|must|only|not|no longer|don't)\b"
+    "|因为|否则|而不是|必须|不能|不要|不行|只|一律"
+)
+_CODE_NAME = re.compile(r"`[^`]+`|\b[A-Za-z][a-z]+[A-Z]")
+_COUNTED_CHARS = 1400
 
 
 class Feature(NamedTuple, Generic[T]):
@@ -50,6 +59,21 @@ def _preference(memory: MemoryComparison) -> float:
 
 def _is_commit(memory: MemoryComparison) -> bool:
     return memory.memory.collection is Collection.EPISODES and not memory.memory.conversation
+
+
+def _reasoned(memory: MemoryComparison) -> float:
+    is_episode = memory.memory.collection is Collection.EPISODES
+    return _log_count(_REASON, memory.memory.content) if is_episode else 0
+
+
+def _work_report(memory: MemoryComparison) -> float:
+    is_episode = memory.memory.collection is Collection.EPISODES
+    return -_log_count(_CODE_NAME, memory.memory.content) if is_episode else 0
+
+
+@lru_cache(maxsize=4096)
+def _log_count(pattern: re.Pattern[str], text: str) -> float:
+    return math.log(1 + len(pattern.findall(ends_of(text, _COUNTED_CHARS, " "))))
 
 
 def _language(passage: PassageComparison) -> float:
@@ -87,6 +111,8 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
         "period", "context", "it dates from the time that the prompt names", lambda memory: memory.period
     ),
     Feature("commit", "context", "it is a commit message, written to be read later", _is_commit),
+    Feature("reasoned", "context", "the episode gives reasons or limits", _reasoned),
+    Feature("work_report", "context", "the episode lists names that the code shows anyway", _work_report),
     Feature("neighbours", "expanded", "a message beside it in its conversation matches"),
     Feature("answers", "rerank", "the reranker finds that it answers the prompt"),
     Feature("doubtful", "rerank", "the reranker finds little in it"),
