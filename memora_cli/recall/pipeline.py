@@ -273,11 +273,10 @@ def _search_again(state: RecallState, comparer: Comparer) -> list[Candidate]:
 
 
 def _search(state: RecallState, comparer: Comparer, chosen: Mapping[str, stages.Stage]) -> dict[str, Hits]:
-    limit = max(
-        stages.ACTION_LIMIT if state.request.action else stages.LIMIT,
-        state.request.top_k or 0,
-        state.settings.recall_engine.top_k,
-    )
+    limit = stages.ACTION_LIMIT if state.request.action else stages.LIMIT
+    if state.request.filter.is_for_episodes:
+        limit = stages.EPISODE_LIMIT
+    limit = max(limit, state.request.top_k or 0, state.settings.recall_engine.top_k)
     found = {}
     for name, stage in chosen.items():
         if state.emphasis[name]:

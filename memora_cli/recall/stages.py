@@ -15,8 +15,7 @@ from memora_cli.text.tokens import is_identifier
 
 Stage = Callable[[Comparer, Filter, int], Hits]
 
-LIMIT = 30
-ACTION_LIMIT = 10
+LIMIT, EPISODE_LIMIT, ACTION_LIMIT = 30, 14, 10
 _MOST_ANCHORED = 200
 _MOST_JUDGED = 5
 
