@@ -56,7 +56,9 @@ def _dated(text: str, at: datetime) -> str:
     while not re.search(_YEAR, text) and (period := find_period(text, at.astimezone())):
         before, phrase, text = text.partition(period.phrase)
         mark = f" ({_spelled(period)})" if phrase.isascii() else f"（{_spelled(period)}）"
-        done += _dated(before, at) + phrase + (mark if re.fullmatch(_RELATIVE, phrase.lower()) else "")
+        done += _dated(before, at) + phrase
+        if re.fullmatch(_RELATIVE, phrase.lower()) and not text.startswith(("'s", "’s")):  # "today's date"
+            done += mark
     return done + text
 
 
