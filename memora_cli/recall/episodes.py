@@ -116,8 +116,11 @@ class _Quoting:
             versions = [other for other in self.ranked if self._is_version_of(candidate, other)]
             versions = [candidate, *filter(self._is_of_the_past, versions[:_MOST_VERSIONS])]
             later_words: set[str] = set()
-            for version in sorted(versions, key=_time_of, reverse=True):
-                if objection := self._quote(version, later_words):
+            versions.sort(key=_time_of, reverse=True)
+            for version in versions:
+                if versions[0].id in self._request.known:  # an earlier one alone would mislead
+                    self._withhold(version, "known", "the session already has the latest word on it")
+                elif objection := self._quote(version, later_words):
                     self._withhold(version, *objection)
                 later_words |= _outcome_words(version.source)
 
