@@ -116,7 +116,7 @@ def _by_cross_encoder(state: RecallState, query: Query, candidates: list[Candida
     logits = state.workspace.models.rerank(_asked(query)[:_QUERY_CHARS], texts, timeout=timeout)
     read = {}
     for candidate, logit in zip(near, logits, strict=True):
-        features = {"answers": max(0, logit - _LEAST_LOGIT), "doubtful": -1}
+        features = {"answers": max(0, logit - _LEAST_LOGIT)}
         evidence = model.weigh(features, model.WEIGHTS["prompt"].evidence)
         relevance = model.relevance(model.surplus(candidate.relevance) + sum(evidence.values()))
         read[candidate.id] = replace(

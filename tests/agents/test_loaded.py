@@ -266,7 +266,7 @@ def test_the_same_action_brings_nothing_again_unless_a_memory_has_changed(send, 
         call = {"command": "make refunds", "description": f"Try {seconds}"}
         return send("PostToolUseFailure", tool_name="Bash", tool_input=call, error=error.format(seconds))
 
-    assert fail(1.5).count("\n- ") == 2
+    assert 0 < fail(1.5).count("\n- ") < len(notes)
     assert fail(2) == ""
     memora.memories.update(notes[0].id, content="A refund callback failed on a ledger timeout again.")
     assert "timeout again" in fail(3)

@@ -223,7 +223,7 @@ def test_parallel_calls_give_a_rule_once_from_their_own_variables_and_folder(hom
     with ThreadPoolExecutor(4) as pool:
         answers = list(pool.map(lambda _: answer(["hook", "tool"], event, environ, project), range(4)))
     assert sum(SCHEMA in one.stdout for one in answers) == 1
-    assert answer(["tool"], b"not JSON", environ | {"MEMORA_NESTED": "1"}, project) == ("", "", 0)
+    assert answer(["tool"], b"not JSON", environ | {"MEMORA_NESTED": "1"}, project) == ("", "")
 
 
 def test_hooks_are_silent_in_a_project_that_is_off(cli, claude, rules, project, monkeypatch):

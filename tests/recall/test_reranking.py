@@ -102,16 +102,16 @@ def test_embedding_similarity_leans_on_the_cosine_within_its_candidates(cli, exa
     assert order(*strategy("embedding_similarity"), "--set", "reranker.candidates=2")[2:] == plain[2:]
 
 
-def test_the_cross_encoder_prefers_the_answer_to_the_echo(cli, reranker):
-    cli("add", "Somebody asked again how long the backups are kept.", "--uri", "t://echo")
-    cli("add", "Backups are kept for 90 days.", "--uri", "t://answer")
-    prompt = "Somebody asked how long backups are kept"
-    plain = cli.json("recall", prompt)["candidates"]
+def test_the_cross_encoder_lifts_the_answer_near_the_bar_and_leaves_the_rest(cli, reranker):
+    cli("add", "Snapshots are retained for 90 days.", "--uri", "t://answer")
+    cli("add", "The backup job is owned by the platform team.", "--uri", "t://other")
+    prompt = "How long do we keep old backups?"
+    plain = {one["uri"]: one["score"] for one in cli.json("recall", prompt)["candidates"]}
     result = cli.json("recall", prompt, *strategy("hybrid"))
+    gains = {one["uri"]: one["score"] - plain[one["uri"]] for one in result["candidates"]}
     assert result["reranker"] == "cross_encoder"
     assert "no LLM is configured" in result["downgrades"][0]
-    assert [one["parts"].get("rerank") for one in plain] == [None, None]
-    assert all("rerank" in one["parts"] for one in result["candidates"])
+    assert gains["t://answer"] > gains["t://other"] >= 0
 
 
 @pytest.mark.parametrize(

@@ -115,7 +115,6 @@ OF_MEMORY: tuple[Feature[MemoryComparison], ...] = (
     Feature("work_report", "context", "the episode lists names that the code shows anyway", _work_report),
     Feature("neighbours", "expanded", "a message beside it in its conversation matches"),
     Feature("answers", "rerank", "the reranker finds that it answers the prompt"),
-    Feature("doubtful", "rerank", "the reranker finds little in it"),
 )
 
 OF_PASSAGE: tuple[Feature[PassageComparison], ...] = (
