@@ -80,9 +80,7 @@ def marks(recall: Recall) -> list[tuple[str, str]]:
         found.append((recall.shown[0].id, GUIDED))
     if action := recall.action:
         found += [(episode.id, name_of_action(action)) for episode in recall.episodes[:1]]
-        for candidate in recall.candidates:
-            if candidate.reason in (None, "top_k", "cap", "budget", "known", "duplicate"):
-                found.append((candidate.id, name_of_action(action, candidate.source.content)))
+        found += [(one.id, name_of_action(action, one.source.content)) for one in recall.candidates]
     return found
 
 
