@@ -20,6 +20,7 @@ import time
 import uuid
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -169,18 +170,24 @@ def enter(folder: Path) -> Path:
     return folder / "project"
 
 
-def build(folder: Path, clone: Path | None, sessions: Path | None, times: int) -> None:
-    """Lay out a project with its history, and measure how that comes into the store."""
-    timed(MEMORA, "model", "pull")
-    repository, db = enter(folder), folder / "memora" / "memora.db"
-    db.parent.mkdir(parents=True)
-    texts = transcripts_of(clone, sessions)
+def lay_out(folder: Path, clone: Path | None, sessions: Path | None, times: int) -> None:
+    repository, texts = enter(folder), transcripts_of(clone, sessions)
     lay_sessions(folder / SET_ASIDE, repository, texts[::SET_ASIDE_ONE_IN], times=1)
     del texts[::SET_ASIDE_ONE_IN]
     lay_repository(repository, clone or made_up_clone(folder / "clone"), times)
     transcripts = folder / "claude" / "projects" / re.sub("[^A-Za-z0-9]", "-", str(repository))
     lay_sessions(transcripts, repository, texts, times)
-    print(f"\n{len(texts) * times:,} sessions and {len(commit_messages(repository)):,} commits")
+    print(f"\n{len(texts) * times:,} sessions and {len(commit_messages(repository)):,} commits", flush=True)
+
+
+def build(folder: Path, clone: Path | None, sessions: Path | None, times: int) -> None:
+    """Lay out a project with its history, and measure how that comes into the store."""
+    timed(MEMORA, "model", "pull")
+    repository, db = enter(folder), folder / "memora" / "memora.db"
+    db.parent.mkdir(parents=True)
+    # A command's peak memory starts from that of its parent, so this process must never hold the transcripts.
+    with ProcessPoolExecutor(1) as pool:
+        pool.submit(lay_out, folder, clone, sessions, times).result()
     turn = FileLock(jobs.lock_file(db, JOB))
     with turn:  # the job that `init` starts waits, so that its work can be measured here
         measured("init", repository, "init", "--yes", "--no-connect")

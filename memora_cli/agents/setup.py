@@ -1,40 +1,30 @@
 """The steps of `memora init`: what a repository and its agents offer, bringing it in, and what that gives."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from memora_cli.agents import connect, hosts, repairs, undo
-from memora_cli.agents.hosts.base import Host, read
+from memora_cli.agents import connect, gains, hosts, repairs, undo
 from memora_cli.agents.settings_file import is_connected
 from memora_cli.errors import InputError, ModelError, SettingsError
 from memora_cli.facade import Memora
 from memora_cli.history import following, updating
 from memora_cli.history.episodes import EPISODES
-from memora_cli.history.past_sessions import RecentEvent
 from memora_cli.history.updating import HistoryUpdate
 from memora_cli.learning import background
 from memora_cli.learning.conversations import Learned, learn_from, sessions_here
 from memora_cli.memories.enrichment import Enriched
-from memora_cli.memory import Memory, Status
+from memora_cli.memory import Status
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
-from memora_cli.recall.loaded import loaded_passages
-from memora_cli.repository import git, repository_root
-from memora_cli.store import memories, origins, sources, transcripts
+from memora_cli.repository import repository_root
+from memora_cli.store import memories, sources, transcripts
 from memora_cli.sync import discovery, team
 from memora_cli.sync.report import Imported
 from memora_cli.sync.trees import TEAM_FOLDER
-from memora_cli.text.estimate import estimate_tokens
-from memora_cli.text.passages import split
-from memora_cli.text.safe import one_line
-from memora_cli.text.secrets import redact
 
 _CHANGES = ("created", "updated", "archived")
-_EVENTS_TRIED = 30
-_SAMPLES = 4
-_WORTH_MOVING_TOKENS = 60
 
 
 class FoundAgent(NamedTuple):
@@ -75,41 +65,10 @@ class Survey(NamedTuple):
     reads_history: bool
     """Whether past sessions and commits are to be read. A setting and `project off` prevent it."""
 
-
-class Sample(NamedTuple):
-    """One of the user's prompts or actions, with what memora says to it."""
-
-    kind: str
-    """`prompt`, `file` or `command`."""
-    text: str
-    shown: list[dict[str, str]]
-
-
-class Proof(NamedTuple):
-    source: str
-    """`sessions`, or `commits` where there are none."""
-    tried: int
-    answered: int
-    samples: list[Sample]
-
-
-class LoadedFile(NamedTuple):
-    """A rule file that agents put into every session whole."""
-
-    path: Path
-    agents: list[str]
-    tokens: int
-    movable: dict[str, int]
-    """The sections that only some files or commands call for, with their tokens, largest first."""
-
-
-class Added(NamedTuple):
-    """What recall can give one agent beyond the files that it loads by itself."""
-
-    agent: str
-    memories: int
-    sources: list[Path]
-    """The files and folders that they come from, those with the most first."""
+    @property
+    def files(self) -> list[Path]:
+        """Return the repository's files that are to be imported."""
+        return self.rule_files + self.decision_records + self.note_files
 
 
 @dataclass
@@ -141,9 +100,9 @@ class Setup:
     lacking_cues: int = 0
     waiting: int = 0
     """The finds that wait for review."""
-    proof: Proof | None = None
-    added: list[Added] = field(default_factory=list)
-    loaded: list[LoadedFile] = field(default_factory=list)
+    proof: gains.Proof | None = None
+    added: list[gains.Added] = field(default_factory=list)
+    loaded: list[gains.LoadedFile] = field(default_factory=list)
 
 
 def llm_to_offer(memora: Memora, named: str | None) -> str | None:
@@ -222,7 +181,8 @@ def bring_in(memora: Memora, done: Setup) -> undo.Contents:
 
 def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | None) -> None:
     """Learn by rules unless a model has, see what the store gives, and start on any older history."""
-    if done.history and done.found.sessions and not done.learned:
+    found = done.found
+    if done.history and found.sessions and not done.learned:
         done.learned = learn_from(memora.workspace, sessions_here(memora.workspace), use_llm=False)
     if done.history and done.learned:
         done.learned = done.learned._replace(messages=done.learned.messages + done.history.messages)
@@ -231,16 +191,16 @@ def finish(memora: Memora, done: Setup, before: undo.Contents, provider: str | N
     if done.backup and not (imported or learned or (done.enriched and done.enriched.memories)):
         done.backup.unlink()
         done.backup = None
-    done.undo = undo.record(memora, done.found.root, before, done.enriched.uris if done.enriched else ())
+    done.undo = undo.record(memora, found.root, before, done.enriched.uris if done.enriched else ())
     done.changed = bool(done.backup or done.undo or any(agent.files for agent in done.agents))
     done.provider = provider
     done.learning = background.spending(memora.workspace)
     done.memories = memora.memories.count(visible=True, statuses=[Status.ACTIVE])
     done.lacking_cues = memora.enrichment.plan(visible=True).memories
     done.waiting = len(memora.learning.review().finds)
-    done.proof = _prove(memora, done.found) if done.memories else None
-    done.added = [_added(memora, host, done.found) for host in hosts.installed(memora.workspace)]
-    done.loaded = _loaded_files(memora)
+    done.proof = gains.prove(memora, found.root, found.files, found.sessions) if done.memories else None
+    done.added = [gains.added(memora, host, found.rule_files) for host in hosts.installed(memora.workspace)]
+    done.loaded = gains.loaded_files(memora)
     done.episodes = memories.count(memora.workspace.db, EPISODES._replace(asker=memora.workspace.scope()))
     if done.history and done.history.is_partial:
         following.start(memora.workspace)
@@ -260,8 +220,8 @@ def _import_files(memora: Memora, found: Survey) -> dict[str, int]:
             for path in paths:  # so that one bad file stops no other
                 bring([path], **scope)
 
-    if found.root and (files := found.rule_files + found.decision_records + found.note_files):
-        bring(_as_sources(files, found.root))
+    if found.root and found.files:
+        bring(_as_sources(found.files, found.root))
     if found.personal_files:
         bring(found.personal_files, unscoped=True)
     if found.agent_notes:
@@ -297,105 +257,6 @@ def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) ->
     if files := _unique([file.path for file in wiring.files if file.outcome != "unchanged"]):
         return FoundAgent(name, host.title, host.here, outcome, files, wiring.to_do)
     return FoundAgent(name, host.title, host.here, "unchanged", [], [])
-
-
-def _prove(memora: Memora, found: Survey) -> Proof:
-    """Recall for the user's latest prompts and actions, as their most used agent. Return the best few."""
-    root, rules = found.root, {*found.rule_files, *found.decision_records, *found.note_files}
-    installed = hosts.installed(memora.workspace)
-    host = max(installed, key=lambda host: found.sessions.get(host.name, 0), default=None)
-    loaded = _texts_loaded(host, found) if host else None
-    source, events = "sessions", memora.conversations.recent(_EVENTS_TRIED)
-    if not events and root:
-        source, events = "commits", list(dict.fromkeys(_committed(root)))[:_EVENTS_TRIED]
-    events = [event for event in events if Path(event.file) not in rules]  # a rule file proves nothing
-    answered = []
-    for done, event in enumerate(events):
-        memora.workspace.progress("Trying your recent work", done, len(events))
-        recall = memora.trace(
-            event.prompt, file=event.file or None, command=event.command or None, loaded=loaded
-        )
-        if recall.shown:
-            kind, text = next(pair for pair in event._asdict().items() if pair[1])
-            if kind == "file" and root and Path(text).is_relative_to(root):
-                text = Path(text).relative_to(root).as_posix()
-            shown = [{"uri": candidate.uri, "text": candidate.text} for candidate in recall.shown]
-            answered.append((recall.shown[0].score, Sample(kind, one_line(text, 200), shown)))
-    ranked = [sample for _, sample in sorted(answered, key=lambda pair: -pair[0])]
-    return Proof(source, len(events), len(answered), _varied(ranked))
-
-
-def _added(memora: Memora, host: Host, found: Survey) -> Added:
-    """Count the memories that have a passage which an agent doesn't load, and say where they come from."""
-    db, texts = memora.workspace.db, _texts_loaded(host, found)
-    new = [
-        memory.id
-        for memory in memora.memories.list(visible=True, statuses=[Status.ACTIVE])
-        if {passage.key for passage in split(memory.content)} - loaded_passages(db, texts, memory).keys()
-    ]
-    tops = [source.place.file for source in sources.in_trees(db, memora.workspace.tree() or "", "")]
-    files = (Path(found.root or "", path) for path in origins.files_of(db, new).values())
-    counts = Counter(next(filter(file.is_relative_to, tops), file) for file in files)
-    return Added(host.title, len(new), [path for path, _ in counts.most_common()])
-
-
-def _texts_loaded(host: Host, found: Survey) -> dict[str, str]:
-    """Return the texts that an agent loads by itself, at the start or once it works in their folders."""
-    later = [file for rule in found.rule_files for file in host.nested_files(rule.parent)]
-    if host.path_rules:
-        later += [file for file in found.rule_files if file.is_relative_to(host.root / host.path_rules)]
-    texts = host.texts_of(later) | host.loaded_rules() | host.loaded_notes()
-    return {str(file): text for file, text in texts.items()}
-
-
-def _loaded_files(memora: Memora) -> list[LoadedFile]:
-    """Return the files that the installed agents load whole, with the sections that could move out."""
-    workspace = memora.workspace
-    readers: dict[Path, list[str]] = {}
-    for host in hosts.installed(workspace):
-        for file in host.loaded_rules():
-            readers.setdefault(file, []).append(host.title)
-    active = memora.memories.list(visible=True, statuses=[Status.ACTIVE]) if readers else []
-    occasional = {memory.id: memory for memory in active if _is_occasional(memory)}
-    root = Path(workspace.tree() or "")
-    sections: dict[Path, Counter[str]] = {file: Counter() for file in readers}
-    for memory_id, path in origins.files_of(workspace.db, occasional).items():
-        memory = occasional[memory_id]
-        if (file := (root / path).resolve()) in sections:
-            title = (memory.title or memory.uri).rpartition(" > ")[2]
-            sections[file][title] += estimate_tokens(memory.content)
-    return [
-        LoadedFile(file, titles, estimate_tokens(read(file)), _largest(sections[file]))
-        for file, titles in readers.items()
-    ]
-
-
-def _is_occasional(memory: Memory) -> bool:
-    """Tell whether certain files or commands call for a memory, which then needn't be in every session."""
-    return memory.priority > 0 and bool(memory.paths or memory.commands or "`" in memory.content)
-
-
-def _largest(sections: Counter[str]) -> dict[str, int]:
-    return {title: tokens for title, tokens in sections.most_common() if tokens >= _WORTH_MOVING_TOKENS}
-
-
-def _varied(ranked: Sequence[Sample]) -> list[Sample]:
-    """Return the best of each kind, then the next best, and no two that lead with the same memory."""
-    best_of_kind = {sample.kind: sample for sample in reversed(ranked)}
-    chosen: dict[str, Sample] = {}
-    for sample in sorted(ranked, key=lambda sample: sample is not best_of_kind[sample.kind]):
-        chosen.setdefault(sample.shown[0]["uri"], sample)
-    return list(chosen.values())[:_SAMPLES]
-
-
-def _committed(root: Path) -> Iterator[RecentEvent]:
-    """Yield the subjects and first files of the latest commits, which stand in for prompts and edits."""
-    log = git(root, "log", "-10", "--no-merges", "--format=%x00%s", "--name-only") or ""
-    for commit in log.split("\0")[1:]:
-        subject, *files = commit.split("\n")
-        if subject.strip():
-            yield RecentEvent(prompt=redact(subject).text)
-        yield from [RecentEvent(file=str(root / file)) for file in files if file][:2]
 
 
 def _unique(files: list[Path]) -> list[Path]:

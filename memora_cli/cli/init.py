@@ -8,7 +8,8 @@ from typing import Annotated
 from typer import Option
 
 from memora_cli.agents import setup, undo
-from memora_cli.agents.setup import FoundAgent, LoadedFile, Proof, Setup, Survey
+from memora_cli.agents.gains import LoadedFile, Proof
+from memora_cli.agents.setup import FoundAgent, Setup, Survey
 from memora_cli.cli import options
 from memora_cli.cli.enrich import what_goes
 from memora_cli.cli.render import terminal
