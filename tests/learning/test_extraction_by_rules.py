@@ -131,3 +131,8 @@ def test_auto_extraction_runs_every_few_turns(cli):
 def test_a_statement_after_very_many_blank_lines_is_found(memora):
     [find] = found(memora, "Hello." + "\n" * 200_000 + "We decided to ship on Tuesdays.")
     assert find.memory.content == "We decided to ship on Tuesdays."
+
+
+def test_no_date_is_put_inside_a_possessive(memora):
+    [find] = found(memora, "From now on name each export after today's date.", at="2026-03-04T12:00")
+    assert "today's date" in find.memory.content
