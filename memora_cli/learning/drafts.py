@@ -57,7 +57,9 @@ def _dated(text: str, at: datetime) -> str:
         before, phrase, text = text.partition(period.phrase)
         mark = f" ({_spelled(period)})" if phrase.isascii() else f"（{_spelled(period)}）"
         done += _dated(before, at) + phrase
-        if re.fullmatch(_RELATIVE, phrase.lower()) and not text.startswith(("'s", "’s")):  # "today's date"
+        # "Today's date" and "the last day" of a month mean no particular day.
+        is_general = text.startswith(("'s", "’s")) or re.search(r"(?i)\b(?:the|its|their) $", before)
+        if re.fullmatch(_RELATIVE, phrase.lower()) and not is_general:
             done += mark
     return done + text
 

@@ -133,6 +133,7 @@ def test_a_statement_after_very_many_blank_lines_is_found(memora):
     assert find.memory.content == "We decided to ship on Tuesdays."
 
 
-def test_no_date_is_put_inside_a_possessive(memora):
-    [find] = found(memora, "From now on name each export after today's date.", at="2026-03-04T12:00")
-    assert "today's date" in find.memory.content
+@pytest.mark.parametrize("day", ["today's date", "the last day of its month", "the next day"])
+def test_a_day_that_is_meant_in_general_gets_no_date(memora, day):
+    [find] = found(memora, f"From now on name each export after {day}.", at="2026-03-04T12:00")
+    assert find.memory.content.endswith(f"after {day}.")
