@@ -11,6 +11,7 @@ from memora_cli.recall.calibration import Calibration, Centres, across, cosine, 
 from memora_cli.recall.result import Reading
 from memora_cli.store.feedback import QueryKey
 from memora_cli.text.periods import Period
+from memora_cli.text.sentences import sentences
 from memora_cli.text.tokens import Analysis, han_share
 
 _WORDS_IN_TRACE = 40
@@ -36,6 +37,10 @@ _CARRIES_ON = (
     "|但|所以|还有|那么|那就|哦|嗯|好的|不对|不是|对了|等等)"
 )
 _DECLINES = r"\b(?:no|not|don'?t|stop|wait|thanks|thank)\b|不|别|算了|谢谢"
+_ASKS = (
+    r"[?？]|\b(?:what|which|who|recap|remind|recall|summar\w+|list|show|decided|decisions?|discussed|said)\b"
+    "|什么|啥|哪|谁|怎么|吗|总结|回顾|决定|讨论|说的|定的"
+)
 _SHORT_PROMPT = 8
 _WORDING = {
     "contextual": _REFERS_BACK,
@@ -181,6 +186,13 @@ def refers_back(text: str) -> bool:
         re.search(_REFERS_BACK, lowered)
         or (_length(lowered) <= _SHORT_PROMPT and re.search(_POINTS, lowered))
     )
+
+
+def asks_about(text: str, period: Period) -> bool:
+    """Tell whether the prompt asks about a time. A task only mentions one: "it has failed since Monday"."""
+    before, _, after = text.partition(period.phrase)
+    around = " ".join(sentences(before)[-1:] + sentences(after)[:1])
+    return _length(text.lower()) <= _SHORT_PROMPT or bool(re.search(_ASKS, around.lower()))
 
 
 def without_reference(text: str) -> str:

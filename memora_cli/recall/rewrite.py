@@ -6,6 +6,7 @@ from memora_cli.errors import ModelError
 from memora_cli.models.llm import Purpose
 from memora_cli.recall.query import (
     HISTORY_INTENTS,
+    asks_about,
     assents,
     classify,
     refers_back,
@@ -58,7 +59,9 @@ def rewrite(state: RecallState) -> Rewritten:
     if not engine.query_rewrite_enabled:
         return Rewritten(texts, classify(read))
     period = find_period(read, state.request.now)
-    local = Rewritten(texts, "temporal" if period else classify(read), period)
+    local = Rewritten(texts, classify(read))
+    if period and asks_about(read, period):
+        local = Rewritten(texts, "temporal", period)
     if not read or state.settings.cost_control.mode != "quality":
         return local
     try:

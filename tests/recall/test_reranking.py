@@ -148,6 +148,22 @@ def test_a_time_expression_prefers_its_period(cli, words, first):
     assert cli.shown(*options, "--set", "recall_engine.query_rewrite_enabled=false")[0] == "t://06-01"
 
 
+@pytest.mark.parametrize(
+    ("prompt", "shows"),
+    [
+        ("Remind me what we settled last week about how the payment client retries", True),
+        ("Workers hang on long jobs since last week's restart. Fix the order in which they drain.", False),
+        ("上周重启之后，队列里的任务一直卡着不动，帮我把排空的顺序改一下", False),
+    ],
+)
+def test_a_time_that_a_task_only_mentions_prefers_nothing(cli, prompt, shows):
+    cli("add", "The client retries a failed request at most four times.", "--event-at", "2030-12-10")
+    for subject in ("Invoices are rounded once.", "Logs are kept for a month.", "Deploys need a review."):
+        cli("add", subject, "--event-at", "2030-06-01")
+    result = cli.json("recall", prompt, "--as-of", "2030-12-18")
+    assert (bool(result["reading"]["period"]), bool(result["shown"])) == (shows, shows)
+
+
 @pytest.mark.parametrize("follow_up", ["tell me more about that one", "上次那个再说一下"])
 def test_recent_context_resolves_a_reference_within_its_session(cli, example, follow_up):
     on = ["--set", "recall_engine.inject_with_recent_context=true", "--no-log"]
