@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from memora_cli.memories.similarity import by_meaning, by_words, short_sentences
 from memora_cli.store import conversations
 from memora_cli.store.conversations import Message, Role
 from memora_cli.store.database import Database
-from memora_cli.store.finds import Find, FindAction
+from memora_cli.store.finds import HABIT, Find, FindAction
 from memora_cli.text.safe import one_line
 from memora_cli.text.sentences import sentences
 from memora_cli.text.tokens import analyse
@@ -64,6 +65,16 @@ def evidence_of(db: Database, find: Find) -> list[Evidence]:
         if message:
             found.append(Evidence(*message, conversation=name, action=action, quote=quote or None))
     return found
+
+
+def grounded(workspace: Workspace, find: Find) -> Find:
+    """Return a model's find with any doubt about it. A habit loses a doubtful reason, and needn't wait."""
+    doubt = doubt_about(workspace, find)
+    if doubt and HABIT in find.memory.tags and find.memory.facts:
+        bare = find._replace(memory=replace(find.memory, facts=()))
+        if not doubt_about(workspace, bare):
+            return bare
+    return find._replace(doubt=doubt)
 
 
 def doubt_about(workspace: Workspace, find: Find) -> str | None:

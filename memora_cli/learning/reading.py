@@ -13,7 +13,7 @@ from memora_cli.errors import Conflict, InputError, ModelError
 from memora_cli.history import past_sessions
 from memora_cli.learning import backlog, rules, topics
 from memora_cli.learning.backlog import Batch, Item
-from memora_cli.learning.grounds import doubt_about
+from memora_cli.learning.grounds import grounded
 from memora_cli.learning.reconcile import is_by_rules, reconciled, store_find, without_rejected
 from memora_cli.learning.request import Answer, Request, instructions
 from memora_cli.learning.retiring import retire
@@ -229,7 +229,7 @@ class Reader:
             found = [find for find in found if find not in surplus]
         if self._strategy == "a_b_hybrid" and topics.seems_mixed(found):
             found = topics.regrouped(workspace, found, items, request.most_memories)
-        found = [find._replace(doubt=find.doubt or doubt_about(workspace, find)) for find in found]
+        found = [find if find.doubt else grounded(workspace, find) for find in found]
         if self._strategy == "b":
             found = topics.regrouped(workspace, found, items, request.most_memories)
         return found

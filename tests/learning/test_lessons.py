@@ -44,6 +44,12 @@ def active(cli):
     return [memory["content"] for memory in cli.json("list") if memory["status"] == "active"]
 
 
+@pytest.mark.parametrize(("is_habit", "facts"), [(True, [[]]), (False, [])])
+def test_a_habit_stands_without_a_reason_that_nobody_gave(teach, cli, shop, is_habit, facts):
+    teach(SAID, SQUASH, habit=is_habit, facts=["The audit of 2019 found 412 broken builds on Jenkins."])
+    assert [memory["facts"] for memory in cli.json("list")] == facts
+
+
 def test_a_typed_lesson_is_active_dated_personal_and_never_a_guard(teach, cli, shop, monkeypatch):
     monkeypatch.setenv("MEMORA_SCOPE__USER", "ann")
     cli("init", "--yes", "--no-connect")
