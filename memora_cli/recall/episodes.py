@@ -32,11 +32,16 @@ _SAME_ERROR, _SAME_OUTPUT = 0.7, 0.6
 """The share of words that two failures have in common: in the lines that say what went wrong, and in all."""
 _SAME_DECISION, _LEAST_SHARED_WORDS = 0.35, 3
 """Two outcomes are about one decision if the longer has this share of the shorter's words."""
-_CHANGES = re.compile(
-    r"(?i)\b(?:amend|supersed|revert|revis|overrul|instead\b|no longer|any ?more|from now on|going forward"
-    r"|change of|we (?:settled|decided|agreed)|(?:rais|lower|switch|chang)\w* .{0,40}\bto\b)"
-    "|改为|改成|改回|不再|取代|作废|调整|撤销|之前定的"
+_AMENDS = (
+    r"\b(?:amend|supersed|revert|revis|overrul|from now on|going forward|change of"
+    r"|we (?:settled|decided|agreed))|取代|作废|撤销|之前定的"
 )
+"""Words that refer to an earlier decision."""
+_CHANGES = (
+    r"\b(?:instead\b|no longer|any ?more|(?:rais|lower|switch|chang)\w* .{0,40}\bto\b)"
+    "|改为|改成|改回|不再|调整"
+)
+"""Words that may change one, though everyday work is full of them."""
 
 
 def question(workspace: Workspace, request: Request, query: Query) -> Query | None:
@@ -128,9 +133,13 @@ class _Quoting:
         """Tell whether another episode is about the same decision, and either changes it or would show."""
         if other is candidate or other.id in self.judged or _mismatch(self._recall, other.source):
             return False
-        later = max(candidate, other, key=_time_of)
-        if other.score < self._recall.threshold and not _CHANGES.search(later.source.content):
-            return False
+        if other.score < self._recall.threshold:
+            later = max(candidate, other, key=_time_of)
+            # Missing a later change would mislead, so less will do for that than for adding an earlier word.
+            signs = f"{_AMENDS}|{_CHANGES}" if later is other else _AMENDS
+            requests = [exchange.request for exchange in outcome.exchanges_of(later.source)]
+            if not re.search(signs, "\n".join(requests) or later.source.content, re.IGNORECASE):
+                return False
         fewer, more = sorted((_outcome_words(candidate.source), _outcome_words(other.source)), key=len)
         return len(fewer & more) >= max(_LEAST_SHARED_WORDS, _SAME_DECISION * len(fewer))
 
@@ -157,7 +166,7 @@ class _Quoting:
         limit = min(self._recall.routing.episode_chars * 2 // 3, self._room - len(_line(episode, "")))
         if later_words:
             standing = outcome.still_standing(outcome.last_word(episode), later_words)
-            if not standing:
+            if outcome.is_routine(" ".join(standing)):
                 return "duplicate", "a later episode changes or repeats all of it"
             text = outcome.fitted(standing, min(limit, _STANDING_CHARS))
         elif exchanges := outcome.exchanges_of(episode):
