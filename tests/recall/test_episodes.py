@@ -68,6 +68,18 @@ def test_a_later_decision_comes_first_and_the_earlier_keeps_only_what_stands(pas
     assert "six" not in block
 
 
+@pytest.mark.parametrize(("opening", "quoted"), [("Amend what we decided:", 2), ("Use a modal instead:", 1)])
+def test_an_earlier_episode_below_the_bar_comes_only_with_an_amendment(past, opening, quoted):
+    earlier = "An account is locked after six failed logins; its owner is told by email."
+    past.session("s2", ["Passwords are being brute forced.", earlier])
+    later = "A locked account shows a countdown modal after failed logins."
+    past.session("s3", [f"{opening} a locked account needs a countdown.", later], day="2025-06-01")
+    prompt = "the countdown modal of a locked account is wrong"
+    best, second, *_ = past.memora.recall(prompt).episode_candidates
+    past.memora.config.set("recall.display.min_display_score", (best.score + second.score) / 2)
+    assert len(past.memora.recall(prompt).episodes) == quoted
+
+
 @pytest.mark.parametrize(
     "prompt", ["review this branch", "commit and push", "add a dark theme to the settings page"]
 )
