@@ -151,7 +151,7 @@ def _quality_advice(settings: Settings, cache: Path) -> list[str]:
     """Say what the quality tier gains and costs, and what it still needs."""
     advice = [
         "A cross-encoder rereads the few candidates near the threshold, so more of the right memories show. "
-        "In return, blocks are larger and a recall takes a few times as long."
+        "In return, it is a little less quiet, blocks are larger, and a recall takes a few times as long."
     ]
     if lacks_reranker(settings, cache):
         size = " of about 490 MB" if settings.reranker.model == DEFAULT_RERANKER else ""
