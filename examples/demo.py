@@ -13,6 +13,9 @@ import tempfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+OUTSIDE = ("MEMORA_", "CLAUDE", "CODEX_", "COPILOT_", "CURSOR_", "GEMINI_", "QWEN_", "OPENCODE", "XDG_")
+"""Variables that could lead out of a scratch home, to a real store or a real agent's files."""
+
 RULES = "# Shop\n\n## Tests\n\nRun `make test` before each commit.\n"
 SESSION = [
     "Our invoice totals are a cent off from the bank's statement. How should we round them?",
@@ -72,19 +75,7 @@ def main() -> None:
     cache = os.environ.get("MEMORA_CACHE") or Path(__file__).parents[1] / ".cache" / "models"
     with tempfile.TemporaryDirectory() as scratch:
         home = Path(scratch).resolve()
-        # Variables such as CLAUDE_CONFIG_DIR would lead out of the scratch home.
-        outside = (
-            "MEMORA_",
-            "CLAUDE",
-            "CODEX_",
-            "COPILOT_",
-            "CURSOR_",
-            "GEMINI_",
-            "QWEN_",
-            "OPENCODE",
-            "XDG_",
-        )
-        environment = {name: value for name, value in os.environ.items() if not name.startswith(outside)}
+        environment = {name: value for name, value in os.environ.items() if not name.startswith(OUTSIDE)}
         environment |= {
             "HOME": str(home),
             "MEMORA_HOME": str(home / "memora"),

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
+from demo import OUTSIDE
 from helpers.llm_server import llm  # noqa: F401
 from helpers.model_fixtures import hub, own_worker  # noqa: F401
 from hypothesis import settings
@@ -15,19 +16,6 @@ from memora_cli import Memora
 from memora_cli.__main__ import main
 
 MODEL_CACHE = Path(os.environ.get("MEMORA_TEST_CACHE") or Path(__file__).parents[1] / ".cache" / "models")
-
-OUTSIDE = (
-    "MEMORA_",
-    "CLAUDE",
-    "CODEX_",
-    "COPILOT_",
-    "CURSOR_",
-    "GEMINI_",
-    "QWEN_",
-    "OPENCODE",
-    "XDG_CONFIG_",
-)
-"""Variables that could lead a test to a real store or a real agent's settings."""
 
 settings.register_profile("quick", max_examples=40, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

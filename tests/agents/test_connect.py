@@ -31,9 +31,7 @@ both = pytest.mark.parametrize("agent", FILES)
 
 
 @pytest.fixture(autouse=True)
-def user(home, tmp_path, monkeypatch):
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"):
-        monkeypatch.delenv(name, raising=False)
+def user(home, tmp_path):
     (tmp_path / "user").mkdir()
     return tmp_path / "user"
 

@@ -27,7 +27,6 @@ def git(folder, *arguments):
 
 @pytest.fixture
 def app(tmp_path, monkeypatch):
-    monkeypatch.delenv("XDG_DATA_HOME", raising=False)
     git(tmp_path, "init", "-b", "main", "acme/app")
     git(tmp_path / "acme/app", "commit", "--allow-empty", "-m", "start")
     monkeypatch.chdir(tmp_path / "acme/app")
