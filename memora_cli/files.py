@@ -110,7 +110,8 @@ def open_text(file: IO[bytes], name: str, notify: Notify, encoding: str | None =
     if not encoding:
         encoding = _encoding_of(file)
         if not encoding.startswith("utf"):
-            notify(f"{name} is not UTF-8 and was read as {encoding}. --encoding names another.")
+            advice = "If that is wrong, convert it to UTF-8 or, for an import, give --encoding."
+            notify(f"{name} is not UTF-8 and was read as {encoding}. {advice}")
     file.seek(0)
     try:
         text = io.TextIOWrapper(file, encoding)
