@@ -142,9 +142,10 @@ class Config:
 
 def lacks_reranker(settings: Settings, cache: Path) -> bool:
     """Tell whether the settings call for the local reranker, and it has yet to be fetched."""
+    if settings.reranker.strategy != "hybrid":
+        return False
     models = Models(settings, cache).installed()
-    is_ready = any(model.role == "reranker" and model.configured and model.ready for model in models)
-    return settings.reranker.strategy == "hybrid" and not is_ready
+    return not any(model.role == "reranker" and model.configured and model.ready for model in models)
 
 
 def _quality_advice(settings: Settings, cache: Path) -> list[str]:

@@ -144,6 +144,11 @@ def git(root: Path, *arguments: str, stdin: str = "") -> str | None:
     return done.stdout.decode(errors="replace")
 
 
+def flattened(folder: Path | str) -> str:
+    """Return the name under which Claude Code and Qwen keep a folder's sessions and notes."""
+    return re.sub("[^A-Za-z0-9]", "-", str(folder))
+
+
 def storable(path: Path | str) -> str:
     """Return a path as valid Unicode, whatever bytes it is made of."""
     return os.fsencode(path).decode(errors="backslashreplace")

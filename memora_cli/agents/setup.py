@@ -16,7 +16,7 @@ from memora_cli.history.updating import HistoryUpdate
 from memora_cli.learning import background
 from memora_cli.learning.conversations import Learned, learn_from, sessions_here
 from memora_cli.memories.enrichment import Enriched
-from memora_cli.memory import Status
+from memora_cli.memory import Status, union
 from memora_cli.models.llm import NOT_CONFIGURED, Llm
 from memora_cli.repository import repository_root
 from memora_cli.store import memories, sources, transcripts
@@ -146,8 +146,8 @@ def survey(memora: Memora, *, here: bool, connects: bool) -> Survey:
         [file for file in documents.likely if not any(map(file.is_relative_to, followed))],
         [link for link in documents.links if link not in followed],
         len(team.files_in(root)) if root and (root / TEAM_FOLDER).exists() else None,
-        _unique([file for host in installed for file in host.personal_files()]),
-        _unique([file for host in installed for file in host.memory_files()]) if root else [],
+        list(union(*(host.personal_files() for host in installed))),
+        list(union(*(host.memory_files() for host in installed))) if root else [],
         sessions,
         [_connect(memora, host.name, here=here, dry_run=True) for host in installed if connects],
         repairs.lacks_model(workspace),
@@ -241,7 +241,7 @@ def _as_sources(files: Sequence[Path], root: Path) -> list[Path]:
     for file in files:
         folders = (root / folder for folder in reversed(file.relative_to(root).parents[:-1]))
         tops.append(next((folder for folder in folders if discovery.is_read_whole(folder, root)), file))
-    return _unique(tops)
+    return list(union(tops))
 
 
 def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) -> FoundAgent:
@@ -254,10 +254,6 @@ def _connect(memora: Memora, name: str, *, here: bool, dry_run: bool = False) ->
         wiring = connect.connect(memora.workspace, name, here=host.here, dry_run=dry_run)
     except InputError as error:
         return FoundAgent(name, host.title, host.here, "skipped", [], [str(error)])
-    if files := _unique([file.path for file in wiring.files if file.outcome != "unchanged"]):
+    if files := list(union(file.path for file in wiring.files if file.outcome != "unchanged")):
         return FoundAgent(name, host.title, host.here, outcome, files, wiring.to_do)
     return FoundAgent(name, host.title, host.here, "unchanged", [], [])
-
-
-def _unique(files: list[Path]) -> list[Path]:
-    return list(dict.fromkeys(files))

@@ -58,10 +58,8 @@ class ToolTracker:
             tool, command, arguments = "apply_patch", "", {"input": command}
         self._last = ToolUse(command) if command else ToolUse(file=_file(arguments, folder))
         if tool in _EDITORS:
-            for (
-                place,
-                failure,
-            ) in self._failures.items():  # each keeps the first file that was edited after it
+            # Each keeps the first file that was edited after it.
+            for place, failure in self._failures.items():
                 self._failures[place] = failure._replace(file=failure.file or self._last.file or "a file")
         if any(self._last) and call not in self._open:
             self._open[call] = self._last

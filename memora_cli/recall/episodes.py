@@ -13,6 +13,7 @@ from memora_cli.recall.calibration import mean_direction
 from memora_cli.recall.query import Query, Window
 from memora_cli.recall.request import Request
 from memora_cli.recall.result import Candidate, Recall
+from memora_cli.recall.select import shortfall
 from memora_cli.repository import git
 from memora_cli.store import sessions, words
 from memora_cli.text.sentences import sentences
@@ -110,8 +111,7 @@ class _Quoting:
         if candidate.id in self.judged:
             return
         if candidate.score < threshold:
-            short = max(0.01, threshold - candidate.score)
-            self._withhold(candidate, "threshold", f"{short:.2f} below the threshold of {threshold:.2f}")
+            self._withhold(candidate, "threshold", shortfall(candidate, threshold))
         elif mismatch := _mismatch(self._recall, candidate.source):
             self._withhold(candidate, "action", mismatch)
         elif not self._decisions_left:

@@ -59,9 +59,10 @@ def rewrite(state: RecallState) -> Rewritten:
     if not engine.query_rewrite_enabled:
         return Rewritten(texts, classify(read))
     period = find_period(read, state.request.now)
-    local = Rewritten(texts, classify(read))
     if period and asks_about(read, period):
         local = Rewritten(texts, "temporal", period)
+    else:
+        local = Rewritten(texts, classify(read))
     if not read or state.settings.cost_control.mode != "quality":
         return local
     try:

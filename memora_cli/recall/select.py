@@ -80,15 +80,20 @@ def marks(recall: Recall) -> list[tuple[str, str]]:
         found.append((recall.shown[0].id, GUIDED))
     if action := recall.action:
         found += [(episode.id, name_of_action(action)) for episode in recall.episodes[:1]]
-        found += [(one.id, name_of_action(action, one.source.content)) for one in recall.candidates]
+        for candidate in recall.candidates:
+            found.append((candidate.id, name_of_action(action, candidate.source.content)))
     return found
+
+
+def shortfall(candidate: Candidate, threshold: float) -> str:
+    """Say how far a candidate is below the threshold."""
+    return f"{max(0.01, threshold - candidate.score):.2f} below the threshold of {threshold:.2f}"
 
 
 def _too_weak(candidate: Candidate, settings: Settings) -> _Objection | None:
     threshold, floor = settings.recall.display.min_display_score, settings.recall.similarity
     if candidate.score < threshold:
-        short = max(0.01, threshold - candidate.score)
-        return _Objection("threshold", f"{short:.2f} below the threshold of {threshold:.2f}")
+        return _Objection("threshold", shortfall(candidate, threshold))
     if floor.enabled and candidate.cosine is not None and candidate.cosine < floor.threshold:
         return _Objection(
             "similarity", f"its cosine of {candidate.cosine:.2f} is below {floor.threshold:.2f}"

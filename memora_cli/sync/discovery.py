@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from memora_cli.errors import InputError
 from memora_cli.files import read_text, unheard
 from memora_cli.memory import Notify
-from memora_cli.repository import repository_root
+from memora_cli.repository import flattened, repository_root
 from memora_cli.sync.formats import markup
 from memora_cli.sync.formats.reading import PROSE_NAMES, format_named
 from memora_cli.sync.formats.records import Format, Record
@@ -194,22 +194,18 @@ def _folders_worked_in(project: Path) -> set[Path]:
         with suppress(OSError, ValueError), session.open("rb") as file:
             if found := re.search(_SESSION_FOLDER, file.read(_SESSION_START_BYTES)):
                 folders.add(json.loads(found[1]))
-    return {Path(folder) for folder in folders if _claude_name(folder) == project.name}
+    return {Path(folder) for folder in folders if flattened(folder) == project.name}
 
 
 def _folders_named(name: str, top: Path) -> set[Path]:
-    if _claude_name(str(top)) == name:
+    if flattened(top) == name:
         return {top}
     found = set()
     with suppress(OSError):
         for folder in top.iterdir():
-            if name.startswith(_claude_name(str(folder))) and folder.is_dir():
+            if name.startswith(flattened(folder)) and folder.is_dir():
                 found |= _folders_named(name, folder)
     return found
-
-
-def _claude_name(folder: str) -> str:
-    return re.sub(r"[^A-Za-z0-9]", "-", folder)
 
 
 def is_text_file(file: Path) -> bool:

@@ -1,7 +1,6 @@
 """Claude Code."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +16,7 @@ from memora_cli.agents.hosts.base import (
     same_names,
     unconditional_rules,
 )
-from memora_cli.repository import checkout_of
+from memora_cli.repository import checkout_of, flattened
 from memora_cli.settings.schema import Settings
 
 _NOTES_LINES, _NOTES_BYTES = 200, 25_000
@@ -103,7 +102,7 @@ class ClaudeCode(Host):
 
     def _notes_folder(self) -> Path:
         """Return the folder of its notes, which all worktrees of a repository share."""
-        name = re.sub("[^A-Za-z0-9]", "-", str(self._main_worktree()))
+        name = flattened(self._main_worktree())
         return self.user_folder / "projects" / name / "memory"
 
     def _main_worktree(self) -> Path:

@@ -1,12 +1,12 @@
 """Qwen Code."""
 
 import os
-import re
 from pathlib import Path
 from typing import Any
 
 from memora_cli.agents.hosts.base import Host, Payload, notes_in, same_names, unconditional_rules
 from memora_cli.agents.hosts.gemini import without_angle_brackets
+from memora_cli.repository import flattened
 
 
 class Qwen(Host):
@@ -44,7 +44,7 @@ class Qwen(Host):
         return super().context(payload, event, without_angle_brackets(text))
 
     def memory_files(self) -> list[Path]:
-        folder = self.user_folder / "projects" / re.sub("[^A-Za-z0-9]", "-", str(self.root)) / "memory"
+        folder = self.user_folder / "projects" / flattened(self.root) / "memory"
         return notes_in(folder, "**/*.md", {self.root})
 
     def project_files(self) -> list[Path]:
